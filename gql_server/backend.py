@@ -1,0 +1,34 @@
+"""What a process shares among its requests and runs."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from gql_server.config import Config, Settings
+from gql_server.db.listener import Listener
+from gql_server.db.pool import Database, open_database
+from gql_server.feed.doorbell import Doorbell
+from gql_server.feed.hub import Hub
+from gql_server.tasks import background
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    settings: Settings
+    config: Config
+    db: Database
+    listener: Listener
+    doorbell: Doorbell
+    hub: Hub
+
+
+@asynccontextmanager
+async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
+    """The database must be migrated."""
+    config = settings.config
+    async with open_database(settings.database_url, config) as db:
+        listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
+        doorbell = Doorbell(db)
+        hub = Hub(db, listener)
+        async with background(listener.run(), doorbell.run(), hub.run()):
+            yield Backend(settings, config, db, listener, doorbell, hub)

@@ -1,0 +1,179 @@
+"""The configuration file, and the settings that come from flags."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+from gql_server.errors import StartupError
+
+Command = Annotated[list[str], Field(min_length=1)]
+MIB = 1024 * 1024
+
+BUILT_IN_TOOLS = ("read_file", "write_file", "list_files", "ask_user")
+# Hosted providers need no configuration, only their usual key variable.
+HOSTED_PROVIDERS = {
+    "openai": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_API_KEY",
+    "google": "GOOGLE_API_KEY",
+    "groq": "GROQ_API_KEY",
+    "mistral": "MISTRAL_API_KEY",
+    "deepseek": "DEEPSEEK_API_KEY",
+    "openrouter": "OPENROUTER_API_KEY",
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ProviderSection(Section):
+    concurrency: PositiveInt | None = None
+    context_tokens: PositiveInt | None = None
+
+
+class HostedProvider(ProviderSection):
+    kind: Literal["hosted"]
+
+
+class OpenAIProvider(ProviderSection):
+    kind: Literal["openai"]
+    base_url: str
+    api_key_env: str | None = None
+
+
+class AguiProvider(ProviderSection):
+    kind: Literal["agui"]
+    url: str
+    api_key_env: str | None = None
+
+
+class AcpProvider(ProviderSection):
+    kind: Literal["acp"]
+    command: Command
+    pass_env: list[str] = []
+
+
+class PythonProvider(ProviderSection):
+    kind: Literal["python"]
+    target: str
+
+
+ProviderConfig = Annotated[
+    HostedProvider | OpenAIProvider | AguiProvider | AcpProvider | PythonProvider, Field(discriminator="kind")
+]
+
+
+class ToolServer(Section):
+    command: Command | None = None
+    pass_env: list[str] = []
+    url: str | None = None
+    api_key_env: str | None = None
+
+
+class Script(Section):
+    command: Command
+    pass_env: list[str] = []
+    timeout_seconds: PositiveFloat = 600
+
+
+class Files(Section):
+    roots: list[Path] = []
+
+
+class Jwt(Section):
+    issuer: str
+    audience: str
+    jwks_url: str | None = None
+    secret_env: str | None = None
+    tenant_claim: str | None = None
+    subject_claim: str = "sub"
+    role_claim: str | None = None
+    admin_role: str = "admin"
+
+
+class Auth(Section):
+    jwt: Jwt | None = None
+    allowed_origins: list[str] = []
+
+
+class Limits(Section):
+    request_bytes: PositiveInt = 8 * MIB
+    message_bytes: PositiveInt = MIB
+    metadata_bytes: PositiveInt = 64 * 1024
+    json_depth: PositiveInt = 64
+    query_depth: PositiveInt = 20
+    query_aliases: PositiveInt = 100
+    query_tokens: PositiveInt = 10_000
+    query_cost: PositiveInt = 200_000
+    subscriptions_per_socket: PositiveInt = 100
+    sockets_per_caller: PositiveInt = 1_000
+    enqueues_per_minute: PositiveInt = 6_000
+    queued_runs_per_session: PositiveInt = 100
+    statement_seconds: PositiveFloat = 30
+
+
+class Runs(Section):
+    concurrency: PositiveInt = 500
+    attempts: PositiveInt = 5
+    lease_seconds: PositiveFloat = 10
+    backoff_seconds: PositiveFloat = 1
+    stall_seconds: PositiveFloat = 120
+    timeout_seconds: PositiveFloat = 3_600
+    drain_seconds: PositiveFloat = 20
+    steps: PositiveInt = 50
+    tool_seconds: PositiveFloat = 120
+    tool_result_bytes: PositiveInt = 100_000
+    reply_bytes: PositiveInt = 16 * MIB
+    subagent_depth: PositiveInt = 4
+    interrupt_seconds: PositiveFloat = 7 * 86_400
+    context_tokens: PositiveInt = 128_000
+
+
+class Retention(Section):
+    delta_seconds: PositiveFloat = 60
+    event_days: PositiveFloat = 7
+    message_days: PositiveFloat | None = None
+    interval_seconds: PositiveFloat = 10
+
+
+class Pool(Section):
+    size: PositiveInt = 10
+    wait_seconds: PositiveFloat = 3
+    listener_ping_seconds: PositiveFloat = 3
+
+
+class Config(Section):
+    providers: dict[str, ProviderConfig] = {}
+    tool_servers: dict[str, ToolServer] = {}
+    scripts: dict[str, Script] = {}
+    files: Files = Files()
+    auth: Auth = Auth()
+    limits: Limits = Limits()
+    runs: Runs = Runs()
+    retention: Retention = Retention()
+    database: Pool = Pool()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    database_url: str
+    # A direct connection for LISTEN, where `database_url` is a transaction-mode pooler.
+    listen_url: str | None = None
+    config: Config = field(default_factory=Config)
+    # The model of each tenant's first agent.
+    model: str = "echo"
+    worker: bool = True
+    require_auth: bool = False
+
+
+def load_config(path: Path) -> Config:
+    try:
+        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise StartupError(f"{path}: {faults}") from None
+    except (OSError, ValueError) as error:
+        raise StartupError(f"{path}: {error}") from None

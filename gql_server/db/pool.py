@@ -1,0 +1,186 @@
+"""The connection pool, and transactions that gather their writes into one statement."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+import asyncpg
+import orjson
+
+from gql_server.config import Config
+from gql_server.db.tables import Table
+from gql_server.errors import LimitExceeded, StartupError, Unavailable
+
+Row = TypeVar("Row")
+Record = asyncpg.Record
+
+CONNECTION_FAULTS = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TransactionRollbackError,
+)
+
+
+class Reader(Protocol):
+    """The pool, or a transaction."""
+
+    async def fetch(self, sql: str, *args: Any) -> list[Record]: ...
+
+    async def fetchval(self, sql: str, *args: Any) -> Any: ...
+
+
+async def _set_codecs(connection: "asyncpg.Connection[Record]") -> None:
+    await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
+    await connection.set_type_codec(
+        "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
+    )
+
+
+async def _keep_session_state(_: object) -> None:
+    """Replaces asyncpg's reset query, a round trip per use: nothing here outlives a transaction."""
+
+
+async def connect_once(url: str) -> "asyncpg.Connection[Record]":
+    """A connection for a command's start, where a failure is the operator's to fix."""
+    try:
+        return await asyncpg.connect(url, timeout=10, statement_cache_size=0)
+    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise StartupError(f"Cannot connect to Postgres: {error or 'no answer in 10 s'}") from None
+
+
+@cache
+def _write_sql(tables: tuple[Table[Any], ...]) -> str:
+    writes = ", ".join(f"write_{n} AS ({table.write_sql(n)})" for n, table in enumerate(tables, 1))
+    return f"WITH {writes} SELECT"
+
+
+class Transaction:
+    """Rows given to `put` are written together, before the next statement or the commit."""
+
+    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Record]") -> None:
+        self.connection = connection
+        self.after_commit: list[Callable[[], None]] = []
+        self._unwritten: dict[Table[Any], dict[object, Any]] = {}
+
+    def put(self, table: Table[Row], row: Row) -> None:
+        """Inserts or overwrites the row, as it stands when it is written. Hold the lock that guards it."""
+        self._unwritten.setdefault(table, {})[table.key_of(row)] = row
+
+    async def flush(self) -> None:
+        if self._unwritten:
+            unwritten, self._unwritten = self._unwritten, {}
+            tables = tuple(sorted(unwritten, key=lambda table: table.name))
+            rows = ([table.dump(row) for row in unwritten[table].values()] for table in tables)
+            await self.connection.execute(_write_sql(tables), *rows)
+
+    async def fetch(self, sql: str, *args: Any) -> list[Record]:
+        await self.flush()
+        return await self.connection.fetch(sql, *args)
+
+    async def fetchval(self, sql: str, *args: Any) -> Any:
+        await self.flush()
+        return await self.connection.fetchval(sql, *args)
+
+    async def lock(self, *key: str) -> None:
+        """Waits for others who lock the same key; for a row that does not exist yet."""
+        await self.fetch("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "\n".join(key))
+
+
+class Database:
+    """Every passing fault of Postgres or the pool leaves here as `Unavailable`."""
+
+    def __init__(self, pool: "asyncpg.Pool[Record]", config: Config) -> None:
+        self.pool = pool
+        self._wait_seconds = config.database.wait_seconds
+        # SET LOCAL, because a transaction-mode pooler keeps no session settings. The idle timeout frees the locks
+        # of a frozen process before its leases run out.
+        self._begin = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            f"SET LOCAL statement_timeout = {int(config.limits.statement_seconds * 1000)}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {int(max(config.runs.lease_seconds / 2, 2) * 1000)}"
+        )
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator["asyncpg.pool.PoolConnectionProxy[Record]"]:
+        try:
+            async with asyncio.timeout(self._wait_seconds):
+                connection = await self.pool.acquire()
+        except (*CONNECTION_FAULTS, asyncpg.PostgresError) as error:
+            raise Unavailable("The database is busy or out of reach. Try again shortly.") from error
+        try:
+            try:
+                yield connection
+            finally:
+                await self.pool.release(connection, timeout=self._wait_seconds)
+        except (asyncpg.QueryCanceledError, TimeoutError) as error:
+            raise StatementTimeout from error
+        except CONNECTION_FAULTS as error:
+            if isinstance(error, ValueError):  # asyncpg's DataError: our own bad argument
+                raise
+            raise Unavailable("The connection to the database was lost. Try again shortly.") from error
+
+    async def fetch(self, sql: str, *args: Any) -> list[Record]:
+        async with self._connection() as connection:
+            return await connection.fetch(sql, *args)
+
+    async def fetchval(self, sql: str, *args: Any) -> Any:
+        async with self._connection() as connection:
+            return await connection.fetchval(sql, *args)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with self._connection() as connection:
+            transaction = Transaction(connection)
+            try:
+                await connection.execute(self._begin)
+                yield transaction
+                await transaction.flush()
+                await connection.execute("COMMIT")
+            except CONNECTION_FAULTS:
+                raise
+            except Exception:
+                await connection.execute("ROLLBACK")
+                raise
+        for callback in transaction.after_commit:
+            callback()
+
+
+class StatementTimeout(LimitExceeded):
+    def __init__(self) -> None:
+        super().__init__("The database took longer than limits.statement_seconds. Ask for less, or try again.")
+
+
+# What background work waits out and tries again.
+PASSING_FAULTS = (Unavailable, StatementTimeout)
+
+
+@asynccontextmanager
+async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
+    probe = await connect_once(url)
+    try:
+        # A pooler answers with a process id of its own, and would mix up named prepared statements.
+        behind_pooler = await probe.fetchval("SELECT pg_backend_pid()") != probe.get_server_pid()
+    finally:
+        await probe.close()
+    pool = await asyncpg.create_pool(
+        url,
+        min_size=1,
+        max_size=config.database.size,
+        init=_set_codecs,
+        reset=_keep_session_state,
+        command_timeout=config.limits.statement_seconds,
+        statement_cache_size=0 if behind_pooler else 500,
+        max_cacheable_statement_size=0,
+    )
+    try:
+        yield Database(pool, config)
+    finally:
+        pool.terminate()

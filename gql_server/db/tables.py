@@ -1,0 +1,55 @@
+"""Dataclasses that stand for rows."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+Row = TypeVar("Row")
+
+# Field metadata for an attribute that is no column. Such fields come last.
+NOT_STORED = {"stored": False}
+
+
+class Table(Generic[Row]):
+    """Ties a dataclass to the table with the same columns."""
+
+    def __init__(
+        self,
+        name: str,
+        row_type: type[Row],
+        *,
+        key: tuple[str, ...] = ("tenant_id", "id"),
+        append_only: bool = False,
+        derived: dict[str, Callable[[Row], Any]] | None = None,
+    ) -> None:
+        """`derived` columns are computed from the row whenever it is written."""
+        self.name = name
+        self.row_type = row_type
+        self.key_of = attrgetter(*key)
+        self._derived = derived or {}
+        self._stored = [field.name for field in fields(row_type) if field.metadata.get("stored", True)]  # type: ignore[arg-type]
+        self._values_of = attrgetter(*self._stored)
+        self.columns = ", ".join(f"{name}.{column}" for column in self._stored)
+
+        written = list(dict.fromkeys([*self._stored, *self._derived]))
+        changes = ", ".join(f"{column} = EXCLUDED.{column}" for column in written if column not in key)
+        self._written = ", ".join(written)
+        self._on_conflict = "" if append_only else f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+
+    def load(self, records: Iterable[Iterable[Any]]) -> list[Row]:
+        """Rows from the records of `SELECT {table.columns}`."""
+        return [self.row_type(*record) for record in records]
+
+    def dump(self, row: Row) -> dict[str, Any]:
+        values = dict(zip(self._stored, self._values_of(row), strict=True))
+        for column, derive in self._derived.items():
+            values[column] = derive(row)
+        return values
+
+    def write_sql(self, parameter: int) -> str:
+        """Writes the JSON array of dumped rows in that parameter."""
+        return (
+            f"INSERT INTO {self.name} ({self._written}) SELECT {self._written} "
+            f"FROM jsonb_populate_recordset(NULL::{self.name}, ${parameter}) {self._on_conflict}"
+        )

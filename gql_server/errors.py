@@ -1,0 +1,62 @@
+"""Errors that are shown to a caller or an operator. Any other exception is a bug: logged, and masked."""
+
+from typing import ClassVar
+
+
+class StartupError(Exception):
+    """A command cannot go on. The message is one line that names the cause and the fix."""
+
+
+class ApiError(Exception):
+    code: ClassVar[str]
+
+    def __init__(self, message: str, *, field: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.field = field
+
+
+class BadInput(ApiError):
+    code = "BAD_USER_INPUT"
+
+
+class NotFound(ApiError):
+    code = "NOT_FOUND"
+
+    def __init__(self, kind: str, *, field: str | None = None) -> None:
+        super().__init__(f"There is no such {kind}. Check the id; it may have been deleted.", field=field)
+
+
+class Conflict(ApiError):
+    code = "CONFLICT"
+
+
+class SessionBusy(ApiError):
+    code = "SESSION_BUSY"
+
+    def __init__(self) -> None:
+        super().__init__("The session has an unfinished run. Wait for it, or cancel it.")
+
+
+class Unauthenticated(ApiError):
+    code = "UNAUTHENTICATED"
+
+
+class Forbidden(ApiError):
+    code = "FORBIDDEN"
+
+
+class LimitExceeded(ApiError):
+    code = "LIMIT_EXCEEDED"
+
+
+class CursorInvalid(ApiError):
+    code = "CURSOR_INVALID"
+
+
+class CursorExpired(ApiError):
+    code = "CURSOR_EXPIRED"
+
+
+class Unavailable(ApiError):
+    code = "UNAVAILABLE"

@@ -1,0 +1,98 @@
+"""Runs and interrupts as they are stored."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from gql_server.db.tables import Table
+from gql_server.values import Json
+
+RunKind = Literal["TURN", "HANDOFF", "SUBAGENT"]
+RunStatus = Literal["QUEUED", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "ABORTED"]
+InterruptKind = Literal["APPROVAL", "QUESTION", "CLIENT_TOOL"]
+InterruptStatus = Literal["PENDING", "RESOLVED", "CANCELLED", "EXPIRED"]
+
+
+@dataclass(slots=True)
+class Run:
+    """An unfinished run is ready (`ready_at`), held by a worker (`lease_expires_at`), or waits for something else."""
+
+    tenant_id: str
+    id: str
+    session_id: str
+    owner: str
+    kind: RunKind
+    name: str
+    # The top-level run above it, or its own id.
+    root_id: str
+    # Its place in the session. A turn is hop 0, and its hand-offs follow; a subagent shares its root's place.
+    turn: int
+    created_at: datetime
+    hop: int = 0
+    status: RunStatus = "QUEUED"
+    agent_id: str | None = None
+    agent_version: int | None = None
+    provider: str = ""
+    # The message that it answers, the one that it writes, and the one beside which it writes.
+    prompt_id: str | None = None
+    reply_id: str | None = None
+    regenerates_id: str | None = None
+    parent_id: str | None = None
+    depth: int = 0
+    # An outside agent's name for its subagent. No worker claims such a run: the holder of its parent writes it.
+    outside_key: str | None = None
+    origin_id: str | None = None
+    team_id: str | None = None
+    handoff_text: str | None = None
+    handoff_limit: int | None = None
+    chain_finished: bool = False
+    dropped: bool = False
+    is_head: bool = False
+    ready_at: datetime | None = None
+    # Grows with each claim, and fences off every earlier holder.
+    lease_number: int = 0
+    lease_expires_at: datetime | None = None
+    attempt: int = 0
+    # Set by `retryRun`, which grants a fresh set of attempts.
+    last_attempt: int | None = None
+    # The next claim goes on with the same attempt.
+    resumes: bool = False
+    # Finished steps. A retry withdraws the parts of any later one.
+    steps: int = 0
+    seconds_used: float = 0
+    client_tools: Json = None
+    provider_state: Json = None
+    error_code: str | None = None
+    error_message: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+@dataclass(slots=True)
+class Interrupt:
+    tenant_id: str
+    id: str
+    session_id: str
+    owner: str
+    run_id: str
+    kind: InterruptKind
+    request: Json
+    created_at: datetime
+    expires_at: datetime | None = None
+    status: InterruptStatus = "PENDING"
+    # The tool call that waits for it.
+    message_id: str | None = None
+    part_id: str | None = None
+    # An outside agent's name for it, and whether that agent has had the answer.
+    outside_key: str | None = None
+    delivered: bool = False
+    approved: bool | None = None
+    response: Json = None
+    # The approver's edit of the call's arguments.
+    arguments: Json = None
+
+
+RUNS = Table("runs", Run)
+INTERRUPTS = Table("interrupts", Interrupt)

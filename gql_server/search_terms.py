@@ -1,0 +1,35 @@
+"""Splits text into the terms that search indexes hold. Done here, so that no Postgres locale changes the result."""
+
+import unicodedata
+from collections.abc import Iterator
+
+import regex
+import Stemmer
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
+_RUNS = regex.compile(rf"(?V1)([{_UNSPACED}]+|\p{{Emoji_Presentation}})|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)")
+_ACCENTS = regex.compile(r"[\u0300-\u036f\ufe0f]")
+_LONGEST_TERM = 64
+_ENGLISH = Stemmer.Stemmer("english")
+
+
+def _terms(text: str, *, single_characters: bool) -> Iterator[str]:
+    folded = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
+    for unspaced, word in _RUNS.findall(folded):
+        if word:
+            yield _ENGLISH.stemWord(word[:_LONGEST_TERM])
+            continue
+        # These scripts don't mark where words end, so any two neighbours make a term.
+        yield from (unspaced[start : start + 2] for start in range(len(unspaced) - 1))
+        if single_characters or len(unspaced) == 1:
+            yield from unspaced
+
+
+def indexed_terms(text: str) -> list[str]:
+    """The terms under which a text is found, in order, with repeats."""
+    return list(_terms(text, single_characters=True))
+
+
+def query_terms(text: str) -> list[str]:
+    """The distinct terms that a search for this text asks for."""
+    return list(dict.fromkeys(_terms(text, single_characters=False)))

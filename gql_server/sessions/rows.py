@@ -1,0 +1,142 @@
+"""Sessions, messages and their parts as they are stored."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from gql_server.db.tables import NOT_STORED, Table
+from gql_server.search_terms import indexed_terms
+from gql_server.values import Json
+
+SessionStatus = Literal["IDLE", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "STOPPED"]
+Role = Literal["SYSTEM", "USER", "ASSISTANT"]
+MessageState = Literal["QUEUED", "DRAFT", "STREAMING", "COMPLETE", "ABORTED", "INVALID"]
+PartKind = Literal["TEXT", "REASONING", "TOOL_CALL", "COMMAND", "SUBAGENT"]
+CallStatus = Literal["RUNNING", "AWAITING_INPUT", "SUCCEEDED", "FAILED", "DENIED", "ABORTED"]
+
+
+@dataclass(slots=True)
+class Session:
+    tenant_id: str
+    id: str
+    owner: str
+    created_at: datetime
+    updated_at: datetime
+    # When a message was last sent or finished.
+    active_at: datetime
+    title: str | None = None
+    goal: str | None = None
+    agent_ids: list[str] = field(default_factory=list)
+    accessible_paths: list[str] = field(default_factory=list)
+    metadata: Json = field(default_factory=dict)
+    status: SessionStatus = "IDLE"
+    # A hash of agent, channel and sender, for a session that a `sender` continues.
+    sender_key: str | None = None
+    input_hash: str | None = None
+    # The end of the selected branch, which may be a deleted or a system message.
+    leaf_id: str | None = None
+    # These two leave out system messages, so that every caller may see them.
+    last_message_id: str | None = None
+    message_count: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    last_sequence: int = 0
+    last_turn: int = 0
+    # The one top-level run that may work, and how many wait behind it.
+    head_run_id: str | None = None
+    waiting_runs: int = 0
+    # The last event or delta; the last event that is no delta; the last such event that was purged.
+    event_number: int = 0
+    anchor_number: int = 0
+    anchor_stamp: int = 0
+    purged_number: int = 0
+    purged_stamp: int = 0
+
+
+@dataclass(slots=True)
+class Part:
+    tenant_id: str
+    message_id: str
+    position: int
+    id: str
+    kind: PartKind
+    # Parts of one step come from one answer of the model.
+    step: int = 0
+    # The text, the reasoning, or a command's output.
+    text: str = ""
+    # The tool's name, or the command line.
+    name: str = ""
+    call_id: str = ""
+    arguments: Json = None
+    # Set for tool calls and commands.
+    status: CallStatus | None = None
+    result: Json = None
+    exit_code: int | None = None
+    subrun_id: str | None = None
+    approved: bool = False
+    # Stored before a call is made: after a crash, a call that is started and has no result is not made again.
+    started: bool = False
+    # What the provider needs to have back with this part, such as a reasoning signature.
+    provider_data: Json = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("RUNNING", "AWAITING_INPUT")
+
+
+@dataclass(slots=True)
+class Message:
+    tenant_id: str
+    id: str
+    session_id: str
+    owner: str
+    role: Role
+    state: MessageState
+    created_at: datetime
+    content: str = ""
+    revision: int = 0
+    parent_id: str | None = None
+    # Both are set when it gets its place in the tree, or in a subagent's transcript.
+    sequence: int | None = None
+    placed_at: datetime | None = None
+    # On the selected branch. Among siblings, the highest rank was selected last.
+    selected: bool = False
+    selection_rank: int = 0
+    in_subrun: bool = False
+    deleted: bool = False
+    agent_id: str | None = None
+    channel: str = "api"
+    sender: str | None = None
+    in_reply_to_id: str | None = None
+    is_team_message: bool = False
+    run_id: str | None = None
+    metadata: Json = field(default_factory=dict)
+    input_hash: str | None = None
+    # `agentMessage` has fired for it, or never will.
+    announced: bool = False
+    # Its stored parts hold the text of all deltas up to this event number.
+    folded_through: int = 0
+    # None until they are loaded. A STREAMING message is always read with them.
+    parts: list[Part] | None = field(default=None, metadata=NOT_STORED)
+
+    @property
+    def in_transcript(self) -> bool:
+        return self.selected and not self.deleted
+
+
+def joined_text(parts: list[Part]) -> str:
+    return "".join(part.text for part in parts if part.kind == "TEXT")
+
+
+def _stored_content(message: Message) -> str:
+    # While it streams the text is in its parts alone, so that each step does not write all of it again.
+    return "" if message.state == "STREAMING" else message.content
+
+
+def _search_terms(message: Message) -> list[str] | None:
+    return None if message.in_subrun else list(set(indexed_terms(_stored_content(message)))) or None
+
+
+SESSIONS = Table("sessions", Session)
+MESSAGES = Table("messages", Message, derived={"content": _stored_content, "search_terms": _search_terms})
+PARTS = Table("parts", Part, key=("tenant_id", "message_id", "position"))

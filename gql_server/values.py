@@ -1,0 +1,58 @@
+"""Ids, and the text and JSON that Postgres can store."""
+
+import hashlib
+import os
+import re
+import time
+from typing import Any
+
+import orjson
+
+from gql_server.errors import BadInput
+
+Json = Any
+
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def new_id() -> str:
+    """A version 7 UUID: ordered by time, so that new rows land side by side in an index."""
+    clock, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    return f"{clock[:8]}-{clock[8:]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"
+
+
+def parse_id(text: str, field: str = "id") -> str:
+    lowered = text.lower()
+    if not _UUID.fullmatch(lowered):
+        raise BadInput(f"{field} must be a UUID, such as crypto.randomUUID() gives.", field=field)
+    return lowered
+
+
+def fingerprint(value: Json) -> str:
+    """Recognises a repeated input, also after the object that it made was edited."""
+    return hashlib.blake2b(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
+
+
+def storable_text(text: str) -> str:
+    """Text from a model or a tool: surrogate pairs joined, and what Postgres refuses replaced by U+FFFD."""
+    if not UNSTORABLE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\x00", "\ufffd")
+
+
+def storable_json(value: Json, depth: int = 100) -> Json:
+    """JSON from a model or a tool. What lies deeper than any encoder follows is replaced by U+FFFD."""
+    match value:
+        case str():
+            return storable_text(value)
+        case dict() | list() | tuple() if depth == 0:
+            return "\ufffd"
+        case dict():
+            return {storable_text(str(key)): storable_json(item, depth - 1) for key, item in value.items()}
+        case list() | tuple():
+            return [storable_json(item, depth - 1) for item in value]
+        case int() if not -(2**63) <= value < 2**64:
+            return str(value)
+        case _:
+            return value

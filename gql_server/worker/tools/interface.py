@@ -1,0 +1,19 @@
+"""A tool that the server calls on a model's behalf."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from gql_server.values import Json
+from gql_server.worker.providers.interface import ToolSpec
+
+
+class ToolError(Exception):
+    """The call failed. The message is the result that the model sees."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    spec: ToolSpec
+    # The entry of the agent's `tools` that brought it: its own name, or its tool server's.
+    source: str
+    call: Callable[[dict[str, Json]], Awaitable[Json]]

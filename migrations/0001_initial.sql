@@ -1,0 +1,289 @@
+CREATE TABLE tenants (
+    id text PRIMARY KEY,
+    -- The last numbered event, and the last one purged, each with its stamp.
+    feed_position bigint NOT NULL DEFAULT 0,
+    feed_stamp bigint NOT NULL DEFAULT 0,
+    purged_position bigint NOT NULL DEFAULT 0,
+    purged_stamp bigint NOT NULL DEFAULT 0,
+    created_at timestamptz NOT NULL DEFAULT now()
+) WITH (fillfactor = 50);
+
+CREATE TABLE api_keys (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    name text,
+    role text NOT NULL CHECK (role IN ('ADMIN', 'USER')),
+    subject text NOT NULL CHECK (role = 'ADMIN' OR subject <> ''),
+    prefix text NOT NULL,
+    hash text NOT NULL UNIQUE,
+    created_at timestamptz NOT NULL,
+    revoked_at timestamptz,
+    PRIMARY KEY (tenant_id, id)
+);
+
+-- Agents and teams share one set of handles, kept here in lower case.
+CREATE TABLE handles (
+    tenant_id text NOT NULL,
+    handle text NOT NULL,
+    holder_id uuid NOT NULL,
+    PRIMARY KEY (tenant_id, handle),
+    UNIQUE (tenant_id, holder_id)
+);
+
+-- A deleted agent stays, without its handle's entry, as the author of its messages.
+CREATE TABLE agents (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    handle text NOT NULL,
+    name text NOT NULL,
+    model text NOT NULL,
+    created_at timestamptz NOT NULL,
+    updated_at timestamptz NOT NULL,
+    description text,
+    avatar text,
+    instructions text,
+    tools text[] NOT NULL,
+    approval_tools text[] NOT NULL,
+    subagent_ids uuid[] NOT NULL,
+    knowledge_base_ids uuid[] NOT NULL,
+    setup_scripts text[] NOT NULL,
+    cleanup_scripts text[] NOT NULL,
+    configuration jsonb,
+    version integer NOT NULL,
+    deleted boolean NOT NULL,
+    PRIMARY KEY (tenant_id, id)
+);
+CREATE INDEX agents_by_age ON agents (tenant_id, created_at, id) WHERE NOT deleted;
+
+-- Every version of every agent, for runs that started before an edit.
+CREATE TABLE agent_versions (LIKE agents, PRIMARY KEY (tenant_id, id, version));
+
+CREATE TABLE teams (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    handle text NOT NULL,
+    name text NOT NULL,
+    leader_id uuid NOT NULL,
+    member_ids uuid[] NOT NULL CHECK (leader_id = ANY (member_ids)),
+    created_at timestamptz NOT NULL,
+    updated_at timestamptz NOT NULL,
+    description text,
+    max_handoffs integer NOT NULL CHECK (max_handoffs >= 0),
+    version integer NOT NULL,
+    PRIMARY KEY (tenant_id, id)
+);
+
+-- The row is the lock for everything in the session, and the counter of its events.
+CREATE TABLE sessions (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    owner text NOT NULL,
+    created_at timestamptz NOT NULL,
+    updated_at timestamptz NOT NULL,
+    active_at timestamptz NOT NULL,
+    title text,
+    goal text,
+    agent_ids uuid[] NOT NULL,
+    accessible_paths text[] NOT NULL,
+    metadata jsonb NOT NULL,
+    status text NOT NULL CHECK (status IN ('IDLE', 'RUNNING', 'INTERRUPTED', 'COMPLETED', 'FAILED', 'STOPPED')),
+    sender_key text,
+    input_hash text,
+    leaf_id uuid,
+    last_message_id uuid,
+    message_count integer NOT NULL,
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    last_sequence integer NOT NULL,
+    last_turn integer NOT NULL,
+    head_run_id uuid,
+    waiting_runs integer NOT NULL,
+    event_number bigint NOT NULL,
+    anchor_number bigint NOT NULL,
+    anchor_stamp bigint NOT NULL,
+    purged_number bigint NOT NULL,
+    purged_stamp bigint NOT NULL,
+    PRIMARY KEY (tenant_id, id)
+) WITH (fillfactor = 70);
+CREATE UNIQUE INDEX sessions_by_sender ON sessions (tenant_id, owner, sender_key) WHERE sender_key IS NOT NULL;
+CREATE INDEX sessions_by_age ON sessions (tenant_id, created_at, id);
+CREATE INDEX sessions_by_activity ON sessions (tenant_id, active_at, id);
+CREATE INDEX sessions_by_owner ON sessions (tenant_id, owner, created_at, id);
+
+CREATE TABLE messages (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    session_id uuid NOT NULL,
+    owner text NOT NULL,
+    role text NOT NULL CHECK (role IN ('SYSTEM', 'USER', 'ASSISTANT')),
+    state text NOT NULL CHECK (state IN ('QUEUED', 'DRAFT', 'STREAMING', 'COMPLETE', 'ABORTED', 'INVALID')),
+    created_at timestamptz NOT NULL,
+    content text NOT NULL,
+    revision integer NOT NULL,
+    parent_id uuid,
+    sequence integer,
+    placed_at timestamptz,
+    selected boolean NOT NULL CHECK (NOT selected OR sequence IS NOT NULL AND NOT in_subrun),
+    selection_rank bigint NOT NULL,
+    in_subrun boolean NOT NULL,
+    deleted boolean NOT NULL CHECK (NOT deleted OR content = ''),
+    agent_id uuid,
+    channel text NOT NULL,
+    sender text,
+    in_reply_to_id uuid,
+    is_team_message boolean NOT NULL,
+    run_id uuid,
+    metadata jsonb NOT NULL,
+    input_hash text,
+    announced boolean NOT NULL,
+    folded_through bigint NOT NULL,
+    search_terms text[],
+    PRIMARY KEY (tenant_id, id),
+    FOREIGN KEY (tenant_id, session_id) REFERENCES sessions ON DELETE CASCADE
+);
+CREATE UNIQUE INDEX messages_transcript ON messages (tenant_id, session_id, sequence) WHERE selected;
+CREATE INDEX messages_tree ON messages (tenant_id, session_id, parent_id);
+CREATE INDEX messages_by_age ON messages (tenant_id, placed_at, id) WHERE selected;
+CREATE INDEX messages_by_owner ON messages (tenant_id, owner, placed_at, id) WHERE selected;
+CREATE INDEX messages_queued ON messages (tenant_id, session_id, created_at) WHERE state = 'QUEUED';
+CREATE INDEX messages_search ON messages USING gin (search_terms) WHERE search_terms IS NOT NULL;
+
+CREATE TABLE parts (
+    tenant_id text NOT NULL,
+    message_id uuid NOT NULL,
+    position integer NOT NULL,
+    id uuid NOT NULL,
+    kind text NOT NULL CHECK (kind IN ('TEXT', 'REASONING', 'TOOL_CALL', 'COMMAND', 'SUBAGENT')),
+    step integer NOT NULL,
+    text text NOT NULL,
+    name text NOT NULL,
+    call_id text NOT NULL,
+    arguments jsonb,
+    status text CHECK (status IN ('RUNNING', 'AWAITING_INPUT', 'SUCCEEDED', 'FAILED', 'DENIED', 'ABORTED')),
+    result jsonb,
+    exit_code integer,
+    subrun_id uuid,
+    approved boolean NOT NULL,
+    started boolean NOT NULL,
+    provider_data jsonb,
+    PRIMARY KEY (tenant_id, message_id, position),
+    FOREIGN KEY (tenant_id, message_id) REFERENCES messages ON DELETE CASCADE
+);
+
+CREATE TABLE runs (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    session_id uuid NOT NULL,
+    owner text NOT NULL,
+    kind text NOT NULL CHECK (kind IN ('TURN', 'HANDOFF', 'SUBAGENT')),
+    name text NOT NULL,
+    root_id uuid NOT NULL,
+    turn integer NOT NULL,
+    created_at timestamptz NOT NULL,
+    hop integer NOT NULL,
+    status text NOT NULL CHECK (status IN ('QUEUED', 'RUNNING', 'INTERRUPTED', 'COMPLETED', 'FAILED', 'ABORTED')),
+    agent_id uuid,
+    agent_version integer,
+    provider text NOT NULL,
+    prompt_id uuid,
+    reply_id uuid,
+    regenerates_id uuid,
+    parent_id uuid,
+    depth integer NOT NULL,
+    outside_key text,
+    origin_id uuid,
+    team_id uuid,
+    handoff_text text,
+    handoff_limit integer,
+    chain_finished boolean NOT NULL,
+    dropped boolean NOT NULL,
+    is_head boolean NOT NULL CHECK (NOT is_head OR parent_id IS NULL AND finished_at IS NULL),
+    ready_at timestamptz,
+    lease_number integer NOT NULL,
+    lease_expires_at timestamptz,
+    attempt integer NOT NULL,
+    last_attempt integer,
+    resumes boolean NOT NULL,
+    steps integer NOT NULL,
+    seconds_used double precision NOT NULL,
+    client_tools jsonb,
+    provider_state jsonb,
+    error_code text CHECK (status <> 'FAILED' OR error_code IS NOT NULL),
+    error_message text,
+    input_tokens bigint,
+    output_tokens bigint,
+    started_at timestamptz,
+    finished_at timestamptz CHECK ((finished_at IS NOT NULL) = (status IN ('COMPLETED', 'FAILED', 'ABORTED'))),
+    CHECK (num_nonnulls(ready_at, lease_expires_at, finished_at) <= 1),
+    PRIMARY KEY (tenant_id, id),
+    FOREIGN KEY (tenant_id, session_id) REFERENCES sessions ON DELETE CASCADE
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
+CREATE UNIQUE INDEX runs_one_head ON runs (tenant_id, session_id) WHERE is_head;
+CREATE INDEX runs_by_session ON runs (tenant_id, session_id, turn, hop);
+CREATE INDEX runs_by_age ON runs (tenant_id, created_at, id);
+CREATE INDEX runs_by_parent ON runs (tenant_id, parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX runs_unfinished ON runs (tenant_id, session_id, turn, hop) WHERE finished_at IS NULL;
+CREATE INDEX runs_failed ON runs (tenant_id, created_at, id) WHERE status = 'FAILED';
+CREATE INDEX runs_ready ON runs (tenant_id, provider, ready_at) WHERE ready_at IS NOT NULL;
+CREATE INDEX runs_leased ON runs (lease_expires_at) WHERE lease_expires_at IS NOT NULL;
+
+CREATE TABLE interrupts (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    session_id uuid NOT NULL,
+    owner text NOT NULL,
+    run_id uuid NOT NULL,
+    kind text NOT NULL CHECK (kind IN ('APPROVAL', 'QUESTION', 'CLIENT_TOOL')),
+    request jsonb NOT NULL,
+    created_at timestamptz NOT NULL,
+    expires_at timestamptz,
+    status text NOT NULL CHECK (status IN ('PENDING', 'RESOLVED', 'CANCELLED', 'EXPIRED')),
+    message_id uuid,
+    part_id uuid,
+    outside_key text,
+    delivered boolean NOT NULL,
+    approved boolean,
+    response jsonb,
+    arguments jsonb,
+    PRIMARY KEY (tenant_id, id),
+    FOREIGN KEY (tenant_id, run_id) REFERENCES runs ON DELETE CASCADE
+);
+CREATE INDEX interrupts_by_run ON interrupts (tenant_id, run_id);
+CREATE INDEX interrupts_pending ON interrupts (tenant_id, session_id) WHERE status = 'PENDING';
+CREATE INDEX interrupts_expiring ON interrupts (expires_at) WHERE status = 'PENDING';
+
+-- No foreign key: a deleted session's events stay until they are purged, so that its subscribers learn of it.
+CREATE TABLE events (
+    tenant_id text NOT NULL,
+    session_id uuid NOT NULL,
+    number bigint NOT NULL,
+    stamp bigint NOT NULL,
+    owner text NOT NULL,
+    kind text NOT NULL,
+    created_at timestamptz NOT NULL,
+    subject_id uuid,
+    kept_through integer,
+    role text,
+    completes boolean NOT NULL,
+    agent_id uuid,
+    channel text,
+    published boolean NOT NULL,
+    position bigint,
+    PRIMARY KEY (tenant_id, session_id, number)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
+CREATE UNIQUE INDEX events_by_position ON events (tenant_id, position) WHERE position IS NOT NULL;
+CREATE INDEX events_unnumbered ON events (tenant_id, created_at, number) WHERE published AND position IS NULL;
+CREATE INDEX events_by_age ON events (created_at);
+
+-- Token deltas share their session's numbering with events. They are narrow, and live for about a minute.
+CREATE TABLE deltas (
+    tenant_id text NOT NULL,
+    session_id uuid NOT NULL,
+    number bigint NOT NULL,
+    message_id uuid NOT NULL,
+    part_id uuid NOT NULL,
+    revision integer NOT NULL,
+    text text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant_id, session_id, number)
+);
