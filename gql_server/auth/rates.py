@@ -1,0 +1,32 @@
+"""A rate limit for each caller, counted in this process."""
+
+import time
+from collections.abc import Callable, Hashable
+
+WINDOW_SECONDS = 60
+
+
+class RateLimit:
+    """A token bucket that holds a minute's allowance."""
+
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self.per_minute = per_minute
+        self._clock = clock
+        # Tokens left, and when. A bucket untouched for a whole window is full again, so the older generation can go.
+        self._buckets: dict[Hashable, tuple[float, float]] = {}
+        self._older_buckets: dict[Hashable, tuple[float, float]] = {}
+        self._generation_ends = clock() + WINDOW_SECONDS
+
+    def take(self, identity: Hashable) -> float:
+        """Takes a token and returns 0, or returns the seconds until there is one."""
+        now = self._clock()
+        if now >= self._generation_ends:
+            self._older_buckets, self._buckets = self._buckets, {}
+            self._generation_ends = now + WINDOW_SECONDS
+        per_second = self.per_minute / WINDOW_SECONDS
+        tokens, then = self._buckets.get(identity) or self._older_buckets.get(identity) or (self.per_minute, now)
+        tokens = min(self.per_minute, tokens + (now - then) * per_second)
+        if tokens < 1:
+            return (1 - tokens) / per_second
+        self._buckets[identity] = (tokens - 1, now)
+        return 0
