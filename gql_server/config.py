@@ -113,6 +113,8 @@ class Limits(Section):
     enqueues_per_minute: PositiveInt = 6_000
     queued_runs_per_session: PositiveInt = 100
     statement_seconds: PositiveFloat = 30
+    import_bytes: PositiveInt = 4096 * MIB
+    import_line_bytes: PositiveInt = 64 * MIB
 
 
 class Runs(Section):
