@@ -1,0 +1,139 @@
+import itertools
+import shutil
+from contextlib import AsyncExitStack
+from functools import partial
+
+import pytest
+import tomli_w
+
+from gql_server.config import Config, Settings
+from tests.support.model import ScriptedModel
+from tests.support.postgres import Postgres
+from tests.support.processes import Process, run_command
+from tests.support.servers import running_server
+from tests.support.waiting import in_own_task
+
+LAB_MODEL = "lab:scripted"
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("postgres")
+    with Postgres(directory) as postgres:
+        yield postgres
+    shutil.rmtree(directory)
+
+
+@pytest.fixture
+def private_postgres(tmp_path_factory):
+    """One that the test may stop and start. Its `url` names a migrated database."""
+    directory = tmp_path_factory.mktemp("postgres")
+    with Postgres(directory) as postgres:
+        yield postgres
+    shutil.rmtree(directory)
+
+
+@pytest.fixture
+async def database_url(postgres):
+    url = await postgres.create_database()
+    yield url
+    await postgres.drop_database(url)
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as model:
+        yield model
+
+
+@pytest.fixture
+def make_config(model):
+    """The configuration file's content: the provider "lab", short waits, and the given sections over those."""
+
+    def make_config(overrides=None):
+        config = {"providers": {"lab": model.provider}, "runs": {"backoff_seconds": 0.02, "drain_seconds": 0.05}}
+        return config | {name: config.get(name, {}) | section for name, section in (overrides or {}).items()}
+
+    return make_config
+
+
+@pytest.fixture
+def make_settings(database_url, make_config):
+    def make_settings(config=None, **settings):
+        defaults = {"database_url": database_url, "model": LAB_MODEL}
+        return Settings(config=Config.model_validate(make_config(config)), **defaults | settings)
+
+    return make_settings
+
+
+@pytest.fixture
+async def stack(database_url, model):
+    """Closes what a test opened, before its database and model go."""
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_backend(stack, make_settings):
+    from gql_server.backend import open_backend
+
+    return lambda config=None, **settings: stack.enter_async_context(
+        in_own_task(open_backend(make_settings(config, **settings)))
+    )
+
+
+@pytest.fixture
+async def backend(start_backend):
+    """On an empty database: no tenant, no agent, no worker."""
+    return await start_backend()
+
+
+@pytest.fixture
+def start_server(stack, make_settings):
+    return lambda config=None, **settings: stack.enter_async_context(
+        in_own_task(running_server(make_settings(config, **settings)))
+    )
+
+
+@pytest.fixture
+async def server(start_server):
+    return await start_server()
+
+
+@pytest.fixture
+def spawn(stack, database_url, make_config, tmp_path):
+    """Starts `gql-server serve` or `worker` on the test's database, unless the arguments name another."""
+    numbers = itertools.count(1)
+
+    async def spawn(*args, config=None, env=None, **options):
+        path = tmp_path / f"{args[0]}-{next(numbers)}.toml"
+        path.write_text(tomli_w.dumps(make_config(config)))
+        defaults = {"GQL_DATABASE_URL": database_url, "GQL_CONFIG": path, "GQL_MODEL": LAB_MODEL}
+        process = Process(args, path.with_suffix(".log"), defaults | (env or {}), **options)
+        stack.push_async_callback(process.close)
+        return await process.start()
+
+    return spawn
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs a `gql-server` command to its end, in `tmp_path`."""
+    return partial(run_command, cwd=tmp_path)
+
+
+@pytest.fixture
+async def browser():
+    from playwright.async_api import async_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    assert chromium, "These tests need Chromium on PATH."
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield browser
+        await browser.close()
+
+
+@pytest.fixture
+async def page(browser):
+    return await browser.new_page()

@@ -1,0 +1,32 @@
+"""The server in the test's own process, on a real socket."""
+
+from contextlib import asynccontextmanager
+
+from tests.support.clients import Client
+
+
+class Server(Client):
+    def __init__(self, url, service):
+        super().__init__(url)
+        self.service = service
+        self.settings = service.settings
+        self.backend = service.backend
+        self.gateway = service.gateway
+        self.worker = service.worker
+
+
+@asynccontextmanager
+async def running_server(settings):
+    from gql_server.app import Service, serving
+
+    from gql_server.http_server import bind
+
+    service = Service(settings)
+    with bind("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        async with serving(service, listener):
+            server = Server(url, service)
+            try:
+                yield server
+            finally:
+                await server.close()
