@@ -1,11 +1,22 @@
 """The configuration file, and the settings that come from flags."""
 
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from gql_server.errors import StartupError
 
@@ -86,17 +97,34 @@ class Files(Section):
 class Jwt(Section):
     issuer: str
     audience: str
-    jwks_url: str | None = None
+    jwks_url: HttpUrl | None = None
     secret_env: str | None = None
+    audience_claim: str = "aud"
     tenant_claim: str | None = None
     subject_claim: str = "sub"
     role_claim: str | None = None
     admin_role: str = "admin"
 
+    @model_validator(mode="after")
+    def _has_one_source_of_keys(self) -> "Jwt":
+        if (self.jwks_url is None) == (self.secret_env is None):
+            raise ValueError("give exactly one of jwks_url and secret_env")
+        return self
+
+
+def _as_browsers_send_it(origin: str) -> str:
+    if origin == "*":
+        return origin
+    parts = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([^/*?#@\s]+)/?", origin.lower())
+    if not parts:
+        raise ValueError('an origin is a scheme and a host, as in "https://app.example.com", or "*"')
+    scheme, host = parts.groups()
+    return f"{scheme}://{host.removesuffix({'http': ':80', 'https': ':443'}.get(scheme, ''))}"
+
 
 class Auth(Section):
     jwt: Jwt | None = None
-    allowed_origins: list[str] = []
+    allowed_origins: list[Annotated[str, AfterValidator(_as_browsers_send_it)]] = []
 
 
 class Limits(Section):
@@ -109,8 +137,10 @@ class Limits(Section):
     query_tokens: PositiveInt = 10_000
     query_cost: PositiveInt = 200_000
     subscriptions_per_socket: PositiveInt = 100
-    sockets_per_caller: PositiveInt = 1_000
-    enqueues_per_minute: PositiveInt = 6_000
+    sockets_per_user: PositiveInt = 1_000
+    sockets_per_admin: PositiveInt = 50_000
+    user_enqueues_per_minute: PositiveInt = 1_200
+    admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100
     statement_seconds: PositiveFloat = 30
     import_bytes: PositiveInt = 4096 * MIB
