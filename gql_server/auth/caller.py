@@ -20,12 +20,13 @@ class Caller:
     @property
     def identity(self) -> Hashable:
         """What the per-caller limits count by: a subject's tokens and keys share one allowance."""
-        return self.scope.tenant, self.scope.subject, None if self.scope.subject else self.key_id
+        return self.scope, None if self.scope.subject else self.key_id
 
     def count_enqueue(self) -> None:
         """Call before each mutation that queues a run."""
         if self.enqueue_rate and (wait := self.enqueue_rate.take(self.identity)):
+            role = "admin" if self.scope.is_admin else "user"
             raise LimitExceeded(
                 f"You have queued more than {self.enqueue_rate.per_minute} runs in a minute "
-                f"(limits.enqueues_per_minute). Try again in {math.ceil(wait)} s."
+                f"(limits.{role}_enqueues_per_minute). Try again in {math.ceil(wait)} s."
             )

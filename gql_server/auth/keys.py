@@ -18,7 +18,7 @@ KEY_PREFIX = "gqs_"
 SHOWN_CHARACTERS = 10
 # Tenants and subjects are parts of index keys, which Postgres bounds.
 NAME_CHARACTERS = 255
-# Its payload is the revoked key's hash.
+# Its payload is the revoked key's id.
 REVOKED_CHANNEL = "gql_key_revoked"
 
 
@@ -86,10 +86,20 @@ async def revoke_key(db: Database, tenant: str, key_id: str) -> ApiKey:
         if not records:
             raise NotFound("API key", field="id")
         [key] = API_KEYS.load(records)
-        await tx.fetch("SELECT pg_notify($1, $2)", REVOKED_CHANNEL, key.hash)
+        await tx.fetch("SELECT pg_notify($1, $2)", REVOKED_CHANNEL, key.id)
     return key
 
 
-async def find_valid_keys(db: Reader, hashes: list[str]) -> list[ApiKey]:
-    sql = f"SELECT {API_KEYS.columns} FROM api_keys WHERE hash = ANY($1) AND revoked_at IS NULL"
-    return API_KEYS.load(await db.fetch(sql, hashes))
+async def find_valid_key(db: Reader, secret_hash: str) -> ApiKey | None:
+    sql = f"SELECT {API_KEYS.columns} FROM api_keys WHERE hash = $1 AND revoked_at IS NULL"
+    return next(iter(API_KEYS.load(await db.fetch(sql, secret_hash))), None)
+
+
+async def valid_among(db: Reader, tenants_by_key_id: dict[str, str]) -> set[str]:
+    records = await db.fetch(
+        "SELECT id FROM unnest($1::uuid[], $2::text[]) AS asked (id, tenant_id) "
+        "JOIN api_keys USING (tenant_id, id) WHERE revoked_at IS NULL",
+        list(tenants_by_key_id),
+        list(tenants_by_key_id.values()),
+    )
+    return {record["id"] for record in records}

@@ -1,0 +1,95 @@
+"""From a credential to a caller, with no query and no signature check for one seen lately."""
+
+import time
+from collections import OrderedDict
+
+from gql_server.agents.store import ensure_tenant
+from gql_server.auth.caller import Caller
+from gql_server.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
+from gql_server.auth.rates import RateLimit
+from gql_server.auth.tokens import TokenVerifier
+from gql_server.backend import Backend
+from gql_server.errors import Unauthenticated
+from gql_server.scope import DEFAULT_TENANT, Scope
+
+CACHED_CALLERS = 20_000
+# Bounds how long a token outlives its signing key, and a key its row being changed by hand.
+CACHE_SECONDS = 60
+
+
+class Authenticator:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        auth, limits = backend.config.auth, backend.config.limits
+        self._tokens = TokenVerifier(auth.jwt) if auth.jwt else None
+        self._user_rate = RateLimit(limits.user_enqueues_per_minute)
+        self._admin_rate = RateLimit(limits.admin_enqueues_per_minute)
+        self.is_open = not backend.settings.require_auth and auth.jwt is None
+        self._local_admin = self._caller(Scope(DEFAULT_TENANT))
+        # By the credential's hash: the caller, and until when that holds.
+        self._cache: OrderedDict[str, tuple[Caller, float]] = OrderedDict()
+        self._known_tenants: set[str] = set()
+        self._revocations = 0
+        backend.listener.on(REVOKED_CHANNEL, self._forget)
+
+    async def authenticate(self, authorization: str | None) -> Caller:
+        """Takes the value of `Authorization`. Raises Unauthenticated, or Unavailable."""
+        if not authorization:
+            if self.is_open:
+                return self._local_admin
+            raise Unauthenticated("Send an API key or a token, as `Authorization: Bearer ...`.")
+        scheme, _, credential = authorization.strip().partition(" ")
+        credential = credential.strip()
+        if scheme.lower() != "bearer" or not credential or not credential.isascii():
+            raise Unauthenticated("Authorization must be the word Bearer, a space, and an API key or a token.")
+
+        digest = hash_of(credential)
+        if cached := self._cache.get(digest):
+            caller, until = cached
+            # Without the listener, a revocation would go unheard.
+            if time.time() < until and (caller.key_id is None or self._backend.listener.healthy):
+                return caller
+
+        caller = await (self._key_holder(digest) if credential.startswith(KEY_PREFIX) else self._bearer(credential))
+        until = time.time() + CACHE_SECONDS
+        self._cache[digest] = caller, min(until, caller.expires_at or until)
+        if len(self._cache) > CACHED_CALLERS:
+            self._cache.popitem(last=False)
+        return caller
+
+    def close(self) -> None:
+        if self._tokens:
+            self._tokens.close()
+
+    async def _key_holder(self, digest: str) -> Caller:
+        while True:
+            revocations = self._revocations
+            key = await find_valid_key(self._backend.db, digest)
+            if key is None:
+                raise Unauthenticated("The API key is unknown, or was revoked.")
+            await self._meet(key.tenant_id)
+            # A revocation heard meanwhile may be newer than the row.
+            if revocations == self._revocations:
+                return self._caller(key.scope, key_id=key.id)
+
+    async def _bearer(self, token: str) -> Caller:
+        if self._tokens is None:
+            raise Unauthenticated(f"An API key starts with {KEY_PREFIX}. To accept JWTs, configure auth.jwt.")
+        scope, expires_at = await self._tokens.verify(token)
+        await self._meet(scope.tenant)
+        return self._caller(scope, expires_at=expires_at)
+
+    async def _meet(self, tenant: str) -> None:
+        if tenant not in self._known_tenants:
+            await ensure_tenant(self._backend.db, tenant, self._backend.settings.model)
+            self._known_tenants.add(tenant)
+
+    def _caller(self, scope: Scope, key_id: str | None = None, expires_at: float | None = None) -> Caller:
+        return Caller(scope, key_id, expires_at, self._admin_rate if scope.is_admin else self._user_rate)
+
+    def _forget(self, key_id: str | None) -> None:
+        """Drops that key, or every key after a gap in listening."""
+        self._revocations += 1
+        for digest, (caller, _) in list(self._cache.items()):
+            if caller.key_id and key_id in (None, caller.key_id):
+                del self._cache[digest]
