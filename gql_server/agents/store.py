@@ -1,0 +1,106 @@
+"""Makes, edits and deletes agents. Each edit is a new version, and every version is kept."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from gql_server.agents.checks import check_agent
+from gql_server.agents.handles import claim_handle, free_handle, lock_roster
+from gql_server.agents.listing import agents_by_id
+from gql_server.agents.rows import AGENT_VERSIONS, AGENTS, DEFAULT_AGENT_HANDLE, Agent
+from gql_server.agents.teams import leave_teams
+from gql_server.agents.versions import next_version
+from gql_server.config import Config
+from gql_server.db.pool import Database, Reader, Transaction
+from gql_server.errors import NotFound
+from gql_server.scope import Scope
+from gql_server.values import new_id
+
+
+async def ensure_tenant(db: Database, tenant: str, model: str) -> None:
+    """Makes the tenant and its default agent, unless the tenant exists."""
+    async with db.transaction() as tx:
+        if await tx.fetch("INSERT INTO tenants (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id", tenant):
+            await lock_roster(tx, tenant)
+            now = datetime.now(UTC)
+            agent = Agent(tenant, new_id(), DEFAULT_AGENT_HANDLE, "Assistant", model, now, now)
+            await claim_handle(tx, tenant, agent.handle, agent.id)
+            _put(tx, agent)
+
+
+async def get_agents(db: Reader, tenant: str, ids: Sequence[str]) -> list[Agent]:
+    """Those that exist and are not deleted, in the order of `ids`."""
+    found = await agents_by_id(db, Scope(tenant), list(ids)) if ids else {}
+    return [found[id] for id in ids if id in found]
+
+
+async def create_agent(db: Database, config: Config, scope: Scope, values: dict[str, Any]) -> Agent:
+    """`values` are attributes of `Agent`, with at least its handle, name and model."""
+    now = datetime.now(UTC)
+    agent = Agent(tenant_id=scope.tenant, id=new_id(), created_at=now, updated_at=now, **values)
+    check_agent(config, agent, values)
+    async with db.transaction() as tx:
+        await _lock_references(tx, scope, values)
+        await claim_handle(tx, scope.tenant, agent.handle, agent.id)
+        _put(tx, agent)
+    return agent
+
+
+async def update_agent(
+    db: Database, config: Config, scope: Scope, id: str, changes: dict[str, Any], expected_version: int | None = None
+) -> Agent:
+    async with db.transaction() as tx:
+        await _lock_references(tx, scope, changes)
+        stored = await _lock_agent(tx, scope, id)
+        agent = next_version(stored, changes, expected_version)
+        if agent is not stored:
+            check_agent(config, agent, [name for name in changes if changes[name] != getattr(stored, name)])
+            await claim_handle(tx, scope.tenant, agent.handle, id)
+            _put(tx, agent)
+    return agent
+
+
+async def mark_deleted(tx: Transaction, scope: Scope, id: str) -> None:
+    """Frees the agent's handle, and takes it out of teams and of other agents' subagents. Its runs are not ended."""
+    await lock_roster(tx, scope.tenant)
+    tx.put(AGENTS, replace(await _lock_agent(tx, scope, id), deleted=True, updated_at=datetime.now(UTC)))
+    await free_handle(tx, scope.tenant, id)
+    await leave_teams(tx, scope, id)
+    callers = await tx.fetch(
+        f"SELECT {AGENTS.columns} FROM agents WHERE tenant_id = $1 AND $2 = ANY (subagent_ids) AND NOT deleted FOR UPDATE",
+        scope.tenant,
+        id,
+    )
+    for caller in AGENTS.load(callers):
+        _put(tx, next_version(caller, {"subagent_ids": [other for other in caller.subagent_ids if other != id]}))
+
+
+def _put(tx: Transaction, agent: Agent) -> None:
+    tx.put(AGENTS, agent)
+    tx.put(AGENT_VERSIONS, agent)
+
+
+async def _lock_agent(tx: Transaction, scope: Scope, id: str) -> Agent:
+    records = await tx.fetch(
+        f"SELECT {AGENTS.columns} FROM agents WHERE tenant_id = $1 AND id = $2 AND NOT deleted FOR UPDATE",
+        scope.tenant,
+        id,
+    )
+    if not records:
+        raise NotFound("agent", field="id")
+    return AGENTS.load(records)[0]
+
+
+async def _lock_references(tx: Transaction, scope: Scope, values: dict[str, Any]) -> None:
+    # Knowledge bases come first, because deleting one locks it and then its agents.
+    if base_ids := values.get("knowledge_base_ids"):
+        bases = await tx.fetch(
+            "SELECT FROM knowledge_bases WHERE tenant_id = $1 AND id = ANY ($2) FOR KEY SHARE", scope.tenant, base_ids
+        )
+        if len(bases) < len(base_ids):
+            raise NotFound("knowledge base", field="knowledgeBaseIds")
+    await lock_roster(tx, scope.tenant)
+    subagent_ids = values.get("subagent_ids", [])
+    if len(await get_agents(tx, scope.tenant, subagent_ids)) < len(subagent_ids):
+        raise NotFound("agent", field="subagentIds")

@@ -1,0 +1,58 @@
+"""How the types are declared: a class reads like its SDL, and resolvers are plain functions over the stored rows."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
+from typing import Annotated, Any
+
+import strawberry
+from strawberry.utils.str_converters import to_camel_case
+
+from gql_server.errors import BadInput
+from gql_server.values import parse_id
+
+
+def field(
+    description: str,
+    resolver: Callable[..., Any] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Any:
+    """Without a resolver, it is the row's attribute of that name. The annotation in the class gives its type."""
+    if resolver:
+        options["resolver"] = resolver
+    return strawberry.field(description=description, metadata=metadata, **options)
+
+
+def change(description: str) -> Any:
+    """A field of an edit, where leaving it out differs from null."""
+    return strawberry.field(description=description, default=strawberry.UNSET)
+
+
+def about(description: str) -> Any:
+    """Describes an argument, inside `Annotated`."""
+    return strawberry.argument(description=description)
+
+
+Id = Annotated[strawberry.ID, about("Its id.")]
+
+
+def changes_in(edit: Any, *, required: Iterable[str] = ()) -> dict[str, Any]:
+    """The `change` fields that the caller gave. The required ones can't be null."""
+    given = {
+        field.name: value
+        for field in fields(edit)
+        if field.default is strawberry.UNSET and (value := getattr(edit, field.name)) is not strawberry.UNSET
+    }
+    for name in required:
+        if name in given and given[name] is None:
+            public_name = to_camel_case(name)
+            raise BadInput(f"{public_name} can't be cleared. Leave it out to keep it.", field=public_name)
+    return given
+
+
+def optional_id(text: str | None, field: str) -> str | None:
+    return None if text is None else parse_id(text, field)
+
+
+def distinct_ids(texts: Iterable[str] | None, field: str) -> list[str]:
+    return list(dict.fromkeys(parse_id(text, field) for text in texts or ()))

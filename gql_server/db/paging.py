@@ -1,0 +1,205 @@
+"""Keyset pages in both directions. One statement reads the same page of any number of parents."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from gql_server.db.cursors import SortKey, list_tag, make_cursors, read_cursor
+from gql_server.db.pool import Reader, Record
+from gql_server.db.where import Where
+from gql_server.errors import BadInput, LimitExceeded
+from gql_server.scope import Scope
+
+Row = TypeVar("Row")
+Key = TypeVar("Key")
+Position = tuple[Hashable, ...]
+
+DEFAULT_PAGE_SIZE = 50
+MAX_PAGE_SIZE = 500
+# How many rows a search reads in order, for each one that it wants, before it turns to its own index.
+_NEAR_ROWS_PER_MATCH = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Order(Generic[Row]):
+    """Rows of one kind in one total order."""
+
+    name: str
+    source: str
+    columns: str
+    load: Callable[[list[Any]], list[Row]]
+    keys: tuple[SortKey, ...]
+    descending: bool = False
+    # The column that holds the parent's id, for a list that belongs to a session or a run.
+    parent: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Generic[Row]):
+    order: Order[Row]
+    where: Where
+    # A further condition, whose arguments are those of `where`, with an index of its own that knows no order.
+    search: str | None = None
+
+
+class Window(NamedTuple):
+    size: int
+    backward: bool = False
+    after: Position | None = None
+    before: Position | None = None
+
+
+@dataclass(slots=True)
+class Page(Generic[Row]):
+    listing: Listing[Row]
+    window: Window
+    parent: str
+    rows: list[Row]
+    records: list[Record]
+    # The window holds more rows in the direction of travel.
+    has_more: bool
+
+    def cursors(self, which: slice = slice(None)) -> list[str]:
+        order = self.listing.order
+        return make_cursors(list_tag(order.name, self.parent), order.keys, self.records[which])
+
+
+def page_size(size: int | None, field: str) -> int:
+    if size is None:
+        return DEFAULT_PAGE_SIZE
+    if size < 0:
+        raise BadInput(f"{field} can't be negative.", field=field)
+    if size > MAX_PAGE_SIZE:
+        raise LimitExceeded(f"A page holds at most {MAX_PAGE_SIZE}. Lower {field}, and go on by cursor.", field=field)
+    return size
+
+
+def open_window(
+    order: Order[Any], parent: str, first: int | None, after: str | None, last: int | None, before: str | None
+) -> Window:
+    if first is not None and last is not None:
+        raise BadInput("Give first or last, not both.", field="last")
+    backward = last is not None or (first is None and after is None and before is not None)
+    tag = list_tag(order.name, parent)
+    return Window(
+        page_size(last, "last") if backward else page_size(first, "first"),
+        backward,
+        None if after is None else read_cursor(tag, order.keys, after, "after"),
+        None if before is None else read_cursor(tag, order.keys, before, "before"),
+    )
+
+
+async def read_pages(
+    db: Reader, _: Scope, parents: list[str], listing: Listing[Row], window: Window
+) -> dict[str, Page[Row]]:
+    """A list without a parent has the one parent ""."""
+    order, where = listing.order, listing.where
+    if window.after:
+        where = _beyond(where, order, window.after, backward=False)
+    if window.before:
+        where = _beyond(where, order, window.before, backward=True)
+    found = await _per_parent(
+        db,
+        order,
+        where,
+        parents,
+        lambda where: _first_rows(listing, where, order.columns, window.size + 1, backward=window.backward),
+    )
+    pages = {}
+    row_width = -len(order.keys)
+    for parent, all_records in found.items():
+        records = all_records[: window.size]
+        if window.backward:
+            records.reverse()
+        rows = order.load([record[:row_width] for record in records])
+        pages[parent] = Page(listing, window, parent, rows, records, len(all_records) > window.size)
+    return pages
+
+
+async def read_behind(
+    db: Reader, _: Scope, parents: list[str], listing: Listing[Any], start: Position, backward: bool
+) -> dict[str, bool]:
+    """Whether there are rows that a page from `start` has left behind, its own row included."""
+    where = _beyond(listing.where, listing.order, start, backward=not backward, inclusive=True)
+    found = await _per_parent(
+        db, listing.order, where, parents, lambda where: _first_rows(listing, where, "1", 1, backward=not backward)
+    )
+    return {parent: bool(records) for parent, records in found.items()}
+
+
+async def read_counts(db: Reader, _: Scope, parents: list[str], listing: Listing[Any]) -> dict[str, int]:
+    def count(where: Where) -> Where:
+        return Where(
+            f"SELECT count(*) FROM {listing.order.source} WHERE {where.sql} AND {listing.search or 'true'}", where.args
+        )
+
+    found = await _per_parent(db, listing.order, listing.where, parents, count)
+    return {parent: records[0][0] for parent, records in found.items()}
+
+
+async def _per_parent(
+    db: Reader, order: Order[Any], where: Where, parents: list[str], statement: Callable[[Where], Where]
+) -> dict[str, list[Any]]:
+    if len(parents) == 1:
+        sql, args = statement(where.also(f"{order.parent} = {{}}", parents[0]) if order.parent else where)
+        return {parents[0]: await db.fetch(sql, *args)}
+    sql, args = statement(where.also(f"{order.parent} = parent.id"))
+    records = await db.fetch(
+        f"SELECT parent.id, found.* FROM unnest(${len(args) + 1}::uuid[]) AS parent (id), LATERAL ({sql}) AS found",
+        *args,
+        parents,
+    )
+    found: dict[str, list[Any]] = {parent: [] for parent in parents}
+    for record in records:
+        found[record[0]].append(record[1:])
+    return found
+
+
+def _beyond(where: Where, order: Order[Any], start: Position, *, backward: bool, inclusive: bool = False) -> Where:
+    sign = "<" if backward != order.descending else ">"
+    keys = ", ".join(key.sql for key in order.keys)
+    values = ", ".join(f"{{{index}}}::{key.sql_type}" for index, key in enumerate(order.keys))
+    condition = f"({keys}) {sign}{'=' if inclusive else ''} ({values})"
+    if " JOIN " in order.source:
+        # No index serves a comparison across tables, so bound the leading key by itself too.
+        condition += f" AND {order.keys[0].sql} {sign}= {{0}}::{order.keys[0].sql_type}"
+    return where.also(condition, *start)
+
+
+def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int, *, backward: bool) -> Where:
+    """The statement for the first `count` rows, as the columns followed by the sort keys."""
+    order = listing.order
+    direction = " DESC" if backward != order.descending else ""
+    keys = ", ".join(f"{key.sql} AS key_{index}" for index, key in enumerate(order.keys))
+    in_order = "ORDER BY " + ", ".join(f"key_{index}{direction}" for index in range(len(order.keys)))
+    # A limit that the planner can't see makes it walk the index. Shown one, it would sort the whole of a list that
+    # it expects to be short, which is slow for the one long session among many short ones.
+    limit = f"(SELECT ${len(where.args) + 1}::integer)"
+    rows = f"FROM {order.source} WHERE {where.sql}"
+
+    if listing.search:
+        # The planner can't tell a rare word from a common one reliably, and a wrong guess reads the whole table.
+        # A common word fills the page from the rows nearby; only if those fail is the search index asked.
+        rows = f"""FROM {order.source} WHERE ctid = ANY (ARRAY(
+            WITH near AS MATERIALIZED (
+                SELECT row_id FROM (
+                    SELECT ctid AS row_id, {listing.search} AS matches, {keys} {rows}
+                    {in_order} LIMIT {limit} * {_NEAR_ROWS_PER_MATCH}
+                ) AS nearby WHERE matches LIMIT {limit}
+            ), far AS MATERIALIZED (
+                SELECT ctid AS row_id, {keys} {rows} AND {listing.search} AND (SELECT count(*) FROM near) < {limit}
+            )
+            SELECT row_id FROM near UNION (SELECT row_id FROM far {in_order} LIMIT {limit})
+        ))"""
+
+    # The outer limit keeps the estimated cost under the point where Postgres stops to compile the statement.
+    sql = f"SELECT * FROM (SELECT {columns}, {keys} {rows} {in_order} LIMIT {limit}) AS page LIMIT {MAX_PAGE_SIZE + 1}"
+    return Where(sql, (*where.args, count))
+
+
+def group_by(keys: Sequence[Key], rows: list[Row], key_of: Callable[[Row], Any]) -> dict[Key, list[Row]]:
+    """For the short lists that need no pages."""
+    groups: dict[Key, list[Row]] = {key: [] for key in keys}
+    for row in rows:
+        groups[key_of(row)].append(row)
+    return groups

@@ -1,0 +1,42 @@
+"""Conditions of a statement, put together from SQL that we wrote and values that stay parameters."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from gql_server.scope import Scope
+
+
+class Where(NamedTuple):
+    """Hashable, so that equal reads can be batched. `$1` is always the tenant."""
+
+    sql: str
+    args: tuple[Hashable, ...]
+
+    def also(self, condition: str, *values: Hashable) -> "Where":
+        """Each `{}` in the condition stands for the next value."""
+        first = len(self.args) + 1
+        parameters = [f"${number}" for number in range(first, first + len(values))]
+        return Where(f"{self.sql} AND {condition.format(*parameters)}", self.args + values)
+
+    def aside(self, condition: str, value: Hashable) -> tuple["Where", str]:
+        """Takes the value, but hands back its condition, for a statement that must place it itself."""
+        return Where(self.sql, (*self.args, value)), condition.format(f"${len(self.args) + 1}")
+
+    def given(self, condition: str, value: Hashable) -> "Where":
+        """A filter that None turns off."""
+        return self if value is None else self.also(condition, value)
+
+    def among(self, column: str, ids: Sequence[str]) -> "Where":
+        # Postgres keeps the plan for `=`, where it plans `= ANY` anew for each short list.
+        if len(ids) == 1:
+            return self.also(f"{column} = {{}}", ids[0])
+        return self.also(f"{column} = ANY({{}}::uuid[])", tuple(ids))
+
+
+def in_tenant(table: str, tenant: str) -> Where:
+    return Where(f"{table}.tenant_id = $1", (tenant,))
+
+
+def in_scope(table: str, scope: Scope) -> Where:
+    """For a table whose rows have an owner."""
+    return in_tenant(table, scope.tenant).given(f"{table}.owner = {{}}", scope.owner)

@@ -1,0 +1,62 @@
+"""A transcript's thoughts, actions and observations. They are a view of message parts, and are not stored."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gql_server.db.cursors import by_number
+from gql_server.db.paging import Listing, Order
+from gql_server.scope import Scope
+from gql_server.sessions.listing import visible_messages
+from gql_server.sessions.rows import Part
+
+ActivityType = Literal["THOUGHT", "ACTION", "OBSERVATION"]
+
+
+@dataclass(slots=True)
+class Activity:
+    type: ActivityType
+    message_id: str
+    part_id: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.part_id}:{self.type.lower()}"
+
+
+def _load(records: list[Any]) -> list[Activity]:
+    return [Activity(*record) for record in records]
+
+
+_ACTIVITIES = Order(
+    "activities",
+    """messages
+       JOIN parts ON parts.tenant_id = messages.tenant_id AND parts.message_id = messages.id AND parts.kind <> 'TEXT'
+       JOIN LATERAL (
+           SELECT 0, CASE parts.kind WHEN 'REASONING' THEN 'THOUGHT' ELSE 'ACTION' END
+           UNION ALL
+           SELECT 1, 'OBSERVATION' WHERE parts.status NOT IN ('RUNNING', 'AWAITING_INPUT')
+       ) AS activity (phase, type) ON true""",
+    "activity.type, parts.message_id, parts.id",
+    _load,
+    (by_number("messages.sequence"), by_number("parts.position"), by_number("activity.phase")),
+    parent="messages.session_id",
+)
+
+
+def list_activities(scope: Scope, types: tuple[ActivityType, ...] | None) -> Listing[Activity]:
+    """Its parent is a session."""
+    where = visible_messages(scope).also("messages.selected").given("activity.type = ANY ({}::text[])", types)
+    return Listing(_ACTIVITIES, where)
+
+
+def parent_of(activity: Activity, parts: list[Part]) -> Activity | None:
+    """An observation's action, or the last thought before an action among its message's parts."""
+    if activity.type == "OBSERVATION":
+        return Activity("ACTION", activity.message_id, activity.part_id)
+    thought = None
+    for part in parts:
+        if part.id == activity.part_id:
+            return thought if activity.type == "ACTION" else None
+        if part.kind == "REASONING":
+            thought = Activity("THOUGHT", activity.message_id, part.id)
+    return None
