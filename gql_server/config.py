@@ -143,6 +143,7 @@ class Limits(Section):
     admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100
     statement_seconds: PositiveFloat = 30
+    document_bytes: PositiveInt = 4 * MIB
     import_bytes: PositiveInt = 4096 * MIB
     import_line_bytes: PositiveInt = 64 * MIB
 

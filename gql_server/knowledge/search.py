@@ -56,7 +56,7 @@ async def search_passages(
     """The best first. Bases that don't exist hold nothing."""
     asked = [term_key(tenant, term) for term in query_terms(query[:QUERY_CHARACTERS])]
     known = (await db.fetch(_STATISTICS, tenant, knowledge_base_ids, asked))[:_RAREST_TERMS]
-    if not known:
+    if not known or not limit:
         return []
     _, _, passage_count, term_count = known[0]
     terms = [record[0] for record in known]

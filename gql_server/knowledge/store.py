@@ -1,0 +1,134 @@
+"""Creates, edits and deletes knowledge bases and their documents."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from gql_server.agents.handles import lock_roster
+from gql_server.config import Limits
+from gql_server.db.pool import Database, Transaction
+from gql_server.errors import BadInput, LimitExceeded, NotFound
+from gql_server.knowledge.listing import documents_by_id
+from gql_server.knowledge.passages import index_document, unindex_document
+from gql_server.knowledge.rows import DOCUMENTS, KNOWLEDGE_BASES, Document, KnowledgeBase
+from gql_server.scope import Scope
+from gql_server.values import new_id
+
+LABEL_CHARACTERS = 500
+NOTE_CHARACTERS = 4_000
+
+
+async def create_knowledge_base(db: Database, scope: Scope, name: str, description: str | None = None) -> KnowledgeBase:
+    now = datetime.now(UTC)
+    base = KnowledgeBase(scope.tenant, new_id(), name, description, now, now)
+    _check_base(base)
+    async with db.transaction() as tx:
+        tx.put(KNOWLEDGE_BASES, base)
+    return base
+
+
+async def update_knowledge_base(db: Database, scope: Scope, id: str, changes: dict[str, Any]) -> KnowledgeBase:
+    async with db.transaction() as tx:
+        base = replace(await _edit_base(tx, scope, id, "id"), **changes)
+        _check_base(base)
+        tx.put(KNOWLEDGE_BASES, base)
+    return base
+
+
+async def delete_knowledge_base(db: Database, scope: Scope, id: str) -> None:
+    async with db.transaction() as tx:
+        await lock_roster(tx, scope.tenant)
+        if not await tx.fetch(
+            "DELETE FROM knowledge_bases WHERE tenant_id = $1 AND id = $2 RETURNING 1", scope.tenant, id
+        ):
+            raise NotFound("knowledge base", field="id")
+        await tx.fetch(
+            "UPDATE agents SET knowledge_base_ids = array_remove(knowledge_base_ids, $2) "
+            "WHERE tenant_id = $1 AND $2 = ANY (knowledge_base_ids)",
+            scope.tenant,
+            id,
+        )
+
+
+async def create_document(
+    db: Database, scope: Scope, limits: Limits, knowledge_base_id: str, title: str, text: str, source: str | None = None
+) -> Document:
+    async with db.transaction() as tx:
+        base = await _edit_base(tx, scope, knowledge_base_id, "knowledgeBaseId")
+        document = Document(scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at)
+        _check_document(document, limits)
+        base.document_count += 1
+        tx.put(DOCUMENTS, document)
+        await index_document(tx, base, document)
+        tx.put(KNOWLEDGE_BASES, base)
+    return document
+
+
+async def update_document(db: Database, scope: Scope, limits: Limits, id: str, changes: dict[str, Any]) -> Document:
+    async with db.transaction() as tx:
+        base, before = await _edit_document(tx, scope, id)
+        document = replace(before, updated_at=base.updated_at, **changes)
+        _check_document(document, limits)
+        tx.put(DOCUMENTS, document)
+        if (document.title, document.text) != (before.title, before.text):
+            await unindex_document(tx, base, id)
+            await index_document(tx, base, document)
+        tx.put(KNOWLEDGE_BASES, base)
+    return document
+
+
+async def delete_document(db: Database, scope: Scope, id: str) -> None:
+    async with db.transaction() as tx:
+        base, _ = await _edit_document(tx, scope, id)
+        await unindex_document(tx, base, id)
+        await tx.fetch("DELETE FROM documents WHERE tenant_id = $1 AND id = $2", scope.tenant, id)
+        base.document_count -= 1
+        tx.put(KNOWLEDGE_BASES, base)
+
+
+async def _edit_base(tx: Transaction, scope: Scope, id: str, field: str) -> KnowledgeBase:
+    records = await tx.fetch(
+        f"SELECT {KNOWLEDGE_BASES.columns} FROM knowledge_bases WHERE tenant_id = $1 AND id = $2 FOR NO KEY UPDATE",
+        scope.tenant,
+        id,
+    )
+    if not records:
+        raise NotFound("knowledge base", field=field)
+    return replace(KNOWLEDGE_BASES.load(records)[0], updated_at=datetime.now(UTC))
+
+
+async def _edit_document(tx: Transaction, scope: Scope, id: str) -> tuple[KnowledgeBase, Document]:
+    sql = "SELECT knowledge_base_id FROM documents WHERE tenant_id = $1 AND id = $2"
+    if base_id := await tx.fetchval(sql, scope.tenant, id):
+        base = await _edit_base(tx, scope, base_id, "id")
+        if document := (await documents_by_id(tx, scope, [id])).get(id):
+            return base, document
+    raise NotFound("document", field="id")
+
+
+def _check_base(base: KnowledgeBase) -> None:
+    _check_filled(base.name, "name")
+    _check_length(base.name, "name", LABEL_CHARACTERS)
+    _check_length(base.description, "description", NOTE_CHARACTERS)
+
+
+def _check_document(document: Document, limits: Limits) -> None:
+    _check_filled(document.title, "title")
+    _check_filled(document.text, "text")
+    _check_length(document.title, "title", LABEL_CHARACTERS)
+    _check_length(document.source, "source", NOTE_CHARACTERS)
+    if len(document.text.encode()) > limits.document_bytes:
+        raise LimitExceeded(
+            f"text is larger than limits.document_bytes ({limits.document_bytes:,}). Split it into several documents.",
+            field="text",
+        )
+
+
+def _check_filled(text: str, field: str) -> None:
+    if not text.strip():
+        raise BadInput(f"{field} can't be blank.", field=field)
+
+
+def _check_length(text: str | None, field: str, limit: int) -> None:
+    if text and len(text) > limit:
+        raise LimitExceeded(f"{field} can hold at most {limit:,} characters.", field=field)
