@@ -25,7 +25,7 @@ def _is_local_host(host: bytes) -> bool:
 @lru_cache(64)
 def _is_loopback(peer: str) -> bool:
     address = ip_address(peer)
-    return (isinstance(address, IPv6Address) and address.ipv4_mapped or address).is_loopback
+    return ((isinstance(address, IPv6Address) and address.ipv4_mapped) or address).is_loopback
 
 
 class Guard:
