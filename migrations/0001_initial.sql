@@ -166,6 +166,7 @@ CREATE TABLE parts (
     approved boolean NOT NULL,
     started boolean NOT NULL,
     provider_data jsonb,
+    outside boolean NOT NULL,
     PRIMARY KEY (tenant_id, message_id, position),
     FOREIGN KEY (tenant_id, message_id) REFERENCES messages ON DELETE CASCADE
 );
@@ -287,3 +288,105 @@ CREATE TABLE deltas (
     created_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant_id, session_id, number)
 );
+
+-- A streaming message's stored parts, and the deltas that they don't hold yet. STABLE, so it reads the caller's snapshot.
+CREATE FUNCTION live_parts(tenant text, session uuid, message uuid, folded_through bigint) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN jsonb_build_array(
+        (SELECT coalesce(jsonb_agg(parts ORDER BY position), '[]') FROM parts
+         WHERE tenant_id = tenant AND message_id = message),
+        (SELECT coalesce(jsonb_agg(jsonb_build_array(part_id, revision, text) ORDER BY number), '[]') FROM deltas
+         WHERE tenant_id = tenant AND session_id = session AND number > folded_through AND message_id = message)
+    );
+END $$;
+
+-- A payload is session ids joined by commas, a space and the tenant; 100 ids stay well within NOTIFY's 8,000 bytes.
+CREATE FUNCTION notify_sessions(channel text, tenant text, session_ids uuid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    FOR start IN 1 .. coalesce(cardinality(session_ids), 0) BY 100 LOOP
+        PERFORM pg_notify(channel, array_to_string(session_ids[start : start + 99], ',') || ' ' || tenant);
+    END LOOP;
+END $$;
+
+-- Gives a tenant's committed events their place in its feed. False if another caller was at it and `wait` is false.
+CREATE FUNCTION number_events(tenant text, wait boolean) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    head bigint;
+    head_stamp bigint;
+    session_ids uuid[];
+BEGIN
+    PERFORM FROM events WHERE tenant_id = tenant AND published AND position IS NULL ORDER BY created_at LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN true;
+    ELSIF wait THEN
+        SELECT feed_position INTO head FROM tenants WHERE id = tenant FOR UPDATE;
+    ELSE
+        SELECT feed_position INTO head FROM tenants WHERE id = tenant FOR UPDATE SKIP LOCKED;
+    END IF;
+    IF head IS NULL THEN
+        RETURN false;
+    END IF;
+    -- A statement of its own, so that its snapshot is taken under the lock. The running maximum keeps each session's
+    -- order if the clock steps back.
+    WITH pending AS (
+        SELECT ctid AS row, session_id, number, max(created_at) OVER (PARTITION BY session_id ORDER BY number) AS at
+        FROM (
+            SELECT ctid, session_id, number, created_at FROM events
+            WHERE tenant_id = tenant AND published AND position IS NULL ORDER BY created_at
+        ) unnumbered
+    ), numbered AS (
+        UPDATE events SET position = head + ranked.rank
+        FROM (SELECT row, row_number() OVER (ORDER BY at, number) AS rank FROM pending) ranked
+        WHERE events.ctid = ranked.row
+        RETURNING position, stamp, session_id
+    )
+    SELECT max(position), (array_agg(stamp ORDER BY position DESC))[1], array_agg(DISTINCT session_id)
+    INTO head, head_stamp, session_ids FROM numbered;
+    IF head IS NOT NULL THEN
+        UPDATE tenants SET feed_position = head, feed_stamp = head_stamp WHERE id = tenant;
+        PERFORM notify_sessions('gql_events', tenant, session_ids);
+    END IF;
+    RETURN true;
+END $$;
+
+-- Writes the deltas of many runs at once, and returns the runs whose deltas it took. It passes over a session that is
+-- locked, and a run whose lease is no longer the writer's.
+CREATE FUNCTION write_deltas(
+    tenant_ids text[], session_ids uuid[], run_ids uuid[], lease_numbers integer[],
+    message_ids uuid[], part_ids uuid[], revisions integer[], texts text[]
+) RETURNS uuid[]
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    locked_rows tid[];
+    written uuid[];
+BEGIN
+    SELECT array_agg(locked.ctid ORDER BY wanted.place) INTO locked_rows
+    FROM unnest(tenant_ids, session_ids) WITH ORDINALITY wanted (tenant_id, id, place)
+    LEFT JOIN LATERAL (
+        SELECT ctid FROM sessions WHERE tenant_id = wanted.tenant_id AND id = wanted.id FOR NO KEY UPDATE SKIP LOCKED
+    ) locked ON true;
+    -- A statement of its own, so that leases are checked under the sessions' locks.
+    WITH accepted AS (
+        SELECT batch.*, row_number() OVER (PARTITION BY row ORDER BY place) AS rank,
+            (SELECT event_number FROM sessions WHERE ctid = batch.row) AS base
+        FROM unnest(locked_rows, tenant_ids, session_ids, run_ids, lease_numbers, message_ids, part_ids, revisions, texts)
+            WITH ORDINALITY batch (row, tenant_id, session_id, run_id, lease, message_id, part_id, revision, text, place)
+        WHERE row IS NOT NULL AND (
+            SELECT lease_number = batch.lease AND lease_expires_at IS NOT NULL FROM runs
+            WHERE tenant_id = batch.tenant_id AND id = batch.run_id
+        )
+    ), counted AS (
+        UPDATE sessions SET event_number = ends.number
+        FROM (SELECT row, max(base + rank) AS number FROM accepted GROUP BY row) ends WHERE sessions.ctid = ends.row
+    ), inserted AS (
+        INSERT INTO deltas (tenant_id, session_id, number, message_id, part_id, revision, text)
+        SELECT tenant_id, session_id, base + rank, message_id, part_id, revision, text FROM accepted
+    )
+    SELECT array_agg(DISTINCT run_id) INTO written FROM accepted;
+    PERFORM notify_sessions('gql_deltas', tenant_id, array_agg(DISTINCT id))
+    FROM unnest(tenant_ids, session_ids) batch (tenant_id, id) WHERE written IS NOT NULL GROUP BY tenant_id;
+    RETURN coalesce(written, '{}');
+END $$;

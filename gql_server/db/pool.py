@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from functools import cache
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 import asyncpg
 import orjson
@@ -37,7 +38,8 @@ class Reader(Protocol):
     async def fetchval(self, sql: str, *args: Any) -> Any: ...
 
 
-async def _set_codecs(connection: "asyncpg.Connection[Record]") -> None:
+async def _set_up(opened: "WeakSet[asyncpg.Connection[Record]]", connection: "asyncpg.Connection[Record]") -> None:
+    opened.add(connection)
     await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
     await connection.set_type_codec(
         "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
@@ -67,12 +69,24 @@ class Transaction:
 
     def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Record]") -> None:
         self.connection = connection
+        self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
         self._unwritten: dict[Table[Any], dict[object, Any]] = {}
+        self._known: dict[tuple[Table[Any], object], Any] = {}
 
     def put(self, table: Table[Row], row: Row) -> None:
         """Inserts or overwrites the row, as it stands when it is written. Hold the lock that guards it."""
-        self._unwritten.setdefault(table, {})[table.key_of(row)] = row
+        key = table.key_of(row)
+        self._unwritten.setdefault(table, {})[key] = self._known[table, key] = row
+
+    def track(self, table: Table[Row], row: Row) -> Row:
+        """The one object that stands for this row here, so that no stale copy is written over a change."""
+        known: Row = self._known.setdefault((table, table.key_of(row)), row)
+        return known
+
+    async def select(self, table: Table[Row], condition: str, *args: Any) -> list[Row]:
+        records = await self.fetch(f"SELECT {table.columns} FROM {table.name} WHERE {condition}", *args)
+        return [self.track(table, row) for row in table.load(records)]
 
     async def flush(self) -> None:
         if self._unwritten:
@@ -97,8 +111,11 @@ class Transaction:
 class Database:
     """Every passing fault of Postgres or the pool leaves here as `Unavailable`."""
 
-    def __init__(self, pool: "asyncpg.Pool[Record]", config: Config) -> None:
+    def __init__(
+        self, pool: "asyncpg.Pool[Record]", connections: "WeakSet[asyncpg.Connection[Record]]", config: Config
+    ) -> None:
         self.pool = pool
+        self._connections = connections
         self._wait_seconds = config.database.wait_seconds
         # SET LOCAL, because a transaction-mode pooler keeps no session settings. The idle timeout frees the locks
         # of a frozen process before its leases run out.
@@ -142,15 +159,33 @@ class Database:
             try:
                 await connection.execute(self._begin)
                 yield transaction
+                for callback in transaction.before_commit:
+                    callback()
                 await transaction.flush()
                 await connection.execute("COMMIT")
-            except CONNECTION_FAULTS:
-                raise
-            except Exception:
-                await connection.execute("ROLLBACK")
+            except BaseException:
+                await self._roll_back(connection)
                 raise
         for callback in transaction.after_commit:
             callback()
+
+    async def _roll_back(self, connection: "asyncpg.pool.PoolConnectionProxy[Record]") -> None:
+        try:
+            async with asyncio.timeout(self._wait_seconds):
+                await connection.execute("ROLLBACK")
+        except CONNECTION_FAULTS:
+            with suppress(asyncpg.InterfaceError):  # the pool has already taken a lost connection back
+                connection.terminate()
+
+    async def probe(self, sql: str, *args: Any) -> None:
+        """Runs a trivial statement. If that hangs, the server went away in silence, and all who wait on it are told."""
+        async with self._connection() as connection:
+            try:
+                await connection.execute(sql, *args, timeout=self._wait_seconds)
+            except TimeoutError:
+                for opened in list(self._connections):
+                    opened.terminate()
+                raise
 
 
 class StatementTimeout(LimitExceeded):
@@ -170,17 +205,18 @@ async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
         behind_pooler = await probe.fetchval("SELECT pg_backend_pid()") != probe.get_server_pid()
     finally:
         await probe.close()
+    connections: WeakSet[asyncpg.Connection[Record]] = WeakSet()
     pool = await asyncpg.create_pool(
         url,
         min_size=1,
         max_size=config.database.size,
-        init=_set_codecs,
+        init=partial(_set_up, connections),
         reset=_keep_session_state,
         command_timeout=config.limits.statement_seconds,
         statement_cache_size=0 if behind_pooler else 500,
         max_cacheable_statement_size=0,
     )
     try:
-        yield Database(pool, config)
+        yield Database(pool, connections, config)
     finally:
         pool.terminate()

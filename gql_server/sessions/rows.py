@@ -78,6 +78,8 @@ class Part:
     started: bool = False
     # What the provider needs to have back with this part, such as a reasoning signature.
     provider_data: Json = None
+    # An outside agent makes this call, not the server.
+    outside: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -99,7 +101,7 @@ class Message:
     # Both are set when it gets its place in the tree, or in a subagent's transcript.
     sequence: int | None = None
     placed_at: datetime | None = None
-    # On the selected branch. Among siblings, the highest rank was selected last.
+    # On the selected branch. Among siblings, the highest rank was selected last; a rewind makes it negative.
     selected: bool = False
     selection_rank: int = 0
     in_subrun: bool = False

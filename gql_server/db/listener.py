@@ -1,0 +1,98 @@
+"""The one LISTEN connection of a process. A notification is a doorbell: the data is always in a table."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable
+
+import asyncpg
+
+from gql_server.db.pool import CONNECTION_FAULTS, PASSING_FAULTS, Database, Record
+from gql_server.tasks import wait_for_event
+
+logger = logging.getLogger(__name__)
+
+# Called with a payload, or with None after a time in which notifications may have been missed.
+Callback = Callable[[str | None], None]
+
+
+class Listener:
+    def __init__(self, db: Database, url: str, ping_seconds: float) -> None:
+        self.healthy = False
+        self._db = db
+        self._url = url
+        self._ping_seconds = ping_seconds
+        self._ping_channel = f"gql_ping_{secrets.token_hex(8)}"
+        self._callbacks: dict[str, list[Callback]] = {self._ping_channel: []}
+        self._heard = asyncio.Event()
+        self._look_again = asyncio.Event()
+
+    def on(self, channel: str, callback: Callback) -> None:
+        self._callbacks.setdefault(channel, []).append(callback)
+        self._look_again.set()
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            try:
+                await self._listen()
+            except (*CONNECTION_FAULTS, *PASSING_FAULTS, asyncpg.PostgresError, ValueError) as error:
+                failures = 1 if self.healthy else failures + 1
+                self.healthy = False
+                if failures == 1:
+                    logger.warning(
+                        "LISTEN is down (%s); polling until it is back. Behind a transaction-mode pooler, "
+                        "give --listen-url a direct connection.",
+                        type(error).__name__,
+                    )
+                self._report_gap(list(self._callbacks))
+                await asyncio.sleep(min(0.05 * 2 ** min(failures, 5), 1))
+
+    async def _listen(self) -> None:
+        connection = await asyncpg.connect(
+            self._url,
+            timeout=self._ping_seconds,
+            command_timeout=self._ping_seconds,
+            statement_cache_size=0,
+            server_settings={"application_name": "gql-server listener"},
+        )
+        try:
+            connection.add_termination_listener(lambda _: self._look_again.set())
+            listening: set[str] = set()
+            while not connection.is_closed():
+                added = self._callbacks.keys() - listening
+                for channel in added:
+                    await connection.add_listener(channel, self._deliver)
+                listening |= added
+                self._report_gap(list(added))
+                if not self._heard.is_set() or not self.healthy:
+                    await self._ping()
+                self.healthy = True
+                self._heard.clear()
+                await wait_for_event(self._look_again, self._ping_seconds)
+            raise ConnectionResetError
+        finally:
+            connection.terminate()
+
+    async def _ping(self) -> None:
+        """Sent over another connection, so that it also finds a pooler that accepts LISTEN and delivers nothing."""
+        self._heard.clear()
+        await self._db.probe("SELECT pg_notify($1, '')", self._ping_channel)
+        async with asyncio.timeout(self._ping_seconds):
+            await self._heard.wait()
+
+    def _deliver(
+        self,
+        connection: "asyncpg.Connection[Record] | asyncpg.pool.PoolConnectionProxy[Record]",
+        pid: int,
+        channel: str,
+        payload: object,
+    ) -> None:
+        self._heard.set()
+        for callback in self._callbacks[channel]:
+            callback(str(payload))
+
+    def _report_gap(self, channels: list[str]) -> None:
+        for channel in channels:
+            for callback in self._callbacks[channel]:
+                callback(None)

@@ -1,0 +1,134 @@
+"""Reads each log once per process, and fans it out."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from functools import partial
+from itertools import islice
+
+from gql_server.db.listener import Listener
+from gql_server.db.pool import Database
+from gql_server.feed.entries import Entry, Interest, Log, Place
+from gql_server.feed.reading import Page, read_log, read_sessions
+from gql_server.feed.topic import Topic
+from gql_server.tasks import background, outlast_outage, repeat
+
+_LOGS_PER_READ = 500
+
+
+class Hub:
+    def __init__(self, db: Database, listener: Listener) -> None:
+        self.subscribers = 0
+        # From the writing of the last event to its fan-out here.
+        self.lag_seconds = 0.0
+        self._db = db
+        self._topics: dict[Log, Topic] = {}
+        self._unread: dict[Log, None] = {}
+        self._wake = asyncio.Event()
+        self._filled: set[Topic] = set()
+        self._ageing: dict[Topic, int] = {}
+        listener.on("gql_events", partial(self._notified, feed=True))
+        listener.on("gql_deltas", partial(self._notified, feed=False))
+
+    async def run(self) -> None:
+        async with background(repeat(self._drop_old_entries, 1)):
+            await repeat(self._read_unread, None, self._wake)
+
+    async def follow(self, log: Log, interest: Interest, place: Place, end: Place) -> AsyncGenerator[Entry, None]:
+        """Every entry of interest after `place`: replay and live in one loop. `end` is the log's end as just read."""
+        topic = self._join(log, end)
+        try:
+            while True:
+                if topic.error:
+                    raise topic.error
+                # What was written before this subscriber came is read anew: results shared then may be stale by now.
+                live = place.number >= end.number
+                if live and place.number >= topic.end.number:
+                    waiter = topic.wait(interest)
+                    try:
+                        entries = [await waiter]
+                    except asyncio.CancelledError:
+                        topic.forget(interest, waiter)
+                        raise
+                    if entries[0].place.number <= place.number:
+                        continue
+                    place = entries[0].place
+                elif live and (entry := topic.following.get(place.number)):
+                    entries, place = [entry], entry.place
+                else:
+                    page = await outlast_outage(partial(read_log, self._db, log, place, interest))
+                    if page.error:
+                        raise page.error
+                    if page.end.number <= place.number:  # the session and all its events are gone
+                        return
+                    entries, place = page.entries, page.end
+                for entry in entries:
+                    if interest.covers(entry):
+                        yield entry
+                    if interest.ends_with(entry):
+                        return
+        finally:
+            self._leave(log, topic)
+
+    def _join(self, log: Log, end: Place) -> Topic:
+        topic = self._topics.get(log)
+        if topic is None or topic.error:
+            topic = self._topics[log] = Topic(end)
+            self._mark_unread(log)  # something may have been announced since `end` was read
+        topic.subscribers += 1
+        self.subscribers += 1
+        return topic
+
+    def _leave(self, log: Log, topic: Topic) -> None:
+        topic.subscribers -= 1
+        self.subscribers -= 1
+        if not topic.subscribers and self._topics.get(log) is topic:
+            del self._topics[log]
+            self._unread.pop(log, None)
+
+    def _mark_unread(self, log: Log) -> None:
+        if log in self._topics:
+            self._unread[log] = None
+            self._wake.set()
+
+    def _notified(self, payload: str | None, *, feed: bool) -> None:
+        if payload is None:
+            logs = list(self._topics)
+        else:
+            session_ids, _, tenant = payload.partition(" ")
+            logs = [Log(tenant, session_id) for session_id in session_ids.split(",")]
+            if feed:
+                logs.append(Log(tenant))
+        for log in logs:
+            self._mark_unread(log)
+
+    async def _read_unread(self) -> None:
+        while self._unread:
+            topics = {log: self._topics[log] for log in islice(self._unread, _LOGS_PER_READ)}
+            for log in topics:
+                del self._unread[log]
+            try:
+                if sessions := {log: topic.end for log, topic in topics.items() if log.session_id}:
+                    for log, page in zip(sessions, await read_sessions(self._db, sessions), strict=True):
+                        self._fan_out(log, topics.pop(log), page)
+                for log, topic in list(topics.items()):
+                    self._fan_out(log, topic, await read_log(self._db, log, topic.end))
+                    del topics[log]
+            finally:
+                for log in topics:
+                    self._mark_unread(log)
+
+    def _fan_out(self, log: Log, topic: Topic, page: Page) -> None:
+        if page.error:
+            topic.fail(page.error)
+        for entry in page.entries:
+            topic.append(entry)
+            self._filled.add(topic)
+            self.lag_seconds = entry.age or self.lag_seconds
+        if page.has_more:
+            self._mark_unread(log)
+
+    async def _drop_old_entries(self) -> None:
+        for topic, number in self._ageing.items():
+            topic.drop_through(number)
+        self._ageing = {topic: topic.end.number for topic in self._filled}
+        self._filled = set()

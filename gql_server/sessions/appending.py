@@ -1,0 +1,176 @@
+"""Messages that an app makes elsewhere and keeps here."""
+
+from dataclasses import asdict
+
+from gql_server.backend import Backend
+from gql_server.config import Limits
+from gql_server.db.pool import Transaction
+from gql_server.errors import BadInput, Conflict, Forbidden, NotFound, SessionBusy
+from gql_server.scope import Scope
+from gql_server.sessions.addressing import addressee_of
+from gql_server.sessions.change import SessionChange, lock_message, lock_session
+from gql_server.sessions.ids import id_conflict, reserve_id
+from gql_server.sessions.inputs import (
+    MessageEdit,
+    NewMessage,
+    NewPart,
+    check_content,
+    check_label,
+    check_size,
+    checked_metadata,
+)
+from gql_server.sessions.messages import parts_of, read_message
+from gql_server.sessions.rows import CallStatus, Message, MessageState, Part, Role, joined_text
+from gql_server.sessions.tree import new_message, place, require_in_tree, switch_branch
+from gql_server.values import fingerprint, new_id
+
+
+def set_text(message: Message, content: str) -> list[Part]:
+    """Gives a new message its one text part."""
+    message.content = content
+    message.parts = [Part(message.tenant_id, message.id, 0, new_id(), "TEXT", text=content)]
+    return message.parts
+
+
+async def repeated_message(tx: Transaction, scope: Scope, id: str | None, input_hash: str) -> Message | None:
+    """The message that the same input made before; None if the id is free."""
+    if id is None or await reserve_id(tx, scope.tenant, id):
+        return None
+    message = await read_message(tx, scope.tenant, id)
+    if message is None or message.input_hash != input_hash or scope.owner not in (None, message.owner):
+        raise id_conflict()
+    return message
+
+
+def _status(new: NewPart) -> CallStatus | None:
+    if new.kind not in ("TOOL_CALL", "COMMAND"):
+        return None
+    if new.status:
+        return new.status
+    if new.exit_code:
+        return "FAILED"
+    return "RUNNING" if new.result is None and new.exit_code is None else "SUCCEEDED"
+
+
+def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -> list[Part]:
+    """A part keeps the id of the one of its kind that it replaces, so that clients' caches follow it."""
+    parts: list[Part] = []
+    step = 0
+    for position, new in enumerate(given):
+        if new.kind in ("TOOL_CALL", "COMMAND") and not new.name.strip():
+            raise BadInput("A tool call needs a name, and a command its command line.", field="parts")
+        if parts and parts[-1].status and new.kind in ("TEXT", "REASONING"):
+            step += 1  # what follows a call was written knowing its result
+        id = old[position].id if position < len(old) and old[position].kind == new.kind else new_id()
+        part = Part(message.tenant_id, message.id, position, id, step=step, **asdict(new))
+        part.status, part.call_id = _status(new), new.call_id or (id if new.kind == "TOOL_CALL" else "")
+        parts.append(part)
+    return parts
+
+
+def _with_content(message: Message, parts: list[Part], content: str) -> list[Part]:
+    """The content takes the place of the last text part, or else goes at the end."""
+    texts = [part for part in parts if part.kind == "TEXT"]
+    if not texts and content:
+        texts = [Part(message.tenant_id, message.id, 0, new_id(), "TEXT", step=parts[-1].step + 1 if parts else 0)]
+        parts = parts + texts
+    parts = [part for part in parts if part.kind != "TEXT" or (content and part is texts[-1])]
+    for position, part in enumerate(parts):
+        part.position = position
+        if part.kind == "TEXT":
+            part.text = content
+    return parts
+
+
+def _check(limits: Limits, scope: Scope, role: Role, given: NewMessage | MessageEdit) -> None:
+    if role != "USER" and not scope.is_admin:
+        raise Forbidden("Only an admin can write assistant or system messages.", field="role")
+    if given.state == "QUEUED":
+        raise BadInput("Only enqueueMessage makes a QUEUED message.", field="state")
+    check_size(limits, given.content, "content")
+    check_size(limits, given.parts, "parts")
+    if role != "ASSISTANT" and any(part.kind != "TEXT" for part in given.parts or ()):
+        raise BadInput("Only an assistant message has reasoning, tool calls or commands.", field="parts")
+
+
+def _set_parts(limits: Limits, message: Message, parts: list[Part], state: MessageState) -> None:
+    message.parts, message.content, message.state = parts, joined_text(parts), state
+    if state in ("COMPLETE", "QUEUED") and all(part.kind == "TEXT" for part in parts):
+        check_content(limits, message.content)
+
+
+async def _make_room(change: SessionChange, scope: Scope, new: NewMessage) -> None:
+    """Moves the transcript's end to where the new message goes."""
+    if new.alternative_to_id is None:
+        # A regenerated reply takes its place at its first output, and would push this message off the branch.
+        if change.session.head_run_id and await change.tx.fetchval(
+            "SELECT regenerates_id IS NOT NULL AND reply_id IS NULL FROM runs WHERE tenant_id = $1 AND id = $2",
+            scope.tenant,
+            change.session.head_run_id,
+        ):
+            raise SessionBusy
+        return
+    other = await read_message(change.tx, scope.tenant, new.alternative_to_id)
+    if not other or other.deleted or other.session_id != new.session_id or (other.role == "SYSTEM" and scope.owner):
+        raise NotFound("message in this session", field="alternativeToId")
+    require_in_tree(other, "alternativeToId")
+    change.require_idle()
+    await switch_branch(change, other.parent_id)
+
+
+async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Message:
+    limits = backend.config.limits
+    _check(limits, scope, new.role, new)
+    check_label(new.channel, "channel")
+    check_label(new.sender, "sender")
+    input_hash = fingerprint(["append", scope.subject, new])
+    async with backend.db.transaction() as tx:
+        if repeated := await repeated_message(tx, scope, new.id, input_hash):
+            return repeated
+        change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
+        await _make_room(change, scope, new)
+        message = new_message(change, new.role, new.state, new.id)
+        message.input_hash, message.metadata = input_hash, checked_metadata(limits, new.metadata)
+        if new.agent_id:
+            message.agent_id = (await addressee_of(tx, scope.tenant, new.agent_id, "", [])).agent_id
+        if new.role == "ASSISTANT":
+            before = await read_message(tx, scope.tenant, change.session.last_message_id)
+            if before and before.role == "USER":
+                message.in_reply_to_id, message.channel, message.sender = before.id, before.channel, before.sender
+        message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
+        text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
+        parts = _parts_from(message, [*(new.parts or ()), *text], [])
+        _set_parts(limits, message, parts, new.state)
+        place(change, message)
+        change.put_message(message, parts)
+    return message
+
+
+async def _require_editable(change: SessionChange, message: Message, edit: MessageEdit) -> None:
+    if message.state == "QUEUED" or message.sequence is None:
+        if edit.state:
+            raise Conflict("This message's state follows its run. Use deleteMessage to withdraw it.", field="state")
+    elif message.role == "ASSISTANT" and message.run_id:
+        sql = "SELECT finished_at IS NULL FROM runs WHERE tenant_id = $1 AND id = $2"
+        if await change.tx.fetchval(sql, message.tenant_id, message.run_id):
+            raise Conflict("A run is writing this message. Wait for it, or cancel it.", field="id")
+
+
+async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageEdit) -> Message:
+    limits = backend.config.limits
+    async with backend.db.transaction() as tx:
+        change, message = await lock_message(backend, tx, scope, id)
+        _check(limits, scope, message.role, edit)
+        await _require_editable(change, message, edit)
+        parts = await parts_of(tx, message)
+        if edit.parts is not None:
+            parts = _parts_from(message, edit.parts, parts)
+        if edit.content is not None:
+            parts = _with_content(message, parts, edit.content)
+        if edit.metadata is not None:
+            message.metadata = checked_metadata(limits, edit.metadata)
+        _set_parts(limits, message, parts, edit.state or message.state)
+        await change.cut_parts(message, len(parts))
+        change.session.active_at = change.tick()
+        change.put_message(message, parts)
+    return message

@@ -1,0 +1,66 @@
+"""Reads messages with their parts."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gql_server.db.pool import Reader, Record
+from gql_server.sessions.rows import MESSAGES, PARTS, Message, Part, joined_text
+from gql_server.values import Json
+
+# A streaming message brings its parts and deltas in the same snapshot, so that its text matches its revision.
+MESSAGE_COLUMNS = f"""{MESSAGES.columns}, CASE WHEN messages.state = 'STREAMING'
+    THEN live_parts(messages.tenant_id, messages.session_id, messages.id, messages.folded_through) END"""
+
+
+def _apply_deltas(message: Message, live: Json) -> None:
+    stored_parts, deltas = live
+    appended = defaultdict(list)
+    for part_id, revision, text in deltas:
+        if revision > message.revision:
+            appended[part_id].append(text)
+            message.revision = revision
+    message.parts = [Part(**part) for part in stored_parts]
+    for part in message.parts:
+        part.text += "".join(appended[part.id])
+    message.content = joined_text(message.parts)
+
+
+def load_messages(records: Iterable[Record]) -> list[Message]:
+    """Messages from the records of `SELECT {MESSAGE_COLUMNS}`."""
+    messages = MESSAGES.load(records)
+    for message in messages:
+        if message.parts is not None:
+            _apply_deltas(message, message.parts)
+    return messages
+
+
+async def load_parts(db: Reader, messages: Iterable[Message]) -> None:
+    """Sets `parts` on those of one tenant's messages that lack them."""
+    lacking = [message for message in messages if message.parts is None]
+    if not lacking:
+        return
+    records = await db.fetch(
+        f"""SELECT {PARTS.columns} FROM unnest($2::uuid[]) wanted (id),
+        LATERAL (SELECT * FROM parts WHERE tenant_id = $1 AND message_id = wanted.id ORDER BY position) parts""",
+        lacking[0].tenant_id,
+        {message.id for message in lacking},
+    )
+    by_message = defaultdict(list)
+    for part in PARTS.load(records):
+        by_message[part.message_id].append(part)
+    for message in lacking:
+        message.parts = by_message[message.id]
+
+
+async def parts_of(db: Reader, message: Message) -> list[Part]:
+    await load_parts(db, [message])
+    assert message.parts is not None
+    return message.parts
+
+
+async def read_message(db: Reader, tenant: str, id: str | None) -> Message | None:
+    """The message, deleted or not."""
+    if id is None:
+        return None
+    records = await db.fetch(f"SELECT {MESSAGE_COLUMNS} FROM messages WHERE tenant_id = $1 AND id = $2", tenant, id)
+    return next(iter(load_messages(records)), None)
