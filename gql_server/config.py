@@ -1,7 +1,6 @@
 """The configuration file, and the settings that come from flags."""
 
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,11 +13,8 @@ from pydantic import (
     HttpUrl,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
-
-from gql_server.errors import StartupError
 
 Command = Annotated[list[str], Field(min_length=1)]
 MIB = 1024 * 1024
@@ -200,13 +196,3 @@ class Settings:
     model: str = "echo"
     worker: bool = True
     require_auth: bool = False
-
-
-def load_config(path: Path) -> Config:
-    try:
-        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise StartupError(f"{path}: {faults}") from None
-    except (OSError, ValueError) as error:
-        raise StartupError(f"{path}: {error}") from None

@@ -17,9 +17,9 @@ class Server(Client):
 
 @asynccontextmanager
 async def running_server(settings):
-    from gql_server.app import Service, serving
-
     from gql_server.http_server import bind
+
+    from gql_server.app import Service, serving
 
     service = Service(settings)
     with bind("127.0.0.1", 0) as listener:

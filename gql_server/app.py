@@ -1,0 +1,53 @@
+"""The ASGI application."""
+
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, request_response
+
+from gql_server.api.routes import Gateway
+from gql_server.api.transport.responses import error_response
+from gql_server.api.types.transfer import transfer_routes
+from gql_server.config import Settings
+from gql_server.errors import ApiError, Forbidden
+from gql_server.ops.health import health_routes
+from gql_server.ops.pages import CONSOLE, GRAPHIQL
+from gql_server.ops.service import Service
+from gql_server.scope import DEFAULT_TENANT
+
+
+def create_app(settings: Settings) -> Starlette:
+    """The whole server. Its lifespan migrates the database, and runs the feed and the worker.
+
+    Starlette does not run the lifespan of a mounted app: enter `app.router.lifespan_context(app)` in your own.
+    """
+    gateway = Gateway(graphiql=request_response(GRAPHIQL.index))
+    service = Service(settings, gateway)
+    app = Starlette(
+        routes=[
+            *gateway.routes,
+            *transfer_routes(gateway),
+            *health_routes(service, partial(_refuse_all_but_operators, gateway)),
+            Route("/", CONSOLE.index),
+            CONSOLE.asset_route(),
+            GRAPHIQL.asset_route(),
+        ],
+        middleware=[Middleware(gateway.guard)],
+        lifespan=lambda _: service.running(),
+    )
+    app.state.service = service
+    return app
+
+
+async def _refuse_all_but_operators(gateway: Gateway, request: Request) -> Response | None:
+    """Metrics sum over all tenants, so an admin of just any tenant may not read them."""
+    try:
+        scope = (await gateway.authenticate(request)).scope
+        if not (scope.is_admin and scope.tenant == DEFAULT_TENANT):
+            raise Forbidden(f'Metrics are for admins of the tenant "{DEFAULT_TENANT}". Or use --metrics-port.')
+    except ApiError as error:
+        return error_response(error)
+    return None

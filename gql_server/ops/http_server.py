@@ -1,0 +1,64 @@
+"""Runs an ASGI app under uvicorn, leaving signals and the order of shutdown to the caller."""
+
+import errno
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from gql_server.errors import StartupError
+from gql_server.tasks import background
+
+BACKLOG = 4096
+REQUEST_GRACE_SECONDS = 3
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    def keepalive_timeout(self) -> None:
+        # uvicorn would close with 1011, after which the graphql-ws client never reconnects: a laptop that slept
+        # would stay cut off. It would also wait for ever to flush to a peer that has stopped reading.
+        self.transport.abort()
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        both = family == socket.AF_INET6 and address[0] == "::"
+        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+    except (OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            raise StartupError(f"Port {port} is already in use. Stop what uses it, or choose another --port.") from None
+        raise StartupError(f"Cannot listen on {host} port {port}: {error}. Check --host and --port.") from None
+
+
+@asynccontextmanager
+async def listening(app: ASGIApp, listener: socket.socket, frame_bytes: int) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws=WebSocketProtocol,
+        ws_max_size=frame_bytes,
+        ws_per_message_deflate=False,
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        access_log=False,
+        log_config=None,
+        log_level="warning",
+        backlog=BACKLOG,
+        # Longer than load balancers keep an idle connection, so that none sends a request into a closing one.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=REQUEST_GRACE_SECONDS,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    try:
+        async with background(server.main_loop()):
+            yield
+    finally:
+        await server.shutdown()

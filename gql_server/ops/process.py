@@ -1,0 +1,62 @@
+"""A server or worker process, from its start to the end of its drain."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import uvloop
+from starlette.types import ASGIApp
+
+from gql_server.ops.http_server import listening
+from gql_server.ops.service import Service
+
+logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def serving(service: Service, apps: Mapping[socket.socket, ASGIApp]) -> AsyncIterator[None]:
+    """Leaving drains, with the ports still open, so that /readyz can say so."""
+    async with service.running(), AsyncExitStack() as stack:
+        for listener, app in apps.items():
+            await stack.enter_async_context(listening(app, listener, service.settings.config.limits.request_bytes))
+        yield
+        await service.drain()
+
+
+def run_until_signalled(
+    service: Service, apps: Mapping[socket.socket, ASGIApp], announce: Callable[[], Awaitable[None]]
+) -> None:
+    async def run() -> None:
+        stop = asyncio.Event()
+
+        def on_signal(number: int) -> None:
+            if not stop.is_set():
+                stop.set()
+            elif number == signal.SIGINT:
+                # As safe as a crash: leases run out, and the embedded Postgres ends with us.
+                os._exit(128 + number)
+
+        async with serving(service, apps):
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+            # What exists now lives as long as the process; spare the collector from walking it.
+            gc.freeze()
+            await announce()
+            await stop.wait()
+            logger.info("Draining. Ctrl-C stops at once.")
+        logger.info("Stopped.")
+
+    _allow_many_sockets()
+    uvloop.run(run())
+
+
+def _allow_many_sockets() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS reports no limit, and then refuses that
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -1,0 +1,60 @@
+"""The parts that one process runs, and the order in which they start and stop."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from gql_server.agents.store import check_model, ensure_tenant
+from gql_server.backend import Backend, open_backend
+from gql_server.config import Settings
+from gql_server.db.migrate import migrate
+from gql_server.db.pool import connect_once
+from gql_server.errors import ApiError, StartupError
+from gql_server.scope import DEFAULT_TENANT
+from gql_server.worker.worker import Worker
+
+if TYPE_CHECKING:
+    from gql_server.api.routes import Gateway
+
+
+class Service:
+    """Without a gateway, a process is only a worker."""
+
+    backend: Backend
+
+    def __init__(self, settings: Settings, gateway: "Gateway | None" = None) -> None:
+        self.settings = settings
+        self.gateway = gateway
+        self.worker: Worker | None = None
+        self.accepting = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        settings = self.settings
+        try:
+            check_model(settings.config, settings.model)
+        except ApiError as error:
+            raise StartupError(f"--model: {error.message}") from None
+        await migrate(settings.database_url)
+        if settings.listen_url:
+            await (await connect_once(settings.listen_url)).close()
+        async with AsyncExitStack() as stack:
+            self.backend = await stack.enter_async_context(open_backend(settings))
+            if self.gateway:
+                await ensure_tenant(self.backend.db, DEFAULT_TENANT, settings.model)
+                await stack.enter_async_context(self.gateway.serving(self.backend))
+            if settings.worker:
+                self.worker = await stack.enter_async_context(Worker(self.backend).running())
+            self.accepting = True
+            yield
+            await self.drain()
+
+    async def drain(self) -> None:
+        """Sockets close last, so that subscribers see the ends of the replies that finish in the grace period."""
+        if not self.accepting:
+            return
+        self.accepting = False
+        if self.worker:
+            await self.worker.drain()
+        if self.gateway:
+            await self.gateway.close_sockets()
