@@ -1,0 +1,15 @@
+"""Compiles a validated GraphQL operation into Python that is specialised for it. Depends on graphql-core alone.
+
+A plan gives the data and errors of `graphql.execute`, with these differences:
+
+- Awaitables are resolved a level at a time. Where several errors would null the same place, the one that is reported
+  can therefore be another.
+- `resolve_type` and `is_type_of` are synchronous, and `is_type_of` is asked only about a value of an abstract type.
+- There is no middleware, no `@defer` or `@stream`, and a list is never an async iterable.
+"""
+
+from gql_plan.bindings import Attribute, Binding, Bindings, Call, Supplied
+from gql_plan.execution import InvalidArguments, ResultTooLarge
+from gql_plan.plan import Plan
+
+__all__ = ["Attribute", "Binding", "Bindings", "Call", "InvalidArguments", "Plan", "ResultTooLarge", "Supplied"]

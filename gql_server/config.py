@@ -131,7 +131,10 @@ class Limits(Section):
     query_depth: PositiveInt = 20
     query_aliases: PositiveInt = 100
     query_tokens: PositiveInt = 10_000
+    query_characters: PositiveInt = MIB
     query_cost: PositiveInt = 200_000
+    list_items: PositiveInt = 10_000
+    response_characters: PositiveInt = 256 * MIB
     subscriptions_per_socket: PositiveInt = 100
     sockets_per_user: PositiveInt = 1_000
     sockets_per_admin: PositiveInt = 50_000

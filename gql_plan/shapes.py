@@ -1,0 +1,172 @@
+"""A selected field, and how a value of each kind of type is put in its place."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+from graphql import (
+    FieldNode,
+    GraphQLAbstractType,
+    GraphQLError,
+    GraphQLLeafType,
+    GraphQLList,
+    GraphQLNonNull,
+    GraphQLObjectType,
+    GraphQLOutputType,
+    GraphQLResolveInfo,
+    Undefined,
+    default_field_resolver,
+    default_type_resolver,
+    get_argument_values,
+    is_leaf_type,
+)
+from graphql.execution.collect_fields import FieldDetails
+from graphql.pyutils import inspect, is_iterable
+
+from gql_plan.bindings import Attribute, Call
+from gql_plan.execution import PLAIN_CLASSES, Execution, Fill, InvalidArguments, Place, ResultTooLarge
+from gql_plan.info import ResolveInfo
+
+if TYPE_CHECKING:
+    from gql_plan.plan import Variant
+
+
+class Field:
+    """All the selections of one response key on one object type."""
+
+    def __init__(self, variant: "Variant", parent: GraphQLObjectType, key: str, details: list[FieldDetails]) -> None:
+        self.variant = variant
+        self.parent = parent
+        self.key = key
+        self.details = details
+        self.nodes: list[FieldNode] = [detail.node for detail in details]
+        self.name = self.nodes[0].name.value
+        self.coordinate = f"{parent.name}.{self.name}"
+        definition = variant.plan.schema.get_field(parent, self.name)
+        assert definition is not None, "the document is validated"
+        self.definition = definition
+        self.binding = variant.plan.bindings.fields.get((parent.name, self.name))
+        self.shape = _shape_of(self, definition.type)
+
+    def arguments(self, execution: Execution) -> dict[str, Any]:
+        if not self.definition.args:
+            return {}
+        arguments = execution.arguments.get(self)
+        if arguments is None:
+            try:
+                arguments = get_argument_values(self.definition, self.nodes[0], execution.variables)
+            except GraphQLError as error:
+                raise InvalidArguments(error.message, error.nodes) from None
+            except RecursionError:
+                raise InvalidArguments("An argument is nested too deeply.", self.nodes[0]) from None
+            if isinstance(self.binding, Call):
+                arguments = self.binding.convert(arguments)
+            execution.arguments[self] = arguments
+        return arguments
+
+    def resolve(self, execution: Execution, source: Any, place: Place) -> Any:
+        binding = self.binding
+        if binding is None:
+            resolver = self.definition.resolve or default_field_resolver
+            return resolver(source, resolve_info(execution, place), **self.arguments(execution))
+        if isinstance(binding, Attribute):
+            return getattr(source, binding.name)
+        supplied = {"source": source, "context": execution.context}
+        keywords = {name: supplied[what] for name, what in binding.keywords.items()}
+        return binding.function(*map(supplied.get, binding.positional), **keywords, **self.arguments(execution))
+
+    def run(self, execution: Execution, source: Any, container: dict[str, Any], parent: Place) -> None:
+        """What generated code does for a field, unspecialised."""
+        place = (parent, container, self.key, self.shape)
+        container[self.key] = None
+        try:
+            execution.complete(self.resolve(execution, source, place), place)
+        except Exception as error:
+            execution.fail(error, place)
+
+
+def resolve_info(execution: Execution, place: Place) -> GraphQLResolveInfo:
+    return cast(GraphQLResolveInfo, ResolveInfo(execution, place))
+
+
+class Shape:
+    """One level of a field's type. `fill` takes a value that is neither null, awaitable nor an error."""
+
+    def __init__(self, field: Field, type_: Any, nullable: bool) -> None:
+        self.field = field
+        self.type = type_
+        self.nullable = nullable
+
+    def fill(self, execution: Execution, value: Any, place: Place) -> None:
+        raise NotImplementedError
+
+
+class LeafShape(Shape):
+    type: GraphQLLeafType
+
+    def fill(self, execution: Execution, value: Any, place: Place) -> None:
+        coerced = self.type.coerce_output_value(value)
+        if coerced is None or coerced is Undefined:
+            raise TypeError(
+                f"Expected `{inspect(self.type)}.coerce_output_value({inspect(value)})`"
+                f" to return non-nullable value, returned: {inspect(coerced)}"
+            )
+        if isinstance(coerced, (str, dict, list)):
+            execution.spend_characters(len(str(coerced)))
+        place[1][place[2]] = coerced
+
+
+class ObjectShape(Shape):
+    type: GraphQLObjectType
+    compiled: Fill | None = None
+
+    def fill(self, execution: Execution, value: Any, place: Place) -> None:
+        (self.compiled or self.field.variant.compile(self, execution))(execution, value, place)
+
+
+class AbstractShape(Shape):
+    type: GraphQLAbstractType
+
+    @cached_property
+    def _members(self) -> dict[str, ObjectShape]:
+        possible = self.field.variant.plan.schema.get_possible_types(self.type)
+        return {member.name: ObjectShape(self.field, member, self.nullable) for member in possible}
+
+    def fill(self, execution: Execution, value: Any, place: Place) -> None:
+        name = (self.type.resolve_type or default_type_resolver)(value, resolve_info(execution, place), self.type)
+        member = self._members.get(name) if isinstance(name, str) else None
+        if member is None:
+            raise TypeError(f"{self.field.coordinate} resolved to {inspect(name)}, which is no kind of {self.type}.")
+        (member.compiled or member.fill)(execution, value, place)
+
+
+class ListShape(Shape):
+    def __init__(self, field: Field, type_: GraphQLList[Any], nullable: bool) -> None:
+        super().__init__(field, type_, nullable)
+        self._item = _shape_of(field, type_.of_type)
+
+    def fill(self, execution: Execution, value: Any, place: Place) -> None:
+        if type(value) is not list:
+            if not is_iterable(value):
+                raise GraphQLError(f"Expected Iterable, but did not find one for field '{self.field.coordinate}'.")
+            value = list(value)
+        execution.items_left -= len(value)
+        if execution.items_left < 0:
+            raise ResultTooLarge("max_items")
+        place[1][place[2]] = items = [None] * len(value)
+        shape = self._item
+        compiled = shape.compiled if isinstance(shape, ObjectShape) else None
+        for index, item in enumerate(value):
+            if compiled is not None and type(item) in PLAIN_CLASSES:
+                compiled(execution, item, (place, items, index, shape))
+            else:
+                execution.complete(item, (place, items, index, shape))
+
+
+def _shape_of(field: Field, type_: GraphQLOutputType) -> Shape:
+    inner = type_.of_type if isinstance(type_, GraphQLNonNull) else type_
+    nullable = inner is type_
+    if isinstance(inner, GraphQLList):
+        return ListShape(field, inner, nullable)
+    if isinstance(inner, GraphQLObjectType):
+        return ObjectShape(field, inner, nullable)
+    return (LeafShape if is_leaf_type(inner) else AbstractShape)(field, inner, nullable)

@@ -1,0 +1,101 @@
+"""Estimates, before it runs, how many objects an operation can return. An aliased scalar counts as an object too."""
+
+from typing import Any
+
+from graphql import (
+    FieldNode,
+    FragmentSpreadNode,
+    GraphQLField,
+    InlineFragmentNode,
+    IntValueNode,
+    SelectionSetNode,
+    VariableNode,
+    get_named_type,
+    get_nullable_type,
+    is_list_type,
+)
+
+from gql_plan import Plan
+from gql_server.api.execution.adapter import definition_of
+from gql_server.db.paging import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
+
+# Assumed of a list that has no page size. Execution counts the real items against the same limit.
+LIST_SIZE = 5
+_PAGE_ARGUMENTS = ("first", "last")
+
+
+class Cost:
+    __slots__ = ("_estimate", "_plan", "_sizes")
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._estimate: int | None = None
+        # The variables that gave the last estimate its page sizes.
+        self._sizes: dict[str, int | None] = {}
+
+    def estimate(self, variables: dict[str, Any]) -> int:
+        if self._estimate is None or any(variables.get(name) != size for name, size in self._sizes.items()):
+            walk = _Walk(self._plan, variables)
+            single, listed = walk.selections(self._plan.operation.selection_set, self._plan.root_type)
+            self._estimate, self._sizes = single + LIST_SIZE * listed, walk.sizes
+        return self._estimate
+
+
+class _Walk:
+    def __init__(self, plan: Plan, variables: dict[str, Any]) -> None:
+        self._plan = plan
+        self._variables = variables
+        self._fragments: dict[str, tuple[int, int]] = {}
+        self.sizes: dict[str, int | None] = {}
+
+    def selections(self, selection_set: SelectionSetNode, parent: Any) -> tuple[int, int]:
+        """What is paid once, and what is paid for each item of the lists whose size the parent field decides."""
+        single = listed = 0
+        types = self._plan.schema.type_map
+        for node in selection_set.selections:
+            if isinstance(node, FieldNode):
+                cost = self._field(node, parent)
+            elif isinstance(node, InlineFragmentNode):
+                condition = node.type_condition
+                cost = self.selections(node.selection_set, types[condition.name.value] if condition else parent)
+            else:
+                assert isinstance(node, FragmentSpreadNode)
+                if (name := node.name.value) not in self._fragments:
+                    fragment = self._plan.fragments[name].definition
+                    condition = fragment.type_condition
+                    self._fragments[name] = self.selections(fragment.selection_set, types[condition.name.value])
+                cost = self._fragments[name]
+            single, listed = single + cost[0], listed + cost[1]
+        return single, listed
+
+    def _field(self, node: FieldNode, parent: Any) -> tuple[int, int]:
+        if node.selection_set is None:
+            return int(node.alias is not None), 0
+        field = self._plan.schema.get_field(parent, node.name.value)
+        assert field is not None
+        single, listed = self.selections(node.selection_set, get_named_type(field.type))
+        page = self._page_size(node) if any(name in field.args for name in _PAGE_ARGUMENTS) else None
+        own = int(node.name.value != "ofType" or node.alias is not None)
+        if not is_list_type(get_nullable_type(field.type)):
+            return own + single + listed * (LIST_SIZE if page is None else page), 0
+        item = own + single + listed * LIST_SIZE
+        size = self._stated_size(node, field) if page is None else page
+        return (0, item) if size is None else (item * size, 0)
+
+    def _page_size(self, node: FieldNode) -> int:
+        sizes: list[int | None] = []
+        for argument in node.arguments or ():
+            if argument.name.value in _PAGE_ARGUMENTS:
+                if isinstance(argument.value, IntValueNode):
+                    sizes.append(int(argument.value.value))
+                elif isinstance(argument.value, VariableNode):
+                    name = argument.value.name.value
+                    sizes.append(self.sizes.setdefault(name, self._variables.get(name)))
+        size = max((size for size in sizes if size is not None), default=DEFAULT_PAGE_SIZE)
+        # The resolver refuses a size out of range, with a better message.
+        return min(max(size, 0), MAX_PAGE_SIZE)
+
+    def _stated_size(self, node: FieldNode, field: GraphQLField) -> int | None:
+        if definition := definition_of(field):
+            return (definition.metadata or {}).get("list_size")
+        return {"types": len(self._plan.schema.type_map), "fields": 10}.get(node.name.value)

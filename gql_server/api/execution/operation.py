@@ -1,0 +1,164 @@
+"""A prepared operation, and the bounded cache of them."""
+
+from collections import OrderedDict
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any, Literal
+
+from graphql import (
+    DocumentNode,
+    ExecutionResult,
+    FieldNode,
+    GraphQLError,
+    GraphQLSchema,
+    OperationDefinitionNode,
+    VariableNode,
+    Visitor,
+    get_operation_ast,
+    get_variable_values,
+    is_input_type,
+    type_from_ast,
+    visit,
+)
+from graphql.execution.values import VariableValues
+
+from gql_plan import Bindings, Plan, ResultTooLarge
+from gql_server.api.context import Context
+from gql_server.api.execution.adapter import ResolverInfo
+from gql_server.api.execution.cost import Cost
+from gql_server.api.execution.documents import MAX_ERRORS, count_tokens, read_document
+from gql_server.api.execution.errors import RequestErrors
+from gql_server.api.execution.inputs import count_list_items
+from gql_server.config import MIB, Limits
+from gql_server.errors import BadInput, LimitExceeded
+from gql_server.scope import Scope
+
+Key = tuple[str, str | None]
+
+# Upper bounds, from tracemalloc, on what the text, the syntax tree and the compiled code keep alive.
+_BYTES_PER_CHARACTER = 12
+_BYTES_PER_TOKEN = 1_000
+_BYTES_PER_FIELD = 3_000
+
+
+class Operation:
+    def __init__(self, schema: GraphQLSchema, bindings: Bindings, limits: Limits, key: Key) -> None:
+        query, name = self.key = key
+        self._document = read_document(schema, query, limits)
+        node = _choose(self._document, name)
+        self.kind: Literal["query", "mutation", "subscription"] = node.operation.value
+        self.plan = Plan(schema, self._document, node, bindings)
+        self._limits = limits
+        self._cost = Cost(self.plan)
+        self._variable_types = {
+            variable.variable.name.value: type_
+            for variable in node.variable_definitions or ()
+            if is_input_type(type_ := type_from_ast(schema, variable.type))
+        }
+        self._document_bytes = _BYTES_PER_CHARACTER * len(query) + _BYTES_PER_TOKEN * count_tokens(self._document)
+
+    @property
+    def size_bytes(self) -> int:
+        """Grows as executions reach selections that were not compiled yet."""
+        return self._document_bytes + _BYTES_PER_FIELD * self.plan.size
+
+    def admit(self, variables: dict[str, Any]) -> VariableValues:
+        """Coerces the variables, and checks what the operation costs with them."""
+        limits = self._limits
+        for name, type_ in self._variable_types.items():
+            value = variables.get(name)
+            if type(value) in (dict, list) and count_list_items(value, type_, limits.list_items) > limits.list_items:
+                raise LimitExceeded(
+                    f"${name} has more than {limits.list_items} list items (limits.list_items).", field=name
+                )
+        definitions = self.plan.operation.variable_definitions or ()
+        values = get_variable_values(self.plan.schema, definitions, variables, MAX_ERRORS)
+        if isinstance(values, list):
+            raise RequestErrors.invalid(values)
+        if (cost := self._cost.estimate(values.coerced)) > limits.query_cost:
+            raise LimitExceeded(
+                f"The query could return {cost} objects, more than {limits.query_cost} (limits.query_cost). "
+                "Nested page sizes multiply: give a smaller `first` or `last`."
+            )
+        return values
+
+    async def run(self, variables: VariableValues, context: Context, event: Any = None) -> ExecutionResult:
+        objects, characters = self._limits.query_cost, self._limits.response_characters
+        try:
+            return await self.plan.execute(
+                variables, ResolverInfo(context), event, max_items=objects, max_characters=characters
+            )
+        except ResultTooLarge as passed:
+            limit = f"{characters} characters (limits.response_characters)"
+            if passed.limit == "max_items":
+                limit = f"{objects} list items (limits.query_cost)"
+            error = LimitExceeded(f"The result holds more than {limit}. Select less, or ask for smaller pages.")
+            return ExecutionResult(None, [GraphQLError(error.message, original_error=error)])
+
+    def audience(self, variables: VariableValues, scope: Scope) -> str:
+        """The same for all subscribers to whom an event must look the same, and only for those."""
+        used = [(name, variables.coerced[name]) for name in self._event_variables if name in variables.coerced]
+        return blake2b(ascii((self.key, used, scope)).encode(), digest_size=20).hexdigest()
+
+    @cached_property
+    def _event_variables(self) -> list[str]:
+        """Those that shape an event. The root field's arguments, such as a cursor, only choose the events."""
+        visitor = _VariablesBelowRoot()
+        visit(self._document, visitor)
+        return sorted(visitor.names)
+
+
+class _VariablesBelowRoot(Visitor):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def enter_variable_definition(self, *_: Any) -> Any:
+        return self.SKIP
+
+    def enter_argument(self, _node: Any, _key: Any, _parent: Any, _path: Any, ancestors: list[Any]) -> Any:
+        owner, definition = ancestors[-1], ancestors[2]
+        is_outermost = isinstance(owner, FieldNode) and not any(isinstance(node, FieldNode) for node in ancestors[:-1])
+        is_on_root = (
+            isinstance(definition, OperationDefinitionNode) or definition.type_condition.name.value == "Subscription"
+        )
+        return self.SKIP if is_outermost and is_on_root else None
+
+    def enter_variable(self, node: VariableNode, *_: Any) -> None:
+        self.names.add(node.name.value)
+
+
+def _choose(document: DocumentNode, name: str | None) -> OperationDefinitionNode:
+    if node := get_operation_ast(document, name):
+        return node
+    if name is None:
+        raise BadInput("The document holds several operations. Name one in operationName.", field="operationName")
+    raise BadInput(f"The document holds no operation named {name!r}.", field="operationName")
+
+
+class OperationCache:
+    """Drops the least recently used, to stay within both bounds."""
+
+    def __init__(self, max_count: int = 1_000, max_bytes: int = 64 * MIB) -> None:
+        self._max_count = max_count
+        self._max_bytes = max_bytes
+        self._operations: OrderedDict[Key, tuple[Operation, int]] = OrderedDict()
+        self.size_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._operations)
+
+    def get(self, key: Key) -> Operation | None:
+        if key not in self._operations:
+            return None
+        self._operations.move_to_end(key)
+        return self._operations[key][0]
+
+    def keep(self, operation: Operation) -> None:
+        """Adds an operation, or takes note that it has grown."""
+        _, counted = self._operations.get(operation.key, (None, 0))
+        if (size := operation.size_bytes) != counted:
+            self._operations[operation.key] = (operation, size)
+            self.size_bytes += size - counted
+            while len(self._operations) > self._max_count or self.size_bytes > self._max_bytes:
+                self.size_bytes -= self._operations.popitem(last=False)[1][1]
