@@ -1,22 +1,16 @@
-"""The configuration file, and the settings that come from flags."""
+"""What the configuration file may hold, and the settings that come from flags."""
 
+import difflib
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    HttpUrl,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic_core import PydanticCustomError
 
-Command = Annotated[list[str], Field(min_length=1)]
 MIB = 1024 * 1024
 
 BUILT_IN_TOOLS = ("read_file", "write_file", "list_files", "ask_user")
@@ -32,8 +26,57 @@ HOSTED_PROVIDERS = {
 }
 
 
+def _matching(pattern: str, cause: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(cause)
+        return text
+
+    return AfterValidator(check)
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return url
+
+
+def _directory(context: Any) -> Path:
+    return Path(context["directory"]) if context else Path.cwd()
+
+
+def _from_the_file(path: Path, info: ValidationInfo) -> Path:
+    return _directory(info.context) / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+PositiveInt = Annotated[int, Field(gt=0, strict=True)]
+PositiveFloat = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
+# Postgres takes these as 32-bit milliseconds.
+ShortSeconds = Annotated[PositiveFloat, Field(le=86_400)]
+Command = Annotated[list[str], Field(min_length=1)]
+Url = Annotated[str, AfterValidator(_check_url)]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "must be the name of an environment variable, not its value")]
+Name = Annotated[str, _matching(r"[\w.-]+", "a name may hold only letters, digits, '_', '-' and '.'")]
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                near = difflib.get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0.7)
+                hint = f"the nearest is {near[0]}" if near else f"the keys here are {', '.join(cls.model_fields)}"
+                raise PydanticCustomError("unknown_key", "unknown key ({hint})", {"key": key, "hint": hint})
+        return table
+
+    def _need_one_of(self, first: str, second: str) -> Self:
+        if (getattr(self, first) is None) == (getattr(self, second) is None):
+            raise ValueError(f"give exactly one of {first} and {second}")
+        return self
 
 
 class ProviderSection(Section):
@@ -47,25 +90,25 @@ class HostedProvider(ProviderSection):
 
 class OpenAIProvider(ProviderSection):
     kind: Literal["openai"]
-    base_url: str
-    api_key_env: str | None = None
+    base_url: Url
+    api_key_env: Variable | None = None
 
 
 class AguiProvider(ProviderSection):
     kind: Literal["agui"]
-    url: str
-    api_key_env: str | None = None
+    url: Url
+    api_key_env: Variable | None = None
 
 
 class AcpProvider(ProviderSection):
     kind: Literal["acp"]
     command: Command
-    pass_env: list[str] = []
+    pass_env: list[Variable] = []
 
 
 class PythonProvider(ProviderSection):
     kind: Literal["python"]
-    target: str
+    target: Annotated[str, _matching(r".+:[\w.]+", 'must be "module:attribute"')]
 
 
 ProviderConfig = Annotated[
@@ -75,26 +118,30 @@ ProviderConfig = Annotated[
 
 class ToolServer(Section):
     command: Command | None = None
-    pass_env: list[str] = []
-    url: str | None = None
-    api_key_env: str | None = None
+    pass_env: list[Variable] = []
+    url: Url | None = None
+    api_key_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _one_way_to_reach_it(self) -> Self:
+        return self._need_one_of("command", "url")
 
 
 class Script(Section):
     command: Command
-    pass_env: list[str] = []
+    pass_env: list[Variable] = []
     timeout_seconds: PositiveFloat = 600
 
 
 class Files(Section):
-    roots: list[Path] = []
+    roots: list[Annotated[Path, AfterValidator(_from_the_file)]] = []
 
 
 class Jwt(Section):
     issuer: str
     audience: str
-    jwks_url: HttpUrl | None = None
-    secret_env: str | None = None
+    jwks_url: Url | None = None
+    secret_env: Variable | None = None
     audience_claim: str = "aud"
     tenant_claim: str | None = None
     subject_claim: str = "sub"
@@ -102,10 +149,8 @@ class Jwt(Section):
     admin_role: str = "admin"
 
     @model_validator(mode="after")
-    def _has_one_source_of_keys(self) -> "Jwt":
-        if (self.jwks_url is None) == (self.secret_env is None):
-            raise ValueError("give exactly one of jwks_url and secret_env")
-        return self
+    def _one_source_of_keys(self) -> Self:
+        return self._need_one_of("jwks_url", "secret_env")
 
 
 def _as_browsers_send_it(origin: str) -> str:
@@ -141,7 +186,7 @@ class Limits(Section):
     user_enqueues_per_minute: PositiveInt = 1_200
     admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100
-    statement_seconds: PositiveFloat = 30
+    statement_seconds: ShortSeconds = 30
     document_bytes: PositiveInt = 4 * MIB
     import_bytes: PositiveInt = 4096 * MIB
     import_line_bytes: PositiveInt = 64 * MIB
@@ -150,7 +195,7 @@ class Limits(Section):
 class Runs(Section):
     concurrency: PositiveInt = 500
     attempts: PositiveInt = 5
-    lease_seconds: PositiveFloat = 10
+    lease_seconds: ShortSeconds = 10
     backoff_seconds: PositiveFloat = 1
     stall_seconds: PositiveFloat = 120
     timeout_seconds: PositiveFloat = 3_600
@@ -178,15 +223,35 @@ class Pool(Section):
 
 
 class Config(Section):
-    providers: dict[str, ProviderConfig] = {}
-    tool_servers: dict[str, ToolServer] = {}
-    scripts: dict[str, Script] = {}
+    providers: dict[Name, ProviderConfig] = {}
+    tool_servers: dict[Name, ToolServer] = {}
+    scripts: dict[Name, Script] = {}
     files: Files = Files()
     auth: Auth = Auth()
     limits: Limits = Limits()
     runs: Runs = Runs()
     retention: Retention = Retention()
     database: Pool = Pool()
+    _directory: Path = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._directory = _directory(context)
+
+    @property
+    def directory(self) -> Path:
+        """The file's directory: where its commands start, and its Python targets are looked for."""
+        return self._directory
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for name, provider in self.providers.items():
+            if name == "echo":
+                raise ValueError("providers.echo: that provider is built in; choose another name")
+            if provider.kind == "hosted" and name not in HOSTED_PROVIDERS:
+                raise ValueError(f'providers.{name}.kind: "hosted" is only for {", ".join(HOSTED_PROVIDERS)}')
+        for name in self.tool_servers.keys() & BUILT_IN_TOOLS:
+            raise ValueError(f"tool_servers.{name}: that tool is built in; choose another name")
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,12 @@
 import json
 import shlex
 
-from gql_server.agents.store import get_agent_by_handle
+from gql_server.agents.handles import holder_of
+from gql_server.agents.store import DEFAULT_AGENT_HANDLE, get_agents
 from gql_server.backend import Backend
 from gql_server.commands.database import Target
 from gql_server.db.embedded import default_data_dir
-from gql_server.scope import DEFAULT_TENANT, Scope
+from gql_server.scope import DEFAULT_TENANT
 
 SEND = 'mutation { enqueueMessage(input: {content: "Hello"}) { session { id } } }'
 READ = "{ messages(last: 2) { nodes { role content } } }"
@@ -35,7 +36,8 @@ async def banner(backend: Backend, target: Target, url: str) -> str:
         paragraphs.append(f"Callers need an API key or a JWT. To make a key:\n\n  {command}")
     else:
         paragraphs.append(f"Send a message, and read the reply:\n\n{_curl(url, SEND)}\n{_curl(url, READ)}")
-    if agent := await get_agent_by_handle(backend.db, Scope(DEFAULT_TENANT), "default"):
+    agent_id = await holder_of(backend.db, DEFAULT_TENANT, DEFAULT_AGENT_HANDLE)
+    for agent in await get_agents(backend.db, DEFAULT_TENANT, [agent_id] if agent_id else []):
         if backend.settings.model not in (agent.model, "echo"):
             paragraphs.append(
                 f'The default agent stays on "{agent.model}": --model only applies to a first start. '

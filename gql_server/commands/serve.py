@@ -74,12 +74,11 @@ def serve(
     from gql_server.ops.http_server import bind
 
     with ExitStack() as stack:
-        if not target.database_url:
-            stack.enter_context(claim_data_dir(target.data_dir))
-        listener = stack.enter_context(bind(host, port))
+        url = target.database_url or stack.enter_context(host_database(target.data_dir))
+        listener = stack.enter_context(bind(host, port, "--port"))
         metrics = None if metrics_port is None else stack.enter_context(bind(host, metrics_port, "--metrics-port"))
         settings = Settings(
-            database_url=target.database_url or stack.enter_context(host_database(target.data_dir)),
+            database_url=url,
             listen_url=target.listen_url,
             config=target.config,
             model=model,

@@ -59,7 +59,12 @@ class Cluster:
         self.bin_dir = self._find_programs()
         self._supervisor: subprocess.Popen[bytes] | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._supervisor is not None and self._supervisor.poll() is None
+
     def start(self, *inherited_fds: int) -> None:
+        self.stop()
         if not (self.directory / "PG_VERSION").exists():
             self._create()
         self.socket_dir.mkdir(0o700)
@@ -67,6 +72,7 @@ class Cluster:
         settings = {
             "listen_addresses": "",
             "port": "5432",
+            "log_checkpoints": "off",
             "unix_socket_directories": str(self.socket_dir),
             # The log must not hold what users wrote.
             "log_error_verbosity": "terse",
@@ -74,7 +80,8 @@ class Cluster:
             **self._settings,
         }
         options = [f"--{name}={value}" for name, value in settings.items()]
-        with _reachable(self.directory) as (path, fd), self.log.open("wb") as log:
+        with _reachable(self.directory) as (path, fd), self.log.open("ab") as log:
+            logged_before = log.tell()
             self._supervisor = subprocess.Popen(
                 ["/bin/sh", "-c", SUPERVISOR, "sh", self.socket_dir, self.bin_dir / "postgres", "-D", path, *options],
                 stdin=subprocess.PIPE,
@@ -86,9 +93,11 @@ class Cluster:
                 **self._process_options(),
             )
         while self._run(self.bin_dir / "pg_isready", "-d", self.url).returncode:
-            if self._supervisor.poll() is not None:
+            if not self.is_running:
                 self.stop()
-                causes = re.findall(r"(?:FATAL|PANIC): +(.*)", self.log.read_text(errors="replace"))
+                causes = re.findall(
+                    r"(?:FATAL|PANIC): +(.*)", self.log.read_bytes()[logged_before:].decode(errors="replace")
+                )
                 raise StartupError(f"Postgres did not start: {causes[0] if causes else 'it exited'}. See {self.log}.")
             time.sleep(0.02)
 

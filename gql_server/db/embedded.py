@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import logging
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -32,7 +33,7 @@ def host_database(data_dir: Path) -> Iterator[str]:
         for _ in _waiting(data_dir):
             if _try_lock(postgres_lock):
                 break
-        with _running(data_dir, postgres_lock) as cluster:
+        with _running(data_dir, postgres_lock) as cluster, _kept_alive(cluster, postgres_lock):
             link = data_dir / "socket"
             link.symlink_to(cluster.socket_dir)
             try:
@@ -56,8 +57,11 @@ def visit_database(data_dir: Path) -> Iterator[str]:
 
 
 def hosted_url(data_dir: Path) -> str | None:
-    link = data_dir / "socket"
-    return socket_url(link.readlink()) if (link / SOCKET_NAME).exists() else None
+    link = data_dir.absolute() / "socket"
+    if not (link / SOCKET_NAME).exists():
+        return None
+    # The link outlasts a restart of `serve`, but may be too long for a socket's address.
+    return socket_url(link if len(bytes(link / SOCKET_NAME)) < 100 else link.readlink())
 
 
 @contextmanager
@@ -72,6 +76,28 @@ def _running(data_dir: Path, lock: IO[str]) -> Iterator[Cluster]:
         except OSError as error:
             raise StartupError(f"Cannot run Postgres on {data_dir}: {error}") from None
         yield cluster
+
+
+@contextmanager
+def _kept_alive(cluster: Cluster, lock: IO[str]) -> Iterator[None]:
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            if not cluster.is_running:
+                logger.warning("The embedded Postgres has ended. Starting it again; see %s", cluster.log)
+                try:
+                    cluster.start(lock.fileno())
+                except (StartupError, OSError) as error:
+                    logger.error("%s", error)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
 
 
 def _waiting(data_dir: Path) -> Iterator[None]:

@@ -39,7 +39,7 @@ async def migrate(url: str, directory: Path = MIGRATIONS) -> list[str]:
     except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise StartupError(
-            f"Cannot migrate the database: {cause}. gql-server needs a database of its own in which it may create tables."
+            f"Cannot migrate the database: {cause}. gql-server needs a database of its own, where it may add tables."
         ) from None
     finally:
         await connection.close()

@@ -43,6 +43,7 @@ def health_routes(service: Service, refuse_metrics: Refusal | None = None) -> li
 
 
 async def _obstacle(service: Service) -> str | None:
+    """A lost LISTEN connection is none: the process polls meanwhile."""
     if not service.accepting:
         return "shutting down"
     try:
@@ -50,7 +51,7 @@ async def _obstacle(service: Service) -> str | None:
             await service.backend.db.fetchval("SELECT 1")
     except (*PASSING_FAULTS, TimeoutError):
         return "the database does not answer"
-    return None if service.backend.listener.healthy else "the LISTEN connection is down"
+    return None
 
 
 @dataclass

@@ -23,15 +23,15 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
         self.transport.abort()
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, flag: str) -> socket.socket:
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         both = family == socket.AF_INET6 and address[0] == "::"
         return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=both)
     except (OSError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
-            raise StartupError(f"Port {port} is already in use. Stop what uses it, or choose another --port.") from None
-        raise StartupError(f"Cannot listen on {host} port {port}: {error}. Check --host and --port.") from None
+            raise StartupError(f"Port {port} is already in use. Stop what uses it, or choose another {flag}.") from None
+        raise StartupError(f"Cannot listen on {host} port {port}: {error}. Check --host and {flag}.") from None
 
 
 @asynccontextmanager

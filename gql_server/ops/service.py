@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from gql_server.agents.store import check_model, ensure_tenant
+from gql_server.agents.checks import check_model
+from gql_server.agents.store import ensure_tenant
 from gql_server.backend import Backend, open_backend
 from gql_server.config import Settings
 from gql_server.db.migrate import migrate

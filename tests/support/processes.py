@@ -61,7 +61,7 @@ class Process(Client):
         with self.log_path.open("a") as log:
             seen = len(self.logs)
             self.popen = subprocess.Popen(
-                [*self.args, "--port", str(self.port)],
+                [*self.args, "--metrics-port" if self.args[1] == "worker" else "--port", str(self.port)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

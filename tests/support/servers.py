@@ -17,14 +17,15 @@ class Server(Client):
 
 @asynccontextmanager
 async def running_server(settings):
-    from gql_server.http_server import bind
+    from gql_server.app import create_app
+    from gql_server.ops.http_server import bind
+    from gql_server.ops.process import serving
 
-    from gql_server.app import Service, serving
-
-    service = Service(settings)
-    with bind("127.0.0.1", 0) as listener:
+    app = create_app(settings)
+    service = app.state.service
+    with bind("127.0.0.1", 0, "--port") as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        async with serving(service, listener):
+        async with serving(service, {listener: app}):
             server = Server(url, service)
             try:
                 yield server
