@@ -5,8 +5,8 @@ import codecs
 from collections.abc import AsyncGenerator
 
 from gql_server.config import Config
-from gql_server.values import new_id
 from gql_server.worker.processes import environment, kept_command, process_tree
+from gql_server.worker.providers.command_log import CommandLog
 from gql_server.worker.providers.failures import misconfigured
 from gql_server.worker.providers.interface import CommandFinished, CommandOutput, CommandStarted, Event
 from gql_server.worker.tools.workspace import Workspace
@@ -21,12 +21,11 @@ async def run_script(config: Config, name: str, accessible_paths: list[str]) -> 
         raise misconfigured(f"This worker has no script '{name}'. Add it to the configuration, or edit the agent.")
     command = kept_command(script.command, f"Script '{name}'")
     directory = await asyncio.to_thread(Workspace(config.files.roots, accessible_paths).working_directory)
-    call_id = new_id()
+    log = CommandLog(config.runs.tool_result_bytes)
     # Its name, not its command line: that may hold a secret, and the session's owner sees this.
-    yield CommandStarted(call_id, name)
+    yield CommandStarted(log.id, name)
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     deadline = asyncio.get_running_loop().time() + script.timeout_seconds
-    room = config.runs.tool_result_bytes
     exit_code = None
     async with process_tree(command, environment(script.pass_env), directory, merge_stderr=True) as process:
         assert process.stdin and process.stdout
@@ -36,11 +35,8 @@ async def run_script(config: Config, name: str, accessible_paths: list[str]) -> 
                 async with asyncio.timeout_at(deadline):
                     chunk = await process.stdout.read(_READ_BYTES)
                     exit_code = None if chunk else await process.wait()
-                if room >= 0 and (text := decoder.decode(chunk[:room], final=not chunk)):
-                    yield CommandOutput(call_id, text)
-                if 0 <= room < len(chunk):
-                    yield CommandOutput(call_id, "\n[The rest of the output is left out.]\n")
-                room -= len(chunk)
+                for event in log.output(decoder.decode(chunk, final=not chunk)):
+                    yield event
         except TimeoutError:
-            yield CommandOutput(call_id, f"\n[Stopped after {script.timeout_seconds:g} seconds.]\n")
-    yield CommandFinished(call_id, exit_code)
+            yield CommandOutput(log.id, f"\n[Stopped after {script.timeout_seconds:g} seconds.]\n")
+    yield CommandFinished(log.id, exit_code)

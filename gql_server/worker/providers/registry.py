@@ -46,7 +46,7 @@ def _load(config: Config, name: str) -> Provider:
         case AcpProvider():
             from gql_server.worker.providers.acp import Acp
 
-            return Acp(name, section, config.files.roots)
+            return Acp(name, section, config)
         case PythonProvider():
             from gql_server.worker.providers.python import load_target
 

@@ -127,7 +127,7 @@ class McpServer:
         elif section.url:
             http = await asyncio.to_thread(
                 httpx2.AsyncClient,
-                headers={"Authorization": f"Bearer {key}" for key in self._secrets},
+                headers=[("Authorization", f"Bearer {key}") for key in self._secrets],
                 timeout=httpx2.Timeout(None, connect=10),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
             )

@@ -24,6 +24,10 @@ class Workspace:
             raise misconfigured("None of the session's accessiblePaths is a directory under the configured roots.")
         return directory
 
+    def resolve(self, path: str) -> Path:
+        """Raises ToolError for a path outside."""
+        return self._locate(path)[0]
+
     @contextmanager
     def open(self, path: str, flags: int) -> Iterator[int]:
         """Raises ToolError for a path outside, and OSError. With O_CREAT, it makes missing directories."""

@@ -1,0 +1,117 @@
+"""The operator's own async function or pydantic-ai agent, named by its import path."""
+
+import inspect
+import logging
+import pkgutil
+import sys
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, Literal
+
+from gql_server.config import PythonProvider
+from gql_server.sessions.rows import Role, joined_text
+from gql_server.worker.providers.failures import agent_error, misconfigured, redact
+from gql_server.worker.providers.interface import (
+    Event,
+    Provider,
+    Reasoning,
+    Request,
+    RunFailure,
+    Text,
+    ToolFinished,
+    ToolStarted,
+    Usage,
+)
+from gql_server.worker.providers.turn import Turn
+
+logger = logging.getLogger(__name__)
+
+_ROLES: dict[Role, Literal["system", "user", "assistant"]] = {
+    "SYSTEM": "system",
+    "USER": "user",
+    "ASSISTANT": "assistant",
+}
+_Reply = Callable[[Request, Turn], AsyncGenerator[Event, None]]
+
+
+class PythonAgent:
+    is_model = False
+
+    def __init__(self, name: str, reply: _Reply) -> None:
+        self._name = name
+        self._reply = reply
+
+    async def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+        try:
+            async with aclosing(self._reply(request, _turn(request))) as events:
+                async for event in events:
+                    yield event
+        except RunFailure:
+            raise
+        except (Exception, SystemExit) as error:
+            logger.exception("Provider '%s' raised an exception", self._name)
+            raise agent_error(self._name, _describe(error)) from None
+
+    async def close(self) -> None:
+        pass
+
+
+def load_target(name: str, section: PythonProvider) -> Provider:
+    # An installed command, unlike `python`, does not import from the directory that it was started in.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        target = pkgutil.resolve_name(section.target)
+    except (Exception, SystemExit) as error:
+        logger.exception("Provider '%s' could not import its target", name)
+        raise misconfigured(f"Provider '{name}' could not import {section.target}. {_describe(error)}") from None
+    if inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
+        return PythonAgent(name, lambda _, turn: _function_events(target, turn))
+
+    from gql_server.worker.providers import pydantic_agent
+
+    if pydantic_agent.is_agent(target):
+        return PythonAgent(name, lambda request, turn: pydantic_agent.agent_events(name, target, request, turn))
+    raise misconfigured(f"Provider '{name}': {section.target} is neither an async function nor a pydantic-ai agent.")
+
+
+async def _function_events(function: Callable[[Turn], Any], turn: Turn) -> AsyncGenerator[Event, None]:
+    outcome = function(turn)
+    if inspect.isasyncgen(outcome):
+        async with aclosing(outcome):
+            async for item in outcome:
+                yield _event(item)
+    elif (reply := await outcome) is not None:
+        yield _event(reply)
+
+
+def _event(item: object) -> Event:
+    match item:
+        case str():
+            return Text(item)
+        case Reasoning(str()) | ToolStarted(str(), str()) | ToolFinished(str()) | Usage(int(), int()):
+            return item
+    raise TypeError(f"An agent gives str, Reasoning, ToolStarted, ToolFinished or Usage, not {item!r:.100}.")
+
+
+def _turn(request: Request) -> Turn:
+    history = [(_ROLES[message.role], joined_text(message.parts)) for message in request.history]
+    last = max((place for place, (role, _) in enumerate(history) if role == "user"), default=None)
+    return Turn(
+        text="" if last is None else history[last][1],
+        history=history[:last],
+        instructions=request.instructions,
+        configuration=request.settings,
+        agent=request.agent_handle,
+        model=request.model,
+        tenant=request.tenant,
+        owner=request.owner,
+        session_id=request.session_id,
+        run_id=request.run_id,
+        accessible_paths=request.accessible_paths,
+    )
+
+
+def _describe(error: BaseException) -> str:
+    return redact(f"{type(error).__name__}: {error}")

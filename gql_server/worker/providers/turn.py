@@ -1,0 +1,25 @@
+"""What a Python agent is given."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """One message for an agent to answer, with its context. Later versions may add fields."""
+
+    # The message to answer.
+    text: str
+    # What came before it, oldest first, as (role, text).
+    history: list[tuple[Literal["system", "user", "assistant"], str]]
+    instructions: str
+    configuration: dict[str, Any]
+    # The agent's handle, and what follows the colon in its `model`.
+    agent: str
+    model: str
+    tenant: str
+    owner: str
+    session_id: str
+    # The same on every attempt, so it can serve as an idempotency key.
+    run_id: str
+    accessible_paths: list[str]
