@@ -32,7 +32,11 @@ export function applyDelta<Message extends StreamedMessage>(message: Message, de
   const field = target.__typename === "CommandPart" ? "output" : "text";
   const held = target[field];
   const grown = held === undefined ? target : { ...target, [field]: held + delta.text };
-  const next = { ...message, revision: delta.revision, parts: message.parts.map((part) => (part === target ? grown : part)) };
+  const next = {
+    ...message,
+    revision: delta.revision,
+    parts: message.parts.map((part) => (part === target ? grown : part)),
+  };
   if (message.content === undefined || target.__typename !== "TextPart") return next;
 
   // `content` joins the text parts, and the one that grows need not be the last.

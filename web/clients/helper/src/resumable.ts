@@ -23,7 +23,13 @@ export function resumable<Client extends SubscriptionClient>(client: Client): Cl
   };
 }
 
-function follow(client: SubscriptionClient, field: RootField, request: GraphQLRequest, sink: Sink<Result>, options: never[]) {
+function follow(
+  client: SubscriptionClient,
+  field: RootField,
+  request: GraphQLRequest,
+  sink: Sink<Result>,
+  options: never[],
+) {
   // Both clients serialize this same object again at each reconnect, so advancing it is all that resuming takes.
   const variables = { ...request.variables };
   const argument = field.args.get("after");

@@ -15,7 +15,9 @@ const TOKEN = /#.*|"""(?:\\"""|[\s\S])*?"""|"(?:\\.|[^"\\])*"|\$?\w+|\.\.\.|[{}(
 export function subscriptionField({ query, operationName }: GraphQLRequest): RootField | undefined {
   const tokens = (query.match(TOKEN) ?? []).filter((token) => !token.startsWith("#"));
   const bodies = definitionBodies(tokens);
-  let at = bodies.find(({ kind, name }) => kind === "subscription" && (!operationName || name === operationName))?.start;
+  let at = bodies.find(
+    ({ kind, name }) => kind === "subscription" && (!operationName || name === operationName),
+  )?.start;
 
   for (let spreads = 0; at !== undefined && tokens[at] === "..."; spreads++) {
     if (spreads > tokens.length) return undefined; // a cycle of fragments, which the server will report

@@ -1,0 +1,58 @@
+// Lets pytest call into a Node process: one JSON line per call on stdin, one per answer or report on stdout.
+import { createInterface } from "node:readline";
+import { format } from "node:util";
+import NodeSocket from "ws";
+
+export function report(kind: string, value: unknown) {
+  process.stdout.write(JSON.stringify({ kind, value }) + "\n");
+}
+
+export const reportError = (error: unknown) => report("error", format(error));
+
+export async function reportAll(kind: string, values: AsyncIterable<unknown>) {
+  try {
+    for await (const value of values) report(kind, value);
+  } catch (error) {
+    reportError(error);
+  }
+}
+
+console.warn = console.error = (...args: unknown[]) => report("error", format(...args));
+
+const sockets = new Set<NodeSocket>();
+
+/** What Node 20 lacks and a browser has. */
+class WatchedSocket extends NodeSocket {
+  constructor(url: string, protocol: string) {
+    super(url, protocol);
+    sockets.add(this);
+    this.on("close", (code) => {
+      sockets.delete(this);
+      report("closed", code);
+    });
+  }
+}
+Object.assign(globalThis, { WebSocket: WatchedSocket });
+
+let token = "";
+export const getToken = () => Promise.resolve(token);
+
+const common = {
+  useToken: (next: string) => void (token = next),
+  cutSockets: () => sockets.forEach((socket) => socket.terminate()),
+};
+
+export function serve(own: Record<string, (...args: never[]) => unknown>) {
+  const methods: typeof own = { ...common, ...own };
+  async function answer(line: string) {
+    const { id, method, args } = JSON.parse(line) as { id: string; method: string; args: never[] };
+    try {
+      report(id, { result: (await methods[method]!(...args)) ?? null });
+    } catch (error) {
+      report(id, { error: format(error) });
+    }
+  }
+  createInterface(process.stdin)
+    .on("line", (line) => void answer(line))
+    .on("close", () => process.exit());
+}
