@@ -37,11 +37,11 @@ async def update_knowledge_base(db: Database, scope: Scope, id: str, changes: di
 
 async def delete_knowledge_base(db: Database, scope: Scope, id: str) -> None:
     async with db.transaction() as tx:
-        await lock_roster(tx, scope.tenant)
         if not await tx.fetch(
             "DELETE FROM knowledge_bases WHERE tenant_id = $1 AND id = $2 RETURNING 1", scope.tenant, id
         ):
             raise NotFound("knowledge base", field="id")
+        await lock_roster(tx, scope.tenant)
         await tx.fetch(
             "UPDATE agents SET knowledge_base_ids = array_remove(knowledge_base_ids, $2) "
             "WHERE tenant_id = $1 AND $2 = ANY (knowledge_base_ids)",

@@ -1,0 +1,151 @@
+"""`POST /import` and `GET /export`. They are plain HTTP, because GraphQL does not stream files."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+import time
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import asdict
+from tempfile import TemporaryFile
+from typing import IO
+
+import orjson
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+from strawberry.utils.str_converters import to_camel_case
+
+from gql_server.api.execution import RequestErrors
+from gql_server.api.routes import Gateway
+from gql_server.api.transport.responses import Refusal, error_response
+from gql_server.errors import ApiError, BadInput, Forbidden, LimitExceeded
+from gql_server.tasks import background
+from gql_server.transfer.exporting import DEFAULT_FORMAT, open_export
+from gql_server.transfer.importing import Import, open_import
+from gql_server.values import UNSTORABLE
+
+NDJSON = "application/x-ndjson"
+# No form can send these types, and a foreign page's script only after a CORS preflight.
+_UPLOAD_TYPES = (NDJSON, "application/jsonl")
+_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "x-accel-buffering": "no"}
+_PROGRESS_SECONDS = 0.25
+
+Handler = Callable[[Gateway, Request, AsyncExitStack], Awaitable[Response]]
+
+
+def transfer_routes(gateway: Gateway) -> list[Route]:
+    return [
+        Route("/import", _Endpoint(gateway, _import), methods=["POST"]),
+        Route("/export", _Endpoint(gateway, _export), methods=["GET"]),
+    ]
+
+
+class _Endpoint:
+    """What the handler puts on the stack lives until the response has ended."""
+
+    def __init__(self, gateway: Gateway, handler: Handler) -> None:
+        self._gateway = gateway
+        self._handler = handler
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                response = await self._handler(self._gateway, Request(scope, receive), stack)
+            except Refusal as refusal:
+                response = error_response(refusal.error, refusal.status)
+            except ApiError as error:
+                response = error_response(error)
+            except ClientDisconnect:
+                return
+            await response(scope, receive, send)
+
+
+def _check_parameters(request: Request, *known: str) -> None:
+    for name, value in request.query_params.multi_items():
+        if name not in known:
+            raise BadInput(f"The URL has an unknown parameter. It may have {', '.join(known)}.")
+        if UNSTORABLE.search(value):
+            raise BadInput(f"{name} holds U+0000.", field=name)
+
+
+async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
+    caller = await gateway.authenticate(request)
+    _check_parameters(request, "format", "session", "owner")
+    query = request.query_params
+    export = await open_export(
+        gateway.backend.db,
+        caller.scope,
+        query.get("format", DEFAULT_FORMAT),
+        query.getlist("session"),
+        query.get("owner"),
+    )
+    headers = {
+        "content-disposition": f'attachment; filename="sessions.{export.format}.jsonl"',
+        "x-session-count": str(export.total),
+    }
+    chunks = await stack.enter_async_context(aclosing(export.chunks()))
+    return StreamingResponse(chunks, headers=_HEADERS | headers, media_type=NDJSON)
+
+
+async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
+    caller = await gateway.authenticate(request)
+    if not caller.scope.is_admin:
+        raise Forbidden("Only an admin can import.")
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _UPLOAD_TYPES:
+        raise Refusal(415, BadInput(f"Send the file as the request's body, with Content-Type: {NDJSON}."))
+    _check_parameters(request, "owner", "agent")
+    query = request.query_params
+    importing = await open_import(gateway.backend, caller.scope, query.get("owner"), query.get("agent"))
+    # All of the upload comes before any of the report: a browser reads nothing until it has sent everything.
+    file = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    await _receive(request, file, gateway.backend.config.limits.import_bytes)
+    await gateway.authenticate(request)
+
+    lines: asyncio.Queue[bytes | None] = asyncio.Queue(100)
+    await stack.enter_async_context(background(_report(importing, file, lines)))
+    return StreamingResponse(_with_progress(importing, lines), headers=_HEADERS, media_type=NDJSON)
+
+
+async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
+    size = int(request.headers.get("content-length", 0))
+    if size <= limit:
+        async for chunk in request.stream():
+            file.write(chunk)
+            if (size := file.tell()) > limit:
+                break
+    if size > limit:
+        raise Refusal(413, LimitExceeded(f"The file is larger than limits.import_bytes ({limit:,}). Split it."))
+
+
+def _line(**values: object) -> bytes:
+    return orjson.dumps(
+        {to_camel_case(name): value for name, value in values.items()}, option=orjson.OPT_APPEND_NEWLINE
+    )
+
+
+async def _report(importing: Import, file: IO[bytes], lines: asyncio.Queue[bytes | None]) -> None:
+    try:
+        async with aclosing(importing.run(file)) as notices:
+            async for notice in notices:
+                await lines.put(_line(**asdict(notice)))
+        last = _line(type="done", **asdict(importing.progress))
+    except Exception as error:
+        errors = RequestErrors.of(error)
+        last = _line(type="aborted", code=errors.code, message=errors.errors[0]["message"])
+    await lines.put(last)
+    await lines.put(None)
+
+
+async def _with_progress(importing: Import, lines: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes]:
+    while True:
+        yield _line(type="progress", **asdict(importing.progress))
+        due = time.monotonic() + _PROGRESS_SECONDS
+        while (wait := due - time.monotonic()) > 0:
+            try:
+                async with asyncio.timeout(wait):
+                    line = await lines.get()
+            except TimeoutError:
+                break
+            if line is None:
+                return
+            yield line

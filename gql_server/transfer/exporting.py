@@ -1,0 +1,77 @@
+"""Streams sessions out."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
+
+from gql_server.db.pool import Database
+from gql_server.db.where import Where, in_scope
+from gql_server.errors import BadInput, NotFound
+from gql_server.scope import Scope
+from gql_server.sessions.listing import sessions_by_id
+from gql_server.transfer.openai_export import conversation_line, message_lines
+from gql_server.transfer.own_export import session_lines
+from gql_server.transfer.snapshot import Snapshot
+from gql_server.values import parse_id
+
+FORMATS: dict[str, Callable[[Snapshot], AsyncIterator[bytes]]] = {
+    "gql-server": session_lines,
+    "openai": conversation_line,
+    "openai-messages": message_lines,
+}
+DEFAULT_FORMAT = "gql-server"
+
+_CHUNK_BYTES = 256 * 1024
+_SESSIONS_PER_READ = 500
+
+
+@dataclass(slots=True)
+class Export:
+    db: Database
+    scope: Scope
+    where: Where
+    format: str
+    total: int
+    done: int = 0
+
+    async def chunks(self) -> AsyncGenerator[bytes]:
+        async for session_id in self._session_ids():
+            # By way of a file, so that the transaction has ended before a slow reader gets its first byte.
+            with SpooledTemporaryFile(_CHUNK_BYTES) as spool:
+                async with self.db.transaction() as tx:
+                    await tx.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                    if session := (await sessions_by_id(tx, self.scope, [session_id])).get(session_id):
+                        async for piece in FORMATS[self.format](Snapshot(tx, self.scope, session)):
+                            spool.write(piece)
+                spool.seek(0)
+                while chunk := spool.read(_CHUNK_BYTES):
+                    yield chunk
+            self.done += 1
+
+    async def _session_ids(self) -> AsyncIterator[str]:
+        where = self.where
+        while records := await self.db.fetch(
+            f"SELECT created_at, id FROM sessions WHERE {where.sql} ORDER BY created_at, id LIMIT {_SESSIONS_PER_READ}",
+            *where.args,
+        ):
+            for _, session_id in records:
+                yield session_id
+            where = self.where.also("(created_at, id) > ({}, {})", *records[-1])
+
+
+async def open_export(
+    db: Database, scope: Scope, format: str, session_ids: Sequence[str] = (), owner: str | None = None
+) -> Export:
+    """The named sessions, else all that the scope can see; oldest first."""
+    if format not in FORMATS:
+        raise BadInput(f"format must be one of {', '.join(FORMATS)}.", field="format")
+    ids = list({parse_id(id, "session") for id in session_ids})
+    if format == "openai-messages" and len(ids) != 1:
+        raise BadInput("A file in the format openai-messages is one conversation. Name one session.", field="session")
+    where = in_scope("sessions", scope).given("owner = {}", owner)
+    if ids:
+        where = where.among("id", ids)
+    total = await db.fetchval(f"SELECT count(*) FROM sessions WHERE {where.sql}", *where.args)
+    if total < len(ids):
+        raise NotFound("session", field="session")
+    return Export(db, scope, where, format, total)

@@ -1,0 +1,82 @@
+"""Imports a file, one conversation to a transaction."""
+
+import os
+import sqlite3
+from collections.abc import AsyncGenerator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import IO
+
+from gql_server.agents.handles import holder_of
+from gql_server.agents.store import get_agents
+from gql_server.backend import Backend
+from gql_server.errors import BadInput
+from gql_server.scope import Scope
+from gql_server.sessions.addressing import default_agent
+from gql_server.sessions.inputs import check_label
+from gql_server.transfer.contents import Contents
+from gql_server.transfer.destination import Destination
+from gql_server.transfer.ledger import Ledger
+from gql_server.transfer.lines import BadLine, LineReader
+from gql_server.transfer.openai_import import OpenAIConversation
+from gql_server.transfer.own_import import OwnConversation
+from gql_server.transfer.report import Notice, Progress, Warnings
+
+
+@dataclass(slots=True)
+class Import:
+    destination: Destination
+    progress: Progress = field(default_factory=Progress)
+
+    async def run(self, file: IO[bytes]) -> AsyncGenerator[Notice, None]:
+        """The file must be seekable. Notices come between transactions, so a slow reader holds none open."""
+        progress = self.progress
+        progress.total_bytes = file.seek(0, os.SEEK_END)
+        # Without a name, SQLite keeps a database in a temporary file of its own.
+        with closing(sqlite3.connect("")) as scratch:
+            scratch.execute("PRAGMA journal_mode = OFF")
+            reader = LineReader(file, self.destination.backend.config.limits.import_line_bytes)
+            contents, ledger = Contents(reader, scratch, progress), Ledger(scratch)
+            await contents.survey()
+            for first_line in contents.conversations():
+                warnings, bytes_after = Warnings(), progress.bytes + contents.size(first_line)
+                try:
+                    messages = await self._store(contents, ledger, first_line, warnings)
+                except BadLine as bad:
+                    progress.failed += 1
+                    yield Notice("error", bad.line, bad.cause)
+                    continue
+                finally:
+                    progress.bytes = min(bytes_after, progress.total_bytes)
+                if messages is None:
+                    progress.skipped += 1
+                    continue
+                progress.imported += 1
+                progress.messages += messages
+                for notice in warnings.notices():
+                    yield notice
+        progress.bytes = progress.total_bytes
+
+    async def _store(self, contents: Contents, ledger: Ledger, first_line: int, warnings: Warnings) -> int | None:
+        conversation: OwnConversation | OpenAIConversation
+        if contents.is_own_format(first_line):
+            conversation = OwnConversation(self.destination, contents, first_line, warnings, ledger)
+        else:
+            conversation = OpenAIConversation(self.destination, contents, first_line, warnings)
+            await conversation.prepare()
+        async with self.destination.backend.db.transaction() as tx:
+            return await conversation.store(tx)
+
+
+async def open_import(backend: Backend, scope: Scope, owner: str | None = None, agent: str | None = None) -> Import:
+    """`scope` is an admin's, and `agent` a handle."""
+    check_label(owner, "owner")
+    if agent is None:
+        default = await default_agent(backend.db, scope.tenant)
+        agent_ids = [default.agent_id] if default else []
+    else:
+        holder_id = await holder_of(backend.db, scope.tenant, agent)
+        if not holder_id or not await get_agents(backend.db, scope.tenant, [holder_id]):
+            raise BadInput("agent must be the handle of one of the tenant's agents.", field="agent")
+        agent_ids = [holder_id]
+    return Import(Destination(backend, scope, owner, agent_ids))

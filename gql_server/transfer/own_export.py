@@ -1,0 +1,172 @@
+"""Writes a session in the product's own format."""
+
+from collections.abc import AsyncIterator
+
+from gql_server.agents.listing import authors_by_id, teams_by_id
+from gql_server.runs.rows import Interrupt, Run
+from gql_server.sessions.rows import Message, Part
+from gql_server.transfer.records import (
+    VERSION,
+    AgentRecord,
+    EndRecord,
+    ErrorRecord,
+    InterruptRecord,
+    MessageRecord,
+    PartRecord,
+    Record,
+    RunRecord,
+    SessionRecord,
+    TeamRecord,
+    UsageRecord,
+)
+from gql_server.transfer.snapshot import Snapshot
+
+
+async def session_lines(snapshot: Snapshot) -> AsyncIterator[bytes]:
+    recorder = _Records(snapshot)
+    yield _line(await recorder.session())
+    count = 0
+    async for record in recorder.contents():
+        count += 1
+        yield _line(record)
+    yield _line(EndRecord(records=count))
+
+
+def _line(record: Record) -> bytes:
+    return record.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+class _Records:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._agents: dict[str, AgentRecord | None] = {}
+        self._teams: dict[str, TeamRecord | None] = {}
+
+    async def session(self) -> SessionRecord:
+        session = self._snapshot.session
+        return SessionRecord(
+            version=VERSION,
+            id=session.id,
+            owner=session.owner,
+            title=session.title,
+            goal=session.goal,
+            status=session.status,
+            agents=[agent for id in session.agent_ids if (agent := await self._agent(id))],
+            accessible_paths=session.accessible_paths,
+            metadata=session.metadata,
+            continued_by_sender=session.sender_key is not None,
+            usage=UsageRecord(input_tokens=session.input_tokens, output_tokens=session.output_tokens),
+            created_at=session.created_at,
+            updated_at=session.updated_at,
+            active_at=session.active_at,
+        )
+
+    async def contents(self) -> AsyncIterator[Record]:
+        async for run in self._snapshot.runs():
+            yield await self._run(run)
+        async for message in self._snapshot.messages():
+            yield await self._message(message)
+        async for interrupt in self._snapshot.interrupts():
+            yield self._interrupt(interrupt)
+
+    async def _run(self, run: Run) -> RunRecord:
+        usage = UsageRecord(input_tokens=run.input_tokens or 0, output_tokens=run.output_tokens or 0)
+        return RunRecord(
+            id=run.id,
+            kind=run.kind,
+            status=run.status,
+            name=run.name,
+            agent=await self._agent(run.agent_id),
+            agent_version=run.agent_version,
+            team=await self._team(run.team_id),
+            turn=run.turn,
+            hop=run.hop,
+            parent_id=run.parent_id,
+            origin_id=run.origin_id,
+            prompt_id=run.prompt_id,
+            reply_id=run.reply_id,
+            regenerates_id=run.regenerates_id,
+            outside_key=run.outside_key,
+            handoff_text=run.handoff_text,
+            handoff_limit=run.handoff_limit,
+            dropped=run.dropped,
+            attempt=run.attempt,
+            steps=run.steps,
+            client_tools=run.client_tools,
+            error=ErrorRecord(code=run.error_code, message=run.error_message or "") if run.error_code else None,
+            usage=None if run.input_tokens is None else usage,
+            created_at=run.created_at,
+            started_at=run.started_at,
+            finished_at=run.finished_at,
+        )
+
+    async def _message(self, message: Message) -> MessageRecord:
+        return MessageRecord(
+            id=message.id,
+            role=message.role,
+            state=message.state,
+            parent_id=message.parent_id,
+            sequence=message.sequence,
+            selected=message.selected,
+            selection_rank=message.selection_rank,
+            deleted=message.deleted,
+            revision=message.revision,
+            agent=await self._agent(message.agent_id),
+            channel=message.channel,
+            sender=message.sender,
+            in_reply_to_id=message.in_reply_to_id,
+            is_team_message=message.is_team_message,
+            run_id=message.run_id,
+            metadata=message.metadata,
+            parts=[self._part(part) for part in message.parts or [] if part.subrun_id or part.kind != "SUBAGENT"],
+            created_at=message.created_at,
+            placed_at=message.placed_at,
+        )
+
+    def _part(self, part: Part) -> PartRecord:
+        return PartRecord(
+            id=part.id,
+            kind=part.kind,
+            step=part.step,
+            text=part.text or None,
+            name=part.name or None,
+            call_id=part.call_id or None,
+            arguments=part.arguments,
+            status=part.status,
+            result=part.result,
+            exit_code=part.exit_code,
+            subrun_id=part.subrun_id,
+            approved=part.approved or None,
+            outside=part.outside or None,
+            provider_data=part.provider_data if self._snapshot.scope.is_admin else None,
+        )
+
+    def _interrupt(self, interrupt: Interrupt) -> InterruptRecord:
+        return InterruptRecord(
+            id=interrupt.id,
+            run_id=interrupt.run_id,
+            kind=interrupt.kind,
+            status=interrupt.status,
+            message_id=interrupt.message_id,
+            part_id=interrupt.part_id,
+            request=interrupt.request,
+            approved=interrupt.approved,
+            response=interrupt.response,
+            arguments=interrupt.arguments,
+            created_at=interrupt.created_at,
+            expires_at=interrupt.expires_at,
+        )
+
+    async def _agent(self, id: str | None) -> AgentRecord | None:
+        if id and id not in self._agents:
+            agent = (await authors_by_id(self._snapshot.tx, self._snapshot.scope, [id])).get(id)
+            self._agents[id] = (
+                AgentRecord(id=id, handle=agent.handle, name=agent.name, deleted=agent.deleted) if agent else None
+            )
+        return self._agents[id] if id else None
+
+    async def _team(self, id: str | None) -> TeamRecord | None:
+        if id and id not in self._teams:
+            team = (await teams_by_id(self._snapshot.tx, self._snapshot.scope, [id])).get(id)
+            self._teams[id] = TeamRecord(id=id, handle=team.handle) if team else None
+        return self._teams[id] if id else None

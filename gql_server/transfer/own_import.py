@@ -1,0 +1,142 @@
+"""Reads one session of the product's own format."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from gql_server.db.pool import Transaction
+from gql_server.errors import BadInput
+from gql_server.sessions.addressing import sender_key_of
+from gql_server.sessions.paths import checked_paths
+from gql_server.sessions.rows import Session
+from gql_server.transfer.contents import Contents
+from gql_server.transfer.destination import Authors, Destination
+from gql_server.transfer.ledger import Ledger
+from gql_server.transfer.lines import BadLine, Line, quoted, validated
+from gql_server.transfer.own_rows import RowBuilder
+from gql_server.transfer.records import (
+    VERSION,
+    EndRecord,
+    InterruptRecord,
+    MessageRecord,
+    Record,
+    RunRecord,
+    SessionRecord,
+)
+from gql_server.transfer.report import Warnings
+from gql_server.transfer.writer import SessionWriter
+from gql_server.values import Json
+
+Kind = TypeVar("Kind", bound=Record)
+
+
+def _unknown_keys(record: Record) -> Iterator[str]:
+    yield from record.model_extra or ()
+    for name in record.model_fields_set & {"agent", "agents", "team", "usage", "error", "parts"}:
+        value = getattr(record, name)
+        for inner in value if isinstance(value, list) else [value]:
+            if isinstance(inner, Record):
+                yield from _unknown_keys(inner)
+
+
+class OwnConversation:
+    def __init__(
+        self, destination: Destination, contents: Contents, first_line: int, warnings: Warnings, ledger: Ledger
+    ) -> None:
+        self._destination = destination
+        self._lines = contents.read(first_line)
+        self._warnings = warnings
+        self._ledger = ledger
+
+    async def store(self, tx: Transaction) -> int | None:
+        """How many messages were stored; None if the session was there already."""
+        first, value = await anext(self._lines)
+        if value["type"] != "session":
+            raise BadLine(first.number, 'No line of "type": "session" comes before this one.')
+        if value.get("version") != VERSION:
+            raise BadLine(first.number, f'This server reads sessions with "version": {VERSION}, and this has another.')
+        record = self._read(SessionRecord, value, first)
+        writer = await self._writer(tx, record, first.number)
+        if not await writer.start():
+            return None
+
+        session = writer.session
+        authors = Authors(tx, self._destination.scope, self._warnings)
+        agents = [await authors.agent(agent, first.number) for agent in record.agents]
+        live_ids = list(dict.fromkeys(agent.id for agent in agents if not agent.deleted))
+        session.agent_ids = live_ids or self._destination.agent_ids
+        self._ledger.clear()
+        self._ledger.define(session.id, "session", first.number)
+        builder = RowBuilder(writer, self._ledger, authors, self._warnings)
+        await self._read_contents(builder, first)
+        self._ledger.check_expected()
+        if record.continued_by_sender:
+            await self._continue_sender(tx, builder, first.number)
+        await writer.finish()
+        return writer.messages
+
+    def _read(self, kind: type[Kind], value: Json, line: Line) -> Kind:
+        record = validated(kind, value, line.number)
+        for key in _unknown_keys(record):
+            self._warnings.add(line.number, f"The unknown key {quoted(key)} was not kept")
+        return record
+
+    async def _writer(self, tx: Transaction, record: SessionRecord, line: int) -> SessionWriter:
+        destination = self._destination
+        now = await tx.fetchval("SELECT clock_timestamp()")
+        times = (record.created_at, record.updated_at, record.active_at)
+        if max(times) > now:
+            self._warnings.add(line, "Times in the future were set to now")
+        session = Session(
+            destination.scope.tenant,
+            record.id,
+            destination.owner or record.owner,
+            created_at=min(record.created_at, now),
+            updated_at=min(record.updated_at, now),
+            active_at=min(record.active_at, now),
+            title=record.title,
+            goal=record.goal,
+            metadata=record.metadata,
+            status="STOPPED" if record.status in ("RUNNING", "INTERRUPTED") else record.status,
+            input_tokens=record.usage.input_tokens,
+            output_tokens=record.usage.output_tokens,
+        )
+        for path in dict.fromkeys(record.accessible_paths):
+            try:
+                session.accessible_paths += checked_paths(destination.backend.config, destination.scope, [path])
+            except BadInput:
+                self._warnings.add(line, f"The path {quoted(path)} was not kept: it is not under files.roots")
+        return SessionWriter(destination.backend, tx, session, line, now)
+
+    async def _read_contents(self, builder: RowBuilder, first: Line) -> None:
+        count, line = 0, first
+        async for line, value in self._lines:
+            match value:
+                case {"type": "run"}:
+                    await builder.add_run(self._read(RunRecord, value, line), line)
+                case {"type": "message"}:
+                    await builder.add_message(self._read(MessageRecord, value, line), line)
+                case {"type": "interrupt"}:
+                    await builder.add_interrupt(self._read(InterruptRecord, value, line), line)
+                case {"type": "end"}:
+                    if (stated := self._read(EndRecord, value, line).records) != count:
+                        raise BadLine(line.number, f"records is {stated}, but the session has {count} lines within it.")
+                    return
+                case _:
+                    raise BadLine(line.number, 'Within a session, "type" must be run, message, interrupt or end.')
+            count += 1
+        raise BadLine(line.number, 'The session has no line of "type": "end" after this one. Is the file cut short?')
+
+    async def _continue_sender(self, tx: Transaction, builder: RowBuilder, line: int) -> None:
+        session = builder.session
+        if builder.first_sender and session.agent_ids:
+            key = sender_key_of(session.agent_ids[0], *builder.first_sender)
+            await tx.lock("sender", session.tenant_id, session.owner, key)
+            if not await tx.fetch(
+                "SELECT FROM sessions WHERE tenant_id = $1 AND owner = $2 AND sender_key = $3",
+                session.tenant_id,
+                session.owner,
+                key,
+            ):
+                session.sender_key = key
+                return
+        self._warnings.add(line, "Its sender's next message will go to another session")
