@@ -10,6 +10,7 @@ from gql_server.config import Config, Settings
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.processes import Process, run_command
+from tests.support.programs import chromium
 from tests.support.servers import running_server
 from tests.support.waiting import in_own_task
 
@@ -126,10 +127,8 @@ def cli(tmp_path):
 async def browser():
     from playwright.async_api import async_playwright
 
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert chromium, "These tests need Chromium on PATH."
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        browser = await playwright.chromium.launch(executable_path=chromium(), args=["--disable-gpu", "--disable-quic"])
         yield browser
         await browser.close()
 

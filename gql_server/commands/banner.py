@@ -4,7 +4,8 @@ import json
 import shlex
 
 from gql_server.agents.handles import holder_of
-from gql_server.agents.store import DEFAULT_AGENT_HANDLE, get_agents
+from gql_server.agents.rows import DEFAULT_AGENT_HANDLE
+from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
 from gql_server.commands.database import Target
 from gql_server.db.embedded import default_data_dir

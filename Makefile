@@ -1,0 +1,50 @@
+# Each target does its own set-up. ARGS goes to the command: make run ARGS="--port 9000", make test ARGS="-k feed".
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable
+# Builds the pages, installs the npm tools, and puts Node on PATH for the rest of the line.
+WITH_NODE := node_dir=$$($(BIN)/python web/build.py --tools) && export PATH="$$node_dir:$$PATH" &&
+
+.PHONY: run test lint schema bench pins
+
+run: .venv/.run
+	@$(BIN)/python web/build.py
+	@exec $(BIN)/gql-server serve $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/python -m tests.support.programs
+	$(WITH_NODE) $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/gql-server schema | diff -u schema.graphql - || { echo 'schema.graphql is stale: run make schema'; exit 1; }
+	$(WITH_NODE) for package in web/*/package.json; do npm --prefix $${package%/*} run --if-present lint || exit 1; done
+
+schema: .venv/.run
+	schema=$$($(BIN)/gql-server schema) && printf '%s\n' "$$schema" > schema.graphql
+
+bench: .venv/.dev
+	$(BIN)/python -m bench $(ARGS)
+
+# Keeps the present pins where they still fit; ARGS=--upgrade moves them.
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate \
+		--quiet --output-file constraints.txt $(ARGS)
+
+$(BIN)/uv:
+	@test -n "$(PYTHON)" || { echo 'gql-server needs Python 3.11 or newer. Install it, or set PYTHON.'; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo 'Installing, and building the web pages. The first time takes a minute or two.'
+	$(INSTALL) . --quiet
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) '.[dev]' --quiet
+	@touch $@ .venv/.run

@@ -1,0 +1,54 @@
+"""The package, installed away from the checkout, runs as it does here."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.chat import ask
+
+ROOT = Path(__file__).parents[2]
+UV = Path(sys.executable).with_name("uv")
+
+
+def run(*command, cwd=ROOT):
+    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def built_wheel(directory):
+    run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", directory)
+    return next(directory.glob("*.whl"))
+
+
+def git_url(directory):
+    """A repository of the files as they are now, committed or not."""
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0"):
+        if (ROOT / name).is_file():
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, directory / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for command in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "Snapshot"]):
+        run("git", *identity, *command, cwd=directory)
+    return f"git+{directory.as_uri()}"
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", [built_wheel, git_url])
+async def test_an_installed_package_serves_replies_and_pages(source, spawn, tmp_path):
+    venv = tmp_path / "venv"
+    run(UV, "venv", "--python", sys.executable, venv)
+    run(UV, "pip", "install", "--python", venv, "--constraint", "constraints.txt", source(tmp_path / "source"))
+
+    server = await spawn("serve", "--data-dir", tmp_path / "data", command=venv / "bin/gql-server")
+    assert await ask(server, "hello") == "Reply to: hello"
+    for path in ("/", "/graphql"):
+        page = await server.http.get(path, headers={"Accept": "text/html"})
+        assets = re.findall(r'(?:src|href)="\./(\S+?)"', page.text)
+        assert assets
+        for asset in assets:
+            assert (await server.http.get(asset)).status_code == 200
+    assert await server.stop() == 0
+    shutil.rmtree(venv)

@@ -1,0 +1,55 @@
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from gql_server.ops.pages import STATIC
+from tests.support.model import Gate
+
+
+@pytest.mark.parametrize("path", ["/", "/graphql"])
+async def test_a_page_is_never_cached_and_its_assets_are_for_good(server, path):
+    page = await server.http.get(path, headers={"Accept": "text/html"})
+    assert page.headers["cache-control"] == "no-cache"
+    assert "default-src 'none'; script-src 'self';" in page.headers["content-security-policy"]
+    script = re.search(r'src="\./(\S+\.js)"', page.text)[1]
+    compressed = await server.http.get(script)
+    plain = await server.http.get(script, headers={"Accept-Encoding": "identity"})
+    assert (compressed.headers["content-encoding"], plain.headers.get("content-encoding")) == ("gzip", None)
+    assert compressed.content == plain.content == next(STATIC.glob(f"*/{script}")).read_bytes()
+    assert "immutable" in compressed.headers["cache-control"]
+
+
+@pytest.mark.parametrize("path", ["/assets/missing.js", "/assets/%2e%2e", "/assets/..%2findex.html", "/assets/%00"])
+async def test_only_built_assets_are_served(server, path):
+    assert (await server.http.get(path)).status_code == 404
+
+
+@pytest.mark.parametrize("with_key", [False, True])
+async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, cli, database_url, model, page, with_key):
+    model.reply("Streamed", gate := Gate(), "Reply")
+    server = await spawn("serve", *["--require-auth"] * with_key)
+    urls, errors = [], []
+    page.on("request", lambda request: urls.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error.message))
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    await page.goto(server.graphql_url)
+    result = page.get_by_label("Result Window")
+
+    async def run(tab):
+        await page.get_by_role("tab", name=tab).click()
+        await page.get_by_role("button", name=re.compile("^Run")).first.click()
+
+    if with_key:
+        key = await cli("keys", "create", "--database-url", database_url, "--tenant", "default", "--role", "admin")
+        await page.get_by_text("Headers", exact=True).click()
+        await page.get_by_label("Headers").locator(".monaco-editor").click()
+        await page.keyboard.insert_text(f'{{"Authorization": "Bearer {key.stdout.strip()}"}}')
+    await run("Send")
+    await gate.reached()
+    await run("Watch")
+    await expect(result).to_contain_text('"Streamed"', timeout=30_000)
+    gate.release()
+    await expect(result).to_contain_text('"StreamedReply"', timeout=30_000)
+    assert [url for url in urls if not url.startswith((server.url, "data:", "blob:"))] == []
+    assert [error for error in errors if not (with_key and "401" in error)] == []

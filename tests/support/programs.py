@@ -1,0 +1,57 @@
+"""The programs that tests need beyond Python's and npm's packages. Run as a module, it installs what is missing."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from gql_server import programs
+
+CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome")
+
+
+def chromium():
+    """The machine's. None stands for Playwright's own."""
+    return next(filter(None, map(shutil.which, CHROMIUM_NAMES)), None)
+
+
+def pgbouncer():
+    return next(programs.find("pgbouncer", [Path("/usr/sbin")]), None)
+
+
+def _unpack_debian_pgbouncer():
+    """Without root: unpacks the package, and the libraries that the machine lacks, into the cache."""
+    prefix = programs.cache_dir() / "pgbouncer"
+    (prefix / "bin").mkdir(parents=True, exist_ok=True)
+    plan = subprocess.check_output(["apt-get", "-s", "install", "--no-install-recommends", "pgbouncer"], text=True)
+    libraries = re.findall(r"^Inst (lib\S+)", plan, re.MULTILINE)
+    subprocess.run(["apt-get", "download", "pgbouncer", *libraries], cwd=prefix, check=True)
+    for package in prefix.glob("*.deb"):
+        subprocess.run(["dpkg", "--extract", package, prefix], check=True)
+    library_path = os.pathsep.join(map(str, prefix.glob("usr/lib/*-linux-*")))
+    launcher = prefix / "bin/pgbouncer"
+    launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH="{library_path}" exec "{prefix}/usr/sbin/pgbouncer" "$@"\n')
+    launcher.chmod(0o755)
+    (prefix / programs.COMPLETE).touch()
+
+
+def install_missing():
+    missing = [program.__name__ for program in (chromium, pgbouncer) if not program()]
+    has_apt = shutil.which("apt-get")
+    if missing and has_apt and os.geteuid() == 0:
+        subprocess.run(["apt-get", "update", "-qq"], check=True)
+        install = ["apt-get", "install", "-qqy", "--no-install-recommends", *missing]
+        subprocess.run(install, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
+        return
+    if "chromium" in missing:
+        subprocess.run([sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"], check=True)
+    if "pgbouncer" in missing and has_apt:
+        _unpack_debian_pgbouncer()
+    elif "pgbouncer" in missing:
+        print("PgBouncer is missing, so its tests will fail. Install it with your package manager.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    install_missing()
