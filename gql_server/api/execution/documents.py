@@ -38,7 +38,7 @@ _EXPANSION = 10
 _RULES = (*specified_rules, MaybeNullValidationRule, OneOfInputValidationRule)
 
 # The library's own setting for this quadratic rule. Its default lets one document hold the event loop for a second.
-overlapping_fields_can_be_merged.MAX_COMPLEXITY_BUDGET = 100_000
+overlapping_fields_can_be_merged.MAX_COMPLEXITY_BUDGET = 50_000
 
 
 class _IndexedSource(Source):
@@ -60,7 +60,7 @@ def read_document(schema: GraphQLSchema, query: str, limits: Limits) -> Document
             "Pass long text in variables."
         )
     try:
-        document = parse(_IndexedSource(query), max_tokens=limits.query_tokens)
+        document = parse(_IndexedSource(query), max_tokens=limits.query_tokens, allow_empty_selection_sets=False)
         _check_extent(document, limits)
     except RecursionError:
         raise _too_deep(limits) from None
