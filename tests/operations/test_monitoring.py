@@ -5,6 +5,7 @@ import asyncpg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gql_server.auth.keys import create_key
 from gql_server.ops.logs import Formatter
 from tests.support.chat import ask, run_reaches, send
 from tests.support.model import HttpError
@@ -37,8 +38,6 @@ async def test_metrics_follow_the_queue_the_runs_and_the_subscribers(start_serve
 
 
 async def test_with_auth_on_metrics_are_for_admins_of_the_default_tenant(start_server, server):
-    from gql_server.auth.keys import create_key
-
     closed = await start_server(require_auth=True)
     for tenant, role, status in [("default", "ADMIN", 200), ("default", "USER", 403), ("acme", "ADMIN", 403)]:
         _, secret = await create_key(server.backend.db, tenant, role, "ada", None)
