@@ -52,7 +52,7 @@ async def update_agent(
 ) -> Agent:
     async with db.transaction() as tx:
         await _lock_references(tx, scope, changes)
-        stored = await _lock_agent(tx, scope, id)
+        stored = await _existing(tx, scope, id)
         agent = next_version(stored, changes, expected_version)
         if agent is not stored:
             check_agent(config, agent, [name for name in changes if changes[name] != getattr(stored, name)])
@@ -64,11 +64,11 @@ async def update_agent(
 async def mark_deleted(tx: Transaction, scope: Scope, id: str) -> None:
     """Frees the agent's handle, and takes it out of teams and of other agents' subagents. Its runs are not ended."""
     await lock_roster(tx, scope.tenant)
-    tx.put(AGENTS, replace(await _lock_agent(tx, scope, id), deleted=True, updated_at=datetime.now(UTC)))
+    tx.put(AGENTS, replace(await _existing(tx, scope, id), deleted=True, updated_at=datetime.now(UTC)))
     await free_handle(tx, scope.tenant, id)
     await leave_teams(tx, scope, id)
     callers = await tx.fetch(
-        f"SELECT {AGENTS.columns} FROM agents WHERE tenant_id = $1 AND $2 = ANY (subagent_ids) AND NOT deleted FOR UPDATE",
+        f"SELECT {AGENTS.columns} FROM agents WHERE tenant_id = $1 AND $2 = ANY (subagent_ids) AND NOT deleted",
         scope.tenant,
         id,
     )
@@ -81,26 +81,20 @@ def _put(tx: Transaction, agent: Agent) -> None:
     tx.put(AGENT_VERSIONS, agent)
 
 
-async def _lock_agent(tx: Transaction, scope: Scope, id: str) -> Agent:
-    records = await tx.fetch(
-        f"SELECT {AGENTS.columns} FROM agents WHERE tenant_id = $1 AND id = $2 AND NOT deleted FOR UPDATE",
-        scope.tenant,
-        id,
-    )
-    if not records:
-        raise NotFound("agent", field="id")
-    return AGENTS.load(records)[0]
+async def _existing(tx: Transaction, scope: Scope, id: str) -> Agent:
+    if agents := await get_agents(tx, scope.tenant, [id]):
+        return agents[0]
+    raise NotFound("agent", field="id")
 
 
 async def _lock_references(tx: Transaction, scope: Scope, values: dict[str, Any]) -> None:
-    # Knowledge bases come first, because deleting one locks it and then its agents.
+    await lock_roster(tx, scope.tenant)
     if base_ids := values.get("knowledge_base_ids"):
         bases = await tx.fetch(
-            "SELECT FROM knowledge_bases WHERE tenant_id = $1 AND id = ANY ($2) FOR KEY SHARE", scope.tenant, base_ids
+            "SELECT FROM knowledge_bases WHERE tenant_id = $1 AND id = ANY ($2)", scope.tenant, base_ids
         )
         if len(bases) < len(base_ids):
             raise NotFound("knowledge base", field="knowledgeBaseIds")
-    await lock_roster(tx, scope.tenant)
     subagent_ids = values.get("subagent_ids", [])
     if len(await get_agents(tx, scope.tenant, subagent_ids)) < len(subagent_ids):
         raise NotFound("agent", field="subagentIds")

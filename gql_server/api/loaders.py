@@ -26,7 +26,7 @@ class SubjectGone(NotFound):
 class Loaders:
     """Nothing is cached: every answer is read after it was asked for.
 
-    So a mutation never sees what an earlier one replaced, and no nested field is older than the `eventCursor` beside it.
+    So a mutation never sees what an earlier one replaced, and no nested field is older than the `eventCursor` read.
     A read is a function `(db, scope, distinct keys, *options) -> {key: value}`, and its options must be hashable.
     """
 
@@ -56,9 +56,9 @@ class Loaders:
 
     def each(
         self, read: Callable[[Reader, Scope, list[str]], Awaitable[Mapping[str, Value]]], ids: list[str]
-    ) -> Awaitable[list[Value]] | list[Value]:
+    ) -> Awaitable[list[Value]]:
         """Those that exist, in the order of their ids."""
-        return self.get(_read_each, tuple(ids), read) if ids else []
+        return self.get(_read_each, tuple(ids), read)
 
     def parts(self, message: Message) -> Awaitable[list[Part]]:
         if "parts" not in self._batches:
@@ -90,5 +90,6 @@ async def _read_each(
     lists: list[tuple[str, ...]],
     read: Callable[[Reader, Scope, list[str]], Awaitable[Mapping[str, Value]]],
 ) -> dict[tuple[str, ...], list[Value]]:
-    found = await read(db, scope, list({id for ids in lists for id in ids}))
+    wanted = list({id for ids in lists for id in ids})
+    found = await read(db, scope, wanted) if wanted else {}
     return {ids: [found[id] for id in ids if id in found] for ids in lists}

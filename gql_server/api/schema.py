@@ -1,0 +1,71 @@
+"""The whole API. `schema.graphql` is printed from it."""
+
+import strawberry
+
+from gql_server.agents.listing import agents_by_id, teams_by_id
+from gql_server.api.context import Info
+from gql_server.api.permissions import ANY_CALLER
+from gql_server.api.types import knowledge
+from gql_server.api.types.agent_mutations import AgentMutations
+from gql_server.api.types.agents import AgentQueries
+from gql_server.api.types.capabilities import CapabilityQueries
+from gql_server.api.types.common import Node
+from gql_server.api.types.events import EVENT_TYPES
+from gql_server.api.types.fields import Id, field
+from gql_server.api.types.keys import KeyMutations, KeyQueries
+from gql_server.api.types.message_mutations import MessageMutations
+from gql_server.api.types.messages import MessageQueries
+from gql_server.api.types.parts import PART_TYPES
+from gql_server.api.types.run_mutations import RunMutations
+from gql_server.api.types.runs import RunQueries
+from gql_server.api.types.session_mutations import SessionMutations
+from gql_server.api.types.sessions import SessionQueries
+from gql_server.api.types.subscriptions import FeedQueries, Subscription
+from gql_server.api.types.team_mutations import TeamMutations
+from gql_server.knowledge.listing import documents_by_id, knowledge_bases_by_id
+from gql_server.runs.listing import interrupts_by_id, runs_by_id
+from gql_server.sessions.listing import messages_by_id, sessions_by_id
+from gql_server.values import parse_id
+
+_NODE_READS = (
+    sessions_by_id,
+    messages_by_id,
+    runs_by_id,
+    agents_by_id,
+    interrupts_by_id,
+    teams_by_id,
+    knowledge_bases_by_id,
+    documents_by_id,
+)
+
+
+async def node(info: Info, id: Id) -> object:
+    node_id = parse_id(id)
+    for read in _NODE_READS:
+        if row := await info.context.loaders.find(read, node_id):
+            return row
+    return None
+
+
+@strawberry.type(description="Reads. What is not the caller's looks as if it did not exist.")
+class Query(
+    AgentQueries,
+    SessionQueries,
+    MessageQueries,
+    FeedQueries,
+    RunQueries,
+    knowledge.Query,
+    CapabilityQueries,
+    KeyQueries,
+):
+    node: Node | None = field("The object with this id, of whatever type.", node, ANY_CALLER)
+
+
+@strawberry.type(description="Writes. Each is one transaction, and those of one request run in order.")
+class Mutation(
+    AgentMutations, TeamMutations, SessionMutations, MessageMutations, RunMutations, knowledge.Mutation, KeyMutations
+):
+    pass
+
+
+schema = strawberry.Schema(Query, Mutation, Subscription, types=(*PART_TYPES, *EVENT_TYPES))

@@ -1,0 +1,141 @@
+"""Agents and teams, as they are read."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import Annotated, TypeVar
+
+import strawberry
+from strawberry.scalars import JSON
+
+from gql_server.agents import rows
+from gql_server.agents.handles import holder_of
+from gql_server.agents.listing import agents_by_id, authors_by_id, list_agents, list_teams, teams_by_id
+from gql_server.api.context import Info
+from gql_server.api.permissions import ANY_CALLER
+from gql_server.api.types.common import Node
+from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.api.types.fields import about, field
+from gql_server.api.types.knowledge import KnowledgeBase
+from gql_server.db.paging import Page
+from gql_server.db.pool import Reader
+from gql_server.errors import BadInput
+from gql_server.knowledge.listing import knowledge_bases_by_id
+from gql_server.runs.rows import Run
+from gql_server.scope import Scope
+from gql_server.sessions.rows import Message
+from gql_server.values import Json, parse_id
+
+Holder = TypeVar("Holder", rows.Agent, rows.Team)
+OptionalId = Annotated[strawberry.ID | None, about("Its id.")]
+OptionalHandle = Annotated[str | None, about("Its handle, in any letter case.")]
+
+
+def author(root: Message | Run, info: Info) -> Awaitable[rows.Agent | None] | None:
+    return info.context.loaders.find(authors_by_id, root.agent_id) if root.agent_id else None
+
+
+def instructions(root: rows.Agent, info: Info) -> str | None:
+    return root.instructions if info.context.scope.is_admin else None
+
+
+def configuration(root: rows.Agent, info: Info) -> Json:
+    return root.configuration if info.context.scope.is_admin else None
+
+
+def subagents(root: rows.Agent, info: Info) -> Awaitable[list[rows.Agent]]:
+    return info.context.loaders.each(agents_by_id, root.subagent_ids)
+
+
+def knowledge_bases(root: rows.Agent, info: Info) -> object:
+    return info.context.loaders.each(knowledge_bases_by_id, root.knowledge_base_ids)
+
+
+@strawberry.type(description="A model with instructions and tools, which answers messages.")
+class Agent(Node):
+    handle: str = field("Unique in its tenant, case-insensitive; what `@handle` addresses.")
+    name: str = field("Its name for display.")
+    description: str | None = field("What it is for. Agents that may call it, or hand work to it, are told.")
+    avatar: str | None = field("A URL or an emoji for your app to show. The server never fetches it.")
+    instructions: str | None = field(
+        "Its system prompt. Null, without an error, unless the caller is an admin.", instructions
+    )
+    model: str = field("`provider` or `provider:model`; the server's configuration names the providers.")
+    tools: list[str] = field("Built-in tools and configured tool servers, by name.")
+    approval_tools: list[str] = field("Those of its tools that wait for a person's approval.")
+    subagents: list["Agent"] = field("Agents that it may call as subagents.", subagents)
+    knowledge_bases: list[KnowledgeBase] = field(
+        "What it can search. Empty unless the caller is an admin.", knowledge_bases
+    )
+    setup_scripts: list[str] = field("Configured scripts that run before each of its runs, in order.")
+    cleanup_scripts: list[str] = field("Configured scripts that run after each of its runs, in order.")
+    configuration: JSON | None = field(
+        "Model settings such as `temperature`. Null unless the caller is an admin.", configuration
+    )
+    version: int = field("Grows with each edit; a run keeps the version that it started with.")
+    deleted: bool = field("A deleted agent is found only through the messages and runs that it left.")
+    created_at: datetime = field("When it was made.")
+    updated_at: datetime = field("When it was last edited.")
+
+
+def leader(root: rows.Team, info: Info) -> Awaitable[rows.Agent]:
+    return info.context.loaders.get(authors_by_id, root.leader_id)
+
+
+def members(root: rows.Team, info: Info) -> Awaitable[list[rows.Agent]]:
+    return info.context.loaders.each(agents_by_id, root.member_ids)
+
+
+@strawberry.type(description="A named set of agents that hand work to each other.")
+class Team(Node):
+    handle: str = field("Unique among its tenant's agents and teams, case-insensitive. `@handle` addresses its leader.")
+    name: str = field("Its name for display.")
+    description: str | None = field("What it is for.")
+    leader: Agent = field("The member who answers a message to the team.", leader)
+    members: list[Agent] = field("All its agents, the leader included.", members)
+    max_handoffs: int = field("The most hand-offs that one message may lead to.")
+    version: int = field("Grows with each edit.")
+    created_at: datetime = field("When it was made.")
+    updated_at: datetime = field("When it was last edited.")
+
+
+async def _by_id_or_handle(
+    info: Info,
+    read: Callable[[Reader, Scope, list[str]], Awaitable[Mapping[str, Holder]]],
+    id: str | None,
+    handle: str | None,
+) -> Holder | None:
+    context = info.context
+    if id is not None and handle is None:
+        return await context.loaders.find(read, parse_id(id))
+    if handle is not None and id is None:
+        holder_id = await holder_of(context.db, context.scope.tenant, handle)
+        return await context.loaders.find(read, holder_id) if holder_id else None
+    raise BadInput("Give exactly one of id and handle.")
+
+
+async def agent(info: Info, id: OptionalId = None, handle: OptionalHandle = None) -> rows.Agent | None:
+    return await _by_id_or_handle(info, agents_by_id, id, handle)
+
+
+async def team(info: Info, id: OptionalId = None, handle: OptionalHandle = None) -> rows.Team | None:
+    return await _by_id_or_handle(info, teams_by_id, id, handle)
+
+
+def agents(
+    info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
+) -> Awaitable[Page[rows.Agent]]:
+    return connect(info, list_agents(info.context.scope), first, after, last, before)
+
+
+def teams(
+    info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
+) -> Awaitable[Page[rows.Team]]:
+    return connect(info, list_teams(info.context.scope), first, after, last, before)
+
+
+@strawberry.type
+class AgentQueries:
+    agent: Agent | None = field("One agent. Give exactly one of `id` and `handle`.", agent, ANY_CALLER)
+    agents: Connection[Agent] = field("The tenant's agents, oldest first.", agents, ANY_CALLER)
+    team: Team | None = field("One team. Give exactly one of `id` and `handle`.", team, ANY_CALLER)
+    teams: Connection[Team] = field("The tenant's teams, oldest first.", teams, ANY_CALLER)

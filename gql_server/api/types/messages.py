@@ -1,0 +1,126 @@
+"""Messages, as they are read."""
+
+from collections.abc import Awaitable
+from datetime import datetime
+from typing import Annotated
+
+import strawberry
+from strawberry.scalars import JSON
+
+from gql_server.api.context import Info
+from gql_server.api.permissions import ANY_CALLER
+from gql_server.api.types.agents import Agent, author
+from gql_server.api.types.common import Node
+from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.api.types.enums import MessageState, Role
+from gql_server.api.types.fields import Id, about, field, optional_id
+from gql_server.api.types.parts import MessagePart, parts
+from gql_server.api.types.references import RunRef, SessionRef
+from gql_server.db.paging import Page
+from gql_server.runs.listing import runs_by_id
+from gql_server.runs.rows import Run
+from gql_server.sessions import listing, rows
+from gql_server.values import parse_id
+
+MaybeMessage = Awaitable[rows.Message | None] | None
+
+
+def session_of(root: rows.Message | Run, info: Info) -> Awaitable[rows.Session]:
+    return info.context.loaders.get(listing.sessions_by_id, root.session_id)
+
+
+def parent(root: rows.Message, info: Info) -> MaybeMessage:
+    return info.context.loaders.find(listing.nearest_visible, root.parent_id) if root.parent_id else None
+
+
+def in_reply_to(root: rows.Message, info: Info) -> MaybeMessage:
+    return info.context.loaders.find(listing.messages_by_id, root.in_reply_to_id) if root.in_reply_to_id else None
+
+
+def run(root: rows.Message, info: Info) -> Awaitable[Run | None] | None:
+    return info.context.loaders.find(runs_by_id, root.run_id) if root.run_id else None
+
+
+async def _alternative_ids(message: rows.Message, info: Info) -> list[str]:
+    if message.sequence is None or message.in_subrun:
+        return [message.id]
+    ids = await info.context.loaders.get(listing.sibling_ids, (message.session_id, message.parent_id))
+    # It is missing if it was deleted just now.
+    return ids if message.id in ids else [*ids, message.id]
+
+
+async def alternatives(root: rows.Message, info: Info) -> list[rows.Message]:
+    ids = await _alternative_ids(root, info)
+    if len(ids) == 1:
+        return [root]
+    return await info.context.loaders.each(listing.messages_by_id, ids)
+
+
+async def alternative_index(root: rows.Message, info: Info) -> int:
+    return (await _alternative_ids(root, info)).index(root.id)
+
+
+async def alternative_count(root: rows.Message, info: Info) -> int:
+    return len(await _alternative_ids(root, info))
+
+
+@strawberry.type(
+    description="What a user or an agent said. A session's messages form a tree, with one branch selected."
+)
+class Message(Node):
+    session: SessionRef = field("The session that it belongs to.", session_of)
+    sequence: int | None = field("Grows along the transcript and is never reused. Null while QUEUED.")
+    in_transcript: bool = field("False while queued, off the selected branch, or in a subagent's run.")
+    parent: "Message | None" = field("The message before it on its branch.", parent)
+    role: Role = field("Who speaks.")
+    state: MessageState = field("How far it has come.")
+    content: str = field("Its text parts, joined.")
+    parts: list[MessagePart] = field("Its text, reasoning, tool calls and commands, in order.", parts)
+    revision: int = field("Grows by one with each change.")
+    agent: Agent | None = field("The agent that wrote it or, for a user message, the one addressed.", author)
+    channel: str = field("A reply has the channel and sender of the user message that started its turn.")
+    sender: str | None = field("Who wrote on that channel, such as a chat id or an address.")
+    in_reply_to: "Message | None" = field("The message that this one answers.", in_reply_to)
+    is_team_message: bool = field("True when it answers another agent, or a message addressed to a team.")
+    run: RunRef | None = field("The run that wrote it or, for a user message, the one that it started.", run)
+    alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives)
+    alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index)
+    alternative_count: int = field("The length of `alternatives`.", alternative_count)
+    metadata: JSON = field("Your app's own data.")
+    created_at: datetime = field("When it was sent or begun.")
+
+
+def message(info: Info, id: Id) -> MaybeMessage:
+    return info.context.loaders.find(listing.messages_by_id, parse_id(id))
+
+
+def messages(
+    info: Info,
+    session_id: Annotated[strawberry.ID | None, about("Only this session's, in sequence order.")] = None,
+    agent_id: Annotated[strawberry.ID | None, about("Only those by or to this agent.")] = None,
+    channel: Annotated[str | None, about("Only those on this channel.")] = None,
+    role: Annotated[Role | None, about("Only those of this role.")] = None,
+    search: Annotated[str | None, about("Only those with all these words. Any typed text will do.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Message]]:
+    session = optional_id(session_id, "sessionId")
+    found = listing.list_messages(
+        info.context.scope,
+        optional_id(agent_id, "agentId"),
+        channel,
+        role.value if role else None,
+        search,
+        in_session=session is not None,
+    )
+    return connect(info, found, first, after, last, before, parent=session or "")
+
+
+@strawberry.type
+class MessageQueries:
+    message: Message | None = field("One message, in the transcript or not.", message, ANY_CALLER)
+    messages: Connection[Message] = field(
+        "Transcript messages across sessions, oldest first. All filters combine.", messages, ANY_CALLER
+    )

@@ -1,0 +1,93 @@
+"""The steps of a message."""
+
+from collections.abc import Awaitable
+from typing import Any
+
+import strawberry
+from strawberry.scalars import JSON
+
+from gql_server.api.context import Info, SubjectGone
+from gql_server.api.types.enums import ToolCallStatus
+from gql_server.api.types.fields import field
+from gql_server.api.types.references import RunRef
+from gql_server.runs.listing import runs_by_id
+from gql_server.runs.rows import Run
+from gql_server.sessions.listing import messages_by_id
+from gql_server.sessions.rows import Message, Part
+
+_TYPE_NAMES = {
+    "TEXT": "TextPart",
+    "REASONING": "ReasoningPart",
+    "TOOL_CALL": "ToolCallPart",
+    "COMMAND": "CommandPart",
+    "SUBAGENT": "SubagentPart",
+}
+
+
+def parts(root: Message, info: Info) -> Awaitable[list[Part]] | list[Part]:
+    return info.context.loaders.parts(root) if root.parts is None else root.parts
+
+
+async def parts_of_message(info: Info, message_id: str) -> list[Part]:
+    loaders = info.context.loaders
+    message = await loaders.find(messages_by_id, message_id)
+    return await loaders.parts(message) if message else []
+
+
+def subrun(root: Part, info: Info) -> Awaitable[Run | None] | None:
+    return info.context.loaders.find(runs_by_id, root.subrun_id) if root.subrun_id else None
+
+
+def subagent_run(root: Part, info: Info) -> Awaitable[Run]:
+    if root.subrun_id is None:
+        raise SubjectGone
+    return info.context.loaders.get(runs_by_id, root.subrun_id)
+
+
+@strawberry.interface(description="One step of a message. More kinds may be added: skip those that you don't know.")
+class MessagePart:
+    id: strawberry.ID = field("Stays the same while the part grows; what a `MessageDelta` names.")
+
+    @classmethod
+    def resolve_type(cls, part: Part, *_: Any) -> str:
+        return _TYPE_NAMES[part.kind]
+
+    @classmethod
+    def is_type_of(cls, part: Part, _: Any) -> bool:
+        return _TYPE_NAMES[part.kind] == cls.__name__
+
+
+@strawberry.type(description="What was said.")
+class TextPart(MessagePart):
+    text: str = field("The text so far. Deltas append to it.")
+
+
+@strawberry.type(description="What the model thought.")
+class ReasoningPart(MessagePart):
+    text: str = field("The reasoning so far. Deltas append to it.")
+
+
+@strawberry.type(description="A script or a coding agent's command.")
+class CommandPart(MessagePart):
+    name: str = field("The command line.", name="command")
+    text: str = field("What it has printed. Deltas append to it.", name="output")
+    exit_code: int | None = field("Null while it runs, and if it ended without one.")
+    status: ToolCallStatus = field("How far it has come.")
+
+
+@strawberry.type(description="A subagent that an outside agent routed to without a tool call.")
+class SubagentPart(MessagePart):
+    run: RunRef = field("The subagent's run.", subagent_run)
+
+
+@strawberry.type(description="A call of a tool, with its result once there is one.")
+class ToolCallPart(MessagePart):
+    call_id: str = field("The model's id for the call.", name="toolCallId")
+    name: str = field("The tool's name.")
+    arguments: JSON | None = field("What the tool is given.")
+    status: ToolCallStatus = field("How far it has come.")
+    result: JSON | None = field("What the tool gave back, or its error.")
+    subrun: RunRef | None = field("Set when the call started a subagent.", subrun)
+
+
+PART_TYPES = (TextPart, ReasoningPart, CommandPart, SubagentPart, ToolCallPart)

@@ -1,0 +1,147 @@
+"""Sessions, as they are read."""
+
+from collections.abc import Awaitable
+from datetime import datetime
+from typing import Annotated, Any
+
+import strawberry
+from strawberry.scalars import JSON
+
+from gql_server.agents import rows as agent_rows
+from gql_server.agents.listing import agents_by_id
+from gql_server.api.context import Info
+from gql_server.api.permissions import ANY_CALLER
+from gql_server.api.types.activities import Activity
+from gql_server.api.types.agents import Agent
+from gql_server.api.types.common import Node, Usage, usage
+from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.api.types.enums import ActivityType, SessionOrder, SessionStatus
+from gql_server.api.types.fields import Id, about, field, optional_id
+from gql_server.api.types.messages import MaybeMessage, Message
+from gql_server.api.types.runs import Interrupt, Run
+from gql_server.db.paging import Page
+from gql_server.runs import listing as run_listing
+from gql_server.runs import rows as run_rows
+from gql_server.sessions import listing, rows
+from gql_server.sessions.activities import list_activities
+from gql_server.sessions.streams import session_cursor
+from gql_server.values import parse_id
+
+
+def agents(root: rows.Session, info: Info) -> Awaitable[list[agent_rows.Agent]]:
+    return info.context.loaders.each(agents_by_id, root.agent_ids)
+
+
+def messages(
+    root: rows.Session,
+    info: Info,
+    after_sequence: Annotated[int | None, about("Only those with a higher `sequence`.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Message]]:
+    found = listing.list_transcript(info.context.scope, after_sequence)
+    return connect(info, found, first, after, last, before, parent=root.id)
+
+
+def runs(
+    root: rows.Session,
+    info: Info,
+    include_dropped: Annotated[bool, about("Also those off the selected branch.")] = False,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[run_rows.Run]]:
+    found = run_listing.list_turns(info.context.scope, include_dropped=include_dropped)
+    return connect(info, found, first, after, last, before, parent=root.id)
+
+
+def activities(
+    root: rows.Session,
+    info: Info,
+    types: Annotated[list[ActivityType] | None, about("Only those of these types.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[Any]]:
+    found = list_activities(info.context.scope, None if types is None else tuple({type.value for type in types}))
+    return connect(info, found, first, after, last, before, parent=root.id)
+
+
+def last_message(root: rows.Session, info: Info) -> MaybeMessage:
+    return info.context.loaders.find(listing.messages_by_id, root.last_message_id) if root.last_message_id else None
+
+
+def queued_messages(root: rows.Session, info: Info) -> Awaitable[list[rows.Message]]:
+    return info.context.loaders.get(listing.queued_messages, root.id)
+
+
+def pending_interrupts(root: rows.Session, info: Info) -> Awaitable[list[run_rows.Interrupt]]:
+    return info.context.loaders.get(run_listing.pending_interrupts, root.id)
+
+
+def session_usage(root: rows.Session) -> Usage:
+    return usage(root.input_tokens, root.output_tokens)
+
+
+def event_cursor(root: rows.Session) -> str:
+    return session_cursor(root)
+
+
+@strawberry.type(description="One conversation: its messages, and the runs that answer them one at a time.")
+class Session(Node):
+    title: str | None = field("An untitled session takes one from its first message.")
+    goal: str | None = field("What the session is for; every agent in it is told.")
+    owner: str = field("The subject of the user whose session it is. Empty if an admin without a subject made it.")
+    agents: list[Agent] = field("The first one answers unless a message addresses another.", agents)
+    status: SessionStatus = field("The state of its current or latest top-level run.")
+    accessible_paths: list[str] = field("The directories that file tools and coding agents may reach.")
+    metadata: JSON = field("Your app's own data.")
+    messages: Connection[Message] = field("The transcript: the selected branch, in sequence order.", messages)
+    last_message: Message | None = field("The transcript's last message, system messages aside.", last_message)
+    message_count: int = field("The length of the transcript, system messages aside. It costs no query.")
+    queued_messages: list[Message] = field(
+        "Messages that wait for earlier runs; each joins the transcript when its turn comes.", queued_messages
+    )
+    runs: Connection[Run] = field("Top-level runs, oldest first.", runs)
+    activities: Connection[Activity] = field(
+        "The transcript's thoughts, actions and observations, in order.", activities
+    )
+    pending_interrupts: list[Interrupt] = field("What its runs wait for, oldest first.", pending_interrupts)
+    usage: Usage = field("The tokens of all its runs, dropped ones and subagents included.", session_usage)
+    event_cursor: str = field("Pass it to `sessionEvents` to get all that this read did not show.", event_cursor)
+    created_at: datetime = field("When it was made.")
+    updated_at: datetime = field("When it last changed.")
+    active_at: datetime = field("When a message was last sent or finished.")
+
+
+def session(info: Info, id: Id) -> Awaitable[rows.Session | None]:
+    return info.context.loaders.find(listing.sessions_by_id, parse_id(id))
+
+
+def sessions(
+    info: Info,
+    agent_id: Annotated[strawberry.ID | None, about("Only those with this agent among their `agents`.")] = None,
+    status: Annotated[SessionStatus | None, about("Only those in this status.")] = None,
+    search: Annotated[str | None, about("Only those whose title contains this text, in any letter case.")] = None,
+    order_by: Annotated[SessionOrder, about("How they are sorted.")] = SessionOrder.CREATED,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Session]]:
+    found = listing.list_sessions(
+        info.context.scope, order_by.value, optional_id(agent_id, "agentId"), status.value if status else None, search
+    )
+    return connect(info, found, first, after, last, before)
+
+
+@strawberry.type
+class SessionQueries:
+    session: Session | None = field("One session.", session, ANY_CALLER)
+    sessions: Connection[Session] = field(
+        "The caller's sessions, newest first. All filters combine.", sessions, ANY_CALLER
+    )
