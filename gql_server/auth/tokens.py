@@ -25,7 +25,9 @@ def find_claim(claims: dict[str, Any], path: str) -> Any:
         return claims[path]
     for name, value in claims.items():
         if isinstance(value, dict) and path.startswith(f"{name}."):
-            return find_claim(value, path[len(name) + 1 :])
+            found = find_claim(value, path[len(name) + 1 :])
+            if found is not None:
+                return found
     return None
 
 

@@ -11,13 +11,12 @@ from gql_server.auth.caller import Caller
 from gql_server.auth.keys import REVOKED_CHANNEL, valid_among
 from gql_server.auth.tokens import EXPIRED
 from gql_server.backend import Backend
-from gql_server.db.pool import PASSING_FAULTS
 from gql_server.errors import LimitExceeded
+from gql_server.tasks import repeat
 
 KEEP_ALIVE_SECONDS = 10
 # How long the last words wait for a peer that does not read.
 FAREWELL_SECONDS = 2
-RECHECK_SECONDS = 1
 
 
 class Ending(NamedTuple):
@@ -120,24 +119,16 @@ class Connections:
             await asyncio.wait_for(self._none_open.wait(), 2 * FAREWELL_SECONDS)
 
     async def watch_keys(self) -> None:
-        """Stands in for the listener while it is away: one query a second, however many sockets there are."""
-        while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._gap.wait(), RECHECK_SECONDS)
-            if self._keys_checked.is_set() and self._backend.listener.healthy:
-                continue
-            self._gap.clear()
-            self._keys_checked.clear()
-            with suppress(*PASSING_FAULTS):
-                await self._recheck_keys()
-                if not self._gap.is_set():
-                    self._keys_checked.set()
+        """After each gap in listening: one query, however many sockets there are."""
+        await repeat(self._recheck_keys, None, self._gap)
 
     async def _recheck_keys(self) -> None:
         callers = (connection.caller for connection in self._open)
         tenants = {caller.key_id: caller.scope.tenant for caller in callers if caller and caller.key_id}
         if tenants:
             self._end_holders(tenants.keys() - await valid_among(self._backend.db, tenants))
+        if not self._gap.is_set():
+            self._keys_checked.set()
 
     def _on_revoked(self, key_id: str | None) -> None:
         if key_id is None:
