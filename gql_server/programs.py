@@ -27,7 +27,7 @@ def cache_dir() -> Path:
 def find(name: str, also_in: Iterable[Path] = ()) -> Iterator[Path]:
     """Every copy of the program: on PATH, in the given directories, then among those installed here before."""
     installed = (marker.parent / "bin" for marker in sorted(cache_dir().glob(f"*/{COMPLETE}"), reverse=True))
-    for directory in (*os.get_exec_path(), *also_in, *installed):
+    for directory in (*map(Path, os.get_exec_path()), *also_in, *installed):
         if program := shutil.which(name, path=directory):
             yield Path(program).absolute()
 

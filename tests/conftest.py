@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import tomli_w
 
+from gql_server.backend import open_backend
 from gql_server.config import Config, Settings
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
@@ -76,8 +77,6 @@ async def stack(database_url, model):
 
 @pytest.fixture
 def start_backend(stack, make_settings):
-    from gql_server.backend import open_backend
-
     return lambda config=None, **settings: stack.enter_async_context(
         in_own_task(open_backend(make_settings(config, **settings)))
     )

@@ -31,7 +31,7 @@ HYPERPARAMETERS = {
 @asynccontextmanager
 async def llama_server(log_path):
     """Yields the base URL. Samples greedily, and stops a reply at 40 tokens."""
-    program = programs.find_or_install("llama-server", "llama.cpp=*=cpu*")
+    program = programs.find_or_install("llama-server", "llama.cpp * cpu*")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--port {port} --ctx-size 2048 --jinja --temp 0 --predict 40 --threads 1 --parallel 1".split()
