@@ -31,6 +31,11 @@ class Listener:
         self._callbacks.setdefault(channel, []).append(callback)
         self._look_again.set()
 
+    def deliver(self, channel: str, payload: str | None) -> None:
+        """Calls this process's callbacks, as a notification does."""
+        for callback in self._callbacks.get(channel, ()):
+            callback(payload)
+
     async def run(self) -> None:
         failures = 0
         while True:
@@ -62,7 +67,7 @@ class Listener:
             while not connection.is_closed():
                 added = self._callbacks.keys() - listening
                 for channel in added:
-                    await connection.add_listener(channel, self._deliver)
+                    await connection.add_listener(channel, self._notified)
                 listening |= added
                 self._report_gap(list(added))
                 if not self._heard.is_set() or not self.healthy:
@@ -81,7 +86,7 @@ class Listener:
         async with asyncio.timeout(self._ping_seconds):
             await self._heard.wait()
 
-    def _deliver(
+    def _notified(
         self,
         connection: "asyncpg.Connection[Record] | asyncpg.pool.PoolConnectionProxy[Record]",
         pid: int,
@@ -89,10 +94,8 @@ class Listener:
         payload: object,
     ) -> None:
         self._heard.set()
-        for callback in self._callbacks[channel]:
-            callback(str(payload))
+        self.deliver(channel, str(payload))
 
     def _report_gap(self, channels: list[str]) -> None:
         for channel in channels:
-            for callback in self._callbacks[channel]:
-                callback(None)
+            self.deliver(channel, None)

@@ -3,12 +3,13 @@
 import re
 from typing import NamedTuple
 
+from gql_server.agents.handles import HANDLE
 from gql_server.agents.rows import DEFAULT_AGENT_HANDLE
 from gql_server.db.pool import Reader
 from gql_server.errors import BadInput, NotFound
+from gql_server.values import fingerprint
 
-HANDLE = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
-_LEADING_HANDLE = re.compile(rf"\s*@({HANDLE})(?![\w@-]|\.\w)")
+_LEADING_HANDLE = re.compile(rf"\s*@({HANDLE.pattern})(?![\w@-]|\.\w)")
 
 
 class Addressee(NamedTuple):
@@ -56,3 +57,7 @@ async def addressee_of(
     if (match := _LEADING_HANDLE.match(content)) and (records := await db.fetch(_BY_HANDLE, tenant, match[1].lower())):
         return Addressee(*records[0])
     return await first_agent(db, tenant, session_agent_ids)
+
+
+def sender_key_of(agent_id: str, channel: str, sender: str) -> str:
+    return fingerprint([agent_id, channel, sender])

@@ -3,10 +3,10 @@
 from gql_server.db.pool import Transaction
 from gql_server.errors import Conflict
 
-_NODE_TABLES = ("messages", "sessions", "runs", "interrupts", "agents", "teams", "knowledge_bases", "documents")
+NODE_TABLES = ("messages", "sessions", "runs", "interrupts", "agents", "teams", "knowledge_bases", "documents")
 
 _IS_TAKEN = "SELECT " + " OR ".join(
-    [f"EXISTS (SELECT FROM {table} WHERE tenant_id = $1 AND id = $2)" for table in _NODE_TABLES]
+    [f"EXISTS (SELECT FROM {table} WHERE tenant_id = $1 AND id = $2)" for table in NODE_TABLES]
     # A deleted session's id is taken for as long as its last event is kept.
     + ["EXISTS (SELECT FROM events WHERE tenant_id = $1 AND session_id = $2)"]
 )

@@ -22,7 +22,8 @@ CHECK_RUNS_CHANNEL = "gql_check_runs"
 
 async def read_session(db: Reader, scope: Scope, id: str) -> Session | None:
     records = await db.fetch(
-        f"SELECT {SESSIONS.columns} FROM sessions WHERE tenant_id = $1 AND id = $2 AND ($3::text IS NULL OR owner = $3)",
+        f"""SELECT {SESSIONS.columns} FROM sessions
+        WHERE tenant_id = $1 AND id = $2 AND ($3::text IS NULL OR owner = $3)""",
         scope.tenant,
         id,
         scope.owner,

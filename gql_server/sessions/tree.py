@@ -47,7 +47,8 @@ SELECT count(*) FROM changed WHERE {_COUNTED}
 
 _SELECT = f"""
 WITH changed AS (
-    UPDATE messages SET selected = true, selection_rank = $3 WHERE tenant_id = $1 AND id = ANY($2) RETURNING deleted, role
+    UPDATE messages SET selected = true, selection_rank = $3 WHERE tenant_id = $1 AND id = ANY($2)
+    RETURNING deleted, role
 )
 SELECT count(*) FROM changed WHERE {_COUNTED}
 """

@@ -1,0 +1,57 @@
+"""What happens when an attempt ends and its run does not."""
+
+import random
+
+from gql_server.runs.ending import cancel_interrupts, close_run, fail_run
+from gql_server.runs.replies import UNKNOWN_OUTCOME, finish_call, load_reply
+from gql_server.runs.rows import Run
+from gql_server.runs.state import get_run, make_ready, open_children, put_run, settle
+from gql_server.sessions.change import SessionChange
+
+_LONGEST_BACKOFF = 60
+_LONGEST_RETRY_AFTER = 3600
+
+
+async def withdraw_unfinished_step(change: SessionChange, run: Run) -> None:
+    """Cuts the reply back to its last finished step, so that the next attempt's text is never joined to this one's."""
+    await cancel_interrupts(change, run)
+    if not (loaded := await load_reply(change, run)):
+        return
+    reply, parts = loaded
+    kept = reply.parts = [part for part in parts if part.step < run.steps]
+    going_on = set()
+    for child in await open_children(change, run) if any(part.subrun_id for part in parts) else ():
+        if all(part.subrun_id != child.id for part in kept):
+            await close_run(change, child, "ABORTED")
+            continue
+        going_on.add(child.id)
+        if child.outside_key:
+            await withdraw_unfinished_step(change, child)
+            child.status = "RUNNING"
+            put_run(change, child)
+    for part in kept:
+        if part.is_open and part.started and part.subrun_id not in going_on:
+            finish_call(part, "FAILED", UNKNOWN_OUTCOME)
+    await change.cut_parts(reply, len(kept))
+    reply.state = "STREAMING"
+    change.put_message(reply, kept)
+
+
+async def requeue(change: SessionChange, run: Run, *, delay: float = 0, same_attempt: bool = False) -> None:
+    await withdraw_unfinished_step(change, run)
+    run.status, run.resumes = "QUEUED", same_attempt
+    make_ready(change, run, delay)
+    await settle(change, await get_run(change, run.parent_id))
+
+
+async def retry_or_fail(change: SessionChange, run: Run, code: str, message: str, wait: float | None = None) -> None:
+    """After a transient failure. Without `wait`, the pause doubles with each attempt."""
+    config = change.backend.config.runs
+    attempts_left = (run.last_attempt or config.attempts) - run.attempt
+    if attempts_left <= 0:
+        await fail_run(change, run, code, message)
+        return
+    if wait is None:
+        doublings = min(max(config.attempts - attempts_left - 1, 0), 20)
+        wait = min(config.backoff_seconds * 2**doublings, _LONGEST_BACKOFF) * random.uniform(0.75, 1.25)
+    await requeue(change, run, delay=min(wait, _LONGEST_RETRY_AFTER))

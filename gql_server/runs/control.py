@@ -1,0 +1,101 @@
+"""Cancels and retries runs."""
+
+from contextlib import suppress
+
+from gql_server.agents.store import get_agents, mark_deleted
+from gql_server.backend import Backend
+from gql_server.errors import Conflict, NotFound
+from gql_server.feed.rows import EVENTS, Event, new_stamp
+from gql_server.runs.attempts import withdraw_unfinished_step
+from gql_server.runs.ending import abort_runs, end_run, update_chain
+from gql_server.runs.rows import RUNS, Run
+from gql_server.runs.state import get_run, join_queue, unfinished_runs
+from gql_server.runs.turns import require_queue_room
+from gql_server.scope import Scope
+from gql_server.sessions.change import SessionChange, change_session, lock_session_of
+from gql_server.sessions.messages import read_message
+from gql_server.sessions.rows import Message
+
+
+async def cancel(change: SessionChange, run: Run) -> None:
+    """Ends the run and the rest of its chain of hand-offs; a subagent's run ends alone."""
+    if run.parent_id is None:
+        await abort_runs(change, [other for other in await unfinished_runs(change) if other.turn == run.turn])
+    elif run.finished_at:
+        return
+    elif not run.outside_key:
+        await end_run(change, run, "ABORTED")
+    elif parent := await get_run(change, run.parent_id):  # an outside agent can only be stopped whole
+        await cancel(change, parent)
+
+
+async def cancel_run(backend: Backend, scope: Scope, id: str) -> Run:
+    async with backend.db.transaction() as tx:
+        change, run = await lock_session_of(backend, tx, scope, RUNS, id)
+        await cancel(change, run)
+    return run
+
+
+async def _require_retryable(change: SessionChange, run: Run, prompt: Message | None) -> None:
+    if run.parent_id:
+        raise Conflict("A subagent's run can't be retried by itself. Regenerate the reply that called it.", field="id")
+    if run.status not in ("FAILED", "ABORTED"):
+        raise Conflict(f"Only a failed or aborted run can be retried; this one is {run.status}.", field="id")
+    if await change.tx.fetchval(
+        """SELECT EXISTS (SELECT FROM runs WHERE tenant_id = $1 AND session_id = $2 AND (turn, hop) > ($3, $4)
+        AND (is_head OR started_at IS NOT NULL OR kind = 'TURN' AND regenerates_id IS NULL AND NOT dropped
+            AND finished_at IS NOT NULL))""",
+        *change.key,
+        run.turn,
+        run.hop,
+    ):
+        raise Conflict("A later turn has started. Use regenerateMessage, or send the message again.", field="id")
+    reply = await read_message(change.tx, run.tenant_id, run.reply_id)
+    never_joined = prompt is not None and prompt.sequence is None
+    if (
+        (run.dropped and not never_joined)
+        or (prompt and prompt.deleted)
+        or (reply and (reply.deleted or reply.state not in ("ABORTED", "INVALID")))
+    ):
+        raise Conflict("The run's messages were edited, deleted or left on another branch. Send again.", field="id")
+
+
+async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
+    async with backend.db.transaction() as tx:
+        change, run = await lock_session_of(backend, tx, scope, RUNS, id)
+        prompt = await read_message(tx, scope.tenant, run.prompt_id)
+        await _require_retryable(change, run, prompt)
+        require_queue_room(change)
+        agents = await get_agents(tx, scope.tenant, [run.agent_id] if run.agent_id else [])
+        if not agents:
+            raise Conflict("The run's agent was deleted. Send the message again.", field="id")
+
+        await withdraw_unfinished_step(change, run)
+        if prompt and prompt.sequence is None:
+            prompt.state = "QUEUED"
+            change.put_message(prompt)
+        run.status, run.finished_at, run.error_code, run.error_message = "QUEUED", None, None, None
+        run.dropped = run.chain_finished = run.resumes = False
+        run.last_attempt, run.seconds_used = run.attempt + backend.config.runs.attempts, 0
+        # The usual fix for a failed run is an edit of its agent.
+        run.agent_version, run.provider = None, agents[0].provider
+        await join_queue(change, run, prompt)
+        await update_chain(change, run)
+    return run
+
+
+async def delete_agent(backend: Backend, scope: Scope, id: str) -> None:
+    async with backend.db.transaction() as tx:
+        await mark_deleted(tx, scope, id)
+        now = await tx.fetchval("SELECT clock_timestamp()")
+        tx.put(EVENTS, Event(scope.tenant, id, 1, new_stamp(), "", "AGENT_DELETED", now, published=True))
+    backend.doorbell.publish(scope.tenant)
+    # A run that is queued after this read is ended when it is claimed.
+    its_runs = "tenant_id = $1 AND agent_id = $2 AND finished_at IS NULL"
+    for (session_id,) in await backend.db.fetch(
+        f"SELECT DISTINCT session_id FROM runs WHERE {its_runs}", scope.tenant, id
+    ):
+        with suppress(NotFound):
+            async with change_session(backend, scope, session_id) as change:
+                condition = f"{its_runs} AND session_id = $3 ORDER BY turn, hop, depth DESC"
+                await abort_runs(change, await change.tx.select(RUNS, condition, scope.tenant, id, session_id))

@@ -1,0 +1,102 @@
+"""The queue: finding ready runs, and claiming them. A lane is one tenant's ready runs on one provider."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import NamedTuple, get_args
+
+from gql_server.backend import Backend
+from gql_server.db.pool import Reader
+from gql_server.runs.ending import end_run
+from gql_server.runs.rows import RUNS, Run, RunStatus
+from gql_server.runs.state import put_run
+from gql_server.scope import Scope
+from gql_server.sessions.change import SESSION_WIDTH, SessionChange, change_from, timed
+from gql_server.sessions.rows import SESSIONS, Session
+
+
+class Lane(NamedTuple):
+    tenant: str
+    provider: str
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    run: Run
+    session: Session
+    # It waited for a child or an interrupt, and goes on where it was.
+    was_parked: bool
+
+
+def _lanes_after(name: str, start: str) -> str:
+    """One index probe per lane, however long its backlog."""
+    following = """SELECT tenant_id, provider, ready_at FROM runs WHERE ready_at IS NOT NULL
+        AND (tenant_id, provider) > ({}) ORDER BY tenant_id, provider, ready_at LIMIT 1"""
+    step = following.format(f"{name}.tenant_id, {name}.provider")
+    return f"{name} AS (({following.format(start)}) UNION ALL SELECT next.* FROM {name}, LATERAL ({step}) next)"
+
+
+_LANES = f"""
+WITH RECURSIVE {_lanes_after("later", "$1, $2")}, {_lanes_after("earlier", "'', ''")}
+SELECT tenant_id, provider, date_part('epoch', ready_at - clock_timestamp())
+FROM (SELECT * FROM later UNION ALL SELECT * FROM earlier) lanes WHERE provider <> ALL($3) LIMIT 200
+"""
+
+# Neither lock is waited for, so their order can't deadlock.
+_LOCK_READY = timed(f"""
+SELECT claimed.*, (
+    SELECT version FROM agents WHERE tenant_id = lane.tenant AND id = claimed.claimed_agent AND NOT deleted
+) FROM unnest($1::text[], $2::text[], $3::integer[]) lane (tenant, provider, quota), LATERAL (
+    SELECT {SESSIONS.columns}, {RUNS.columns}, runs.agent_id AS claimed_agent FROM runs, LATERAL (
+        SELECT * FROM sessions WHERE tenant_id = runs.tenant_id AND id = runs.session_id FOR NO KEY UPDATE SKIP LOCKED
+    ) sessions
+    WHERE runs.tenant_id = lane.tenant AND runs.provider = lane.provider AND runs.ready_at <= statement_timestamp()
+    ORDER BY runs.ready_at LIMIT lane.quota FOR NO KEY UPDATE OF runs SKIP LOCKED
+) claimed""")
+
+
+async def lanes_after(db: Reader, last: Lane, full_providers: list[str]) -> dict[Lane, float]:
+    """Lanes in turn, starting after `last`, each with the seconds until its first run is ready."""
+    return {Lane(tenant, provider): wait for tenant, provider, wait in await db.fetch(_LANES, *last, full_providers)}
+
+
+async def claim_runs(backend: Backend, quotas: dict[Lane, int]) -> list[Claim]:
+    lease = timedelta(seconds=backend.config.runs.lease_seconds)
+    claims = []
+    changes: dict[tuple[str, str], SessionChange] = {}
+    async with backend.db.transaction() as tx:
+        records = await tx.fetch(
+            _LOCK_READY, [lane.tenant for lane in quotas], [lane.provider for lane in quotas], list(quotas.values())
+        )
+        for record in records:
+            run, agent_version = tx.track(RUNS, Run(*record[SESSION_WIDTH:-3])), record[-2]
+            key = run.tenant_id, run.session_id
+            change = changes[key] = changes.get(key) or change_from(backend, tx, record)
+            if agent_version is None:
+                await end_run(change, run, "ABORTED")
+                continue
+            was_parked = run.status == "RUNNING"
+            run.status, run.started_at = "RUNNING", run.started_at or change.now
+            run.agent_version = run.agent_version or agent_version
+            run.attempt += not run.resumes
+            run.lease_number += 1
+            run.resumes, run.ready_at, run.lease_expires_at = False, None, change.now + lease
+            put_run(change, run)
+            claims.append(Claim(run, change.session, was_parked))
+    return claims
+
+
+async def queue_counts(db: Reader, scope: Scope) -> dict[RunStatus, int]:
+    records = await db.fetch(
+        "SELECT status, count(*) FROM runs WHERE tenant_id = $1 AND ($2::text IS NULL OR owner = $2) GROUP BY status",
+        scope.tenant,
+        scope.owner,
+    )
+    return dict.fromkeys(get_args(RunStatus), 0) | {record[0]: record[1] for record in records}
+
+
+async def queue_health(db: Reader) -> tuple[int, float]:
+    """How many runs wait for a worker, and for how many seconds the oldest has."""
+    (record,) = await db.fetch(
+        "SELECT count(*), coalesce(date_part('epoch', now() - min(ready_at)), 0) FROM runs WHERE ready_at <= now()"
+    )
+    return record[0], record[1]

@@ -1,0 +1,61 @@
+"""Changes to a run's reply that are made from the database, when no worker is writing it."""
+
+from gql_server.runs.rows import Run
+from gql_server.sessions.change import SessionChange
+from gql_server.sessions.messages import parts_of, read_message
+from gql_server.sessions.rows import CallStatus, Message, MessageState, Part, joined_text
+from gql_server.sessions.tree import new_message, place, switch_branch
+from gql_server.values import Json
+
+UNKNOWN_OUTCOME = (
+    "The outcome of this call is unknown: the server stopped while it ran. It may or may not have taken effect."
+)
+NOT_MADE = "This call was not made, because the run ended."
+CUT_SHORT = "The run ended before this call did. It may or may not have taken effect."
+
+
+async def begin_reply(change: SessionChange, run: Run, id: str) -> Message:
+    """Gives the run its one message, at its first output. The caller stores both."""
+    reply = new_message(change, "ASSISTANT", "STREAMING", id)
+    reply.run_id, reply.agent_id, reply.in_subrun, run.reply_id = run.id, run.agent_id, bool(run.parent_id), id
+    reply.in_reply_to_id, reply.is_team_message = run.prompt_id, bool(run.team_id or run.handoff_text)
+    for source in await change.tx.fetch(
+        "SELECT channel, sender, parent_id, in_reply_to_id FROM messages WHERE tenant_id = $1 AND id = $2",
+        run.tenant_id,
+        run.regenerates_id or run.prompt_id,
+    ):
+        reply.channel, reply.sender = source["channel"], source["sender"]
+        if run.regenerates_id:
+            reply.in_reply_to_id = source["in_reply_to_id"]
+            await switch_branch(change, source["parent_id"])
+    if reply.in_subrun:
+        reply.parent_id = run.prompt_id
+    place(change, reply)
+    return reply
+
+
+async def load_reply(change: SessionChange, run: Run) -> tuple[Message, list[Part]] | None:
+    reply = await read_message(change.tx, run.tenant_id, run.reply_id)
+    return (reply, await parts_of(change.tx, reply)) if reply else None
+
+
+def finish_call(part: Part, status: CallStatus, result: Json) -> None:
+    part.status, part.result = status, result
+
+
+def close_reply(change: SessionChange, reply: Message, state: MessageState, changed: list[Part]) -> None:
+    """`changed` are the parts that differ from what is stored."""
+    assert reply.parts is not None
+    left_open = [part for part in reply.parts if part.is_open]
+    for part in left_open:
+        finish_call(part, "ABORTED", CUT_SHORT if part.started or part.subrun_id else NOT_MADE)
+    reply.state, reply.content = state, joined_text(reply.parts)
+    change.session.active_at = change.tick()
+    change.put_message(reply, changed + left_open)
+
+
+def cut_to_utf8(text: str, size: int) -> str:
+    encoded = text.encode()
+    if len(encoded) <= size:
+        return text
+    return f"{encoded[:size].decode(errors='ignore')}\n[cut: the result had {len(encoded):,} bytes]"

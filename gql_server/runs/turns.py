@@ -1,0 +1,161 @@
+"""Starts turns: a message and the run that answers it, or another answer to an old one."""
+
+import re
+from dataclasses import asdict, dataclass
+
+from gql_server.backend import Backend
+from gql_server.config import Limits
+from gql_server.db.pool import Transaction
+from gql_server.errors import BadInput, Conflict, LimitExceeded
+from gql_server.runs.ending import abort_runs
+from gql_server.runs.rows import RUNS, Run
+from gql_server.runs.state import get_run, join_queue, new_run, unfinished_runs
+from gql_server.scope import Scope
+from gql_server.sessions.addressing import Addressee, addressee_of, first_agent, sender_key_of
+from gql_server.sessions.appending import repeated_message, set_text
+from gql_server.sessions.change import SessionChange, lock_message, lock_session
+from gql_server.sessions.inputs import Enqueue, check_content, check_label, check_size, checked_metadata
+from gql_server.sessions.messages import read_message
+from gql_server.sessions.rows import Message, Session
+from gql_server.sessions.store import open_session, read_session
+from gql_server.sessions.tree import new_message, require_in_tree, switch_branch
+from gql_server.values import fingerprint
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Enqueued:
+    message: Message
+    run: Run
+    session: Session
+
+
+def _check(limits: Limits, new: Enqueue) -> None:
+    check_content(limits, new.content)
+    check_label(new.channel, "channel")
+    check_label(new.sender, "sender")
+    check_size(limits, new.client_tools, "clientTools")
+    names = [tool.name for tool in new.client_tools or ()]
+    if len(set(names)) < len(names) or not all(map(_TOOL_NAME.fullmatch, names)):
+        raise BadInput("Each client tool needs its own name of 1 to 64 letters, digits, _ or -.", field="clientTools")
+    if not all(isinstance(tool.parameters, dict | None) for tool in new.client_tools or ()):
+        raise BadInput("A client tool's parameters must be a JSON Schema object.", field="clientTools")
+
+
+async def _session_for_sender(
+    backend: Backend, tx: Transaction, scope: Scope, new: Enqueue, addressee: Addressee
+) -> SessionChange:
+    """The session that the sender has on this channel with this agent, or else a new one."""
+    sender_key = None
+    if new.sender is not None:
+        sender_key = sender_key_of(addressee.agent_id, new.channel, new.sender)
+        await tx.lock("sender", scope.tenant, scope.subject, sender_key)
+        if id := await tx.fetchval(
+            "SELECT id FROM sessions WHERE tenant_id = $1 AND owner = $2 AND sender_key = $3 FOR NO KEY UPDATE",
+            scope.tenant,
+            scope.subject,
+            sender_key,
+        ):
+            return await lock_session(backend, tx, scope, id)
+    change = await open_session(backend, tx, scope.tenant, scope.subject)
+    change.session.agent_ids, change.session.sender_key = [addressee.agent_id], sender_key
+    return change
+
+
+async def _lock_replaced(
+    backend: Backend, tx: Transaction, scope: Scope, id: str, session_id: str | None
+) -> tuple[SessionChange, Message]:
+    change, replaced = await lock_message(backend, tx, scope, id, "replacesId")
+    if session_id not in (None, replaced.session_id):
+        raise BadInput("replacesId is a message of another session than sessionId.", field="replacesId")
+    if replaced.role != "USER":
+        raise BadInput("Only a user message can be replaced. For a reply, use regenerateMessage.", field="replacesId")
+    require_in_tree(replaced, "replacesId")
+    return change, replaced
+
+
+def _new_turn(change: SessionChange, addressee: Addressee) -> Run:
+    change.session.last_turn += 1
+    run = new_run(change, "TURN", addressee.name, change.session.last_turn)
+    run.agent_id, run.provider, run.team_id = addressee.agent_id, addressee.provider, addressee.team_id
+    return run
+
+
+def require_queue_room(change: SessionChange) -> None:
+    limit = change.backend.config.limits.queued_runs_per_session
+    if change.session.waiting_runs >= limit:
+        raise LimitExceeded(f"The session already has {limit} queued runs. Wait for one to end, or cancel some.")
+
+
+async def _first_result(tx: Transaction, scope: Scope, message: Message) -> Enqueued:
+    runs = await tx.select(RUNS, "tenant_id = $1 AND id = $2", scope.tenant, message.run_id)
+    session = await read_session(tx, scope, message.session_id)
+    if not runs or not session or message.deleted:
+        raise Conflict("The message with this id was stored, and has since been deleted.", field="id")
+    return Enqueued(message, runs[0], session)
+
+
+async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enqueued:
+    limits = backend.config.limits
+    _check(limits, new)
+    metadata = checked_metadata(limits, new.metadata)
+    input_hash = fingerprint(["enqueue", scope.subject, new]) if new.id else ""
+    async with backend.db.transaction() as tx:
+        if repeated := await repeated_message(tx, scope, new.id, input_hash):
+            return await _first_result(tx, scope, repeated)
+
+        change, replaced = None, None
+        if new.replaces_id:
+            change, replaced = await _lock_replaced(backend, tx, scope, new.replaces_id, new.session_id)
+        elif new.session_id:
+            change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
+        session_agent_ids = change.session.agent_ids if change else []
+        addressee = await addressee_of(tx, scope.tenant, new.agent_id, new.content, session_agent_ids)
+        change = change or await _session_for_sender(backend, tx, scope, new, addressee)
+
+        if new.if_busy == "INTERRUPT" and change.session.head_run_id:
+            await abort_runs(change, await unfinished_runs(change))
+        if new.if_busy == "REJECT" or replaced:
+            change.require_idle()
+        require_queue_room(change)
+        if replaced:
+            await switch_branch(change, replaced.parent_id)
+
+        run = _new_turn(change, addressee)
+        run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
+        message = new_message(change, "USER", "QUEUED", new.id)
+        message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
+        message.channel, message.sender, message.metadata = new.channel, new.sender, metadata
+        message.input_hash = input_hash or None
+        change.put_message(message, set_text(message, new.content))
+        await join_queue(change, run, message)
+    return Enqueued(message, run, change.session)
+
+
+async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
+    """The original stays selected until the new reply's first output, so a run that fails early hides nothing."""
+    async with backend.db.transaction() as tx:
+        change, original = await lock_message(backend, tx, scope, id)
+        if original.role != "ASSISTANT":
+            raise BadInput("Only a reply can be regenerated. To resend a message, use replacesId.", field="id")
+        require_in_tree(original)
+        change.require_idle()
+        if original.parent_id is None:
+            raise Conflict("Nothing comes before this reply, so there is nothing to answer again.", field="id")
+        if not original.selected:
+            await switch_branch(change, original.id, with_continuation=True)
+
+        agent_ids = [original.agent_id] if original.agent_id else []
+        run = _new_turn(change, await first_agent(tx, scope.tenant, agent_ids + change.session.agent_ids))
+        run.regenerates_id = original.id
+        prompt = await read_message(tx, scope.tenant, original.in_reply_to_id)
+        run.prompt_id = prompt.id if prompt and prompt.role == "USER" else None
+        if earlier := await get_run(change, original.run_id):
+            run.team_id, run.handoff_text, run.client_tools = (
+                earlier.team_id,
+                earlier.handoff_text,
+                earlier.client_tools,
+            )
+        await join_queue(change, run, prompt)
+    return run

@@ -1,0 +1,106 @@
+"""Builds what a model is shown: instructions, and as much of the transcript as its window holds."""
+
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import takewhile
+
+import orjson
+
+from gql_server.agents.rows import Agent
+from gql_server.db.pool import Reader
+from gql_server.runs.handoffs import Teammates
+from gql_server.runs.history import Said, newest_first, opening_messages
+from gql_server.runs.replies import UNKNOWN_OUTCOME
+from gql_server.runs.rows import Run
+from gql_server.sessions.rows import Part, Session
+from gql_server.worker.providers.interface import HistoryMessage
+from gql_server.worker.recorder import SCRIPT_CALL
+
+# Tokenizers differ, so sizes are in bytes. Three to a token is cautious for English, and leaves room for the reply.
+BYTES_PER_TOKEN = 3
+_MESSAGE_OVERHEAD = 12
+
+
+def instructions_for(agent: Agent, session: Session, teammates: Teammates) -> str:
+    sections = [agent.instructions or ""]
+    if session.goal:
+        sections.append(f"The goal of this session: {session.goal}")
+    if teammates.by_handle:
+        listed = "\n".join(
+            f"- @{other.handle}: {other.description or other.name}" for other in teammates.by_handle.values()
+        )
+        sections.append(
+            f"You are @{agent.handle}. To hand work to a teammate, write [@handle: what to do] in your reply, or "
+            f"[@one,other: what to do] for several. They answer after you. Your teammates:\n{listed}"
+        )
+    return "\n\n".join(filter(None, sections))
+
+
+def size_of(messages: list[HistoryMessage]) -> int:
+    return sum(
+        _MESSAGE_OVERHEAD
+        + len(part.text.encode())
+        + (len(orjson.dumps([part.name, part.arguments, part.result])) if part.status else 0)
+        for message in messages
+        for part in message.parts
+    )
+
+
+def shown_parts(parts: list[Part]) -> list[Part]:
+    return [part for part in parts if not part.call_id.startswith(SCRIPT_CALL)]
+
+
+def _user_text(run: Run, id: str, text: str) -> HistoryMessage:
+    return HistoryMessage(id, "USER", [Part(run.tenant_id, id, 0, id, "TEXT", text=text)])
+
+
+def _as_history(run: Run, said: Said) -> HistoryMessage | None:
+    if said.other_agent:
+        return _user_text(run, said.id, f"@{said.other_agent} said:\n{said.content}") if said.content else None
+    # An app may have stored a call without its result, and providers refuse half a pair.
+    parts = [
+        replace(part, status="ABORTED", result=UNKNOWN_OUTCOME) if part.is_open else part
+        for part in shown_parts(said.parts)
+    ]
+    return HistoryMessage(said.id, said.role, parts) if any(part.text or part.status for part in parts) else None
+
+
+class History:
+    """The newest messages, up to a size, and the system messages that open the transcript."""
+
+    def __init__(self, opening: list[HistoryMessage], messages: list[HistoryMessage], is_whole: bool) -> None:
+        self._opening = opening
+        self._messages = messages
+        self._is_whole = is_whole
+
+    @classmethod
+    async def read(cls, db: Reader, run: Run, budget: int) -> "History":
+        messages, opening, size, is_whole = [], [], 0, True
+        if run.handoff_text:
+            messages.append(_user_text(run, run.id, f"This is handed to you:\n{run.handoff_text}"))
+        async with aclosing(newest_first(db, run)) as transcript:
+            async for said in transcript:
+                if message := _as_history(run, said):
+                    messages.append(message)
+                    size += size_of([message])
+                    if size > budget and any(read.role == "USER" for read in messages):
+                        is_whole = False
+                        break
+        if not is_whole and not run.parent_id:
+            first = await opening_messages(db, run, said.sequence)
+            opening = [_as_history(run, old) for old in takewhile(lambda old: old.role == "SYSTEM", first)]
+        messages.reverse()
+        leading = list(takewhile(lambda message: message.role == "SYSTEM", messages)) if is_whole else []
+        return cls([*filter(None, opening), *leading], messages[len(leading) :], is_whole)
+
+    def within(self, budget: int) -> list[HistoryMessage]:
+        """Drops whole turns, oldest first. The last one stays, whatever its size."""
+        opening = self._opening if size_of(self._opening) <= budget else []
+        room, start = budget - size_of(opening), None
+        for index in reversed(range(len(self._messages))):
+            room -= size_of([self._messages[index]])
+            if room < 0 and start is not None:
+                break
+            if self._messages[index].role == "USER":
+                start = index
+        return opening + self._messages[0 if room >= 0 and self._is_whole else start :]

@@ -1,0 +1,160 @@
+"""Claims runs while it has room, keeps their leases alive, and gives them back when it stops."""
+
+import asyncio
+import logging
+import math
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from gql_server.backend import Backend
+from gql_server.runs.interrupts import expire_interrupts
+from gql_server.runs.leases import Lease, recover_abandoned_runs, renew
+from gql_server.runs.queue import Claim, Lane, claim_runs, lanes_after
+from gql_server.runs.retention import run_retention
+from gql_server.runs.state import WORK_CHANNEL
+from gql_server.sessions.store import CHECK_RUNS_CHANNEL
+from gql_server.tasks import background, cancel_all, repeat
+from gql_server.worker.execution import Execution, Resources
+from gql_server.worker.providers.registry import Providers
+from gql_server.worker.steps import KnownAgents
+from gql_server.worker.tools.toolbox import Toolbox
+from gql_server.worker.writing import Batcher
+
+logger = logging.getLogger(__name__)
+
+_LARGEST_CLAIM = 100
+_HAND_BACK_SECONDS = 5
+
+
+class Worker:
+    def __init__(self, backend: Backend) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self._backend = backend
+        self._config = backend.config.runs
+        self._resources = Resources(
+            backend, Providers(backend.config), Toolbox(backend), KnownAgents(backend), Batcher(backend)
+        )
+        self._held: dict[Lease, tuple[Execution, asyncio.Task[None]]] = {}
+        self._lost: set[Lease] = set()
+        self._by_provider: Counter[str] = Counter()
+        self._last_lane = Lane("", "")
+        self._may_have_work = asyncio.Event()
+        self._short_of_room = False
+        self._next_look: asyncio.TimerHandle | None = None
+        self._check_runs = asyncio.Event()
+        self._claiming = asyncio.Lock()
+        self._draining = False
+
+    @property
+    def active(self) -> int:
+        return len(self._held)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["Worker"]:
+        backend = self._backend
+        backend.listener.on(WORK_CHANNEL, lambda _: self._may_have_work.set())
+        backend.listener.on(CHECK_RUNS_CHANNEL, self._session_changed)
+        # The intervals only cover lost notifications; no message waits for one.
+        async with background(
+            repeat(self._claim, 1, self._may_have_work),
+            repeat(self._heartbeat, self._config.lease_seconds / 4, self._check_runs),
+            repeat(partial(recover_abandoned_runs, backend), min(1, self._config.lease_seconds / 4)),
+            repeat(partial(expire_interrupts, backend), 1),
+            self._resources.batcher.run(),
+            run_retention(backend),
+        ):
+            try:
+                yield self
+            finally:
+                await self.drain()
+                await self._resources.toolbox.close()
+                await self._resources.providers.close()
+
+    async def drain(self) -> None:
+        """Takes no more work, lets runs finish for the grace period, and hands the rest back."""
+        self._draining = True
+        async with self._claiming:
+            if self._held:
+                await asyncio.wait([task for _, task in self._held.values()], timeout=self._config.drain_seconds)
+            unfinished = list(self._held.values())
+            await cancel_all(task for _, task in unfinished)
+            # If the database is away, their leases run out instead.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_HAND_BACK_SECONDS):
+                    await asyncio.gather(*(execution.hand_back() for execution, _ in unfinished))
+
+    def _room_for(self, provider: str) -> int:
+        section = self._backend.config.providers.get(provider)
+        limit = (section and section.concurrency) or self._config.concurrency
+        return limit - self._by_provider[provider]
+
+    def _share_out(self, lanes: list[Lane], room: int) -> dict[Lane, int]:
+        """Equal shares, in turn, so that no tenant's backlog keeps another's message waiting."""
+        share, quotas, planned = math.ceil(room / len(lanes)), {}, Counter[str]()
+        for lane in lanes:
+            if quota := min(share, room - planned.total(), self._room_for(lane.provider) - planned[lane.provider]):
+                quotas[lane] = quota
+                planned[lane.provider] += quota
+        return quotas
+
+    def _look_again_in(self, seconds: float) -> None:
+        if self._next_look:
+            self._next_look.cancel()
+        self._next_look = asyncio.get_running_loop().call_later(seconds, self._may_have_work.set)
+
+    async def _claim(self) -> None:
+        async with self._claiming:
+            while not self._draining:
+                room = min(self._config.concurrency - len(self._held), _LARGEST_CLAIM)
+                full = [provider for provider in self._by_provider if self._room_for(provider) <= 0]
+                self._short_of_room = room <= 0 or bool(full)
+                if room <= 0:
+                    return None
+                waits = await lanes_after(self._backend.db, self._last_lane, full)
+                if not (ready := [lane for lane, wait in waits.items() if wait <= 0]):
+                    if waits:
+                        self._look_again_in(min(waits.values()))
+                    return None
+                quotas = self._share_out(ready, room)
+                self._last_lane = next(reversed(quotas))
+                claims = await claim_runs(self._backend, quotas)
+                for claim in claims:
+                    self._start(claim)
+                if not claims:  # they are locked: by another worker, or for a moment by a writer
+                    self._look_again_in(0.01)
+                    return
+
+    def _start(self, claim: Claim) -> None:
+        execution, lease = Execution(self._resources, claim), Lease.of(claim.run)
+        task = asyncio.create_task(execution.execute())
+        self._held[lease] = execution, task
+        self._by_provider[claim.run.provider] += 1
+        task.add_done_callback(partial(self._finished, lease))
+
+    def _finished(self, lease: Lease, task: asyncio.Task[None]) -> None:
+        execution, _ = self._held.pop(lease)
+        run = execution.run
+        self._lost.discard(lease)
+        self._by_provider[run.provider] -= 1
+        self.outcomes[execution.outcome] += 1
+        if self._short_of_room:
+            self._may_have_work.set()
+        if not task.cancelled() and (error := task.exception()):
+            fields = {"run_id": run.id, "session_id": run.session_id}
+            logger.error("A run could not be released; its lease will run out", exc_info=error, extra=fields)
+
+    def _session_changed(self, session_id: str | None) -> None:
+        if any(session_id in (None, execution.run.session_id) for execution, _ in self._held.values()):
+            self._check_runs.set()
+
+    async def _heartbeat(self) -> None:
+        if not (leases := self._held.keys() - self._lost):
+            return
+        lost = await renew(self._backend, leases)
+        for lease, (execution, task) in self._held.items():
+            if lease in lost and not execution.is_releasing:
+                self._lost.add(lease)  # cancelled once only, so that its clean-up can finish
+                task.cancel()
+            execution.recorder.asking.look_again.set()
