@@ -46,6 +46,7 @@ class RowBuilder:
             created_at=record.created_at,
             hop=record.hop,
             status=record.status,
+            agent_version=record.agent_version,
             prompt_id=record.prompt_id,
             reply_id=record.reply_id,
             regenerates_id=record.regenerates_id,
@@ -73,9 +74,6 @@ class RowBuilder:
         if record.agent:
             agent = await self._authors.agent(record.agent, number)
             run.agent_id, run.provider = agent.id, agent.provider
-            # A retry loads this version, so it must be one that the agent has here.
-            if agent.deleted or (agent.id == record.agent.id and 0 < (record.agent_version or 0) <= agent.version):
-                run.agent_version = record.agent_version
         if record.parent_id:
             root_id, depth = ledger.earlier(record.parent_id, "run", number, "parentId")
             run.root_id, run.depth = root_id or record.parent_id, (depth or 0) + 1

@@ -1,8 +1,8 @@
 """`POST /import` and `GET /export`. They are plain HTTP, because GraphQL does not stream files."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
 import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict
 from tempfile import TemporaryFile
