@@ -2,7 +2,9 @@
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --compile-bytecode --editable
+# Tests start the server many times, and each start would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
 # Builds the pages, installs the npm tools, and puts Node on PATH for the rest of the line.
 WITH_NODE := node_dir=$$($(BIN)/python web/build.py --tools) && export PATH="$$node_dir:$$PATH" &&
 

@@ -1,5 +1,6 @@
 """The parts that one process runs, and the order in which they start and stop."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -16,6 +17,9 @@ from gql_server.worker.worker import Worker
 
 if TYPE_CHECKING:
     from gql_server.api.routes import Gateway
+
+# For the last events to cross the feed. A client that still misses one gets it when it resumes.
+LAST_EVENTS_SECONDS = 0.5
 
 
 class Service:
@@ -56,6 +60,9 @@ class Service:
             return
         self.accepting = False
         if self.worker:
+            had_runs = self.worker.active > 0
             await self.worker.drain()
+            if had_runs and self.gateway and self.gateway.subscriptions:
+                await asyncio.sleep(LAST_EVENTS_SECONDS)
         if self.gateway:
             await self.gateway.close_sockets()

@@ -44,7 +44,7 @@ def test_every_flag_has_its_variable_and_help():
 def test_a_flag_beats_a_variable(variables, flags, expected, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.environ", environment(variables))
-    command = click.command()(database_options(lambda target: click.echo(target.database_url)))
+    command = click.command()(database_options(lambda target: print(target.database_url)))
     assert CliRunner().invoke(command, flags).output.rstrip(".\n").endswith(expected)
 
 
@@ -97,11 +97,13 @@ async def test_binding_beyond_loopback_requires_a_key(spawn):
 
 
 async def test_sigterm_lets_a_reply_finish_and_then_closes_sockets(spawn, model, database_url):
-    model.reply("Almost", gate := Gate(), " done")
+    model.reply("Almost", gate := Gate(), " done", last_gate := Gate())
     server = await spawn("serve", config={"runs": {"drain_seconds": 60}})
-    replies = await server.subscribe("subscription { agentMessage { message { content } } }")
-    await send(server, "first")
+    session_id, run_id = await send(server, "first")
     await gate.reached()
+    live = await server.subscribe(
+        "subscription($id: ID!) { liveSession(id: $id) { lastMessage { content } } }", id=session_id
+    )
 
     server.signal(signal.SIGTERM)
 
@@ -112,10 +114,14 @@ async def test_sigterm_lets_a_reply_finish_and_then_closes_sockets(spawn, model,
     assert (await server.http.get("/healthz")).status_code == 200
     _, later_run = await send(server, "second")
     gate.release()
-    assert await replies.next() == {"message": {"content": "Almost done"}}
-    assert await replies.socket.close_code() == 1012
+    await live.until(lambda session: session["lastMessage"]["content"] == "Almost done")
+    last_gate.release()
+    assert await live.socket.close_code() == 1012
     assert await server.wait() == 0
-    assert (await sql(database_url, "SELECT status FROM runs WHERE id = $1", later_run))[0][0] == "QUEUED"
+    assert dict(await sql(database_url, "SELECT id::text, status FROM runs")) == {
+        run_id: "COMPLETED",
+        later_run: "QUEUED",
+    }
     assert "ERROR" not in server.logs
 
 

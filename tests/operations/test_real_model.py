@@ -1,12 +1,12 @@
+import uuid
+
 import pytest
 
-from tests.support.chat import send, transcript
+from tests.support.chat import run_reaches, send, transcript
 from tests.support.llama import llama_server
 
-EVENTS = """subscription($id: ID!) { sessionEvents(sessionId: $id) {
-    ... on MessageDelta { text }
-    ... on RunChanged { run { status error { message } usage { inputTokens outputTokens } } }
-} }"""
+EVENTS = """subscription($id: ID!) { sessionEvents(sessionId: $id) { cursor ... on MessageDelta { text } } }"""
+STATE = "query($run: ID!) { run(id: $run) { usage { inputTokens outputTokens } session { eventCursor } } }"
 REPLIES = "{ agentMessages { events { message { id content } } } }"
 
 
@@ -15,24 +15,24 @@ async def test_smollm2_holds_a_conversation_that_outlives_a_restart(spawn, stack
     base_url = await stack.enter_async_context(llama_server(tmp_path / "llama.log"))
     config = {"providers": {"local": {"kind": "openai", "base_url": base_url}}}
     server = await spawn("serve", "--data-dir", tmp_path / "data", "--model", "local:smollm2", config=config)
-    session_id = (await server.data("mutation { createSession(input: {}) { session { id } } }"))["createSession"][
-        "session"
-    ]["id"]
+    session_id = str(uuid.uuid4())
+    await server.data("mutation($id: ID!) { createSession(input: {id: $id}) { session { id } } }", id=session_id)
     events = await server.subscribe(EVENTS, id=session_id)
     replies = await server.subscribe("subscription { agentMessage { message { id content } } }")
 
     said, delivered, usages = [], [], []
     for question in ("What is the capital of France?", "Which river flows through that city?"):
-        await send(server, question, sessionId=session_id)
-        seen = await events.until(lambda event: event.get("run", {}).get("status") in ("COMPLETED", "FAILED"))
-        assert seen[-1]["run"]["error"] is None
+        _, run_id = await send(server, question, sessionId=session_id)
+        await run_reaches(server, run_id, "COMPLETED")
+        run = (await server.data(STATE, run=run_id))["run"]
+        seen = await events.until(lambda event, run=run: event["cursor"] == run["session"]["eventCursor"])
         delivered.append(await replies.next())
         reply = delivered[-1]["message"]["content"]
         deltas = [event["text"] for event in seen if "text" in event]
         assert deltas
         assert "".join(deltas) in reply
         said += [question, reply]
-        usages.append(seen[-1]["run"]["usage"])
+        usages.append(run["usage"])
 
     assert "Paris" in said[1]
     assert usages[1]["inputTokens"] > usages[0]["inputTokens"] + usages[0]["outputTokens"] > 0

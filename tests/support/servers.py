@@ -2,6 +2,9 @@
 
 from contextlib import asynccontextmanager
 
+from gql_server.app import create_app
+from gql_server.ops.http_server import bind
+from gql_server.ops.process import serving
 from tests.support.clients import Client
 
 
@@ -17,10 +20,6 @@ class Server(Client):
 
 @asynccontextmanager
 async def running_server(settings):
-    from gql_server.app import create_app
-    from gql_server.ops.http_server import bind
-    from gql_server.ops.process import serving
-
     app = create_app(settings)
     service = app.state.service
     with bind("127.0.0.1", 0, "--port") as listener:
