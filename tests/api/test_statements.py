@@ -1,0 +1,93 @@
+"""The number of statements depends on a query's shape, never on how much it returns."""
+
+import re
+
+import pytest
+
+from gql_server.db.pool import Database
+
+EVERYTHING = """query($size: Int!) { sessions(first: $size) { totalCount nodes {
+    agents { subagents { id } } lastMessage { content } queuedMessages { id } usage { inputTokens }
+    pendingInterrupts { run { id } toolCall { name } }
+    activities(first: $size) { totalCount nodes { part { id } message { id } parent { id } } }
+    messages(last: $size) { totalCount pageInfo { hasNextPage hasPreviousPage } nodes {
+        session { title } parent { id } inReplyTo { id } agent { name } run { id }
+        alternatives { id } alternativeIndex alternativeCount parts { ... on ToolCallPart { subrun { id } } }
+    } }
+    runs(last: $size) { totalCount nodes {
+        agent { id } handoffs { origin { id } } chainText interrupts { id }
+        children { parent { id } } messages(first: 2) { totalCount nodes { parts { id } } }
+    } }
+} } }"""
+
+
+@pytest.fixture
+def count_statements(api, monkeypatch):
+    statements = []
+    for name in ("fetch", "fetchval"):
+
+        def counting(db, sql, *args, read=getattr(Database, name)):  # noqa: B008
+            # The feed's own sweeps go on beside the request.
+            if not re.search("events|pg_notify", sql):
+                statements.append(sql)
+            return read(db, sql, *args)
+
+        monkeypatch.setattr(Database, name, counting)
+
+    async def count(query, **variables):
+        statements.clear()
+        data = await api.data(query, **variables)
+        return len(statements), data
+
+    return count
+
+
+def seed_turn(seed, session):
+    agent = session.agent_ids[0]
+    run = seed.run(session, agent_id=agent)
+    child = seed.run(session, "SUBAGENT", parent_id=run.id)
+    question = seed.message(session, agent_id=agent, run_id=run.id)
+    seed.message(session, role="ASSISTANT", selected=False)
+    reply = seed.message(session, role="ASSISTANT", agent_id=agent, run_id=run.id, in_reply_to_id=question.id)
+    run.prompt_id, run.reply_id = question.id, reply.id
+    seed.part(reply, 0, "REASONING")
+    call = seed.part(reply, 1, "TOOL_CALL", status="SUCCEEDED", subrun_id=child.id)
+    seed.interrupt(run, message_id=reply.id, part_id=call.id)
+    seed.run(session, "HANDOFF", hop=1, origin_id=run.id, agent_id=agent)
+
+
+async def test_a_nested_page_costs_the_same_at_any_size(seed, count_statements):
+    for _ in range(12):
+        session = seed.session(agent_ids=[seed.agent(subagent_ids=[seed.agent().id]).id])
+        for _ in range(6):
+            seed_turn(seed, session)
+    await seed.save()
+    small, _ = await count_statements(EVERYTHING, size=2)
+    large, data = await count_statements(EVERYTHING, size=12)
+    assert [len(session["messages"]["nodes"]) for session in data["sessions"]["nodes"]] == [12] * 12
+    assert large == small
+
+
+async def test_counts_and_the_far_flag_cost_a_statement_only_when_selected(seed, count_statements):
+    session = seed.session()
+    for _ in range(5):
+        seed.message(session)
+    await seed.save()
+
+    async def cost(selection, after=None):
+        query = "query($id: ID!, $after: String) { session(id: $id) { messages(first: 2, after: $after) { %s } } }"
+        return await count_statements(query % selection, id=session.id, after=after)
+
+    usual = "edges { cursor node { content role } } pageInfo { endCursor hasNextPage }"
+    statements, data = await cost(usual)
+    after = data["session"]["messages"]["pageInfo"]["endCursor"]
+    assert statements == (await cost(usual, after))[0] == (await cost("pageInfo { hasPreviousPage }"))[0] == 2
+    assert (await cost("pageInfo { hasPreviousPage }", after))[0] == (await cost("totalCount"))[0] == 3
+
+
+async def test_a_session_list_needs_no_query_per_row(seed, count_statements):
+    for _ in range(10):
+        seed.message(seed.session())
+    await seed.save()
+    query = "{ sessions(orderBy: ACTIVITY) { nodes { lastMessage { content } messageCount usage { outputTokens } } } }"
+    assert (await count_statements(query))[0] == 2
