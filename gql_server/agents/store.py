@@ -26,7 +26,7 @@ async def ensure_tenant(db: Database, tenant: str, model: str) -> None:
             now = datetime.now(UTC)
             agent = Agent(tenant, new_id(), DEFAULT_AGENT_HANDLE, "Assistant", model, now, now)
             await claim_handle(tx, tenant, agent.handle, agent.id)
-            _put(tx, agent)
+            put_agent(tx, agent)
 
 
 async def get_agents(db: Reader, tenant: str, ids: Sequence[str]) -> list[Agent]:
@@ -43,7 +43,7 @@ async def create_agent(db: Database, config: Config, scope: Scope, values: dict[
     async with db.transaction() as tx:
         await _lock_references(tx, scope, values)
         await claim_handle(tx, scope.tenant, agent.handle, agent.id)
-        _put(tx, agent)
+        put_agent(tx, agent)
     return agent
 
 
@@ -57,7 +57,7 @@ async def update_agent(
         if agent is not stored:
             check_agent(config, agent, [name for name in changes if changes[name] != getattr(stored, name)])
             await claim_handle(tx, scope.tenant, agent.handle, id)
-            _put(tx, agent)
+            put_agent(tx, agent)
     return agent
 
 
@@ -73,10 +73,10 @@ async def mark_deleted(tx: Transaction, scope: Scope, id: str) -> None:
         id,
     )
     for caller in AGENTS.load(callers):
-        _put(tx, next_version(caller, {"subagent_ids": [other for other in caller.subagent_ids if other != id]}))
+        put_agent(tx, next_version(caller, {"subagent_ids": [other for other in caller.subagent_ids if other != id]}))
 
 
-def _put(tx: Transaction, agent: Agent) -> None:
+def put_agent(tx: Transaction, agent: Agent) -> None:
     tx.put(AGENTS, agent)
     tx.put(AGENT_VERSIONS, agent)
 

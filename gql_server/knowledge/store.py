@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gql_server.agents.handles import lock_roster
+from gql_server.agents.rows import AGENTS
+from gql_server.agents.store import put_agent
+from gql_server.agents.versions import next_version
 from gql_server.config import Limits
 from gql_server.db.pool import Database, Transaction
 from gql_server.errors import BadInput, LimitExceeded, NotFound
@@ -42,12 +45,10 @@ async def delete_knowledge_base(db: Database, scope: Scope, id: str) -> None:
         ):
             raise NotFound("knowledge base", field="id")
         await lock_roster(tx, scope.tenant)
-        await tx.fetch(
-            "UPDATE agents SET knowledge_base_ids = array_remove(knowledge_base_ids, $2) "
-            "WHERE tenant_id = $1 AND $2 = ANY (knowledge_base_ids)",
-            scope.tenant,
-            id,
-        )
+        attached = "tenant_id = $1 AND $2 = ANY (knowledge_base_ids) AND NOT deleted FOR UPDATE"
+        for agent in await tx.select(AGENTS, attached, scope.tenant, id):
+            kept = [other for other in agent.knowledge_base_ids if other != id]
+            put_agent(tx, next_version(agent, {"knowledge_base_ids": kept}))
 
 
 async def create_document(

@@ -161,8 +161,9 @@ class RowBuilder:
         in_tree = record.sequence is not None and not in_subrun
         if record.parent_id:
             subrun, sequence = self._ledger.earlier(record.parent_id, "message", line, "parentId")
-            on_branches = in_tree and sequence and not subrun
-            _require(on_branches, line, "A message and its parent both need a sequence, and can't be a subagent's.")
+            _require(record.sequence and sequence, line, "A message and its parent both need a sequence.")
+            together = subrun == (record.run_id if in_subrun else None)
+            _require(together, line, "A subagent's messages can follow, and be followed by, only those of its run.")
         if record.selected:
             _require(in_tree, line, "A selected message needs a sequence, and can't be a subagent's.")
             follows = record.parent_id == self.session.leaf_id

@@ -1,7 +1,6 @@
 """`POST /import` and `GET /export`. They are plain HTTP, because GraphQL does not stream files."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict
@@ -19,7 +18,7 @@ from gql_server.api.execution import RequestErrors
 from gql_server.api.routes import Gateway
 from gql_server.api.transport.responses import Refusal, error_response
 from gql_server.errors import ApiError, BadInput, Forbidden, LimitExceeded
-from gql_server.tasks import background
+from gql_server.tasks import background, repeat
 from gql_server.transfer.exporting import DEFAULT_FORMAT, open_export
 from gql_server.transfer.importing import Import, open_import
 from gql_server.values import UNSTORABLE
@@ -30,6 +29,7 @@ _UPLOAD_TYPES = (NDJSON, "application/jsonl")
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "x-accel-buffering": "no"}
 _PROGRESS_SECONDS = 0.25
 
+Line = dict[str, object]
 Handler = Callable[[Gateway, Request, AsyncExitStack], Awaitable[Response]]
 
 
@@ -101,9 +101,9 @@ async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
     await _receive(request, file, gateway.backend.config.limits.import_bytes)
     await gateway.authenticate(request)
 
-    lines: asyncio.Queue[bytes | None] = asyncio.Queue(100)
+    lines: asyncio.Queue[Line] = asyncio.Queue(100)
     await stack.enter_async_context(background(_report(importing, file, lines)))
-    return StreamingResponse(_with_progress(importing, lines), headers=_HEADERS, media_type=NDJSON)
+    return StreamingResponse(_encoded(lines), headers=_HEADERS, media_type=NDJSON)
 
 
 async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
@@ -117,35 +117,26 @@ async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
         raise Refusal(413, LimitExceeded(f"The file is larger than limits.import_bytes ({limit:,}). Split it."))
 
 
-def _line(**values: object) -> bytes:
-    return orjson.dumps(
-        {to_camel_case(name): value for name, value in values.items()}, option=orjson.OPT_APPEND_NEWLINE
-    )
+async def _report(importing: Import, file: IO[bytes], lines: asyncio.Queue[Line]) -> None:
+    """Puts progress every little while, and the outcome last."""
 
+    async def put_progress() -> None:
+        await lines.put({"type": "progress", **asdict(importing.progress)})
 
-async def _report(importing: Import, file: IO[bytes], lines: asyncio.Queue[bytes | None]) -> None:
     try:
-        async with aclosing(importing.run(file)) as notices:
+        async with background(repeat(put_progress, _PROGRESS_SECONDS)), aclosing(importing.run(file)) as notices:
             async for notice in notices:
-                await lines.put(_line(**asdict(notice)))
-        last = _line(type="done", **asdict(importing.progress))
+                await lines.put(asdict(notice))
     except Exception as error:
         errors = RequestErrors.of(error)
-        last = _line(type="aborted", code=errors.code, message=errors.errors[0]["message"])
-    await lines.put(last)
-    await lines.put(None)
+        await lines.put({"type": "aborted", "code": errors.code, "message": errors.errors[0]["message"]})
+    else:
+        await lines.put({"type": "done", **asdict(importing.progress)})
 
 
-async def _with_progress(importing: Import, lines: asyncio.Queue[bytes | None]) -> AsyncIterator[bytes]:
+async def _encoded(lines: asyncio.Queue[Line]) -> AsyncIterator[bytes]:
     while True:
-        yield _line(type="progress", **asdict(importing.progress))
-        due = time.monotonic() + _PROGRESS_SECONDS
-        while (wait := due - time.monotonic()) > 0:
-            try:
-                async with asyncio.timeout(wait):
-                    line = await lines.get()
-            except TimeoutError:
-                break
-            if line is None:
-                return
-            yield line
+        waiting = [await lines.get(), *(lines.get_nowait() for _ in range(lines.qsize()))]
+        yield b"".join(orjson.dumps({to_camel_case(key): line[key] for key in line}) + b"\n" for line in waiting)
+        if waiting[-1]["type"] in ("done", "aborted"):
+            return
