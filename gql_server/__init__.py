@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gql_server.app import create_app
-    from gql_server.config import Settings, load_config
+    from gql_server.config import Settings
+    from gql_server.config_file import load_config
     from gql_server.worker.providers.interface import Reasoning, RunFailure, ToolFinished, ToolStarted, Usage
     from gql_server.worker.providers.turn import Turn
 
@@ -24,7 +25,7 @@ __all__ = [
     "load_config",
 ]
 
-_HOMES = {"create_app": "app", "Settings": "config", "load_config": "config", "Turn": "worker.providers.turn"}
+_HOMES = {"create_app": "app", "Settings": "config", "load_config": "config_file", "Turn": "worker.providers.turn"}
 
 
 def __getattr__(name: str) -> object:

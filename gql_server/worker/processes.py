@@ -23,9 +23,9 @@ def environment(pass_env: list[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in (*_INHERITED, *pass_env) if name in os.environ}
 
 
-def kept_command(command: list[str], needed_by: str) -> list[str]:
-    # Found from the server's directory: the session's holds files that a model wrote.
-    program = shutil.which(command[0])
+def kept_command(command: list[str], home: Path, needed_by: str) -> list[str]:
+    # Found from the configuration's directory: the session's holds files that a model wrote.
+    program = shutil.which(home / command[0] if "/" in command[0] else command[0])
     if program is None:
         raise misconfigured(f"{needed_by} cannot start: '{Path(command[0]).name}' was not found or is not executable.")
     return [sys.executable, "-I", "-S", _KEEPER, str(os.getpid()), str(Path(program).absolute()), *command[1:]]
@@ -33,7 +33,7 @@ def kept_command(command: list[str], needed_by: str) -> list[str]:
 
 @asynccontextmanager
 async def process_tree(
-    command: list[str], env: dict[str, str], directory: Path | None, *, merge_stderr: bool = False
+    command: list[str], env: dict[str, str], directory: Path, *, merge_stderr: bool = False
 ) -> AsyncIterator[Process]:
     """Runs a `kept_command` with pipes for input and output. Leaving ends it and all that it started."""
     process = await asyncio.create_subprocess_exec(

@@ -19,8 +19,10 @@ async def run_script(config: Config, name: str, accessible_paths: list[str]) -> 
     script = config.scripts.get(name)
     if script is None:
         raise misconfigured(f"This worker has no script '{name}'. Add it to the configuration, or edit the agent.")
-    command = kept_command(script.command, f"Script '{name}'")
-    directory = await asyncio.to_thread(Workspace(config.files.roots, accessible_paths).working_directory)
+    command = kept_command(script.command, config.directory, f"Script '{name}'")
+    directory = (
+        await asyncio.to_thread(Workspace(config.files.roots, accessible_paths).working_directory) or config.directory
+    )
     log = CommandLog(config.runs.tool_result_bytes)
     # Its name, not its command line: that may hold a secret, and the session's owner sees this.
     yield CommandStarted(log.id, name)

@@ -28,6 +28,7 @@ from gql_server.worker.tools.workspace import Workspace
 _START_SECONDS = 120
 _GOODBYE_SECONDS = 0.2
 _AUTH_REQUIRED = -32000
+_GO_ON = "Continue your last reply, which a restart cut off. Check what its last step did before you repeat it."
 # `terminal_output` asks agents that run commands themselves to stream the output and the exit code.
 _CAPABILITIES = schema.ClientCapabilities(terminal=True, field_meta={"terminal_output": True})
 
@@ -42,7 +43,7 @@ class Acp:
         self._about = schema.Implementation(name="gql-server", version=version("gql-server"))
 
     async def stream(self, request: Request) -> AsyncGenerator[Event, None]:
-        command = kept_command(self._section.command, f"Provider '{self._name}'")
+        command = kept_command(self._section.command, self._config.directory, f"Provider '{self._name}'")
         env = environment(self._section.pass_env)
         workspace = Workspace(self._config.files.roots, request.accessible_paths)
         events: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -51,8 +52,8 @@ class Acp:
             if directory is None:
                 scratch = tempfile.TemporaryDirectory(prefix="gql-server-", ignore_cleanup_errors=True)
                 stack.push_async_callback(asyncio.to_thread, scratch.cleanup)
-                directory = Path(scratch.name)
-                workspace = Workspace([directory], [scratch.name])
+                directory = Path(scratch.name).resolve()
+                workspace = Workspace([directory], [str(directory)])
             process = await stack.enter_async_context(process_tree(command, env, directory))
             client = AcpClient(Timeline(events.put_nowait, self._config.runs.tool_result_bytes), workspace, env)
             stack.push_async_callback(client.close)
@@ -81,7 +82,9 @@ class Acp:
                 if request.model and option.category == "model":
                     await agent.set_config_option(option.id, session.session_id, request.model)
         try:
-            return await agent.prompt(session.session_id, [acp.text_block(text) for text in _prompt(request)])
+            return await agent.prompt(
+                session.session_id, [schema.TextContentBlock(type="text", text=text) for text in _prompt(request)]
+            )
         except asyncio.CancelledError:
             with suppress(OSError):
                 async with asyncio.timeout(_GOODBYE_SECONDS):
@@ -122,10 +125,12 @@ def _prompt(request: Request) -> Iterator[str]:
     """The transcript goes as text: a session that the agent kept would know nothing of edits, branches or replicas."""
     if request.instructions:
         yield f"<instructions>\n{request.instructions}\n</instructions>"
-    *earlier, last = request.history
+    earlier, last = request.history, _GO_ON
+    if earlier and earlier[-1].role == "USER":
+        earlier, last = earlier[:-1], joined_text(earlier[-1].parts)
     if earlier:
         yield "<earlier_conversation>\n" + "\n".join(map(_quoted, earlier)) + "\n</earlier_conversation>"
-    yield joined_text(last.parts) if last.role == "USER" else _quoted(last)
+    yield last
 
 
 def _quoted(message: HistoryMessage) -> str:

@@ -31,9 +31,10 @@ class AcpClient:
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Json
     ) -> schema.RequestPermissionResponse:
-        option = _chosen(options, await self._timeline.ask(tool_call, options))
+        answer = await self._timeline.ask(tool_call, options)
+        option = _chosen(options, answer)
         if option is None or option.kind.startswith("reject"):
-            self._timeline.refuse(tool_call.tool_call_id)
+            self._timeline.refuse(tool_call.tool_call_id, answer)
         if option is None:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         outcome = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
@@ -116,7 +117,7 @@ class _Terminal:
 
     async def _run(self, line: str, env: dict[str, str], directory: Path) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        command = kept_command(["/bin/sh", "-c", line], "The terminal")
+        command = kept_command(["/bin/sh", "-c", line], directory, "The terminal")
         try:
             async with process_tree(command, env, directory, merge_stderr=True) as process:
                 assert process.stdin and process.stdout

@@ -69,7 +69,8 @@ class _Call:
                 return text
             case {"stdout": str(text)} as streams:
                 return text + str(streams.get("stderr") or "")
-        return "\n".join(filter(None, (item.get("content", {}).get("text") for item in self.fields.get("content", ()))))
+        blocks: list[Json] = [item.get("content", {}) for item in self.fields.get("content", [])]
+        return "\n".join(block["text"] for block in blocks if "text" in block)
 
 
 class Timeline:
@@ -107,12 +108,14 @@ class Timeline:
         # An agent that withdraws its request must not cancel a future that the worker is going to resolve.
         return asyncio.shield(reply)
 
-    def refuse(self, call_id: str) -> None:
+    def refuse(self, call_id: str, answer: Answer) -> None:
         call = self._calls[call_id]
         call.finished = True
         if call.command and not call.in_terminal:
             call.command.finish(None)
-        self._emit(ToolFinished(call.id, "The call was not allowed.", failed=True))
+        # Any other answer has closed the call already.
+        if answer.approved:
+            self._emit(ToolFinished(call.id, "The agent cannot make the call as it was approved.", failed=True))
 
     def terminal(self, terminal_id: str, line: str) -> Command:
         """A terminal names no call, so it takes over the command of the call that it most likely runs."""

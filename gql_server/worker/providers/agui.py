@@ -14,7 +14,7 @@ from gql_server.worker.providers.agui_interrupts import Parked, resume_entries
 from gql_server.worker.providers.endpoint import Endpoint
 from gql_server.worker.providers.failures import agent_error, cut_short, redact
 from gql_server.worker.providers.history import arguments_of, as_text, call_id_of, result_text, steps_of
-from gql_server.worker.providers.interface import Event, HistoryMessage, Request, RunFailure, ToolFinished, Usage
+from gql_server.worker.providers.interface import Event, HistoryMessage, Request, Usage
 
 _EVENT: TypeAdapter[ag.Event] = TypeAdapter(ag.Event)
 _KNOWN_TYPES = {kind.value for kind in ag.EventType}
@@ -30,21 +30,14 @@ class Agui:
     async def stream(self, request: Request) -> AsyncGenerator[Event, None]:
         sent = _input(request)
         translator = Translator(request, sent)
-        has_acted = False
-        try:
-            async with aclosing(self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True))) as stream:
-                async for data in stream:
-                    received = self._parse(data)
-                    for event in self._read(received, translator):
-                        has_acted = has_acted or isinstance(event, ToolFinished)
-                        yield event
-                    if isinstance(received, ag.RunFinishedEvent):
-                        return
-            raise cut_short(self._name)
-        except RunFailure as failure:
-            # Another attempt would have the agent repeat its calls.
-            failure.transient = failure.transient and not has_acted
-            raise
+        async with aclosing(self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True))) as stream:
+            async for data in stream:
+                received = self._parse(data)
+                for event in self._read(received, translator):
+                    yield event
+                if isinstance(received, ag.RunFinishedEvent):
+                    return
+        raise cut_short(self._name)
 
     async def close(self) -> None:
         await self._endpoint.close()

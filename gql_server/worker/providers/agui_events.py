@@ -177,7 +177,9 @@ class Translator:
             if isinstance(message, ag.ToolMessage):
                 result = message.error or message.model_dump(by_alias=True)["content"]
                 yield from self._finish_call(message.tool_call_id, result, bool(message.error))
-            elif isinstance(message, ag.AssistantMessage) and message.id not in self._sent_texts:
+            elif isinstance(message, ag.AssistantMessage) and self._sent_texts.get(message.id) != (
+                message.content or ""
+            ):
                 if message.id not in self._messages and message.content not in said:
                     yield from self._write(self._message(message.id, None), message.content or "")
                 for call in message.tool_calls or ():
@@ -186,8 +188,17 @@ class Translator:
                             _Call(call.id, call.function.name, None, False, [call.function.arguments])
                         )
 
+    def _repeated_reply(self) -> Iterator[Event]:
+        """A lone message is the reply, even where its id and its text are those of an earlier one."""
+        if len(self._messages) == 1 and not (self._calls or self._own_texts):
+            [message] = self._messages.values()
+            if message.sent_text is not None:
+                held, message.sent_text, message.deltas = "".join(message.deltas), None, []
+                yield from self._write(message, held)
+
     def _end(self, interrupts: list[ag.Interrupt]) -> Iterator[Event]:
         yield from self._read_snapshot()
+        yield from self._repeated_reply()
         yield from self._end_text(None)
         call_ids = [interrupt.tool_call_id for interrupt in interrupts if interrupt.tool_call_id]
         for call in self._calls.values():

@@ -18,13 +18,14 @@ from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.exceptions import ModelAPIError
 from pydantic_core import to_jsonable_python
 
+from gql_server.runs.rows import InterruptKind
+from gql_server.sessions.rows import joined_text
 from gql_server.values import Json
 from gql_server.worker.providers.history import as_text, parse_arguments
 from gql_server.worker.providers.interface import (
     Ask,
     Event,
     Request,
-    RunFailure,
     SaveState,
     Text,
     ToolFinished,
@@ -46,18 +47,26 @@ async def agent_events(
     name: str, agent: AbstractAgent[Any, Any], request: Request, turn: Turn
 ) -> AsyncGenerator[Event, None]:
     resumes = bool(request.state and request.answers)
+    conversation = [said for said in request.history if said.role != "SYSTEM"]
+    prompt = None
     if resumes:
         history = ai.ModelMessagesTypeAdapter.validate_python(request.state["messages"])
     else:
-        history = model_messages(request.history[: len(turn.history)], None)
+        # After a crash it ends with the calls that were finished, and the agent goes on from them.
+        if conversation and conversation[-1].role == "USER":
+            prompt = joined_text(conversation.pop().parts)
+        history = model_messages(conversation, getattr(agent.model, "system", None))
+    shown = {answer.key for answer in request.answers}
+    # As instructions, because a system message in the history would displace the agent's own system prompt.
+    instructions = [request.instructions, *(text for role, text in turn.history if role == "system")]
     parts = PartStream()
-    has_acted = has_text = False
+    has_text = False
     try:
         async with agent.run_stream_events(
-            None if resumes else turn.text,
+            prompt,
             message_history=history,
             deferred_tool_results=_results(request) if resumes else None,
-            instructions=request.instructions or None,
+            instructions=[text for text in instructions if text],
             model_settings=cast(ModelSettings, model_settings(request.settings)),
             deps=turn,
             # With a history, pydantic-ai would leave the agent's own system prompt out.
@@ -65,13 +74,11 @@ async def agent_events(
         ) as stream:
             async for received in stream:
                 for event in _read(received, parts, has_text):
-                    has_acted = has_acted or isinstance(event, ToolFinished)
                     has_text = has_text or isinstance(event, Text)
-                    yield event
+                    if not (isinstance(event, ToolStarted) and event.call_id in shown):
+                        yield event
     except ModelAPIError as error:
-        failure = model_failure(name, error, [])
-        # Another attempt would have the agent repeat its calls.
-        raise (RunFailure(failure.code, failure.message) if has_acted else failure) from None
+        raise model_failure(name, error, []) from None
 
 
 def _read(received: object, parts: PartStream, has_text: bool) -> Iterator[Event]:
@@ -98,7 +105,7 @@ def _end(result: AgentRunResult[Any], has_text: bool) -> Iterator[Event]:
         for call in (*output.approvals, *output.calls):
             request = {"tool": call.tool_name, "arguments": _arguments(call)}
             yield ToolStarted(call.tool_call_id, call.tool_name, request["arguments"])
-            kind = "APPROVAL" if call in output.approvals else "CLIENT_TOOL"
+            kind: InterruptKind = "APPROVAL" if call in output.approvals else "CLIENT_TOOL"
             yield Ask(call.tool_call_id, kind, request, call_id=call.tool_call_id)
     elif output is not None and (not has_text or result.response.tool_calls):
         # It came from an output tool, so it has not been streamed.

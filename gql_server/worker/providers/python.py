@@ -57,10 +57,9 @@ class PythonAgent:
         pass
 
 
-def load_target(name: str, section: PythonProvider) -> Provider:
-    # An installed command, unlike `python`, does not import from the directory that it was started in.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+def load_target(name: str, section: PythonProvider, directory: Path) -> Provider:
+    if str(directory) not in sys.path:
+        sys.path.append(str(directory))
     try:
         target = pkgutil.resolve_name(section.target)
     except (Exception, SystemExit) as error:
@@ -98,6 +97,7 @@ def _event(item: object) -> Event:
 def _turn(request: Request) -> Turn:
     history = [(_ROLES[message.role], joined_text(message.parts)) for message in request.history]
     last = max((place for place, (role, _) in enumerate(history) if role == "user"), default=None)
+    own = [part for said in request.history[-1:] if said.role == "ASSISTANT" for part in said.parts]
     return Turn(
         text="" if last is None else history[last][1],
         history=history[:last],
@@ -110,6 +110,7 @@ def _turn(request: Request) -> Turn:
         session_id=request.session_id,
         run_id=request.run_id,
         accessible_paths=request.accessible_paths,
+        finished_calls={part.call_id: part.result for part in own if part.status in ("SUCCEEDED", "FAILED")},
     )
 
 

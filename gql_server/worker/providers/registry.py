@@ -50,7 +50,7 @@ def _load(config: Config, name: str) -> Provider:
         case PythonProvider():
             from gql_server.worker.providers.python import load_target
 
-            return load_target(name, section)
+            return load_target(name, section, config.directory)
         case HostedProvider() | None if name in HOSTED_PROVIDERS:
             from gql_server.worker.providers.hosted import Hosted
 

@@ -23,3 +23,5 @@ class Turn:
     # The same on every attempt, so it can serve as an idempotency key.
     run_id: str
     accessible_paths: list[str]
+    # Results by call id, of the calls that an earlier attempt finished. The reply up to the last of them is kept.
+    finished_calls: dict[str, Any]

@@ -5,6 +5,7 @@ import logging
 import sys
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
@@ -15,7 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 from gql_server.config import MIB, ToolServer
 from gql_server.values import Json
 from gql_server.worker.processes import environment, kept_command
-from gql_server.worker.providers.failures import misconfigured, read_key, redact, root_cause
+from gql_server.worker.providers.failures import read_key, redact, root_cause
 from gql_server.worker.providers.interface import RunFailure, ToolSpec
 from gql_server.worker.tools.interface import Tool, ToolError
 
@@ -28,9 +29,10 @@ _LISTING_PAGES = 100
 
 
 class McpServer:
-    def __init__(self, name: str, section: ToolServer) -> None:
+    def __init__(self, name: str, section: ToolServer, directory: Path) -> None:
         self._name = name
         self._section = section
+        self._directory = directory
         self._label = f"Tool server '{name}'"
         self._secrets = [read_key(section.api_key_env, self._label)] if section.api_key_env else []
         self._connection: _Connection | None = None
@@ -121,10 +123,13 @@ class McpServer:
     async def _open(self, stack: AsyncExitStack) -> Client:
         section = self._section
         if section.command:
-            program, *arguments = kept_command(section.command, self._label)
-            parameters = StdioServerParameters(command=program, args=arguments, env=environment(section.pass_env))
+            program, *arguments = kept_command(section.command, self._directory, self._label)
+            parameters = StdioServerParameters(
+                command=program, args=arguments, env=environment(section.pass_env), cwd=self._directory
+            )
             transport = stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr)
-        elif section.url:
+        else:
+            assert section.url
             http = await asyncio.to_thread(
                 httpx2.AsyncClient,
                 headers=[("Authorization", f"Bearer {key}") for key in self._secrets],
@@ -135,8 +140,6 @@ class McpServer:
             transport = streamable_http_client(
                 section.url, http_client=http, max_sse_event_size=_EVENT_BYTES, keep_open_on_network_error=True
             )
-        else:
-            raise misconfigured(f"{self._label} needs a command or a url.")
         return await stack.enter_async_context(Client(transport, cache=None))
 
     def _cause(self, error: BaseException) -> str:

@@ -54,7 +54,7 @@ class Toolbox:
                 )
             # The SDK takes a second to import.
             module = await asyncio.to_thread(importlib.import_module, "gql_server.worker.tools.mcp_server")
-            self._servers.setdefault(name, module.McpServer(name, section))
+            self._servers.setdefault(name, module.McpServer(name, section, self._backend.config.directory))
         return self._servers[name]
 
 

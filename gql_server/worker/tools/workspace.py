@@ -61,9 +61,9 @@ class Workspace:
         raise ToolError(f"{path} is outside the session's accessible paths.")
 
     def _grants(self) -> list[tuple[Path, Path]]:
-        """Each accessible path with its root. Roots and links may have changed since the path was granted."""
+        """Each accessible path with its root. It was stored without links, so one that has them now was swapped."""
         roots = [_real(root) for root in self.roots]
-        grants = [_real(Path(path)) for path in self.accessible_paths]
+        grants = [path for path in map(Path, self.accessible_paths) if _real(path) == path]
         return [(grant, root) for grant in grants for root in roots if grant.is_relative_to(root)]
 
 

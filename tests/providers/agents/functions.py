@@ -1,0 +1,73 @@
+"""Python agents."""
+
+import json
+from dataclasses import asdict
+
+from pydantic import BaseModel
+from pydantic_ai import Agent, DeferredToolRequests, RunContext
+from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.models.test import TestModel
+
+from gql_server import RunFailure, ToolFinished, ToolStarted, Turn, Usage
+
+payments = []
+outages = []
+prompts = []
+
+
+async def describe(turn):
+    return json.dumps(asdict(turn))
+
+
+async def flaky(turn):
+    if "pay" not in turn.finished_calls:
+        yield ToolStarted("pay", "pay", {})
+        yield ToolFinished("pay", "receipt")
+        yield "Lost"
+        raise RunFailure("BANK_DOWN", "Later.", transient=True)
+    yield turn.finished_calls["pay"]
+    yield Usage(1, 2)
+
+
+async def broken(turn):
+    yield 7 if turn.text == "wrong" else {}[turn.text]
+
+
+def blocking(turn):
+    return "no"
+
+
+async def _cashier_model(messages, info):
+    prompts.append(
+        (info.instructions, [part.content for said in messages for part in said.parts if hasattr(part, "content")])
+    )
+    last = messages[-1].parts[-1]
+    if last.part_kind == "user-prompt":
+        yield "Paying."
+        yield {1: DeltaToolCall("pay", '{"amount": 9}', tool_call_id=f"c{len(messages)}")}
+    elif outages:
+        raise ModelHTTPError(outages.pop(), "cashier")
+    else:
+        yield f"Result: {last.content}"
+
+
+cashier = Agent(
+    FunctionModel(stream_function=_cashier_model),
+    deps_type=Turn,
+    output_type=[str, DeferredToolRequests],
+    system_prompt="You pay.",
+)
+
+
+@cashier.tool(requires_approval=True)
+async def pay(context: RunContext[Turn], amount: int) -> str:
+    payments.append((context.deps.session_id, amount))
+    return "paid"
+
+
+class City(BaseModel):
+    name: str
+
+
+structured = Agent(TestModel(custom_output_args={"name": "Oslo"}), output_type=City)

@@ -1,0 +1,58 @@
+"""Requests for providers, and ways to read what they yield."""
+
+from contextlib import aclosing
+
+import psutil
+import pytest
+
+from gql_server.sessions.rows import Part
+from gql_server.values import new_id
+from gql_server.worker.providers.interface import Event, HistoryMessage, Request, RunFailure, Text
+
+
+def part(kind, **fields):
+    return Part("tenant", "message", 0, new_id(), kind, **fields)
+
+
+def call(name, result, *, status="SUCCEEDED", **fields):
+    return part(
+        "TOOL_CALL", name=name, result=result, status=status, **{"call_id": f"id-{name}", "arguments": {}} | fields
+    )
+
+
+def said(role, *parts):
+    return HistoryMessage(new_id(), role, [part("TEXT", text=one) if isinstance(one, str) else one for one in parts])
+
+
+def request(*history, **fields):
+    defaults = {"tenant": "acme", "owner": "ada", "session_id": new_id(), "run_id": new_id(), "agent_handle": "helper"}
+    defaults |= {"model": "small", "instructions": "", "settings": {}}
+    messages = [said("USER", one) if isinstance(one, str) else one for one in history]
+    return Request(history=messages, **defaults | fields)
+
+
+async def collect(stream):
+    """Without the signs of life."""
+    async with aclosing(stream):
+        return [event async for event in stream if type(event) is not Event]
+
+
+async def failure_of(stream):
+    with pytest.raises(RunFailure) as raised:
+        await collect(stream)
+    return raised.value
+
+
+def only(events, *kinds):
+    return [event for event in events if isinstance(event, kinds)]
+
+
+def text_of(events, kind=Text):
+    return "".join(event.text for event in only(events, kind))
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

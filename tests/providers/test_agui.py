@@ -1,0 +1,236 @@
+"""Agents written with AG-UI's official SDK, behind the real server."""
+
+import asyncio
+from collections import deque
+
+import pytest
+from ag_ui import core as ag
+from ag_ui.encoder import EventEncoder
+from starlette.applications import Starlette
+from starlette.responses import StreamingResponse
+from starlette.routing import Route
+
+from tests.providers.chat import Chat
+from tests.support.waiting import eventually
+
+
+class Agent:
+    """Each reply is a list of events, or a function from the request to one."""
+
+    def __init__(self):
+        self.inputs = []
+        self.replies = deque()
+        self.hung_up = False
+
+    async def answer(self, http):
+        sent = ag.RunAgentInput.model_validate(await http.json())
+        self.inputs.append(sent)
+        reply = self.replies.popleft()
+        return StreamingResponse(
+            self._encode(reply(sent) if callable(reply) else reply), media_type="text/event-stream"
+        )
+
+    async def _encode(self, events):
+        for event in [ag.RunStartedEvent(thread_id="t", run_id="r"), *events]:
+            if event == "stall":
+                try:
+                    await asyncio.Future()
+                finally:
+                    self.hung_up = True
+            yield event if isinstance(event, str) else EventEncoder().encode(event)
+
+
+@pytest.fixture
+def agent():
+    return Agent()
+
+
+@pytest.fixture
+async def chat(agent, serve, start_server, tmp_path):
+    url = await serve(Starlette(routes=[Route("/", agent.answer, methods=["POST"])]))
+    server = await start_server(
+        {"providers": {"it": {"kind": "agui", "url": url}}, "files": {"roots": [str(tmp_path)]}}
+    )
+    return await Chat.start(
+        server, "it", [tmp_path], instructions="Be brief.", tools=["write_file"], configuration={"a": 1}
+    )
+
+
+def text(message_id, *deltas, by=None, role="assistant"):
+    return [
+        ag.TextMessageStartEvent(message_id=message_id, role=role, subagent_run_id=by),
+        *(ag.TextMessageContentEvent(message_id=message_id, delta=delta, subagent_run_id=by) for delta in deltas),
+        ag.TextMessageEndEvent(message_id=message_id, subagent_run_id=by),
+    ]
+
+
+def call(call_id, name, arguments="{}", by=None):
+    return [
+        ag.ToolCallStartEvent(tool_call_id=call_id, tool_call_name=name, subagent_run_id=by),
+        *(ag.ToolCallArgsEvent(tool_call_id=call_id, delta=delta) for delta in (arguments[:1], arguments[1:])),
+        ag.ToolCallEndEvent(tool_call_id=call_id),
+    ]
+
+
+def result(call_id, content):
+    return ag.ToolCallResultEvent(message_id=f"{call_id}-result", tool_call_id=call_id, content=content)
+
+
+def finished(*interrupts, **fields):
+    outcome = ag.RunFinishedInterruptOutcome(interrupts=list(interrupts)) if interrupts else None
+    return ag.RunFinishedEvent(thread_id="t", run_id="r", outcome=outcome, **fields)
+
+
+async def test_text_reasoning_calls_and_usage(agent, chat):
+    agent.replies.append(
+        [
+            ag.ReasoningMessageContentEvent(message_id="r1", delta="Hm."),
+            *text("m1", "Let me ", "look."),
+            *call("c1", "find", '{"q":"x"}'),
+            result("c1", "found"),
+            'data: {"type": "OF_A_LATER_VERSION"}\n\n',
+            ag.ToolCallChunkEvent(tool_call_id="c2", tool_call_name="count", delta='{"n"'),
+            ag.ToolCallChunkEvent(delta=":1}"),
+            result("c2", "1"),
+            ag.TextMessageChunkEvent(message_id="m2", delta="Done "),
+            *(f'data: {{"type": "TEXT_MESSAGE_CHUNK", "delta": "{half}"}}\n\n' for half in (r"\ud83d", r"\ude00")),
+            finished(usage=[ag.TokenUsage(input_tokens=5, output_tokens=2)]),
+        ]
+    )
+    run = await chat.say("hi")
+    assert run["parts"] == [
+        ("reasoning", "Hm."),
+        "Let me look.",
+        ("find", {"q": "x"}, "SUCCEEDED", "found"),
+        ("count", {"n": 1}, "SUCCEEDED", "1"),
+        "Done 😀",
+    ]
+    assert run["usage"] == {"inputTokens": 5, "outputTokens": 2}
+    [sent] = agent.inputs
+    assert (sent.thread_id, sent.forwarded_props["a"]) == (chat.session_id, 1)
+    assert [(message.role, message.content) for message in sent.messages] == [("system", "Be brief."), ("user", "hi")]
+
+
+async def test_echoed_history_is_not_stored_twice(agent, chat):
+    def echoing(sent):
+        events = [ag.MessagesSnapshotEvent(messages=sent.messages)]
+        for message in sent.messages:
+            if message.role in ("user", "assistant"):
+                events += text(message.id, message.content[:2], message.content[2:], role=message.role)
+        new = [
+            ag.AssistantMessage(id="other-id", content="Second."),
+            ag.AssistantMessage(id="m3", content="Only here."),
+        ]
+        return [
+            *events,
+            result("c1", "again"),
+            *text("m2", "Second."),
+            ag.MessagesSnapshotEvent(messages=[*sent.messages, *new]),
+            finished(),
+        ]
+
+    agent.replies += [[*text("m1", "First."), *call("c1", "find"), result("c1", "found"), finished()], echoing]
+    await chat.say("one!")
+    assert (await chat.say("two!"))["parts"] == ["Second.", "Only here."]
+    _, _, earlier, found, _ = agent.inputs[1].messages
+    assert (earlier.id, earlier.tool_calls[0].id, found.tool_call_id, found.content) == ("m1", "c1", "c1", "found")
+
+
+async def test_an_agent_that_uses_the_same_ids_in_each_turn(agent, chat):
+    for deltas in (["Same"], ["Same"], ["Same", " and more"]):
+        agent.replies.append([*call("c", "find"), result("c", "found"), *text("m", *deltas), finished()])
+        assert (await chat.say("hi"))["parts"] == [("find", {}, "SUCCEEDED", "found"), "".join(deltas)]
+
+
+async def test_the_server_makes_a_call_to_an_offered_tool(agent, chat, tmp_path):
+    agent.replies.append([*call("c1", "write_file", '{"path":"a","content":"b"}'), finished()])
+    agent.replies.append(lambda sent: [*text("m", sent.messages[-1].content), finished()])
+    assert (await chat.say("hi"))["parts"][1:] == ["Wrote 1 bytes to a."]
+    assert (tmp_path / "a").read_text() == "b"
+    assert [tool.name for tool in agent.inputs[0].tools] == ["write_file"]
+
+
+async def test_nested_subagents_park_on_interrupts_and_go_on(agent, chat):
+    outer = ag.SubagentStartedEvent(subagent_run_id="s1", name="outer", parent_tool_call_id="c1")
+    inner = ag.SubagentStartedEvent(subagent_run_id="s2", name="inner", parent_subagent_run_id="s1")
+    suspended = ag.SubagentFinishedSuspendedOutcome()
+    agent.replies += [
+        [
+            ag.StateSnapshotEvent(snapshot={"n": 1}),
+            ag.StateDeltaEvent(delta=[{"op": "replace", "path": "/n", "value": 2}]),
+            *call("c1", "delegate"),
+            outer,
+            *text("m1", "Outer.", by="s1"),
+            inner,
+            *call("c2", "pay", '{"sum":9}', by="s2"),
+            *(ag.SubagentFinishedEvent(subagent_run_id=key, outcome=suspended) for key in ("s2", "s1")),
+            finished(
+                ag.Interrupt(id="i1", reason="tool_call", tool_call_id="c2", subagent_run_id="s2"),
+                ag.Interrupt(id="i2", reason="input_required", message="Which card?"),
+            ),
+        ],
+        [
+            outer,
+            inner,
+            result("c2", "paid"),
+            ag.SubagentFinishedEvent(subagent_run_id="s2"),
+            ag.SubagentErrorEvent(subagent_run_id="s1", message="No receipt."),
+            result("c1", "half done"),
+            *text("m2", "Paid."),
+            finished(),
+        ],
+    ]
+    await chat.send("pay")
+    approval, question = sorted(await chat.interrupts(), key=lambda interrupt: interrupt["kind"])
+    assert (approval["run"]["name"], approval["request"]["arguments"]) == ("inner", {"sum": 9})
+    assert question["request"]["question"] == "Which card?"
+    await chat.resolve(approval, approved=True, arguments={"sum": 5})
+    await chat.resolve(question, response="Visa")
+
+    run = await chat.finish()
+    assert run["parts"] == [("delegate", {}, "SUCCEEDED", "half done"), "Paid."]
+    child = await chat.run(run["reply"]["parts"][0]["subrun"]["id"])
+    assert (child["name"], child["error"]["message"], child["parts"]) == (
+        "outer",
+        "No receipt.",
+        ["Outer.", ("subagent",)],
+    )
+    grandchild = await chat.run(child["reply"]["parts"][1]["run"]["id"])
+    assert (grandchild["status"], grandchild["parts"]) == ("COMPLETED", [("pay", {"sum": 5}, "SUCCEEDED", "paid")])
+    _, resumed = agent.inputs
+    assert {entry.interrupt_id: entry.payload for entry in resumed.resume} == {
+        "i1": {"approved": True, "editedArgs": {"sum": 5}},
+        "i2": "Visa",
+    }
+    assert (resumed.state, resumed.messages[-1].tool_calls[0].id) == ({"n": 2}, "c1")
+
+
+async def test_a_denial_reaches_the_agent_as_the_answer_not_as_a_result(agent, chat):
+    agent.replies.append([*call("c", "pay"), finished(ag.Interrupt(id="i", reason="tool_call", tool_call_id="c"))])
+    agent.replies.append([result("c", "Not paid."), *text("m", "Fine."), finished()])
+    await chat.send("pay")
+    await chat.resolve(*await chat.interrupts(), approved=False, response="Too much.")
+    assert (await chat.finish())["parts"] == [("pay", {}, "DENIED", "Not paid."), "Fine."]
+    assert agent.inputs[1].resume[0].payload == {"approved": False, "reason": "Too much."}
+    assert agent.inputs[1].messages[-1].role == "assistant"
+
+
+async def test_a_dropped_stream_is_retried_from_the_last_finished_call(agent, chat):
+    agent.replies.append([*call("c", "pay"), result("c", "paid"), *text("m1", "Lost")])
+    agent.replies.append([*text("m2", "Paid."), finished()])
+    run = await chat.say("pay")
+    assert (run["attempt"], run["parts"]) == (2, [("pay", {}, "SUCCEEDED", "paid"), "Paid."])
+    assert agent.inputs[1].messages[-1].content == "paid"
+
+
+async def test_errors_and_cancel(agent, chat):
+    agent.replies += [[ag.RunErrorEvent(message="No credit.")], ['data: {"type": "TEXT_MESSAGE_CONTENT"}\n\n']]
+    for cause in ("No credit.", "messageId: Field required"):
+        run = await chat.say("hi", "FAILED")
+        assert (run["attempt"], run["error"]["code"]) == (1, "AGENT_ERROR")
+        assert cause in run["error"]["message"]
+    agent.replies.append(["stall"])
+    await chat.send("hi")
+    await eventually(lambda: len(agent.inputs) == 3)
+    await chat.cancel()
+    await eventually(lambda: agent.hung_up)

@@ -1,0 +1,78 @@
+"""The examples of docs/providers.md and docs/tools.md. A block's first line names the file that it belongs to."""
+
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.providers.chat import Chat
+from tests.support.clients import Client
+from tests.support.model import ToolCall
+
+
+@pytest.fixture
+async def example(tmp_path, monkeypatch, database_url, model, serve, closing):
+    """The documented host app, with every documented section in its configuration."""
+    for page in ("providers.md", "tools.md"):
+        text = (Path(__file__).parents[2] / "docs" / page).read_text()
+        for name, code in re.findall(r"```\w+\n# (\S+)\n(.*?)```", text, re.DOTALL):
+            with (tmp_path / name).open("a") as file:
+                file.write(code.replace("http://127.0.0.1:8080/v1", model.base_url))
+    (tmp_path / "projects").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    for name, value in {"DATABASE_URL": database_url, "LAB_KEY": "key", "WIKI_TOKEN": "token"}.items():
+        monkeypatch.setenv(name, value)
+    client = Client(await serve(runpy.run_path("host.py")["app"]) + "/agents")
+    closing.push_async_callback(client.close)
+    return client
+
+
+async def test_python_agents(example):
+    assert (await (await Chat.start(example, "shout")).say("hi"))["parts"] == ["HI"]
+    assert (await (await Chat.start(example, "weather")).say("Oslo"))["parts"] == [
+        ("reasoning", "I need the forecast."),
+        ("get_forecast", {"city": "Oslo"}, "SUCCEEDED", {"sky": "clear"}),
+        "Clear skies in Oslo",
+    ]
+
+
+async def test_tools_and_scripts(example, model, tmp_path):
+    made = await example.data('mutation { it: createKnowledgeBase(input: {name: "Help"}) { knowledgeBase { id } } }')
+    document = {
+        "knowledgeBaseId": made["it"]["knowledgeBase"]["id"],
+        "title": "Refunds",
+        "text": "Refunds take a week.",
+        "source": "faq",
+    }
+    await example.data("mutation($i: CreateDocumentInput!) { createDocument(input: $i) { __typename } }", i=document)
+    chat = await Chat.start(
+        example,
+        "lab:qwen3",
+        [tmp_path / "projects"],
+        tools=["tickets", "list_files", "read_file"],
+        knowledgeBaseIds=[document["knowledgeBaseId"]],
+        setupScripts=["prepare"],
+        cleanupScripts=["tidy"],
+    )
+    model.reply(
+        ToolCall("close_ticket", {"number": 7}),
+        ToolCall("list_files"),
+        ToolCall("read_file", {"path": "../gql-server.toml"}),
+        ToolCall("search_knowledge", {"query": "refund"}),
+    )
+    model.reply("Done.")
+    prepare, closed, listed, read, searched, reply, tidy = (await chat.say("Close 7."))["parts"]
+    assert (prepare, reply, tidy) == (("prepare", "ready\n", 0), "Done.", ("tidy", "", 0))
+    assert (closed[2:], listed[2:], read[2]) == (
+        ("SUCCEEDED", "Ticket 7 is closed."),
+        ("SUCCEEDED", "build/"),
+        "FAILED",
+    )
+    assert [(hit["text"], hit["source"]) for hit in searched[3]] == [("Refunds take a week.", "faq")]
+    assert [role for role, _ in model.requests[1].turns] == ["user", "assistant", *["tool"] * 4]
+    assert (model.requests[0].body["model"], model.requests[0].headers["authorization"]) == ("qwen3", "Bearer key")

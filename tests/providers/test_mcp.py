@@ -1,0 +1,94 @@
+import asyncio
+import os
+import signal
+from types import SimpleNamespace
+
+import pytest
+
+from gql_server.agents.rows import Agent
+from gql_server.config import Config
+from gql_server.worker.providers.interface import RunFailure
+from gql_server.worker.tools.interface import ToolError
+from gql_server.worker.tools.toolbox import Toolbox
+from tests.providers.agents.tickets import make_server
+from tests.providers.streams import is_alive
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def toolbox(closing):
+    def toolbox(**servers):
+        box = Toolbox(SimpleNamespace(config=Config.model_validate({"tool_servers": servers})))
+        closing.push_async_callback(box.close)
+        return box
+
+    return toolbox
+
+
+async def tools_of(box, *names):
+    agent = Agent("acme", "id", "helper", "Helper", "echo", None, None, tools=list(names))
+    return {tool.spec.name: tool for tool in await box.tools_for(agent, SimpleNamespace(accessible_paths=[]))}
+
+
+async def test_stdio_results_failures_and_one_shared_process(toolbox, tickets, monkeypatch, tmp_path):
+    monkeypatch.setenv("TICKETS_KEY", "yes")
+    monkeypatch.setenv("DATABASE_URL", "no")
+    box = toolbox(tickets=tickets | {"pass_env": ["TICKETS_KEY"]})
+    tools, again = await asyncio.gather(tools_of(box, "tickets", "ask_user"), tools_of(box, "tickets"))
+    assert (tools["find"].spec.description, tools["find"].spec.parameters["required"]) == ("Finds a ticket.", ["title"])
+    assert await tools["find"].call({"title": "é"}) == {"title": "é", "state": "open"}
+    assert await tools["read_file"].call({}) == "the server's own"
+    with pytest.raises(ToolError, match="No such ticket"):
+        await tools["refuse"].call({})
+    with pytest.raises(ToolError, match="title"):
+        await tools["find"].call({})
+    about = await tools["about_process"].call({})
+    assert {"TICKETS_KEY", "DATABASE_URL"} & set(about["variables"]) == {"TICKETS_KEY"}
+
+    hanging = asyncio.create_task(tools["hang"].call({"log": str(tmp_path / "log")}))
+    await eventually((tmp_path / "log").exists)
+    hanging.cancel()
+    await asyncio.wait([hanging])
+    assert await again["about_process"].call({}) == about
+    await box.close()
+    assert not is_alive(about["pid"])
+
+
+async def test_a_dead_server_starts_again_and_no_call_is_repeated(toolbox, tickets, tmp_path):
+    tools = await tools_of(toolbox(tickets=tickets), "tickets")
+    pid = (await tools["about_process"].call({}))["pid"]
+    os.kill(pid, signal.SIGKILL)
+    await eventually(lambda: not is_alive(pid))
+    with pytest.raises(ToolError, match="Whether the call took effect is unknown"):
+        await tools["crash"].call({"log": str(tmp_path / "log")})
+    assert (await tools["about_process"].call({}))["pid"] != pid
+    assert (tmp_path / "log").read_text() == "called\n"
+
+
+async def test_http_with_a_key_and_clashing_names(toolbox, serve, monkeypatch):
+    app, keys = make_server().streamable_http_app(), set()
+
+    async def watched(scope, receive, send):
+        if scope["type"] == "http":
+            keys.add(dict(scope["headers"]).get(b"authorization"))
+        await app(scope, receive, send)
+
+    monkeypatch.setenv("TICKETS_KEY", "secret")
+    section = {"url": await serve(watched) + "/mcp", "api_key_env": "TICKETS_KEY"}
+    box = toolbox(eu=section, us=section)
+    tools = await tools_of(box, "read_file", "eu", "us")
+    assert {"read_file", "eu_read_file", "eu_find", "us_find", "us_about_process"} <= set(tools)
+    assert await tools["us_find"].call({"title": "x"}) == {"title": "x", "state": "open"}
+    assert keys == {b"Bearer secret"}
+    assert {name for name, tool in tools.items() if tool.is_among(["find"])} == {"eu_find", "us_find"}
+    assert tools["us_find"].is_among(["us"]) and not tools["us_find"].is_among(["eu", "eu_find"])
+
+
+async def test_a_server_that_cannot_be_reached(toolbox, refusing_port):
+    down = {"url": f"http://ada:hunter2@127.0.0.1:{refusing_port}/mcp"}
+    box = toolbox(down=down, exits={"command": ["false"]}, missing={"command": ["./no-such-server"]})
+    for name, transient in (("down", True), ("exits", True), ("missing", False), ("unknown", False)):
+        with pytest.raises(RunFailure, match=f"'{name}'") as raised:
+            await tools_of(box, name)
+        assert raised.value.transient == transient
+        assert "hunter2" not in raised.value.message

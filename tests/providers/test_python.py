@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+import gql_server
+from gql_server.worker.providers.interface import RunFailure
+from tests.providers.agents import functions
+from tests.providers.chat import Chat
+from tests.providers.streams import collect, failure_of, request, said, text_of
+
+
+def section(name):
+    return {"kind": "python", "target": f"{functions.__name__}:{name}"}
+
+
+@pytest.fixture
+def chat_with(start_server):
+    async def chat_with(name, **agent):
+        return await Chat.start(await start_server({"providers": {"it": section(name)}}), "it", **agent)
+
+    return chat_with
+
+
+def test_every_public_name_resolves():
+    assert [getattr(gql_server, name).__name__ for name in gql_server.__all__] == gql_server.__all__
+
+
+async def test_a_function_gets_its_turn(load):
+    asked = request(said("SYSTEM", "Rules"), "one", said("ASSISTANT", "1"), "two", settings={"a": 1})
+    turn = json.loads(text_of(await collect((await load(section("describe"))).stream(asked))))
+    assert (turn["text"], turn["history"]) == ("two", [["system", "Rules"], ["user", "one"], ["assistant", "1"]])
+    assert (turn["configuration"], turn["owner"], turn["run_id"]) == ({"a": 1}, "ada", asked.run_id)
+
+
+async def test_a_retry_is_told_the_finished_calls(chat_with):
+    run = await (await chat_with("flaky")).say("hi")
+    assert run["parts"] == [("pay", {}, "SUCCEEDED", "receipt"), "receipt"]
+    assert (run["attempt"], run["usage"]) == (2, {"inputTokens": 1, "outputTokens": 2})
+
+
+@pytest.mark.parametrize(("text", "cause"), [("key", "KeyError: 'key'"), ("wrong", "not 7")])
+async def test_an_exception_fails_the_run_with_its_cause(load, text, cause):
+    failure = await failure_of((await load(section("broken"))).stream(request(text)))
+    assert (failure.code, failure.transient) == ("AGENT_ERROR", False)
+    assert cause in failure.message
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("missing", "could not import"), ("blocking", "neither an async function")]
+)
+async def test_a_wrong_target(load, name, cause):
+    with pytest.raises(RunFailure, match=cause):
+        await load(section(name))
+
+
+async def test_structured_output_is_the_reply(load):
+    assert text_of(await collect((await load(section("structured"))).stream(request("hi")))) == '{"name":"Oslo"}'
+
+
+async def test_a_pydantic_ai_approval_runs_once_though_the_model_then_fails(chat_with):
+    chat = await chat_with("cashier", instructions="Be brief.")
+    await chat.send("first")
+    [approval] = await chat.interrupts()
+    assert (approval["kind"], approval["request"]) == ("APPROVAL", {"tool": "pay", "arguments": {"amount": 9}})
+    functions.outages.append(503)
+    await chat.resolve(approval, approved=True, arguments={"amount": 5})
+    run = await chat.finish()
+    assert (run["attempt"], run["parts"]) == (
+        2,
+        ["Paying.", ("pay", {"amount": 5}, "SUCCEEDED", "paid"), "Result: paid"],
+    )
+
+    await chat.send("second")
+    denial = await chat.interrupts()
+    assert functions.prompts[-1] == ("Be brief.", ["You pay.", "first", "Paying.", "paid", "Result: paid", "second"])
+    await chat.resolve(*denial, approved=False, response="No.")
+    assert (await chat.finish())["parts"] == ["Paying.", ("pay", {"amount": 9}, "DENIED", "No."), "Result: No."]
+    assert functions.payments == [(chat.session_id, 5)]
