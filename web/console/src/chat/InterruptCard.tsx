@@ -1,0 +1,111 @@
+import { useMutation } from "@apollo/client/react";
+import { Check, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
+import { useState } from "react";
+
+import {
+  CancelInterruptDocument,
+  type ChatInterruptFragment,
+  ResolveInterruptDocument,
+  type ResolveInterruptInput,
+} from "@/api/generated";
+import { JsonBlock } from "@/markdown/CodeBlock";
+import { Button } from "@/ui/Button";
+import { TextArea } from "@/ui/fields";
+import { Form } from "@/ui/Form";
+import { jsonText, parseJson } from "@/ui/format";
+
+interface Props {
+  interrupt: ChatInterruptFragment;
+  resolve: (answer: Omit<ResolveInterruptInput, "id">) => Promise<unknown>;
+}
+
+export function InterruptCard({ interrupt }: { interrupt: ChatInterruptFragment }) {
+  const [resolveInterrupt] = useMutation(ResolveInterruptDocument);
+  const resolve: Props["resolve"] = (answer) =>
+    resolveInterrupt({ variables: { input: { id: interrupt.id, ...answer } } });
+  const Body = interrupt.kind === "APPROVAL" ? Approval : Question;
+  return (
+    <section className="interrupt" aria-label="Waiting for you">
+      <Body interrupt={interrupt} resolve={resolve} />
+    </section>
+  );
+}
+
+/** `request` is free-form: an outside agent chooses its keys. */
+function wordsOf({ request }: ChatInterruptFragment) {
+  const { question, message, title } = Object(request) as Record<string, unknown>;
+  return [question, message, title].find((value) => typeof value === "string");
+}
+
+function Approval({ interrupt, resolve }: Props) {
+  const [reason, setReason] = useState("");
+  const [edited, setEdited] = useState<string>();
+  const call = interrupt.toolCall;
+  const words = wordsOf(interrupt);
+  const approve = async () =>
+    resolve({ approved: true, arguments: edited === undefined ? undefined : parseJson(edited, "Arguments") });
+  return (
+    <>
+      <h2>
+        <ShieldQuestion />
+        <span>
+          {interrupt.run.name} asks{" "}
+          {call ? (
+            <>
+              to run <code>{call.name}</code>
+            </>
+          ) : (
+            "for approval"
+          )}
+        </span>
+      </h2>
+      {words && <p className="plain-text">{words}</p>}
+      {edited === undefined ? (
+        <JsonBlock label={call ? "Arguments" : "Request"} value={call ? call.arguments : interrupt.request} />
+      ) : (
+        <TextArea label="Arguments" className="mono" value={edited} onChange={setEdited} autoFocus />
+      )}
+      <div className="buttons">
+        <input
+          aria-label="Reason for denying"
+          placeholder="Reason, if you deny"
+          value={reason}
+          onChange={(event) => setReason(event.target.value)}
+        />
+        {call && edited === undefined && (
+          <Button variant="plain" onClick={() => setEdited(jsonText(call.arguments))}>
+            Edit arguments
+          </Button>
+        )}
+        <Button onClick={() => resolve({ approved: false, response: reason.trim() || undefined })}>Deny</Button>
+        <Button variant="primary" icon={Check} onClick={approve}>
+          Approve
+        </Button>
+      </div>
+    </>
+  );
+}
+
+/** A question, or a client-side tool, whose result a person gives here in the app's place. */
+function Question({ interrupt, resolve }: Props) {
+  const [response, setResponse] = useState("");
+  const [cancel] = useMutation(CancelInterruptDocument, { variables: { id: interrupt.id } });
+  const isTool = interrupt.kind === "CLIENT_TOOL";
+  const words = wordsOf(interrupt);
+  return (
+    <Form submitLabel="Answer" onSubmit={() => resolve({ response })} onCancel={() => cancel()}>
+      <h2>
+        <MessageCircleQuestion />
+        {interrupt.run.name} {isTool ? "waits for a tool that runs in your app" : "has a question"}
+      </h2>
+      {words ? <p className="plain-text">{words}</p> : <JsonBlock label="Request" value={interrupt.request} />}
+      <input
+        aria-label={isTool ? "Result" : "Your answer"}
+        placeholder={isTool ? "Result" : "Your answer"}
+        value={response}
+        required
+        onChange={(event) => setResponse(event.target.value)}
+      />
+    </Form>
+  );
+}

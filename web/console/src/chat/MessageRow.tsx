@@ -1,0 +1,86 @@
+import { useMutation } from "@apollo/client/react";
+import { Pencil, RefreshCw, Settings2 } from "lucide-react";
+import { memo, useState } from "react";
+import { v4 as uuid } from "uuid";
+
+import { type ChatMessageFragment, RegenerateMessageDocument, SendMessageDocument } from "@/api/generated";
+import { Avatar } from "@/ui/Avatar";
+import { IconButton } from "@/ui/Button";
+import { Time } from "@/ui/Time";
+
+import { Fold } from "./Fold";
+import { MessageActions } from "./MessageActions";
+import { MessageEditor } from "./MessageEditor";
+import { Parts } from "./Parts";
+import { useChat } from "./useChat";
+import { textOf, useMessage } from "./useMessage";
+
+const STATE_NOTES: Partial<Record<ChatMessageFragment["state"], string>> = {
+  DRAFT: "Draft",
+  ABORTED: "Stopped",
+  INVALID: "Unfinished",
+};
+
+export const MessageRow = memo(function MessageRow({ id }: { id: string }) {
+  const message = useMessage(id);
+  if (!message) return null;
+  if (message.role === "USER") return <UserMessage message={message} />;
+  if (message.role === "ASSISTANT") return <Reply message={message} />;
+  return (
+    <article className="message" aria-label="System">
+      <Fold icon={<Settings2 />} title="System message">
+        <p className="plain-text">{textOf(message)}</p>
+      </Fold>
+    </article>
+  );
+});
+
+function UserMessage({ message }: { message: ChatMessageFragment }) {
+  const { sessionId, activeRun, runs } = useChat();
+  const [editing, setEditing] = useState(false);
+  const [send] = useMutation(SendMessageDocument);
+  const text = textOf(message);
+  const resend = (content: string) =>
+    send({ variables: { input: { id: uuid(), sessionId, content, replacesId: message.id } } });
+  // The latest turn's failure is shown at the end, where it can be retried.
+  const latestTurn = runs.findLast((run) => run.kind === "TURN" && !run.dropped);
+  const failure = message.run?.id !== latestTurn?.id && !message.run?.dropped && message.run?.error;
+
+  return (
+    <article className="message" data-role="USER" aria-label="You">
+      {editing ? (
+        <MessageEditor text={text} submitLabel="Resend" onSave={resend} onClose={() => setEditing(false)} />
+      ) : (
+        <p className="bubble">{text}</p>
+      )}
+      {failure && <p className="hint">Not answered: {failure.message}</p>}
+      <MessageActions message={message}>
+        <IconButton icon={Pencil} label="Edit" disabled={Boolean(activeRun)} onClick={() => setEditing(true)} />
+      </MessageActions>
+    </article>
+  );
+}
+
+function Reply({ message }: { message: ChatMessageFragment }) {
+  const { activeRun } = useChat();
+  const [regenerate] = useMutation(RegenerateMessageDocument, { variables: { id: message.id } });
+  const name = message.agent?.name ?? "Assistant";
+  const note = STATE_NOTES[message.state];
+  return (
+    <article className="message" data-role="ASSISTANT" aria-label={name} aria-busy={message.state === "STREAMING"}>
+      <header className="byline">
+        <Avatar name={name} avatar={message.agent?.avatar} />
+        <strong>{name}</strong>
+        <Time value={message.createdAt} />
+        {message.run?.kind === "HANDOFF" && <span className="tag">Hand-off</span>}
+        {note && <span className="tag">{note}</span>}
+      </header>
+      <Parts message={message} />
+      {message.state !== "STREAMING" && (
+        <MessageActions message={message}>
+          <IconButton icon={RefreshCw} label="Regenerate" disabled={Boolean(activeRun)} onClick={() => regenerate()} />
+        </MessageActions>
+      )}
+    </article>
+  );
+}

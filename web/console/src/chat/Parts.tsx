@@ -1,0 +1,70 @@
+import { Lightbulb, SquareTerminal, Wrench } from "lucide-react";
+import { memo } from "react";
+
+import type { ChatMessageFragment, ChatPartFragment } from "@/api/generated";
+import { CodeBlock, JsonBlock } from "@/markdown/CodeBlock";
+import { Markdown } from "@/markdown/Markdown";
+import { StatusBadge } from "@/ui/StatusBadge";
+
+import { Fold } from "./Fold";
+import { SubagentCard } from "./SubagentCard";
+
+type PartOf<Name> = Extract<ChatPartFragment, { __typename: Name }>;
+
+export function Parts({ message }: { message: ChatMessageFragment }) {
+  const growing = message.state === "STREAMING" ? message.parts.at(-1) : undefined;
+  return (
+    <div className="parts">
+      {message.parts.map((part) => (
+        <Part key={part.id} part={part} growing={part === growing} />
+      ))}
+    </div>
+  );
+}
+
+const Part = memo(function Part({ part, growing }: { part: ChatPartFragment; growing: boolean }) {
+  switch (part.__typename) {
+    case "TextPart":
+      return <Markdown text={part.text} />;
+    case "ReasoningPart":
+      return (
+        <Fold icon={<Lightbulb />} title={growing ? "Thinking…" : "Reasoning"}>
+          <div className="muted">
+            <Markdown text={part.text} />
+          </div>
+        </Fold>
+      );
+    case "ToolCallPart":
+      return part.subrun ? <SubagentCard run={part.subrun} task={part.arguments} /> : <ToolCall call={part} />;
+    case "CommandPart":
+      return <Command command={part} />;
+    case "SubagentPart":
+      return <SubagentCard run={part.run} />;
+  }
+});
+
+function ToolCall({ call }: { call: PartOf<"ToolCallPart"> }) {
+  return (
+    <Fold icon={<Wrench />} title={<code>{call.name}</code>} aside={<StatusBadge status={call.status} />}>
+      <JsonBlock label="Arguments" value={call.arguments} />
+      <JsonBlock label="Result" value={call.result} />
+    </Fold>
+  );
+}
+
+function Command({ command: { command, output, exitCode, status } }: { command: PartOf<"CommandPart"> }) {
+  const outcome =
+    exitCode === null ? (
+      <StatusBadge status={status} />
+    ) : (
+      <span className="badge" data-tone={exitCode === 0 ? "success" : "danger"}>
+        Exit code {exitCode}
+      </span>
+    );
+  const open = status === "RUNNING" || Boolean(exitCode);
+  return (
+    <Fold icon={<SquareTerminal />} title={<code title={command}>{command}</code>} aside={outcome} open={open}>
+      {output ? <CodeBlock label="Output" text={output} /> : <p className="hint">No output.</p>}
+    </Fold>
+  );
+}

@@ -1,0 +1,20 @@
+import "./styles/index.css";
+
+import { ApolloProvider } from "@apollo/client/react";
+import { StrictMode } from "react";
+import { createRoot } from "react-dom/client";
+import { Router } from "wouter";
+import { useHashLocation } from "wouter/use-hash-location";
+
+import { client } from "./api/client";
+import { App } from "./shell/App";
+
+createRoot(document.getElementById("root") as HTMLElement).render(
+  <StrictMode>
+    <ApolloProvider client={client}>
+      <Router hook={useHashLocation}>
+        <App />
+      </Router>
+    </ApolloProvider>
+  </StrictMode>,
+);

@@ -1,0 +1,59 @@
+import { ImageOff } from "lucide-react";
+import { memo, type ReactNode, useDeferredValue } from "react";
+import ReactMarkdown, { type Components } from "react-markdown";
+import remarkGfm from "remark-gfm";
+
+import { CodeBlock } from "./CodeBlock";
+
+const PLUGINS = [remarkGfm];
+
+const webAddressOnly = (url: string) => (/^(https?:\/\/|mailto:)/i.test(url) ? url : undefined);
+
+function ExternalLink({ href, children }: { href?: string; children?: ReactNode }) {
+  if (!href) return <span>{children}</span>;
+  return (
+    <a href={href} title={href} target="_blank" rel="noreferrer">
+      {children}
+    </a>
+  );
+}
+
+const COMPONENTS: Components = {
+  a: ExternalLink,
+  // Loading an image would send its URL, and whatever the model put there, to another host.
+  img: ({ src, alt }) => (
+    <ExternalLink href={src}>
+      <ImageOff /> {alt || "Image"}
+    </ExternalLink>
+  ),
+  pre({ node }) {
+    const code = node?.children[0];
+    if (code?.type !== "element") return null;
+    const text = code.children.map((child) => (child.type === "text" ? child.value : "")).join("");
+    const language = /language-(\S+)/.exec(String(code.properties.className))?.[1];
+    return <CodeBlock label={language ?? "text"} language={language} text={text.replace(/\n$/, "")} />;
+  },
+  table: ({ children }) => (
+    <div className="table-scroll" tabIndex={0}>
+      <table>{children}</table>
+    </div>
+  ),
+  input: ({ checked }) => <input type="checkbox" checked={checked} aria-label="Done" disabled />,
+};
+
+const Parsed = memo(function Parsed({ text }: { text: string }) {
+  return (
+    <ReactMarkdown remarkPlugins={PLUGINS} components={COMPONENTS} urlTransform={webAddressOnly}>
+      {text}
+    </ReactMarkdown>
+  );
+});
+
+/** Raw HTML shows as text. While tokens come faster than they can be parsed, some are shown together. */
+export function Markdown({ text }: { text: string }) {
+  return (
+    <div className="markdown">
+      <Parsed text={useDeferredValue(text)} />
+    </div>
+  );
+}

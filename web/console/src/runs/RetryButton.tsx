@@ -1,0 +1,14 @@
+import { useMutation } from "@apollo/client/react";
+import { RotateCw } from "lucide-react";
+
+import { RetryRunDocument } from "@/api/generated";
+import { Button } from "@/ui/Button";
+
+export function RetryButton({ runId, onRetried }: { runId: string; onRetried?: () => unknown }) {
+  const [retry] = useMutation(RetryRunDocument, { variables: { id: runId } });
+  return (
+    <Button icon={RotateCw} onClick={() => retry().then(onRetried)}>
+      Retry
+    </Button>
+  );
+}

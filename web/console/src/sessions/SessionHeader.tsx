@@ -1,0 +1,55 @@
+import { useFragment, useMutation } from "@apollo/client/react";
+import { Download, Settings2 } from "lucide-react";
+import { useState } from "react";
+import { useLocation } from "wouter";
+
+import { DeleteSessionDocument, SessionSummaryFragmentDoc } from "@/api/generated";
+import { IconButton } from "@/ui/Button";
+import { DeleteButton } from "@/ui/DeleteButton";
+import { count, tokens } from "@/ui/format";
+import { PageHeader } from "@/ui/Page";
+import { StatusBadge } from "@/ui/StatusBadge";
+
+import { ExportDialog } from "./ExportDialog";
+import { titleOf } from "./labels";
+import { SettingsDialog } from "./SettingsDialog";
+
+export function SessionHeader({ id }: { id: string }) {
+  const [, navigate] = useLocation();
+  const [dialog, setDialog] = useState<"settings" | "export">();
+  const [deleteSession] = useMutation(DeleteSessionDocument, { variables: { id } });
+  const { complete, data: session } = useFragment({
+    fragment: SessionSummaryFragmentDoc,
+    fragmentName: "SessionSummary",
+    from: { __typename: "Session", id },
+  });
+  if (!complete) return null;
+
+  const close = () => setDialog(undefined);
+  const subtitle = (
+    <>
+      <StatusBadge status={session.status} />
+      <span className="truncate">{session.agents.map((agent) => agent.name).join(", ")}</span>
+      <span className="wide-only">{count(session.messageCount, "message")}</span>
+      {session.usage.outputTokens > 0 && <span className="wide-only">Tokens: {tokens(session.usage)}</span>}
+    </>
+  );
+  const actions = (
+    <>
+      <IconButton icon={Settings2} label="Session settings" onClick={() => setDialog("settings")} />
+      <IconButton icon={Download} label="Export session" onClick={() => setDialog("export")} />
+      <DeleteButton
+        label="Delete session"
+        consequence="Its messages and runs are deleted for good, and a running agent is stopped."
+        onDelete={() => deleteSession().then(() => navigate("/"))}
+      />
+    </>
+  );
+  return (
+    <>
+      <PageHeader title={titleOf(session)} back="/" subtitle={subtitle} actions={actions} />
+      {dialog === "settings" && <SettingsDialog session={session} onClose={close} />}
+      {dialog === "export" && <ExportDialog sessionId={id} onClose={close} />}
+    </>
+  );
+}

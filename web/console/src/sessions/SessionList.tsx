@@ -1,0 +1,87 @@
+import { skipToken, useQuery } from "@apollo/client/react";
+import { MessagesSquare, SearchX } from "lucide-react";
+import { type KeyboardEvent, memo } from "react";
+import { Link } from "wouter";
+
+import { MessageSearchDocument, type SessionRowFragment } from "@/api/generated";
+import { Button } from "@/ui/Button";
+import { EmptyState, Pending } from "@/ui/states";
+import { StatusBadge } from "@/ui/StatusBadge";
+import { Time } from "@/ui/Time";
+
+import { excerpt, titleOf } from "./labels";
+import { type SessionFilter, useSessionList } from "./useSessionList";
+
+function moveByArrow(event: KeyboardEvent<HTMLElement>) {
+  if (event.key !== "ArrowDown" && event.key !== "ArrowUp") return;
+  event.preventDefault();
+  const links = [...event.currentTarget.querySelectorAll("a")];
+  links[links.findIndex((link) => link === event.target) + (event.key === "ArrowDown" ? 1 : -1)]?.focus();
+}
+
+export function SessionList({ search, status, currentId }: SessionFilter & { currentId: string | undefined }) {
+  const { sessions, error, loadMore } = useSessionList({ search, status });
+  const found = useQuery(
+    MessageSearchDocument,
+    search ? { variables: { search }, fetchPolicy: "no-cache" } : skipToken,
+  );
+  const messages = (search && found.data?.messages.nodes) || [];
+  const hits = messages.filter(({ session }) => !status || session.status === status).reverse();
+
+  if (!sessions || error || found.error) return <Pending error={error ?? found.error} />;
+  if (sessions.length + hits.length === 0) {
+    if (found.loading) return <Pending />;
+    return search || status ? (
+      <EmptyState icon={SearchX} title="No matches">
+        Try other words, or another status.
+      </EmptyState>
+    ) : (
+      <EmptyState icon={MessagesSquare} title="No sessions yet">
+        Send a message to start one. Those that your app starts show up here too.
+      </EmptyState>
+    );
+  }
+  return (
+    <div className="session-list" onKeyDown={moveByArrow}>
+      <ul>
+        {sessions.map((session) => (
+          <Row key={session.id} session={session} current={session.id === currentId} />
+        ))}
+      </ul>
+      {loadMore && (
+        <Button variant="plain" onClick={loadMore}>
+          Show more
+        </Button>
+      )}
+      {hits.length > 0 && <h3>In messages</h3>}
+      <ul>
+        {hits.map(({ id, session, content }) => (
+          <Row key={id} session={session} preview={excerpt(content, search)} />
+        ))}
+      </ul>
+    </div>
+  );
+}
+
+interface RowProps {
+  session: SessionRowFragment;
+  current?: boolean;
+  preview?: string;
+}
+
+const Row = memo(function Row({ session, current, preview }: RowProps) {
+  return (
+    <li>
+      <Link href={`/sessions/${session.id}`} className="session-row" aria-current={current && "page"}>
+        <span className="session-line">
+          <strong className="truncate">{titleOf(session)}</strong>
+          <Time value={session.activeAt} />
+        </span>
+        <span className="session-line">
+          <span className="truncate">{preview ?? excerpt(session.lastMessage?.content ?? "No messages")}</span>
+          <StatusBadge status={session.status} />
+        </span>
+      </Link>
+    </li>
+  );
+});

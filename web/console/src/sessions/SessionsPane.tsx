@@ -1,0 +1,74 @@
+import { Download, Search, Upload } from "lucide-react";
+import { useEffect, useRef, useState } from "react";
+import { useDebounce } from "use-debounce";
+
+import type { SessionStatus } from "@/api/generated";
+import { useIsAdmin } from "@/shell/viewer";
+import { IconButton } from "@/ui/Button";
+import { NewLink } from "@/ui/Page";
+import { lookOf } from "@/ui/status";
+
+import { ExportDialog } from "./ExportDialog";
+import { ImportDialog } from "./ImportDialog";
+import { SessionList } from "./SessionList";
+
+const STATUSES: SessionStatus[] = ["RUNNING", "INTERRUPTED", "FAILED", "COMPLETED", "STOPPED", "IDLE"];
+
+export function SessionsPane({ currentId }: { currentId: string | undefined }) {
+  const isAdmin = useIsAdmin();
+  const [typed, setTyped] = useState("");
+  const [search] = useDebounce(typed.trim(), 200);
+  const [status, setStatus] = useState<SessionStatus>();
+  const [dialog, setDialog] = useState<"import" | "export">();
+  const searchBox = useRef<HTMLInputElement>(null);
+
+  useEffect(() => {
+    function focusSearch(event: KeyboardEvent) {
+      if (event.key !== "k" || !(event.ctrlKey || event.metaKey)) return;
+      event.preventDefault();
+      searchBox.current?.select();
+    }
+    addEventListener("keydown", focusSearch);
+    return () => removeEventListener("keydown", focusSearch);
+  }, []);
+
+  return (
+    <section className="sessions-pane" aria-label="Sessions">
+      <header>
+        <h2>Sessions</h2>
+        {isAdmin && <IconButton icon={Upload} label="Import sessions" onClick={() => setDialog("import")} />}
+        <IconButton icon={Download} label="Export all sessions" onClick={() => setDialog("export")} />
+        <NewLink href="/sessions/new">New</NewLink>
+      </header>
+      <search className="session-filters">
+        <div className="search-box">
+          <Search />
+          <input
+            ref={searchBox}
+            type="search"
+            aria-label="Search sessions"
+            aria-keyshortcuts="Control+K Meta+K"
+            placeholder="Search"
+            value={typed}
+            onChange={(event) => setTyped(event.target.value)}
+          />
+        </div>
+        <select
+          aria-label="Status"
+          value={status ?? ""}
+          onChange={(event) => setStatus(STATUSES.find((option) => option === event.target.value))}
+        >
+          <option value="">Any status</option>
+          {STATUSES.map((option) => (
+            <option key={option} value={option}>
+              {lookOf(option).label}
+            </option>
+          ))}
+        </select>
+      </search>
+      <SessionList search={search || undefined} status={status} currentId={currentId} />
+      {dialog === "import" && <ImportDialog onClose={() => setDialog(undefined)} />}
+      {dialog === "export" && <ExportDialog onClose={() => setDialog(undefined)} />}
+    </section>
+  );
+}

@@ -1,0 +1,8 @@
+export const titleOf = (session: { title: string | null }) => session.title ?? "Untitled session";
+
+/** One line's worth of a text, from just before the search's first word if it has that. */
+export function excerpt(text: string, search = "") {
+  const [word = ""] = search.toLowerCase().split(/\s/);
+  const start = Math.max(0, text.toLowerCase().indexOf(word) - 12);
+  return (start > 0 ? "…" : "") + text.slice(start, start + 120);
+}

@@ -1,0 +1,41 @@
+import { Activity, BookOpen, Bot, Braces, LogOut, MessagesSquare, Users } from "lucide-react";
+import { Link, useLocation } from "wouter";
+
+import { credential, signOut } from "@/api/credential";
+import type { ViewerQuery } from "@/api/generated";
+import { IconButton } from "@/ui/Button";
+
+import logo from "./logo.svg";
+import { ThemeButton } from "./ThemeButton";
+
+const SECTIONS = [
+  { href: "/", label: "Sessions", icon: MessagesSquare, adminOnly: false },
+  { href: "/agents", label: "Agents", icon: Bot, adminOnly: true },
+  { href: "/teams", label: "Teams", icon: Users, adminOnly: true },
+  { href: "/knowledge", label: "Knowledge", icon: BookOpen, adminOnly: true },
+  { href: "/runs", label: "Runs", icon: Activity, adminOnly: false },
+];
+
+export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {
+  const [path] = useLocation();
+  const sections = SECTIONS.filter((section) => viewer.role === "ADMIN" || !section.adminOnly);
+  const current = sections.findLast((section) => path.startsWith(section.href));
+  return (
+    <nav className="navigation" aria-label="Sections">
+      <img src={logo} alt="gql-server" title={`gql-server · tenant ${viewer.tenant}`} width={32} height={32} />
+      {sections.map((section) => (
+        <Link key={section.href} href={section.href} className="section" aria-current={section === current && "page"}>
+          <section.icon />
+          {section.label}
+        </Link>
+      ))}
+      <div className="navigation-tools">
+        <a className="button icon-only" data-variant="plain" href="graphql" title="GraphiQL" aria-label="GraphiQL">
+          <Braces />
+        </a>
+        <ThemeButton />
+        {credential && <IconButton icon={LogOut} label="Sign out" onClick={signOut} />}
+      </div>
+    </nav>
+  );
+}

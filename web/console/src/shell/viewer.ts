@@ -1,0 +1,5 @@
+import { useQuery } from "@apollo/client/react";
+
+import { ViewerDocument } from "@/api/generated";
+
+export const useIsAdmin = () => useQuery(ViewerDocument).data?.viewer.role === "ADMIN";

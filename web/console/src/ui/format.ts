@@ -1,0 +1,31 @@
+const compact = new Intl.NumberFormat(undefined, { notation: "compact", maximumFractionDigits: 1 });
+
+export const count = (amount: number, noun: string) => `${amount.toLocaleString()} ${noun}${amount === 1 ? "" : "s"}`;
+
+export function tokens(usage: { inputTokens: number; outputTokens: number }) {
+  return `${compact.format(usage.inputTokens)} in · ${compact.format(usage.outputTokens)} out`;
+}
+
+export function duration(milliseconds: number) {
+  if (milliseconds < 1000) return `${Math.max(0, Math.round(milliseconds))} ms`;
+  if (milliseconds < 60_000) return `${(milliseconds / 1000).toFixed(1)} s`;
+  const minutes = Math.floor(milliseconds / 60_000);
+  if (minutes < 60) return `${minutes} min ${Math.floor(milliseconds / 1000) % 60} s`;
+  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export const jsonText = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+export function parseJson(text: string, field: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new Error(`${field} must be JSON. ${(error as Error).message}`, { cause: error });
+  }
+}
+
+export const nonBlankLines = (text: string) =>
+  text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
