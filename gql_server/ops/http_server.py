@@ -13,6 +13,7 @@ from gql_server.errors import StartupError
 from gql_server.tasks import background
 
 BACKLOG = 4096
+PING_SECONDS = 20
 REQUEST_GRACE_SECONDS = 3
 
 
@@ -42,6 +43,8 @@ async def listening(app: ASGIApp, listener: socket.socket, frame_bytes: int) -> 
         ws=WebSocketProtocol,
         ws_max_size=frame_bytes,
         ws_per_message_deflate=False,
+        ws_ping_interval=PING_SECONDS,
+        ws_ping_timeout=PING_SECONDS,
         lifespan="off",
         proxy_headers=False,
         server_header=False,

@@ -136,3 +136,13 @@ async def test_a_worker_hands_its_run_back_when_the_grace_period_ends(spawn, sta
     assert code == 0
     await run_reaches(server, run_id, "COMPLETED")
     assert await transcript(server, session_id) == ["hello", "Reply to: hello"]
+
+
+async def test_a_silent_peer_is_cut_in_a_way_that_clients_retry(start_server, monkeypatch):
+    monkeypatch.setattr("gql_server.ops.http_server.PING_SECONDS", 1)
+    server = await start_server()
+    replies = await server.subscribe("subscription { agentMessage { cursor } }")
+    replies.socket.connection.transport.pause_reading()
+    await eventually(lambda: server.gateway.subscriptions == 0)
+    replies.socket.connection.transport.resume_reading()
+    assert await replies.socket.close_code() == 1006

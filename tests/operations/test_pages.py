@@ -1,8 +1,12 @@
 import re
+from pathlib import Path
 
 import pytest
+from graphql import build_schema, parse, validate
 from playwright.async_api import expect
 
+from gql_server.api.schema import schema
+from gql_server.auth.keys import create_key
 from gql_server.ops.pages import STATIC
 from tests.support.model import Gate
 
@@ -26,9 +30,10 @@ async def test_only_built_assets_are_served(server, path):
 
 
 @pytest.mark.parametrize("with_key", [False, True])
-async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, cli, database_url, model, page, with_key):
+async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, backend, model, page, with_key):
     model.reply("Streamed", gate := Gate(), "Reply")
     server = await spawn("serve", *["--require-auth"] * with_key)
+    key = with_key and (await create_key(backend.db, "default", "ADMIN"))[1]
     urls, errors = [], []
     page.on("request", lambda request: urls.append(request.url))
     page.on("pageerror", lambda error: errors.append(error.message))
@@ -37,14 +42,14 @@ async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, cli, databa
     result = page.get_by_label("Result Window")
 
     async def run(tab):
-        await page.get_by_role("tab", name=tab).click()
-        await page.get_by_role("button", name=re.compile("^Run")).first.click()
+        await page.get_by_label("Select active operation").get_by_role("button", name=tab).click()
+        await expect(page.get_by_label("Operation Editor")).to_contain_text(f"{tab}(", timeout=30_000)
+        if key:
+            await page.get_by_label("Variables and Headers").get_by_text("Headers", exact=True).click()
+            await page.locator(".graphiql-editor-tool .monaco-editor:visible").click()
+            await page.keyboard.insert_text(f'{{"Authorization": "Bearer {key}"}}')
+        await page.get_by_role("button", name="Run operation").click()
 
-    if with_key:
-        key = await cli("keys", "create", "--database-url", database_url, "--tenant", "default", "--role", "admin")
-        await page.get_by_text("Headers", exact=True).click()
-        await page.get_by_label("Headers").locator(".monaco-editor").click()
-        await page.keyboard.insert_text(f'{{"Authorization": "Bearer {key.stdout.strip()}"}}')
     await run("Send")
     await gate.reached()
     await run("Watch")
@@ -53,3 +58,9 @@ async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, cli, databa
     await expect(result).to_contain_text('"StreamedReply"', timeout=30_000)
     assert [url for url in urls if not url.startswith((server.url, "data:", "blob:"))] == []
     assert [error for error in errors if not (with_key and "401" in error)] == []
+
+
+def test_every_example_fits_the_schema():
+    built = build_schema(schema.as_str())
+    examples = sorted((Path(__file__).parents[2] / "web/graphiql/src/examples").iterdir())
+    assert [validate(built, parse(example.read_text())) for example in examples] == [[]] * 5

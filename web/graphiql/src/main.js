@@ -25,7 +25,8 @@ transport.send = (request) => {
 };
 
 // crypto.randomUUID is missing on plain HTTP beyond localhost.
-const sessionId = "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".replace(/x/g, () => Math.floor(Math.random() * 16).toString(16));
+const hexDigit = () => Math.floor(Math.random() * 16).toString(16);
+const sessionId = (localStorage["gql-server:example-session"] ??= "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".replace(/x/g, hexDigit));
 const examples = import.meta.glob("./examples/*.graphql", { query: "?raw", import: "default", eager: true });
 const defaultTabs = Object.values(examples).map((query) => ({
   query,
