@@ -126,7 +126,7 @@ class Variant:
 
     def __init__(self, plan: Plan, variables: VariableValues) -> None:
         self.plan = plan
-        self._compiled: dict[tuple[str | int, ...], Fill] = {}
+        self._compiled: dict[tuple[object, ...], Fill] = {}
         collect = partial(collect_fields, plan.schema, plan.fragments, variables, plan.root_type, plan.operation)
         self.root_fields = self._fields(plan.root_type, collect)
 

@@ -84,8 +84,8 @@ class Field:
             execution.fail(error, place)
 
 
-def resolve_info(execution: Execution, place: Place) -> GraphQLResolveInfo:
-    return cast(GraphQLResolveInfo, ResolveInfo(execution, place))
+def resolve_info(execution: Execution, place: Place) -> "GraphQLResolveInfo[Any]":
+    return cast("GraphQLResolveInfo[Any]", ResolveInfo(execution, place))
 
 
 class Shape:

@@ -44,6 +44,10 @@ class Item:
     def page(self, first: int | None = None, last: int | None = None) -> Page:
         return Page(nodes=[])
 
+    @strawberry.field(metadata={"list_size": 2})
+    def short_page(self, first: int | None = None) -> Page:
+        return Page(nodes=[])
+
     @strawberry.field
     def copies(self) -> list["Item"]:
         return [self] * self.n

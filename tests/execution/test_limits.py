@@ -31,6 +31,7 @@ def assert_past_limit(response, cause):
         ("query_cost", 2 + 7 * 2, "{ item { page(first: 7) { ...F } } } fragment F on Page { nodes { a: n } }"),
         ("query_cost", 2 + 9, "query ($n: Int = 9) { item { page(first: $n) { nodes { n } } } }"),
         ("query_cost", 1 + 5 + 25, "{ item { copies { copies { n } } } }"),
+        ("query_cost", 2 + 2, "{ item { shortPage(first: 9) { nodes { n } } } }"),
         ("query_cost", 40, "{ item(n: 40) { copies { n } } }"),
         ("response_characters", 6, "{ item(n: 3) { copies { loaded } } }"),
     ],

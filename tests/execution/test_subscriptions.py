@@ -122,13 +122,20 @@ async def test_a_snapshot_is_sent_only_when_its_result_differs(subscribe, world)
     assert [orjson.loads(body)["data"]["items"]["n"] async for body in subscription] == [1, 2, 1]
 
 
-@pytest.mark.parametrize(("fault", "code"), [(CursorExpired("Too old."), "CURSOR_EXPIRED"), (KeyError(), "INTERNAL")])
-async def test_a_stream_that_fails_raises_a_coded_error(subscribe, world, fault, code):
+@pytest.mark.parametrize(
+    ("fault", "code", "passing"),
+    [
+        (CursorExpired("Too old."), "CURSOR_EXPIRED", False),
+        (KeyError(), "INTERNAL", False),
+        (StatementTimeout(), "LIMIT_EXCEEDED", True),
+    ],
+)
+async def test_a_stream_that_fails_raises_a_coded_error(subscribe, world, fault, code, passing):
     subscription = await subscribe(LOADED)
     world.publish(fault)
     with pytest.raises(RequestErrors) as failed:
         await anext(subscription)
-    assert failed.value.code == code
+    assert (failed.value.code, failed.value.passing) == (code, passing)
 
 
 async def test_closing_ends_the_stream(subscribe, world):

@@ -21,7 +21,8 @@ type Dog implements Pet & Named { id: ID!, name: String, friend: Named, owner: P
 type Cat implements Pet & Named { id: ID!, name: String, friend: Named, owner: Person!, lives: Int, colour: Colour! }
 type Person implements Named {
   id: ID!, name: String!, friend: Named, height: Float, awake: Boolean!, colour: Colour, blob: Blob
-  pets(first: Int = 2): [Pet!]!, grid: [[Int!]], family: [Person], best: Found!, echo(filter: Filter, text: String): String
+  pets(first: Int = 2): [Pet!]!, grid: [[Int!]], family: [Person], best: Found!
+  echo(filter: Filter, text: String): String
   old: Boolean @deprecated
 }
 union Found = Dog | Cat | Person

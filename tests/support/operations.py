@@ -9,7 +9,7 @@ import orjson
 
 
 class OperationWriter:
-    """`value_for(parent, field, argument, rng)` gives an argument's value as JSON; `graphql.Undefined` leaves it out."""
+    """`value_for(parent, field, argument, rng)` gives an argument's value as JSON, or Undefined to leave it out."""
 
     def __init__(self, schema, value_for, seed, *, depth=4, skip=()):
         self.schema, self.value_for, self.depth, self.skip = schema, value_for, depth, skip

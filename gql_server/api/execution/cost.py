@@ -74,12 +74,14 @@ class _Walk:
         field = self._plan.schema.get_field(parent, node.name.value)
         assert field is not None
         single, listed = self.selections(node.selection_set, get_named_type(field.type))
-        page = self._page_size(node) if any(name in field.args for name in _PAGE_ARGUMENTS) else None
+        size = self._stated_size(node, field)
+        if any(name in field.args for name in _PAGE_ARGUMENTS):
+            # The resolver refuses a size out of range, with a better message.
+            size = min(self._page_size(node), size or MAX_PAGE_SIZE)
         own = int(node.name.value != "ofType" or node.alias is not None)
         if not is_list_type(get_nullable_type(field.type)):
-            return own + single + listed * (LIST_SIZE if page is None else page), 0
+            return own + single + listed * (LIST_SIZE if size is None else size), 0
         item = own + single + listed * LIST_SIZE
-        size = self._stated_size(node, field) if page is None else page
         return (0, item) if size is None else (item * size, 0)
 
     def _page_size(self, node: FieldNode) -> int:
@@ -92,10 +94,10 @@ class _Walk:
                     name = argument.value.name.value
                     sizes.append(self.sizes.setdefault(name, self._variables.get(name)))
         size = max((size for size in sizes if size is not None), default=DEFAULT_PAGE_SIZE)
-        # The resolver refuses a size out of range, with a better message.
-        return min(max(size, 0), MAX_PAGE_SIZE)
+        return max(size, 0)
 
     def _stated_size(self, node: FieldNode, field: GraphQLField) -> int | None:
+        """A field whose list is short, whatever page is asked for, says so as `metadata={"list_size": 2}`."""
         if definition := definition_of(field):
-            return (definition.metadata or {}).get("list_size")
+            return definition.metadata.get("list_size") if definition.metadata else None
         return {"types": len(self._plan.schema.type_map), "fields": 10}.get(node.name.value)

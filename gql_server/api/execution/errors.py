@@ -9,6 +9,7 @@ from graphql import ExecutionResult, GraphQLError
 from strawberry.exceptions import StrawberryInputCoercionError
 
 from gql_plan import InvalidArguments
+from gql_server.db.pool import PASSING_FAULTS
 from gql_server.errors import ApiError, BadInput
 from gql_server.values import storable_text
 
@@ -23,18 +24,20 @@ _NAMED_INPUT = re.compile(r"(?:Variable '\$|Argument ')(\w+)' has invalid value(
 
 
 class RequestErrors(Exception):
-    """The request was refused, or its stream failed: there is no data."""
+    """The request was refused, or its stream failed: there is no data. `passing` says that a retry can succeed."""
 
-    def __init__(self, errors: list[FormattedError]) -> None:
+    def __init__(self, errors: list[FormattedError], *, passing: bool = False) -> None:
         super().__init__(errors[0]["message"])
         self.errors = errors
+        self.passing = passing
         self.code: str = errors[0]["extensions"]["code"]
 
     @classmethod
     def of(cls, error: Exception) -> "RequestErrors":
         if isinstance(error, RequestErrors):
             return error
-        return cls(_format_all([GraphQLError(str(error), original_error=error)]))
+        errors = _format_all([GraphQLError(str(error), original_error=error)])
+        return cls(errors, passing=isinstance(error, PASSING_FAULTS))
 
     @classmethod
     def invalid(cls, errors: list[GraphQLError]) -> "RequestErrors":
