@@ -2,7 +2,7 @@
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --compile-bytecode --editable
+INSTALL := PAGES_BUILT_LATER=1 $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable
 # Tests start the server many times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 # Builds the pages, installs the npm tools, and puts Node on PATH for the rest of the line.
@@ -43,10 +43,10 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
 .venv/.run: pyproject.toml constraints.txt | $(BIN)/uv
-	@echo 'Installing, and building the web pages. The first time takes a minute or two.'
+	@echo 'Installing Python packages.'
 	$(INSTALL) . --quiet
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) '.[dev]' --quiet
+	$(INSTALL) '.[dev]' --compile-bytecode --quiet
 	@touch $@ .venv/.run

@@ -36,12 +36,13 @@ def build(name: str) -> None:
         stamp.write_text(digest(SOURCES[name]))
 
 
-def install_packages(project: Path) -> None:
+def install_packages(project: Path, *, tools: bool = False) -> None:
     stamp = project / "node_modules/.sources"
     lock = digest([project / "package-lock.json"])
-    if not (stamp.exists() and stamp.read_text() == lock):
-        npm(project, "ci", "--include=dev", "--no-audit", "--no-fund", "--prefer-offline")
-        stamp.write_text(lock)
+    selection = "--include=dev" if tools else "--omit=dev"
+    if not (stamp.exists() and stamp.read_text() in (f"{lock} {selection}", f"{lock} --include=dev")):
+        npm(project, "ci", selection, "--no-audit", "--no-fund", "--prefer-offline", "--loglevel=error")
+        stamp.write_text(f"{lock} {selection}")
 
 
 def npm(project: Path, *arguments: str) -> None:
@@ -82,11 +83,11 @@ def files_under(path: Path) -> Iterator[Path]:
 
 if __name__ == "__main__":
     try:
-        for page in SOURCES:
-            build(page)
         if "--tools" in sys.argv:
             for package in sorted(WEB.glob("*/package.json")):
-                install_packages(package.parent)
+                install_packages(package.parent, tools=True)
             print(node_dir())
+        for page in SOURCES:
+            build(page)
     except (StartupError, subprocess.CalledProcessError) as error:
         sys.exit(f"Cannot build the web pages: {error}")
