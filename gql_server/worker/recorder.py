@@ -140,7 +140,7 @@ class Recorder:
         return part
 
     async def _finish_call(self, draft: Draft, part: Part, status: CallStatus) -> None:
-        if part.status != "DENIED":
+        if part.status not in ("DENIED", "ABORTED"):
             part.status = status
         draft.touch(part)
         if not part.call_id.startswith(SCRIPT_CALL) and not self.calls:

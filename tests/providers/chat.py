@@ -6,10 +6,8 @@ from tests.support.waiting import eventually
 _PARTS = """parts { __typename ... on TextPart { text } ... on ReasoningPart { text } ... on SubagentPart { run { id } }
   ... on CommandPart { command output exitCode } ... on ToolCallPart { name arguments status result subrun { id } } }"""
 _RUN = f"""query($id: ID!) {{ node(id: $id) {{ ... on Run {{ id name status attempt error {{ code message }}
-  usage {{ inputTokens outputTokens }} reply {{ {_PARTS} }} }} }} }}"""
-_INTERRUPTS = (
-    "query($id: ID!) { session(id: $id) { interrupts(status: PENDING) { nodes { id kind request run { name } } } } }"
-)
+  usage {{ inputTokens outputTokens }} messages(last: 1) {{ nodes {{ role {_PARTS} }} }} }} }} }}"""
+_INTERRUPTS = "query($id: ID!) { session(id: $id) { pendingInterrupts { id kind request run { name } } } }"
 
 
 class Chat:
@@ -38,7 +36,8 @@ class Chat:
     async def run(self, run_id=None):
         """With `parts`: a text as it is, anything else as a tuple."""
         run = (await self.server.data(_RUN, id=run_id or self.run_id))["node"]
-        return run | {"parts": [_brief(part) for part in (run["reply"] or {"parts": []})["parts"]]}
+        reply = next((said for said in run["messages"]["nodes"] if said["role"] == "ASSISTANT"), {"parts": []})
+        return run | {"reply": reply, "parts": list(map(_brief, reply["parts"]))}
 
     async def finish(self, status="COMPLETED"):
         async def ended():
@@ -58,7 +57,7 @@ class Chat:
             run = await self.run()
             if run["status"] == "FAILED":
                 raise RuntimeError(run["error"])
-            return (await self.server.data(_INTERRUPTS, id=self.session_id))["session"]["interrupts"]["nodes"]
+            return (await self.server.data(_INTERRUPTS, id=self.session_id))["session"]["pendingInterrupts"]
 
         return await eventually(pending, 90)
 

@@ -78,4 +78,7 @@ async def test_a_killed_worker_takes_its_processes_along_and_the_run_starts_a_ne
     assert await waiting.interrupts() == [new]
     await waiting.resolve(new, approved=False, response="Not today.")
     run = await waiting.finish()
-    assert run["parts"] == [("Deploy", {"command": "make deploy"}, "DENIED", "Not today."), "reject_once"]
+    assert run["parts"] == [
+        ("Deploy", {"command": "make deploy"}, "DENIED", "The user denied this call: Not today."),
+        "reject_once",
+    ]

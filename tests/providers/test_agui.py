@@ -215,6 +215,16 @@ async def test_a_denial_reaches_the_agent_as_the_answer_not_as_a_result(agent, c
     assert agent.inputs[1].messages[-1].role == "assistant"
 
 
+async def test_a_cancelled_interrupt_resumes_as_cancelled_and_its_call_did_not_succeed(agent, chat):
+    agent.replies.append([*call("c", "pay"), finished(ag.Interrupt(id="i", reason="tool_call", tool_call_id="c"))])
+    agent.replies.append([result("c", "Not paid."), finished()])
+    await chat.send("pay")
+    [interrupt] = await chat.interrupts()
+    await chat.server.data("mutation($id: ID!) { cancelInterrupt(id: $id) { __typename } }", id=interrupt["id"])
+    assert (await chat.finish())["parts"] == [("pay", {}, "ABORTED", "Not paid.")]
+    assert agent.inputs[1].resume[0].status == "cancelled"
+
+
 async def test_a_dropped_stream_is_retried_from_the_last_finished_call(agent, chat):
     agent.replies.append([*call("c", "pay"), result("c", "paid"), *text("m1", "Lost")])
     agent.replies.append([*text("m2", "Paid."), finished()])

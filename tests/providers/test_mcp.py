@@ -4,6 +4,7 @@ import signal
 from types import SimpleNamespace
 
 import pytest
+from starlette.responses import Response
 
 from gql_server.agents.rows import Agent
 from gql_server.config import Config
@@ -82,6 +83,24 @@ async def test_http_with_a_key_and_clashing_names(toolbox, serve, monkeypatch):
     assert keys == {b"Bearer secret"}
     assert {name for name, tool in tools.items() if tool.is_among(["find"])} == {"eu_find", "us_find"}
     assert tools["us_find"].is_among(["us"]) and not tools["us_find"].is_among(["eu", "eu_find"])
+
+
+async def test_an_http_server_that_goes_away_and_comes_back(toolbox, serve):
+    apps = [make_server().streamable_http_app() for _ in range(2)]
+    for app in apps:
+        await serve(app)
+    current = apps[0]
+
+    async def switch(scope, receive, send):
+        if scope["type"] == "http":
+            await current(scope, receive, send)
+
+    find = (await tools_of(toolbox(tickets={"url": await serve(switch) + "/mcp"}), "tickets"))["find"]
+    current = Response(status_code=502)
+    with pytest.raises(ToolError, match="The call was not made"):
+        await find.call({"title": "x"})
+    current = apps[1]
+    assert (await find.call({"title": "x"}))["title"] == "x"
 
 
 async def test_a_server_that_cannot_be_reached(toolbox, refusing_port):

@@ -112,7 +112,10 @@ class Translator:
     def _message(self, message_id: str, subagent: str | None, role: str | None = None) -> _Message:
         if message_id not in self._messages:
             is_reply = role in (None, "assistant")
-            self._messages[message_id] = _Message(message_id, subagent, is_reply, self._sent_texts.get(message_id))
+            # An echo comes before the agent's new work.
+            has_called = any(not call.is_echo for call in self._calls.values())
+            sent_text = None if has_called else self._sent_texts.get(message_id)
+            self._messages[message_id] = _Message(message_id, subagent, is_reply, sent_text)
         self._last_message[subagent] = message_id
         return self._messages[message_id]
 
