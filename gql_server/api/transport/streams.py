@@ -84,7 +84,7 @@ class Stream(Connection):
         try:
             await self._deliver_results(params, caller)
         except RequestErrors as errors:
-            if errors.code == Unavailable.code:
+            if errors.passing:
                 if self._started:
                     return
                 raise Unavailable(errors.errors[0]["message"]) from None

@@ -209,7 +209,7 @@ class Socket(Connection, ABC):
 
     async def _fail(self, id: str, error: Exception) -> None:
         errors = error if isinstance(error, RequestErrors) else RequestErrors.of(error)
-        if errors.code == Unavailable.code:
+        if errors.passing:
             # An `error` frame would end the operation for good; after this close, clients connect again.
             self.refuse(Unavailable(errors.errors[0]["message"]))
         elif self.ending is None:

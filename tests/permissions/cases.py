@@ -1,0 +1,117 @@
+"""The arguments with which each root field is tried. `$name` is one of the things in tests/support/world.py.
+
+Each `$name` in turn is swapped for someone else's. At the end each field's first case is run by its rightful caller,
+in this order, and must succeed; so what destroys comes last.
+"""
+
+EVERY_NODE = "session message reply queuedMessage systemMessage run subrun interrupt agent team base document"
+EVERY_ROLE = "roles: [USER, ASSISTANT, SYSTEM]"
+
+
+def paged(cursor):
+    return ["first: 500", f"after: ${cursor}", f"last: 500, before: ${cursor}"]
+
+
+def each(template, names):
+    return [template.replace("$_", f"${name}") for name in names.split()]
+
+
+def given(*inputs):
+    return [f"input: {{{input}}}" for input in inputs]
+
+
+NEW_AGENT = 'handle: "new", name: "new", model: "echo"'
+FEED = [EVERY_ROLE, "sessionId: $session", "agentId: $agent", f"{EVERY_ROLE}, after: $feedCursor"]
+
+QUERIES = {
+    "viewer": [""],
+    "apiKeys": [""],
+    "capabilities": [""],
+    "queueCounts": [""],
+    "node": each("id: $_", EVERY_NODE),
+    "agent": ["id: $agent", 'handle: "lead"'],
+    "agents": paged("agentsCursor"),
+    "team": ["id: $team", 'handle: "team"'],
+    "teams": paged("teamsCursor"),
+    "session": ["id: $session"],
+    "sessions": [*paged("sessionsCursor"), "agentId: $agent", 'search: "mark"', "orderBy: ACTIVITY", "status: FAILED"],
+    "message": each("id: $_", "message reply queuedMessage systemMessage"),
+    "messages": [
+        *paged("messagesCursor"),
+        "sessionId: $session",
+        "agentId: $agent",
+        "role: SYSTEM",
+        'channel: "api"',
+        'search: "delegate"',
+        "search: $mark",
+        "search: $adminMark",
+    ],
+    "agentMessages": FEED,
+    "agentMessageCursor": [""],
+    "run": each("id: $_", "run subrun"),
+    "runs": [*paged("runsCursor"), "sessionId: $session", "agentId: $agent", "status: FAILED", "kind: SUBAGENT"],
+    "knowledgeBase": ["id: $base"],
+    "knowledgeBases": [""],
+    "document": ["id: $document"],
+    "searchKnowledge": ['knowledgeBaseIds: [$base], query: "lore"'],
+}
+
+SUBSCRIPTIONS = {
+    "agentMessage": FEED,
+    "sessionEvents": ["sessionId: $session", "sessionId: $session, after: $eventCursor"],
+    "liveSession": ["id: $session"],
+    "sessionListEvents": ["", "after: $feedCursor"],
+}
+
+MUTATIONS = {
+    "createApiKey": given("role: ADMIN"),
+    "createKnowledgeBase": given('name: "new"'),
+    "updateKnowledgeBase": given('id: $base, description: "new"'),
+    "createDocument": given('knowledgeBaseId: $base, title: "new", text: "new"'),
+    "updateDocument": given('id: $document, title: "new"'),
+    "createAgent": given(f"{NEW_AGENT}, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
+    "updateAgent": given("id: $agent, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
+    "createTeam": given('handle: "crew", name: "new", leaderId: $agent, memberIds: [$helper]'),
+    "updateTeam": given("id: $team, leaderId: $agent, memberIds: [$helper]"),
+    "createSession": given("agentIds: [$agent]"),
+    "updateSession": given("id: $session, agentIds: [$agent]"),
+    "forkSession": given("messageId: $reply", "messageId: $systemMessage"),
+    "appendMessage": given(
+        'sessionId: $session, role: USER, content: "new", agentId: $agent',
+        *each('sessionId: $session, role: USER, content: "new", alternativeToId: $_', "message systemMessage"),
+    ),
+    "updateMessage": given(*each('id: $_, content: "new"', "message queuedMessage systemMessage")),
+    "rewindSession": each("messageId: $_", "reply systemMessage"),
+    "selectMessage": each("id: $_", "note systemMessage"),
+    "deleteMessage": each("id: $_", "message queuedMessage systemMessage"),
+    "enqueueMessage": given(
+        'sessionId: $busySession, agentId: $agent, content: "new"',
+        'sessionId: $busySession, content: "new", ifBusy: INTERRUPT',
+        *each('sessionId: $session, content: "new", replacesId: $_', "message systemMessage"),
+        'replacesId: $message, content: "new"',
+    ),
+    "regenerateMessage": each("id: $_", "lastReply"),
+    "retryRun": ["id: $failedRun"],
+    "cancelRun": each("id: $_", "queuedRun subrun"),
+    "resolveInterrupt": given('id: $interrupt, response: "new"'),
+    "cancelInterrupt": ["id: $spareInterrupt"],
+    "deleteSession": ["id: $session"],
+    "deleteTeam": ["id: $team"],
+    "deleteAgent": ["id: $helper"],
+    "deleteDocument": ["id: $document"],
+    "deleteKnowledgeBase": ["id: $base"],
+    "revokeApiKey": ["id: $key"],
+}
+
+# `$taken` is an id that someone else chose first.
+CLIENT_MADE_IDS = {
+    "createSession": "input: {id: $taken}",
+    "forkSession": "input: {id: $taken, messageId: $message}",
+    "appendMessage": 'input: {id: $taken, sessionId: $session, role: USER, content: "new"}',
+    "enqueueMessage": 'input: {id: $taken, content: "new"}',
+}
+
+ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTATIONS}
+
+# No user gets one of these by any path. The walk checks that too.
+ADMIN_ONLY_TYPES = {"ApiKey", "Capabilities", "Provider", "KnowledgeBase", "Document", "Passage"}

@@ -1,0 +1,217 @@
+"""Ada of acme is the one to protect: from Bob of acme, and from the admin and another Ada of globex."""
+
+import asyncio
+import uuid
+
+import pytest
+from graphql import Visitor, get_named_type, is_input_object_type, parse, visit
+
+from tests.permissions.cases import ADMIN_ONLY_TYPES, CLIENT_MADE_IDS, EVERY_ROLE, MUTATIONS, QUERIES, ROOT_FIELDS
+from tests.permissions.walk import (
+    EVENT_TYPES,
+    LINKS,
+    ROOTS,
+    admin_witness,
+    is_for_admins,
+    names_in,
+    objects_in,
+    schema,
+    user_witness,
+)
+from tests.support.postgres import sql
+from tests.support.world import Tenant, User, script
+
+# The walk's selections give every field an alias.
+WIDE = {"limits": {"query_aliases": 10_000, "query_tokens": 100_000, "query_cost": 10**9}}
+CASES = [(root, name, case) for root, fields in ROOT_FIELDS.items() for name in fields for case in fields[name]]
+
+
+@pytest.fixture
+async def tenants(start_server, model):
+    model.script = script
+    server = await start_server(WIDE, require_auth=True)
+    return await asyncio.gather(Tenant().build(server, "acme"), Tenant().build(server, "globex"))
+
+
+async def join(tenants, seed=None):
+    acme, globex = tenants
+    return await asyncio.gather(
+        User().join(acme, "ada", seed), User().join(acme, "bob"), User().join(globex, "ada", seed)
+    )
+
+
+async def converse(users):
+    await asyncio.gather(*(user.converse() for user in users))
+
+
+def test_every_root_field_states_its_permission_and_has_a_case():
+    for root in ROOTS:
+        fields = schema.type_map[root].fields
+        assert {name for name in fields if ROOT_FIELDS[root].get(name)} == set(fields)
+        assert {is_for_admins(root, name) for name in fields} <= {True, False}
+
+
+def test_every_argument_that_takes_an_id_has_a_case():
+    def id_inputs(path, inputs):
+        for name, input in inputs.items():
+            named = get_named_type(input.type)
+            if is_input_object_type(named):
+                yield from id_inputs(f"{path}.{name}", named.fields)
+            elif named.name == "ID":
+                yield f"{path}.{name}"
+
+    tried = set()
+
+    class Inputs(Visitor):
+        def enter_variable(self, node, key, parent, path, ancestors):
+            tried.add(".".join(above.name.value for above in [*ancestors, parent] if getattr(above, "name", None)))
+
+    for _, name, case in [*CASES, *((None, name, case) for name, case in CLIENT_MADE_IDS.items())]:
+        if case:
+            visit(parse(f"{{ {name}({case}) }}"), Inputs())
+    fields = [item for root in ROOTS for item in schema.type_map[root].fields.items()]
+    assert {path for name, field in fields for path in id_inputs(name, field.args)} <= tried
+
+
+async def rows_of(user):
+    """All that is stored of the user's sessions, and of what admins keep in their tenant."""
+    url, tenant = user.tenant.server.settings.database_url, user.tenant.name
+    owned = (
+        f"SELECT t::text FROM {table} t WHERE tenant_id = $1 AND owner = $2"
+        for table in ("sessions", "messages", "runs", "interrupts")
+    )
+    shared = (
+        f"SELECT t::text FROM {table} t WHERE tenant_id = $1"
+        for table in ("agents", "teams", "api_keys", "knowledge_bases", "documents")
+    )
+    return {row[0] for row in await sql(url, " UNION ALL ".join([*owned, *shared]), tenant, user.subject)}
+
+
+def code_of(result):
+    return result["errors"][0]["extensions"]["code"] if "errors" in result else None
+
+
+async def try_with_others_things(intruder, victims_things):
+    for root, name, case in CASES:
+        if is_for_admins(root, name) and not intruder.is_admin:
+            assert code_of(await intruder.ask(root, name, case, **victims_things)) == "FORBIDDEN", (name, case)
+            continue
+        if root != "Mutation":
+            await intruder.ask(root, name, case)
+        swappable = [thing for thing in names_in(case) if thing in victims_things]
+        for swapped in {*((thing,) for thing in swappable), tuple(swappable)} - {()}:
+            result = await intruder.ask(root, name, case, **{thing: victims_things[thing] for thing in swapped})
+            ghosts = {thing: str(uuid.uuid4()) for thing in swapped}
+            # A cursor is only a place in a list, and may work for anyone: `ask` has checked what it showed.
+            if not any(thing.endswith("Cursor") for thing in swapped):
+                assert result == await intruder.ask(root, name, case, **ghosts), (name, case, swapped)
+                assert root == "Query" or code_of(result), (name, case, swapped)
+
+
+async def test_someone_elses_things_look_like_things_that_do_not_exist(tenants):
+    ada, bob, other_ada = users = await join(tenants)
+    await converse(users)
+    everything = user_witness(ada).things
+    private = {name: everything[name] for name in [*ada.things, *ada.admin_things, "mark", "adminMark"]}
+    before = await rows_of(ada)
+
+    await asyncio.gather(
+        try_with_others_things(user_witness(bob), private),
+        try_with_others_things(user_witness(ada), ada.admin_things | {"adminMark": ada.tenant.admin_mark}),
+        try_with_others_things(user_witness(other_ada), everything),
+        try_with_others_things(admin_witness(other_ada), everything),
+    )
+    for name, case in CLIENT_MADE_IDS.items():
+        for taken in (everything["session"], everything["message"], everything["systemMessage"]):
+            refusal = await user_witness(bob).ask("Mutation", name, case, taken=taken)
+            assert (code_of(refusal), refusal["data"]) == ("CONFLICT", None)
+    for (name, case), thing in zip(
+        CLIENT_MADE_IDS.items(), ["session", "busySession", "message", "reply"], strict=True
+    ):
+        assert not code_of(await user_witness(other_ada).ask("Mutation", name, case, taken=everything[thing]))
+    assert await rows_of(ada) == before
+
+
+async def events_until_deletion(subscription, witness):
+    """Each stream ends with its own session, so that nothing can still be on its way."""
+    while (frame := await subscription.frame())["type"] == "next":
+        assert "errors" not in witness.see(frame["payload"])
+        event = frame["payload"]["data"]["result"]
+        if (
+            event.get("SessionListEvent__sessionId") == witness.things["session"]
+            and not event["SessionListEvent__session"]
+        ):
+            return
+    assert frame["type"] == "complete", frame
+
+
+async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
+    # Both Adas choose the same ids, so that a read which forgets the tenant finds the wrong row.
+    ada, bob, other_ada = users = await join(tenants, seed=uuid.uuid4())
+    for user in users:
+        user.admin_things = {}
+    witnesses = [*map(user_witness, users), admin_witness(ada, bob), admin_witness(other_ada)]
+    _, bob_sees, other_ada_sees, _, other_admin_sees = witnesses
+    # The same operations for all, so that a result wrongly shared among subscribers would show.
+    streams = [
+        ("sessionEvents", "sessionId: $session"),
+        ("sessionEvents", "sessionId: $busySession"),
+        ("sessionListEvents", ""),
+        ("liveSession", "id: $session"),
+        ("agentMessage", EVERY_ROLE),
+    ]
+    subscriptions = [(await witness.subscribe(*stream), witness) for witness in witnesses for stream in streams]
+    await converse(users)
+
+    for witness, user in zip(witnesses, [*users, ada, other_ada], strict=True):
+        witness.things = user_witness(user).things
+    for witness in witnesses:
+        for name, cases in QUERIES.items():
+            if witness.is_admin or not is_for_admins("Query", name):
+                result = await witness.ask("Query", name, cases[0])
+                assert not code_of(result), (name, result)
+                assert result["data"]["result"], name
+                for found in objects_in(result):
+                    if (kind := found.get("__typename", "")).endswith("Connection"):
+                        assert found[f"{kind}__totalCount"] == len(found[f"{kind}__nodes"])
+        await witness.crawl()
+
+    for name, cases in MUTATIONS.items():
+        for witness in [other_admin_sees] if is_for_admins("Mutation", name) else [bob_sees, other_ada_sees]:
+            result = await witness.ask("Mutation", name, cases[0])
+            assert not code_of(result), (name, result)
+    await witnesses[0].ask("Mutation", "deleteSession", "id: $session")
+
+    for (subscription, witness), stream in zip(subscriptions, streams * len(witnesses), strict=True):
+        if stream[0] != "agentMessage" and "$busySession" not in stream[1]:
+            await events_until_deletion(subscription, witness)
+    for subscription, witness in subscriptions:
+        while not subscription.frames.empty():
+            if (frame := subscription.frames.get_nowait())["type"] == "next":
+                witness.see(frame["payload"])
+
+    assert all(witness.marks_seen == witness.marks for witness in witnesses)
+    # What is missing here was never reached, so nothing is known of it: add it to the world, or to the cases.
+    assert bob_sees.types & other_ada_sees.types & other_admin_sees.types >= EVENT_TYPES
+    assert LINKS - other_admin_sees.links - other_ada_sees.links == set()
+    assert links_for_users() - bob_sees.links == set()
+    assert not ADMIN_ONLY_TYPES & bob_sees.types
+
+
+def links_for_users():
+    """Those that can be reached from the root fields open to users, without passing what only admins get."""
+    fields = [
+        field for root in ROOTS for name, field in schema.type_map[root].fields.items() if not is_for_admins(root, name)
+    ]
+    waiting, reached, links = [get_named_type(field.type) for field in fields], set(), set()
+    while waiting:
+        type_ = waiting.pop()
+        if type_ in reached or type_.name in ADMIN_ONLY_TYPES:
+            continue
+        reached.add(type_)
+        waiting += schema.get_implementations(type_).objects if hasattr(type_, "resolve_type") else []
+        for name, field in getattr(type_, "fields", {}).items():
+            if f"{type_}__{name}" in LINKS and get_named_type(field.type).name not in ADMIN_ONLY_TYPES:
+                links.add(f"{type_}__{name}")
+                waiting.append(get_named_type(field.type))
+    return links

@@ -1,0 +1,152 @@
+"""Tenants and users that hold one of everything, each text marked with whose it is."""
+
+import re
+import uuid
+
+from tests.support.callers import new_key
+from tests.support.model import HttpError, Reasoning, ToolCall
+from tests.support.postgres import sql
+from tests.support.waiting import eventually
+
+MARK = re.compile(r"mark_[a-z]+_[a-z]+")
+LISTS = ("agents", "teams", "sessions", "messages", "runs")
+
+
+def script(request):
+    """Does what the last word of the user's message says, and repeats its mark."""
+    said = request.last_user_text
+    mark = MARK.search(said)[0] if MARK.search(said) else "unmarked"
+    if request.messages[-1]["role"] != "tool":
+        for tool in (tool["function"] for tool in request.body.get("tools", [])):
+            if (said.endswith("delegate") and "helper" in tool["name"]) or (
+                said.endswith("ask") and tool["name"] == "ask_user"
+            ):
+                return [Reasoning(mark), ToolCall(tool["name"], {next(iter(tool["parameters"]["properties"])): mark})]
+        if said.endswith("hand off"):
+            return [f"[@helper: {mark}]"]
+        if said.endswith("fail"):
+            return [HttpError(400, mark)]
+    return [Reasoning(mark), mark, 0.06, f" {mark}"]
+
+
+async def mutate(client, name, selection, /, **input):
+    query = f"mutation($input: {name[0].upper()}{name[1:]}Input!) {{ {name}(input: $input) {{ {selection} }} }}"
+    return (await client.data(query, input=input))[name]
+
+
+async def create(client, name, member, /, **input):
+    return (await mutate(client, name, f"{member} {{ id }}", **input))[member]["id"]
+
+
+class Tenant:
+    """`things` names what its users may read, and `admin_things` what they may not."""
+
+    async def build(self, server, name):
+        self.server, self.name = server, name
+        self.public_mark, self.admin_mark = public, secret = f"mark_{name}_public", f"mark_{name}_admin"
+        self.admin = admin = server.client((await new_key(server, tenant=name))[1])
+        base = await create(admin, "createKnowledgeBase", "knowledgeBase", name=secret)
+        document = await create(
+            admin, "createDocument", "document", knowledgeBaseId=base, title=secret, text=f"lore {secret}"
+        )
+        key = await create(admin, "createApiKey", "apiKey", role="ADMIN", name=secret)
+        usual = {"name": public, "model": "lab:scripted", "instructions": secret, "configuration": {"stop": [secret]}}
+        helper = await create(admin, "createAgent", "agent", handle="helper", **usual)
+        more = {"subagentIds": [helper], "tools": ["ask_user"], "knowledgeBaseIds": [base]}
+        agent = await create(admin, "createAgent", "agent", handle="lead", **usual, **more)
+        team = await create(admin, "createTeam", "team", handle="team", name=public, leaderId=agent, memberIds=[helper])
+        self.things = {"agent": agent, "helper": helper, "team": team}
+        self.admin_things = {"base": base, "document": document, "key": key}
+        return self
+
+
+class User:
+    """`things` names what is theirs, and `admin_things` the system message that an admin left in their session."""
+
+    async def join(self, tenant, subject, seed=None):
+        """Users with the same seed choose the same ids."""
+        self.tenant, self.subject, self.mark = tenant, subject, f"mark_{tenant.name}_{subject}"
+        self.client = tenant.server.client((await new_key(tenant.server, "USER", subject, tenant.name))[1])
+        self._seed = seed or uuid.uuid4()
+        self.things = {
+            name: await self._session(name) for name in ("session", "busySession", "spareSession", "failedSession")
+        }
+        start = await self.client.data(
+            "query($id: ID!) { session(id: $id) { eventCursor } agentMessageCursor }", id=self.things["session"]
+        )
+        self.things |= {"eventCursor": start["session"]["eventCursor"], "feedCursor": start["agentMessageCursor"]}
+        return self
+
+    async def converse(self):
+        things, admin = self.things, self.tenant.admin
+        session = things["session"]
+        system = await create(
+            admin, "appendMessage", "message", sessionId=session, role="SYSTEM", content=self.tenant.admin_mark
+        )
+        self.admin_things = {"systemMessage": system}
+        things["message"], things["run"] = await self._turn("session", "delegate", "COMPLETED")
+        await self._turn("session", "hand off", "COMPLETED", "@team ")
+        _, last_run = await self._turn("session", "thanks", "COMPLETED")
+        things["lastReply"] = (await self._run(last_run))["messages"]["nodes"][-1]["id"]
+        _, things["failedRun"] = await self._turn("failedSession", "fail", "FAILED")
+        for name, interrupt in [("busySession", "interrupt"), ("spareSession", "spareInterrupt")]:
+            _, run = await self._turn(name, "ask", "INTERRUPTED")
+            things[interrupt] = (await self._run(run))["interrupts"][0]["id"]
+        things["queuedMessage"], things["queuedRun"] = await self._turn("busySession", "wait", "QUEUED")
+        things["senderSession"] = await create(
+            self.client, "enqueueMessage", "session", content=self.mark, sender="+15550100"
+        )
+
+        run = await self._run(things["run"])
+        things["reply"], things["subrun"] = run["messages"]["nodes"][-1]["id"], run["children"][0]["id"]
+        parts = [{"command": {"command": self.mark, "output": self.mark, "exitCode": 0}}]
+        things["note"] = await create(
+            admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts
+        )
+        # Only an outside agent makes this kind of part.
+        await sql(
+            self.tenant.server.settings.database_url,
+            """INSERT INTO parts SELECT changed.* FROM parts, jsonb_populate_record(parts, jsonb_build_object(
+                'position', 1, 'id', gen_random_uuid(), 'kind', 'SUBAGENT', 'subrun_id', $2::text)) AS changed
+            WHERE parts.message_id = $1""",
+            things["note"],
+            things["subrun"],
+        )
+        await create(
+            admin, "appendMessage", "message", sessionId=session, role="SYSTEM", content=self.tenant.admin_mark
+        )
+        pages = await self.client.data(
+            "{" + " ".join(f"{name} {{ pageInfo {{ startCursor }} }}" for name in LISTS) + "}"
+        )
+        things |= {f"{name}Cursor": page["pageInfo"]["startCursor"] for name, page in pages.items()}
+        await eventually(self._is_settled)
+
+    def _id(self, name):
+        return str(uuid.uuid5(self._seed, name))
+
+    async def _session(self, name):
+        fields = {"title": self.mark, "goal": self.mark, "metadata": {"mark": self.mark}}
+        agents = [self.tenant.things["agent"]]
+        return await create(self.client, "createSession", "session", id=self._id(name), agentIds=agents, **fields)
+
+    async def _turn(self, session, word, status, address=""):
+        fields = {
+            "id": self._id(session + word),
+            "sessionId": self.things[session],
+            "content": f"{address}{self.mark} {word}",
+        }
+        run_id = await create(self.client, "enqueueMessage", "run", **fields)
+
+        async def has_arrived():
+            run = await self._run(run_id)
+            return run["status"] == status and (status != "COMPLETED" or run["chainFinished"])
+
+        await eventually(has_arrived)
+        return fields["id"], run_id
+
+    async def _run(self, id):
+        selection = "status chainFinished interrupts { id } children { id } messages { nodes { id } }"
+        return (await self.client.data(f"query($id: ID!) {{ run(id: $id) {{ {selection} }} }}", id=id))["run"]
+
+    async def _is_settled(self):
+        return not (await self.client.data("{ sessions(status: RUNNING) { totalCount } }"))["sessions"]["totalCount"]
