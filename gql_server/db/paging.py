@@ -17,7 +17,7 @@ Position = tuple[Hashable, ...]
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 500
 # How many rows a search reads in order, for each one that it wants, before it turns to its own index.
-_NEAR_ROWS_PER_MATCH = 40
+_NEAR_ROWS_PER_MATCH = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,16 +178,20 @@ def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int, *
     rows = f"FROM {order.source} WHERE {where.sql}"
 
     if listing.search:
-        # The planner can't tell a rare word from a common one reliably, and a wrong guess reads the whole table.
-        # A common word fills the page from the rows nearby; only if those fail is the search index asked.
+        # The planner can't tell a rare word from a common one reliably, and a wrong guess reads the whole list. So
+        # the rows nearby are tried first, which a common word or a short list settles; only then is the search's
+        # own index asked, and OFFSET 0 keeps the planner from taking another.
+        reach = f"{limit} * {_NEAR_ROWS_PER_MATCH}"
         rows = f"""FROM {order.source} WHERE ctid = ANY (ARRAY(
-            WITH near AS MATERIALIZED (
-                SELECT row_id FROM (
-                    SELECT ctid AS row_id, {listing.search} AS matches, {keys} {rows}
-                    {in_order} LIMIT {limit} * {_NEAR_ROWS_PER_MATCH}
-                ) AS nearby WHERE matches LIMIT {limit}
+            WITH nearby AS MATERIALIZED (
+                SELECT ctid AS row_id, {listing.search} AS matches, {keys} {rows} {in_order} LIMIT {reach}
+            ), near AS MATERIALIZED (
+                SELECT row_id FROM nearby WHERE matches LIMIT {limit}
             ), far AS MATERIALIZED (
-                SELECT ctid AS row_id, {keys} {rows} AND {listing.search} AND (SELECT count(*) FROM near) < {limit}
+                SELECT row_id, {keys}
+                FROM (SELECT ctid AS row_id, * FROM {order.source} WHERE {listing.search} OFFSET 0) AS {order.source}
+                WHERE {where.sql}
+                AND CASE WHEN (SELECT count(*) FROM near) < {limit} THEN (SELECT count(*) FROM nearby) = {reach} END
             )
             SELECT row_id FROM near UNION (SELECT row_id FROM far {in_order} LIMIT {limit})
         ))"""

@@ -7,7 +7,8 @@ import pytest
 from tests.api.seeding import ids
 from tests.support.world import create
 
-PAGE = "edges { cursor node { id } } nodes { id } totalCount pageInfo { hasNextPage hasPreviousPage startCursor endCursor }"
+PAGE = """edges { cursor node { id } } nodes { id } totalCount
+    pageInfo { hasNextPage hasPreviousPage startCursor endCursor }"""
 
 
 class Pager:

@@ -1,4 +1,5 @@
 import json
+from itertools import product
 
 from gql_server.db.paging import Window, read_pages
 from gql_server.scope import Scope
@@ -76,7 +77,7 @@ async def test_edits_and_deletions_reach_the_index(api):
 
 async def test_matches_near_and_far_page_as_one_list(api, seed):
     session = seed.session()
-    rows = [seed.message(session, "needle" if number % 150 < 3 else "hay") for number in range(500)]
+    rows = [seed.message(session, "needle" if number % 400 < 3 else "hay") for number in range(1300)]
     await seed.save()
     needles = [row for row in rows if row.content == "needle"]
     await Pager(api, "messages", search='"needle"').check(by_age(needles, "placed_at"), size=2)
@@ -106,9 +107,10 @@ async def test_rare_and_common_words_read_few_rows(api, seed):
             self.rows_read = rows_read(explained["Plan"])
             return await db.fetch(sql, *args)
 
-    scope, reader = Scope("default"), Explaining()
-    for text, count in [("common", 10), ("word19999", 1), ("common word19999", 1), ("absent", 0)]:
-        listing = list_messages(scope, None, None, None, text, in_session=False)
-        pages = await read_pages(reader, scope, [""], listing, Window(10))
-        assert len(pages[""].rows) == count
-        assert reader.rows_read < 500, text
+    scope, reader = Scope("default", "ada", is_admin=False), Explaining()
+    searches = [("common", 10), ("word19999", 1), ("common word19999", 1), ("absent", 0)]
+    for parent, (text, count) in product(["", session.id], searches):
+        listing = list_messages(scope, None, None, None, text, in_session=bool(parent))
+        pages = await read_pages(reader, scope, [parent], listing, Window(10))
+        assert len(pages[parent].rows) == count
+        assert reader.rows_read < 1500, text
