@@ -49,7 +49,7 @@ class Operation:
         self.kind: Literal["query", "mutation", "subscription"] = node.operation.value
         self.plan = Plan(schema, self._document, node, bindings)
         self._limits = limits
-        self._cost = Cost(self.plan)
+        self.cost = Cost(self.plan)
         self._variable_types = {
             variable.variable.name.value: type_
             for variable in node.variable_definitions or ()
@@ -75,7 +75,7 @@ class Operation:
         values = get_variable_values(self.plan.schema, definitions, variables, MAX_ERRORS)
         if isinstance(values, list):
             raise RequestErrors.invalid(values)
-        if (cost := self._cost.estimate(values.coerced)) > limits.query_cost:
+        if (cost := self.cost.estimate(values.coerced)) > limits.query_cost:
             raise LimitExceeded(
                 f"The query could return {cost} objects, more than {limits.query_cost} (limits.query_cost). "
                 "Nested page sizes multiply: give a smaller `first` or `last`."

@@ -1,0 +1,85 @@
+"""A scripted model behind OpenAI's chat completions, as a process of its own. The user's message is the script.
+
+`instant` gets one chunk. `pause` gets the same at once, and the end a little later. `paced N` gets N tokens at 30 a
+second, each of which spells the time at which it was due.
+"""
+
+import asyncio
+import sys
+import time
+from typing import Any, cast
+
+import httptools
+import orjson
+import uvloop
+
+REPLY = "Scripted reply."
+TOKENS_PER_SECOND = 30
+# Four hex digits of milliseconds keep a token as short as a real one.
+_CLOCK_WRAP = 0x10000
+_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+def age_of(token: str) -> float:
+    return (time.monotonic() * 1000 - int(token, 16)) % _CLOCK_WRAP / 1000
+
+
+def _event(data: bytes) -> bytes:
+    return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
+
+
+def _chunk(delta: dict[str, str], finish: str | None = None) -> bytes:
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
+    return _event(orjson.dumps({**head, "choices": [choice]}))
+
+
+_WHOLE = _chunk({"role": "assistant", "content": REPLY})
+_END = _chunk({}, "stop") + _event(b"[DONE]") + b"0\r\n\r\n"
+
+
+class Completions(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._parser = httptools.HttpRequestParser(cast(Any, self))
+        self._body = b""
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_body(self, chunk: bytes) -> None:
+        self._body += chunk
+
+    def on_message_complete(self) -> None:
+        script, self._body = orjson.loads(self._body)["messages"][-1]["content"], b""
+        match script.split():
+            case ["instant"]:
+                self._write(_HEAD + _WHOLE + _END)
+            case ["pause"]:
+                self._write(_HEAD + _WHOLE)
+                asyncio.get_running_loop().call_later(0.1, self._write, _END)
+            case ["paced", count]:
+                self._write(_HEAD)
+                self._pace(int(count), time.monotonic())
+            case _:
+                self._write(b"HTTP/1.1 400 Unknown script\r\nContent-Length: 0\r\n\r\n")
+
+    def _pace(self, left: int, due: float) -> None:
+        self._write(_chunk({"content": f" {int(due * 1000) % _CLOCK_WRAP:04x}"}) if left else _END)
+        if left:
+            due += 1 / TOKENS_PER_SECOND
+            # The loop's timers can fire a millisecond early.
+            asyncio.get_running_loop().call_later(due - time.monotonic() + 0.002, self._pace, left - 1, due)
+
+    def _write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+
+async def _serve(port: int) -> None:
+    server = await asyncio.get_running_loop().create_server(Completions, "127.0.0.1", port, backlog=2048)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(int(sys.argv[1])))

@@ -1,0 +1,124 @@
+"""Starts the product and its peers, each as one process on loopback. Peers are installed into a cache on first use."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from bench.clients import HOST
+from bench.data import Store
+from bench.lab import PRODUCT, Lab, Server
+from bench.report import WrongAnswer
+from gql_server import programs
+
+HERE = Path(__file__).parent
+COMMAND = Path(sys.executable).with_name(PRODUCT)
+UVICORN = ("-m", "uvicorn", "--host", HOST, "--loop=uvloop", "--http=httptools", "--no-access-log")
+# One caller stands in for thousands. The limits are still counted, only never reached.
+LIMITS = "[limits]\nsockets_per_user = 100_000\nuser_enqueues_per_minute = 1_000_000\n"
+
+
+async def product(lab: Lab, store: Store, model: Server | None = None) -> Server:
+    """It runs a worker only if it has a model, which is then the provider `lab`."""
+    provider = f'[providers.lab]\nkind = "openai"\nbase_url = "http://{HOST}:{model.port}/v1"\n' if model else ""
+    config = lab.directory / "gql-server.toml"
+    config.write_text(LIMITS + provider)
+    flags = ["--require-auth", "--database-url", store.url, "--config", config, *([] if model else ["--no-worker"])]
+    return await _guarded(lab, await lab.serve(PRODUCT, [COMMAND, "serve", *flags, "--port"]))
+
+
+async def scripted_model(lab: Lab) -> Server:
+    return await lab.serve("model", [sys.executable, HERE / "model.py"])
+
+
+async def mercurius(lab: Lab, store: Store) -> Server:
+    return await _on_node(lab, store, "Mercurius", "mercurius.js")
+
+
+async def postgraphile(lab: Lab, store: Store) -> Server:
+    return await _on_node(lab, store, "PostGraphile", "postgraphile.js")
+
+
+async def strawberry(lab: Lab, store: Store) -> Server:
+    command = [sys.executable, *UVICORN, "--app-dir", HERE / "peers", "stock_strawberry:app", "--port"]
+    return await _guarded(lab, await lab.serve("Strawberry", command, {"DATABASE_URL": store.url}))
+
+
+async def aegra(lab: Lab, store: Store, model: Server) -> Server:
+    """In its durable mode: runs are queued in Redis and leased in Postgres. Redis counts as part of the server."""
+
+    def install(directory: Path) -> None:
+        python = programs.install("python=3.12") / "python3.12"
+        uv, venv = COMMAND.with_name("uv"), directory / "venv"
+        _run(uv, "venv", "--quiet", "--clear", "--python", python, venv)
+        _run(uv, "pip", "install", "--quiet", "--python", venv, "-r", directory / "requirements.txt")
+
+    directory = _installed("aegra", "requirements.txt", install)
+    redis_server = programs.find_or_install("redis-server", "redis-server")
+    redis = await lab.serve("Redis", [redis_server, "--bind", HOST, "--save", "", "--port"])
+    env = {
+        "DATABASE_URL": await lab.create_database(),
+        "AEGRA_CONFIG": str(directory / "aegra.json"),
+        "REDIS_BROKER_ENABLED": "true",
+        "REDIS_URL": f"redis://{HOST}:{redis.port}/0",
+        # Room for all sessions at once; it has 3 workers.
+        "N_JOBS_PER_WORKER": "34",
+        "ENV_MODE": "PRODUCTION",
+        "LOG_LEVEL": "WARNING",
+        "CRON_ENABLED": "false",
+        "OTEL_TARGETS": "",
+        "LANGSMITH_TRACING": "false",
+        "MODEL_URL": f"http://{HOST}:{model.port}/v1",
+        "USER_KEY": store.user_key,
+    }
+    server = await lab.serve("Aegra", [directory / "venv/bin/python", *UVICORN, "aegra_api.main:app", "--port"], env)
+    server.processes += redis.processes
+    return await _guarded(lab, server, "/threads")
+
+
+async def _on_node(lab: Lab, store: Store, name: str, script: str) -> Server:
+    bin_dir = programs.install("nodejs=24")
+
+    def install(directory: Path) -> None:
+        path = f"{bin_dir}{os.pathsep}{os.environ['PATH']}"
+        _run(bin_dir / "npm", "install", "--prefix", directory, "--no-audit", "--no-fund", PATH=path)
+
+    directory = _installed("node", "package.json", install)
+    url = urlsplit(store.url)
+    env = {
+        "NODE_ENV": "production",
+        "GRAPHILE_ENV": "production",
+        "PGHOST": parse_qs(url.query)["host"][0],
+        "PGUSER": "postgres",
+        "PGDATABASE": url.path[1:],
+    }
+    return await _guarded(lab, await lab.serve(name, [bin_dir / "node", directory / script], env))
+
+
+def _installed(name: str, manifest: str, install: Callable[[Path], None]) -> Path:
+    directory = programs.cache_dir() / "bench" / name
+    shutil.copytree(HERE / "peers" / name, directory, dirs_exist_ok=True)
+    wanted, marker = (directory / manifest).read_text(), directory / programs.COMPLETE
+    if not marker.exists() or marker.read_text() != wanted:
+        print(f"Installing the {name} peers into {directory}. This happens once.", file=sys.stderr)
+        install(directory)
+        marker.write_text(wanted)
+    return directory
+
+
+def _run(*command: str | Path, **env: str) -> None:
+    subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | env)
+
+
+async def _guarded(lab: Lab, server: Server, path: str = "/graphql") -> Server:
+    """Shows that authentication is on."""
+    try:
+        response = await lab.http(server, "gqs_unknown").post(path, {"query": "{ __typename }"})
+    except WrongAnswer as refusal:
+        if refusal.args[0] == 401:
+            return server
+        raise
+    raise WrongAnswer(f"{server.name} answered an unknown key with {response}")
