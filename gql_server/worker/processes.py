@@ -15,7 +15,6 @@ from gql_server.worker.providers.failures import misconfigured
 # The rest of the environment holds the database's URL and the models' keys.
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
-_LINE_BYTES = 50 * MIB
 _STOP_SECONDS = 5
 
 
@@ -43,7 +42,6 @@ async def process_tree(
         stdin=PIPE,
         stdout=PIPE,
         stderr=STDOUT if merge_stderr else None,
-        limit=_LINE_BYTES,
         # Out of reach of a signal to the worker's process group, which the keeper has to survive.
         start_new_session=True,
     )

@@ -10,8 +10,7 @@ from tests.support.waiting import eventually
 @pytest.fixture
 def config(coder, tmp_path):
     scripts = {"before": {"command": ["echo", "ready"]}, "after": {"command": ["sh", "-c", "touch tidied; exit 1"]}}
-    runs = {"lease_seconds": 3}
-    return {"providers": {"coder": coder}, "files": {"roots": [str(tmp_path)]}, "scripts": scripts, "runs": runs}
+    return {"providers": {"coder": coder}, "files": {"roots": [str(tmp_path)]}, "scripts": scripts}
 
 
 async def spread(chat, directory):
@@ -56,7 +55,7 @@ async def test_timeline_permissions_and_cancel(start_server, config, tmp_path):
 
 
 async def test_a_killed_worker_takes_its_processes_along_and_the_run_starts_a_new_one(spawn, config, tmp_path):
-    server = await spawn("serve", config=config)
+    server = await spawn("serve", config=config | {"runs": {"lease_seconds": 4}})
     for name in ("spread", "wait"):
         (tmp_path / name).mkdir()
     spreading = await Chat.start(server, "coder", [tmp_path / "spread"])

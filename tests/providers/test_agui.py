@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import deque
+from types import SimpleNamespace
 
 import pytest
 from ag_ui import core as ag
 from ag_ui.encoder import EventEncoder
+from pydantic_ai.ui.ag_ui import AGUIAdapter
 from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
+from tests.providers.agents.functions import cashier, payments
 from tests.providers.chat import Chat
 from tests.support.waiting import eventually
 
@@ -231,6 +234,23 @@ async def test_a_dropped_stream_is_retried_from_the_last_finished_call(agent, ch
     run = await chat.say("pay")
     assert (run["attempt"], run["parts"]) == (2, [("pay", {}, "SUCCEEDED", "paid"), "Paid."])
     assert agent.inputs[1].messages[-1].content == "paid"
+
+
+async def test_pydantic_ais_own_endpoint_with_an_approval(serve, start_server):
+    async def answer(http):
+        return await AGUIAdapter.dispatch_request(http, agent=cashier, deps=SimpleNamespace(session_id="agui"))
+
+    url = await serve(Starlette(routes=[Route("/", answer, methods=["POST"])]))
+    chat = await Chat.start(await start_server({"providers": {"it": {"kind": "agui", "url": url}}}), "it")
+    for amount in (5, 6):
+        await chat.send("pay")
+        await chat.resolve(*await chat.interrupts(), approved=True, arguments={"amount": amount})
+        assert (await chat.finish())["parts"] == [
+            "Paying.",
+            ("pay", {"amount": amount}, "SUCCEEDED", "paid"),
+            "Result: paid",
+        ]
+    assert payments["agui"] == [5, 6]
 
 
 async def test_errors_and_cancel(agent, chat):

@@ -12,6 +12,7 @@ from starlette.routing import Route
 from gql_server.config import HOSTED_PROVIDERS
 from gql_server.worker.providers.interface import EndPart, Reasoning, RunFailure, Text, ToolCall, ToolSpec, Usage
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
+from tests.support.model import Drop
 
 URL_VARIABLES = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL", "google": "GOOGLE_GEMINI_BASE_URL"}
 MODELS = {"anthropic": "claude-scripted", "openai": "gpt-5-scripted", "google": "gemini-scripted"}
@@ -203,6 +204,16 @@ async def test_a_stream_without_its_end_and_a_refused_connection_are_transient(
     failure = await failure_of(fake.stream("hi"))
     assert failure.transient
     assert "hunter2" not in failure.message
+
+
+@pytest.mark.parametrize("name", ["deepseek", "openrouter", "groq"])
+async def test_a_chat_completion_needs_its_finish(load, model, monkeypatch, name):
+    monkeypatch.setenv(HOSTED_PROVIDERS[name], "key")
+    provider = await load(None, name)
+    provider._provider.client.base_url = model.base_url
+    assert text_of(await collect(provider.stream(request("hi", model="vendor/some-model")))) == "Reply to: hi"
+    model.reply("half", b"", Drop())
+    assert (await failure_of(provider.stream(request("hi", model="vendor/some-model")))).transient
 
 
 async def test_closing_the_stream_ends_the_request(vendor):

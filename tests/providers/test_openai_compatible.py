@@ -203,6 +203,23 @@ async def test_closing_the_stream_ends_the_request(lab, model):
     await eventually(model.requests[0].disconnected.is_set)
 
 
+async def test_a_kept_connection_that_the_server_drops_costs_no_attempt(load, closing):
+    dropped = []
+
+    async def answer_once(reader, writer):
+        await reader.readuntil(b"}}")
+        body = f"data: {json.dumps(delta(content='Hi'))}\n\ndata: [DONE]\n\n".encode()
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        dropped.append(await reader.read(4))
+        writer.close()
+
+    server = await closing.enter_async_context(await asyncio.start_server(answer_once, "127.0.0.1", 0))
+    lab = await load({"kind": "openai", "base_url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"})
+    assert [text_of(await collect(lab.stream(request("hi")))) for _ in range(2)] == ["Hi", "Hi"]
+    await lab.close()
+    await eventually(lambda: dropped == [b"POST", b""])
+
+
 async def test_many_streams_at_once(lab, model):
     gate = Gate()
     model.script = lambda sent: [gate, sent.last_user_text]

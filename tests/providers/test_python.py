@@ -34,7 +34,7 @@ async def test_a_function_gets_its_turn(load):
 
 async def test_a_retry_is_told_the_finished_calls(chat_with):
     run = await (await chat_with("flaky")).say("hi")
-    assert run["parts"] == [("pay", {}, "SUCCEEDED", "receipt"), "receipt"]
+    assert run["parts"] == [("pay", {"sum": "1.50"}, "SUCCEEDED", "receipt"), "receipt"]
     assert (run["attempt"], run["usage"]) == (2, {"inputTokens": 1, "outputTokens": 2})
 
 
@@ -75,4 +75,4 @@ async def test_a_pydantic_ai_approval_runs_once_though_the_model_then_fails(chat
     assert functions.prompts[-1] == ("Be brief.", ["You pay.", "first", "Paying.", "paid", "Result: paid", "second"])
     await chat.resolve(*denial, approved=False, response="No.")
     assert (await chat.finish())["parts"] == ["Paying.", ("pay", {"amount": 9}, "DENIED", "No."), "Result: No."]
-    assert functions.payments == [(chat.session_id, 5)]
+    assert functions.payments[chat.session_id] == [5]

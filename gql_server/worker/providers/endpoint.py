@@ -4,6 +4,7 @@ import asyncio
 import urllib.request
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from types import SimpleNamespace
 
 import aiohttp
 import orjson
@@ -27,7 +28,7 @@ from gql_server.worker.providers.interface import RunFailure
 DONE = "[DONE]"
 _EVENT_BYTES = 64 * MIB
 _ERROR_BYTES = 64 * 1024
-# Below the five seconds after which uvicorn and llama.cpp drop an idle connection.
+# Below the five seconds after which uvicorn and Node drop an idle connection.
 _KEEP_ALIVE_SECONDS = 2
 _LINGER_SECONDS = 0.05
 
@@ -51,9 +52,7 @@ class Endpoint:
     async def events(self, body: Json) -> AsyncGenerator[Json, None]:
         """Each event's parsed data. `DONE`, if it comes, is the last."""
         try:
-            async with self._client().post(
-                self._url, data=orjson.dumps(body), headers=self._headers, proxy=self._proxy, allow_redirects=False
-            ) as response:
+            async with await self._post(orjson.dumps(body)) as response:
                 if response.status != 200 or response.content_type in ("application/json", "text/html"):
                     raise await self._refusal(response)
                 decoder = _EventDecoder()
@@ -77,14 +76,24 @@ class Endpoint:
         if self._session:
             await self._session.close()
 
-    def _client(self) -> aiohttp.ClientSession:
+    async def _post(self, data: bytes) -> aiohttp.ClientResponse:
         # Made here because it needs the event loop, and providers are built in a thread.
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
-        )
-        return self._session
+        session = self._session = self._session or _new_session()
+        while True:
+            connection = SimpleNamespace(reused=False)
+            try:
+                return await session.post(
+                    self._url,
+                    data=data,
+                    headers=self._headers,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                    trace_request_ctx=connection,
+                )
+            except aiohttp.ClientConnectionError:
+                # llama.cpp closes a connection after each stream, though it promised to keep it.
+                if not connection.reused:
+                    raise
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> RunFailure:
         try:
@@ -129,6 +138,20 @@ class _EventDecoder:
     def finish(self) -> list[bytes]:
         """The event that the stream ended in, which may be cut short."""
         return self.feed(b"\n\n")
+
+
+def _new_session() -> aiohttp.ClientSession:
+    async def note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
+        context.trace_request_ctx.reused = True
+
+    tracing = aiohttp.TraceConfig()
+    tracing.on_connection_reuseconn.append(note_reuse)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+        trace_configs=[tracing],
+    )
 
 
 async def _linger(response: aiohttp.ClientResponse) -> None:

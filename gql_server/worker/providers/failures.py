@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+import orjson
+
 from gql_server.values import Json
 from gql_server.worker.providers.interface import ContextOverflow, RunFailure
 
@@ -97,4 +99,7 @@ def _detail(body: Json) -> str:
     match body:
         case {"error": inner} | {"message": inner} | {"detail": inner} | [inner]:
             return _detail(inner)
+        case str() if body.startswith("{"):
+            with suppress(ValueError):
+                return _detail(orjson.loads(body))
     return "" if body is None else str(body)

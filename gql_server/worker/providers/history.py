@@ -1,9 +1,10 @@
-"""The transcript as prompts need it."""
+"""The transcript as prompts need it, and the JSON of calls and results."""
 
 import json
 from dataclasses import dataclass, field
 
 import orjson
+from pydantic_core import to_jsonable_python
 
 from gql_server.sessions.rows import Part, joined_text
 from gql_server.values import Json
@@ -49,6 +50,10 @@ def arguments_of(call: Part) -> dict[str, Json]:
 
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def jsonable(value: object) -> Json:
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
 def result_text(call: Part) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import cast
 
 from pydantic_ai import ModelSettings, ToolCallPart, ToolDefinition
@@ -74,11 +74,19 @@ class Hosted:
             raise misconfigured(f"The agent's model must name one of the provider's, as in '{self._name}:<model>'.")
         if not (model := self._models.get(name)):
             # The first one imports more of the SDK.
-            model = await asyncio.to_thread(infer_model, f"{self._name}:{name}", lambda _: self._provider)
+            model = await asyncio.to_thread(self._new_model, name)
             self._models[name] = model
             if len(self._models) > _CACHED_MODELS:
                 self._models.popitem(last=False)
         return model
+
+    def _new_model(self, name: str) -> Model:
+        model = infer_model(f"{self._name}:{name}", lambda _: self._provider)
+        if self._name not in ("deepseek", "openrouter"):
+            return model
+        # By default, pydantic-ai takes a chat completion that was cut off for a finished one.
+        profile = {**model.profile, "openai_chat_streaming_requires_finish_reason": True}
+        return cast(Callable[..., Model], type(model))(name, provider=self._provider, profile=profile)
 
 
 def _parameters(request: Request) -> ModelRequestParameters:

@@ -1,6 +1,6 @@
 """A server that speaks OpenAI's chat completions: llama.cpp, Ollama, vLLM.
 
-It reads the stream itself. Through pydantic-ai and OpenAI's SDK a token costs about twenty times the CPU.
+It reads the stream itself. Through pydantic-ai and OpenAI's SDK a token costs over ten times the CPU.
 """
 
 from collections.abc import AsyncGenerator, Iterator

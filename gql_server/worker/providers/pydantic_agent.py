@@ -16,12 +16,11 @@ from pydantic_ai import messages as ai
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.exceptions import ModelAPIError
-from pydantic_core import to_jsonable_python
 
 from gql_server.runs.rows import InterruptKind
 from gql_server.sessions.rows import joined_text
 from gql_server.values import Json
-from gql_server.worker.providers.history import as_text, parse_arguments
+from gql_server.worker.providers.history import as_text, jsonable, parse_arguments
 from gql_server.worker.providers.interface import (
     Ask,
     Event,
@@ -88,7 +87,7 @@ def _read(received: object, parts: PartStream, has_text: bool) -> Iterator[Event
             yield ToolStarted(call.tool_call_id, call.tool_name, _arguments(call))
         case ai.FunctionToolResultEvent(part=result):
             failed = getattr(result, "outcome", None) != "success"
-            yield ToolFinished(result.tool_call_id, _json(result.content), failed)
+            yield ToolFinished(result.tool_call_id, jsonable(result.content), failed)
         case AgentRunResultEvent(result=result):
             yield from parts.end()
             yield from _end(result, has_text)
@@ -109,7 +108,7 @@ def _end(result: AgentRunResult[Any], has_text: bool) -> Iterator[Event]:
             yield Ask(call.tool_call_id, kind, request, call_id=call.tool_call_id)
     elif output is not None and (not has_text or result.response.tool_calls):
         # It came from an output tool, so it has not been streamed.
-        yield Text(as_text(_json(output)))
+        yield Text(as_text(jsonable(output)))
 
 
 def _results(request: Request) -> DeferredToolResults:
@@ -128,7 +127,3 @@ def _results(request: Request) -> DeferredToolResults:
 
 def _arguments(call: ai.ToolCallPart) -> Json:
     return parse_arguments(call.args_as_json_str())
-
-
-def _json(value: object) -> Json:
-    return to_jsonable_python(value, fallback=str, bytes_mode="base64")

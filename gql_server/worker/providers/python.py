@@ -6,12 +6,15 @@ import pkgutil
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from gql_server.config import PythonProvider
 from gql_server.sessions.rows import Role, joined_text
 from gql_server.worker.providers.failures import agent_error, misconfigured, redact
+from gql_server.worker.providers.history import jsonable
 from gql_server.worker.providers.interface import (
     Event,
     Provider,
@@ -89,8 +92,12 @@ def _event(item: object) -> Event:
     match item:
         case str():
             return Text(item)
-        case Reasoning(str()) | ToolStarted(str(), str()) | ToolFinished(str()) | Usage(int(), int()):
+        case Reasoning(str()) | Usage(int(), int()):
             return item
+        case ToolStarted(str(), str()):
+            return replace(item, arguments=jsonable(item.arguments))
+        case ToolFinished(str()):
+            return replace(item, result=jsonable(item.result))
     raise TypeError(f"An agent gives str, Reasoning, ToolStarted, ToolFinished or Usage, not {item!r:.100}.")
 
 
@@ -102,7 +109,7 @@ def _turn(request: Request) -> Turn:
         text="" if last is None else history[last][1],
         history=history[:last],
         instructions=request.instructions,
-        configuration=request.settings,
+        configuration=deepcopy(request.settings),
         agent=request.agent_handle,
         model=request.model,
         tenant=request.tenant,

@@ -51,7 +51,8 @@ class McpServer:
 
     async def close(self) -> None:
         for task in self._tasks:
-            task.cancel()
+            if not task.cancelling():
+                task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _call(self, name: str, arguments: dict[str, Json]) -> Json:

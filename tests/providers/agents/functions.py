@@ -1,7 +1,9 @@
 """Python agents."""
 
 import json
+from collections import defaultdict
 from dataclasses import asdict
+from decimal import Decimal
 
 from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, RunContext
@@ -11,7 +13,7 @@ from pydantic_ai.models.test import TestModel
 
 from gql_server import RunFailure, ToolFinished, ToolStarted, Turn, Usage
 
-payments = []
+payments = defaultdict(list)
 outages = []
 prompts = []
 
@@ -22,7 +24,7 @@ async def describe(turn):
 
 async def flaky(turn):
     if "pay" not in turn.finished_calls:
-        yield ToolStarted("pay", "pay", {})
+        yield ToolStarted("pay", "pay", {"sum": Decimal("1.50")})
         yield ToolFinished("pay", "receipt")
         yield "Lost"
         raise RunFailure("BANK_DOWN", "Later.", transient=True)
@@ -62,7 +64,7 @@ cashier = Agent(
 
 @cashier.tool(requires_approval=True)
 async def pay(context: RunContext[Turn], amount: int) -> str:
-    payments.append((context.deps.session_id, amount))
+    payments[context.deps.session_id].append(amount)
     return "paid"
 
 
