@@ -40,6 +40,7 @@ class Export:
             with SpooledTemporaryFile(_CHUNK_BYTES) as spool:
                 async with self.db.transaction() as tx:
                     await tx.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                    await tx.fetch("SET LOCAL jit = off")
                     if session := (await sessions_by_id(tx, self.scope, [session_id])).get(session_id):
                         async for piece in FORMATS[self.format](Snapshot(tx, self.scope, session)):
                             spool.write(piece)

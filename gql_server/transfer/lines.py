@@ -76,7 +76,7 @@ class LineReader:
             raise BadLine(
                 line.number,
                 f"The line is not JSON: {error.msg}, at column {error.pos + 1}. "
-                "The file must be UTF-8, with one whole JSON object on each line.",
+                "The file must be UTF-8, with one whole JSON object on each line, ended by LF or CRLF.",
             ) from None
 
 

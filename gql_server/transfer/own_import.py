@@ -93,7 +93,7 @@ class OwnConversation:
             created_at=min(record.created_at, now),
             updated_at=min(record.updated_at, now),
             active_at=min(record.active_at, now),
-            title=record.title,
+            title=record.title if (record.title or "").strip() else None,
             goal=record.goal,
             metadata=record.metadata,
             status="STOPPED" if record.status in ("RUNNING", "INTERRUPTED") else record.status,
