@@ -168,7 +168,7 @@ def _account_for(directory: Path) -> tuple[int, int] | None:
     except KeyError:
         account = pwd.getpwnam("nobody")
     # Data that root copied or restored belongs to root.
-    if directory.exists():
+    if (directory / "PG_VERSION").exists():
         for path in (directory, *directory.rglob("*")):
             os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
     return account.pw_uid, account.pw_gid

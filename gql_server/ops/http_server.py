@@ -28,7 +28,10 @@ def bind(host: str, port: int, flag: str) -> socket.socket:
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         both = family == socket.AF_INET6 and address[0] == "::"
-        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+        # Connections inherit it. uvloop would set it anyway, but asyncio's own loop does not on this socket.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
             raise StartupError(f"Port {port} is already in use. Stop what uses it, or choose another {flag}.") from None

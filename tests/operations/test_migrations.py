@@ -14,7 +14,9 @@ FILES = sorted(path.name for path in MIGRATIONS.glob("*.sql"))
 
 @pytest.fixture
 async def empty_url(postgres):
-    return await postgres.create_database("template0")
+    url = await postgres.create_database("template0")
+    yield url
+    await postgres.drop_database(url)
 
 
 @pytest.fixture
