@@ -34,8 +34,8 @@ class Report:
                 "server CPU µs each": sample.server_cpu_each * 1e6,
                 "Postgres CPU µs each": sample.postgres_cpu / sample.count * 1e6,
                 "server MB": sample.memory / 1e6,
+                **{key.replace("_", " "): value for key, value in more.items()},
             }
-            | {key.replace("_", " "): value for key, value in more.items()}
         )
 
     def target(self, what: str, measured: float, bound: Literal["at least", "at most"], limit: float) -> None:
