@@ -11,7 +11,7 @@ def built():
 
 @pytest.fixture
 def start_driver(built, stack):
-    return lambda name: stack.enter_async_context(node.Driver(name))
+    return lambda name, **options: stack.enter_async_context(node.Driver(name, **options))
 
 
 @pytest.fixture

@@ -2,69 +2,62 @@
 
 import asyncio
 import fcntl
-import hashlib
 import itertools
 import json
 import os
 import subprocess
 from collections import defaultdict
-from functools import cache
+from contextlib import contextmanager
 from pathlib import Path
 
-from gql_server.programs import find_or_install
 from tests.support.waiting import eventually
+from web.build import digest, install_packages, node_dir
 
 ROOT = Path(__file__).parents[2]
 PROJECT = ROOT / "web/clients"
 
 
-@cache
-def environment():
-    node = find_or_install("node", "nodejs=22")
-    return os.environ | {"PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}"}
-
-
-def run(*command, cwd=PROJECT, env=None):
-    done = subprocess.run(command, cwd=cwd, env=env or environment(), capture_output=True, text=True)
+def run(*command, cwd=PROJECT, programs=None):
+    done = subprocess.run(command, cwd=cwd, env=environment(programs), capture_output=True, text=True)
     assert done.returncode == 0, f"{command}:\n{done.stdout}\n{done.stderr}"
     return done.stdout
 
 
-def make(directory, inputs, *commands):
-    """Runs the commands unless `directory` was made from the same inputs. Test processes take turns."""
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
-    stamp = directory / ".inputs"
-    with inputs[0].open() as lock:
+def environment(programs=None):
+    return os.environ | {"PATH": f"{programs or node_dir()}{os.pathsep}{os.environ['PATH']}"}
+
+
+@contextmanager
+def one_process_at_a_time():
+    with (PROJECT / "package.json").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not stamp.exists() or stamp.read_text() != digest:
-            for command in commands:
-                run(*command)
-            stamp.write_text(digest)
+        yield
 
 
 def build():
-    lock_file = PROJECT / "package-lock.json"
-    make(PROJECT / "node_modules", [lock_file], ["npm", "ci", "--no-audit", "--no-fund"])
-    sources = [
-        path
-        for pattern in ("*.json", "*.yml", "helper/src/*", "drivers/*", "recipes/**/*.ts", "recipes/**/*.graphql")
-        for path in sorted(PROJECT.glob(pattern))
-        if "generated" not in path.parent.name
-    ]
-    make(PROJECT / "dist", [lock_file, ROOT / "schema.graphql", *sources], ["npm", "run", "build"])
+    patterns = ("*.json", "*.yml", "helper/src", "drivers", "recipes/**/*.ts", "recipes/**/*.graphql")
+    paths = [path for pattern in patterns for path in sorted(PROJECT.glob(pattern))]
+    sources = digest([ROOT / "schema.graphql", *(path for path in paths if "generated" not in path.parent.name)])
+    stamp = PROJECT / "dist/.sources"
+    with one_process_at_a_time():
+        install_packages(PROJECT, tools=True)
+        if not (stamp.exists() and stamp.read_text() == sources):
+            run("npm", "run", "build")
+            stamp.write_text(sources)
 
 
 class Driver:
     """`reports[kind]` lists what the program has reported. An error or a warning there fails the test."""
 
-    def __init__(self, name):
+    def __init__(self, name, node_env="development"):
         self.reports = defaultdict(list)
         self._program = PROJECT / f"dist/{name}.main.cjs"
+        self._env = environment() | {"NODE_ENV": node_env}
         self._ids = itertools.count()
 
     async def __aenter__(self):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "limit": 2**26}
-        self._process = await asyncio.create_subprocess_exec("node", self._program, env=environment(), **pipes)
+        self._process = await asyncio.create_subprocess_exec("node", self._program, env=self._env, **pipes)
         self._reader = asyncio.create_task(self._read())
         return self
 

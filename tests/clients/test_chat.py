@@ -78,8 +78,8 @@ class Chat:
 
 @pytest.fixture
 def open_chat(start_driver, recipe):
-    async def open_chat(user, session_id):
-        driver = await start_driver("chat")
+    async def open_chat(user, session_id, **options):
+        driver = await start_driver("chat", **options)
         await driver.call("useToken", token())
         await driver.call("open", recipe, user.graphql_url, session_id)
         return Chat(driver, user, session_id)
@@ -207,12 +207,27 @@ async def test_edits_deletions_and_other_branches(jwt_server, open_chat):
 
     # A branch within the loaded pages, one from before them, and the way back from each.
     for position, on_branch, on_return in ((70, 31, 39), (10, 11, 20)):
-        branch = await users.append(user, session_id, "another way", alternativeToId=history[position])
-        await users.select(user, branch)
+        await users.append(user, session_id, "another way", alternativeToId=history[position])
         await chat.shows(f"old {position - 1}", "another way")
         await chat.equals_database(last=on_branch)
         await users.select(user, history[position])
         await chat.equals_database(last=on_return)
+
+
+async def test_types_and_enum_values_from_a_newer_server(jwt_server, model, open_chat):
+    user = jwt_server.client(token())
+    session_id = await users.create_session(user)
+    chat = await open_chat(user, session_id, node_env="production")
+    for name, unknown in {"ReasoningPart": "DreamPart", "RunChanged": "MoodChanged", "STREAMING": "MUSING"}.items():
+        await chat.driver.call("renameInEvents", name, unknown)
+
+    model.reply(Reasoning("Hm."), "Still", more := Gate(), " here", Gate())
+    await users.enqueue(user, session_id, "Hello")
+    await chat.shows("Hello", "Still")
+    more.release()
+    await chat.shows("Hello", "Still here")
+    reply = chat.driver.view["messages"][-1]
+    assert [reply["state"], *(part["__typename"] for part in reply["parts"])] == ["MUSING", "DreamPart", "TextPart"]
 
 
 async def test_an_expired_cursor_reloads(start_server, monkeypatch, open_chat):

@@ -45,5 +45,5 @@ async def test_relay_pages_refetches_and_streams(jwt_server, model, start_driver
     end.release()
     await driver.until(lambda: driver.view["messages"][-1]["state"] == "COMPLETE")
 
-    await users.select(user, await users.append(user, session_id, "another way", alternativeToId=history[2]))
+    await users.append(user, session_id, "another way", alternativeToId=history[2])
     await shows([*old[:2], "another way"], False)

@@ -15,7 +15,7 @@ def replies(driver):
 
 
 async def reply(user, session_id, content):
-    await users.append(user, session_id, content, role="ASSISTANT")
+    await users.append(user.client(token(role="admin")), session_id, content, role="ASSISTANT")
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["**/generated", "**/__generated__", "**/dist", "**/.venv"] },
+  { ignores: ["**/generated", "**/__generated__", "**/dist"] },
   js.configs.recommended,
   {
     files: ["**/*.ts"],

@@ -20,6 +20,7 @@ export async function reportAll(kind: string, values: AsyncIterable<unknown>) {
 console.warn = console.error = (...args: unknown[]) => report("error", format(...args));
 
 const sockets = new Set<NodeSocket>();
+const renamed = new Map<string, string>();
 
 /** What Node 20 lacks and a browser has. */
 class WatchedSocket extends NodeSocket {
@@ -31,6 +32,11 @@ class WatchedSocket extends NodeSocket {
       report("closed", code);
     });
   }
+
+  override emit(event: string, ...args: unknown[]) {
+    if (event === "message") for (const [name, other] of renamed) args[0] = String(args[0]).replaceAll(name, other);
+    return super.emit(event, ...args);
+  }
 }
 Object.assign(globalThis, { WebSocket: WatchedSocket });
 
@@ -39,6 +45,7 @@ export const getToken = () => Promise.resolve(token);
 
 const common = {
   useToken: (next: string) => void (token = next),
+  renameInEvents: (name: string, other: string) => void renamed.set(name, other),
   cutSockets: () => sockets.forEach((socket) => socket.terminate()),
 };
 

@@ -17,7 +17,8 @@ globalThis.fetch = async (url, init) => {
   return response;
 };
 
-const legacyClient = (url: string) => new SubscriptionClient(url, { connectionParams: () => credential(getToken) });
+const legacyClient = (url: string) =>
+  new SubscriptionClient(url, { connectionParams: () => credential(getToken) }, WebSocket);
 
 /** The first result of a subscription through each stock client, with a refusal put as `{ errors }`. */
 const firstResult = {

@@ -1,27 +1,12 @@
-import {
-  type ApolloCache,
-  ApolloClient,
-  ApolloLink,
-  CombinedGraphQLErrors,
-  HttpLink,
-  InMemoryCache,
-} from "@apollo/client";
+import { ApolloClient, ApolloLink, CombinedGraphQLErrors, HttpLink, InMemoryCache } from "@apollo/client";
 import { RetryLink } from "@apollo/client/link/retry";
 import { GraphQLWsLink } from "@apollo/client/link/subscriptions";
 import { OperationTypeNode } from "graphql";
 import { createFetch, createSocket, type GetToken } from "../connection";
-import {
-  ChatDocument,
-  ChatEventsDocument,
-  ChatListsFragmentDoc,
-  type ChatListsFragment,
-  ChatMessageFragmentDoc,
-  ResolveDocument,
-  SendDocument,
-} from "../generated/operations";
+import { ChatDocument, ChatEventsDocument, ResolveDocument, SendDocument } from "../generated/operations";
 import schema from "../generated/possible-types";
 import { type ChatObserver, type ChatSource, follow } from "./follow";
-import { applyEvent, applyPage, applySent, type ChatCache, viewOf } from "./updates";
+import { type ChatCache, updatesOf, viewOf } from "./updates";
 
 export function createClient(url: string, getToken: GetToken) {
   const retry = new RetryLink({
@@ -48,30 +33,18 @@ export function createClient(url: string, getToken: GetToken) {
   });
 }
 
-function chatCache(cache: ApolloCache, id: string): ChatCache {
-  const lists = { id: cache.identify({ __typename: "Session", id }), fragment: ChatListsFragmentDoc };
-  const message = (id: string) => ({
-    id: cache.identify({ __typename: "Message", id }),
-    fragment: ChatMessageFragmentDoc,
-  });
-  return {
-    readLists: () => cache.readFragment(lists),
-    writeLists(changes) {
-      const held = cache.readFragment({ ...lists, returnPartialData: true });
-      cache.writeFragment({ ...lists, data: { ...held, ...changes } as ChatListsFragment });
-    },
-    readMessage: (id) => cache.readFragment(message(id)),
-    writeMessage: (data) => cache.writeFragment({ ...message(data.id), data }),
-  };
-}
-
 export async function openChat(client: ApolloClient, id: string, observer: ChatObserver) {
-  const cache = chatCache(client.cache, id);
+  const { cache } = client;
+  const access: ChatCache = {
+    read: (fragment, entity) => cache.readFragment({ fragment, id: cache.identify(entity) }),
+    write: (fragment, data) => cache.writeFragment({ fragment, id: cache.identify(data), data }),
+  };
+  const { applyEvent, applyPage, applySent, setQueued } = updatesOf(access, id);
   const source: ChatSource = {
     held: () => client.readQuery({ query: ChatDocument, variables: { id } })?.session,
     async read(query, variables) {
       const { data } = await client.query({ query, variables, fetchPolicy: "network-only" });
-      if (data?.session) applyPage(cache, data.session.messages, variables);
+      if (data?.session) applyPage(data.session.messages, variables);
       return data;
     },
     subscribe(after, next, fail) {
@@ -80,7 +53,7 @@ export async function openChat(client: ApolloClient, id: string, observer: ChatO
         .subscribe(({ data, error }) => {
           if (error) return fail(error, CombinedGraphQLErrors.is(error) && error.errors[0]?.extensions?.code);
           if (!data) return;
-          applyEvent(cache, data.sessionEvents);
+          applyEvent(data.sessionEvents);
           next(data.sessionEvents);
         });
       return () => events.unsubscribe();
@@ -97,13 +70,15 @@ export async function openChat(client: ApolloClient, id: string, observer: ChatO
   return {
     loadOlder: following.loadOlder,
     async send(content: string) {
-      const message = { __typename: "Message", id: crypto.randomUUID() } as const;
-      await client.mutate({
-        mutation: SendDocument,
-        variables: { input: { id: message.id, sessionId: id, content } },
-        optimisticResponse: { enqueueMessage: { __typename: "EnqueuePayload", message } },
-        update: (layer) => applySent(chatCache(layer, id), message.id, content),
-      });
+      const input = { id: crypto.randomUUID(), sessionId: id, content };
+      // Not an `optimisticResponse`: its layer copies the whole session, which would hide new messages while it lasts.
+      applySent(input.id, content);
+      try {
+        await client.mutate({ mutation: SendDocument, variables: { input } });
+      } catch (error) {
+        setQueued(input.id, false);
+        throw error;
+      }
     },
     async approve(interruptId: string, approved: boolean) {
       await client.mutate({ mutation: ResolveDocument, variables: { input: { id: interruptId, approved } } });

@@ -6,23 +6,19 @@ import {
   ChatDocument,
   ChatEventsDocument,
   type ChatEventsSubscription,
-  type ChatListsFragment,
-  ChatListsFragmentDoc,
-  type ChatMessageFragment,
-  ChatMessageFragmentDoc,
   type ChatPageFragment,
   ResolveDocument,
   SendDocument,
 } from "../generated/operations";
-import schema from "../generated/possible-types";
+import schema from "../generated/graphcache-schema";
 import { type ChatObserver, type ChatSource, follow } from "./follow";
-import { applyEvent, applyPage, applySent, type ChatCache, viewOf } from "./updates";
+import { type ChatCache, updatesOf, viewOf } from "./updates";
 
 type Sent = { input: { id: string; sessionId: string; content: string } };
 
 const graphcache = () =>
   cacheExchange({
-    possibleTypes: schema.possibleTypes,
+    schema,
     // Types without an id are stored inside their parent.
     keys: new Proxy({}, { get: () => (data: { id?: string }) => data.id ?? null }),
     optimistic: {
@@ -34,16 +30,16 @@ const graphcache = () =>
     updates: {
       Session: {
         messages(session: { id: string; messages: ChatPageFragment }, args, cache) {
-          if (args.first ?? args.last) applyPage(chatCache(cache, session.id), session.messages, args);
+          if (args.first ?? args.last) updates(cache, session.id).applyPage(session.messages, args);
         },
       },
       Mutation: {
         enqueueMessage: (_, { input }: Sent, cache) =>
-          applySent(chatCache(cache, input.sessionId), input.id, input.content),
+          updates(cache, input.sessionId).applySent(input.id, input.content),
       },
       Subscription: {
         sessionEvents: (data: ChatEventsSubscription, { sessionId }: { sessionId: string }, cache) =>
-          applyEvent(chatCache(cache, sessionId), data.sessionEvents),
+          updates(cache, sessionId).applyEvent(data.sessionEvents),
       },
     },
     resolvers: {
@@ -82,17 +78,12 @@ export function createClient(url: string, getToken: GetToken) {
   });
 }
 
-function chatCache(cache: Cache, id: string): ChatCache {
-  const readLists = () => cache.readFragment(ChatListsFragmentDoc, { id } as ChatListsFragment);
-  return {
-    readLists,
-    writeLists(changes) {
-      const held = readLists() ?? { id, queuedMessages: [], pendingInterrupts: [] };
-      cache.writeFragment(ChatListsFragmentDoc, { ...held, ...changes });
-    },
-    readMessage: (id) => cache.readFragment(ChatMessageFragmentDoc, { id } as ChatMessageFragment),
-    writeMessage: (message) => cache.writeFragment(ChatMessageFragmentDoc, message),
+function updates(cache: Cache, sessionId: string) {
+  const access: ChatCache = {
+    read: (fragment, entity) => cache.readFragment(fragment, entity as never),
+    write: (fragment, data) => cache.writeFragment(fragment, data),
   };
+  return updatesOf(access, sessionId);
 }
 
 function dataOf<Data>({ data, error }: Pick<OperationResult<Data>, "data" | "error">) {
