@@ -1,4 +1,6 @@
 import asyncio
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -37,8 +39,10 @@ def small_batches(monkeypatch):
 
 @pytest.fixture
 async def server(start_server):
-    """Purges only when a test says so."""
-    return await start_server({"retention": {"message_days": 30, "interval_seconds": 3600}})
+    """Has the manual's example, and purges only when a test says so."""
+    page = (Path(__file__).parents[2] / "docs/retention.md").read_text()
+    example = tomllib.loads(page.partition("```toml")[2].partition("```")[0])
+    return await start_server({"retention": example["retention"] | {"interval_seconds": 3600}})
 
 
 async def pass_days(server, days):
