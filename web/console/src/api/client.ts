@@ -33,7 +33,6 @@ const cache = new InMemoryCache({
         agents: pagedNodes(),
         teams: pagedNodes(),
         knowledgeBases: pagedNodes(),
-        sessions: pagedNodes("search", "status"),
       },
     },
     KnowledgeBase: { fields: { documents: pagedNodes() } },

@@ -9,9 +9,3 @@ export function errorMessage(error: unknown): string {
   if (error instanceof TypeError) return "The server can’t be reached. Check your connection and try again.";
   return error instanceof Error ? error.message : String(error);
 }
-
-/** The feed can't go on from the cursor held, so the way forward is a fresh read. */
-export function isLostCursor(error: unknown): boolean {
-  const code = errorCode(error);
-  return code === "CURSOR_EXPIRED" || code === "CURSOR_INVALID";
-}

@@ -6,9 +6,9 @@ import { showError } from "@/ui/toast";
 import type { NextPageFragment } from "./generated";
 
 /** Keeps a connection's pages as one list, in which no object stands twice. */
-export function pagedNodes(...keyArgs: string[]): FieldPolicy<{ nodes: Reference[] }> {
+export function pagedNodes(): FieldPolicy<{ nodes: Reference[] }> {
   return {
-    keyArgs,
+    keyArgs: false,
     merge(existing, incoming, { args }) {
       if (!existing || !args?.after) return incoming;
       const held = new Set(existing.nodes.map((node) => node.__ref));

@@ -34,8 +34,9 @@ export function Chat({ id }: { id: string }) {
           )}
         </div>
         <Composer
+          draftKey={id}
           placeholder={activeRun ? "Queue a follow-up…" : "Write a message…"}
-          onSend={chat.actions.send}
+          onSend={(messageId, content) => chat.actions.send(messageId, content)}
           onStop={activeRun && (() => cancelRun({ variables: { id: activeRun.id } }))}
         />
       </div>

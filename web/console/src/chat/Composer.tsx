@@ -1,5 +1,5 @@
-import { ArrowUp, Square } from "lucide-react";
-import { type ReactNode, type SubmitEvent, useRef, useState } from "react";
+import { ArrowUp, CircleStop } from "lucide-react";
+import { type ReactNode, type SubmitEvent, useEffect, useRef, useState } from "react";
 import { v4 as uuid } from "uuid";
 
 import { Button } from "@/ui/Button";
@@ -7,15 +7,20 @@ import { showError } from "@/ui/toast";
 
 import { submitOnEnter } from "./submitOnEnter";
 
+/** What was typed and not sent, so that it is still there on coming back. */
+const drafts = new Map<string, string>();
+
 interface ComposerProps {
+  draftKey: string;
   placeholder: string;
   onSend: (id: string, content: string) => Promise<unknown>;
   onStop?: () => Promise<unknown>;
   children?: ReactNode;
 }
 
-export function Composer({ placeholder, onSend, onStop, children }: ComposerProps) {
-  const [text, setText] = useState("");
+export function Composer({ draftKey, placeholder, onSend, onStop, children }: ComposerProps) {
+  const [text, setText] = useState(drafts.get(draftKey) ?? "");
+  useEffect(() => void drafts.set(draftKey, text), [draftKey, text]);
   const input = useRef<HTMLTextAreaElement>(null);
   // Sending a failed message again reuses its id, in case only the response was lost.
   const failed = useRef<{ id: string; content: string }>(null);
@@ -55,7 +60,7 @@ export function Composer({ placeholder, onSend, onStop, children }: ComposerProp
           {children ?? <span className="hint wide-only">Start with @handle to address an agent or a team</span>}
         </div>
         {onStop && (
-          <Button icon={Square} onClick={onStop}>
+          <Button icon={CircleStop} onClick={onStop}>
             Stop
           </Button>
         )}

@@ -1,5 +1,5 @@
 import { ArrowDown, MessageSquare } from "lucide-react";
-import { useEffect, useRef, useState } from "react";
+import { useEffect, useState } from "react";
 import { Virtualizer } from "virtua";
 
 import { Button } from "@/ui/Button";
@@ -15,8 +15,7 @@ const LOAD_AHEAD_PX = 1500;
 
 export function Transcript() {
   const { entries, olderCursor, prepended, sending, activeRun, actions } = useChat();
-  const scroller = useRef<HTMLDivElement>(null);
-  const { atEnd, toEnd } = useStickToEnd(scroller);
+  const { scroller, atEnd, toEnd } = useStickToEnd();
   const [nearTop, setNearTop] = useState(false);
 
   const wantsOlder = (nearTop && !atEnd) || entries.length < 20;

@@ -1,7 +1,5 @@
-import { concatMap, defer, EMPTY, retry, switchMap, throwError, timer } from "rxjs";
-
 import { client } from "@/api/client";
-import { isLostCursor } from "@/api/errors";
+import { readThenFollow } from "@/api/feed";
 import {
   ChatDocument,
   ChatEventsDocument,
@@ -18,19 +16,12 @@ type Dispatch = (action: ChatAction) => void;
 
 /** Reads a session's newest messages, then applies each event after that read, in order. Returns how to stop. */
 export function follow(id: string, dispatch: Dispatch): () => void {
-  const events = (after: string) =>
-    client.subscribe({ query: ChatEventsDocument, variables: { id, after }, fetchPolicy: "no-cache" });
-
-  const subscription = defer(() => read(id, dispatch, { keepOlder: false }))
-    .pipe(
-      switchMap((cursor) => (cursor ? events(cursor) : EMPTY)),
-      concatMap(async ({ data, error }) => {
-        if (error) throw error as Error;
-        if (data) await apply(id, data.sessionEvents, dispatch);
-      }),
-      retry({ delay: (error: unknown) => (isLostCursor(error) ? timer(500) : throwError(() => error)) }),
-    )
-    .subscribe({ error: (error: unknown) => dispatch({ type: "failed", error }) });
+  const subscription = readThenFollow({
+    read: () => read(id, dispatch, { keepOlder: false }),
+    subscribe: (after) =>
+      client.subscribe({ query: ChatEventsDocument, variables: { id, after }, fetchPolicy: "no-cache" }),
+    apply: ({ sessionEvents }) => apply(id, sessionEvents, dispatch),
+  }).subscribe({ error: (error: unknown) => dispatch({ type: "failed", error }) });
   return () => subscription.unsubscribe();
 }
 

@@ -1,16 +1,17 @@
-import { type RefObject, useCallback, useLayoutEffect, useRef, useState } from "react";
+import { useCallback, useLayoutEffect, useRef, useState } from "react";
 
 const SLACK_PX = 24;
 
 /** Keeps a scroller at its end while its content grows, until the reader scrolls up. */
-export function useStickToEnd(scroller: RefObject<HTMLElement | null>) {
+export function useStickToEnd() {
+  const scroller = useRef<HTMLDivElement>(null);
   const sticking = useRef(true);
   const [atEnd, setAtEnd] = useState(true);
 
   const toEnd = useCallback(() => {
     sticking.current = true;
     scroller.current?.scrollTo({ top: scroller.current.scrollHeight });
-  }, [scroller]);
+  }, []);
 
   useLayoutEffect(() => {
     const element = scroller.current;
@@ -39,7 +40,7 @@ export function useStickToEnd(scroller: RefObject<HTMLElement | null>) {
       observer.disconnect();
       element.removeEventListener("scroll", onScroll);
     };
-  }, [scroller, toEnd]);
+  }, [toEnd]);
 
-  return { atEnd, toEnd };
+  return { scroller, atEnd, toEnd };
 }

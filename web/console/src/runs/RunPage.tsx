@@ -1,5 +1,5 @@
 import { useMutation, useQuery } from "@apollo/client/react";
-import { CornerLeftUp, Square } from "lucide-react";
+import { CircleStop, CornerLeftUp } from "lucide-react";
 import { Link } from "wouter";
 
 import { CancelRunDocument, RunDocument } from "@/api/generated";
@@ -39,7 +39,7 @@ export function RunPage({ id }: { id: string }) {
     <>
       {canRetry(run) && <RetryButton runId={id} onRetried={() => refetch()} />}
       {isUnfinished(run) && (
-        <Button icon={Square} onClick={() => cancel().then(() => refetch())}>
+        <Button icon={CircleStop} onClick={() => cancel().then(() => refetch())}>
           Stop
         </Button>
       )}
@@ -53,7 +53,7 @@ export function RunPage({ id }: { id: string }) {
     Tokens: run.usage ? tokens(run.usage) : "Not reported",
   };
   return (
-    <Page title={`${KIND_LABELS[run.kind]} of ${run.agent?.name ?? run.name}`} back="/runs" {...{ subtitle, actions }}>
+    <Page title={`${run.agent?.name ?? run.name} · ${KIND_LABELS[run.kind]}`} back="/runs" {...{ subtitle, actions }}>
       {run.error && (
         <Notice tone="danger" title={run.error.code}>
           {run.error.message}

@@ -54,7 +54,7 @@ export function NewSession() {
         <Avatar name={chosen.name} avatar={chosen.__typename === "Agent" ? chosen.avatar : null} />
         <h2>Talk to {chosen.name}</h2>
         <p className="muted">{chosen.description ?? "Pick an agent or a team, and write your first message."}</p>
-        <Composer placeholder={`Message ${chosen.name}…`} onSend={start}>
+        <Composer draftKey="new" placeholder={`Message ${chosen.name}…`} onSend={start}>
           <select aria-label="Talk to" value={chosen.id} onChange={(event) => setChosenId(event.target.value)}>
             <Options label="Agents" nodes={agents} />
             {teams.length > 0 && <Options label="Teams" nodes={teams} />}

@@ -9,7 +9,7 @@ import { EmptyState, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
 
-import { excerpt, titleOf } from "./labels";
+import { excerpt, lastWords, titleOf } from "./labels";
 import { type SessionFilter, useSessionList } from "./useSessionList";
 
 function moveByArrow(event: KeyboardEvent<HTMLElement>) {
@@ -37,7 +37,7 @@ export function SessionList({ search, status, currentId }: SessionFilter & { cur
       </EmptyState>
     ) : (
       <EmptyState icon={MessagesSquare} title="No sessions yet">
-        Send a message to start one. Those that your app starts show up here too.
+        Choose New to start one. Those that your app starts show up here too.
       </EmptyState>
     );
   }
@@ -78,7 +78,7 @@ const Row = memo(function Row({ session, current, preview }: RowProps) {
           <Time value={session.activeAt} />
         </span>
         <span className="session-line">
-          <span className="truncate">{preview ?? excerpt(session.lastMessage?.content ?? "No messages")}</span>
+          <span className="truncate">{preview ?? lastWords(session)}</span>
           <StatusBadge status={session.status} />
         </span>
       </Link>

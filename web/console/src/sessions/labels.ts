@@ -1,5 +1,11 @@
 export const titleOf = (session: { title: string | null }) => session.title ?? "Untitled session";
 
+export function lastWords({ lastMessage }: { lastMessage: { content: string } | null }) {
+  if (!lastMessage) return "No messages";
+  // In one line, Markdown's marks are only noise.
+  return excerpt(lastMessage.content).replace(/\*\*|`+|^#+ /gm, "") || "No text yet";
+}
+
 /** One line's worth of a text, from just before the search's first word if it has that. */
 export function excerpt(text: string, search = "") {
   const [word = ""] = search.toLowerCase().split(/\s/);

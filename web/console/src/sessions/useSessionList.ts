@@ -1,20 +1,30 @@
-import { useQuery, useSubscription } from "@apollo/client/react";
+import { useEffect, useState } from "react";
+import { repeat, takeWhile } from "rxjs";
 
-import { isLostCursor } from "@/api/errors";
+import { client } from "@/api/client";
+import { readThenFollow } from "@/api/feed";
 import {
   FeedCursorDocument,
   SessionListEventsDocument,
-  type SessionListEventsSubscription,
   type SessionRowFragment,
   SessionsDocument,
   type SessionStatus,
 } from "@/api/generated";
-import { showError } from "@/ui/toast";
 
 export interface SessionFilter {
   search: string | undefined;
   status: SessionStatus | undefined;
 }
+
+interface List {
+  sessions?: SessionRowFragment[];
+  /** Present while there is another page. */
+  nextCursor?: string | null;
+  error?: unknown;
+}
+
+/** On a busy server the list would grow without end, so it starts again from its first page after this many. */
+const MOST_SESSIONS_FOLLOWED = 300;
 
 function matches(session: SessionRowFragment, { search, status }: SessionFilter) {
   const title = session.title?.toLowerCase() ?? "";
@@ -23,49 +33,62 @@ function matches(session: SessionRowFragment, { search, status }: SessionFilter)
 
 const byActivity = (a: SessionRowFragment, b: SessionRowFragment) => Date.parse(b.activeAt) - Date.parse(a.activeAt);
 
-/** Reads the feed's cursor, then the list, then follows from the cursor, so that no change falls in between. */
-export function useSessionList(filter: SessionFilter) {
-  const feed = useQuery(FeedCursorDocument, { fetchPolicy: "no-cache" });
-  const after = feed.data?.agentMessageCursor;
-  const list = useQuery(SessionsDocument, {
-    variables: filter,
-    skip: !after,
-    fetchPolicy: "network-only",
-    nextFetchPolicy: (_, { reason }) => (reason === "variables-changed" ? "network-only" : "cache-first"),
+async function readPage(filter: SessionFilter, after?: string) {
+  const { data } = await client.query({
+    query: SessionsDocument,
+    variables: { ...filter, after },
+    fetchPolicy: "no-cache",
   });
-  const connection = (list.data ?? list.previousData)?.sessions;
+  const pageInfo = data?.sessions.pageInfo;
+  return { sessions: data?.sessions.nodes ?? [], nextCursor: pageInfo?.hasNextPage ? pageInfo.endCursor : null };
+}
 
-  function apply({ sessionId, session }: SessionListEventsSubscription["sessionListEvents"]) {
-    list.updateQuery((_, { complete, previousData }) => {
-      if (!complete) return;
-      const { nodes } = previousData.sessions;
-      const belongs = session && matches(session, filter);
-      // The cache has already updated a row that is shown; only joining and leaving are left to do.
-      if (nodes.some(({ id }) => id === sessionId) === Boolean(belongs)) return;
-      const next = belongs ? [session, ...nodes] : nodes.filter(({ id }) => id !== sessionId);
-      return { sessions: { ...previousData.sessions, nodes: next } };
+function follow(filter: SessionFilter, change: (update: (list: List) => List) => void) {
+  const followed = new Set<string>();
+  return readThenFollow({
+    // The cursor comes before the list, so that no change falls between them.
+    async read() {
+      const { data } = await client.query({ query: FeedCursorDocument, fetchPolicy: "no-cache" });
+      const page = await readPage(filter);
+      followed.clear();
+      change(() => page);
+      return data?.agentMessageCursor ?? null;
+    },
+    subscribe: (after) =>
+      client.subscribe({ query: SessionListEventsDocument, variables: { after }, fetchPolicy: "no-cache" }),
+    apply({ sessionListEvents: { sessionId, session } }) {
+      const joining = session && matches(session, filter) ? [session] : [];
+      if (joining.length > 0) followed.add(sessionId);
+      change((list) => {
+        const others = list.sessions?.filter(({ id }) => id !== sessionId) ?? [];
+        return { ...list, sessions: [...joining, ...others].sort(byActivity) };
+      });
+    },
+  }).pipe(
+    takeWhile(() => followed.size < MOST_SESSIONS_FOLLOWED),
+    repeat({ delay: 1000 }),
+  );
+}
+
+export function useSessionList({ search, status }: SessionFilter) {
+  const [list, setList] = useState<List>({});
+  useEffect(() => {
+    const subscription = follow({ search, status }, (update) => subscription.closed || setList(update)).subscribe({
+      error: (error: unknown) => setList({ error }),
+    });
+    return () => subscription.unsubscribe();
+  }, [search, status]);
+
+  async function loadMore(after: string) {
+    const page = await readPage({ search, status }, after);
+    setList((held) => {
+      if (held.nextCursor !== after || !held.sessions) return held;
+      const ids = new Set(held.sessions.map(({ id }) => id));
+      const sessions = [...held.sessions, ...page.sessions.filter(({ id }) => !ids.has(id))];
+      return { sessions: sessions.sort(byActivity), nextCursor: page.nextCursor };
     });
   }
 
-  useSubscription(SessionListEventsDocument, {
-    variables: { after },
-    skip: !connection,
-    ignoreResults: true,
-    onData: ({ data: { data } }) => data && apply(data.sessionListEvents),
-    onError(error) {
-      if (!isLostCursor(error)) showError(error);
-      else
-        feed
-          .refetch()
-          .then(() => list.refetch())
-          .catch(showError);
-    },
-  });
-
-  const pageInfo = connection?.pageInfo;
-  return {
-    sessions: connection?.nodes.toSorted(byActivity),
-    error: feed.error ?? list.error,
-    loadMore: pageInfo?.hasNextPage ? () => list.fetchMore({ variables: { after: pageInfo.endCursor } }) : undefined,
-  };
+  const { sessions, nextCursor, error } = list;
+  return { sessions, error, loadMore: nextCursor ? () => loadMore(nextCursor) : undefined };
 }

@@ -1,4 +1,4 @@
-import { SunMoon } from "lucide-react";
+import { Contrast } from "lucide-react";
 
 import { IconButton } from "@/ui/Button";
 
@@ -15,5 +15,5 @@ function toggle() {
 }
 
 export function ThemeButton() {
-  return <IconButton icon={SunMoon} label="Switch light or dark" onClick={toggle} />;
+  return <IconButton icon={Contrast} label="Switch light or dark" onClick={toggle} />;
 }

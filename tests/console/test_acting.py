@@ -1,0 +1,113 @@
+"""Tools, approvals, questions, commands, subagents and hand-offs, in the chat and on the runs pages."""
+
+import sys
+
+from playwright.async_api import expect
+
+from tests.support.chat import run_reaches, send
+from tests.support.console import create_agent, create_session
+from tests.support.model import Gate, HttpError, ToolCall, Usage
+
+
+async def test_tools_commands_approvals_and_questions(console, start_server, model, tmp_path):
+    scripts = {
+        "install": {"command": [sys.executable, "-c", "print('12 packages installed')"]},
+        "check": {"command": [sys.executable, "-c", "print('2 checks failed'); exit(3)"]},
+    }
+    server = await start_server({"files": {"roots": [tmp_path]}, "scripts": scripts})
+    await create_agent(server, "Coder", tools=["write_file", "ask_user"], approvalTools=["write_file"])
+    await create_agent(server, "Builder", setupScripts=["install"], cleanupScripts=["check"])
+    notes = tmp_path / "notes.md"
+    for content in ("draft", "final"):
+        model.reply(ToolCall("write_file", {"path": str(notes), "content": content}))
+    model.reply(ToolCall("ask_user", {"question": "Shall I publish it?"}))
+    model.reply("Published.")
+
+    await console.open(server.url, "/sessions/new")
+    await console.field("Talk to").select_option(label="Coder")
+    await console.button("Give access to directories").click()
+    await console.field("Accessible paths").fill(str(tmp_path))
+    await console.send("Write the notes")
+    waiting = console.page.get_by_role("region", name="Waiting for you")
+    await expect(waiting).to_contain_text('"draft"')
+    await console.audit("approval")
+    await console.field("Reason for denying").fill("Too early")
+    await console.button("Deny").click()
+
+    await expect(waiting).to_contain_text('"final"')
+    assert not notes.exists()
+    assert "Too early" in model.requests[-1].turns[-1][1]
+    await console.button("Edit arguments").click()
+    arguments = console.field("Arguments")
+    await arguments.fill((await arguments.input_value()).replace("final", "edited"))
+    await console.button("Approve").click()
+
+    await expect(waiting).to_contain_text("Shall I publish it?")
+    assert notes.read_text() == "edited"
+    await console.field("Your answer").fill("Go ahead")
+    await console.audit("question")
+    await console.button("Answer").click()
+    await expect(console.message("Published.")).to_be_visible()
+    await expect(console.button("write_file Denied")).to_be_visible()
+    await console.button("ask_user Done").click()
+    await expect(console.transcript.locator("pre")).to_contain_text(["Shall I publish it?", "Go ahead"])
+
+    await console.send("@builder build it")
+    await console.page.get_by_role("button", name="Exit code 0").click()
+    await expect(console.transcript.get_by_text("12 packages installed", exact=True)).to_be_visible()
+    await expect(console.page.get_by_role("button", name="Exit code 3")).to_be_visible()
+    await expect(console.transcript.get_by_text("2 checks failed", exact=True)).to_be_visible()
+    await console.audit("commands")
+
+
+async def test_nested_subagents_stream_and_show_in_the_run_tree(console, server, model):
+    reader = await create_agent(server, "Reader")
+    researcher = await create_agent(server, "Researcher", subagentIds=[reader])
+    lead = await create_agent(server, "Lead", subagentIds=[researcher])
+    writer = await create_agent(server, "Writer")
+    model.reply(ToolCall("researcher", {"task": "Find the cause"}))
+    model.reply(ToolCall("reader", {"task": "Read the log"}))
+    model.reply("The disk ", gate := Gate(), "is full", end := Gate())
+    model.reply("It is the disk.")
+    model.reply("[@writer: Write it up]")
+    model.reply("Here is the report.", Usage(100, 50))
+    session_id = await create_session(server, agentIds=[lead, writer])
+    await console.open(server.url, f"/sessions/{session_id}")
+    await console.send("Why did it crash?")
+
+    inner = console.page.get_by_role("group", name="Subagent Researcher").get_by_role("group", name="Subagent Reader")
+    await expect(inner).to_contain_text("The disk")
+    await console.page.reload()
+    await expect(inner).to_contain_text("The disk")
+    gate.release()
+    await expect(inner).to_contain_text("The disk is full")
+    end.release()
+    await expect(console.transcript.get_by_role("article", name="Writer")).to_contain_text("Here is the report.")
+    await expect(inner).to_contain_text("Completed")
+    await console.audit("subagents")
+
+    await console.button("Show run", console.transcript.get_by_role("article", name="Lead")).click()
+    tree = console.page.get_by_role("list", name="Run tree").get_by_role("listitem")
+    await expect(tree).to_contain_text(["LeadTurn", "ResearcherSubagent", "ReaderSubagent", "WriterHand-off"])
+    assert [await row.get_attribute("aria-level") for row in await tree.all()] == ["1", "2", "3", "2"]
+    await expect(tree.last).to_contain_text("100 in · 50 out")
+    await expect(console.page.get_by_text("Tokens: 150 in · 75 out")).to_be_visible()
+    await console.audit("run")
+
+
+async def test_runs_are_counted_and_failures_retried(console, server, model):
+    await console.open(server.url, "/runs")
+    await expect(console.heading("No runs yet")).to_be_visible()
+    await run_reaches(server, (await send(server, "A good one"))[1], "COMPLETED")
+    model.reply(HttpError(400, "The model is misspelt"))
+    await run_reaches(server, (await send(server, "A bad one"))[1], "FAILED")
+
+    rows = console.page.locator("tbody tr")
+    await expect(rows).to_contain_text(["The model is misspelt", "10 in · 5 out"])
+    await expect(console.button("Completed 1")).to_be_visible()
+    await console.audit("runs")
+    await console.button("Failed 1").click()
+    await expect(rows).to_have_count(1)
+    await console.button("Retry").click()
+    await expect(console.button("Completed 2")).to_be_visible()
+    await expect(rows).to_have_count(0)

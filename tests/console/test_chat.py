@@ -1,0 +1,126 @@
+from playwright.async_api import expect
+
+from tests.support.chat import transcript
+from tests.support.console import create_session
+from tests.support.model import Gate, HttpError, Reasoning
+from tests.support.waiting import eventually
+
+CODE = "```python\ndef retry(times):\n    return 2 ** times\n```"
+
+
+async def open_chat(console, server):
+    session_id = await create_session(server)
+    await console.open(server.url, f"/sessions/{session_id}")
+    return session_id
+
+
+async def test_a_reply_streams_as_markdown_and_goes_on_after_a_reload(console, server, model):
+    before_reload, after_reload = Gate(), Gate()
+    model.reply(
+        Reasoning("Think of backoff."), "Use **back", "off**:\n\n", before_reload, CODE, after_reload, "\nDone."
+    )
+    await console.open(server.url)
+    await expect(console.heading("No sessions yet")).to_be_visible()
+    await console.audit("new-session")
+
+    await console.send("How do I retry?")
+    reply = console.message("Use backoff")
+    await expect(reply.locator(".markdown strong")).to_have_text("backoff")
+    await expect(console.sessions.get_by_role("link", name="How do I retry?")).to_contain_text("Running")
+    await expect(reply).not_to_contain_text("Think of backoff.")
+
+    await console.page.reload()
+    await expect(reply).to_be_visible()
+    before_reload.release()
+    await expect(reply.locator("pre .hljs-keyword")).to_have_text(["def", "return"])
+    after_reload.release()
+    await expect(console.button("Regenerate")).to_be_enabled()
+    await expect(reply.locator(".markdown p")).to_have_text(["Use backoff:", "Done."])
+    await expect(console.transcript.get_by_role("article")).to_have_count(2)
+
+    await console.button("Reasoning").click()
+    await expect(reply).to_contain_text("Think of backoff.")
+    await console.audit("chat")
+
+
+async def test_queued_messages_stop_and_retry(console, server, model):
+    model.reply("Half an answer", Gate())
+    session_id = await open_chat(console, server)
+    await expect(console.heading("Nothing said yet")).to_be_visible()
+    await console.send("first")
+    await expect(console.message("Half an answer")).to_be_visible()
+    await console.send("secnod")
+    await console.send("never mind")
+    queue = console.page.get_by_role("list", name="Queued messages").get_by_role("listitem")
+    await expect(queue).to_contain_text(["secnod", "never mind"])
+    await console.audit("queue")
+
+    await console.button("Withdraw", queue.last).click()
+    await expect(queue).to_have_count(1)
+    await console.button("Edit", queue).click()
+    await console.field("Edited message").fill("second")
+    await console.page.keyboard.press("Enter")
+    await expect(console.field("Edited message")).to_be_hidden()
+    await expect(queue).to_contain_text(["second"])
+
+    model.reply(HttpError(400, "The model is misspelt"))
+    await console.button("Stop").click()
+    await expect(console.message("Half an answer")).to_contain_text("Stopped")
+    await expect(console.transcript.get_by_role("alert")).to_contain_text("The model is misspelt")
+    await expect(queue).to_have_count(0)
+    await console.page.reload()
+    await expect(console.transcript.get_by_role("alert")).to_contain_text("PROVIDER_REJECTED")
+    await console.audit("failure")
+
+    await console.button("Retry").click()
+    await expect(console.message("Reply to: second")).to_be_visible()
+    await expect(console.transcript.get_by_role("alert")).to_have_count(0)
+    assert await transcript(server, session_id) == ["first", "Half an answer", "second", "Reply to: second"]
+
+
+async def test_regenerate_edit_alternatives_and_fork(console, server, model):
+    messages = console.transcript.get_by_role("article")
+    model.reply("Red")
+    model.reply("Blue")
+    session_id = await open_chat(console, server)
+    await console.send("A colour?")
+    await console.button("Regenerate", console.message("Red")).click()
+    await expect(messages).to_contain_text(["A colour?", "Blue"])
+    await expect(messages.last).to_contain_text("2 / 2")
+    await console.send("Why?")
+    await expect(messages).to_contain_text(["A colour?", "Blue", "Why?", "Reply to: Why?"])
+
+    await console.button("Previous alternative").click()
+    await expect(console.message("Red")).to_contain_text("1 / 2")
+    await expect(messages).to_have_count(2)
+    await console.button("Next alternative").click()
+    await expect(messages).to_contain_text(["A colour?", "Blue", "Why?", "Reply to: Why?"])
+
+    await console.button("Edit", messages.first).click()
+    await console.field("Edited message").fill("A fruit?")
+    await console.button("Resend").click()
+    await expect(console.message("Reply to: A fruit?")).to_be_visible()
+    await expect(messages).to_have_count(2)
+    await expect(messages.first).to_contain_text("2 / 2")
+
+    await console.button("Fork from here", messages.first).click()
+    await expect(messages).to_have_count(1)
+    assert session_id not in console.page.url
+
+
+async def test_model_and_user_text_stays_text(console, server, model):
+    markup = "<img src=x onerror=\"document.title='ran'\"><b>bold</b>"
+    # The image points at the test's own model server, which is another origin than the console's.
+    model.reply(f"{markup}\n\n[script](javascript:alert(1)) [page]({model.base_url}) ![chart]({model.base_url}/c.png)")
+    await open_chat(console, server)
+    await console.send(markup)
+    reply = console.message("chart")
+    await expect(reply).to_contain_text(markup)
+    await expect(console.transcript.get_by_role("article", name="You")).to_have_text(markup)
+    await expect(console.page.locator("main img, main b")).to_have_count(0)
+    await expect(reply.get_by_role("link")).to_have_text(["page", "chart"])
+
+    await console.page.evaluate("document.head.appendChild(document.createElement('script')).text = 'window.ran = 1'")
+    await eventually(lambda: console.errors)
+    assert "Content Security Policy" in console.errors.pop()
+    assert await console.page.evaluate("window.ran") is None

@@ -1,0 +1,129 @@
+from playwright.async_api import expect
+
+from tests.support.console import create_agent
+
+AGENT = """{ agent(handle: "helper") {
+    id name model instructions tools approvalTools configuration knowledgeBases { name } subagents { handle }
+} }"""
+RENAME = "mutation($id: ID!, $name: String!) { update%s(input: {id: $id, name: $name}) { __typename } }"
+
+
+async def test_knowledge_and_agents(console, server):
+    page = console.page
+    await console.open(server.url, "/knowledge")
+    await expect(console.heading("No knowledge bases yet")).to_be_visible()
+    await console.button("New base").click()
+    await console.field("Name").fill("Handbook")
+    await page.keyboard.press("Enter")
+    await console.field("Choose or drop files").set_input_files(
+        [
+            {"name": "refunds.md", "mimeType": "text/markdown", "buffer": b"\xef\xbb\xbfRefunds take five days.\r\n"},
+            {"name": "photo.jpg", "mimeType": "image/jpeg", "buffer": b"\xff\xd8\xff"},
+        ]
+    )
+    await expect(page.get_by_role("alert")).to_contain_text("photo.jpg: This is not UTF-8 text.")
+    await console.button("Edit document").click()
+    await console.field("Title").fill("Refund policy")
+    await console.button("Save").click()
+    await expect(page.get_by_role("list", name="Documents")).to_contain_text("Refund policy")
+    await console.field("Try a search").fill("refund")
+    await expect(page.get_by_role("list", name="Passages")).to_contain_text("Refunds take five days.")
+    await console.audit("knowledge-base")
+
+    await console.link("Agents").click()
+    await console.link("New agent").click()
+    await console.field("Name").fill("Helper")
+    await console.field("Handle").fill("default")
+    await console.field("Provider").select_option("lab")
+    await console.field("Model name").fill("small:8b")
+    await console.field("Instructions").fill("Be brief.")
+    await console.field("Model settings").fill("{temperature}")
+    await console.pick("Tools", "write_file")
+    await console.pick("Needs approval", "write_file")
+    await console.pick("Knowledge", "Handbook")
+    await page.get_by_role("group", name="Subagents").get_by_role("checkbox").check()
+    await console.button("Save agent").click()
+    await expect(page.get_by_role("alert")).to_contain_text("Model settings must be JSON")
+    await console.field("Model settings").fill('{"temperature": 0.5}')
+    await console.button("Save agent").click()
+    await expect(page.get_by_role("alert")).to_contain_text("default")
+    await console.field("Handle").fill("helper")
+    await console.button("Save agent").click()
+    card = page.get_by_role("link", name="@helper")
+    await expect(card).to_be_visible()
+    await console.audit("agents")
+    agent = (await server.data(AGENT))["agent"]
+    assert agent == {
+        "id": agent["id"],
+        "name": "Helper",
+        "model": "lab:small:8b",
+        "instructions": "Be brief.",
+        "tools": ["write_file"],
+        "approvalTools": ["write_file"],
+        "configuration": {"temperature": 0.5},
+        "knowledgeBases": [{"name": "Handbook"}],
+        "subagents": [{"handle": "default"}],
+    }
+
+    await card.click()
+    await console.field("Instructions").fill("Be kind.")
+    await server.data(RENAME % "Agent", id=agent["id"], name="Theirs")
+    await console.button("Save agent").click()
+    await expect(page.get_by_role("alert")).to_contain_text("Someone else changed this agent")
+    await expect(console.field("Instructions")).to_have_value("Be kind.")
+    assert (await server.data(AGENT))["agent"] == agent | {"name": "Theirs"}
+    await console.audit("agent")
+    await console.button("Overwrite with mine").click()
+    await card.click()
+    assert (await server.data(AGENT))["agent"] == agent | {"instructions": "Be kind."}
+
+    await console.delete("Delete agent")
+    await expect(page.locator(".card")).to_contain_text(["@default"])
+    await expect(card).to_have_count(0)
+    await console.link("Knowledge").click()
+    await page.get_by_role("link", name="Handbook 1 document").click()
+    await console.delete("Delete document")
+    await expect(console.heading("0 documents")).to_be_visible()
+    await console.delete("Delete knowledge base")
+    await expect(console.heading("No knowledge bases yet")).to_be_visible()
+
+
+async def test_teams(console, server, model):
+    page = console.page
+    await create_agent(server, "Lead")
+    await create_agent(server, "Writer")
+    await console.open(server.url, "/teams")
+    await expect(console.heading("No teams yet")).to_be_visible()
+    await console.audit("teams")
+    await console.link("New team").click()
+    await console.field("Name").fill("Docs")
+    await console.field("Handle").fill("docs")
+    await console.field("Leader").select_option(label="Lead")
+    await console.pick("Teammates", "Writer")
+    await console.button("Save team").click()
+    card = page.get_by_role("link", name="@docs")
+    await expect(card.locator(".tag")).to_have_text(["Lead (leader)", "Writer"])
+
+    await card.click()
+    await console.field("Most hand-offs in a turn").fill("3")
+    team = (await server.data('{ team(handle: "docs") { id } }'))["team"]
+    await server.data(RENAME % "Team", id=team["id"], name="Manuals")
+    await console.button("Save team").click()
+    await console.button("Load their version").click()
+    await expect(console.field("Name")).to_have_value("Manuals")
+    await console.field("Most hand-offs in a turn").fill("4")
+    await console.audit("team")
+    await console.button("Save team").click()
+    await expect(card).to_contain_text("Manuals")
+    assert await server.data('{ team(handle: "docs") { maxHandoffs } }') == {"team": {"maxHandoffs": 4}}
+
+    model.reply("[@writer: Draft it]")
+    await console.link("Sessions").click()
+    await console.field("Talk to").select_option(label="Manuals")
+    await console.send("We need a manual")
+    await expect(console.transcript.get_by_role("article", name="Writer")).to_contain_text("Hand-off")
+
+    await console.link("Teams").click()
+    await card.click()
+    await console.delete("Delete team")
+    await expect(console.heading("No teams yet")).to_be_visible()

@@ -1,0 +1,141 @@
+import json
+
+from playwright.async_api import expect
+
+from tests.support.chat import run_reaches, send
+from tests.support.console import create_session
+from tests.support.model import Gate
+from tests.support.waiting import eventually
+
+# Scrolls to the very top, and notes where the first row is before any older page can have come.
+SCROLL_TO_TOP = """async (scroller) => {
+    scroller.scrollTop = 0;
+    const first = () => [...scroller.querySelectorAll("article")]
+        .find((row) => row.checkVisibility({ visibilityProperty: true }));
+    const offset = () => first()?.getBoundingClientRect().top - scroller.getBoundingClientRect().top;
+    while (!(Math.abs(offset()) < 1)) { await new Promise(requestAnimationFrame); scroller.scrollTop = 0; }
+    return { text: first().querySelector("p").textContent, top: first().getBoundingClientRect().top };
+}"""
+
+
+def conversation(*texts):
+    roles = ("user", "assistant")
+    return json.dumps({"messages": [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]})
+
+
+async def test_the_list_is_live_and_can_be_searched(console, start_server, model, tmp_path):
+    server = await start_server({"files": {"roots": [tmp_path]}})
+    for number in range(51):
+        await create_session(server, title=f"Old {number}")
+    await console.open(server.url)
+    rows = console.sessions.get_by_role("listitem")
+    await expect(rows).to_have_count(50)
+    await console.button("Show more").click()
+    await expect(rows).to_have_count(51)
+
+    model.reply(gate := Gate(), "Lisbon is lovely in May.")
+    session_id, run_id = await send(server, "Plan a trip")
+    await expect(rows.first).to_contain_text("Plan a trip")
+    await console.field("Status").select_option(label="Running")
+    await expect(rows).to_have_count(1)
+    gate.release()
+    await expect(console.heading("No matches")).to_be_visible()
+    await run_reaches(server, run_id, "COMPLETED")
+    await console.field("Status").select_option(label="Any status")
+    await expect(rows.first).to_contain_text("Lisbon is lovely in May.Completed")
+    await console.audit("sessions")
+
+    await console.page.keyboard.press("Control+k")
+    await console.page.keyboard.type("old 50")
+    await expect(rows).to_have_count(1)
+    await console.field("Search sessions").fill("lisbon")
+    await expect(rows).to_contain_text(["Plan a trip"])
+    await console.field("Search sessions").fill("")
+    await expect(rows).to_have_count(50)
+    await rows.nth(1).get_by_role("link").focus()
+    await console.page.keyboard.press("ArrowUp")
+    await console.page.keyboard.press("Enter")
+    await expect(console.composer).to_be_focused()
+
+    await console.button("Session settings").press("Enter")
+    await console.page.keyboard.press("Escape")
+    await expect(console.button("Session settings")).to_be_focused()
+    await console.page.keyboard.press("Enter")
+    await console.field("Title").fill("Holiday")
+    await console.field("Accessible paths").fill(str(tmp_path.parent))
+    await console.button("Save").click()
+    await expect(console.dialog.get_by_role("alert")).to_contain_text("root")
+    await console.audit("settings")
+    await console.field("Accessible paths").fill(f"{tmp_path}\n\n")
+    await console.button("Save").click()
+    await expect(console.heading("Holiday")).to_be_visible()
+    await expect(rows.first).to_contain_text("Holiday")
+    stored = await server.data("query($id: ID!) { session(id: $id) { accessiblePaths } }", id=session_id)
+    assert stored == {"session": {"accessiblePaths": [str(tmp_path)]}}
+
+    await console.delete("Delete session")
+    await expect(rows.first).to_contain_text("Old 50")
+    await console.open(server.url, f"/sessions/{session_id}")
+    await expect(console.heading("No such session")).to_be_visible()
+
+
+async def test_import_and_export(console, server):
+    lines = f"{conversation('Is it on?', 'Yes.')}\nnot json\n"
+    file = {"name": "chats.jsonl", "mimeType": "application/octet-stream", "buffer": lines.encode()}
+    await console.open(server.url)
+    await console.button("Import sessions").click()
+    await console.field("Choose or drop a JSONL file").set_input_files(file)
+    await expect(console.dialog).to_contain_text("1 session imported, 0 already there, 1 left out.")
+    await expect(console.dialog.get_by_role("listitem")).to_contain_text("Line 2")
+    await console.audit("import")
+    await console.field("Choose or drop a JSONL file").set_input_files(file)
+    await expect(console.dialog).to_contain_text("0 sessions imported, 1 already there")
+    await console.button("Done").click()
+
+    await console.sessions.get_by_role("link", name="Is it on?").click()
+    await console.button("Export session").click()
+    await console.field("Format").select_option("openai")
+    async with console.page.expect_download() as download:
+        await console.button("Download").click()
+    exported = json.loads((await (await download.value).path()).read_text())
+    assert exported["messages"] == json.loads(conversation("Is it on?", "Yes."))["messages"]
+
+
+async def test_a_long_session_opens_at_its_end_and_pages_back_without_jumping(console, server):
+    texts = [f"Message {number}." + " More words." * (number % 30) for number in range(10_000)]
+    response = await server.http.post(
+        f"{server.url}/import", content=conversation(*texts), headers={"content-type": "application/x-ndjson"}
+    )
+    assert json.loads(response.text.splitlines()[-1])["messages"] == 10_000
+    (session,) = (await server.data("{ sessions { nodes { id } } }"))["sessions"]["nodes"]
+
+    # Older pages are held back until the test has noted where it stands.
+    held = []
+
+    def relay(socket):
+        upstream = socket.connect_to_server()
+        socket.on_message(lambda m: held.append((upstream, m)) if "OlderMessages" in m else upstream.send(m))
+
+    await console.page.route_web_socket("**/graphql", relay)
+    await console.open(server.url, f"/sessions/{session['id']}")
+    await expect(console.message("Message 9999.")).to_be_in_viewport()
+    assert not held
+
+    for oldest in (9950, 9850, 9750):
+        first = await console.transcript.evaluate(SCROLL_TO_TOP)
+        assert first["text"] == texts[oldest]
+        await eventually(lambda: held)
+        upstream, request = held.pop()
+        upstream.send(request)
+        await expect(console.message(f"Message {oldest - 1}.")).to_be_visible()
+
+        async def stayed(first=first):
+            return abs((await console.message(first["text"]).bounding_box())["y"] - first["top"]) < 2
+
+        await eventually(stayed)
+        assert await console.transcript.get_by_role("article").count() < 40
+
+    await console.button("Latest").click()
+    await expect(console.message("Message 9999.")).to_be_in_viewport()
+    await console.send("Still there?")
+    await expect(console.message("Reply to: Still there?")).to_be_in_viewport()

@@ -1,0 +1,101 @@
+"""Keys, reconnects, themes, the phone layout and mounting."""
+
+from playwright.async_api import expect
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from gql_server.app import create_app
+from gql_server.auth.keys import create_key
+from gql_server.ops.http_server import bind
+from gql_server.ops.process import serving
+from tests.support.chat import run_reaches, send
+from tests.support.console import PHONE, create_session
+from tests.support.model import Gate
+from tests.support.waiting import in_own_task
+
+
+async def test_a_key_is_asked_for_until_one_is_good(console, start_server):
+    server = await start_server(require_auth=True)
+    _, admin_secret = await create_key(server.backend.db, "default", "ADMIN", "")
+    user_key, user_secret = await create_key(server.backend.db, "default", "USER", "ada")
+    admin = server.client(admin_secret)
+    await create_session(admin, title="Only for admins")
+
+    async def sign_in(secret):
+        await console.field("API key").fill(secret)
+        await console.page.keyboard.press("Enter")
+
+    await console.open(server.url)
+    await sign_in("wrong")
+    await expect(console.page.get_by_role("alert")).to_contain_text("wrong, expired or revoked")
+    await console.audit("key")
+    await sign_in(admin_secret)
+    await expect(console.sessions).to_contain_text("Only for admins")
+    await console.button("Sign out").click()
+
+    await sign_in(user_secret)
+    await expect(console.heading("No sessions yet")).to_be_visible()
+    await expect(console.link("Agents")).to_have_count(0)
+    await console.send("Hello")
+    await expect(console.message("Reply to: Hello")).to_be_visible()
+    await admin.data("mutation($id: ID!) { revokeApiKey(id: $id) { __typename } }", id=user_key.id)
+    await expect(console.field("API key")).to_be_visible()
+
+
+async def test_a_restart_shows_and_loses_nothing(console, spawn, server, model):
+    replica = await spawn("serve", "--no-worker")
+    model.reply("Before, ", away := Gate(), "during, ", back := Gate(), "after.")
+    session_id, run_id = await send(server, "Count")
+    await console.open(replica.url, f"/sessions/{session_id}")
+    await expect(console.message("Before,")).to_be_visible()
+
+    await replica.stop()
+    banner = console.page.get_by_text("Reconnecting to the server")
+    await expect(banner).to_be_visible()
+    await console.send("Typed while away")
+    await expect(console.page.get_by_text("The server can\u2019t be reached")).to_be_visible()
+    await expect(console.composer).to_have_value("Typed while away")
+    await console.audit("reconnecting")
+    away.release()
+    await create_session(server, title="Made while away")
+
+    await replica.start()
+    await expect(banner).to_be_hidden()
+    await expect(console.transcript.locator(".markdown")).to_have_text("Before, during,")
+    await expect(console.sessions).to_contain_text("Made while away")
+    back.release()
+    await run_reaches(server, run_id, "COMPLETED")
+    await console.composer.press("Enter")
+    replies = ["Before, during, after.", "Reply to: Typed while away"]
+    await expect(console.transcript.locator(".markdown")).to_have_text(replies)
+    # The browser itself logs each refused connection.
+    console.errors[:] = [error for error in console.errors if "net::ERR_CONNECTION_" not in error]
+
+
+async def test_a_phone_shows_one_side_at_a_time_and_the_theme_is_kept(console, server):
+    page = console.page
+    await page.set_viewport_size(PHONE)
+    await console.open(server.url)
+    await console.link("New").click()
+    await expect(console.sessions).to_be_hidden()
+    await console.composer.fill("Hello")
+    await console.button("Send").click()
+    await expect(console.message("Reply to: Hello")).to_be_in_viewport()
+    await console.link("Back").click()
+    await expect(console.sessions.get_by_role("link", name="Hello")).to_be_visible()
+    await expect(console.composer).to_be_hidden()
+
+    await expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    await console.button("Switch light or dark").click()
+    await page.reload()
+    await expect(page.locator("body")).to_have_css("background-color", "rgb(24, 25, 29)")
+
+
+async def test_it_works_under_a_prefix(console, stack, make_settings):
+    app = create_app(make_settings())
+    listener = stack.enter_context(bind("127.0.0.1", 0, "--port"))
+    host = Starlette(routes=[Mount("/agents", app)])
+    await stack.enter_async_context(in_own_task(serving(app.state.service, {listener: host})))
+    await console.open(f"http://127.0.0.1:{listener.getsockname()[1]}/agents")
+    await console.send("Hello")
+    await expect(console.message("Reply to: Hello")).to_be_visible()
