@@ -148,7 +148,8 @@ async def test_queued_runs_per_session(start_server):
     assert "limits.queued_runs_per_session" in results[-1]["errors"][0]["message"]
 
 
-async def test_statement_time(start_server, backend):
+async def test_statement_time(start_server, start_backend):
+    backend = await start_backend({"runs": {"lease_seconds": 120}})
     server = await start_server({"limits": {"statement_seconds": 1}})
     async with backend.db.transaction() as tx:
         await tx.fetch("LOCK TABLE teams")

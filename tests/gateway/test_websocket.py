@@ -196,6 +196,22 @@ async def test_a_drain_closes_with_1012_now_and_later(server):
     assert is_quiet(server)
 
 
+async def test_a_statement_timeout_at_connect_or_subscribe_is_a_passing_fault(start_server, start_backend):
+    backend = await start_backend({"runs": {"lease_seconds": 120}})
+    server = await start_server({"limits": {"statement_seconds": 1}})
+    _, secret = await new_key(server)
+    async with backend.db.transaction() as tx, Wire(server) as wire:
+        await tx.fetch("LOCK TABLE sessions, api_keys")
+        await wire.send("connection_init", payload={"Authorization": f"Bearer {secret}"})
+        subscription, response = await asyncio.gather(
+            server.subscribe(EVENTS, id=str(uuid.uuid4())),
+            server.client(secret).http.get("/graphql", params={"query": VIEWER}),
+        )
+        assert await subscription.frame() == {"type": "closed", "code": 1013}
+        assert (await wire.closed())[0] == 1013
+        assert response.status_code == 503
+
+
 async def test_an_outage_closes_with_1013_and_is_never_an_error_frame(private_postgres, start_server):
     server = await start_server(database_url=private_postgres.url, require_auth=True)
     (_, seen), (_, unseen) = await new_key(server), await new_key(server)

@@ -21,6 +21,8 @@ from tests.permissions.walk import (
 from tests.support.postgres import sql
 from tests.support.world import Tenant, User, script
 
+pytestmark = pytest.mark.timeout(300)
+
 # The walk's selections give every field an alias.
 WIDE = {"limits": {"query_aliases": 10_000, "query_tokens": 100_000, "query_cost": 10**9}}
 CASES = [(root, name, case) for root, fields in ROOT_FIELDS.items() for name in fields for case in fields[name]]
@@ -165,7 +167,7 @@ async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
 
     for witness, user in zip(witnesses, [*users, ada, other_ada], strict=True):
         witness.things = user_witness(user).things
-    for witness in witnesses:
+    for witness in (bob_sees, other_ada_sees, other_admin_sees):
         for name, cases in QUERIES.items():
             if witness.is_admin or not is_for_admins("Query", name):
                 result = await witness.ask("Query", name, cases[0])

@@ -47,9 +47,12 @@ class Connection:
     def admit(self, caller: Caller, keys_checked: asyncio.Event) -> None:
         self.caller = caller
         self._keys_checked = keys_checked if caller.key_id else None
+        self.expire_at(caller.expires_at)
+
+    def expire_at(self, epoch_seconds: float | None) -> None:
         if self.ending is None and not self.lifetime.expired():
             now = asyncio.get_running_loop().time()
-            self.lifetime.reschedule(caller.expires_at and now + caller.expires_at - time.time())
+            self.lifetime.reschedule(epoch_seconds and now + epoch_seconds - time.time())
 
     def end(self, ending: Ending) -> None:
         if self.ending is None:

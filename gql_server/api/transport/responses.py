@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from gql_server.api.execution import RequestErrors
+from gql_server.db.pool import PASSING_FAULTS
 from gql_server.errors import ApiError
 
 STATUS_BY_CODE = {
@@ -12,7 +13,6 @@ STATUS_BY_CODE = {
     "CONFLICT": 409,
     "SESSION_BUSY": 409,
     "LIMIT_EXCEEDED": 429,
-    "UNAVAILABLE": 503,
 }
 HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 405: {"allow": "GET, POST"}, 503: {"retry-after": "1"}}
 
@@ -27,6 +27,6 @@ class Refusal(Exception):
 
 
 def error_response(error: ApiError, status: int | None = None) -> Response:
-    status = status or STATUS_BY_CODE.get(error.code, 400)
+    status = status or (503 if isinstance(error, PASSING_FAULTS) else STATUS_BY_CODE.get(error.code, 400))
     body = RequestErrors.of(error).body()
     return Response(body, status, HEADERS_BY_STATUS.get(status), "application/json; charset=utf-8")

@@ -86,6 +86,7 @@ class Socket(Connection, ABC):
             raise BadInput("The payload of connection_init must be an object.")
         given = (value for key, value in (payload or {}).items() if key.lower() == "authorization" and value)
         authorization = next(given, self._authorization)
+        self.expire_at(None)  # A slow check of the credential is not the client's fault.
         try:
             caller = await self.service.authenticator.authenticate(authorization and str(authorization))
             self.service.connections.admit(self, caller)
