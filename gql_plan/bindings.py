@@ -24,7 +24,7 @@ class Call:
     function: Callable[..., Any]
     positional: tuple[Supplied, ...] = ()
     keywords: Mapping[str, Supplied] = field(default_factory=dict)
-    # Runs once per execution, however many objects the field is resolved on.
+    # Runs at most once per execution, however many objects the field is resolved on.
     convert: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
 

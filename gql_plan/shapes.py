@@ -1,9 +1,13 @@
 """A selected field, and how a value of each kind of type is put in its place."""
 
+from enum import Enum
 from functools import cached_property
+from types import NoneType
 from typing import TYPE_CHECKING, Any, cast
 
 from graphql import (
+    BooleanValueNode,
+    EnumValueNode,
     FieldNode,
     GraphQLAbstractType,
     GraphQLError,
@@ -13,6 +17,9 @@ from graphql import (
     GraphQLObjectType,
     GraphQLOutputType,
     GraphQLResolveInfo,
+    IntValueNode,
+    NullValueNode,
+    StringValueNode,
     Undefined,
     default_field_resolver,
     default_type_resolver,
@@ -28,6 +35,9 @@ from gql_plan.info import ResolveInfo
 
 if TYPE_CHECKING:
     from gql_plan.plan import Variant
+
+_PLAIN_LITERALS = (BooleanValueNode, EnumValueNode, IntValueNode, NullValueNode, StringValueNode)
+_IMMUTABLE = (str, int, float, Enum, NoneType)
 
 
 class Field:
@@ -46,10 +56,11 @@ class Field:
         self.definition = definition
         self.binding = variant.plan.bindings.fields.get((parent.name, self.name))
         self.shape = _shape_of(self, definition.type)
+        self._fixed_arguments: dict[str, Any] | None = None if definition.args else {}
 
     def arguments(self, execution: Execution) -> dict[str, Any]:
-        if not self.definition.args:
-            return {}
+        if self._fixed_arguments is not None:
+            return self._fixed_arguments
         arguments = execution.arguments.get(self)
         if arguments is None:
             try:
@@ -61,6 +72,11 @@ class Field:
             if isinstance(self.binding, Call):
                 arguments = self.binding.convert(arguments)
             execution.arguments[self] = arguments
+            # Executions share only what no variable decides and no resolver can change.
+            if all(isinstance(node.value, _PLAIN_LITERALS) for node in self.nodes[0].arguments or ()) and all(
+                isinstance(value, _IMMUTABLE) for value in arguments.values()
+            ):
+                self._fixed_arguments = arguments
         return arguments
 
     def resolve(self, execution: Execution, source: Any, place: Place) -> Any:

@@ -166,3 +166,17 @@ async def test_a_subscription_opens_its_stream_and_executes_each_event(bound):
     plan = plan_of("subscription { t: ticks(count: 2) { n } }", schema=schema, **{"ticks": ticks} if bound else {})
     results = [await plan.execute(values(plan), root_value=event) async for event in await plan.subscribe(values(plan))]
     assert [result.data for result in results] == [{"t": {"n": 0}}, {"t": {"n": 1}}]
+
+
+async def test_one_execution_never_sees_the_arguments_of_another():
+    def tag(_, tags, name):
+        tags.append(name)
+        return " ".join(tags)
+
+    schema = graphql.build_schema("""type Query {
+        tag(tags: [String!], name: String): String, echo(name: String): String
+    }""")
+    query = 'query ($name: String) { tag(tags: "a", name: "b") echo(name: $name) fixed: echo(name: "c") }'
+    plan = plan_of(query, schema=schema, tag=tag, echo=lambda _, name: name)
+    for name in "xy":
+        assert (await plan.execute(values(plan, name=name))).data == {"tag": "a b", "echo": name, "fixed": "c"}

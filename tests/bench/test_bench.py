@@ -1,0 +1,13 @@
+"""The benchmark writes straight into the product's tables, so a migration can break it."""
+
+import sys
+from pathlib import Path
+
+from tests.support.processes import run_command
+
+
+async def test_a_row_runs_and_reports():
+    arguments = ["-m", "bench", "--quick", "--no-peers", "page"]
+    finished = await run_command(*arguments, command=sys.executable, cwd=Path(__file__).parents[2])
+    assert finished.returncode == 0, finished.stderr
+    assert "\n| gql-server | " in finished.stdout
