@@ -193,6 +193,12 @@ async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
                 witness.see(frame["payload"])
 
     assert all(witness.marks_seen == witness.marks for witness in witnesses)
+    # An event can give away an id without any text.
+    ids = {thing for user in users for thing in user_witness(user).things.values()}
+    for witness, owners in zip(witnesses, [[ada], [bob], [other_ada], [ada, bob], [other_ada]], strict=True):
+        own = {thing for user in owners for thing in user_witness(user).things.values()}
+        assert witness.ids_seen & own
+        assert witness.ids_seen & (ids - own) == set()
     # What is missing here was never reached, so nothing is known of it: add it to the world, or to the cases.
     assert bob_sees.types & other_ada_sees.types & other_admin_sees.types >= EVENT_TYPES
     assert LINKS - other_admin_sees.links - other_ada_sees.links == set()

@@ -91,10 +91,12 @@ class Witness:
     def __init__(self, client, marks, things, is_admin=False):
         self.client, self.marks, self.things, self.is_admin = client, marks, things, is_admin
         self.links, self.types, self.node_ids, self.marks_seen = set(), set(), set(), set()
+        self.ids_seen = set()
 
     def see(self, result):
         text = json.dumps(result)
         self.marks_seen |= set(MARK.findall(text))
+        self.ids_seen |= set(UUID.findall(text))
         assert self.marks_seen <= self.marks, text
         assert "INTERNAL" not in text
         for found in objects_in(result.get("data")):
