@@ -8,6 +8,7 @@ import tomli_w
 
 from gql_server.backend import open_backend
 from gql_server.config import Config, Settings
+from tests.support.conversation import Conversation
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.processes import Process, run_command
@@ -16,6 +17,11 @@ from tests.support.servers import running_server
 from tests.support.waiting import in_own_task
 
 LAB_MODEL = "lab:scripted"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long-chaos", action="store_true", help="2,000 messages over 100 sessions in the chaos test")
+    parser.addoption("--chaos-seed", type=int, default=1, help="the seed of the chaos test")
 
 
 @pytest.fixture(scope="session")
@@ -98,6 +104,11 @@ def start_server(stack, make_settings):
 @pytest.fixture
 async def server(start_server):
     return await start_server()
+
+
+@pytest.fixture
+async def chat(server):
+    return await Conversation.start(server)
 
 
 @pytest.fixture

@@ -85,7 +85,9 @@ def _new_turn(change: SessionChange, addressee: Addressee) -> Run:
 def require_queue_room(change: SessionChange) -> None:
     limit = change.backend.config.limits.queued_runs_per_session
     if change.session.waiting_runs >= limit:
-        raise LimitExceeded(f"The session already has {limit} queued runs. Wait for one to end, or cancel some.")
+        raise LimitExceeded(
+            f"The session already has {limit} queued runs (limits.queued_runs_per_session). Wait, or cancel some."
+        )
 
 
 async def _first_result(tx: Transaction, scope: Scope, message: Message) -> Enqueued:

@@ -35,7 +35,7 @@ class SessionChange:
         self.now = max(now, session.updated_at + _TICK)
         self._shown_before = _shown(session)
         self._announce_session = False
-        self._events: list[Event] = []
+        self._events: dict[int, Event] = {}
         self._latest: dict[tuple[EventKind, str | None], Event] = {}
         tx.before_commit.append(self._finish)
 
@@ -64,14 +64,17 @@ class SessionChange:
         self._announce_session = True
 
     def emit(self, kind: EventKind, subject_id: str | None = None) -> Event:
-        """Events resolve to present state, so one per subject is enough."""
-        if event := self._latest.get((kind, subject_id)):
-            return event
+        """Events resolve to present state, so of those for one subject only the last is kept."""
         session = self.session
+        earlier = self._latest.get((kind, subject_id))
+        if earlier and earlier.number == session.event_number:
+            return earlier
+        if earlier and not earlier.completes:
+            del self._events[earlier.number]
         session.event_number += 1
         event = Event(*self.key, session.event_number, new_stamp(), session.owner, kind, self.now, subject_id)
         session.anchor_number, session.anchor_stamp = event.number, event.stamp
-        self._events.append(event)
+        self._events[event.number] = event
         self._latest[kind, subject_id] = event
         return event
 
@@ -118,8 +121,8 @@ class SessionChange:
         if not self._events:
             return
         # Numbering is what notifies, and a sweep finds what is unnumbered: so no commit goes unannounced.
-        self._events[-1].published = True
-        for event in self._events:
+        self._events[session.anchor_number].published = True
+        for event in self._events.values():
             self.tx.put(EVENTS, event)
         if not deleted:
             self.tx.put(SESSIONS, session)

@@ -99,7 +99,9 @@ class MessageFilter:
 def check_size(limits: Limits, value: Json, field: str) -> None:
     size = len(value.encode() if isinstance(value, str) else orjson.dumps(value))
     if size > limits.message_bytes:
-        raise LimitExceeded(f"{field} has {size:,} bytes; the limit is {limits.message_bytes:,}.", field=field)
+        raise LimitExceeded(
+            f"{field} has {size:,} bytes; the limit is {limits.message_bytes:,} (limits.message_bytes).", field=field
+        )
 
 
 def check_content(limits: Limits, content: str) -> None:
@@ -117,5 +119,8 @@ def checked_metadata(limits: Limits, metadata: Json) -> Json:
     if metadata is None:
         return {}
     if (size := len(orjson.dumps(metadata))) > limits.metadata_bytes:
-        raise LimitExceeded(f"metadata has {size:,} bytes; the limit is {limits.metadata_bytes:,}.", field="metadata")
+        raise LimitExceeded(
+            f"metadata has {size:,} bytes; the limit is {limits.metadata_bytes:,} (limits.metadata_bytes).",
+            field="metadata",
+        )
     return metadata

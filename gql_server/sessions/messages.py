@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
-from gql_server.db.pool import Reader, Record
+from gql_server.db.pool import Reader
 from gql_server.sessions.rows import MESSAGES, PARTS, Message, Part, joined_text
 from gql_server.values import Json
 
@@ -25,7 +26,7 @@ def _apply_deltas(message: Message, live: Json) -> None:
     message.content = joined_text(message.parts)
 
 
-def load_messages(records: Iterable[Record]) -> list[Message]:
+def load_messages(records: Iterable[Iterable[Any]]) -> list[Message]:
     """Messages from the records of `SELECT {MESSAGE_COLUMNS}`."""
     messages = MESSAGES.load(records)
     for message in messages:

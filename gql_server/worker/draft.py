@@ -95,11 +95,6 @@ class Draft:
         # Nothing below waits, so no text can arrive between the parts and the revision that are stored.
         change.tx.put(RUNS, run)
         run.steps, self._stored_totals = self.step, (self.step, self.usage)
-        if self.usage != (run.input_tokens, run.output_tokens):
-            change.session.input_tokens += (self.usage[0] or 0) - (run.input_tokens or 0)
-            change.session.output_tokens += (self.usage[1] or 0) - (run.output_tokens or 0)
-            run.input_tokens, run.output_tokens = self.usage
-            put_run(change, run)
         if (message := self.message) and (self.pending or self._changed):
             message.revision, message.parts = max(message.revision, self.revision), self.parts
             changed = [replace(part) for part in self._changed.values()]
@@ -109,3 +104,8 @@ class Draft:
                 else:
                     change.put_message(message, changed)
             self.revision, self.pending, self._changed = message.revision, [], {}
+        if self.usage != (run.input_tokens, run.output_tokens):
+            change.session.input_tokens += (self.usage[0] or 0) - (run.input_tokens or 0)
+            change.session.output_tokens += (self.usage[1] or 0) - (run.output_tokens or 0)
+            run.input_tokens, run.output_tokens = self.usage
+            put_run(change, run)

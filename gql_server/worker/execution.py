@@ -109,7 +109,7 @@ class Execution:
         for draft in self.recorder.writer.drafts:
             draft.close_part()
         await self.recorder.commit(release)
-        logger.debug("A run was released as %s", self.outcome, extra=self._log_fields)
+        logger.info("A run was released as %s", self.outcome, extra=self._log_fields)
 
     async def _work(self) -> tuple[str, Action]:
         """Returns the outcome, and the write that brings it about."""

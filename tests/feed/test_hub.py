@@ -1,0 +1,32 @@
+import asyncio
+
+from gql_server.scope import Scope
+from gql_server.sessions.streams import session_events
+from tests.support.waiting import eventually
+
+
+async def test_a_reader_that_fell_behind_goes_back_to_the_table(server, chat):
+    stalled = await session_events(server.backend, Scope("default"), chat.id, None)
+    ids = [await chat.append("USER", "first")]
+    entries = [await anext(stalled)]
+    ids += [await chat.append("USER", str(number)) for number in range(20)]
+    [topic] = server.backend.hub._topics.values()
+    await eventually(lambda: topic.end.number > 40 and not topic.following)
+    while entries[-1].subject_id != ids[-1]:
+        entries.append(await anext(stalled))
+    assert [entry.subject_id for entry in entries if entry.kind == "MESSAGE_CHANGED"] == ids
+    await stalled.aclose()
+    assert not server.backend.hub._topics
+
+
+async def test_a_cancelled_reader_leaves_nothing(server, chat):
+    hub = server.backend.hub
+    streams = [await session_events(server.backend, Scope("default"), chat.id, None) for _ in range(2)]
+    leaving, staying = [asyncio.ensure_future(anext(stream)) for stream in streams]
+    await eventually(lambda: hub.subscribers == 2)
+    leaving.cancel()
+    await eventually(lambda: hub.subscribers == 1)
+    id = await chat.append("USER", "hi")
+    assert (await staying).subject_id == id
+    await streams[1].aclose()
+    assert (hub.subscribers, hub._topics) == (0, {})

@@ -1,0 +1,81 @@
+import os
+from signal import SIGCONT, SIGSTOP
+
+from tests.support.conversation import AGENT_MESSAGES, Conversation, Mirror, attempt, run_when
+from tests.support.model import Gate
+from tests.support.pooler import transaction_pooler
+from tests.support.postgres import sql
+from tests.support.waiting import eventually
+
+QUICK = {"database": {"listener_ping_seconds": 0.5, "wait_seconds": 1}}
+LISTENER = """SELECT pid FROM pg_stat_activity
+WHERE application_name = 'gql-server listener' AND datname = current_database()"""
+
+
+async def test_a_restart_of_postgres_in_mid_reply(private_postgres, start_server, model):
+    server = await start_server(database_url=private_postgres.url)
+    chat = await Conversation.start(server)
+    mirror, events, replies = Mirror(await chat.state()), await chat.events(), await server.subscribe(AGENT_MESSAGES)
+    model.reply("before", during := Gate(), ", during", after := Gate(), " and after")
+    run_id = await chat.send("hi")
+    await chat.shows("hi", "before")
+
+    await private_postgres.stop()
+    during.release()
+    assert await attempt(server, "enqueueMessage", content="refused") == "UNAVAILABLE"
+    assert await server.error_code("{ sessions { totalCount } }") == "UNAVAILABLE"
+    await private_postgres.start()
+    await chat.shows("hi", "before, during")
+    after.release()
+
+    assert (await run_when(server, run_id, "COMPLETED"))["attempt"] == 1
+    assert (await replies.next())["message"]["content"] == "before, during and after"
+    state = await chat.state()
+    await mirror.follow(events, chat, state["eventCursor"])
+    mirror.assert_equals(state)
+
+
+async def test_a_killed_listener_leaves_no_gap(server, chat, database_url):
+    replies = await server.subscribe(AGENT_MESSAGES)
+    for number in range(3):
+        [(pid,)] = await eventually(lambda: sql(database_url, LISTENER))
+        await sql(database_url, "SELECT pg_terminate_backend($1, 10000)", pid)
+        await chat.append("ASSISTANT", str(number))
+        assert (await replies.next())["message"]["content"] == str(number)
+
+
+async def test_a_silent_listener_is_replaced(start_server, database_url):
+    server = await start_server(QUICK)
+    chat, replies = await Conversation.start(server), await server.subscribe(AGENT_MESSAGES)
+    await eventually(lambda: server.backend.listener.healthy)
+    [(pid,)] = await sql(database_url, LISTENER)
+    os.kill(pid, SIGSTOP)
+    try:
+        await chat.ask("hi")
+        assert (await replies.next())["message"]["content"] == "Reply to: hi"
+        await eventually(lambda: sql(database_url, f"{LISTENER} AND pid <> {pid}"))
+    finally:
+        os.kill(pid, SIGCONT)
+
+
+async def test_an_exhausted_pool_refuses_and_heals(start_server):
+    server = await start_server({"database": {"size": 1, "wait_seconds": 1}})
+    chat, replies = await Conversation.start(server), await server.subscribe(AGENT_MESSAGES)
+    async with server.backend.db.pool.acquire():
+        assert await attempt(server, "enqueueMessage", content="refused") == "UNAVAILABLE"
+    await chat.ask("hi")
+    assert (await replies.next())["message"]["content"] == "Reply to: hi"
+
+
+async def test_behind_pgbouncer_with_and_without_a_direct_listener(start_server, stack, database_url, model):
+    pooled_url = await stack.enter_async_context(transaction_pooler(database_url))
+    direct = await start_server(database_url=pooled_url, listen_url=database_url)
+    polling = await start_server(QUICK, database_url=pooled_url)
+    subscriptions = [await server.subscribe(AGENT_MESSAGES) for server in (direct, polling)]
+    model.script = lambda request: ["re ", 0.1, request.last_user_text]
+    for number in range(10):
+        await (await Conversation.start((direct, polling)[number % 2])).send(str(number))
+    for replies in subscriptions:
+        received = [(await replies.next())["message"]["content"] for _ in range(10)]
+        assert sorted(received) == [f"re {number}" for number in range(10)]
+    await eventually(lambda: direct.backend.listener.healthy)

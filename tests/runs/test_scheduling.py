@@ -1,0 +1,46 @@
+from gql_server.agents.store import ensure_tenant
+from gql_server.runs.turns import enqueue_message
+from gql_server.scope import Scope
+from gql_server.sessions.inputs import Enqueue
+from tests.support.conversation import Conversation, create_agent, run_when
+from tests.support.model import Gate
+from tests.support.waiting import eventually
+
+
+async def running(server):
+    return (await server.data("{ runs(status: RUNNING) { totalCount } }"))["runs"]["totalCount"]
+
+
+async def test_concurrency_is_bounded_per_worker(start_server, model):
+    server = await start_server({"runs": {"concurrency": 3}})
+    gate, most = Gate(), []
+    model.script = lambda _: most.append(server.worker.active) or [gate, "ok"]
+    runs = [await (await Conversation.start(server)).send("hi") for _ in range(8)]
+    await eventually(lambda: gate.arrivals == 3)
+    assert await running(server) == 3
+    gate.release()
+    for id in runs:
+        await run_when(server, id, "COMPLETED")
+    assert max(most) == 3
+
+
+async def test_a_full_provider_holds_up_no_other(start_server, model):
+    server = await start_server({"providers": {"lab": model.provider | {"concurrency": 2}}})
+    gate = Gate()
+    model.script = lambda _: [gate, "ok"]
+    runs = [await (await Conversation.start(server)).send("hi") for _ in range(5)]
+    await (await Conversation.start(server)).ask("hi", agentId=await create_agent(server, "parrot", model="echo"))
+    assert await running(server) == 2
+    gate.release()
+    for id in runs:
+        await run_when(server, id, "COMPLETED")
+
+
+async def test_a_backlog_does_not_starve_another_tenant(backend, start_server, model):
+    for tenant, messages in (("big", 40), ("small", 2)):
+        await ensure_tenant(backend.db, tenant, "lab:scripted")
+        for _ in range(messages):
+            await enqueue_message(backend, Scope(tenant), Enqueue(content=tenant))
+    await start_server({"runs": {"concurrency": 1}})
+    await eventually(lambda: len(model.requests) >= 4)
+    assert [request.last_user_text for request in model.requests[:4]] == ["big", "small", "big", "small"]

@@ -1,0 +1,102 @@
+import pytest
+
+from gql_server.runs.tags import find_handoffs
+from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate, read_run, run_when
+from tests.support.model import Gate
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("Hi [@a: do it] and [@B:  that ]", [("a", "do it"), ("b", "that")]),
+        ("[@a,b: both] [@a, @b, a: again]", [("a", "both"), ("b", "both"), ("a", "again"), ("b", "again")]),
+        ("[@a: fix x[0][1] and [@b: this]] after", [("a", "fix x[0][1] and [@b: this]")]),
+        ("[@a: mind the `]` sign]", [("a", "mind the `]` sign")]),
+        ("[@a: run\r\n```\r\nx]\r\n```\r\nplease]", [("a", "run\n```\nx]\n```\nplease")]),
+        ("`[@a: no]` and ``x ` [@a: no]`` but [@b: yes]", [("b", "yes")]),
+        ("```\n[@a: no]\n```\n~~~\n[@a: no]\n~~~\n\n    [@a: no]\n\n- ```\n  [@a: no]", []),
+        ("a stray ` tick\n\n[@a: yes] and ` another", [("a", "yes")]),
+        ("[@outsider: no] [@outsider,a: yes] [@a: ] [@a no] [@b: never closed", [("a", "yes")]),
+        pytest.param("[@a: " * 50_000, [], id="unclosed"),
+    ],
+)
+def test_tags(reply, expected):
+    assert find_handoffs(reply, {"a", "b"}) == expected
+
+
+async def start_team(server, model, max_handoffs=20, **replies):
+    lead, *members = [await create_agent(server, handle) for handle in ("lead", "ann", "bob")]
+    await create_agent(server, "outsider")
+    team = {"handle": "crew", "name": "Crew", "leaderId": lead, "memberIds": members, "maxHandoffs": max_handoffs}
+    await mutate(server, "createTeam", **team)
+    model.script = lambda request: replies.get(request.body["model"], ["ok"])
+    return await Conversation.start(server)
+
+
+@pytest.mark.parametrize(
+    ("content", "answers"),
+    [("@ANN hi", "Ann"), (" @crew, hi", "Lead"), ("@nobody hi", None), ("hi @ann", None), ("@ann.example hi", None)],
+)
+async def test_a_leading_handle_addresses(server, model, content, answers):
+    chat = await start_team(server, model)
+    default = (await server.data('{ agent(handle: "default") { name } }'))["agent"]["name"]
+    assert (await chat.ask(content))["name"] == (answers or default)
+
+
+async def test_handoffs_run_in_order_ahead_of_queued_messages(server, model):
+    gate = Gate()
+    plan = "[@ann,bob: look] [@lead: me] [@outsider: you]"
+    chat = await start_team(server, model, lead=[gate, plan], ann=["from ann"], bob=["from bob"])
+    replies = await server.subscribe(AGENT_MESSAGES)
+    turn, queued = await chat.send("@crew go"), await chat.send("later")
+    gate.release()
+    await run_when(server, queued, "COMPLETED")
+
+    assert await chat.contents() == ["@crew go", plan, "from ann", "from bob", "later", "ok"]
+    messages = [(await replies.next())["message"] for _ in range(4)]
+    assert [(message["agent"]["handle"], message["isTeamMessage"]) for message in messages] == [
+        ("lead", True),
+        ("ann", True),
+        ("bob", True),
+        ("default", False),
+    ]
+    run = await read_run(server, turn)
+    assert run["chainFinished"]
+    assert "from bob" in run["chainText"].partition("from ann")[2]
+    assert [run["name"] for run in (await chat.state())["runs"]["nodes"]][:3] == ["Lead", "Ann", "Bob"]
+    to_bob = model.requests[2].turns
+    assert "@lead" in to_bob[0][1]
+    assert any("@ann said:\nfrom ann" in text for _, text in to_bob)
+    assert to_bob[-1][1].endswith("look")
+
+
+async def test_the_sessions_other_agents_take_handoffs(server, model):
+    agents = [await create_agent(server, handle) for handle in ("one", "two")]
+    chat = await Conversation.start(server, agentIds=agents)
+    model.reply("[@two: yours]")
+    model.reply("done")
+    await chat.send("go")
+    await chat.shows("go", "[@two: yours]", "done")
+
+
+async def test_a_loop_ends_visibly_at_the_cap(server, model):
+    chat = await start_team(server, model, 3, lead=["[@ann: ping]"], ann=["[@lead: pong]"])
+    turn = await chat.send("@crew go")
+    await chat.when("COMPLETED")
+    run = await read_run(server, turn)
+    assert run["chainFinished"]
+    assert [handoff["status"] for handoff in run["handoffs"]] == ["COMPLETED"] * 3 + ["FAILED"]
+    assert run["handoffs"][-1]["error"]["code"] == "HANDOFF_LIMIT"
+
+
+async def test_a_cancel_ends_the_chain(server, model):
+    gate = Gate()
+    chat = await start_team(server, model, lead=["[@ann,bob: look]"], ann=[gate])
+    turn = await chat.send("@crew go")
+    await gate.reached()
+    assert not (await read_run(server, turn))["chainFinished"]
+    await mutate(server, "cancelRun", turn)
+    run = await read_run(server, turn)
+    assert (run["status"], run["chainFinished"]) == ("COMPLETED", True)
+    assert [handoff["status"] for handoff in run["handoffs"]] == ["ABORTED"] * 2
+    await chat.ask("next")

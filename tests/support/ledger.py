@@ -1,0 +1,34 @@
+"""An MCP server whose tool leaves a line in a file for each call, so that a test can count them."""
+
+import sys
+from pathlib import Path
+
+import anyio
+
+
+def tool_server(path):
+    return {"command": [sys.executable, __file__, str(path)]}
+
+
+def entries(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def main():
+    from mcp.server import MCPServer
+
+    server = MCPServer("ledger", log_level="ERROR")
+
+    @server.tool()
+    async def record(entry: str, hang: bool = False) -> str:
+        with Path(sys.argv[1]).open("a") as ledger:
+            ledger.write(f"{entry}\n")
+        if hang:
+            await anyio.sleep_forever()
+        return f"recorded {entry}"
+
+    server.run()
+
+
+if __name__ == "__main__":
+    main()
