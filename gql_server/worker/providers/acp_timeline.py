@@ -64,12 +64,13 @@ class _Call:
 
     @property
     def text(self) -> str:
-        match self.fields.get("rawOutput"):
+        output: Json = self.fields.get("rawOutput", {})
+        match output:
             case {"aggregated_output": str(text)} | {"formatted_output": str(text)} | {"output": str(text)} | str(text):
                 return text
             case {"stdout": str(text)} as streams:
                 return text + str(streams.get("stderr") or "")
-        blocks: list[Json] = [item.get("content", {}) for item in self.fields.get("content", [])]
+        blocks = [item.get("content", {}) for item in self.fields.get("content", [])]
         return "\n".join(block["text"] for block in blocks if "text" in block)
 
 
