@@ -8,13 +8,14 @@ import {
   type ChatPageFragment,
   type ChatQuery,
   ChatQueueFragmentDoc,
-  type ChatTranscriptFragment,
+  type ChatSequencesFragment,
+  ChatSequencesFragmentDoc,
   ChatTranscriptFragmentDoc,
 } from "../generated/operations";
 
 export type ChatEvent = ChatEventsSubscription["sessionEvents"];
 export type ChatView = NonNullable<ReturnType<typeof viewOf>>;
-type Transcript = ChatTranscriptFragment["messages"];
+type Transcript = ChatSequencesFragment["messages"];
 type Entity = { __typename: string; id: string };
 
 /** What these updates need of a normalized cache. */
@@ -41,7 +42,7 @@ export function updatesOf(cache: ChatCache, sessionId: string) {
   const readMessage = (id: string) => cache.read(ChatMessageFragmentDoc, { __typename: "Message", id });
 
   function changeTranscript(change: (held: Transcript) => Partial<Transcript>) {
-    const held = cache.read(ChatTranscriptFragmentDoc, session)?.messages;
+    const held = cache.read(ChatSequencesFragmentDoc, session)?.messages;
     if (held) cache.write(ChatTranscriptFragmentDoc, { ...session, messages: { ...held, ...change(held) } });
   }
 
