@@ -1,6 +1,8 @@
+import json
+
 from playwright.async_api import expect
 
-from tests.support.chat import transcript
+from tests.support.chat import send, transcript
 from tests.support.console import create_session
 from tests.support.model import Gate, HttpError, Reasoning
 from tests.support.waiting import eventually
@@ -107,6 +109,13 @@ async def test_regenerate_edit_alternatives_and_fork(console, server, model):
     await expect(messages).to_have_count(1)
     assert session_id not in console.page.url
 
+    await console.composer.fill("Not sent yet")
+    await console.page.go_back()
+    await expect(messages).to_contain_text(["A fruit?", "Reply to: A fruit?"])
+    await expect(console.composer).to_be_empty()
+    await console.page.go_forward()
+    await expect(console.composer).to_have_value("Not sent yet")
+
 
 async def test_model_and_user_text_stays_text(console, server, model):
     markup = "<img src=x onerror=\"document.title='ran'\"><b>bold</b>"
@@ -124,3 +133,27 @@ async def test_model_and_user_text_stays_text(console, server, model):
     await eventually(lambda: console.errors)
     assert "Content Security Policy" in console.errors.pop()
     assert await console.page.evaluate("window.ran") is None
+
+
+async def test_a_cursor_that_the_server_refuses_leads_to_a_fresh_read(console, server):
+    spoiled = set()
+
+    def relay(socket):
+        upstream = socket.connect_to_server()
+
+        def forward(text):
+            frame = json.loads(text)
+            name = frame.get("payload", {}).get("operationName")
+            if name in {"ChatEvents", "SessionListEvents"} - spoiled:
+                spoiled.add(name)
+                frame["payload"]["variables"]["after"] = "unknown"
+            upstream.send(json.dumps(frame))
+
+        socket.on_message(forward)
+
+    await console.page.route_web_socket("**/graphql", relay)
+    session_id = await open_chat(console, server)
+    await eventually(lambda: len(spoiled) == 2)
+    await send(server, "Anyone?", sessionId=session_id)
+    await expect(console.message("Reply to: Anyone?")).to_be_visible()
+    await expect(console.sessions).to_contain_text("Reply to: Anyone?")

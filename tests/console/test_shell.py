@@ -16,7 +16,7 @@ from tests.support.waiting import in_own_task
 
 async def test_a_key_is_asked_for_until_one_is_good(console, start_server):
     server = await start_server(require_auth=True)
-    _, admin_secret = await create_key(server.backend.db, "default", "ADMIN", "")
+    _, admin_secret = await create_key(server.backend.db, "default", "ADMIN")
     user_key, user_secret = await create_key(server.backend.db, "default", "USER", "ada")
     admin = server.client(admin_secret)
     await create_session(admin, title="Only for admins")

@@ -8,8 +8,8 @@ from playwright.async_api import expect
 AXE = Path(__file__).parents[2] / "web/console/node_modules/axe-core/axe.min.js"
 DESKTOP = {"width": 1280, "height": 800}
 PHONE = {"width": 375, "height": 740}
-SERIOUS_FINDINGS = """async (options) => (await axe.run(document, { ...options, resultTypes: ["violations"] })).violations
-    .filter(({ impact }) => impact === "serious" || impact === "critical")
+SERIOUS_FINDINGS = """async (options) => (await axe.run(document, { ...options, resultTypes: ["violations"] }))
+    .violations.filter(({ impact }) => impact === "serious" || impact === "critical")
     .flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))"""
 TOO_WIDE = """[...document.querySelectorAll("html, .page, .transcript-scroll, .session-list, dialog")]
     .filter((element) => element.scrollWidth > element.clientWidth).map((element) => element.cloneNode().outerHTML)"""

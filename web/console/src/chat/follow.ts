@@ -9,7 +9,7 @@ import {
   SessionSummaryFragmentDoc,
 } from "@/api/generated";
 
-import { storeDelta, storeMessage } from "./messageCache";
+import { forgetMessages, storeDelta, storeMessage } from "./messageCache";
 import type { ChatAction } from "./state";
 
 type Dispatch = (action: ChatAction) => void;
@@ -22,7 +22,10 @@ export function follow(id: string, dispatch: Dispatch): () => void {
       client.subscribe({ query: ChatEventsDocument, variables: { id, after }, fetchPolicy: "no-cache" }),
     apply: ({ sessionEvents }) => apply(id, sessionEvents, dispatch),
   }).subscribe({ error: (error: unknown) => dispatch({ type: "failed", error }) });
-  return () => subscription.unsubscribe();
+  return () => {
+    subscription.unsubscribe();
+    forgetMessages();
+  };
 }
 
 async function read(id: string, dispatch: Dispatch, { keepOlder }: { keepOlder: boolean }) {

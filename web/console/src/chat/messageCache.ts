@@ -9,8 +9,19 @@ export const messageFragment = (id: string) => ({
   from: { __typename: "Message" as const, id },
 });
 
+const storedIds = new Set<string>();
+
+/** Frees a chat's messages, so that memory doesn't grow with each session that is opened. */
+export function forgetMessages() {
+  for (const id of storedIds)
+    client.cache.evict({ id: client.cache.identify(messageFragment(id).from), broadcast: false });
+  storedIds.clear();
+  client.cache.gc();
+}
+
 /** A read can be overtaken by the stream, so a message never goes back to an earlier revision. */
 export function storeMessage(message: ChatMessageFragment) {
+  storedIds.add(message.id);
   const options = messageFragment(message.id);
   const held = client.readFragment(options);
   if (!held || held.revision <= message.revision) client.writeFragment({ ...options, data: message });

@@ -3,6 +3,8 @@ import type { KeyboardEvent } from "react";
 /** Shift+Enter breaks the line, and an Enter that only confirms an input method's word does neither. */
 export function submitOnEnter(event: KeyboardEvent<HTMLTextAreaElement>) {
   if (event.key !== "Enter" || event.shiftKey || event.nativeEvent.isComposing) return;
+  // A touch keyboard has no Shift+Enter, so there Enter breaks the line.
+  if (matchMedia("(pointer: coarse)").matches) return;
   event.preventDefault();
   event.currentTarget.form?.requestSubmit();
 }

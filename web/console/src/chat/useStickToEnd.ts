@@ -28,6 +28,11 @@ export function useStickToEnd() {
       else if (scrolledUp) sticking.current = false;
       setAtEnd(sticking.current);
     };
+    // What the reader unfolds should open downwards, not push its own heading out of view.
+    const onClick = ({ target }: MouseEvent) => {
+      if (target instanceof Element && target.closest("[aria-busy=false] [aria-expanded=false]"))
+        sticking.current = false;
+    };
     const observer = new ResizeObserver(() => {
       onScroll();
       if (sticking.current) toEnd();
@@ -36,9 +41,11 @@ export function useStickToEnd() {
     observer.observe(element);
     observer.observe(element.firstElementChild);
     element.addEventListener("scroll", onScroll);
+    element.addEventListener("click", onClick);
     return () => {
       observer.disconnect();
       element.removeEventListener("scroll", onScroll);
+      element.removeEventListener("click", onClick);
     };
   }, [toEnd]);
 
