@@ -208,7 +208,7 @@ async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
     connections: WeakSet[asyncpg.Connection[Record]] = WeakSet()
     pool = await asyncpg.create_pool(
         url,
-        min_size=1,
+        min_size=0,
         max_size=config.database.size,
         init=partial(_set_up, connections),
         reset=_keep_session_state,

@@ -17,9 +17,14 @@ from gql_server.worker.providers.interface import RunFailure
 from gql_server.worker.writing import Action, Writer
 
 _DEEPEST_OUTSIDE_SUBAGENT = 32
-_LARGEST_EXIT_CODE = 2**31 - 1
+_LARGEST_INT = 2**31 - 1
 # Marks the commands of set-up and clean-up scripts, which finish no step and are in no prompt.
 SCRIPT_CALL = "script:"
+
+
+def _added(total: int | None, tokens: int) -> int:
+    """The counts are another server's word, and must still fit their column."""
+    return min((total or 0) + max(int(tokens), 0), _LARGEST_INT)
 
 
 class Recorder:
@@ -60,7 +65,7 @@ class Recorder:
                 part.result = self._json(result)
                 await self._finish_call(draft, part, "FAILED" if failed else "SUCCEEDED")
             case events.CommandFinished(call_id, code) if part := draft.call(storable_text(call_id)):
-                part.exit_code = code if abs(code or 0) <= _LARGEST_EXIT_CODE else None
+                part.exit_code = code if abs(code or 0) <= _LARGEST_INT else None
                 await self._finish_call(draft, part, "SUCCEEDED" if code == 0 else "FAILED")
             case events.SubagentStarted() if event.key not in self.writer.subagents:
                 await self._start_subagent(draft, event)
@@ -69,7 +74,7 @@ class Recorder:
             case events.Ask():
                 await self.asking.ask(draft, event)
             case events.Usage(input_tokens, output_tokens):
-                draft.usage = ((draft.usage[0] or 0) + input_tokens, (draft.usage[1] or 0) + output_tokens)
+                draft.usage = (_added(draft.usage[0], input_tokens), _added(draft.usage[1], output_tokens))
             case events.SaveState(state):
                 self.state = storable_json(state)
 

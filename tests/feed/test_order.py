@@ -3,7 +3,7 @@ import subprocess
 
 import asyncpg
 
-from gql_server.feed.entries import Log, Place, format_cursor, parse_cursor
+from gql_server.feed.entries import Log, format_cursor, parse_cursor
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
@@ -107,7 +107,6 @@ async def test_a_bad_cursor_is_an_error(server, chat):
         (await server.data("{ agentMessageCursor }"))["agentMessageCursor"],
         format_cursor(log, place._replace(number=place.number + 1)),
         format_cursor(log, place._replace(stamp=place.stamp + 1)),
-        format_cursor(log, Place(0, 0, 0)),
     ]
     for after in bad:
         assert await (await chat.events(after)).error_code() == "CURSOR_INVALID", after

@@ -93,6 +93,11 @@ async def test_an_empty_answer_is_a_failure(chat, model):
     assert await chat.contents() == ["hi"]
 
 
+async def test_absurd_usage_does_not_fail_a_run(chat, model):
+    model.reply("ok", Usage(-5, 2**63))
+    assert (await chat.ask("hi"))["usage"] == {"inputTokens": 0, "outputTokens": 2**31 - 1}
+
+
 async def test_nul_and_split_surrogates_from_a_model(chat, model):
     model.reply("a\x00b \ud83d", 0.1, "\ude00 \udc00 \ud83d")
     await chat.ask("hi")

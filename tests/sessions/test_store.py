@@ -9,7 +9,7 @@ from tests.support.postgres import sql
 async def test_a_reply_made_elsewhere_fires_once(server, chat):
     replies, id = await server.subscribe(AGENT_MESSAGES), str(uuid4())
     await chat.append("ASSISTANT", "", id=id, state="DRAFT")
-    call = {"name": "add", "arguments": {"a": 1}}
+    call = {"toolCallId": "call_1", "name": "add", "arguments": {"a": 1}}
     await mutate(server, "updateMessage", id=id, state="STREAMING", parts=[{"reasoning": "Hm."}, {"toolCall": call}])
     [streaming] = await chat.messages()
     assert [part.get("status") for part in streaming["parts"]] == [None, "RUNNING"]
