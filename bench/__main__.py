@@ -1,6 +1,7 @@
 """`python -m bench`: runs the product beside its peers, and prints the results as Markdown."""
 
 import resource
+import signal
 import sys
 import time
 import traceback
@@ -40,6 +41,8 @@ def main(rows: tuple[str, ...], quick: bool, no_peers: bool, profile: Path | Non
     """Run the given rows of the benchmark, or all. Exits with 1 if a row broke, not if it missed its target."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # So that the servers are stopped, and the data removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     broken = []
     with open_lab(quick=quick, with_peers=not no_peers, profiles=profile) as lab:
         print(lab.description(), end="\n\n", flush=True)

@@ -66,4 +66,6 @@ def _table(rows: list[dict[str, Cell]]) -> str:
 def _text(cell: Cell) -> str:
     if isinstance(cell, str):
         return cell
-    return f"{cell:,.{max(0, 2 - math.floor(math.log10(abs(cell))))}f}" if cell else "0"
+    if cell == int(cell):
+        return f"{cell:,.0f}"
+    return f"{cell:,.{max(0, 2 - math.floor(math.log10(abs(cell))))}f}"

@@ -130,7 +130,7 @@ async def idle_subscribers(lab: Lab) -> Report:
         if server.name == PRODUCT:
             report.target(f"{field}: kB each", each, "at most", 35)
             growth = (blocks - blocks_with_few) / (many - few) * 1_000
-            report.target(f"{field}: more blocks/s for each 1,000 subscribers", max(growth, 0), "at most", 5)
+            report.target(f"{field}: more blocks/s for each 1,000 subscribers", round(max(growth, 0), 1), "at most", 5)
     return report
 
 

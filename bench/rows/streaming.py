@@ -14,6 +14,7 @@ from bench.rows.turns import ENQUEUE, STREAM
 
 # A reply has fallen behind if any of its tokens is this late.
 BEHIND_SECONDS = 1
+STARTS_PER_SECOND = 100
 
 
 class Reply:
@@ -50,13 +51,14 @@ async def streaming_replies(lab: Lab) -> Report:
     for session, reply in replies.items():
         await lab.subscribe(server, store.user_key, reply.on_frame, STREAM, id=session)
     await quiet(server.processes)
-    client = lab.http(server, store.user_key)
+
+    async def start(number: int, session: str) -> None:
+        await asyncio.sleep(number / STARTS_PER_SECOND)
+        await lab.http(server, store.user_key).graphql(ENQUEUE, id=session, content=f"paced {tokens}")
+
     wal_before = await store.connection.fetchval("SELECT pg_current_wal_insert_lsn()")
     with lab.measure(server) as sample:
-        began = time.monotonic()
-        for n, session in enumerate(replies):
-            await asyncio.sleep(began + n / 100 - time.monotonic())
-            await client.graphql(ENQUEUE, id=session, content=f"paced {tokens}")
+        await asyncio.gather(*(start(number, session) for number, session in enumerate(replies)))
         await asyncio.wait([reply.final for reply in replies.values()])
     wal = await store.connection.fetchval("SELECT pg_current_wal_insert_lsn()") - wal_before
     for reply in replies.values():
