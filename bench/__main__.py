@@ -42,7 +42,7 @@ def main(rows: tuple[str, ...], quick: bool, no_peers: bool, profile: Path | Non
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # So that the servers are stopped, and the data removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     broken = []
     with open_lab(quick=quick, with_peers=not no_peers, profiles=profile) as lab:
         print(lab.description(), end="\n\n", flush=True)
