@@ -183,6 +183,7 @@ class Limits(Section):
     subscriptions_per_socket: PositiveInt = 100
     sockets_per_user: PositiveInt = 1_000
     sockets_per_admin: PositiveInt = 50_000
+    transfers_per_caller: PositiveInt = 8
     user_enqueues_per_minute: PositiveInt = 1_200
     admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100

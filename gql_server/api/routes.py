@@ -21,6 +21,7 @@ from gql_server.auth.caller import Caller
 from gql_server.backend import Backend
 from gql_server.errors import ApiError
 from gql_server.tasks import background
+from gql_server.transfer.admission import Admission
 
 
 class Gateway:
@@ -36,7 +37,8 @@ class Gateway:
     async def serving(self, backend: Backend) -> AsyncIterator[None]:
         with closing(Authenticator(backend)) as authenticator:
             connections = Connections(backend)
-            self._service = Service(backend, Engine(schema, backend.config.limits), authenticator, connections)
+            engine = Engine(schema, backend.config.limits)
+            self._service = Service(backend, engine, authenticator, connections, Admission(backend.config))
             async with background(connections.watch_keys()):
                 try:
                     yield
@@ -46,6 +48,10 @@ class Gateway:
     @property
     def backend(self) -> Backend:
         return self._service.backend
+
+    @property
+    def transfers(self) -> Admission:
+        return self._service.transfers
 
     @property
     def subscriptions(self) -> int:

@@ -1,6 +1,7 @@
 """Streams sessions out."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 
@@ -9,6 +10,7 @@ from gql_server.db.where import Where, in_scope
 from gql_server.errors import BadInput, NotFound
 from gql_server.scope import Scope
 from gql_server.sessions.listing import sessions_by_id
+from gql_server.transfer.admission import Turn
 from gql_server.transfer.openai_export import conversation_line, message_lines
 from gql_server.transfer.own_export import session_lines
 from gql_server.transfer.snapshot import Snapshot
@@ -34,11 +36,11 @@ class Export:
     total: int
     done: int = 0
 
-    async def chunks(self) -> AsyncGenerator[bytes]:
+    async def chunks(self, turn: Turn = nullcontext) -> AsyncGenerator[bytes]:
         async for session_id in self._session_ids():
             # By way of a file, so that the transaction has ended before a slow reader gets its first byte.
             with SpooledTemporaryFile(_CHUNK_BYTES) as spool:
-                async with self.db.transaction() as tx:
+                async with turn(), self.db.transaction() as tx:
                     await tx.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                     await tx.fetch("SET LOCAL jit = off")
                     if session := (await sessions_by_id(tx, self.scope, [session_id])).get(session_id):

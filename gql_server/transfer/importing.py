@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import AsyncGenerator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -14,6 +14,7 @@ from gql_server.errors import BadInput
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import default_agent
 from gql_server.sessions.inputs import check_label
+from gql_server.transfer.admission import Turn
 from gql_server.transfer.contents import Contents
 from gql_server.transfer.destination import Destination
 from gql_server.transfer.ledger import Ledger
@@ -28,7 +29,7 @@ class Import:
     destination: Destination
     progress: Progress = field(default_factory=Progress)
 
-    async def run(self, file: IO[bytes]) -> AsyncGenerator[Notice, None]:
+    async def run(self, file: IO[bytes], turn: Turn = nullcontext) -> AsyncGenerator[Notice, None]:
         """The file must be seekable. Notices come between transactions, so a slow reader holds none open."""
         progress = self.progress
         progress.total_bytes = file.seek(0, os.SEEK_END)
@@ -41,7 +42,8 @@ class Import:
             for first_line in contents.conversations():
                 warnings, bytes_after = Warnings(), progress.bytes + contents.size(first_line)
                 try:
-                    messages = await self._store(contents, ledger, first_line, warnings)
+                    async with turn():
+                        messages = await self._store(contents, ledger, first_line, warnings)
                 except BadLine as bad:
                     progress.failed += 1
                     yield Notice("error", bad.line, bad.cause)

@@ -10,6 +10,7 @@ from gql_server.api.transport.params import Params
 from gql_server.auth.authenticator import Authenticator
 from gql_server.auth.caller import Caller
 from gql_server.backend import Backend
+from gql_server.transfer.admission import Admission
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,7 @@ class Service:
     engine: Engine
     authenticator: Authenticator
     connections: Connections
+    transfers: Admission
 
     def prepare(self, params: Params) -> Operation:
         return self.engine.prepare(params.query, params.operation_name)

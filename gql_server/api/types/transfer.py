@@ -1,8 +1,9 @@
 """`POST /import` and `GET /export`. They are plain HTTP, because GraphQL does not stream files."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import asdict
 from tempfile import TemporaryFile
 from typing import IO
@@ -18,10 +19,13 @@ from gql_server.api.execution import RequestErrors
 from gql_server.api.routes import Gateway
 from gql_server.api.transport.responses import Refusal, error_response
 from gql_server.errors import ApiError, BadInput, Forbidden, LimitExceeded
-from gql_server.tasks import background, repeat
+from gql_server.tasks import background, cancel_all, repeat
+from gql_server.transfer.admission import Turn
 from gql_server.transfer.exporting import DEFAULT_FORMAT, open_export
 from gql_server.transfer.importing import Import, open_import
 from gql_server.values import UNSTORABLE
+
+logger = logging.getLogger(__name__)
 
 NDJSON = "application/x-ndjson"
 # No form can send these types, and a foreign page's script only after a CORS preflight.
@@ -60,6 +64,22 @@ class _Endpoint:
             await response(scope, receive, send)
 
 
+class _Stream(StreamingResponse):
+    """Cancels its source once when the client goes. Starlette does so at every await, which breaks a rollback."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sending = asyncio.create_task(self.stream_response(send))
+        tasks = [sending, asyncio.create_task(self.listen_for_disconnect(receive))]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if sending.done():
+                sending.result()
+        except ApiError as error:
+            logger.warning("An export was cut short: %s", error.message)
+        finally:
+            await cancel_all(tasks)
+
+
 def _check_parameters(request: Request, *known: str) -> None:
     for name, value in request.query_params.multi_items():
         if name not in known:
@@ -71,6 +91,15 @@ def _check_parameters(request: Request, *known: str) -> None:
 async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
     caller = await gateway.authenticate(request)
     _check_parameters(request, "format", "session", "owner")
+    turn = stack.enter_context(gateway.transfers.admit(caller.identity))
+
+    @asynccontextmanager
+    async def turn_while_authenticated() -> AsyncIterator[None]:
+        # The reader sets the pace, and could otherwise get what was written long after the credential ended.
+        async with turn():
+            await gateway.authenticate(request)
+            yield
+
     query = request.query_params
     export = await open_export(
         gateway.backend.db,
@@ -83,8 +112,8 @@ async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
         "content-disposition": f'attachment; filename="sessions.{export.format}.jsonl"',
         "x-session-count": str(export.total),
     }
-    chunks = await stack.enter_async_context(aclosing(export.chunks()))
-    return StreamingResponse(chunks, headers=_HEADERS | headers, media_type=NDJSON)
+    chunks = await stack.enter_async_context(aclosing(export.chunks(turn_while_authenticated)))
+    return _Stream(chunks, headers=_HEADERS | headers, media_type=NDJSON)
 
 
 async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
@@ -94,6 +123,7 @@ async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _UPLOAD_TYPES:
         raise Refusal(415, BadInput(f"Send the file as the request's body, with Content-Type: {NDJSON}."))
     _check_parameters(request, "owner", "agent")
+    turn = stack.enter_context(gateway.transfers.admit(caller.identity))
     query = request.query_params
     importing = await open_import(gateway.backend, caller.scope, query.get("owner"), query.get("agent"))
     # All of the upload comes before any of the report: a browser reads nothing until it has sent everything.
@@ -102,8 +132,8 @@ async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
     await gateway.authenticate(request)
 
     lines: asyncio.Queue[Line] = asyncio.Queue(100)
-    await stack.enter_async_context(background(_report(importing, file, lines)))
-    return StreamingResponse(_encoded(lines), headers=_HEADERS, media_type=NDJSON)
+    await stack.enter_async_context(background(_report(importing, file, turn, lines)))
+    return _Stream(_encoded(lines), headers=_HEADERS, media_type=NDJSON)
 
 
 async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
@@ -117,14 +147,14 @@ async def _receive(request: Request, file: IO[bytes], limit: int) -> None:
         raise Refusal(413, LimitExceeded(f"The file is larger than limits.import_bytes ({limit:,}). Split it."))
 
 
-async def _report(importing: Import, file: IO[bytes], lines: asyncio.Queue[Line]) -> None:
+async def _report(importing: Import, file: IO[bytes], turn: Turn, lines: asyncio.Queue[Line]) -> None:
     """Puts progress every little while, and the outcome last."""
 
     async def put_progress() -> None:
         await lines.put({"type": "progress", **asdict(importing.progress)})
 
     try:
-        async with background(repeat(put_progress, _PROGRESS_SECONDS)), aclosing(importing.run(file)) as notices:
+        async with background(repeat(put_progress, _PROGRESS_SECONDS)), aclosing(importing.run(file, turn)) as notices:
             async for notice in notices:
                 await lines.put(asdict(notice))
     except Exception as error:
