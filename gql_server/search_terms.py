@@ -1,5 +1,6 @@
 """Splits text into the terms that search indexes hold. Done here, so that no Postgres locale changes the result."""
 
+import threading
 import unicodedata
 from collections.abc import Iterator
 
@@ -10,14 +11,27 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\
 _RUNS = regex.compile(rf"(?V1)([{_UNSPACED}]+|\p{{Emoji_Presentation}})|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)")
 _ACCENTS = regex.compile(r"[\u0300-\u036f\ufe0f]")
 _LONGEST_TERM = 64
-_ENGLISH = Stemmer.Stemmer("english")
+# Long text is taken in pieces that end between words, so that no one call keeps other threads waiting.
+_PIECE_CHARACTERS = 65_536
+_PIECES = regex.compile(rf"(?s).{{1,{_PIECE_CHARACTERS}}}[\p{{L}}\p{{N}}\p{{M}}]*")
+
+
+class _Stemmers(threading.local):
+    """A stemmer must not be shared between threads."""
+
+    def __init__(self) -> None:
+        self.english = Stemmer.Stemmer("english")
+
+
+_STEMMERS = _Stemmers()
 
 
 def _terms(text: str, *, single_characters: bool) -> Iterator[str]:
     folded = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
+    stem = _STEMMERS.english.stemWord
     for unspaced, word in _RUNS.findall(folded):
         if word:
-            yield _ENGLISH.stemWord(word[:_LONGEST_TERM])
+            yield stem(word[:_LONGEST_TERM])
             continue
         # These scripts don't mark where words end, so any two neighbours make a term.
         yield from (unspaced[start : start + 2] for start in range(len(unspaced) - 1))
@@ -25,9 +39,10 @@ def _terms(text: str, *, single_characters: bool) -> Iterator[str]:
             yield from unspaced
 
 
-def indexed_terms(text: str) -> list[str]:
+def indexed_terms(text: str) -> Iterator[str]:
     """The terms under which a text is found, in order, with repeats."""
-    return list(_terms(text, single_characters=True))
+    for piece in _PIECES.findall(text) if len(text) > _PIECE_CHARACTERS else [text]:
+        yield from _terms(piece, single_characters=True)
 
 
 def query_terms(text: str) -> list[str]:

@@ -56,10 +56,10 @@ def cut_passages(text: str) -> Iterator[tuple[int, str]]:
 
 async def index_document(tx: Transaction, base: KnowledgeBase, document: Document) -> None:
     """Hold the base's lock, and put the base afterwards. The title counts as part of each passage."""
-    title_terms = indexed_terms(document.title)
+    title_terms = list(indexed_terms(document.title))
     passages_with: Counter[int] = Counter()
     for count, (start, text) in enumerate(cut_passages(document.text), 1):
-        frequencies = Counter(title_terms + indexed_terms(text))
+        frequencies = Counter([*title_terms, *indexed_terms(text)])
         terms = [term_key(base.tenant_id, term) for term in frequencies]
         length = frequencies.total()
         tx.put(

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from typing import Literal
 
-from gql_server.transfer.lines import BadLine, Line, LineReader
+from gql_server.transfer.lines import BadLine, Line, LineReader, storage_fault
 from gql_server.transfer.report import Progress
 from gql_server.values import Json, fingerprint
 
@@ -122,6 +122,7 @@ class Contents:
         )
 
     def _named(self, name: Json, if_new: int) -> int:
-        key = fingerprint(str(name))
+        # A name that is nested too deep to print is refused when its line is read.
+        key = fingerprint("" if isinstance(name, dict | list) and storage_fault(name) else str(name))
         self._scratch.execute("INSERT OR IGNORE INTO names VALUES (?, ?)", (key, if_new))
         return int(self._scratch.execute("SELECT conversation FROM names WHERE name = ?", (key,)).fetchone()[0])

@@ -3,12 +3,14 @@
 import hashlib
 import uuid
 from collections.abc import AsyncIterator
+from functools import partial
 
 from pydantic import BaseModel, ConfigDict
 
 from gql_server.db.pool import Transaction
 from gql_server.sessions.rows import Message, Session
 from gql_server.sessions.tree import title_from
+from gql_server.transfer.bulk import aside_if, has_long_list
 from gql_server.transfer.contents import Contents, shape_of
 from gql_server.transfer.destination import Destination
 from gql_server.transfer.lines import BadLine, quoted, validated
@@ -65,7 +67,7 @@ class OpenAIConversation:
             return None
         assembler = MessageAssembler(session, self._warnings)
         async for value, line, path in self._chat_messages():
-            for message, first_line in assembler.add(value, line, path):
+            for message, first_line in await aside_if(has_long_list(value), partial(assembler.add, value, line, path)):
                 await self._append(writer, message, first_line)
         for message, first_line in assembler.finish():
             await self._append(writer, message, first_line)

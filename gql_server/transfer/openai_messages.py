@@ -92,7 +92,7 @@ class MessageAssembler:
         self._called = False
         self._unanswered: dict[str, list[Part]] = {}
 
-    def add(self, value: Json, line: int, path: str) -> Iterator[tuple[Message, int]]:
+    def add(self, value: Json, line: int, path: str) -> list[tuple[Message, int]]:
         chat = validated(_ChatMessage, value, line, path)
         for key, extra in (chat.model_extra or {}).items():
             if extra not in (None, [], {}, "") and key not in CONVERSATION_KEYS:
@@ -108,16 +108,17 @@ class MessageAssembler:
             raise BadLine(line, f"{where}A tool message needs a tool_call_id.")
         if chat.role in ("tool", "function"):
             self._answer(chat.tool_call_id or chat.name or "", "".join(texts), line)
-            return
+            return []
 
         kept = {"name": chat.name, "role": chat.role if chat.role == "developer" else None}
         kept = {key: text for key, text in kept.items() if text}
         metadata = {OPENAI_METADATA: kept} if kept else {}
         same_author = self._message and chat.role == "assistant" and self._message.metadata == metadata
+        finished = []
         if same_author and self._called and self._step + 1 < _STEPS_PER_MESSAGE:
             self._step += 1
         else:
-            yield from self.finish()
+            finished = self.finish()
             self._start(_ROLES[chat.role], metadata, line)
         self._called = bool(calls)
         self._unanswered = {}
@@ -136,12 +137,14 @@ class MessageAssembler:
                 raise BadLine(line, f"{where}The tool call {quoted(call.id)} has no function.")
         if legacy := chat.function_call:
             self._call(legacy.name, f"call_{new_id()[-12:]}", legacy.name, _parsed_arguments(legacy.arguments))
+        return finished
 
-    def finish(self) -> Iterator[tuple[Message, int]]:
+    def finish(self) -> list[tuple[Message, int]]:
         if message := self._message:
             self._message = None
             message.content = joined_text(self._parts)
-            yield message, self._first_line
+            return [(message, self._first_line)]
+        return []
 
     def _texts(self, chat: _ChatMessage, line: int, where: str) -> Iterator[str]:
         for part in chat.content or []:

@@ -1,6 +1,7 @@
 """Reads one session of the product's own format."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TypeVar
 
 from gql_server.db.pool import Transaction
@@ -8,6 +9,7 @@ from gql_server.errors import BadInput
 from gql_server.sessions.addressing import sender_key_of
 from gql_server.sessions.paths import checked_paths
 from gql_server.sessions.rows import Session
+from gql_server.transfer.bulk import aside_if, has_long_list
 from gql_server.transfer.contents import Contents
 from gql_server.transfer.destination import Authors, Destination
 from gql_server.transfer.ledger import Ledger
@@ -114,7 +116,8 @@ class OwnConversation:
                 case {"type": "run"}:
                     await builder.add_run(self._read(RunRecord, value, line), line)
                 case {"type": "message"}:
-                    await builder.add_message(self._read(MessageRecord, value, line), line)
+                    record = await aside_if(has_long_list(value), partial(self._read, MessageRecord, value, line))
+                    await builder.add_message(record, line)
                 case {"type": "interrupt"}:
                     await builder.add_interrupt(self._read(InterruptRecord, value, line), line)
                 case {"type": "end"}:

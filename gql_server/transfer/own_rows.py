@@ -1,7 +1,10 @@
 """Turns the records of a session into rows, and refuses those that would break its trees."""
 
+import asyncio
+
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.sessions.rows import Message, Part, joined_text
+from gql_server.transfer.bulk import LONG_LIST
 from gql_server.transfer.destination import Authors
 from gql_server.transfer.ledger import Ledger
 from gql_server.transfer.lines import BadLine, Line
@@ -94,7 +97,11 @@ class RowBuilder:
         _require(not (record.deleted and record.parts), number, "A deleted message has no parts.")
         ledger.define(record.id, "message", number, record.run_id if in_subrun else None, record.sequence)
         ledger.expect(record.in_reply_to_id, "message", number, "inReplyToId")
-        parts = [self._part(record, position, part, number) for position, part in enumerate(record.parts)]
+        parts: list[Part] = []
+        for position, part in enumerate(record.parts):
+            parts.append(self._part(record, position, part, number))
+            if len(parts) % LONG_LIST == 0:
+                await asyncio.sleep(0)  # the server has other callers
         unfinished = record.state == "QUEUED" or (record.state == "STREAMING" and record.run_id)
         message = Message(
             session.tenant_id,

@@ -16,6 +16,7 @@ from gql_server.sessions.change import SessionChange
 from gql_server.sessions.ids import NODE_TABLES
 from gql_server.sessions.inputs import check_label, check_size, checked_metadata
 from gql_server.sessions.rows import MESSAGES, PARTS, SESSIONS, Message, Session
+from gql_server.transfer.bulk import aside_if
 from gql_server.transfer.lines import BadLine
 
 TICK = timedelta(microseconds=1)
@@ -143,8 +144,13 @@ class SessionWriter:
         claimed = self._lines_of_ids
         if claimed and (taken := await self._tx.fetchval(_FIRST_TAKEN, self.session.tenant_id, list(claimed))):
             raise id_taken(claimed[taken], taken)
+        # Dumping a message finds its search terms.
+        dumped = await aside_if(
+            self._bytes > 2 * _BATCH_BYTES,
+            lambda: [[table.dump(row) for row in self._rows[table]] for table in _TABLES],
+        )
         try:
-            await self._tx.fetch(_INSERT, *([table.dump(row) for row in self._rows[table]] for table in _TABLES))
+            await self._tx.fetch(_INSERT, *dumped)
         except asyncpg.UniqueViolationError:
             raise BadLine(self._line, "Another request took one of this session's ids meanwhile.") from None
         self._rows, self._bytes, self._lines_of_ids = {table: [] for table in _TABLES}, 0, {}
