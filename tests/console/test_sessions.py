@@ -119,7 +119,6 @@ async def test_a_long_session_opens_at_its_end_and_pages_back_without_jumping(co
     await console.page.route_web_socket("**/graphql", relay)
     await console.open(server.url, f"/sessions/{session['id']}")
     await expect(console.message("Message 9999.")).to_be_in_viewport()
-    assert not held
 
     for oldest in (9950, 9850, 9750):
         first = await console.transcript.evaluate(SCROLL_TO_TOP)

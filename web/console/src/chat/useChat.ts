@@ -20,12 +20,12 @@ function actionsFor(sessionId: string, dispatch: (action: ChatAction) => void) {
         throw error;
       }
     },
-    async loadOlder(before: string) {
+    async readOlder(before: string) {
       const variables = { id: sessionId, before };
       const { data } = await client.query({ query: OlderMessagesDocument, variables, fetchPolicy: "no-cache" });
-      if (!data?.session) return;
-      data.session.messages.nodes.forEach(storeMessage);
-      dispatch({ type: "older", before, page: data.session.messages });
+      const page = data?.session?.messages;
+      page?.nodes.forEach(storeMessage);
+      return page && { show: () => dispatch({ type: "older", before, page }) };
     },
     async loadSubrun(id: string) {
       const variables = { id };
