@@ -178,6 +178,7 @@ class Limits(Section):
     query_tokens: PositiveInt = 10_000
     query_characters: PositiveInt = MIB
     query_cost: PositiveInt = 200_000
+    search_characters: PositiveInt = 10_000
     list_items: PositiveInt = 10_000
     response_characters: PositiveInt = 256 * MIB
     subscriptions_per_socket: PositiveInt = 100

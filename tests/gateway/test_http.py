@@ -29,7 +29,6 @@ async def test_a_broken_request_is_told_why(server):
     for body, cause in [
         (b"", "not valid JSON"),
         (b'{"query": "\xff"}', "not valid JSON"),
-        (b'{"query": "{ __typename }", "variables": {"n": ' + b"9" * 5000 + b"}}", "not valid JSON"),
         (b'[{"query": "{ __typename }"}]', "one JSON object"),
         (b'{"query": null}', "needs `query`"),
         (b'{"query": "{ __typename }", "variables": []}', "`variables` must be an object"),

@@ -42,8 +42,19 @@ def excesses(session):
         ("query_tokens", request(f"{{ ...F0 }} {doubling} fragment F60 on Query {{ __typename }}")),
         ("query_characters", request("{ __typename }" + " " * 2 * MIB)),
         ("query_cost", request(f"{{ {pages} {'}' * 8}")),
+        ("search_characters", request("query($s: String) { messages(search: $s) { totalCount } }", s="東" * 100_000)),
+        ("search_characters", request("query($s: String) { sessions(search: $s) { totalCount } }", s="%" * 100_000)),
         ("list_items", request("query($r: [Role!]!) { agentMessages(roles: $r) { cursor } }", r=["USER"] * 500_000)),
     ]
+
+
+async def test_an_integer_of_any_length_fails_only_its_own_operation(server):
+    body = request(METADATA, json="HERE").replace('"HERE"', f'{{"a": {"9" * 5_000}}}')
+    async with Wire(server) as wire:
+        await wire.init()
+        await wire.connection.send(f'{{"id": "1", "type": "subscribe", "payload": {body}}}')
+        [error] = (await wire.receive())["payload"]["errors"]
+        assert error["extensions"] == {"code": "BAD_USER_INPUT", "field": "metadata"}
 
 
 async def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory_and_time(spawn):

@@ -12,11 +12,16 @@ class Params(NamedTuple):
     variables: dict[str, Any] | None
 
 
+def _parse_int(digits: str) -> int:
+    # Python refuses thousands of digits. This many are already beyond any number that the engine accepts.
+    return int(digits[:400])
+
+
 def parse_json(text: str | bytearray, what: str) -> Any:
     # Not orjson, which fails on NaN and lone surrogates: the engine names the argument that holds one, and a
     # socket's other operations go on.
     try:
-        return json.loads(text)
+        return json.loads(text, parse_int=_parse_int)
     except ValueError as error:
         raise BadInput(f"{what} is not valid JSON: {error}") from None
     except RecursionError:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import strawberry
 from strawberry.utils.str_converters import to_camel_case
 
-from gql_server.errors import BadInput
+from gql_server.config import Limits
+from gql_server.errors import BadInput, LimitExceeded
 from gql_server.values import parse_id
 
 
@@ -48,6 +49,14 @@ def changes_in(edit: Any, *, required: Iterable[str] = ()) -> dict[str, Any]:
             public_name = to_camel_case(name)
             raise BadInput(f"{public_name} can't be cleared. Leave it out to keep it.", field=public_name)
     return given
+
+
+def check_search(limits: Limits, search: str | None) -> None:
+    if search and len(search) > limits.search_characters:
+        raise LimitExceeded(
+            f"search is longer than {limits.search_characters:,} characters (limits.search_characters). Shorten it.",
+            field="search",
+        )
 
 
 def optional_id(text: str | None, field: str) -> str | None:

@@ -13,7 +13,7 @@ from gql_server.api.types.agents import Agent, author
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import MessageState, Role
-from gql_server.api.types.fields import Id, about, field, optional_id
+from gql_server.api.types.fields import Id, about, check_search, field, optional_id
 from gql_server.api.types.parts import MessagePart, parts
 from gql_server.api.types.references import RunRef, SessionRef
 from gql_server.db.paging import Page
@@ -106,6 +106,7 @@ def messages(
     last: Last = None,
     before: Before = None,
 ) -> Awaitable[Page[rows.Message]]:
+    check_search(info.context.backend.config.limits, search)
     session = optional_id(session_id, "sessionId")
     found = listing.list_messages(
         info.context.scope,

@@ -16,7 +16,7 @@ from gql_server.api.types.agents import Agent
 from gql_server.api.types.common import Node, Usage, usage
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import ActivityType, SessionOrder, SessionStatus
-from gql_server.api.types.fields import Id, about, field, optional_id
+from gql_server.api.types.fields import Id, about, check_search, field, optional_id
 from gql_server.api.types.messages import MaybeMessage, Message
 from gql_server.api.types.runs import Interrupt, Run
 from gql_server.db.paging import Page
@@ -133,6 +133,7 @@ def sessions(
     last: Last = None,
     before: Before = None,
 ) -> Awaitable[Page[rows.Session]]:
+    check_search(info.context.backend.config.limits, search)
     found = listing.list_sessions(
         info.context.scope, order_by.value, optional_id(agent_id, "agentId"), status.value if status else None, search
     )
