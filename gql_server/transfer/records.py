@@ -14,8 +14,9 @@ VERSION = 1
 
 
 def _in_utc(time: datetime) -> datetime:
-    if not 1970 <= time.year < 9999:
-        raise ValueError("the year must lie between 1970 and 9998")
+    # Compared as instants, so that what an import accepts is accepted again, in UTC, by an export.
+    if not datetime(1970, 1, 1, tzinfo=UTC) <= time < datetime(9999, 1, 1, tzinfo=UTC):
+        raise ValueError("the year, in UTC, must lie between 1970 and 9998")
     return time.astimezone(UTC)
 
 

@@ -171,6 +171,8 @@ async def test_a_damaged_session_is_refused_whole_and_overwrites_nothing(server)
         (session, {"id": ids[question]}, "already belongs"),
         (session, {"createdAt": "2024-01-01T00:00:00"}, "timezone"),
         (session, {"createdAt": "0001-01-01T00:00:00+05:00"}, "year"),
+        (session, {"createdAt": "1970-01-01T00:00:00+14:00"}, "year"),
+        (session, {"createdAt": "9998-12-31T23:00:00-05:00"}, "year"),
         (session, {"owner": "x" * 5000}, "owner"),
         (session, {"agents": [{"id": ids[run], "handle": "ghost", "name": "Ghost"}]}, "already belongs"),
         (session, {"agents": [{"id": stranger, "handle": "no handle", "name": "Ghost"}]}, "is no handle"),
