@@ -73,6 +73,22 @@ CREATE TABLE teams (
     PRIMARY KEY (tenant_id, id)
 );
 
+-- Domains, because Postgres caches their checks, where it parses a table's anew for each statement.
+CREATE DOMAIN session_status AS text CHECK (VALUE IN ('IDLE', 'RUNNING', 'INTERRUPTED', 'COMPLETED', 'FAILED', 'STOPPED'));
+CREATE DOMAIN message_role AS text CHECK (VALUE IN ('SYSTEM', 'USER', 'ASSISTANT'));
+CREATE DOMAIN message_state AS text CHECK (VALUE IN ('QUEUED', 'DRAFT', 'STREAMING', 'COMPLETE', 'ABORTED', 'INVALID'));
+CREATE DOMAIN part_kind AS text CHECK (VALUE IN ('TEXT', 'REASONING', 'TOOL_CALL', 'COMMAND', 'SUBAGENT'));
+CREATE DOMAIN call_status AS text CHECK (VALUE IN ('RUNNING', 'AWAITING_INPUT', 'SUCCEEDED', 'FAILED', 'DENIED', 'ABORTED'));
+CREATE DOMAIN run_kind AS text CHECK (VALUE IN ('TURN', 'HANDOFF', 'SUBAGENT'));
+CREATE DOMAIN run_status AS text CHECK (VALUE IN ('QUEUED', 'RUNNING', 'INTERRUPTED', 'COMPLETED', 'FAILED', 'ABORTED'));
+CREATE DOMAIN interrupt_kind AS text CHECK (VALUE IN ('APPROVAL', 'QUESTION', 'CLIENT_TOOL'));
+CREATE DOMAIN interrupt_status AS text CHECK (VALUE IN ('PENDING', 'RESOLVED', 'CANCELLED', 'EXPIRED'));
+
+-- In the tables that grow, no index offers a look-up by tenant alone. In a new database, or for a tenant newer than
+-- the statistics, the planner expects a tenant to have one row, and would read all of its rows to find one by id. So
+-- keys lead with the id, and an index that lists a whole tenant is partial on a condition that is always true and that
+-- only those lists state (db.where.TENANT_WIDE).
+
 -- The row is the lock for everything in the session, and the counter of its events.
 CREATE TABLE sessions (
     tenant_id text NOT NULL,
@@ -86,7 +102,7 @@ CREATE TABLE sessions (
     agent_ids uuid[] NOT NULL,
     accessible_paths text[] NOT NULL,
     metadata jsonb NOT NULL,
-    status text NOT NULL CHECK (status IN ('IDLE', 'RUNNING', 'INTERRUPTED', 'COMPLETED', 'FAILED', 'STOPPED')),
+    status session_status NOT NULL,
     sender_key text,
     input_hash text,
     leaf_id uuid,
@@ -103,20 +119,20 @@ CREATE TABLE sessions (
     anchor_stamp bigint NOT NULL,
     purged_number bigint NOT NULL,
     purged_stamp bigint NOT NULL,
-    PRIMARY KEY (tenant_id, id)
+    PRIMARY KEY (id, tenant_id)
 ) WITH (fillfactor = 70);
-CREATE UNIQUE INDEX sessions_by_sender ON sessions (tenant_id, owner, sender_key) WHERE sender_key IS NOT NULL;
-CREATE INDEX sessions_by_age ON sessions (tenant_id, created_at, id);
-CREATE INDEX sessions_by_activity ON sessions (tenant_id, active_at, id);
-CREATE INDEX sessions_by_owner ON sessions (tenant_id, owner, created_at, id);
+CREATE UNIQUE INDEX sessions_by_sender ON sessions (sender_key, tenant_id, owner) WHERE sender_key IS NOT NULL;
+CREATE INDEX sessions_by_age ON sessions (tenant_id, created_at, id) WHERE created_at > '-infinity';
+CREATE INDEX sessions_by_activity ON sessions (tenant_id, active_at, id) WHERE created_at > '-infinity';
+CREATE INDEX sessions_by_owner ON sessions (tenant_id, owner, created_at, id) WHERE created_at > '-infinity';
 
 CREATE TABLE messages (
     tenant_id text NOT NULL,
     id uuid NOT NULL,
     session_id uuid NOT NULL,
     owner text NOT NULL,
-    role text NOT NULL CHECK (role IN ('SYSTEM', 'USER', 'ASSISTANT')),
-    state text NOT NULL CHECK (state IN ('QUEUED', 'DRAFT', 'STREAMING', 'COMPLETE', 'ABORTED', 'INVALID')),
+    role message_role NOT NULL,
+    state message_state NOT NULL,
     created_at timestamptz NOT NULL,
     content text NOT NULL,
     revision integer NOT NULL,
@@ -138,14 +154,17 @@ CREATE TABLE messages (
     announced boolean NOT NULL,
     folded_through bigint NOT NULL,
     search_terms text[],
-    PRIMARY KEY (tenant_id, id),
-    FOREIGN KEY (tenant_id, session_id) REFERENCES sessions ON DELETE CASCADE
+    PRIMARY KEY (id, tenant_id),
+    FOREIGN KEY (session_id, tenant_id) REFERENCES sessions ON DELETE CASCADE
 );
-CREATE UNIQUE INDEX messages_transcript ON messages (tenant_id, session_id, sequence) WHERE selected;
-CREATE INDEX messages_tree ON messages (tenant_id, session_id, parent_id);
-CREATE INDEX messages_by_age ON messages (tenant_id, placed_at, id) WHERE selected;
-CREATE INDEX messages_by_owner ON messages (tenant_id, owner, placed_at, id) WHERE selected;
-CREATE INDEX messages_queued ON messages (tenant_id, session_id, created_at) WHERE state = 'QUEUED';
+CREATE UNIQUE INDEX messages_transcript ON messages (session_id, tenant_id, sequence) WHERE selected;
+CREATE INDEX messages_tree ON messages (session_id, parent_id);
+CREATE INDEX messages_by_age ON messages (tenant_id, placed_at, id) WHERE selected AND created_at > '-infinity';
+CREATE INDEX messages_by_owner ON messages (tenant_id, owner, placed_at, id) WHERE selected AND created_at > '-infinity';
+-- For retention, which finds the others by messages_by_age.
+CREATE INDEX messages_unselected ON messages (tenant_id, coalesce(placed_at, created_at), id)
+    WHERE NOT selected AND created_at > '-infinity';
+CREATE INDEX messages_queued ON messages (session_id, created_at) WHERE state = 'QUEUED';
 CREATE INDEX messages_search ON messages USING gin (search_terms) WHERE search_terms IS NOT NULL;
 
 CREATE TABLE parts (
@@ -153,13 +172,13 @@ CREATE TABLE parts (
     message_id uuid NOT NULL,
     position integer NOT NULL,
     id uuid NOT NULL,
-    kind text NOT NULL CHECK (kind IN ('TEXT', 'REASONING', 'TOOL_CALL', 'COMMAND', 'SUBAGENT')),
+    kind part_kind NOT NULL,
     step integer NOT NULL,
     text text NOT NULL,
     name text NOT NULL,
     call_id text NOT NULL,
     arguments jsonb,
-    status text CHECK (status IN ('RUNNING', 'AWAITING_INPUT', 'SUCCEEDED', 'FAILED', 'DENIED', 'ABORTED')),
+    status call_status,
     result jsonb,
     exit_code integer,
     subrun_id uuid,
@@ -167,8 +186,8 @@ CREATE TABLE parts (
     started boolean NOT NULL,
     provider_data jsonb,
     outside boolean NOT NULL,
-    PRIMARY KEY (tenant_id, message_id, position),
-    FOREIGN KEY (tenant_id, message_id) REFERENCES messages ON DELETE CASCADE
+    PRIMARY KEY (message_id, tenant_id, position),
+    FOREIGN KEY (message_id, tenant_id) REFERENCES messages ON DELETE CASCADE
 );
 
 CREATE TABLE runs (
@@ -176,13 +195,13 @@ CREATE TABLE runs (
     id uuid NOT NULL,
     session_id uuid NOT NULL,
     owner text NOT NULL,
-    kind text NOT NULL CHECK (kind IN ('TURN', 'HANDOFF', 'SUBAGENT')),
+    kind run_kind NOT NULL,
     name text NOT NULL,
     root_id uuid NOT NULL,
     turn integer NOT NULL,
     created_at timestamptz NOT NULL,
     hop integer NOT NULL,
-    status text NOT NULL CHECK (status IN ('QUEUED', 'RUNNING', 'INTERRUPTED', 'COMPLETED', 'FAILED', 'ABORTED')),
+    status run_status NOT NULL,
     agent_id uuid,
     agent_version integer,
     provider text NOT NULL,
@@ -216,14 +235,14 @@ CREATE TABLE runs (
     started_at timestamptz,
     finished_at timestamptz CHECK ((finished_at IS NOT NULL) = (status IN ('COMPLETED', 'FAILED', 'ABORTED'))),
     CHECK (num_nonnulls(ready_at, lease_expires_at, finished_at) <= 1),
-    PRIMARY KEY (tenant_id, id),
-    FOREIGN KEY (tenant_id, session_id) REFERENCES sessions ON DELETE CASCADE
+    PRIMARY KEY (id, tenant_id),
+    FOREIGN KEY (session_id, tenant_id) REFERENCES sessions ON DELETE CASCADE
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
-CREATE UNIQUE INDEX runs_one_head ON runs (tenant_id, session_id) WHERE is_head;
-CREATE INDEX runs_by_session ON runs (tenant_id, session_id, turn, hop);
-CREATE INDEX runs_by_age ON runs (tenant_id, created_at, id);
-CREATE INDEX runs_by_parent ON runs (tenant_id, parent_id) WHERE parent_id IS NOT NULL;
-CREATE INDEX runs_unfinished ON runs (tenant_id, session_id, turn, hop) WHERE finished_at IS NULL;
+CREATE UNIQUE INDEX runs_one_head ON runs (session_id, tenant_id) WHERE is_head;
+CREATE INDEX runs_by_session ON runs (session_id, turn, hop);
+CREATE INDEX runs_by_age ON runs (tenant_id, created_at, id) WHERE created_at > '-infinity';
+CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX runs_unfinished ON runs (session_id, turn, hop) WHERE finished_at IS NULL;
 CREATE INDEX runs_failed ON runs (tenant_id, created_at, id) WHERE status = 'FAILED';
 CREATE INDEX runs_ready ON runs (tenant_id, provider, ready_at) WHERE ready_at IS NOT NULL;
 CREATE INDEX runs_leased ON runs (lease_expires_at) WHERE lease_expires_at IS NOT NULL;
@@ -234,11 +253,11 @@ CREATE TABLE interrupts (
     session_id uuid NOT NULL,
     owner text NOT NULL,
     run_id uuid NOT NULL,
-    kind text NOT NULL CHECK (kind IN ('APPROVAL', 'QUESTION', 'CLIENT_TOOL')),
+    kind interrupt_kind NOT NULL,
     request jsonb NOT NULL,
     created_at timestamptz NOT NULL,
     expires_at timestamptz,
-    status text NOT NULL CHECK (status IN ('PENDING', 'RESOLVED', 'CANCELLED', 'EXPIRED')),
+    status interrupt_status NOT NULL,
     message_id uuid,
     part_id uuid,
     outside_key text,
@@ -246,11 +265,11 @@ CREATE TABLE interrupts (
     approved boolean,
     response jsonb,
     arguments jsonb,
-    PRIMARY KEY (tenant_id, id),
-    FOREIGN KEY (tenant_id, run_id) REFERENCES runs ON DELETE CASCADE
+    PRIMARY KEY (id, tenant_id),
+    FOREIGN KEY (run_id, tenant_id) REFERENCES runs ON DELETE CASCADE
 );
-CREATE INDEX interrupts_by_run ON interrupts (tenant_id, run_id);
-CREATE INDEX interrupts_pending ON interrupts (tenant_id, session_id) WHERE status = 'PENDING';
+CREATE INDEX interrupts_by_run ON interrupts (run_id);
+CREATE INDEX interrupts_pending ON interrupts (session_id) WHERE status = 'PENDING';
 CREATE INDEX interrupts_expiring ON interrupts (expires_at) WHERE status = 'PENDING';
 
 -- No foreign key: a deleted session's events stay until they are purged, so that its subscribers learn of it.
@@ -270,7 +289,7 @@ CREATE TABLE events (
     channel text,
     published boolean NOT NULL,
     position bigint,
-    PRIMARY KEY (tenant_id, session_id, number)
+    PRIMARY KEY (session_id, tenant_id, number)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
 CREATE UNIQUE INDEX events_by_position ON events (tenant_id, position) WHERE position IS NOT NULL;
 CREATE INDEX events_unnumbered ON events (tenant_id, created_at, number) WHERE published AND position IS NULL;
@@ -286,7 +305,7 @@ CREATE TABLE deltas (
     revision integer NOT NULL,
     text text NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (tenant_id, session_id, number)
+    PRIMARY KEY (session_id, tenant_id, number)
 );
 
 -- A streaming message's stored parts, and the deltas that they don't hold yet. STABLE, so it reads the caller's snapshot.

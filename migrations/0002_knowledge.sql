@@ -22,10 +22,10 @@ CREATE TABLE documents (
     source text,
     created_at timestamptz NOT NULL,
     updated_at timestamptz NOT NULL,
-    PRIMARY KEY (tenant_id, id),
+    PRIMARY KEY (id, tenant_id),
     FOREIGN KEY (tenant_id, knowledge_base_id) REFERENCES knowledge_bases ON DELETE CASCADE
 );
-CREATE INDEX documents_by_age ON documents (tenant_id, knowledge_base_id, created_at, id);
+CREATE INDEX documents_by_age ON documents (knowledge_base_id, created_at, id);
 
 -- A span of its document's text, in characters from 0. `terms` are hashes, and `frequencies` runs beside it.
 CREATE TABLE passages (
@@ -38,7 +38,7 @@ CREATE TABLE passages (
     terms bigint[] NOT NULL,
     frequencies integer[] NOT NULL,
     PRIMARY KEY (document_id, tenant_id, start),
-    FOREIGN KEY (tenant_id, document_id) REFERENCES documents ON DELETE CASCADE
+    FOREIGN KEY (document_id, tenant_id) REFERENCES documents ON DELETE CASCADE
 ) WITH (toast_tuple_target = 8160);
 -- Every search reads the whole pending list, so it is kept short.
 CREATE INDEX passages_search ON passages USING gin (terms) WITH (gin_pending_list_limit = 512);
@@ -49,6 +49,6 @@ CREATE TABLE knowledge_terms (
     knowledge_base_id uuid NOT NULL,
     term bigint NOT NULL,
     passage_count integer NOT NULL,
-    PRIMARY KEY (tenant_id, knowledge_base_id, term),
+    PRIMARY KEY (knowledge_base_id, term, tenant_id),
     FOREIGN KEY (tenant_id, knowledge_base_id) REFERENCES knowledge_bases ON DELETE CASCADE
 ) WITH (fillfactor = 70);

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from gql_server.scope import Scope
 
+# Always true. It opens the indexes that list a whole tenant, which a look-up by id must never be offered.
+TENANT_WIDE = "created_at > '-infinity'"
+
 
 class Where(NamedTuple):
     """Hashable, so that equal reads can be batched. `$1` is always the tenant."""

@@ -73,7 +73,7 @@ class Hub:
         topic = self._topics.get(log)
         if topic is None or topic.error:
             topic = self._topics[log] = Topic(end)
-            self._mark_unread(log)  # something may have been announced since `end` was read
+            self.mark_unread(log)  # something may have been announced since `end` was read
         topic.subscribers += 1
         self.subscribers += 1
         return topic
@@ -85,7 +85,7 @@ class Hub:
             del self._topics[log]
             self._unread.pop(log, None)
 
-    def _mark_unread(self, log: Log) -> None:
+    def mark_unread(self, log: Log) -> None:
         if log in self._topics:
             self._unread[log] = None
             self._wake.set()
@@ -99,7 +99,7 @@ class Hub:
             if feed:
                 logs.append(Log(tenant))
         for log in logs:
-            self._mark_unread(log)
+            self.mark_unread(log)
 
     async def _read_unread(self) -> None:
         while self._unread:
@@ -115,7 +115,7 @@ class Hub:
                     del topics[log]
             finally:
                 for log in topics:
-                    self._mark_unread(log)
+                    self.mark_unread(log)
 
     def _fan_out(self, log: Log, topic: Topic, page: Page) -> None:
         if page.error:
@@ -125,7 +125,7 @@ class Hub:
             self._filled.add(topic)
             self.lag_seconds = entry.age or self.lag_seconds
         if page.has_more:
-            self._mark_unread(log)
+            self.mark_unread(log)
 
     async def _drop_old_entries(self) -> None:
         for topic, number in self._ageing.items():

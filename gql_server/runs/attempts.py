@@ -30,8 +30,12 @@ async def withdraw_unfinished_step(change: SessionChange, run: Run) -> None:
             child.status = "RUNNING"
             put_run(change, child)
     for part in kept:
-        if part.is_open and part.started and part.subrun_id not in going_on:
+        if not part.is_open or part.subrun_id in going_on:
+            continue
+        if part.started:
             finish_call(part, "FAILED", UNKNOWN_OUTCOME)
+        else:  # it may have been stored as waiting by a run that never got to park
+            part.status, part.subrun_id = "RUNNING", None
     await change.cut_parts(reply, len(kept))
     reply.state = "STREAMING"
     change.put_message(reply, kept)

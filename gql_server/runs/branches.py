@@ -15,7 +15,9 @@ WITH parts AS (DELETE FROM parts WHERE tenant_id = $1 AND message_id = $3),
 deltas AS (DELETE FROM deltas WHERE tenant_id = $1 AND session_id = $2 AND message_id = $3),
 interrupts AS (DELETE FROM interrupts WHERE tenant_id = $1 AND run_id = $4 AND message_id = $3)
 UPDATE runs SET handoff_text = NULL
-WHERE tenant_id = $1 AND session_id = $2 AND prompt_id = $3 AND handoff_text IS NOT NULL RETURNING id
+WHERE tenant_id = $1 AND session_id = $2 AND handoff_text IS NOT NULL
+    AND $3 IN (prompt_id, (SELECT in_reply_to_id FROM messages WHERE tenant_id = $1 AND id = runs.regenerates_id))
+RETURNING id
 """
 
 
@@ -53,6 +55,17 @@ async def _erase(change: SessionChange, message: Message) -> None:
         change.emit("RUN_CHANGED", run_id)
 
 
+async def _announce_selected_sibling(change: SessionChange, message: Message) -> None:
+    """Its place among its alternatives has changed."""
+    for id, role in await change.tx.fetch(
+        """SELECT id, role FROM messages WHERE tenant_id = $1 AND session_id = $2 AND selected AND NOT deleted
+        AND parent_id IS NOT DISTINCT FROM $3""",
+        *change.key,
+        message.parent_id,
+    ):
+        change.emit("MESSAGE_CHANGED", id).role = role
+
+
 async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)
@@ -78,3 +91,5 @@ async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
         if message.selected and message.role != "SYSTEM":
             session.message_count -= 1
             await refresh_last_message(change)
+        if message.sequence and not message.selected:
+            await _announce_selected_sibling(change, message)

@@ -51,13 +51,15 @@ async def _require_retryable(change: SessionChange, run: Run, prompt: Message | 
     ):
         raise Conflict("A later turn has started. Use regenerateMessage, or send the message again.", field="id")
     reply = await read_message(change.tx, run.tenant_id, run.reply_id)
+    original = None if reply else await read_message(change.tx, run.tenant_id, run.regenerates_id)
     never_joined = prompt is not None and prompt.sequence is None
     if (
         (run.dropped and not never_joined)
         or (prompt and prompt.deleted)
+        or (original and not original.selected)
         or (reply and (reply.deleted or reply.state not in ("ABORTED", "INVALID")))
     ):
-        raise Conflict("The run's messages were edited, deleted or left on another branch. Send again.", field="id")
+        raise Conflict("The run's messages were completed, deleted or left on another branch. Send again.", field="id")
 
 
 async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:

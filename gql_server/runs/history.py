@@ -64,13 +64,12 @@ async def newest_first(db: Reader, run: Run) -> AsyncGenerator[Said, None]:
         bound = records[-1]["sequence"]
 
 
-async def opening_messages(db: Reader, run: Run, before: int) -> list[Said]:
+async def opening_messages(db: Reader, run: Run) -> list[Said]:
     records = await db.fetch(
-        f"{_SAID} AND session_id = $3 AND selected AND sequence < $4 ORDER BY sequence LIMIT {_OPENING_MESSAGES}",
+        f"{_SAID} AND session_id = $3 AND selected ORDER BY sequence LIMIT {_OPENING_MESSAGES}",
         run.tenant_id,
         run.agent_id,
         run.session_id,
-        before,
     )
     return [_said(run, record) for record in records]
 

@@ -5,7 +5,7 @@ from typing import get_args
 from gql_server.db.cursors import by_id, by_number, by_time
 from gql_server.db.paging import Listing, Order, group_by
 from gql_server.db.pool import Reader
-from gql_server.db.where import Where, in_scope
+from gql_server.db.where import TENANT_WIDE, Where, in_scope
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run, RunKind, RunStatus
 from gql_server.scope import Scope
 from gql_server.sessions.listing import messages_by_id, visible_messages
@@ -45,6 +45,8 @@ def list_runs(
         .given("agent_id = {}", agent_id)
         .given("kind = {}", kind)
     )
+    if session_id is None:
+        where = where.also(TENANT_WIDE)
     return Listing(_RUNS_BY_AGE, where.also(_IN_STATUS[status]) if status else where)
 
 

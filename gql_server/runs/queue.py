@@ -6,6 +6,7 @@ from typing import NamedTuple, get_args
 
 from gql_server.backend import Backend
 from gql_server.db.pool import Reader
+from gql_server.db.where import TENANT_WIDE, in_scope
 from gql_server.runs.ending import end_run
 from gql_server.runs.rows import RUNS, Run, RunStatus
 from gql_server.runs.state import put_run
@@ -38,7 +39,8 @@ def _lanes_after(name: str, start: str) -> str:
 _LANES = f"""
 WITH RECURSIVE {_lanes_after("later", "$1, $2")}, {_lanes_after("earlier", "'', ''")}
 SELECT tenant_id, provider, date_part('epoch', ready_at - clock_timestamp())
-FROM (SELECT * FROM later UNION ALL SELECT * FROM earlier) lanes WHERE provider <> ALL($3) LIMIT 200
+FROM (SELECT * FROM later UNION ALL SELECT * FROM earlier) lanes
+WHERE provider <> ALL($3) AND ready_at < statement_timestamp() + interval '1 second' LIMIT 200
 """
 
 # Neither lock is waited for, so their order can't deadlock.
@@ -55,7 +57,7 @@ SELECT claimed.*, (
 
 
 async def lanes_after(db: Reader, last: Lane, full_providers: list[str]) -> dict[Lane, float]:
-    """Lanes in turn, starting after `last`, each with the seconds until its first run is ready."""
+    """Lanes that are ready, or will be before the next poll, in turn after `last`; each with the seconds to wait."""
     return {Lane(tenant, provider): wait for tenant, provider, wait in await db.fetch(_LANES, *last, full_providers)}
 
 
@@ -86,11 +88,8 @@ async def claim_runs(backend: Backend, quotas: dict[Lane, int]) -> list[Claim]:
 
 
 async def queue_counts(db: Reader, scope: Scope) -> dict[RunStatus, int]:
-    records = await db.fetch(
-        "SELECT status, count(*) FROM runs WHERE tenant_id = $1 AND ($2::text IS NULL OR owner = $2) GROUP BY status",
-        scope.tenant,
-        scope.owner,
-    )
+    where = in_scope("runs", scope).also(TENANT_WIDE)
+    records = await db.fetch(f"SELECT status, count(*) FROM runs WHERE {where.sql} GROUP BY status", *where.args)
     return dict.fromkeys(get_args(RunStatus), 0) | {record[0]: record[1] for record in records}
 
 

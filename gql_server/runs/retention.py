@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gql_server.backend import Backend
 from gql_server.db.pool import Database
+from gql_server.db.where import TENANT_WIDE
 from gql_server.feed.purging import purge_deltas, purge_events
 from gql_server.sessions.change import SessionChange, change_from, timed
 from gql_server.sessions.rows import SESSIONS
@@ -123,7 +124,7 @@ async def _purge_conversations(backend: Backend, before: datetime) -> None:
 
 
 async def _old_rows(db: Database, sweep: _Sweep, before: datetime) -> AsyncIterator[tuple[str, str, list[Any]]]:
-    rows, age, keys, _ = sweep
+    rows, age, keys = f"{sweep.rows} AND {TENANT_WIDE}", sweep.age, sweep.keys
     for (tenant,) in await db.fetch(
         f"SELECT id FROM tenants WHERE (SELECT min({age}) FROM {rows} AND tenant_id = tenants.id) < $1", before
     ):

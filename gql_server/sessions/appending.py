@@ -21,7 +21,7 @@ from gql_server.sessions.inputs import (
 )
 from gql_server.sessions.messages import parts_of, read_message
 from gql_server.sessions.rows import CallStatus, Message, MessageState, Part, Role, joined_text
-from gql_server.sessions.tree import new_message, place, require_in_tree, switch_branch
+from gql_server.sessions.tree import new_message, place, require_in_tree, switch_branch, title_from
 from gql_server.values import fingerprint, new_id
 
 
@@ -169,7 +169,10 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
             parts = _with_content(message, parts, edit.content)
         if edit.metadata is not None:
             message.metadata = checked_metadata(limits, edit.metadata)
+        gave_title = message.role == "USER" and change.session.title == title_from(message.content)
         _set_parts(limits, message, parts, edit.state or message.state)
+        if gave_title:
+            change.session.title = title_from(message.content)
         await change.cut_parts(message, len(parts))
         change.session.active_at = change.tick()
         change.put_message(message, parts)

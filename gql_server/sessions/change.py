@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import fields
 from datetime import datetime, timedelta
+from functools import partial
 from operator import attrgetter
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from gql_server.backend import Backend
 from gql_server.db.pool import Record, Transaction
 from gql_server.db.tables import Table
 from gql_server.errors import NotFound, SessionBusy
+from gql_server.feed.entries import Log
 from gql_server.feed.rows import DELTAS, EVENTS, Delta, Event, EventKind, new_stamp
 from gql_server.scope import Scope
 from gql_server.sessions.messages import read_message
@@ -110,7 +112,9 @@ class SessionChange:
         )
 
     def signal(self, channel: str, payload: str = "") -> None:
-        self.tx.after_commit.append(lambda: self.backend.doorbell.signal(channel, payload))
+        """Tells this process at the commit, and the others by NOTIFY."""
+        self.tx.after_commit.append(partial(self.backend.listener.deliver, channel, payload))
+        self.tx.after_commit.append(partial(self.backend.doorbell.signal, channel, payload))
 
     def _finish(self) -> None:
         session = self.session
@@ -126,7 +130,8 @@ class SessionChange:
             self.tx.put(EVENTS, event)
         if not deleted:
             self.tx.put(SESSIONS, session)
-        self.tx.after_commit.append(lambda: self.backend.doorbell.publish(session.tenant_id))
+        self.tx.after_commit.append(partial(self.backend.hub.mark_unread, Log(*self.key)))
+        self.tx.after_commit.append(partial(self.backend.doorbell.publish, session.tenant_id))
 
 
 def timed(locking_query: str) -> str:

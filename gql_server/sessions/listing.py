@@ -5,7 +5,7 @@ from typing import Literal
 from gql_server.db.cursors import by_id, by_number, by_time
 from gql_server.db.paging import Listing, Order, group_by
 from gql_server.db.pool import Reader
-from gql_server.db.where import Where, in_scope
+from gql_server.db.where import TENANT_WIDE, Where, in_scope
 from gql_server.scope import Scope
 from gql_server.search_terms import query_terms
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages
@@ -55,6 +55,7 @@ def list_sessions(
 ) -> Listing[Session]:
     where = (
         in_scope("sessions", scope)
+        .also(TENANT_WIDE)
         .given("{} = ANY (agent_ids)", agent_id)
         .given("status = {}", status)
         .given("strpos(lower(title), lower({})) > 0", (title or "").strip() or None)
@@ -75,7 +76,7 @@ def list_messages(
     order = _TRANSCRIPT if in_session else _MESSAGES_BY_AGE
     where = (
         visible_messages(scope)
-        .also("messages.selected")
+        .also("messages.selected" if in_session else f"messages.selected AND {TENANT_WIDE}")
         .given("messages.agent_id = {}", agent_id)
         .given("messages.channel = {}", channel)
         .given("messages.role = {}", role)

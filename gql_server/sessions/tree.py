@@ -61,6 +61,7 @@ WITH moved AS (
         AND dropped = (
             SELECT selected FROM messages
             WHERE tenant_id = $1 AND id = coalesce(root.reply_id, root.prompt_id, root.regenerates_id)
+                AND sequence IS NOT NULL
         )
 )
 UPDATE runs SET dropped = moved.dropped FROM moved

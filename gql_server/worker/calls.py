@@ -18,9 +18,9 @@ from gql_server.sessions.rows import CallStatus, Part, Session
 from gql_server.tasks import cancel_all
 from gql_server.values import Json, new_id, storable_json
 from gql_server.worker.providers.interface import ToolSpec
-from gql_server.worker.recorder import Recorder
 from gql_server.worker.tools.interface import Tool, ToolError
 from gql_server.worker.tools.toolbox import Toolbox
+from gql_server.worker.writing import Writer
 
 logger = logging.getLogger(__name__)
 
@@ -80,10 +80,10 @@ def _fault(call: Part, offer: Offer | None) -> str | None:
 class Calls:
     """Works from the reply's open parts alone, so it does the same after a park or a crash as after a step."""
 
-    def __init__(self, backend: Backend, recorder: Recorder, offers: dict[str, Offer]) -> None:
+    def __init__(self, backend: Backend, writer: Writer, offers: dict[str, Offer]) -> None:
         self._config = backend.config.runs
-        self._recorder = recorder
-        self._draft = recorder.writer.main
+        self._writer = writer
+        self._draft = writer.main
         self._offers = offers
 
     def _open(self) -> list[Part]:
@@ -112,7 +112,7 @@ class Calls:
                 self._draft.touch(call)
                 direct.append((call, offer.target))
         if direct:
-            await self._recorder.commit()
+            await self._writer.commit()
             tasks = [asyncio.create_task(self._make(call, tool)) for call, tool in direct]
             try:
                 await asyncio.gather(*tasks)
@@ -134,7 +134,7 @@ class Calls:
             run = self._draft.run
             logger.exception("A tool failed", extra={"run_id": run.id, "session_id": run.session_id})
             self._finish(call, "FAILED", "The tool failed with an internal error.")
-        await self._recorder.commit()
+        await self._writer.commit()
 
     def mark_waiting_calls(self) -> list[Part]:
         """The calls that a person, a browser or a subagent answers. Pass them to `start_waits` as the run parks."""

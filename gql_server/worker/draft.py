@@ -13,7 +13,7 @@ from gql_server.values import new_id, storable_text
 _LONGEST_DELTA = 16_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Appended:
     part: Part
     text: str

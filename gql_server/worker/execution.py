@@ -61,13 +61,20 @@ class Execution:
         self._clean_up: list[str] = []
         self._log_fields = {"run_id": claim.run.id, "session_id": claim.run.session_id}
 
-    async def execute(self) -> None:
+    async def execute(self, predecessors: list[asyncio.Task[None]]) -> None:
+        """`predecessors` are the session's runs that may still have to clean up here, after a cancel."""
         try:
+            if predecessors:
+                await asyncio.wait(predecessors)
             with suppress(LeaseLost):
                 await self._attempt()
         finally:
             await self.recorder.writer.close()
             await self._run_clean_up(recorded=False)
+
+    @property
+    def must_clean_up(self) -> bool:
+        return bool(self._clean_up)
 
     async def hand_back(self) -> None:
         """After `execute` was cancelled: another worker goes on with the same attempt."""
@@ -108,7 +115,7 @@ class Execution:
         self.is_releasing = True
         for draft in self.recorder.writer.drafts:
             draft.close_part()
-        await self.recorder.commit(release)
+        await self.recorder.writer.commit(release)
         logger.info("A run was released as %s", self.outcome, extra=self._log_fields)
 
     async def _work(self) -> tuple[str, Action]:
@@ -129,7 +136,7 @@ class Execution:
                     question.mark_call()
                 return "PARKED", partial(self._park, calls, waiting)
             if None in draft.pending:
-                await recorder.commit()
+                await recorder.writer.commit()
             await steps.take_step()
             if not recorder.calls and not recorder.asking.questions:
                 break
@@ -137,8 +144,8 @@ class Execution:
             # A multiple, so that `retryRun` grants as many again.
             if draft.step % limit == 0 and steps.provider.is_model:
                 raise RunFailure("STEP_LIMIT", f"The model was still calling tools after {limit} steps (runs.steps).")
-        if not any(part.text or part.kind != "TEXT" for part in shown_parts(draft.parts)):
-            raise RunFailure("EMPTY_REPLY", "The model ended its answer without any output.")
+        if not any(part.text if part.kind == "TEXT" else part.kind != "REASONING" for part in shown_parts(draft.parts)):
+            raise RunFailure("EMPTY_REPLY", "The model ended without a reply. It may have run out of tokens.")
         return "COMPLETED", partial(self._complete, steps.teammates)
 
     async def _load_earlier_work(self) -> None:
@@ -161,7 +168,7 @@ class Execution:
         tools = [offer.spec for offer in offers.values()]
         stall_seconds = backend.config.runs.stall_seconds
         steps = Steps(self.recorder, provider, known, session, teammates, history, tools, stall_seconds)
-        return Calls(backend, self.recorder, offers), steps
+        return Calls(backend, self.recorder.writer, offers), steps
 
     async def _park(self, calls: Calls, waiting: list[Part], change: SessionChange, run: Run) -> None:
         calls.start_waits(change, run, waiting)

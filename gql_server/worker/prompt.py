@@ -75,7 +75,7 @@ class History:
 
     @classmethod
     async def read(cls, db: Reader, run: Run, budget: int) -> "History":
-        messages, opening, size, is_whole = [], [], 0, True
+        messages, size, is_whole = [], 0, True
         if run.handoff_text:
             messages.append(_user_text(run, run.id, f"This is handed to you:\n{run.handoff_text}"))
         async with aclosing(newest_first(db, run)) as transcript:
@@ -86,12 +86,13 @@ class History:
                     if size > budget and any(read.role == "USER" for read in messages):
                         is_whole = False
                         break
-        if not is_whole and not run.parent_id:
-            first = await opening_messages(db, run, said.sequence)
-            opening = [_as_history(run, old) for old in takewhile(lambda old: old.role == "SYSTEM", first)]
         messages.reverse()
-        leading = list(takewhile(lambda message: message.role == "SYSTEM", messages)) if is_whole else []
-        return cls([*filter(None, opening), *leading], messages[len(leading) :], is_whole)
+        first = messages
+        if not is_whole and not run.parent_id:
+            first = list(filter(None, (_as_history(run, said) for said in await opening_messages(db, run))))
+        opening = list(takewhile(lambda message: message.role == "SYSTEM", first))
+        opening_ids = {message.id for message in opening}
+        return cls(opening, [message for message in messages if message.id not in opening_ids], is_whole)
 
     def within(self, budget: int) -> list[HistoryMessage]:
         """Drops whole turns, oldest first. The last one stays, whatever its size."""

@@ -14,7 +14,7 @@ from gql_server.worker.asking import Asking
 from gql_server.worker.draft import Draft
 from gql_server.worker.providers import interface as events
 from gql_server.worker.providers.interface import RunFailure
-from gql_server.worker.writing import Action, Writer
+from gql_server.worker.writing import Writer
 
 _DEEPEST_OUTSIDE_SUBAGENT = 32
 _LARGEST_INT = 2**31 - 1
@@ -31,6 +31,7 @@ class Recorder:
     def __init__(self, backend: Backend, writer: Writer) -> None:
         self.writer = writer
         self.asking = Asking(backend, writer)
+        writer.along = self._store_step
         # The stream's calls for the server to make; they become parts when it ends.
         self.calls: list[events.ToolCall] = []
         self.state: Json = writer.main.run.provider_state
@@ -42,25 +43,26 @@ class Recorder:
         draft = self.writer.subagents.get(event.subagent or "", self.writer.main)
         match event:
             case events.Text(text) if text:
-                await self._stream(draft, "TEXT", text)
+                self._stream(draft, "TEXT", text)
             case events.Reasoning(text):
-                await self._stream(draft, "REASONING", text)
+                self._stream(draft, "REASONING", text)
             case events.EndPart(provider_data):
                 if draft.open_part and provider_data is not None:
                     draft.open_part.provider_data = self._json(provider_data)
                     draft.touch(draft.open_part)
+                    self.writer.store_soon(draft)
                 draft.close_part()
             case events.ToolCall():
                 self._json(event.arguments)
                 self.calls.append(event)
             case events.ToolStarted(call_id, name, arguments):
                 self._start_call(draft, "TOOL_CALL", call_id, name).arguments = self._json(arguments)
-                await self.commit()
+                await self.writer.commit()
             case events.CommandStarted(call_id, command):
                 self._start_call(draft, "COMMAND", call_id, command)
-                await self.commit()
+                await self.writer.commit()
             case events.CommandOutput(call_id, text) if part := draft.call(storable_text(call_id)):
-                await self._append(draft, part, text)
+                self._append(draft, part, text)
             case events.ToolFinished(call_id, result, failed) if part := draft.call(storable_text(call_id)):
                 part.result = self._json(result)
                 await self._finish_call(draft, part, "FAILED" if failed else "SUCCEEDED")
@@ -94,16 +96,11 @@ class Recorder:
         self._step_state = self.state
         self.asking.finish_step()
 
-    async def commit(self, action: Action | None = None) -> None:
-        async def with_step(change: SessionChange, run: Run) -> None:
-            if run.provider_state != self._step_state:
-                run.provider_state = self._step_state
-                change.tx.put(RUNS, run)
-            await self.asking.store_deliveries(change)
-            if action:
-                await action(change, run)
-
-        await self.writer.commit(with_step)
+    async def _store_step(self, change: SessionChange, run: Run) -> None:
+        if run.provider_state != self._step_state:
+            run.provider_state = self._step_state
+            change.tx.put(RUNS, run)
+        await self.asking.store_deliveries(change)
 
     def _count(self, size: int) -> None:
         self._size += size
@@ -115,23 +112,15 @@ class Recorder:
         self._count(len(orjson.dumps(value)))
         return value
 
-    async def _stream(self, draft: Draft, kind: PartKind, text: str) -> None:
-        part = draft.open_part
-        if part is None or part.kind != kind:
-            self._count(len(text))  # before there is a part to show for it
-            part = draft.open_part = draft.add_part(kind)
-            draft.append(part, text)
-            await self.commit()
-        else:
-            await self._append(draft, part, text)
+    def _stream(self, draft: Draft, kind: PartKind, text: str) -> None:
+        if draft.open_part is None or draft.open_part.kind != kind:
+            draft.open_part = draft.add_part(kind)
+        self._append(draft, draft.open_part, text)
 
-    async def _append(self, draft: Draft, part: Part, text: str) -> None:
+    def _append(self, draft: Draft, part: Part, text: str) -> None:
         self._count(len(text.encode(errors="replace")))
         draft.append(part, text)
-        if draft.pending and draft.pending[0] is None:
-            await self.commit()
-        else:
-            self.writer.send_text_soon()
+        self.writer.store_soon(draft)
 
     def _start_call(self, draft: Draft, kind: PartKind, call_id: str, name: str) -> Part:
         self._count(len(call_id) + len(name))
@@ -150,7 +139,7 @@ class Recorder:
         draft.touch(part)
         if not part.call_id.startswith(SCRIPT_CALL) and not self.calls:
             self.finish_step()
-        await self.commit()
+        await self.writer.commit()
 
     async def _start_subagent(self, parent: Draft, event: events.SubagentStarted) -> None:
         if parent.run.depth >= _DEEPEST_OUTSIDE_SUBAGENT:
@@ -166,7 +155,7 @@ class Recorder:
             key, name = storable_text(event.key), storable_text(event.name)
             started.append(await note_outside_subagent(change, parent.run.id, key, name, id))
 
-        await self.commit(start)
+        await self.writer.commit(start)
         self.writer.subagents[event.key] = Draft(started[-1])
 
     async def _finish_subagent(self, event: events.SubagentFinished) -> None:
@@ -181,7 +170,7 @@ class Recorder:
                 else:
                     await fail_run(change, run, "AGENT_ERROR", event.error)
 
-        await self.commit(finish)
+        await self.writer.commit(finish)
         ended = {draft.run.id}
         for key, other in sorted(subagents.items(), key=lambda item: item[1].run.depth):
             if other.run.id in ended or other.run.parent_id in ended:

@@ -111,12 +111,12 @@ class Worker:
                 full = [provider for provider in self._by_provider if self._room_for(provider) <= 0]
                 self._short_of_room = room <= 0 or bool(full)
                 if room <= 0:
-                    return None
+                    return
                 waits = await lanes_after(self._backend.db, self._last_lane, full)
                 if not (ready := [lane for lane, wait in waits.items() if wait <= 0]):
                     if waits:
                         self._look_again_in(min(waits.values()))
-                    return None
+                    return
                 quotas = self._share_out(ready, room)
                 self._last_lane = next(reversed(quotas))
                 claims = await claim_runs(self._backend, quotas)
@@ -128,7 +128,14 @@ class Worker:
 
     def _start(self, claim: Claim) -> None:
         execution, lease = Execution(self._resources, claim), Lease.of(claim.run)
-        task = asyncio.create_task(execution.execute())
+        predecessors = [
+            task
+            for other, task in self._held.values()
+            if other.run.session_id == claim.run.session_id
+            and other.run.root_id != claim.run.root_id
+            and other.must_clean_up
+        ]
+        task = asyncio.create_task(execution.execute(predecessors))
         self._held[lease] = execution, task
         self._by_provider[claim.run.provider] += 1
         task.add_done_callback(partial(self._finished, lease))

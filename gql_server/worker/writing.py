@@ -32,6 +32,10 @@ class Writer:
         self._backend = backend
         self._batcher = batcher
         self._tasks: set[asyncio.Task[None]] = set()
+        self._commit_is_coming = False
+        self._closed = False
+        # What else every commit stores with the drafts.
+        self.along: Action | None = None
 
     @property
     def drafts(self) -> list[Draft]:
@@ -51,15 +55,28 @@ class Writer:
                     stored = run if draft is self.main else await get_run(change, draft.run.id)
                     if stored and not stored.finished_at:
                         await draft.write(change, stored)
-                if action:
-                    await action(change, run)
+                for write in filter(None, (self.along, action)):
+                    await write(change, run)
         except BaseException:
             for draft in self.drafts:
                 draft.lose_track()
             raise
 
-    def send_text_soon(self) -> None:
-        self._batcher.add(self)
+    def store_soon(self, draft: Draft) -> None:
+        """A new part goes as soon as the stream pauses, with all that came until then. More text goes by batch."""
+        if self._closed:
+            return
+        if None not in draft.pending:
+            self._batcher.add(self)
+        elif not self._commit_is_coming:
+            self._commit_is_coming = True
+            self.spawn(self._commit_pending())
+
+    async def _commit_pending(self) -> None:
+        async with self.writing:
+            self._commit_is_coming = False
+            if any(None in draft.pending for draft in self.drafts):
+                await outlast_outage(partial(self._commit_once, None))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Work that ends with this hold on the run."""
@@ -74,6 +91,7 @@ class Writer:
         task.add_done_callback(lambda _: work.close())
 
     async def close(self) -> None:
+        self._closed = True
         self._batcher.discard(self)
         if self._tasks:
             await cancel_all(self._tasks)
@@ -139,10 +157,10 @@ class Batcher:
         except Exception:
             for writer, draft, _ in taken:
                 draft.lose_track()
-                writer.spawn(writer.commit())
+                writer.store_soon(draft)
             raise
         for writer, draft, items in taken:
             if writer.lease.run_id not in written:  # its session was locked, or its lease is gone and it will be closed
                 draft.revision -= len(items)
                 draft.pending[:0] = items
-                self.add(writer)
+                writer.store_soon(draft)

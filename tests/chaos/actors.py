@@ -63,7 +63,9 @@ class Script:
             return [HttpError(400)]
         if kind == "overloaded" and len(answers) == 1:
             return [HttpError(503)]
-        steps = [step for word in words for step in (word, 0.04)]
+        # A second answer is slow, so that the worker that froze over the first wakes up in the middle of it.
+        pause = 0.4 if kind == "plain" and len(answers) == 2 else 0.04
+        steps = [step for word in words for step in (word, pause)]
         return [*steps[:6], Drop()] if kind == "dropped" and len(answers) == 1 else steps
 
 
@@ -128,13 +130,17 @@ async def follow(seed, servers, query, variables, handle):
         await asyncio.sleep(0.2)
 
 
-def follow_session(seed, servers, session_id, mirror):
+def follow_session(seed, servers, session_id, mirror, newest_answers):
+    """Notes, for each reply, the number of the newest answer that it has shown."""
+
     async def handle(event):
         await mirror.apply(event, None)
         last = mirror.messages[-1:]
         if last and last[0]["role"] == "ASSISTANT":
             words = last[0]["content"].split()
             assert words == [f"{words[0][:-2]}.{number}" for number in range(len(words))], "attempts were joined"
+            if words:
+                newest_answers[last[0]["id"]] = max(newest_answers[last[0]["id"]], int(words[0][:-2]))
 
     return follow(seed, servers, EVENTS, lambda: {"id": session_id, "after": mirror.cursor}, handle)
 

@@ -65,6 +65,6 @@ class Faults:
     async def _freeze(self, process):
         process.signal(SIGSTOP)
         try:
-            await asyncio.sleep(2.5 * self._lease_seconds)
+            await asyncio.sleep(self._rng.uniform(1.3, 1.8) * self._lease_seconds)
         finally:
             process.signal(SIGCONT)

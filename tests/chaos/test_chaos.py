@@ -17,7 +17,7 @@ LEASE_SECONDS = 2
 ATTEMPTS = 5
 
 
-def assert_session(state, plans, script, recorded):
+def assert_session(state, plans, script, recorded, newest_answers):
     """Returns the ids of its complete replies."""
     runs, messages = state["runs"]["nodes"], state["messages"]["nodes"]
     assert [run["id"] for run in runs] == [plan.run_id for plan in plans]
@@ -33,7 +33,7 @@ def assert_session(state, plans, script, recorded):
         if run["status"] == "COMPLETED":
             assert plan.kind != "refused"
             assert reply["state"] == "COMPLETE"
-            assert reply["content"] in script.answers[plan.content]
+            assert reply["content"] == script.answers[plan.content][newest_answers[reply["id"]]]
             calls = [part for part in reply["parts"] if part["__typename"] == "ToolCallPart"]
             assert len(calls) == (plan.kind in ("tool", "approval", "subagent"))
             if calls and calls[0]["status"] == "SUCCEEDED" and plan.kind != "subagent":
@@ -75,14 +75,14 @@ async def test_chaos(request, private_postgres, spawn, model, tmp_path):
     plans = {chat.id: actors.plan_messages(rng, each, seconds_apart=sessions / 20) for chat in chats}
     mirrors = {chat.id: Mirror(await chat.state()) for chat in chats}
     start = (await server.data("{ agentMessageCursor }"))["agentMessageCursor"]
-    records = [[], [], []]
+    records, newest_answers = [[], [], []], Counter()
     faults = Faults(random.Random(seed), private_postgres, servers, processes[2:], LEASE_SECONDS)
 
     async with asyncio.TaskGroup() as group:
         clients = [
             actors.approve_all(rng.random(), servers),
             *(actors.follow_replies(rng.random(), servers, start, record) for record in records),
-            *(actors.follow_session(rng.random(), servers, id, mirror) for id, mirror in mirrors.items()),
+            *(actors.follow_session(rng.random(), servers, id, mirrors[id], newest_answers) for id in mirrors),
         ]
         clients = [group.create_task(client) for client in clients]
         writers = [group.create_task(actors.write(rng.random(), servers, id, plans[id], agents)) for id in plans]
@@ -108,7 +108,7 @@ async def test_chaos(request, private_postgres, spawn, model, tmp_path):
     recorded, place = Counter(ledger.entries(ledger_path)), {id: place for place, (id, _) in enumerate(delivered)}
     for id, state in states.items():
         mirrors[id].assert_equals(state)
-        completed = assert_session(state, plans[id], script, recorded)
+        completed = assert_session(state, plans[id], script, recorded, newest_answers)
         assert completed == sorted(completed, key=place.get)
     assert not [process.logs for process in processes if "Traceback" in process.logs]
 

@@ -9,7 +9,7 @@ from tests.support.postgres import sql
 from tests.support.waiting import eventually
 
 PAGE = """query($after: String, $first: Int) {
-  agentMessages(after: $after, first: $first, roles: [USER, ASSISTANT]) { cursor hasMore events { cursor message { id } } }
+  agentMessages(after: $after, first: $first, roles: [USER, ASSISTANT]) { cursor hasMore events { cursor } }
 }"""
 
 

@@ -1,8 +1,10 @@
 import asyncio
+import sys
 import time
 
 import pytest
 
+from gql_server.worker import writing
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 from tests.support.model import Drop, Gate, HttpError
 from tests.support.waiting import eventually
@@ -139,3 +141,44 @@ async def test_deleting_an_agent_in_mid_run_ends_its_runs(server, model):
     assert [(await read_run(server, id))["status"] for id in runs] == ["ABORTED"] * 2
     assert (await replies.frame())["type"] == "complete"
     assert (await chat.ask("c"))["name"] != "Tutor"
+
+
+async def test_a_run_cancelled_under_a_batch_of_deltas_leaves_the_batcher(server, chat, model, monkeypatch):
+    batch, write_deltas = Gate(), writing.write_deltas
+
+    async def held_back(*args):
+        await batch.hold()
+        return await write_deltas(*args)
+
+    model.reply("a", more := Gate(), "b", Gate())
+    run_id = await chat.send("hi")
+    await chat.shows("hi", "a")
+    monkeypatch.setattr(writing, "write_deltas", held_back)
+    more.release()
+    await batch.reached()
+    await mutate(server, "cancelRun", run_id)
+    await eventually(lambda: server.worker.active == 0)
+    batch.release()
+    model.reply("c", more := Gate(), "d", Gate())
+    await chat.send("next")
+    await chat.shows("hi", "a", "next", "c")
+    more.release()
+    await chat.shows("hi", "a", "next", "cd")
+    assert not server.worker._resources.batcher._waiting
+
+
+async def test_an_interrupted_run_cleans_up_before_the_next_sets_up(start_server, model, tmp_path):
+    def script(word, pause):
+        return {
+            "command": [sys.executable, "-c", f"import time; time.sleep({pause}); open('log', 'a').write('{word} ')"]
+        }
+
+    scripts = {"up": script("up", 0), "down": script("down", 0.5)}
+    server = await start_server({"scripts": scripts, "files": {"roots": [str(tmp_path)]}})
+    agent = await create_agent(server, "coder", setupScripts=["up"], cleanupScripts=["down"])
+    chat = await Conversation.start(server, agentIds=[agent], accessiblePaths=[str(tmp_path)])
+    model.reply(gate := Gate())
+    await chat.send("one")
+    await gate.reached()
+    await chat.ask("two", ifBusy="INTERRUPT")
+    assert (tmp_path / "log").read_text() == "up down up down "

@@ -3,7 +3,7 @@ from gql_server.runs.turns import enqueue_message
 from gql_server.scope import Scope
 from gql_server.sessions.inputs import Enqueue
 from tests.support.conversation import Conversation, create_agent, run_when
-from tests.support.model import Gate
+from tests.support.model import Gate, HttpError
 from tests.support.waiting import eventually
 
 
@@ -44,3 +44,12 @@ async def test_a_backlog_does_not_starve_another_tenant(backend, start_server, m
     await start_server({"runs": {"concurrency": 1}})
     await eventually(lambda: len(model.requests) >= 4)
     assert [request.last_user_text for request in model.requests[:4]] == ["big", "small", "big", "small"]
+
+
+async def test_many_tenants_in_backoff_hide_no_work(server, chat, model):
+    model.script = lambda request: ["ok"] if request.last_user_text == "hi" else [HttpError(429, retry_after=600)]
+    for tenant in map(str, range(205)):
+        await ensure_tenant(server.backend.db, tenant, "lab:scripted")
+        await enqueue_message(server.backend, Scope(tenant), Enqueue(content="limited"))
+    await eventually(lambda: server.worker.outcomes["RETRIED"] == 205)
+    await chat.ask("hi")

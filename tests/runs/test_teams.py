@@ -100,3 +100,13 @@ async def test_a_cancel_ends_the_chain(server, model):
     assert (run["status"], run["chainFinished"]) == ("COMPLETED", True)
     assert [handoff["status"] for handoff in run["handoffs"]] == ["ABORTED"] * 2
     await chat.ask("next")
+
+
+async def test_deleting_a_reply_erases_what_it_handed_off(server, model):
+    chat = await start_team(server, model, lead=["[@ann: secret]"])
+    await chat.send("@crew go")
+    _, plan, answer = (await chat.when("COMPLETED"))["messages"]["nodes"]
+    await run_when(server, (await mutate(server, "regenerateMessage", answer["id"]))["id"], "COMPLETED")
+    assert model.requests[-1].turns == model.requests[-2].turns
+    await mutate(server, "deleteMessage", plan["id"])
+    assert "secret" not in str(await server.data("{ runs { nodes { handoffText chainText } } }"))

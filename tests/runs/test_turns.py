@@ -87,10 +87,11 @@ async def test_a_model_error_makes_up_no_reply_and_the_next_message_works(server
     assert (await replies.next())["message"]["content"] == "Reply to: second"
 
 
-async def test_an_empty_answer_is_a_failure(chat, model):
-    model.reply("")
+@pytest.mark.parametrize("answer", ["", Reasoning("and then the tokens ran out")])
+async def test_an_empty_answer_is_a_failure(chat, model, answer):
+    model.reply(answer)
     assert (await chat.ask("hi", "FAILED"))["error"]["code"] == "EMPTY_REPLY"
-    assert await chat.contents() == ["hi"]
+    assert [message["role"] for message in await chat.messages() if message["state"] == "COMPLETE"] == ["USER"]
 
 
 async def test_absurd_usage_does_not_fail_a_run(chat, model):

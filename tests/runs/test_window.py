@@ -54,3 +54,12 @@ async def test_a_long_transcript_is_read_whole(chat, model):
         await chat.append("USER", str(number))
     await chat.ask("130")
     assert [text for _, text in model.requests[0].turns] == [str(number) for number in range(131)]
+
+
+async def test_the_opening_system_message_stays_at_every_length(start_server, model):
+    server = await start_server({"providers": {"lab": model.provider | {"context_tokens": 200}}})
+    chat = await Conversation.start(server)
+    await chat.append("SYSTEM", rules := "house rules ".ljust(300, "."))
+    for number in range(10):
+        await chat.ask(f"question {number}")
+        assert [text for role, text in model.requests[-1].turns if role == "system"] == [rules]

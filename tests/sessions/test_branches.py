@@ -68,3 +68,27 @@ async def test_one_of_racing_branch_changes_wins(server, chat, model):
         *(attempt(server, "enqueueMessage", content="x", replacesId=question["id"]) for _ in range(4)),
     )
     assert results.count("SESSION_BUSY") == 7
+
+
+async def test_a_message_queued_behind_a_regeneration_keeps_its_run(server, chat, model):
+    await chat.ask("a")
+    model.reply(gate := Gate(), "again")
+    await mutate(server, "regenerateMessage", (await chat.messages())[1]["id"])
+    queued = await chat.send("b")
+    gate.release()
+    assert not (await run_when(server, queued, "COMPLETED"))["dropped"]
+
+
+async def test_alternatives_that_left_the_branch(server, chat, model):
+    await chat.ask("a")
+    first = (await chat.messages())[1]["id"]
+    second = await chat.append("ASSISTANT", "second", alternativeToId=first)
+    model.reply(HttpError(400))
+    failed = await run_when(server, (await mutate(server, "regenerateMessage", second))["id"], "FAILED")
+    await mutate(server, "selectMessage", first)
+    assert await attempt(server, "retryRun", failed["id"]) == "CONFLICT"
+
+    events = await chat.events()
+    await mutate(server, "deleteMessage", second)
+    assert (await events.next())["messageId"] == second
+    assert (await events.next())["message"]["id"] == first

@@ -56,6 +56,7 @@ async def test_deleted_text_is_gone_from_every_table(server, chat, model, databa
     model.reply("a ", 0.1, "swordfish")
     await chat.ask("my password is hunter")
     await chat.ask("next")
+    await mutate(server, "updateMessage", id=(await chat.messages())[0]["id"], content="no, it is hunter2")
     for message in (await chat.messages())[:2]:
         await mutate(server, "deleteMessage", message["id"])
     assert await chat.contents() == ["next", "Reply to: next"]
