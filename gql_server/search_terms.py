@@ -2,7 +2,9 @@
 
 import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import add, itemgetter
 
 import regex
 import Stemmer  # type: ignore[import-not-found]
@@ -26,25 +28,24 @@ class _Stemmers(threading.local):
 _STEMMERS = _Stemmers()
 
 
-def _terms(text: str, *, single_characters: bool) -> Iterator[str]:
+def _terms_by_run(text: str, *, single_characters: bool) -> Iterator[Iterable[str]]:
+    """In batches, so that no Python runs for each character."""
     folded = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
-    stem = _STEMMERS.english.stemWord
-    for unspaced, word in _RUNS.findall(folded):
-        if word:
-            yield stem(word[:_LONGEST_TERM])
-            continue
+    runs = _RUNS.findall(folded)
+    yield _STEMMERS.english.stemWords([word[:_LONGEST_TERM] for _, word in runs if word])
+    for unspaced in filter(None, map(itemgetter(0), runs)):
         # These scripts don't mark where words end, so any two neighbours make a term.
-        yield from (unspaced[start : start + 2] for start in range(len(unspaced) - 1))
+        yield map(add, unspaced, unspaced[1:])
         if single_characters or len(unspaced) == 1:
-            yield from unspaced
+            yield unspaced
 
 
 def indexed_terms(text: str) -> Iterator[str]:
-    """The terms under which a text is found, in order, with repeats."""
-    for piece in _PIECES.findall(text) if len(text) > _PIECE_CHARACTERS else [text]:
-        yield from _terms(piece, single_characters=True)
+    """The terms under which a text is found, with repeats."""
+    pieces = _PIECES.findall(text) if len(text) > _PIECE_CHARACTERS else [text]
+    return chain.from_iterable(terms for piece in pieces for terms in _terms_by_run(piece, single_characters=True))
 
 
 def query_terms(text: str) -> list[str]:
     """The distinct terms that a search for this text asks for."""
-    return list(dict.fromkeys(_terms(text, single_characters=False)))
+    return list(dict.fromkeys(chain.from_iterable(_terms_by_run(text, single_characters=False))))

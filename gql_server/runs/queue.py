@@ -26,6 +26,7 @@ class Claim:
     session: Session
     # It waited for a child or an interrupt, and goes on where it was.
     was_parked: bool
+    in_a_team: bool
 
 
 def _lanes_after(name: str, start: str) -> str:
@@ -45,7 +46,9 @@ WHERE provider <> ALL($3) AND ready_at < statement_timestamp() + interval '1 sec
 
 # Neither lock is waited for, so their order can't deadlock.
 _LOCK_READY = timed(f"""
-SELECT claimed.*, (
+SELECT claimed.*, EXISTS (
+    SELECT FROM teams WHERE tenant_id = lane.tenant AND claimed.claimed_agent = ANY (member_ids)
+), (
     SELECT version FROM agents WHERE tenant_id = lane.tenant AND id = claimed.claimed_agent AND NOT deleted
 ) FROM unnest($1::text[], $2::text[], $3::integer[]) lane (tenant, provider, quota), LATERAL (
     SELECT {SESSIONS.columns}, {RUNS.columns}, runs.agent_id AS claimed_agent FROM runs, LATERAL (
@@ -70,7 +73,8 @@ async def claim_runs(backend: Backend, quotas: dict[Lane, int]) -> list[Claim]:
             _LOCK_READY, [lane.tenant for lane in quotas], [lane.provider for lane in quotas], list(quotas.values())
         )
         for record in records:
-            run, agent_version = tx.track(RUNS, Run(*record[SESSION_WIDTH:-3])), record[-2]
+            *run_columns, _, in_a_team, agent_version, _ = record[SESSION_WIDTH:]
+            run = tx.track(RUNS, Run(*run_columns))
             key = run.tenant_id, run.session_id
             change = changes[key] = changes.get(key) or change_from(backend, tx, record)
             if agent_version is None:
@@ -83,7 +87,7 @@ async def claim_runs(backend: Backend, quotas: dict[Lane, int]) -> list[Claim]:
             run.lease_number += 1
             run.resumes, run.ready_at, run.lease_expires_at = False, None, change.now + lease
             put_run(change, run)
-            claims.append(Claim(run, change.session, was_parked))
+            claims.append(Claim(run, change.session, was_parked, in_a_team))
     return claims
 
 

@@ -14,6 +14,7 @@ from gql_server.scope import Scope
 from gql_server.sessions.addressing import Addressee, addressee_of, first_agent, sender_key_of
 from gql_server.sessions.appending import repeated_message, set_text
 from gql_server.sessions.change import SessionChange, lock_message, lock_session
+from gql_server.sessions.ids import storing_message
 from gql_server.sessions.inputs import Enqueue, check_content, check_label, check_size, checked_metadata
 from gql_server.sessions.messages import read_message
 from gql_server.sessions.rows import Message, Session
@@ -103,7 +104,7 @@ async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enque
     _check(limits, new)
     metadata = checked_metadata(limits, new.metadata)
     input_hash = fingerprint(["enqueue", scope.subject, new]) if new.id else ""
-    async with backend.db.transaction() as tx:
+    async with storing_message(backend.db) as tx:
         if repeated := await repeated_message(tx, scope, new.id, input_hash):
             return await _first_result(tx, scope, repeated)
 

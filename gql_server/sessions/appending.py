@@ -9,7 +9,7 @@ from gql_server.errors import BadInput, Conflict, Forbidden, NotFound, SessionBu
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import addressee_of
 from gql_server.sessions.change import SessionChange, lock_message, lock_session
-from gql_server.sessions.ids import id_conflict, reserve_id
+from gql_server.sessions.ids import id_conflict, reserve_id, storing_message
 from gql_server.sessions.inputs import (
     MessageEdit,
     NewMessage,
@@ -124,7 +124,7 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
     check_label(new.channel, "channel")
     check_label(new.sender, "sender")
     input_hash = fingerprint(["append", scope.subject, new])
-    async with backend.db.transaction() as tx:
+    async with storing_message(backend.db) as tx:
         if repeated := await repeated_message(tx, scope, new.id, input_hash):
             return repeated
         change = await lock_session(backend, tx, scope, new.session_id, "sessionId")

@@ -1,6 +1,11 @@
 """Ids that a client makes. They are unique in a tenant across all types, which no one constraint can say."""
 
-from gql_server.db.pool import Transaction
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import asyncpg
+
+from gql_server.db.pool import Database, Transaction
 from gql_server.errors import Conflict
 
 NODE_TABLES = ("messages", "sessions", "runs", "interrupts", "agents", "teams", "knowledge_bases", "documents")
@@ -20,3 +25,15 @@ async def reserve_id(tx: Transaction, tenant: str, id: str) -> bool:
 
 def id_conflict() -> Conflict:
     return Conflict("This id was already used with other input. Make a new id.", field="id")
+
+
+@asynccontextmanager
+async def storing_message(db: Database) -> AsyncIterator[Transaction]:
+    """The transaction for a client's new message. An import reserves no ids, so a trigger guards its rows."""
+    try:
+        async with db.transaction() as tx:
+            yield tx
+    except asyncpg.UniqueViolationError as error:
+        if getattr(error, "constraint_name", None) == "messages_keep_their_input":
+            raise id_conflict() from None
+        raise

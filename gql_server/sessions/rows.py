@@ -136,7 +136,9 @@ def _stored_content(message: Message) -> str:
 
 
 def _search_terms(message: Message) -> list[str] | None:
-    return None if message.in_subrun else list(set(indexed_terms(_stored_content(message)))) or None
+    if message.sequence is None or message.in_subrun:  # search reads transcripts only
+        return None
+    return list(set(indexed_terms(_stored_content(message)))) or None
 
 
 SESSIONS = Table("sessions", Session)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 
 from gql_server.db.pool import Database
-from gql_server.db.where import Where, in_scope
+from gql_server.db.where import TENANT_WIDE, Where, in_scope
 from gql_server.errors import BadInput, NotFound
 from gql_server.scope import Scope
 from gql_server.sessions.listing import sessions_by_id
@@ -72,8 +72,7 @@ async def open_export(
     if format == "openai-messages" and len(ids) != 1:
         raise BadInput("A file in the format openai-messages is one conversation. Name one session.", field="session")
     where = in_scope("sessions", scope).given("owner = {}", owner)
-    if ids:
-        where = where.among("id", ids)
+    where = where.among("id", ids) if ids else where.also(TENANT_WIDE)
     total = await db.fetchval(f"SELECT count(*) FROM sessions WHERE {where.sql}", *where.args)
     if total < len(ids):
         raise NotFound("session", field="session")

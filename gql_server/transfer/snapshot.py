@@ -10,16 +10,13 @@ from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_pa
 from gql_server.sessions.rows import Message, Session
 
 _PAGE = 200
-# Hidden from the planner. Shown a tenant that is newer than its statistics, it expects one row, takes any index that
-# starts with the tenant, and so reads all of the tenant's rows for each look-up by id.
-_TENANT = "(SELECT $1::text)"
 
 
 def _in_session(table: str, column: str, shown: str = "true") -> str:
     """The reference, or NULL where retention or a fork has left it pointing to nothing in this session."""
     return (
         f"(SELECT CASE WHEN target.session_id = $2 AND {shown} THEN target.id END FROM {table} target "
-        f"WHERE target.tenant_id = {_TENANT} AND target.id = {column})"
+        f"WHERE target.tenant_id = $1 AND target.id = {column})"
     )
 
 
@@ -32,7 +29,7 @@ class Snapshot:
         self.session = session
 
     async def transcript(self) -> AsyncIterator[Message]:
-        sql = f"""SELECT {MESSAGE_COLUMNS} FROM messages WHERE tenant_id = {_TENANT} AND session_id = $2
+        sql = f"""SELECT {MESSAGE_COLUMNS} FROM messages WHERE tenant_id = $1 AND session_id = $2
                   AND selected AND NOT deleted AND {self._shown("messages")} ORDER BY sequence"""
         async for records in self._pages("transcript", sql):
             messages = load_messages(records)
@@ -45,16 +42,16 @@ class Snapshot:
         parent = f"""(
             WITH RECURSIVE ancestors (id, parent_id, shown) AS (
                 SELECT id, parent_id, {self._shown("above")} FROM messages above
-                WHERE above.tenant_id = {_TENANT} AND above.id = messages.parent_id
+                WHERE above.tenant_id = $1 AND above.id = messages.parent_id
                 UNION ALL
                 SELECT above.* FROM ancestors, LATERAL (
                     SELECT id, parent_id, {self._shown("above")} FROM messages above
-                    WHERE above.tenant_id = {_TENANT} AND above.id = ancestors.parent_id LIMIT 1
+                    WHERE above.tenant_id = $1 AND above.id = ancestors.parent_id LIMIT 1
                 ) above WHERE NOT ancestors.shown
             ) SELECT id FROM ancestors WHERE shown)"""
         sql = f"""SELECT {parent}, {self._message("messages.in_reply_to_id")}, {_in_session("runs", "messages.run_id")},
                   {MESSAGE_COLUMNS} FROM messages
-                  WHERE tenant_id = {_TENANT} AND session_id = $2 AND {self._shown("messages")}
+                  WHERE tenant_id = $1 AND session_id = $2 AND {self._shown("messages")}
                   ORDER BY messages.sequence, messages.created_at, messages.id"""
         async for records in self._pages("all_messages", sql):
             messages = load_messages([record[3:] for record in records])
@@ -68,7 +65,7 @@ class Snapshot:
         """A parent comes before its children."""
         messages = ", ".join(self._message(f"runs.{column}") for column in ("prompt_id", "reply_id", "regenerates_id"))
         sql = f"""SELECT {messages}, {_in_session("runs", "runs.origin_id")}, {RUNS.columns} FROM runs
-                  WHERE tenant_id = {_TENANT} AND session_id = $2 ORDER BY turn, hop, depth, created_at, runs.id"""
+                  WHERE tenant_id = $1 AND session_id = $2 ORDER BY turn, hop, depth, created_at, runs.id"""
         async for records in self._pages("all_runs", sql):
             for run, record in zip(RUNS.load(record[4:] for record in records), records, strict=True):
                 run.prompt_id, run.reply_id, run.regenerates_id, run.origin_id = record[:4]
@@ -78,10 +75,10 @@ class Snapshot:
         # A retry or a deletion may have taken the call away.
         sql = f"""SELECT {self._message("interrupts.message_id")}, (
                       SELECT id FROM parts
-                      WHERE tenant_id = {_TENANT} AND message_id = interrupts.message_id AND id = interrupts.part_id
+                      WHERE tenant_id = $1 AND message_id = interrupts.message_id AND id = interrupts.part_id
                   ), {INTERRUPTS.columns}
-                  FROM runs JOIN interrupts ON interrupts.tenant_id = {_TENANT} AND interrupts.run_id = runs.id
-                  WHERE runs.tenant_id = {_TENANT} AND runs.session_id = $2
+                  FROM runs JOIN interrupts ON interrupts.tenant_id = $1 AND interrupts.run_id = runs.id
+                  WHERE runs.tenant_id = $1 AND runs.session_id = $2
                   ORDER BY interrupts.created_at, interrupts.id"""
         async for records in self._pages("all_interrupts", sql):
             for interrupt, record in zip(INTERRUPTS.load(record[2:] for record in records), records, strict=True):

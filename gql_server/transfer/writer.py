@@ -74,10 +74,8 @@ class SessionWriter:
         session, tx = self.session, self._tx
         await tx.lock("id", session.tenant_id, session.id)
         # This transaction locks nothing that others use, so it may pause for as long as one large line takes.
-        # Plans are generic because the statistics know nothing of its rows, and may not know its tenant.
-        [(_, _, exists, number, stamp)] = await tx.fetch(
+        [(_, exists, number, stamp)] = await tx.fetch(
             """SELECT set_config('idle_in_transaction_session_timeout', '60s', true),
-                set_config('plan_cache_mode', 'force_generic_plan', true),
                 EXISTS (SELECT FROM sessions WHERE tenant_id = $1 AND id = $2), last.*
             FROM (SELECT) AS one LEFT JOIN (
                 SELECT number, stamp FROM events WHERE tenant_id = $1 AND session_id = $2 ORDER BY number DESC LIMIT 1

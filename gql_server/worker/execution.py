@@ -163,7 +163,8 @@ class Execution:
         backend, run, session = self._backend, self.run, self._claim.session
         provider = await self._resources.providers.get(known.agent.provider)
         offers = await offers_for(backend, self._resources.toolbox, known.agent, session, run)
-        teammates = Teammates({}, 0) if run.parent_id else await teammates_of(backend.db, session, run)
+        alone = run.parent_id or not (self._claim.in_a_team or set(session.agent_ids) - {run.agent_id})
+        teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, session, run)
         history = await History.read(backend.db, run, known.window)
         tools = [offer.spec for offer in offers.values()]
         stall_seconds = backend.config.runs.stall_seconds

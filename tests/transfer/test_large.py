@@ -7,7 +7,7 @@ SEARCH = "query($search: String) { messages(search: $search) { totalCount } }"
 
 
 async def test_a_huge_message_is_indexed_whole_and_off_the_event_loop(server, monkeypatch):
-    threads, terms = set(), search_terms._terms
+    threads, terms = set(), search_terms._terms_by_run
 
     def watched(text, **options):
         threads.add(threading.current_thread())
@@ -17,7 +17,7 @@ async def test_a_huge_message_is_indexed_whole_and_off_the_event_loop(server, mo
     words = [f"word{n}x" for n in range(12)]
     text = "".join(" " * 65_533 + word for word in words)
     with monkeypatch.context() as patch:
-        patch.setattr(search_terms, "_terms", watched)
+        patch.setattr(search_terms, "_terms_by_run", watched)
         assert (await upload(server, jsonl({"role": "assistant", "content": text}))).counts == (1, 0, 0)
     assert threads
     assert threading.current_thread() not in threads

@@ -14,7 +14,6 @@ from gql_server.api.types.messages import Message
 from gql_server.runs import branches
 from gql_server.sessions import appending, rows
 from gql_server.sessions.inputs import MessageEdit, NewMessage, NewPart
-from gql_server.transfer.clashes import yielding_to_imports
 from gql_server.values import parse_id
 
 
@@ -110,8 +109,7 @@ async def append_message(info: Info, input: Annotated[AppendMessageInput, about(
         sender=input.sender,
         metadata=input.metadata,
     )
-    with yielding_to_imports():
-        return await appending.append_message(info.context.backend, info.context.scope, new)
+    return await appending.append_message(info.context.backend, info.context.scope, new)
 
 
 async def update_message(info: Info, input: Annotated[UpdateMessageInput, about("The edit.")]) -> rows.Message:

@@ -15,7 +15,6 @@ from gql_server.api.types.runs import Interrupt, Run
 from gql_server.api.types.sessions import Session
 from gql_server.runs import control, interrupts, rows, turns
 from gql_server.sessions.inputs import ClientTool, Enqueue
-from gql_server.transfer.clashes import yielding_to_imports
 from gql_server.values import parse_id
 
 
@@ -92,8 +91,7 @@ async def enqueue_message(info: Info, input: Annotated[EnqueueMessageInput, abou
         metadata=input.metadata,
         client_tools=tools or None,
     )
-    with yielding_to_imports():
-        return await turns.enqueue_message(info.context.backend, info.context.scope, request)
+    return await turns.enqueue_message(info.context.backend, info.context.scope, request)
 
 
 async def regenerate_message(info: Info, id: Id) -> rows.Run:
