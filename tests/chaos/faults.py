@@ -29,6 +29,13 @@ class Faults:
         deck += [("worker", self._kill), ("worker", self._freeze)] * 2
         async with asyncio.TaskGroup() as faults:
             while not (until() and self.done):
+                # Alone first: only with the rest of the cluster healthy does a worker wake to find its runs under way.
+                for worker in self._targets["worker"]:
+                    await asyncio.sleep(1)
+                    while self._broken:
+                        await asyncio.sleep(0.1)
+                    await self._freeze(worker)
+                    self.done["worker_freeze"] += 1
                 for kind, fault in self._rng.sample(deck, len(deck)):
                     target = self._rng.choice(self._targets[kind])
                     await asyncio.sleep(self._rng.uniform(0.5, 3))

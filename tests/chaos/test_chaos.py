@@ -53,7 +53,7 @@ def assert_session(state, plans, script, recorded, newest_answers):
 @pytest.mark.timeout(1200)
 async def test_chaos(request, private_postgres, spawn, model, tmp_path):
     seed = request.config.getoption("--chaos-seed")
-    sessions, each = (100, 20) if request.config.getoption("--long-chaos") else (25, 12)
+    sessions, each = (100, 20) if request.config.getoption("--long-chaos") else (40, 12)
     rng, url, script = random.Random(seed), private_postgres.url, actors.Script()
     model.script = script
     config = {
