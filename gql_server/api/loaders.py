@@ -1,9 +1,9 @@
 """Gathers the reads that the resolvers of one request ask for, so that a list costs one statement, not one a row."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
-
-from strawberry.dataloader import DataLoader
 
 from gql_server.db.pool import Reader
 from gql_server.errors import NotFound
@@ -14,6 +14,11 @@ from gql_server.sessions.rows import Message, Part
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 Options = TypeVarTuple("Options")
+
+# A read, and its options.
+_Batch = tuple[Callable[..., Awaitable[Mapping[Any, Any]]], tuple[Any, ...]]
+# A key, whether it must exist, and where its value goes.
+_Wish = tuple[Any, bool, asyncio.Future[Any]]
 
 
 class SubjectGone(NotFound):
@@ -30,12 +35,14 @@ class Loaders:
     A read is a function `(db, scope, distinct keys, *options) -> {key: value}`, and its options must be hashable.
     """
 
-    __slots__ = ("_batches", "_db", "_scope")
+    __slots__ = ("_batches", "_db", "_reading", "_scope")
 
     def __init__(self, db: Reader, scope: Scope) -> None:
         self._db = db
         self._scope = scope
-        self._batches: dict[Hashable, DataLoader[Any, Any]] = {}
+        # Those whose read has not begun.
+        self._batches: dict[_Batch, list[_Wish]] = {}
+        self._reading: list[asyncio.Task[None]] = []
 
     def find(
         self,
@@ -43,7 +50,7 @@ class Loaders:
         key: Key,
         *options: *Options,
     ) -> Awaitable[Value | None]:
-        return self._loader(read, options, required=False).load(key)
+        return self._load((read, options), key, required=False)
 
     def get(
         self,
@@ -52,7 +59,7 @@ class Loaders:
         *options: *Options,
     ) -> Awaitable[Value]:
         """Raises `SubjectGone` where `find` gives None."""
-        return self._loader(read, options, required=True).load(key)
+        return self._load((read, options), key, required=True)
 
     def each(
         self, read: Callable[[Reader, Scope, list[str]], Awaitable[Mapping[str, Value]]], ids: list[str]
@@ -61,27 +68,45 @@ class Loaders:
         return self.get(_read_each, tuple(ids), read)
 
     def parts(self, message: Message) -> Awaitable[list[Part]]:
-        if "parts" not in self._batches:
-            self._batches["parts"] = DataLoader(self._read_parts, cache=False)
-        return self._batches["parts"].load(message)
+        return self.get(_read_parts, _Itself(message))
 
-    async def _read_parts(self, messages: list[Message]) -> list[list[Part]]:
-        await load_parts(self._db, messages)
-        return [message.parts or [] for message in messages]
+    def _load(self, batch: _Batch, key: Hashable, *, required: bool) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        wishes = self._batches.setdefault(batch, [])
+        if not wishes:
+            # It begins after all that is ready to run now, which may add to the batch.
+            self._reading.append(loop.create_task(self._read(batch)))
+        wishes.append((key, required, future := loop.create_future()))
+        return future
 
-    def _loader(
-        self, read: Callable[..., Awaitable[Mapping[Any, Any]]], options: tuple[Any, ...], *, required: bool
-    ) -> DataLoader[Any, Any]:
-        loader = self._batches.get(batch := (read, options, required))
-        if loader is None:
-            db, scope = self._db, self._scope
+    async def _read(self, batch: _Batch) -> None:
+        (read, options), wishes = batch, self._batches.pop(batch)
+        try:
+            found = await read(self._db, self._scope, list({wish[0]: None for wish in wishes}), *options)
+        except Exception as error:
+            for _, _, future in wishes:
+                if not future.done():
+                    future.set_exception(error)
+            return
+        for key, required, future in wishes:
+            if future.done():
+                continue
+            if required and key not in found:
+                future.set_exception(SubjectGone())
+            else:
+                future.set_result(found.get(key))
 
-            async def read_batch(keys: list[Hashable]) -> list[Any]:
-                found = await read(db, scope, list(dict.fromkeys(keys)), *options)
-                return [found[key] if key in found else SubjectGone() if required else None for key in keys]
 
-            loader = self._batches[batch] = DataLoader(read_batch, cache=False)
-        return loader
+@dataclass(slots=True, eq=False)
+class _Itself:
+    """A message as a key. Two reads of one message may differ, so its id will not do."""
+
+    message: Message
+
+
+async def _read_parts(db: Reader, _: Scope, keys: list[_Itself]) -> dict[_Itself, list[Part]]:
+    await load_parts(db, [key.message for key in keys])
+    return {key: key.message.parts or [] for key in keys}
 
 
 async def _read_each(

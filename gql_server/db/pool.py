@@ -1,16 +1,16 @@
-"""The connection pool, and transactions that gather their writes into one statement."""
+"""Statements on pooled connections, and transactions that gather their writes into one statement."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cache, partial
 from typing import Any, Protocol, TypeVar
-from weakref import WeakSet
 
 import asyncpg
 import orjson
 
 from gql_server.config import Config
+from gql_server.db.connections import Connection, ConnectionPool
 from gql_server.db.tables import Table
 from gql_server.errors import LimitExceeded, StartupError, Unavailable
 
@@ -38,19 +38,20 @@ class Reader(Protocol):
     async def fetchval(self, sql: str, *args: Any) -> Any: ...
 
 
-async def _set_up(opened: "WeakSet[asyncpg.Connection[Record]]", connection: "asyncpg.Connection[Record]") -> None:
-    opened.add(connection)
-    await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
-    await connection.set_type_codec(
-        "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
-    )
+async def _connect(url: str, **options: Any) -> Connection:
+    connection: Connection = await asyncpg.connect(url, **options)
+    try:
+        await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
+        await connection.set_type_codec(
+            "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
+        )
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
 
 
-async def _keep_session_state(_: object) -> None:
-    """Replaces asyncpg's reset query, a round trip per use: nothing here outlives a transaction."""
-
-
-async def connect_once(url: str) -> "asyncpg.Connection[Record]":
+async def connect_once(url: str) -> Connection:
     """A connection for a command's start, where a failure is the operator's to fix."""
     try:
         return await asyncpg.connect(url, timeout=10, statement_cache_size=0)
@@ -67,7 +68,7 @@ def _write_sql(tables: tuple[Table[Any], ...]) -> str:
 class Transaction:
     """Rows given to `put` are written together, before the next statement or the commit."""
 
-    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Record]") -> None:
+    def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
@@ -108,14 +109,41 @@ class Transaction:
         await self.fetch("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "\n".join(key))
 
 
+class _Loan:
+    """A connection for the length of a block. A class, because a generator would cost each statement more."""
+
+    __slots__ = ("_connection", "_pool")
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
+
+    async def __aenter__(self) -> Connection:
+        try:
+            self._connection = await self._pool.acquire()
+        except (*CONNECTION_FAULTS, asyncpg.PostgresError) as error:
+            raise Unavailable("The database is busy or out of reach. Try again shortly.") from error
+        return self._connection
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None:
+            self._pool.release(self._connection)
+            return
+        if isinstance(error, asyncio.CancelledError | TimeoutError):
+            self._pool.release_interrupted(self._connection)
+        else:
+            self._pool.release(self._connection)
+        if isinstance(error, asyncpg.QueryCanceledError | TimeoutError):
+            raise StatementTimeout from error
+        # A ValueError is asyncpg's DataError: our own bad argument.
+        if isinstance(error, CONNECTION_FAULTS) and not isinstance(error, ValueError):
+            raise Unavailable("The connection to the database was lost. Try again shortly.") from error
+
+
 class Database:
     """Every passing fault of Postgres or the pool leaves here as `Unavailable`."""
 
-    def __init__(
-        self, pool: "asyncpg.Pool[Record]", connections: "WeakSet[asyncpg.Connection[Record]]", config: Config
-    ) -> None:
+    def __init__(self, pool: ConnectionPool, config: Config) -> None:
         self.pool = pool
-        self._connections = connections
         self._wait_seconds = config.database.wait_seconds
         # SET LOCAL, because a transaction-mode pooler keeps no session settings. The idle timeout frees the locks
         # of a frozen process before its leases run out.
@@ -125,36 +153,17 @@ class Database:
             f"SET LOCAL idle_in_transaction_session_timeout = {int(max(config.runs.lease_seconds / 2, 2) * 1000)}"
         )
 
-    @asynccontextmanager
-    async def _connection(self) -> AsyncIterator["asyncpg.pool.PoolConnectionProxy[Record]"]:
-        try:
-            async with asyncio.timeout(self._wait_seconds):
-                connection = await self.pool.acquire()
-        except (*CONNECTION_FAULTS, asyncpg.PostgresError) as error:
-            raise Unavailable("The database is busy or out of reach. Try again shortly.") from error
-        try:
-            try:
-                yield connection
-            finally:
-                await self.pool.release(connection, timeout=self._wait_seconds)
-        except (asyncpg.QueryCanceledError, TimeoutError) as error:
-            raise StatementTimeout from error
-        except CONNECTION_FAULTS as error:
-            if isinstance(error, ValueError):  # asyncpg's DataError: our own bad argument
-                raise
-            raise Unavailable("The connection to the database was lost. Try again shortly.") from error
-
     async def fetch(self, sql: str, *args: Any) -> list[Record]:
-        async with self._connection() as connection:
+        async with _Loan(self.pool) as connection:
             return await connection.fetch(sql, *args)
 
     async def fetchval(self, sql: str, *args: Any) -> Any:
-        async with self._connection() as connection:
+        async with _Loan(self.pool) as connection:
             return await connection.fetchval(sql, *args)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._connection() as connection:
+        async with _Loan(self.pool) as connection:
             transaction = Transaction(connection)
             try:
                 await connection.execute(self._begin)
@@ -166,25 +175,25 @@ class Database:
             except BaseException:
                 await self._roll_back(connection)
                 raise
+            finally:
+                del transaction.connection  # a late use must fail, not join the next borrower's work
         for callback in transaction.after_commit:
             callback()
 
-    async def _roll_back(self, connection: "asyncpg.pool.PoolConnectionProxy[Record]") -> None:
+    async def _roll_back(self, connection: Connection) -> None:
         try:
             async with asyncio.timeout(self._wait_seconds):
                 await connection.execute("ROLLBACK")
         except CONNECTION_FAULTS:
-            with suppress(asyncpg.InterfaceError):  # the pool has already taken a lost connection back
-                connection.terminate()
+            connection.terminate()
 
     async def probe(self, sql: str, *args: Any) -> None:
         """Runs a trivial statement. If that hangs, the server went away in silence, and all who wait on it are told."""
-        async with self._connection() as connection:
+        async with _Loan(self.pool) as connection:
             try:
                 await connection.execute(sql, *args, timeout=self._wait_seconds)
             except TimeoutError:
-                for opened in list(self._connections):
-                    opened.terminate()
+                self.pool.disconnect()
                 raise
 
 
@@ -205,18 +214,19 @@ async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
         behind_pooler = await probe.fetchval("SELECT pg_backend_pid()") != probe.get_server_pid()
     finally:
         await probe.close()
-    connections: WeakSet[asyncpg.Connection[Record]] = WeakSet()
-    pool = await asyncpg.create_pool(
+    connect = partial(
+        _connect,
         url,
-        min_size=0,
-        max_size=config.database.size,
-        init=partial(_set_up, connections),
-        reset=_keep_session_state,
         command_timeout=config.limits.statement_seconds,
         statement_cache_size=0 if behind_pooler else 500,
         max_cacheable_statement_size=0,
+        # Our statements are written for one plan each, and most take less time to run than to plan.
+        server_settings={}
+        if behind_pooler
+        else {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"},
     )
+    pool = ConnectionPool(connect, config.database.size, config.database.wait_seconds)
     try:
-        yield Database(pool, connections, config)
+        yield Database(pool, config)
     finally:
-        pool.terminate()
+        await pool.close()

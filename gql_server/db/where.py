@@ -1,6 +1,7 @@
 """Conditions of a statement, put together from SQL that we wrote and values that stay parameters."""
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gql_server.scope import Scope
@@ -17,9 +18,7 @@ class Where(NamedTuple):
 
     def also(self, condition: str, *values: Hashable) -> "Where":
         """Each `{}` in the condition stands for the next value."""
-        first = len(self.args) + 1
-        parameters = [f"${number}" for number in range(first, first + len(values))]
-        return Where(f"{self.sql} AND {condition.format(*parameters)}", self.args + values)
+        return Where(_joined(self.sql, condition, len(self.args), len(values)), self.args + values)
 
     def aside(self, condition: str, value: Hashable) -> tuple["Where", str]:
         """Takes the value, but hands back its condition, for a statement that must place it itself."""
@@ -34,6 +33,11 @@ class Where(NamedTuple):
         if len(ids) == 1:
             return self.also(f"{column} = {{}}", ids[0])
         return self.also(f"{column} = ANY({{}}::uuid[])", tuple(ids))
+
+
+@lru_cache(1024)
+def _joined(sql: str, condition: str, taken: int, added: int) -> str:
+    return f"{sql} AND {condition.format(*(f'${taken + number + 1}' for number in range(added)))}"
 
 
 def in_tenant(table: str, tenant: str) -> Where:

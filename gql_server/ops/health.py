@@ -80,8 +80,8 @@ class Readings(Collector):
             yield GaugeMetricFamily("gql_feed_lag_seconds", "Delay of the last event read.", backend.hub.lag_seconds)
         pool = backend.db.pool
         connections = GaugeMetricFamily("gql_pool_connections", "Open database connections.", labels=["state"])
-        connections.add_metric(["busy"], pool.get_size() - pool.get_idle_size())
-        connections.add_metric(["idle"], pool.get_idle_size())
+        connections.add_metric(["busy"], pool.busy)
+        connections.add_metric(["idle"], pool.idle)
         yield connections
-        yield GaugeMetricFamily("gql_pool_max_connections", "The setting database.size.", pool.get_max_size())
+        yield GaugeMetricFamily("gql_pool_max_connections", "The setting database.size.", pool.size)
         yield from PROCESS_COLLECTOR.collect()

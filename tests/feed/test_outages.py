@@ -61,7 +61,7 @@ async def test_a_silent_listener_is_replaced(start_server, database_url):
 async def test_an_exhausted_pool_refuses_and_heals(start_server):
     server = await start_server({"database": {"size": 1, "wait_seconds": 1}})
     chat, replies = await Conversation.start(server), await server.subscribe(AGENT_MESSAGES)
-    async with server.backend.db.pool.acquire():
+    async with server.backend.db.transaction():
         assert await attempt(server, "enqueueMessage", content="refused") == "UNAVAILABLE"
     await chat.ask("hi")
     assert (await replies.next())["message"]["content"] == "Reply to: hi"

@@ -1,0 +1,106 @@
+"""Lends out connections. The pool of asyncpg spends a task and three timers on a loan, as much as a short read."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+import asyncpg
+
+Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+
+_IDLE_SECONDS = 300
+
+
+class ConnectionPool:
+    """Opens connections as they are needed, and serves those who wait in their order."""
+
+    def __init__(self, connect: Callable[[], Awaitable[Connection]], size: int, wait_seconds: float) -> None:
+        self.size = size
+        self._connect = connect
+        self._wait_seconds = wait_seconds
+        self._places = asyncio.Semaphore(size)
+        self._lent: set[Connection] = set()
+        # Each with the time of its return. The newest is lent first, so that a surplus grows old and is closed.
+        self._idle: deque[tuple[Connection, float]] = deque()
+        self._recoveries: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    @property
+    def busy(self) -> int:
+        return len(self._lent)
+
+    @property
+    def idle(self) -> int:
+        return sum(not connection.is_closed() for connection, _ in self._idle)
+
+    async def acquire(self) -> Connection:
+        """Raises TimeoutError after `wait_seconds`."""
+        deadline = asyncio.get_running_loop().time() + self._wait_seconds
+        if self._places.locked():
+            async with asyncio.timeout_at(deadline):
+                await self._places.acquire()
+        else:
+            await self._places.acquire()
+        try:
+            connection = self._take_idle() or await self._open(deadline)
+        except BaseException:
+            self._places.release()
+            raise
+        self._lent.add(connection)
+        return connection
+
+    def release(self, connection: Connection) -> None:
+        self._lent.remove(connection)
+        self._places.release()
+        now = time.monotonic()
+        if connection.is_closed() or connection.is_in_transaction():
+            connection.terminate()
+        else:
+            self._idle.append((connection, now))
+        while self._idle and now - self._idle[0][1] > _IDLE_SECONDS:
+            self._idle.popleft()[0].terminate()
+
+    def release_interrupted(self, connection: Connection) -> None:
+        """Its statement may still run. It is lent again only once Postgres has ended that."""
+        recovery = asyncio.create_task(self._recover(connection))
+        self._recoveries.add(recovery)
+        recovery.add_done_callback(self._recoveries.discard)
+
+    def disconnect(self) -> None:
+        """Fails every statement under way. Later ones get new connections."""
+        for connection in (*self._lent, *(connection for connection, _ in self._idle)):
+            connection.terminate()
+
+    async def close(self) -> None:
+        self._closed = True
+        try:
+            await asyncio.gather(*self._recoveries)
+        finally:
+            self.disconnect()
+
+    def _take_idle(self) -> "Connection | None":
+        while self._idle:
+            connection, _ = self._idle.pop()
+            if not connection.is_closed():
+                return connection
+            connection.terminate()
+        return None
+
+    async def _open(self, deadline: float) -> Connection:
+        if not self._closed:
+            async with asyncio.timeout_at(deadline):
+                connection = await self._connect()
+            if not self._closed:
+                return connection
+            connection.terminate()
+        raise asyncpg.InterfaceError("The pool is closed.")
+
+    async def _recover(self, connection: Connection) -> None:
+        try:
+            await connection.execute("SELECT", timeout=self._wait_seconds)
+        except Exception:
+            connection.terminate()
+        finally:
+            self.release(connection)
