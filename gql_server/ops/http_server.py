@@ -7,21 +7,14 @@ from contextlib import asynccontextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from gql_server.errors import StartupError
+from gql_server.ops.protocols import HttpProtocol, WebSocketProtocol
 from gql_server.tasks import background
 
 BACKLOG = 4096
 PING_SECONDS = 20
 REQUEST_GRACE_SECONDS = 3
-
-
-class WebSocketProtocol(WebSocketsSansIOProtocol):
-    def keepalive_timeout(self) -> None:
-        # uvicorn would close with 1011, after which the graphql-ws client never reconnects: a laptop that slept
-        # would stay cut off. It would also wait for ever to flush to a peer that has stopped reading.
-        self.transport.abort()
 
 
 def bind(host: str, port: int, flag: str) -> socket.socket:
@@ -42,7 +35,7 @@ def bind(host: str, port: int, flag: str) -> socket.socket:
 async def listening(app: ASGIApp, listener: socket.socket, frame_bytes: int) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=HttpProtocol,
         ws=WebSocketProtocol,
         ws_max_size=frame_bytes,
         ws_per_message_deflate=False,

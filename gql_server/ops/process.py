@@ -18,6 +18,9 @@ from gql_server.ops.service import Service
 
 logger = logging.getLogger(__name__)
 
+# At Python's 700, each fan-out or burst of requests starts collections that find nothing but objects in use.
+_OBJECTS_PER_COLLECTION = 20_000
+
 
 @asynccontextmanager
 async def serving(service: Service, apps: Mapping[socket.socket, ASGIApp]) -> AsyncIterator[None]:
@@ -47,6 +50,7 @@ def run_until_signalled(
                 asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
             # What exists now lives as long as the process; spare the collector from walking it.
             gc.freeze()
+            gc.set_threshold(_OBJECTS_PER_COLLECTION)
             await announce()
             await stop.wait()
             logger.info("Draining. Ctrl-C stops at once.")

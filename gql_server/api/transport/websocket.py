@@ -3,11 +3,11 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from starlette.types import Message, Receive, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from gql_server.api.execution import Operation, RequestErrors, Subscription
 from gql_server.api.transport.connections import FAREWELL_SECONDS, PEER_GONE, TOKEN_EXPIRED, Connection, Ending
@@ -39,15 +39,18 @@ def frame_id(frame: Frame) -> str:
 class Socket(Connection, ABC):
     """What the two protocols share. A subclass gives the words."""
 
-    __slots__ = ("_authorization", "_executing", "_send", "_tasks", "operations", "service")
+    __slots__ = ("_authorization", "_executing", "_send", "_tasks", "_write_text", "operations", "service")
 
     subprotocol: ClassVar[str]
     result_type: ClassVar[str]
 
-    def __init__(self, service: Service, send: Send, authorization: str | None) -> None:
+    def __init__(self, service: Service, scope: Scope, send: Send, authorization: str | None) -> None:
         super().__init__(INIT_SECONDS)
         self.service = service
         self._send = send
+        # Our own server offers a shorter way than ASGI's to a socket that is ready. It says False for any other.
+        offer = (scope.get("extensions") or {}).get("gql_server.write_text")
+        self._write_text: Callable[[bytes], bool] = offer["write"] if offer else lambda _: False
         self._authorization = authorization
         self.operations: dict[str, asyncio.Task[None]] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -158,14 +161,15 @@ class Socket(Connection, ABC):
             await self.on_broken_frame(error)
 
     async def _stream(self, id: str, subscription: Subscription) -> None:
-        head = self._result_head(id)
+        head = self._result_head(id).encode()
         self.subscriptions += 1
         try:
             async for body in subscription:
                 if not await self.may_deliver():
                     return
-                await self._transmit({"type": "websocket.send", "text": f"{head}{body.decode()}}}"})
-                del body  # It may be large, and the next one hours away.
+                if not self._write_text(frame := b"%b%b}" % (head, body)):
+                    await self.send(frame.decode())
+                del body, frame  # They may be large, and the next one hours away.
             await self.complete(id)
         except Exception as error:
             await self._fail(id, error)

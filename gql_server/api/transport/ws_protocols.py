@@ -107,7 +107,7 @@ class LegacySocket(Socket):
 async def serve_socket(service: Service, authorization: str | None, scope: Scope, receive: Receive, send: Send) -> None:
     for protocol in (TransportSocket, LegacySocket):
         if protocol.subprotocol in scope["subprotocols"]:
-            await protocol(service, send, authorization).run(receive)
+            await protocol(service, scope, send, authorization).run(receive)
             return
     await send({"type": "websocket.accept"})
     reason = "Ask for the subprotocol graphql-transport-ws, or graphql-ws."
