@@ -14,13 +14,15 @@ __all__ = ["Context", "Info", "SubjectGone"]
 class Context:
     """One for each request, and for each event of a subscription."""
 
-    __slots__ = ("backend", "caller", "db", "loaders", "scope")
+    __slots__ = ("attributes", "backend", "caller", "db", "loaders", "scope")
 
     def __init__(self, backend: Backend, caller: Caller) -> None:
         self.backend = backend
         self.caller = caller
         self.db = backend.db
         self.scope = caller.scope
+        # The attributes of rows that the operation reads, once that is known.
+        self.attributes: frozenset[str] | None = None
         self.loaders = Loaders(backend.db, caller.scope)
 
 

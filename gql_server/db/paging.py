@@ -32,6 +32,12 @@ class Order(Generic[Row]):
     descending: bool = False
     # The column that holds the parent's id, for a list that belongs to a session or a run.
     parent: str | None = None
+    # For rows of which only the given attributes are read: fewer `columns`, and a `load` that ignores any after them.
+    narrow: Callable[[frozenset[str]], tuple[str, Callable[[list[Any]], list[Row]]]] | None = None
+
+    def load_without_keys(self, records: list[Any]) -> list[Row]:
+        width = -len(self.keys)
+        return self.load([record[:width] for record in records])
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,10 +96,18 @@ def open_window(
 
 
 async def read_pages(
-    db: Reader, _: Scope, parents: list[str], listing: Listing[Row], window: Window
+    db: Reader,
+    _: Scope,
+    parents: list[str],
+    listing: Listing[Row],
+    window: Window,
+    attributes: frozenset[str] | None = None,
 ) -> dict[str, Page[Row]]:
-    """A list without a parent has the one parent ""."""
+    """A list without a parent has the one parent "". Given `attributes`, rows may lack all others."""
     order, where = listing.order, listing.where
+    columns, load = (
+        order.narrow(attributes) if order.narrow and attributes else (order.columns, order.load_without_keys)
+    )
     if window.after:
         where = _beyond(where, order, window.after, backward=False)
     if window.before:
@@ -103,16 +117,14 @@ async def read_pages(
         order,
         where,
         parents,
-        lambda where: _first_rows(listing, where, order.columns, window.size + 1, backward=window.backward),
+        lambda where: _first_rows(listing, where, columns, window.size + 1, backward=window.backward),
     )
     pages = {}
-    row_width = -len(order.keys)
     for parent, all_records in found.items():
         records = all_records[: window.size]
         if window.backward:
             records.reverse()
-        rows = order.load([record[:row_width] for record in records])
-        pages[parent] = Page(listing, window, parent, rows, records, len(all_records) > window.size)
+        pages[parent] = Page(listing, window, parent, load(records), records, len(all_records) > window.size)
     return pages
 
 

@@ -1,7 +1,9 @@
 """Dataclasses that stand for rows."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import fields
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -36,6 +38,16 @@ class Table(Generic[Row]):
         changes = ", ".join(f"{column} = EXCLUDED.{column}" for column in written if column not in key)
         self._written = ", ".join(written)
         self._on_conflict = "" if append_only else f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+
+    def stored_among(self, attributes: Container[str]) -> list[str]:
+        return [column for column in self._stored if column in attributes]
+
+    def load_partly(self, attributes: Sequence[str], records: Sequence[Iterable[Any]]) -> list[Row]:
+        """Rows that have only these attributes, from records that begin with them. To read another is an error."""
+        rows: list[Row] = list(map(object.__new__, repeat(self.row_type, len(records))))
+        for attribute, values in zip(attributes, zip(*records, strict=True), strict=False):
+            deque(map(setattr, rows, repeat(attribute), values), maxlen=0)
+        return rows
 
     def load(self, records: Iterable[Iterable[Any]]) -> list[Row]:
         """Rows from the records of `SELECT {table.columns}`."""

@@ -8,7 +8,7 @@ from gql_server.db.pool import Reader
 from gql_server.db.where import TENANT_WIDE, Where, in_scope
 from gql_server.scope import Scope
 from gql_server.search_terms import query_terms
-from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages
+from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
 from gql_server.sessions.rows import SESSIONS, Message, Role, Session, SessionStatus
 
 # A session, and the parent that siblings in it share.
@@ -26,7 +26,12 @@ _SESSION_ORDERS = {
     for name, column in (("CREATED", "created_at"), ("ACTIVITY", "active_at"))
 }
 _MESSAGES_BY_AGE = Order(
-    "messages", "messages", MESSAGE_COLUMNS, load_messages, (by_time("messages.placed_at"), by_id("messages.id"))
+    "messages",
+    "messages",
+    MESSAGE_COLUMNS,
+    load_messages,
+    (by_time("messages.placed_at"), by_id("messages.id")),
+    narrow=narrow_messages,
 )
 _TRANSCRIPT = Order(
     "transcript",
@@ -35,6 +40,7 @@ _TRANSCRIPT = Order(
     load_messages,
     (by_number("messages.sequence"),),
     parent="messages.session_id",
+    narrow=narrow_messages,
 )
 
 

@@ -1,7 +1,8 @@
 """Reads messages with their parts."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from gql_server.db.pool import Reader
@@ -9,8 +10,9 @@ from gql_server.sessions.rows import MESSAGES, PARTS, Message, Part, joined_text
 from gql_server.values import Json
 
 # A streaming message brings its parts and deltas in the same snapshot, so that its text matches its revision.
-MESSAGE_COLUMNS = f"""{MESSAGES.columns}, CASE WHEN messages.state = 'STREAMING'
+_LIVE_PARTS = """CASE WHEN messages.state = 'STREAMING'
     THEN live_parts(messages.tenant_id, messages.session_id, messages.id, messages.folded_through) END"""
+MESSAGE_COLUMNS = f"{MESSAGES.columns}, {_LIVE_PARTS}"
 
 
 def _apply_deltas(message: Message, live: Json) -> None:
@@ -28,7 +30,19 @@ def _apply_deltas(message: Message, live: Json) -> None:
 
 def load_messages(records: Iterable[Iterable[Any]]) -> list[Message]:
     """Messages from the records of `SELECT {MESSAGE_COLUMNS}`."""
-    messages = MESSAGES.load(records)
+    return _up_to_date(MESSAGES.load(records))
+
+
+@lru_cache(256)
+def narrow_messages(attributes: frozenset[str]) -> tuple[str, Callable[[list[Any]], list[Message]]]:
+    """Stand-ins for `MESSAGE_COLUMNS` and `load_messages`, for messages of which only these attributes are read."""
+    is_live = not attributes.isdisjoint(("content", "parts", "revision"))
+    stored = MESSAGES.stored_among(attributes | {"revision"} if is_live else attributes)
+    columns = ", ".join([*(f"messages.{column}" for column in stored), _LIVE_PARTS if is_live else "NULL"])
+    return columns, lambda records: _up_to_date(MESSAGES.load_partly([*stored, "parts"], records))
+
+
+def _up_to_date(messages: list[Message]) -> list[Message]:
     for message in messages:
         if message.parts is not None:
             _apply_deltas(message, message.parts)

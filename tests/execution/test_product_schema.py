@@ -1,5 +1,6 @@
 """The engine on the product's schema: against stock Strawberry, and with the operations that real clients send."""
 
+from functools import partial
 from pathlib import Path
 
 import graphql
@@ -52,20 +53,33 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
     things = {"knowledgeBase": tenant.admin_things["base"], **tenant.admin_things, **tenant.things, **user.things}
     writer = OperationWriter(schema._schema, arguments_from(things), seed=8, depth=5)
     engine = Engine(schema, Limits(query_cost=10**12, query_aliases=10**4))
-    context = Context(server.backend, Caller(Scope("acme")))
+    context = partial(Context, server.backend, Caller(Scope("acme")))
     bodies = b""
     for _ in range(60):
         query, variables = writer.write()
-        body = await engine.execute(engine.prepare(query), variables, context)
+        body = await engine.execute(engine.prepare(query), variables, context())
         assert_same_result(
             orjson.loads(body),
-            await stock(query, variables, context),
+            await stock(query, variables, context()),
             lambda error: (error["message"], error["locations"], error["extensions"]["code"]),
             (query, variables),
         )
         bodies += body
     for reached in (user.mark, tenant.admin_mark, "BAD_USER_INPUT", "ASSISTANT", "+00:00", "TextPart"):
         assert reached.encode() in bodies
+
+
+async def test_a_page_fetches_all_that_each_field_of_a_message_needs(server, model):
+    model.script = script
+    user = await User().join(await Tenant().build(server, "acme"), "ann")
+    await user.converse()
+    engine, context = Engine(schema, Limits()), partial(Context, server.backend, Caller(Scope("acme")))
+    for name, field in schema._schema.type_map["Message"].fields.items():
+        selection = name if graphql.is_leaf_type(graphql.get_named_type(field.type)) else f"{name} {{ __typename }}"
+        query = f"{{ messages {{ nodes {{ {selection} }} }} }}"
+        expected = await stock(query, None, context())
+        assert len(expected["data"]["messages"]["nodes"]) > 1
+        assert orjson.loads(await engine.execute(engine.prepare(query), None, context())) == {"data": expected["data"]}
 
 
 async def test_full_introspection_is_within_the_limits_and_right(backend):

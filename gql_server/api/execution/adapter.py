@@ -5,7 +5,18 @@ from datetime import datetime
 from typing import Any
 
 import strawberry
-from graphql import GraphQLField, GraphQLObjectType, get_named_type, is_leaf_type
+from graphql import (
+    DocumentNode,
+    GraphQLField,
+    GraphQLObjectType,
+    GraphQLSchema,
+    TypeInfo,
+    TypeInfoVisitor,
+    Visitor,
+    get_named_type,
+    is_leaf_type,
+    visit,
+)
 from strawberry.schema.schema_converter import GraphQLCoreConverter
 from strawberry.types.arguments import convert_argument
 from strawberry.types.field import StrawberryField
@@ -30,6 +41,19 @@ class ResolverInfo:
 def definition_of(field: GraphQLField) -> StrawberryField | None:
     """None for a field of introspection."""
     return field.extensions.get(GraphQLCoreConverter.DEFINITION_BACKREF)
+
+
+def attributes_read(schema: GraphQLSchema, document: DocumentNode) -> frozenset[str]:
+    """Of any row: the name of each selected field, and what its resolver states as `metadata=reads(...)`."""
+    types, attributes = TypeInfo(schema), set()
+
+    class Collector(Visitor):
+        def enter_field(self, *_: Any) -> None:
+            if (field := types.get_field_def()) and (definition := definition_of(field)):
+                attributes.update([definition.python_name], (definition.metadata or {}).get("reads", ()))
+
+    visit(document, TypeInfoVisitor(types, Collector()))
+    return frozenset(attributes)
 
 
 def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:

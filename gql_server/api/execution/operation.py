@@ -24,7 +24,7 @@ from graphql.execution.values import VariableValues
 
 from gql_plan import Bindings, Plan, ResultTooLarge
 from gql_server.api.context import Context
-from gql_server.api.execution.adapter import ResolverInfo
+from gql_server.api.execution.adapter import ResolverInfo, attributes_read
 from gql_server.api.execution.cost import Cost
 from gql_server.api.execution.documents import MAX_ERRORS, count_tokens, read_document
 from gql_server.api.execution.errors import RequestErrors
@@ -49,6 +49,7 @@ class Operation:
         self.kind: Literal["query", "mutation", "subscription"] = node.operation.value
         self.plan = Plan(schema, self._document, node, bindings)
         self._limits = limits
+        self._attributes = attributes_read(schema, self._document)
         self.cost = Cost(self.plan)
         self._variable_types = {
             variable.variable.name.value: type_
@@ -84,6 +85,7 @@ class Operation:
 
     async def run(self, variables: VariableValues, context: Context, event: Any = None) -> ExecutionResult:
         objects, characters = self._limits.query_cost, self._limits.response_characters
+        context.attributes = self._attributes
         try:
             return await self.plan.execute(
                 variables, ResolverInfo(context), event, max_items=objects, max_characters=characters

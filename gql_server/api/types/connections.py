@@ -26,7 +26,7 @@ def connect(
 ) -> Awaitable[Page[Row]]:
     """Resolves a field of type `Connection[...]`."""
     window = paging.open_window(listing.order, parent, first, after, last, before)
-    return info.context.loaders.get(paging.read_pages, parent, listing, window)
+    return info.context.loaders.get(paging.read_pages, parent, listing, window, info.context.attributes)
 
 
 def _has_more(page: Page[Any], info: Info, *, backward: bool) -> Awaitable[bool] | bool:

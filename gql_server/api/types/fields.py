@@ -24,6 +24,11 @@ def field(
     return strawberry.field(description=description, metadata=metadata, **options)
 
 
+def reads(*attributes: str) -> Mapping[str, Any]:
+    """Metadata: what a field takes from its row. Needed on a type whose pages fetch no more than that."""
+    return {"reads": attributes}
+
+
 def change(description: str) -> Any:
     """A field of an edit, where leaving it out differs from null."""
     return strawberry.field(description=description, default=strawberry.UNSET)

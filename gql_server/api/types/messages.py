@@ -13,7 +13,7 @@ from gql_server.api.types.agents import Agent, author
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import MessageState, Role
-from gql_server.api.types.fields import Id, about, check_search, field, optional_id
+from gql_server.api.types.fields import Id, about, check_search, field, optional_id, reads
 from gql_server.api.types.parts import MessagePart, parts
 from gql_server.api.types.references import RunRef, SessionRef
 from gql_server.db.paging import Page
@@ -39,6 +39,9 @@ def in_reply_to(root: rows.Message, info: Info) -> MaybeMessage:
 
 def run(root: rows.Message, info: Info) -> Awaitable[Run | None] | None:
     return info.context.loaders.find(runs_by_id, root.run_id) if root.run_id else None
+
+
+_PLACE = reads("id", "session_id", "parent_id", "sequence", "in_subrun")
 
 
 async def _alternative_ids(message: rows.Message, info: Info) -> list[str]:
@@ -68,24 +71,32 @@ async def alternative_count(root: rows.Message, info: Info) -> int:
     description="What a user or an agent said. A session's messages form a tree, with one branch selected."
 )
 class Message(Node):
-    session: SessionRef = field("The session that it belongs to.", session_of)
+    session: SessionRef = field("The session that it belongs to.", session_of, reads("session_id"))
     sequence: int | None = field("Grows along the transcript and is never reused. Null while QUEUED.")
-    in_transcript: bool = field("False while queued, off the selected branch, or in a subagent's run.")
-    parent: "Message | None" = field("The message before it on its branch.", parent)
+    in_transcript: bool = field(
+        "False while queued, off the selected branch, or in a subagent's run.", metadata=reads("selected", "deleted")
+    )
+    parent: "Message | None" = field("The message before it on its branch.", parent, reads("parent_id"))
     role: Role = field("Who speaks.")
     state: MessageState = field("How far it has come.")
     content: str = field("Its text parts, joined.")
-    parts: list[MessagePart] = field("Its text, reasoning, tool calls and commands, in order.", parts)
+    parts: list[MessagePart] = field(
+        "Its text, reasoning, tool calls and commands, in order.", parts, reads("tenant_id", "id")
+    )
     revision: int = field("Grows by one with each change.")
-    agent: Agent | None = field("The agent that wrote it or, for a user message, the one addressed.", author)
+    agent: Agent | None = field(
+        "The agent that wrote it or, for a user message, the one addressed.", author, reads("agent_id")
+    )
     channel: str = field("A reply has the channel and sender of the user message that started its turn.")
     sender: str | None = field("Who wrote on that channel, such as a chat id or an address.")
-    in_reply_to: "Message | None" = field("The message that this one answers.", in_reply_to)
+    in_reply_to: "Message | None" = field("The message that this one answers.", in_reply_to, reads("in_reply_to_id"))
     is_team_message: bool = field("True when it answers another agent, or a message addressed to a team.")
-    run: RunRef | None = field("The run that wrote it or, for a user message, the one that it started.", run)
-    alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives)
-    alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index)
-    alternative_count: int = field("The length of `alternatives`.", alternative_count)
+    run: RunRef | None = field(
+        "The run that wrote it or, for a user message, the one that it started.", run, reads("run_id")
+    )
+    alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives, _PLACE)
+    alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index, _PLACE)
+    alternative_count: int = field("The length of `alternatives`.", alternative_count, _PLACE)
     metadata: JSON = field("Your app's own data.")
     created_at: datetime = field("When it was sent or begun.")
 
