@@ -1,19 +1,23 @@
 import json
 
 from playwright.async_api import expect
+from pytest import approx
 
 from tests.support.chat import run_reaches, send
 from tests.support.console import create_session
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 
-# Scrolls to the very top, and notes where the first row is before any older page can have come.
+# Scrolls to the very top, waits until the rows there are measured and lie still, and notes where the first one is.
 SCROLL_TO_TOP = """async (scroller) => {
-    scroller.scrollTop = 0;
     const first = () => [...scroller.querySelectorAll("article")]
         .find((row) => row.checkVisibility({ visibilityProperty: true }));
     const offset = () => first()?.getBoundingClientRect().top - scroller.getBoundingClientRect().top;
-    while (!(Math.abs(offset()) < 1)) { await new Promise(requestAnimationFrame); scroller.scrollTop = 0; }
+    for (let stillFrames = 0; stillFrames < 10; ) {
+        scroller.scrollTop = 0;
+        await new Promise(requestAnimationFrame);
+        stillFrames = Math.abs(offset()) < 1 ? stillFrames + 1 : 0;
+    }
     return { text: first().querySelector("p").textContent, top: first().getBoundingClientRect().top };
 }"""
 
@@ -129,7 +133,8 @@ async def test_a_long_session_opens_at_its_end_and_pages_back_without_jumping(co
         await expect(console.message(f"Message {oldest - 1}.")).to_be_visible()
 
         async def stayed(first=first):
-            return abs((await console.message(first["text"]).bounding_box())["y"] - first["top"]) < 2
+            assert (await console.message(first["text"]).bounding_box())["y"] == approx(first["top"], abs=1), first
+            return True
 
         await eventually(stayed)
         assert await console.transcript.get_by_role("article").count() < 40

@@ -25,7 +25,14 @@ export function Transcript() {
     <div className="transcript">
       <div ref={scroller} className="transcript-scroll" role="region" aria-label="Transcript" tabIndex={0}>
         <div className="transcript-content">
-          <Virtualizer data={entries} scrollRef={scroller} shift={prepended} bufferSize={600} {...scrollHandlers}>
+          <Virtualizer
+            data={entries}
+            scrollRef={scroller}
+            shift={prepended}
+            bufferSize={600}
+            itemSize={120}
+            {...scrollHandlers}
+          >
             {(entry) => <MessageRow key={entry.id} id={entry.id} />}
           </Virtualizer>
           {sending.map(({ id, content }) => (
