@@ -135,12 +135,11 @@ def follow_session(seed, servers, session_id, mirror, newest_answers):
 
     async def handle(event):
         await mirror.apply(event, None)
-        last = mirror.messages[-1:]
-        if last and last[0]["role"] == "ASSISTANT":
-            words = last[0]["content"].split()
-            assert words == [f"{words[0][:-2]}.{number}" for number in range(len(words))], "attempts were joined"
-            if words:
-                newest_answers[last[0]["id"]] = max(newest_answers[last[0]["id"]], int(words[0][:-2]))
+        for message in mirror.messages:
+            if message["role"] == "ASSISTANT" and (words := message["content"].split()):
+                answer = int(words[0].partition(".")[0])
+                assert words == [f"{answer}.{number}" for number in range(len(words))], "attempts were joined"
+                newest_answers[message["id"]] = max(newest_answers[message["id"]], answer)
 
     return follow(seed, servers, EVENTS, lambda: {"id": session_id, "after": mirror.cursor}, handle)
 
