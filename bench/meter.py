@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +34,15 @@ class Sample:
     def server_cpu_each(self) -> float:
         return self.server_cpu / self.count
 
+    def __add__(self, later: "Sample") -> "Sample":
+        return Sample(
+            self.latencies + later.latencies,
+            self.seconds + later.seconds,
+            self.server_cpu + later.server_cpu,
+            self.postgres_cpu + later.postgres_cpu,
+            later.memory,
+        )
+
     def percentile(self, rank: float) -> float:
         return sorted(self.latencies)[min(self.count - 1, int(self.count * rank / 100))]
 
@@ -44,6 +53,18 @@ class Sample:
             await operation()
             started, now = now, time.monotonic()
             self.latencies.append(now - started)
+
+
+Stretch = Callable[[], Awaitable[Sample]]
+
+
+async def in_turns(stretches: Mapping[str, Stretch], rounds: int) -> dict[str, Sample]:
+    """Sums short stretches of each in turn, so that a change in the machine's speed strikes all alike."""
+    samples = {name: Sample() for name in stretches}
+    for _ in range(rounds):
+        for name, stretch in stretches.items():
+            samples[name] += await stretch()
+    return samples
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:

@@ -4,12 +4,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from bench import servers
 from bench.clients import Http, event_of
 from bench.data import Store, create_store, text
 from bench.lab import PRODUCT, Lab, Server
-from bench.meter import Sample, quiet, resident_bytes
+from bench.meter import Sample, in_turns, quiet, resident_bytes
 from bench.report import Report, expect
 from gql_server.values import new_id
 
@@ -66,25 +67,30 @@ class Audience:
 
 
 async def fan_out(lab: Lab) -> Report:
-    subscribers, events = lab.size(1_000, 200), lab.size(40, 20)
-    report = Report(f"Deliveries of {events} events, one after the other, to {subscribers:,} subscribers")
+    subscribers, events, rounds = lab.size(1_000, 200), lab.size(20, 10), lab.size(4, 2)
+    report = Report(f"Deliveries of {rounds * events} events, one after the other, to {subscribers:,} subscribers")
     store = await create_store(lab)
     await store.connection.execute(PEER_TABLE)
     (session,) = await store.add_sessions(1)
     peers = [servers.mercurius, servers.postgraphile, servers.strawberry] if lab.with_peers else []
-    samples = {}
+
+    async def deliver(server: Server, audience: Audience) -> Sample:
+        with lab.measure(server) as sample:
+            for _ in range(events):
+                await audience.publish(session, subscribers, sample)
+        return sample
+
+    stretches = {}
     for start in [servers.product, *peers]:
-        async with lab.scope():
-            server = await start(lab, store)
-            audience = Audience(lab, server, store, AGENT_MESSAGE)
-            await audience.join([session] * subscribers)
-            for _ in range(events // 4):
-                await audience.publish(session, subscribers, Sample())
-            with lab.measure(server) as sample:
-                for _ in range(events):
-                    await audience.publish(session, subscribers, sample)
-        samples[server.name] = sample
-        report.add(server.name, sample)
+        server = await start(lab, store)
+        audience = Audience(lab, server, store, AGENT_MESSAGE)
+        await audience.join([session] * subscribers)
+        for _ in range(events):
+            await audience.publish(session, subscribers, Sample())
+        stretches[server.name] = partial(deliver, server, audience)
+    samples = await in_turns(stretches, rounds)
+    for name, sample in samples.items():
+        report.add(name, sample)
     if lab.with_peers:
         report.faster(samples[PRODUCT], "Mercurius", samples["Mercurius"], 1.5)
     return report

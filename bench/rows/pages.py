@@ -11,7 +11,7 @@ from bench import servers
 from bench.clients import Http
 from bench.data import create_store
 from bench.lab import PRODUCT, Lab, Server
-from bench.meter import Sample
+from bench.meter import Sample, Stretch, in_turns
 from bench.report import Report, expect
 
 PAGE_SIZE = 50
@@ -23,10 +23,10 @@ OLDEST = f"query ($id: ID!) {{ session(id: $id) {{ messages(first: {PAGE_SIZE}) 
 NEWEST = OLDEST.replace("first:", "last:")
 
 
-async def load(
+async def warm_up(
     lab: Lab, server: Server, key: str, query: str, variables: dict[str, Any], connections: int, seconds: float
-) -> tuple[Sample, Any]:
-    """Asks again and again, after a warm-up. Also gives the answer, which must be the same each time."""
+) -> tuple[Stretch, Any]:
+    """Gives a stretch of asking again and again, and the answer, which must be the same each time."""
     clients = [lab.http(server, key) for _ in range(connections)]
     request = clients[0].request("/graphql", {"query": query, "variables": variables})
     answer = await clients[0].send(request)
@@ -35,10 +35,13 @@ async def load(
     async def ask(client: Http) -> None:
         expect(await client.send(request), answer, f"a later answer of {server.name}")
 
-    await asyncio.gather(*(Sample().repeat(partial(ask, client), seconds / 2) for client in clients))
-    with lab.measure(server) as sample:
-        await asyncio.gather(*(sample.repeat(partial(ask, client), seconds) for client in clients))
-    return sample, orjson.loads(answer)["data"]
+    async def stretch() -> Sample:
+        with lab.measure(server) as sample:
+            await asyncio.gather(*(sample.repeat(partial(ask, client), seconds) for client in clients))
+        return sample
+
+    await asyncio.gather(*(Sample().repeat(partial(ask, client), 3 * seconds) for client in clients))
+    return stretch, orjson.loads(answer)["data"]
 
 
 def _comparable(page: dict[str, Any]) -> object:
@@ -57,14 +60,15 @@ async def message_page(lab: Lab) -> Report:
     async with store.loading():
         session, *_ = await store.add_sessions(100, 200)
     peers = [servers.mercurius, servers.postgraphile, servers.strawberry] if lab.with_peers else []
-    samples, pages = {}, {}
+    stretches, pages = {}, {}
     for start in [servers.product, *peers]:
-        async with lab.scope():
-            server = await start(lab, store)
-            sample, data = await load(lab, server, store.user_key, OLDEST, {"id": session}, 16, lab.size(6, 1))
-        samples[server.name], pages[server.name] = sample, _comparable(data["session"]["messages"])
+        server = await start(lab, store)
+        stretch, data = await warm_up(lab, server, store.user_key, OLDEST, {"id": session}, 16, lab.size(1, 0.3))
+        stretches[server.name], pages[server.name] = stretch, _comparable(data["session"]["messages"])
         expect(pages[server.name], pages[PRODUCT], f"the page of {server.name}")
-        report.add(server.name, sample)
+    samples = await in_turns(stretches, lab.size(6, 3))
+    for name, sample in samples.items():
+        report.add(name, sample)
     for peer, times in {"PostGraphile": 2, "Strawberry": 6, "Mercurius": None}.items():
         if peer in samples:
             report.faster(samples[PRODUCT], peer, samples[peer], times)
@@ -80,12 +84,15 @@ async def long_session(lab: Lab) -> Report:
         (long,) = await store.add_sessions(1, length, with_parts=False)
     server = await servers.product(lab, store)
     for name, query, has_next in (("newest", NEWEST, False), ("oldest", OLDEST, True)):
-        medians = []
+        stretches = {}
         for size, session in ((100, short), (length, long)):
-            sample, data = await load(lab, server, store.user_key, query, {"id": session}, 1, lab.size(1.5, 0.5))
+            stretch, data = await warm_up(lab, server, store.user_key, query, {"id": session}, 1, 0.15)
             page = data["session"]["messages"]
             expect((len(page["edges"]), page["pageInfo"]["hasNextPage"]), (PAGE_SIZE, has_next), f"the {name} page")
-            report.add(f"{name} of {size:,}", sample)
-            medians.append(sample.percentile(50))
-        report.target(f"{name} page: p50, long ÷ short", medians[1] / medians[0], "at most", 1.5)
+            stretches[f"{name} of {size:,}"] = stretch
+        samples = await in_turns(stretches, lab.size(8, 2))
+        for label, sample in samples.items():
+            report.add(label, sample)
+        of_short, of_long = (sample.percentile(50) for sample in samples.values())
+        report.target(f"{name} page: p50, long ÷ short", of_long / of_short, "at most", 1.5)
     return report
