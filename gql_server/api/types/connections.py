@@ -1,7 +1,8 @@
 """Relay connections over `db.paging`."""
 
 from collections.abc import Awaitable
-from typing import Annotated, Any, Generic, TypeVar
+from itertools import repeat
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import strawberry
 
@@ -69,16 +70,14 @@ class Edge(Generic[Item]):
     node: Item = field("The item.")
 
 
-class _EdgeRow:
-    __slots__ = ("cursor", "node")
-
-    def __init__(self, cursor: str, node: object) -> None:
-        self.cursor = cursor
-        self.node = node
+class _EdgeRow(NamedTuple):
+    cursor: str
+    node: object
 
 
 def edges(root: Page[Any]) -> list[_EdgeRow]:
-    return list(map(_EdgeRow, root.cursors(), root.rows))
+    # Past the constructor, which is written in Python and would cost as much as filling the edge.
+    return list(map(tuple.__new__, repeat(_EdgeRow), zip(root.cursors(), root.rows, strict=True)))
 
 
 def page_info(root: Page[Any]) -> object:
