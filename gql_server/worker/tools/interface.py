@@ -17,9 +17,9 @@ class Tool:
     # The entry of the agent's `tools` that brought it: its own name, or its tool server's.
     source: str
     call: Callable[[dict[str, Json]], Awaitable[Json]]
-    # What its tool server calls it, where the model has to call it something else.
-    original_name: str | None = None
+    # Its server's name for it, and what it would be called with and without a clash.
+    other_names: tuple[str, ...] = ()
 
     def is_among(self, names: list[str]) -> bool:
-        """For `approvalTools`: a tool that was renamed after a clash must not slip past its approval."""
-        return any(name in names for name in (self.spec.name, self.source, self.original_name))
+        """For `approvalTools`: a tool must not slip past its approval when a clash of names begins or ends."""
+        return any(name in names for name in (self.spec.name, self.source, *self.other_names))

@@ -63,12 +63,16 @@ def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
     uses = Counter([*taken, *(tool.spec.name for tool in tools)])
     named = []
     for tool in tools:
-        wanted = tool.spec.name if uses[tool.spec.name] == 1 else f"{tool.source}_{tool.spec.name}"
-        name = stem = _NOT_IN_NAMES.sub("_", wanted)[:_NAME_LENGTH]
+        plain, prefixed = _fit(tool.spec.name), _fit(f"{tool.source}_{tool.spec.name}")
+        name = stem = plain if uses[tool.spec.name] == 1 else prefixed
         number = 1
         while name in taken or (name != tool.spec.name and name in uses):
             number += 1
             name = f"{stem[: _NAME_LENGTH - 6]}_{number}"
         taken.add(name)
-        named.append(replace(tool, spec=replace(tool.spec, name=name), original_name=tool.spec.name))
+        named.append(replace(tool, spec=replace(tool.spec, name=name), other_names=(tool.spec.name, plain, prefixed)))
     return named
+
+
+def _fit(name: str) -> str:
+    return _NOT_IN_NAMES.sub("_", name)[:_NAME_LENGTH]
