@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -38,11 +39,21 @@ async def test_a_retry_is_told_the_finished_calls(chat_with):
     assert (run["attempt"], run["usage"]) == (2, {"inputTokens": 1, "outputTokens": 2})
 
 
-@pytest.mark.parametrize(("text", "cause"), [("key", "KeyError: 'key'"), ("wrong", "not 7")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("key", "KeyError: 'key'"), ("wrong", "not 7"), ("stray cancel", "CancelledError")]
+)
 async def test_an_exception_fails_the_run_with_its_cause(load, text, cause):
     failure = await failure_of((await load(section("broken"))).stream(request(text)))
     assert (failure.code, failure.transient) == ("AGENT_ERROR", False)
     assert cause in failure.message
+
+
+async def test_a_cancel_is_no_failure(load):
+    stream = (await load(section("broken"))).stream(request("wait"))
+    await anext(stream)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0):
+            await anext(stream)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The operator's own async function or pydantic-ai agent, named by its import path."""
 
+import asyncio
 import inspect
 import logging
 import pkgutil
@@ -52,7 +53,10 @@ class PythonAgent:
                     yield event
         except RunFailure:
             raise
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # An agent that awaits a task which it cancelled raises this too, though nobody cancelled the run.
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
             logger.exception("Provider '%s' raised an exception", self._name)
             raise agent_error(self._name, _describe(error)) from None
 

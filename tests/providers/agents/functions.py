@@ -1,5 +1,6 @@
 """Python agents."""
 
+import asyncio
 import json
 from collections import defaultdict
 from dataclasses import asdict
@@ -33,6 +34,12 @@ async def flaky(turn):
 
 
 async def broken(turn):
+    if turn.text == "stray cancel":
+        (task := asyncio.create_task(asyncio.Event().wait())).cancel()
+        await task
+    if turn.text == "wait":
+        yield "Waiting"
+        await asyncio.Future()
     yield 7 if turn.text == "wrong" else {}[turn.text]
 
 
