@@ -16,10 +16,16 @@ from gql_server.worker.providers.failures import misconfigured
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _STOP_SECONDS = 5
+_SHORTEST_SECRET = 8
 
 
 def environment(pass_env: list[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in (*_INHERITED, *pass_env) if name in os.environ}
+
+
+def passed_secrets(pass_env: list[str]) -> list[str]:
+    """What to mask in a command's errors. A short value is a switch, such as `1`, and no key."""
+    return [value for name in pass_env if len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET]
 
 
 def kept_command(command: list[str], home: Path, needed_by: str) -> list[str]:

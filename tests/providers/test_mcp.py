@@ -32,14 +32,14 @@ async def tools_of(box, *names):
 
 
 async def test_stdio_results_failures_and_one_shared_process(toolbox, tickets, monkeypatch, tmp_path):
-    monkeypatch.setenv("TICKETS_KEY", "yes")
+    monkeypatch.setenv("TICKETS_KEY", "tk-0123456789")
     monkeypatch.setenv("DATABASE_URL", "no")
     box = toolbox(tickets=tickets | {"pass_env": ["TICKETS_KEY"]})
     tools, again = await asyncio.gather(tools_of(box, "tickets", "ask_user"), tools_of(box, "tickets"))
     assert (tools["find"].spec.description, tools["find"].spec.parameters["required"]) == ("Finds a ticket.", ["title"])
     assert await tools["find"].call({"title": "é"}) == {"title": "é", "state": "open"}
     assert await tools["read_file"].call({}) == "the server's own"
-    with pytest.raises(ToolError, match="No such ticket"):
+    with pytest.raises(ToolError, match=r"No such ticket for \*\*\*\.$"):
         await tools["refuse"].call({})
     with pytest.raises(ToolError, match="title"):
         await tools["find"].call({})
@@ -83,6 +83,8 @@ async def test_http_with_a_key_and_clashing_names(toolbox, serve, monkeypatch):
     assert keys == {b"Bearer secret"}
     assert {name for name, tool in tools.items() if tool.is_among(["find"])} == {"eu_find", "us_find"}
     assert tools["us_find"].is_among(["us"]) and not tools["us_find"].is_among(["eu", "eu_find"])
+    assert tools["us_about_process"].is_among(["about_process"])
+    assert (await tools_of(box, "us"))["find"].is_among(["us_find"])
 
 
 async def test_an_http_server_that_goes_away_and_comes_back(toolbox, serve):

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from gql_server.config import AcpProvider, Config
 from gql_server.sessions.rows import joined_text
-from gql_server.worker.processes import environment, kept_command, process_tree
+from gql_server.worker.processes import environment, kept_command, passed_secrets, process_tree
 from gql_server.worker.providers.acp_client import AcpClient
 from gql_server.worker.providers.acp_timeline import Timeline
 from gql_server.worker.providers.failures import agent_error, redact, unavailable
@@ -63,7 +63,7 @@ class Acp:
             stack.push_async_callback(_hang_up, connection, turn)
             while event := await events.get():
                 yield event
-            response = await self._outcome(turn, process, [env[name] for name in self._section.pass_env if name in env])
+            response = await self._outcome(turn, process)
         if response.usage:
             yield Usage(response.usage.input_tokens, response.usage.output_tokens)
         if response.stop_reason in ("refusal", "cancelled"):
@@ -91,15 +91,13 @@ class Acp:
                     await agent.cancel(session.session_id)
             raise
 
-    async def _outcome(
-        self, turn: asyncio.Task[schema.PromptResponse], process: Process, secrets: list[str]
-    ) -> schema.PromptResponse:
+    async def _outcome(self, turn: asyncio.Task[schema.PromptResponse], process: Process) -> schema.PromptResponse:
         try:
             return turn.result()
         except TimeoutError:
             raise unavailable(self._name, f"did not start within {_START_SECONDS} seconds.") from None
         except acp.RequestError as error:
-            cause = redact(f"{error} {as_text(error.data or '')}", [secret for secret in secrets if len(secret) > 7])
+            cause = redact(f"{error} {as_text(error.data or '')}", passed_secrets(self._section.pass_env))
             if error.code == _AUTH_REQUIRED:
                 message = f"Provider '{self._name}' is not logged in: {cause}. Name its key variable in pass_env."
                 raise RunFailure("PROVIDER_AUTH", message) from None

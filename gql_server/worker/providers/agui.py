@@ -60,6 +60,8 @@ class Agui:
         match received:
             case ag.RunErrorEvent():
                 raise agent_error(self._name, redact(received.message, self._endpoint.secrets))
+            case ag.SubagentErrorEvent():
+                received.message = redact(received.message, self._endpoint.secrets)
             case ag.RunFinishedEvent(outcome=ag.RunFinishedCancelledOutcome()):
                 raise agent_error(self._name, "the agent cancelled its run.")
         yield from translator.read(received)

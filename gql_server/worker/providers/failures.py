@@ -52,10 +52,15 @@ def read_key(variable: str, needed_by: str) -> str:
     return key
 
 
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
+def mask(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, "***")
-    return _URL_SECRETS.sub("", " ".join(text[: 4 * _DETAIL_LENGTH].split()))[:_DETAIL_LENGTH]
+    return text
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """One short line, without the secrets or a URL's credentials."""
+    return _URL_SECRETS.sub("", " ".join(mask(text, secrets)[: 4 * _DETAIL_LENGTH].split()))[:_DETAIL_LENGTH]
 
 
 def root_cause(error: BaseException) -> str:

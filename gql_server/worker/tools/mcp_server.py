@@ -15,8 +15,8 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from gql_server.config import MIB, ToolServer
 from gql_server.values import Json
-from gql_server.worker.processes import environment, kept_command
-from gql_server.worker.providers.failures import read_key, redact, root_cause
+from gql_server.worker.processes import environment, kept_command, passed_secrets
+from gql_server.worker.providers.failures import mask, read_key, redact, root_cause
 from gql_server.worker.providers.interface import RunFailure, ToolSpec
 from gql_server.worker.tools.interface import Tool, ToolError
 
@@ -34,7 +34,8 @@ class McpServer:
         self._section = section
         self._directory = directory
         self._label = f"Tool server '{name}'"
-        self._secrets = [read_key(section.api_key_env, self._label)] if section.api_key_env else []
+        self._keys = [read_key(section.api_key_env, self._label)] if section.api_key_env else []
+        self._secrets = self._keys + passed_secrets(section.pass_env)
         self._connection: _Connection | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -74,7 +75,7 @@ class McpServer:
             self._close_if_retired(connection)
         text = "\n".join(map(_block_text, result.content))
         if result.is_error:
-            raise ToolError(text or "The tool failed, and gave no reason.")
+            raise ToolError(mask(text, self._secrets) or "The tool failed, and gave no reason.")
         return _value(result.structured_content, text)
 
     async def _checked_connection(self) -> tuple["_Connection", list[types.Tool]]:
@@ -133,7 +134,7 @@ class McpServer:
             assert section.url
             http = await asyncio.to_thread(
                 httpx2.AsyncClient,
-                headers=[("Authorization", f"Bearer {key}") for key in self._secrets],
+                headers=[("Authorization", f"Bearer {key}") for key in self._keys],
                 timeout=httpx2.Timeout(None, connect=10),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
             )

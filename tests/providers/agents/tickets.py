@@ -18,7 +18,7 @@ def make_server():
 
     @server.tool()
     def refuse() -> str:
-        raise ToolError("No such ticket.")
+        raise ToolError(f"No such ticket for {os.environ.get('TICKETS_KEY')}.")
 
     @server.tool(name="about.process")
     def about() -> dict[str, object]:
