@@ -165,7 +165,9 @@ CREATE INDEX messages_by_owner ON messages (tenant_id, owner, placed_at, id) WHE
 CREATE INDEX messages_unselected ON messages (tenant_id, coalesce(placed_at, created_at), id)
     WHERE NOT selected AND created_at > '-infinity';
 CREATE INDEX messages_queued ON messages (session_id, created_at) WHERE state = 'QUEUED';
-CREATE INDEX messages_search ON messages USING gin (search_terms) WHERE search_terms IS NOT NULL;
+-- Tenant and owner count as two more terms, so that a search fetches nobody else's rows. No real term has a space.
+CREATE INDEX messages_search ON messages USING gin ((search_terms || ARRAY['tenant ' || tenant_id, 'owner ' || owner]))
+    WHERE search_terms IS NOT NULL;
 
 -- Messages are written by upsert, under a lock on a client's id. An import takes no such lock for each of its ids,
 -- so a client's message can meet one that was not yet committed when the id was checked.
@@ -253,6 +255,7 @@ CREATE TABLE runs (
 CREATE UNIQUE INDEX runs_one_head ON runs (session_id, tenant_id) WHERE is_head;
 CREATE INDEX runs_by_session ON runs (session_id, turn, hop);
 CREATE INDEX runs_by_age ON runs (tenant_id, created_at, id) WHERE created_at > '-infinity';
+CREATE INDEX runs_by_owner ON runs (tenant_id, owner, created_at, id) WHERE created_at > '-infinity';
 CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX runs_unfinished ON runs (session_id, turn, hop) WHERE finished_at IS NULL;
 CREATE INDEX runs_failed ON runs (tenant_id, created_at, id) WHERE status = 'FAILED';

@@ -40,12 +40,19 @@ class Order(Generic[Row]):
         return self.load([record[:width] for record in records])
 
 
+class Search(NamedTuple):
+    """A further condition of a listing, whose arguments are those of its `where`."""
+
+    of_a_row: str
+    # The same for the listing's rows, as an index that knows no order serves it.
+    by_index: str
+
+
 @dataclass(frozen=True, slots=True)
 class Listing(Generic[Row]):
     order: Order[Row]
     where: Where
-    # A further condition, whose arguments are those of `where`, with an index of its own that knows no order.
-    search: str | None = None
+    search: Search | None = None
 
 
 class Window(NamedTuple):
@@ -140,12 +147,15 @@ async def read_behind(
 
 
 async def read_counts(db: Reader, _: Scope, parents: list[str], listing: Listing[Any]) -> dict[str, int]:
-    def count(where: Where) -> Where:
-        return Where(
-            f"SELECT count(*) FROM {listing.order.source} WHERE {where.sql} AND {listing.search or 'true'}", where.args
-        )
+    order, search = listing.order, listing.search
 
-    found = await _per_parent(db, listing.order, listing.where, parents, count)
+    def count(where: Where) -> Where:
+        if search and not order.parent:
+            return Where(f"SELECT count(*) FROM {_found(order, search)} WHERE {where.sql}", where.args)
+        matches = search.of_a_row if search else "true"
+        return Where(f"SELECT count(*) FROM {order.source} WHERE {where.sql} AND {matches}", where.args)
+
+    found = await _per_parent(db, order, listing.where, parents, count)
     return {parent: records[0][0] for parent, records in found.items()}
 
 
@@ -178,6 +188,11 @@ def _beyond(where: Where, order: Order[Any], start: Position, *, backward: bool,
     return where.also(condition, *start)
 
 
+def _found(order: Order[Any], search: Search) -> str:
+    """The rows that the search's own index finds. OFFSET 0 keeps the planner from taking another."""
+    return f"(SELECT ctid AS row_id, * FROM {order.source} WHERE {search.by_index} OFFSET 0) AS {order.source}"
+
+
 def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int, *, backward: bool) -> Where:
     """The statement for the first `count` rows, as the columns followed by the sort keys."""
     order = listing.order
@@ -192,17 +207,15 @@ def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int, *
     if listing.search:
         # The planner can't tell a rare word from a common one reliably, and a wrong guess reads the whole list. So
         # the rows nearby are tried first, which a common word or a short list settles; only then is the search's
-        # own index asked, and OFFSET 0 keeps the planner from taking another.
+        # own index asked.
         reach = f"{limit} * {_NEAR_ROWS_PER_MATCH}"
         rows = f"""FROM {order.source} WHERE ctid = ANY (ARRAY(
             WITH nearby AS MATERIALIZED (
-                SELECT ctid AS row_id, {listing.search} AS matches, {keys} {rows} {in_order} LIMIT {reach}
+                SELECT ctid AS row_id, {listing.search.of_a_row} AS matches, {keys} {rows} {in_order} LIMIT {reach}
             ), near AS MATERIALIZED (
                 SELECT row_id FROM nearby WHERE matches LIMIT {limit}
             ), far AS MATERIALIZED (
-                SELECT row_id, {keys}
-                FROM (SELECT ctid AS row_id, * FROM {order.source} WHERE {listing.search} OFFSET 0) AS {order.source}
-                WHERE {where.sql}
+                SELECT row_id, {keys} FROM {_found(order, listing.search)} WHERE {where.sql}
                 AND CASE WHEN (SELECT count(*) FROM near) < {limit} THEN (SELECT count(*) FROM nearby) = {reach} END
             )
             SELECT row_id FROM near UNION (SELECT row_id FROM far {in_order} LIMIT {limit})

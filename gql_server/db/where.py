@@ -11,7 +11,7 @@ TENANT_WIDE = "created_at > '-infinity'"
 
 
 class Where(NamedTuple):
-    """Hashable, so that equal reads can be batched. `$1` is always the tenant."""
+    """Hashable, so that equal reads can be batched. `$1` is always the tenant, and `$2` any owner."""
 
     sql: str
     args: tuple[Hashable, ...]
@@ -47,3 +47,16 @@ def in_tenant(table: str, tenant: str) -> Where:
 def in_scope(table: str, scope: Scope) -> Where:
     """For a table whose rows have an owner."""
     return in_tenant(table, scope.tenant).given(f"{table}.owner = {{}}", scope.owner)
+
+
+def in_scope_by_key(table: str, scope: Scope) -> Where:
+    """`in_scope`, for rows that are found by their id or their session's."""
+    return in_tenant(table, scope.tenant).given(unweighed(f"{table}.owner = {{}}"), scope.owner)
+
+
+def unweighed(condition: str) -> str:
+    """Hides how rare a match is in the whole table, which says nothing of one session's rows.
+
+    The planner would expect a single row, and so read and sort a whole session for one page of it.
+    """
+    return f"coalesce({condition}, false)"

@@ -5,7 +5,7 @@ from typing import get_args
 from gql_server.db.cursors import by_id, by_number, by_time
 from gql_server.db.paging import Listing, Order, group_by
 from gql_server.db.pool import Reader
-from gql_server.db.where import TENANT_WIDE, Where, in_scope
+from gql_server.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run, RunKind, RunStatus
 from gql_server.scope import Scope
 from gql_server.sessions.listing import messages_by_id, visible_messages
@@ -52,7 +52,7 @@ def list_runs(
 
 def list_turns(scope: Scope, *, include_dropped: bool) -> Listing[Run]:
     """Its parent is a session."""
-    where = in_scope("runs", scope).also("parent_id IS NULL")
+    where = in_scope_by_key("runs", scope).also("parent_id IS NULL")
     return Listing(_RUNS_BY_TURN, where if include_dropped else where.also("NOT dropped"))
 
 

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from gql_server.db.cursors import by_id, by_number, by_time
-from gql_server.db.paging import Listing, Order, group_by
+from gql_server.db.paging import Listing, Order, Search, group_by
 from gql_server.db.pool import Reader
-from gql_server.db.where import TENANT_WIDE, Where, in_scope
+from gql_server.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key, unweighed
 from gql_server.scope import Scope
 from gql_server.search_terms import query_terms
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
@@ -42,6 +42,8 @@ _TRANSCRIPT = Order(
     parent="messages.session_id",
     narrow=narrow_messages,
 )
+# As in the index messages_search.
+_INDEXED_TERMS = "(search_terms || ARRAY['tenant ' || tenant_id, 'owner ' || owner])"
 
 
 def _shown(scope: Scope) -> str:
@@ -49,7 +51,7 @@ def _shown(scope: Scope) -> str:
 
 
 def visible_messages(scope: Scope) -> Where:
-    return in_scope("messages", scope).also(_shown(scope))
+    return in_scope_by_key("messages", scope).also(_shown(scope))
 
 
 def list_sessions(
@@ -79,19 +81,21 @@ def list_messages(
     scope: Scope, agent_id: str | None, channel: str | None, role: Role | None, search: str | None, *, in_session: bool
 ) -> Listing[Message]:
     """With `in_session`, its parent is a session."""
-    order = _TRANSCRIPT if in_session else _MESSAGES_BY_AGE
-    where = (
-        visible_messages(scope)
-        .also("messages.selected" if in_session else f"messages.selected AND {TENANT_WIDE}")
-        .given("messages.agent_id = {}", agent_id)
-        .given("messages.channel = {}", channel)
-        .given("messages.role = {}", role)
-    )
+    if in_session:
+        order, where = _TRANSCRIPT, list_transcript(scope, None).where
+    else:
+        order = _MESSAGES_BY_AGE
+        where = in_scope("messages", scope).also(f"{_shown(scope)} AND messages.selected AND {TENANT_WIDE}")
+    for column, value in (("agent_id", agent_id), ("channel", channel), ("role", role)):
+        where = where.given(unweighed(f"messages.{column} = {{}}"), value)
     if search is None:
         return Listing(order, where)
-    if terms := query_terms(search):
-        return Listing(order, *where.aside("messages.search_terms @> {}::text[]", tuple(terms)))
-    return Listing(order, where.also("false"))
+    if not (terms := query_terms(search)):
+        return Listing(order, where.also("false"))
+    where, wanted = where.aside("{}::text[]", tuple(terms))
+    holders = "'tenant ' || $1" if scope.owner is None else "'tenant ' || $1, 'owner ' || $2"
+    by_index = f"search_terms IS NOT NULL AND {_INDEXED_TERMS} @> ({wanted} || ARRAY[{holders}])"
+    return Listing(order, where, Search(f"messages.search_terms @> {wanted}", by_index))
 
 
 async def sessions_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Session]:

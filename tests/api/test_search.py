@@ -4,6 +4,7 @@ from itertools import product
 from gql_server.db.paging import Window, read_pages
 from gql_server.scope import Scope
 from gql_server.sessions.listing import list_messages
+from tests.api.explaining import Explaining
 from tests.api.seeding import ids
 from tests.api.test_paging import Pager, by_age
 from tests.support.world import create, mutate
@@ -97,17 +98,7 @@ async def test_rare_and_common_words_read_few_rows(api, seed):
     )
     await db.fetch("VACUUM ANALYZE messages")
 
-    def rows_read(plan):
-        own = plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0) if "Scan" in plan["Node Type"] else 0
-        return max([own * plan["Actual Loops"], *map(rows_read, plan.get("Plans", []))])
-
-    class Explaining:
-        async def fetch(self, sql, *args):
-            [explained] = json.loads(await db.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", *args))
-            self.rows_read = rows_read(explained["Plan"])
-            return await db.fetch(sql, *args)
-
-    scope, reader = Scope("default", "ada", is_admin=False), Explaining()
+    scope, reader = Scope("default", "ada", is_admin=False), Explaining(db)
     searches = [("common", 10), ("word19999", 1), ("common word19999", 1), ("absent", 0)]
     for parent, (text, count) in product(["", session.id], searches):
         listing = list_messages(scope, None, None, None, text, in_session=bool(parent))
