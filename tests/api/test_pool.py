@@ -1,0 +1,44 @@
+import asyncio
+
+import pytest
+
+from gql_server.config import Config
+from gql_server.db.pool import open_database
+from gql_server.errors import Unavailable
+from tests.support.waiting import eventually
+
+ONE = Config.model_validate({"database": {"size": 1, "wait_seconds": 30}})
+SLEEPERS = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+
+
+async def test_a_cancelled_statement_ends_and_its_connection_serves_the_next(database_url):
+    async with open_database(database_url, ONE) as db, open_database(database_url, ONE) as watcher:
+        pid = await db.fetchval("SELECT pg_backend_pid()")
+        sleeping = asyncio.create_task(db.fetch("SELECT pg_sleep(600)"))
+        await eventually(lambda: watcher.fetchval(SLEEPERS))
+        gives_up, waits = [asyncio.create_task(db.fetchval("SELECT pg_backend_pid()")) for _ in range(2)]
+        await asyncio.sleep(0)
+        gives_up.cancel()
+        sleeping.cancel()
+        assert await waits == pid
+        assert (db.pool.busy, db.pool.idle) == (0, 1)
+
+
+async def test_a_lost_connection_is_replaced(database_url):
+    async with open_database(database_url, ONE) as db:
+        with pytest.raises(Unavailable):
+            await db.fetch("SELECT pg_terminate_backend(pg_backend_pid())")
+        assert await db.fetchval("SELECT 1") == 1
+
+
+async def test_an_open_transaction_is_not_lent_on(database_url):
+    async with open_database(database_url, ONE) as db:
+        await db.fetch("BEGIN READ ONLY")
+        assert await db.fetchval("SHOW transaction_read_only") == "off"
+
+
+async def test_a_closed_pool_opens_nothing(database_url):
+    async with open_database(database_url, ONE) as db:
+        await db.fetch("SELECT")
+    with pytest.raises(Unavailable):
+        await db.fetch("SELECT")
