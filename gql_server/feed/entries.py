@@ -60,12 +60,12 @@ class Entry:
     part_id: str | None = None
     revision: int | None = None
     text: str | None = None
-    # Live subscribers get the same entry, and keep here what one has worked out for all.
+    # Live subscribers get the same entry, and keep here what one has worked out for all; an
+    # asyncio.Event stands for a result that is under way.
     shared: dict[Any, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Interest:
+class Interest(NamedTuple):
     """The entries that a subscriber wants. Of a tenant's feed: completed messages of `roles`, or else sessions."""
 
     owner: str | None = None

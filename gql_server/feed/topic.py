@@ -1,14 +1,20 @@
 """The newest entries of one log, and the subscribers of this process that wait for more."""
 
 import asyncio
+from contextlib import suppress
 from itertools import islice
 
 from gql_server.errors import ApiError
 from gql_server.feed.entries import Entry, Interest, Place
 
 _KEPT_ENTRIES = 1000
+# Of this many alike, one is woken first, and has up to this long to work out what they can share.
+_CROWD = 20
+_HEAD_START_SECONDS = 0.02
 
 Waiter = asyncio.Future[Entry]
+
+_waking: set[asyncio.Task[None]] = set()
 
 
 class Topic:
@@ -26,8 +32,10 @@ class Topic:
     def wait(self, interest: Interest) -> Waiter:
         """A future for the next entry of interest. One that is given up must be passed to `forget`."""
         waiter: Waiter = asyncio.get_running_loop().create_future()
-        groups = self._waiters.setdefault(interest.session_id or interest.owner, {})
-        groups.setdefault(interest, set()).add(waiter)
+        try:
+            self._waiters[interest.session_id or interest.owner][interest].add(waiter)
+        except KeyError:
+            self._waiters.setdefault(interest.session_id or interest.owner, {})[interest] = {waiter}
         return waiter
 
     def forget(self, interest: Interest, waiter: Waiter) -> None:
@@ -45,8 +53,7 @@ class Topic:
         for route in routes:
             for interest in list(self._waiters.get(route, ())):
                 if interest.covers(entry) or interest.ends_with(entry):
-                    for waiter in self._take(route, interest):
-                        waiter.set_result(entry)
+                    _wake(self._take(route, interest), entry)
         if len(self.following) > 2 * _KEPT_ENTRIES:
             self.following = dict(islice(self.following.items(), _KEPT_ENTRIES, None))
 
@@ -66,3 +73,24 @@ class Topic:
         if not groups:
             del self._waiters[route]
         return [waiter for waiter in waiters if not waiter.done()]
+
+
+def _wake(waiters: list[Waiter], entry: Entry) -> None:
+    is_crowd = len(waiters) >= _CROWD
+    for waiter in waiters[:1] if is_crowd else waiters:
+        waiter.set_result(entry)
+    if is_crowd:
+        _waking.add(task := asyncio.create_task(_wake_the_rest(waiters, entry)))
+        task.add_done_callback(_waking.discard)
+
+
+async def _wake_the_rest(waiters: list[Waiter], entry: Entry) -> None:
+    """Woken with the first, each would find its result under way, and have to sleep and wake again."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_HEAD_START_SECONDS):
+            for result in list(entry.shared.values()):
+                if isinstance(result, asyncio.Event):
+                    await result.wait()
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(entry)

@@ -30,3 +30,19 @@ async def test_a_cancelled_reader_leaves_nothing(server, chat):
     assert (await staying).subject_id == id
     await streams[1].aclose()
     assert (hub.subscribers, hub._topics) == (0, {})
+
+
+async def test_a_crowd_is_not_held_up_by_the_first_of_it(server, chat):
+    hub = server.backend.hub
+    streams = [await session_events(server.backend, Scope("default"), chat.id, None) for _ in range(30)]
+
+    async def read(stream):
+        entry = await anext(stream)
+        entry.shared.setdefault("a result that never comes", asyncio.Event())
+        return entry.subject_id
+
+    reading = asyncio.gather(*map(read, streams))
+    await eventually(lambda: hub.subscribers == 30)
+    id = await chat.append("USER", "hi")
+    assert await reading == [id] * 30
+    await asyncio.gather(*(stream.aclose() for stream in streams))
