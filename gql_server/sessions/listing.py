@@ -1,6 +1,8 @@
 """Reads of sessions and messages, as a caller may see them."""
 
-from typing import Literal
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, Literal
 
 from gql_server.db.cursors import by_id, by_number, by_time
 from gql_server.db.paging import Listing, Order, Search, group_by
@@ -14,6 +16,13 @@ from gql_server.sessions.rows import SESSIONS, Message, Role, Session, SessionSt
 # A session, and the parent that siblings in it share.
 Fork = tuple[str, str | None]
 
+
+@lru_cache(256)
+def _narrow_sessions(attributes: frozenset[str]) -> tuple[str, Callable[[list[Any]], list[Session]]]:
+    stored = SESSIONS.stored_among(attributes | {"id"})
+    return ", ".join(f"sessions.{column}" for column in stored), partial(SESSIONS.load_partly, stored)
+
+
 _SESSION_ORDERS = {
     name: Order(
         f"sessions by {column}",
@@ -22,6 +31,7 @@ _SESSION_ORDERS = {
         SESSIONS.load,
         (by_time(column), by_id("id")),
         descending=True,
+        narrow=_narrow_sessions,
     )
     for name, column in (("CREATED", "created_at"), ("ACTIVITY", "active_at"))
 }
@@ -98,10 +108,14 @@ def list_messages(
     return Listing(order, where, Search(f"messages.search_terms @> {wanted}", by_index))
 
 
-async def sessions_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Session]:
+async def sessions_by_id(
+    db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
+) -> dict[str, Session]:
+    """Given `attributes`, the sessions may lack all others."""
+    columns, load = _narrow_sessions(attributes) if attributes else (SESSIONS.columns, SESSIONS.load)
     where = in_scope("sessions", scope).among("id", ids)
-    records = await db.fetch(f"SELECT {SESSIONS.columns} FROM sessions WHERE {where.sql}", *where.args)
-    return {session.id: session for session in SESSIONS.load(records)}
+    records = await db.fetch(f"SELECT {columns} FROM sessions WHERE {where.sql}", *where.args)
+    return {session.id: session for session in load(records)}
 
 
 async def messages_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Message]:

@@ -69,16 +69,17 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
         assert reached.encode() in bodies
 
 
-async def test_a_page_fetches_all_that_each_field_of_a_message_needs(server, model):
+@pytest.mark.parametrize(("type", "listed"), [("Message", "messages"), ("Session", "sessions")])
+async def test_a_page_fetches_all_that_each_field_needs(server, model, type, listed):
     model.script = script
     user = await User().join(await Tenant().build(server, "acme"), "ann")
     await user.converse()
     engine, context = Engine(schema, Limits()), partial(Context, server.backend, Caller(Scope("acme")))
-    for name, field in schema._schema.type_map["Message"].fields.items():
+    for name, field in schema._schema.type_map[type].fields.items():
         selection = name if graphql.is_leaf_type(graphql.get_named_type(field.type)) else f"{name} {{ __typename }}"
-        query = f"{{ messages {{ nodes {{ {selection} }} }} }}"
+        query = f"{{ {listed} {{ nodes {{ {selection} }} }} }}"
         expected = await stock(query, None, context())
-        assert len(expected["data"]["messages"]["nodes"]) > 1
+        assert expected["data"][listed]["nodes"]
         assert orjson.loads(await engine.execute(engine.prepare(query), None, context())) == {"data": expected["data"]}
 
 

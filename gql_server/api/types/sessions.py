@@ -16,7 +16,7 @@ from gql_server.api.types.agents import Agent
 from gql_server.api.types.common import Node, Usage, usage
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import ActivityType, SessionOrder, SessionStatus
-from gql_server.api.types.fields import Id, about, check_search, field, optional_id
+from gql_server.api.types.fields import Id, about, check_search, field, optional_id, reads
 from gql_server.api.types.messages import MaybeMessage, Message
 from gql_server.api.types.runs import Interrupt, Run
 from gql_server.db.paging import Page
@@ -96,12 +96,14 @@ class Session(Node):
     title: str | None = field("An untitled session takes one from its first message.")
     goal: str | None = field("What the session is for; every agent in it is told.")
     owner: str = field("The subject of the user whose session it is. Empty if an admin without a subject made it.")
-    agents: list[Agent] = field("The first one answers unless a message addresses another.", agents)
+    agents: list[Agent] = field("The first one answers unless a message addresses another.", agents, reads("agent_ids"))
     status: SessionStatus = field("The state of its current or latest top-level run.")
     accessible_paths: list[str] = field("The directories that file tools and coding agents may reach.")
     metadata: JSON = field("Your app's own data.")
     messages: Connection[Message] = field("The transcript: the selected branch, in sequence order.", messages)
-    last_message: Message | None = field("The transcript's last message, system messages aside.", last_message)
+    last_message: Message | None = field(
+        "The transcript's last message, system messages aside.", last_message, reads("last_message_id")
+    )
     message_count: int = field("The length of the transcript, system messages aside. It costs no query.")
     queued_messages: list[Message] = field(
         "Messages that wait for earlier runs; each joins the transcript when its turn comes.", queued_messages
@@ -111,15 +113,23 @@ class Session(Node):
         "The transcript's thoughts, actions and observations, in order.", activities
     )
     pending_interrupts: list[Interrupt] = field("What its runs wait for, oldest first.", pending_interrupts)
-    usage: Usage = field("The tokens of all its runs, dropped ones and subagents included.", session_usage)
-    event_cursor: str = field("Pass it to `sessionEvents` to get all that this read did not show.", event_cursor)
+    usage: Usage = field(
+        "The tokens of all its runs, dropped ones and subagents included.",
+        session_usage,
+        reads("input_tokens", "output_tokens"),
+    )
+    event_cursor: str = field(
+        "Pass it to `sessionEvents` to get all that this read did not show.",
+        event_cursor,
+        reads("tenant_id", "event_number", "anchor_number", "anchor_stamp"),
+    )
     created_at: datetime = field("When it was made.")
     updated_at: datetime = field("When it last changed.")
     active_at: datetime = field("When a message was last sent or finished.")
 
 
 def session(info: Info, id: Id) -> Awaitable[rows.Session | None]:
-    return info.context.loaders.find(listing.sessions_by_id, parse_id(id))
+    return info.context.loaders.find(listing.sessions_by_id, parse_id(id), info.context.attributes)
 
 
 def sessions(
