@@ -13,6 +13,6 @@ ANY_CALLER: Permission = {"permission": "any caller"}
 
 def permission_of(field: StrawberryField) -> Permission:
     for permission in (ADMIN, ANY_CALLER):
-        if (field.metadata or {}).get("permission") == permission["permission"]:
+        if field.metadata and field.metadata.get("permission") == permission["permission"]:
             return permission
     raise TypeError(f"The root field {field.python_name} must state metadata=ADMIN or metadata=ANY_CALLER.")

@@ -45,12 +45,14 @@ def definition_of(field: GraphQLField) -> StrawberryField | None:
 
 def attributes_read(schema: GraphQLSchema, document: DocumentNode) -> frozenset[str]:
     """Of any row: the name of each selected field, and what its resolver states as `metadata=reads(...)`."""
-    types, attributes = TypeInfo(schema), set()
+    types = TypeInfo(schema)
+    attributes: set[str] = set()
 
     class Collector(Visitor):
         def enter_field(self, *_: Any) -> None:
             if (field := types.get_field_def()) and (definition := definition_of(field)):
-                attributes.update([definition.python_name], (definition.metadata or {}).get("reads", ()))
+                attributes.add(definition.python_name)
+                attributes.update(definition.metadata.get("reads", ()) if definition.metadata else ())
 
     visit(document, TypeInfoVisitor(types, Collector()))
     return frozenset(attributes)
