@@ -225,3 +225,19 @@ async def test_an_outage_closes_with_1013_and_is_never_an_error_frame(private_po
         assert (await wire.closed())[0] == 1013
     response = await server.client(unseen).http.get("/graphql", params={"query": VIEWER})
     assert (response.status_code, code_of(response.json())) == (503, "UNAVAILABLE")
+
+
+async def test_results_on_both_sides_of_each_frame_length(server):
+    session = await new_session(server)
+    async with Wire(server) as wire:
+        await wire.init()
+        await wire.send("subscribe", id="a", payload={"query": REPLIES.replace("cursor ", "")})
+        await eventually(lambda: server.backend.hub.subscribers)
+
+        async def frame_of(content):
+            await server.data(APPEND, id=session, content=content)
+            return await wire.connection.recv()
+
+        envelope = len(await frame_of("x")) - 1
+        for size in (125, 126, 65_535, 65_536):
+            assert len(await frame_of("x" * (size - envelope))) == size
