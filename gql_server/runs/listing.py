@@ -77,9 +77,8 @@ def chain_of(run: Run) -> Chain:
 async def chain_runs(db: Reader, scope: Scope, chains: list[Chain]) -> dict[Chain, list[Run]]:
     """The run that began each chain, then its hand-offs."""
     where = in_scope("runs", scope).also(
-        """(session_id, turn, coalesce(origin_id, id)) IN (
-               SELECT * FROM unnest({}::uuid[], {}::integer[], {}::uuid[])
-           )""",
+        """session_id = ANY ({0}::uuid[]) AND turn = ANY ({1}::integer[])
+           AND coalesce(origin_id, id) = ANY ({2}::uuid[])""",
         *zip(*chains, strict=True),
     )
     return group_by(chains, await _runs(db, where, "hop"), chain_of)

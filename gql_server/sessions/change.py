@@ -162,9 +162,10 @@ async def lock_session_of(
 ) -> tuple[SessionChange, Row]:
     """Locks the session that a row is in, and then the row, which makes this read of it current."""
     records = await tx.fetch(
-        timed(f"""SELECT {SESSIONS.columns}, {table.columns} FROM {table.name}
-        JOIN sessions ON sessions.tenant_id = $1 AND sessions.id = {table.name}.session_id
-        WHERE {table.name}.tenant_id = $1 AND {table.name}.id = $2 AND ($3::text IS NULL OR sessions.owner = $3)
+        timed(f"""SELECT {SESSIONS.columns}, {table.columns} FROM sessions, {table.name}
+        WHERE sessions.id = (SELECT session_id FROM {table.name} WHERE tenant_id = $1 AND id = $2)
+        AND sessions.tenant_id = $1 AND ($3::text IS NULL OR sessions.owner = $3)
+        AND {table.name}.tenant_id = $1 AND {table.name}.id = $2
         FOR NO KEY UPDATE OF sessions, {table.name}"""),
         scope.tenant,
         id,

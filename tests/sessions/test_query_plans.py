@@ -4,9 +4,9 @@ from tests.support.waiting import eventually
 
 ROWS_PER_SCAN = """
 SELECT indexrelname, idx_tup_read / idx_scan AS rows FROM pg_stat_user_indexes
-WHERE idx_scan > 50 AND relname IN ('messages', 'runs', 'sessions', 'parts') AND idx_tup_read / idx_scan > 15
+WHERE idx_scan > 50 AND relname IN ('messages', 'runs', 'sessions', 'parts') AND idx_tup_read / idx_scan > 5
 UNION ALL SELECT relname, seq_tup_read / seq_scan FROM pg_stat_user_tables
-WHERE seq_scan > 50 AND seq_tup_read / seq_scan > 15
+WHERE seq_scan > 50 AND seq_tup_read / seq_scan > 5
 """
 
 
