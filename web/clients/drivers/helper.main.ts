@@ -117,3 +117,12 @@ void test("the start cursor is asked for again after an outage", async () => {
   sent[1]?.sink.next({ data: { session: { cursor: "1" } } });
   assert.deepEqual(sent[2]?.request.variables, { id: "s", from: "1" });
 });
+
+void test("a start cursor that is answered twice starts one subscription, from the first answer", () => {
+  const { sent } = recorded(`subscription { ${FIELD} }`, { id: "s" });
+  for (const cursor of ["1", "9"]) sent[0]?.sink.next({ data: { session: { cursor } } });
+  assert.deepEqual(
+    sent.slice(1).map(({ request }) => request.variables),
+    [{ id: "s", from: "1" }],
+  );
+});

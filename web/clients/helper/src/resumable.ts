@@ -63,8 +63,11 @@ function follow(
 
   // Without a cursor, a connection cut before the first event would start from a later "now".
   function listenFromNow(failures: number) {
+    let answered = false;
     const started = ({ data, errors }: Result) => {
-      if (stopped) return;
+      // A connection cut between the answer and its completion makes the client ask again.
+      if (stopped || answered) return;
+      answered = true;
       if (errors?.some((error) => error.extensions?.code === "UNAVAILABLE")) {
         void backoff(failures).then(() => stopped || listenFromNow(failures + 1));
         return;
@@ -76,7 +79,7 @@ function follow(
     };
     unsubscribe = client.subscribe(startCursorQuery(field, variables), {
       next: started,
-      error: (error) => sink.error(error),
+      error: (error) => answered || sink.error(error),
       complete: () => undefined,
     });
   }
