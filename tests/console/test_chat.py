@@ -135,6 +135,36 @@ async def test_model_and_user_text_stays_text(console, server, model):
     assert await console.page.evaluate("window.ran") is None
 
 
+async def test_line_breaks_show_and_text_too_deep_to_parse_shows_plain(console, server, model):
+    deep = ">" * 8000 + " stuck"
+    model.reply("Roses\nare  \nred")
+    model.reply(deep)
+    await open_chat(console, server)
+    await console.send("A poem")
+    poem = console.message("Roses").locator(".markdown p")
+    await expect(poem).to_contain_text("red")
+    assert await poem.inner_text() == "Roses\nare\nred"
+    await console.send("Again")
+    await expect(console.transcript.locator(".markdown").last).to_have_text(deep)
+    await expect(console.composer).to_be_visible()
+    # React logs what it has caught.
+    console.errors[:] = [error for error in console.errors if "call stack" not in error]
+
+
+async def test_a_message_that_fails_after_leaving_its_session_is_kept(console, server):
+    held = []
+    await open_chat(console, server)
+    await console.page.route("**/graphql", lambda route: held.append(route))
+    await console.send("Do not lose me")
+    await eventually(lambda: held)
+    await console.link("Runs").click()
+    await expect(console.composer).to_be_hidden()
+    await held[0].fulfill(json={"errors": [{"message": "Too many messages."}]})
+    await expect(console.page.get_by_text("Too many messages.")).to_be_visible()
+    await console.page.go_back()
+    await expect(console.composer).to_have_value("Do not lose me")
+
+
 async def test_a_cursor_that_the_server_refuses_leads_to_a_fresh_read(console, server):
     spoiled = set()
 

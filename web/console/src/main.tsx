@@ -8,12 +8,16 @@ import { useHashLocation } from "wouter/use-hash-location";
 
 import { client } from "./api/client";
 import { App } from "./shell/App";
+import { ErrorBoundary } from "./ui/ErrorBoundary";
+import { Pending } from "./ui/states";
 
 createRoot(document.getElementById("root") as HTMLElement).render(
   <StrictMode>
     <ApolloProvider client={client}>
       <Router hook={useHashLocation}>
-        <App />
+        <ErrorBoundary fallback={(error) => <Pending error={error} />}>
+          <App />
+        </ErrorBoundary>
       </Router>
     </ApolloProvider>
   </StrictMode>,

@@ -38,7 +38,10 @@ export function Composer({ draftKey, placeholder, onSend, onStop, children }: Co
       .then(() => onSend(message.id, message.content))
       .catch((error: unknown) => {
         failed.current = message;
-        setText((typed) => (typed ? `${message.content}\n${typed}` : message.content));
+        const restored = (typed?: string) => (typed ? `${message.content}\n${typed}` : message.content);
+        // By now the writer may have gone to another session.
+        if (input.current) setText(restored);
+        else drafts.set(draftKey, restored(drafts.get(draftKey)));
         showError(error);
       });
   }

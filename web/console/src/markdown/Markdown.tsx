@@ -3,6 +3,8 @@ import { memo, type ReactNode, useDeferredValue } from "react";
 import ReactMarkdown, { type Components } from "react-markdown";
 import remarkGfm from "remark-gfm";
 
+import { ErrorBoundary } from "@/ui/ErrorBoundary";
+
 import { CodeBlock } from "./CodeBlock";
 
 const PLUGINS = [remarkGfm];
@@ -53,7 +55,10 @@ const Parsed = memo(function Parsed({ text }: { text: string }) {
 export function Markdown({ text }: { text: string }) {
   return (
     <div className="markdown">
-      <Parsed text={useDeferredValue(text)} />
+      {/* The parser runs out of stack on text that nests thousands deep, as from a model caught in a loop. */}
+      <ErrorBoundary fallback={() => <p className="plain-text">{text}</p>}>
+        <Parsed text={useDeferredValue(text)} />
+      </ErrorBoundary>
     </div>
   );
 }
