@@ -1,5 +1,6 @@
 from playwright.async_api import expect
 
+from gql_server.config import ToolServer
 from tests.support.console import create_agent
 
 AGENT = """{ agent(handle: "helper") {
@@ -86,6 +87,23 @@ async def test_knowledge_and_agents(console, server):
     await expect(console.heading("0 documents")).to_be_visible()
     await console.delete("Delete knowledge base")
     await expect(console.heading("No knowledge bases yet")).to_be_visible()
+
+
+async def test_a_tool_server_added_meanwhile_is_offered_and_its_single_tools_can_need_approval(console, server):
+    await console.open(server.url, "/agents/new")
+    await expect(console.field("read_file")).to_be_visible()
+    await console.button("Cancel").click()
+    server.backend.config.tool_servers["tickets"] = ToolServer(command=["true"])
+    await console.link("New agent").click()
+    await console.field("Name").fill("Helper")
+    await console.field("Handle").fill("helper")
+    await console.field("Provider").select_option("echo")
+    await console.pick("Tools", "tickets")
+    await console.field("Also needs approval").fill("close_ticket, refund ")
+    await console.button("Save agent").click()
+    await console.page.get_by_role("link", name="@helper").click()
+    await expect(console.field("refund")).to_be_checked()
+    assert (await server.data(AGENT))["agent"]["approvalTools"] == ["close_ticket", "refund"]
 
 
 async def test_teams(console, server, model):

@@ -94,6 +94,14 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
           whenEmpty="Pick a tool first."
           {...bind("approvalTools")}
         />
+        {draft.tools.length > 0 && (
+          <TextField
+            label="Also needs approval"
+            hint="Single tools of a tool server, by name, with commas between them."
+            placeholder="close_ticket, refund"
+            {...bind("typedApprovalTools")}
+          />
+        )}
         <Picker
           label="Knowledge"
           options={nodesAsOptions(knowledgeBases)}

@@ -1,20 +1,21 @@
 import { skipToken, useApolloClient, useQuery } from "@apollo/client/react";
 import { useLocation } from "wouter";
 
-import { AgentDocument, CapabilitiesDocument, DeleteAgentDocument } from "@/api/generated";
+import { AgentDocument, DeleteAgentDocument } from "@/api/generated";
 import { DeleteButton } from "@/ui/DeleteButton";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
 
 import { AgentForm } from "./AgentForm";
+import { useCapabilities } from "./useCapabilities";
 
 export function AgentPage({ id }: { id: string }) {
   const client = useApolloClient();
   const [, navigate] = useLocation();
   const isNew = id === "new";
-  const offered = useQuery(CapabilitiesDocument);
+  const offered = useCapabilities();
   const { data, error } = useQuery(AgentDocument, isNew ? skipToken : { variables: { id }, fetchPolicy: "no-cache" });
-  if (!offered.data || !(isNew || data)) return <Pending error={error ?? offered.error} />;
+  if (!offered.capabilities || !(isNew || data)) return <Pending error={error ?? offered.error} />;
   const agent = data?.agent ?? undefined;
   if (!isNew && (!agent || agent.deleted)) return <NotFound noun="agent" back="/agents" />;
 
@@ -29,7 +30,7 @@ export function AgentPage({ id }: { id: string }) {
   );
   return (
     <Page title={agent?.name ?? "New agent"} subtitle={agent && `@${agent.handle}`} back="/agents" actions={remove}>
-      <AgentForm agent={agent} capabilities={offered.data.capabilities} />
+      <AgentForm agent={agent} capabilities={offered.capabilities} />
     </Page>
   );
 }

@@ -16,6 +16,7 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
     configuration: agent?.configuration ? jsonText(agent.configuration) : "",
     tools: agent?.tools ?? [],
     approvalTools: agent?.approvalTools ?? [],
+    typedApprovalTools: "",
     subagentIds: idsOf(agent?.subagents ?? []),
     knowledgeBaseIds: idsOf(agent?.knowledgeBases ?? []),
     setupScripts: agent?.setupScripts ?? [],
@@ -23,9 +24,11 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
   };
 }
 
-export function toInput({ provider, modelName, ...draft }: ReturnType<typeof toDraft>): CreateAgentInput {
+export function toInput(values: ReturnType<typeof toDraft>): CreateAgentInput {
+  const { provider, modelName, typedApprovalTools, ...draft } = values;
   return {
     ...draft,
+    approvalTools: [...new Set([...draft.approvalTools, ...(typedApprovalTools.match(/[^\s,]+/g) ?? [])])],
     description: draft.description || null,
     avatar: draft.avatar || null,
     instructions: draft.instructions || null,

@@ -1,10 +1,8 @@
-import { useQuery } from "@apollo/client/react";
-
-import { CapabilitiesDocument } from "@/api/generated";
+import { useCapabilities } from "@/agents/useCapabilities";
 import { TextArea } from "@/ui/fields";
 
 export function PathsField(props: { value: string; onChange: (value: string) => void }) {
-  const roots = useQuery(CapabilitiesDocument).data?.capabilities.fileRoots;
+  const roots = useCapabilities().capabilities?.fileRoots;
   const hint = roots?.length
     ? `The directories that agents may read and write, one a line, under ${roots.join(" or ")}.`
     : "To let agents use files, first list directories as roots under [files] in gql-server.toml.";
