@@ -1,7 +1,9 @@
 """Tools, approvals, questions, commands, subagents and hand-offs, in the chat and on the runs pages."""
 
+import json
 import sys
 
+from aiohttp import test_utils, web
 from playwright.async_api import expect
 
 from tests.support.chat import run_reaches, send
@@ -58,6 +60,36 @@ async def test_tools_commands_approvals_and_questions(console, start_server, mod
     await expect(console.page.get_by_role("button", name="Exit code 3")).to_be_visible()
     await expect(console.transcript.get_by_text("2 checks failed", exact=True)).to_be_visible()
     await console.audit("commands")
+
+
+async def test_a_question_with_a_schema_is_answered_in_json(console, stack, start_server):
+    answers = []
+
+    async def agent(request):
+        answers.extend(entry["payload"] for entry in (await request.json()).get("resume", ()))
+        question = {"id": "q", "reason": "input", "message": "How many?", "responseSchema": {"type": "object"}}
+        finished = {"type": "RUN_FINISHED", "threadId": "t", "runId": "r"}
+        if answers:
+            events = [{"type": "TEXT_MESSAGE_CHUNK", "messageId": "m", "delta": "Booked."}, finished]
+        else:
+            events = [finished | {"outcome": {"type": "interrupt", "interrupts": [question]}}]
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        return web.Response(text=body, content_type="text/event-stream")
+
+    app = web.Application()
+    app.router.add_post("/", agent)
+    endpoint = await stack.enter_async_context(test_utils.TestServer(app))
+    server = await start_server({"providers": {"it": {"kind": "agui", "url": str(endpoint.make_url("/"))}}})
+    session_id, _ = await send(server, "A table", agentId=await create_agent(server, "Booker", model="it"))
+    await console.open(server.url, f"/sessions/{session_id}")
+    await console.field("Your answer").fill("two")
+    await console.button("Answer").click()
+    await expect(console.page.get_by_role("alert")).to_contain_text("must be JSON")
+    await console.field("Your answer").fill('{"seats": 2}')
+    await console.audit("schema")
+    await console.button("Answer").click()
+    await expect(console.message("Booked.")).to_be_visible()
+    assert answers == [{"seats": 2}]
 
 
 async def test_nested_subagents_stream_and_show_in_the_run_tree(console, server, model):

@@ -32,8 +32,10 @@ export function InterruptCard({ interrupt }: { interrupt: ChatInterruptFragment 
 }
 
 /** `request` is free-form: an outside agent chooses its keys. */
+const fieldsOf = (value: unknown) => Object(value) as Record<string, unknown>;
+
 function wordsOf({ request }: ChatInterruptFragment) {
-  const { question, message, title } = Object(request) as Record<string, unknown>;
+  const { question, message, title } = fieldsOf(request);
   return [question, message, title].find((value) => typeof value === "string");
 }
 
@@ -42,6 +44,8 @@ function Approval({ interrupt, resolve }: Props) {
   const [edited, setEdited] = useState<string>();
   const call = interrupt.toolCall;
   const words = wordsOf(interrupt);
+  // An ACP agent offers options, and can't take edited arguments.
+  const editable = call && !fieldsOf(interrupt.request).options;
   const approve = async () =>
     resolve({ approved: true, arguments: edited === undefined ? undefined : parseJson(edited, "Arguments") });
   return (
@@ -72,7 +76,7 @@ function Approval({ interrupt, resolve }: Props) {
           value={reason}
           onChange={(event) => setReason(event.target.value)}
         />
-        {call && edited === undefined && (
+        {editable && edited === undefined && (
           <Button variant="plain" onClick={() => setEdited(jsonText(call.arguments))}>
             Edit arguments
           </Button>
@@ -92,13 +96,17 @@ function Question({ interrupt, resolve }: Props) {
   const [cancel] = useMutation(CancelInterruptDocument, { variables: { id: interrupt.id } });
   const isTool = interrupt.kind === "CLIENT_TOOL";
   const words = wordsOf(interrupt);
+  const { schema } = fieldsOf(interrupt.request);
+  const wantsJson = schema != null && fieldsOf(schema).type !== "string";
+  const answer = () => resolve({ response: wantsJson ? parseJson(response, "Your answer") : response });
   return (
-    <Form submitLabel="Answer" onSubmit={() => resolve({ response })} onCancel={() => cancel()}>
+    <Form submitLabel="Answer" onSubmit={answer} onCancel={() => cancel()}>
       <h2>
         <MessageCircleQuestion />
         {interrupt.run.name} {isTool ? "waits for a tool that runs in your app" : "has a question"}
       </h2>
       {words ? <p className="plain-text">{words}</p> : <JsonBlock label="Request" value={interrupt.request} />}
+      {wantsJson && <JsonBlock label="Answer in JSON of this schema" value={schema} />}
       <input
         aria-label={isTool ? "Result" : "Your answer"}
         placeholder={isTool ? "Result" : "Your answer"}
