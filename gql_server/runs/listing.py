@@ -77,11 +77,17 @@ def chain_of(run: Run) -> Chain:
 async def chain_runs(db: Reader, scope: Scope, chains: list[Chain]) -> dict[Chain, list[Run]]:
     """The run that began each chain, then its hand-offs."""
     where = in_scope("runs", scope).also(
-        """session_id = ANY ({0}::uuid[]) AND turn = ANY ({1}::integer[])
-           AND coalesce(origin_id, id) = ANY ({2}::uuid[])""",
+        "session_id = chain.session AND turn = chain.turn AND coalesce(origin_id, id) = chain.origin"
+    )
+    count = len(where.args)
+    records = await db.fetch(
+        f"""SELECT found.* FROM unnest(${count + 1}::uuid[], ${count + 2}::integer[], ${count + 3}::uuid[])
+            AS chain (session, turn, origin),
+            LATERAL (SELECT {RUNS.columns} FROM runs WHERE {where.sql} ORDER BY hop) AS found""",
+        *where.args,
         *zip(*chains, strict=True),
     )
-    return group_by(chains, await _runs(db, where, "hop"), chain_of)
+    return group_by(chains, RUNS.load(records), chain_of)
 
 
 async def handoff_runs(db: Reader, scope: Scope, chains: list[Chain]) -> dict[Chain, list[Run]]:

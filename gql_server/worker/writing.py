@@ -15,6 +15,8 @@ from gql_server.tasks import cancel_all, outlast_outage, repeat
 from gql_server.worker.draft import Appended, Draft
 
 _BATCH_SECONDS = 0.05
+# Storing and delivering a delta costs far more than a token, so with many replies at once each gets fewer and longer.
+_DELTAS_PER_SECOND = 2000
 
 # Runs in the transaction that stores the drafts. It must be safe to repeat, or give up the lease.
 Action = Callable[[SessionChange, Run], Awaitable[object]]
@@ -98,12 +100,13 @@ class Writer:
 
 
 class Batcher:
-    """Writes the new text of all of a worker's runs in one statement, twenty times a second."""
+    """Writes the new text of all of a worker's runs in one statement, up to twenty times a second."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._waiting: set[Writer] = set()
         self._wake = asyncio.Event()
+        self._last_size = 0
 
     def add(self, writer: Writer) -> None:
         self._waiting.add(writer)
@@ -116,7 +119,7 @@ class Batcher:
         await repeat(self._write_batch, None, self._wake)
 
     async def _write_batch(self) -> None:
-        await asyncio.sleep(_BATCH_SECONDS)
+        await asyncio.sleep(max(_BATCH_SECONDS, self._last_size / _DELTAS_PER_SECOND))
         held: list[Writer] = []
         try:
             for writer in list(self._waiting):
@@ -126,6 +129,7 @@ class Batcher:
                     await writer.writing.acquire()
                     held.append(writer)
                     self._waiting.discard(writer)
+            self._last_size = len(held)
             await self._write([(writer, draft) for writer in held for draft in writer.drafts])
         finally:
             for writer in held:
