@@ -1,5 +1,6 @@
 """The engine on the product's schema: against stock Strawberry, and with the operations that real clients send."""
 
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -65,6 +66,7 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
             (query, variables),
         )
         bodies += body
+    gc.collect()  # while their warnings are ignored
     for reached in (user.mark, tenant.admin_mark, "BAD_USER_INPUT", "ASSISTANT", "+00:00", "TextPart"):
         assert reached.encode() in bodies
 

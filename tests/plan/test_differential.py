@@ -1,6 +1,7 @@
 """A plan and graphql-core run the same generated operations, on resolvers that fail and wait at random."""
 
 import asyncio
+import gc
 import inspect
 import zlib
 from functools import partial
@@ -151,6 +152,7 @@ async def test_same_data_and_errors_as_graphql_core(mode, waits):
             else:
                 assert repr(ours) == repr(theirs), (query, values)
             clean, failed = clean + ("errors" not in ours), failed + ("errors" in ours)
+    gc.collect()  # while their warnings are ignored
     assert clean > 30
     assert failed > 30
 
