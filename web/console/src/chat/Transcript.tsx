@@ -14,7 +14,7 @@ import { useStickToEnd } from "./useStickToEnd";
 export function Transcript() {
   const { entries, prepended, sending, activeRun } = useChat();
   const { scroller, atEnd, toEnd } = useStickToEnd();
-  const scrollHandlers = useOlderPages();
+  const olderPages = useOlderPages(scroller);
 
   const lastSent = sending.at(-1)?.id;
   useEffect(() => {
@@ -31,7 +31,7 @@ export function Transcript() {
             shift={prepended}
             bufferSize={600}
             itemSize={120}
-            {...scrollHandlers}
+            {...olderPages}
           >
             {(entry) => <MessageRow key={entry.id} id={entry.id} />}
           </Virtualizer>
