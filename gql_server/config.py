@@ -182,6 +182,7 @@ class Limits(Section):
     list_items: PositiveInt = 10_000
     response_characters: PositiveInt = 256 * MIB
     subscriptions_per_socket: PositiveInt = 100
+    subscription_bytes_per_user: PositiveInt = 64 * MIB
     sockets_per_user: PositiveInt = 1_000
     sockets_per_admin: PositiveInt = 50_000
     transfers_per_caller: PositiveInt = 8

@@ -162,7 +162,10 @@ async def lifespan(app: Starlette) -> AsyncIterator[None]:
     async def no_reset(_: object) -> None:
         """Spares the round trip of asyncpg's reset query."""
 
-    async with asyncpg.create_pool(os.environ["DATABASE_URL"], reset=no_reset) as app.state.pool:
+    planner = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}  # as the product's
+    async with asyncpg.create_pool(
+        os.environ["DATABASE_URL"], reset=no_reset, server_settings=planner
+    ) as app.state.pool:
         yield
 
 

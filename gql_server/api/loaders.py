@@ -70,6 +70,11 @@ class Loaders:
     def parts(self, message: Message) -> Awaitable[list[Part]]:
         return self.get(_read_parts, _Itself(message))
 
+    def cancel(self) -> None:
+        """Nobody waits for the answers any more, so the reads give their connections back."""
+        for read in self._reading:
+            read.cancel()
+
     def _load(self, batch: _Batch, key: Hashable, *, required: bool) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         wishes = self._batches.setdefault(batch, [])

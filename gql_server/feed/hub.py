@@ -49,9 +49,10 @@ class Hub:
                     except asyncio.CancelledError:
                         topic.forget(interest, waiter)
                         raise
-                    if entries[0].place.number <= place.number:
-                        continue
-                    place = entries[0].place
+                    if entries[0].place.number > place.number:
+                        place = entries[0].place
+                    else:
+                        entries.clear()
                 elif live and (entry := topic.following.get(place.number)):
                     entries, place = [entry], entry.place
                 else:
@@ -61,11 +62,15 @@ class Hub:
                     if page.end.number <= place.number:  # the session and all its events are gone
                         return
                     entries, place = page.entries, page.end
-                for entry in entries:
+                    entries.reverse()
+                # Each is let go once it is sent: an entry holds its results, and the next may be hours away.
+                while entries:
+                    entry = entries.pop()
                     if interest.covers(entry):
                         yield entry
                     if interest.ends_with(entry):
                         return
+                    del entry
         finally:
             self._leave(log, topic)
 

@@ -11,7 +11,7 @@ from gql_server.errors import BadInput, LimitExceeded, NotFound
 from gql_server.feed.entries import Entry, Interest, Log, Place, format_cursor, parse_cursor
 from gql_server.feed.reading import feed_end, read_log
 from gql_server.scope import Scope
-from gql_server.sessions.inputs import MessageFilter
+from gql_server.sessions.inputs import MessageFilter, check_label
 from gql_server.sessions.rows import Session
 from gql_server.sessions.store import read_session
 from gql_server.tasks import outlast_outage
@@ -82,6 +82,7 @@ async def live_session(backend: Backend, scope: Scope, id: str) -> AsyncGenerato
 
 
 async def _interest_in(backend: Backend, scope: Scope, wanted: MessageFilter) -> Interest:
+    check_label(wanted.channel, "channel")
     if not wanted.roles:
         raise BadInput("roles is empty, so nothing would ever match. Name at least one.", field="roles")
     if wanted.session_id and not await read_session(backend.db, scope, wanted.session_id):

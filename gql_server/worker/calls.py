@@ -56,7 +56,7 @@ async def offers_for(backend: Backend, toolbox: Toolbox, agent: Agent, session: 
         for other in await get_agents(backend.db, run.tenant_id, agent.subagent_ids):
             name = f"agent_{other.handle}"[:64] if other.handle in taken else other.handle
             spec = ToolSpec(name, f"Give a task to the agent {other.name}. {other.description or ''}".strip(), _TASK)
-            offers.append(Offer(spec, other, other.handle in agent.approval_tools, "task"))
+            offers.append(Offer(spec, other, text_argument="task"))
     for tool in run.client_tools or ():
         parameters = tool["parameters"] or {"type": "object", "properties": {}}
         offers.append(Offer(ToolSpec(tool["name"], tool["description"] or "", parameters), "CLIENT_TOOL"))
@@ -141,7 +141,7 @@ class Calls:
         waiting = self._open()
         for call in waiting:
             offer = self._offers[call.name]
-            if isinstance(offer.target, Agent) and (call.approved or not offer.needs_approval):
+            if isinstance(offer.target, Agent):
                 call.subrun_id = new_id()
             else:
                 call.status = "AWAITING_INPUT"

@@ -3,6 +3,7 @@ from itertools import product
 
 from gql_server.db.paging import Window, read_pages
 from gql_server.scope import Scope
+from gql_server.search_terms import indexed_terms
 from gql_server.sessions.listing import list_messages
 from tests.api.explaining import Explaining
 from tests.api.seeding import ids
@@ -105,3 +106,8 @@ async def test_rare_and_common_words_read_few_rows(api, seed):
         pages = await read_pages(reader, scope, [parent], listing, Window(10))
         assert len(pages[parent].rows) == count
         assert reader.rows_read < 1500, text
+
+
+def test_ascii_text_gives_the_same_terms_alone_as_beside_other_scripts():
+    text = "".join(map(chr, range(1, 128))) + " Deployments snake_case 3.14 " + "x" * 100
+    assert [*indexed_terms(text), "я"] == list(indexed_terms(f"{text} я"))

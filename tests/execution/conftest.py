@@ -10,6 +10,7 @@ import pytest
 import strawberry
 
 from gql_server.api.execution import Engine, RequestErrors
+from gql_server.api.loaders import Loaders
 from gql_server.api.permissions import ADMIN, ANY_CALLER
 from gql_server.config import Limits
 from gql_server.scope import Scope
@@ -95,6 +96,7 @@ class World:
 
     def context(self, scope=None):
         context = SimpleNamespace(scope=scope or Scope("acme"), open_stream=self._open_stream)
+        context.loaders = Loaders(None, context.scope)
         context.load = lambda: self._load(context)
         return context
 

@@ -127,3 +127,8 @@ async def test_the_cache_holds_no_more_memory_than_its_bound(world, body):
     finally:
         tracemalloc.stop()
     assert 30_000 < held < 300_000
+
+
+async def test_an_alias_has_a_longest_length(ask):
+    assert "errors" not in await ask(f"{{ {'a' * 256}: item {{ n }} }}")
+    assert_past_limit(await ask(f"{{ {'a' * 257}: item {{ n }} }}"), "alias is longer than 256")

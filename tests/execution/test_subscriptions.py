@@ -150,3 +150,21 @@ async def test_an_admins_subscription_is_refused_to_a_user_before_it_opens(subsc
     with pytest.raises(RequestErrors) as refused:
         await subscribe("subscription { secrets { n } }", scope=Scope("acme", "ann", False))
     assert (refused.value.code, world.streams) == ("FORBIDDEN", [])
+
+
+async def test_a_users_different_documents_have_a_budget(world):
+    one, other = "subscription { items { a: n } }", "subscription { items { b: n } }"
+    engine = world.engine(subscription_bytes_per_user=int(1.5 * world.engine().prepare(one).size_bytes) + 3_000)
+
+    def subscribe(query, subject="ada"):
+        return engine.subscribe(engine.prepare(query), None, lambda: world.context(Scope("acme", subject, False)))
+
+    alike = [await subscribe(one) for _ in range(3)]
+    with pytest.raises(RequestErrors) as refused:
+        await subscribe(other)
+    assert refused.value.code == "LIMIT_EXCEEDED"
+    await (await subscribe(other, "bob")).aclose()
+    for subscription in alike * 2:
+        await subscription.aclose()
+    await (await subscribe(other)).aclose()
+    assert not engine._subscribed

@@ -1,7 +1,12 @@
 import asyncio
+import weakref
+
+import asyncpg
 
 from gql_server.scope import Scope
 from gql_server.sessions.streams import session_events
+from gql_server.tasks import cancel_all
+from tests.support.postgres import sql
 from tests.support.waiting import eventually
 
 
@@ -46,3 +51,36 @@ async def test_a_crowd_is_not_held_up_by_the_first_of_it(server, chat):
     id = await chat.append("USER", "hi")
     assert await reading == [id] * 30
     await asyncio.gather(*(stream.aclose() for stream in streams))
+
+
+async def test_an_idle_reader_keeps_no_result_of_its_replay(server, chat):
+    start = (await chat.state())["eventCursor"]
+    await chat.append("USER", "hi")
+    end = (await chat.state())["eventCursor"]
+    stream, results = await session_events(server.backend, Scope("default"), chat.id, start), weakref.WeakSet()
+    async for entry in stream:
+        entry.shared["audience"] = result = asyncio.Event()
+        results.add(result)
+        if entry.cursor == end:
+            break
+    del entry, result
+    waiting = asyncio.ensure_future(anext(stream))
+    await eventually(lambda: not results)
+    await cancel_all([waiting])
+
+
+async def test_a_query_that_is_given_up_ends_its_statement(server, database_url):
+    waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'agents'::regclass"
+    blocker = await asyncpg.connect(database_url)
+    try:
+        await blocker.execute("BEGIN; LOCK agents")
+        query = await server.subscribe("{ agents { nodes { id } } }")
+        await eventually(lambda: sql(database_url, waiting))
+        await query.stop()
+
+        async def ended():
+            return not await sql(database_url, waiting)
+
+        await eventually(ended, 10)
+    finally:
+        await blocker.close()

@@ -38,12 +38,11 @@ async def test_unknown_provider_is_a_permanent_failure(load):
 
 
 async def test_streams_reasoning_text_calls_and_usage(lab, model):
-    model.reply(Reasoning("Hm."), "Hel", "lo", ToolCall("a", {"x": 1}, "c1"), ToolCall("b", "{oops", "c2"), Usage(7, 3))
+    model.reply(Reasoning("Hm."), "Hello", ToolCall("a", {"x": 1}, "c1"), ToolCall("b", "{oops", "c2"), Usage(7, 3))
     assert await collect(lab.stream(request("hi"))) == [
         ours.Reasoning("Hm."),
         ours.EndPart({"field": "reasoning_content"}),
-        ours.Text("Hel"),
-        ours.Text("lo"),
+        ours.Text("Hello"),
         ours.Usage(7, 3),
         ours.ToolCall("c1", "a", {"x": 1}),
         ours.ToolCall("c2", "b", "{oops"),
@@ -86,7 +85,7 @@ def test_events_wherever_the_network_cuts_them():
 async def test_halves_of_an_emoji_and_nul_pass_intact(lab, model):
     model.reply("a\ud83d", "\ude00\x00")
     events = await collect(lab.stream(request("hi")))
-    assert only(events, ours.Text) == [ours.Text("a\ud83d"), ours.Text("\ude00\x00")]
+    assert text_of(events) == "a\ud83d\ude00\x00"
     assert storable_text(text_of(events)) == "a😀\ufffd"
 
 

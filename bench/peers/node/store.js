@@ -2,7 +2,9 @@
 import { hash } from "node:crypto";
 import pg from "pg";
 
-export const pool = new pg.Pool({ max: 10, options: "-c timezone=UTC" });
+// With the planner settings that the product gives its own connections.
+const options = "-c timezone=UTC -c plan_cache_mode=force_generic_plan -c enable_seqscan=off -c jit=off";
+export const pool = new pg.Pool({ max: 10, options });
 const callers = new Map();
 
 export async function authenticate(authorization = "") {

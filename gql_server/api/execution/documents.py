@@ -32,6 +32,7 @@ from gql_server.api.execution.errors import RequestErrors
 from gql_server.config import Limits
 from gql_server.errors import LimitExceeded
 
+_ALIAS_CHARACTERS = 256
 MAX_ERRORS = 20
 # How many times limits.query_tokens a document may hold with each fragment written out wherever it is spread.
 _EXPANSION = 10
@@ -118,7 +119,11 @@ def _check_extent(document: DocumentNode, limits: Limits) -> None:
                 inner = of_definition(fragments[node.name.value])
             # Introspection unwraps a type with a long chain of `ofType`, which ends by itself.
             depth = max(depth, inner.depth + (isinstance(node, FieldNode) and node.name.value != "ofType"))
-            aliases += inner.aliases + (isinstance(node, FieldNode) and node.alias is not None)
+            alias = node.alias if isinstance(node, FieldNode) else None
+            # A response repeats it for each object, and its size counts only values.
+            if alias and len(alias.value) > _ALIAS_CHARACTERS:
+                raise LimitExceeded(f"An alias is longer than {_ALIAS_CHARACTERS} characters. Shorten it.")
+            aliases += inner.aliases + (alias is not None)
             tokens += inner.tokens
         return _Extent(depth, aliases, tokens)
 

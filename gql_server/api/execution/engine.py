@@ -1,6 +1,8 @@
 """What the transports call."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import strawberry
@@ -11,7 +13,8 @@ from gql_server.api.execution.errors import RequestErrors, encode_result
 from gql_server.api.execution.operation import Operation, OperationCache
 from gql_server.api.execution.subscription import Subscription
 from gql_server.config import Limits
-from gql_server.errors import BadInput
+from gql_server.errors import BadInput, LimitExceeded
+from gql_server.scope import Scope
 
 
 class Engine:
@@ -22,6 +25,8 @@ class Engine:
         self._limits = limits
         self._bindings = bind_schema(schema, limits)
         self.cache = OperationCache()
+        # Subscriptions keep their operations alive, whatever the cache drops.
+        self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
 
     def prepare(self, query: str, operation_name: str | None = None) -> Operation:
         key = (query, operation_name)
@@ -52,7 +57,26 @@ class Engine:
         try:
             values, context = operation.admit(variables or {}), make_context()
             audience = operation.audience(values, context.scope)
+            self._check_room(context.scope, operation)
             events = await operation.plan.subscribe(values, ResolverInfo(context))
-            return Subscription(aiter(events), operation, values, audience, make_context, self.cache)
+            self._subscribed[context.scope][operation] += 1
+            on_close = partial(self._let_go, context.scope, operation)
+            return Subscription(aiter(events), operation, values, audience, make_context, self.cache, on_close)
         except Exception as error:
             raise RequestErrors.of(error) from None
+
+    def _check_room(self, scope: Scope, operation: Operation) -> None:
+        held, limit = self._subscribed.get(scope, Counter()), self._limits.subscription_bytes_per_user
+        if not scope.is_admin and operation not in held and sum(each.size_bytes for each in (operation, *held)) > limit:
+            raise LimitExceeded(
+                "You hold too many different subscriptions (limits.subscription_bytes_per_user). "
+                "Pass what differs between them as variables."
+            )
+
+    def _let_go(self, scope: Scope, operation: Operation) -> None:
+        held = self._subscribed[scope]
+        held[operation] -= 1
+        if not held[operation]:
+            del held[operation]
+        if not held:
+            del self._subscribed[scope]

@@ -1,5 +1,6 @@
 """A prepared operation, and the bounded cache of them."""
 
+import asyncio
 from collections import OrderedDict
 from functools import cached_property
 from hashlib import blake2b
@@ -90,7 +91,11 @@ class Operation:
             return await self.plan.execute(
                 variables, ResolverInfo(context), event, max_items=objects, max_characters=characters
             )
+        except asyncio.CancelledError:
+            context.loaders.cancel()
+            raise
         except ResultTooLarge as passed:
+            context.loaders.cancel()
             limit = f"{characters} characters (limits.response_characters)"
             if passed.limit == "max_items":
                 limit = f"{objects} list items (limits.query_cost)"

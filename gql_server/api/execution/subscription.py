@@ -28,7 +28,16 @@ class Subscription:
     only when its result differs from the last.
     """
 
-    __slots__ = ("_audience", "_cache", "_events", "_last_digest", "_make_context", "_operation", "_variables")
+    __slots__ = (
+        "_audience",
+        "_cache",
+        "_events",
+        "_last_digest",
+        "_make_context",
+        "_on_close",
+        "_operation",
+        "_variables",
+    )
 
     def __init__(
         self,
@@ -38,6 +47,7 @@ class Subscription:
         audience: str,
         make_context: Callable[[], Context],
         cache: OperationCache,
+        on_close: Callable[[], None],
     ) -> None:
         self._events = events
         self._operation = operation
@@ -45,6 +55,7 @@ class Subscription:
         self._audience = sys.intern(audience)
         self._make_context = make_context
         self._cache = cache
+        self._on_close: Callable[[], None] | None = on_close
         self._last_digest = b""
 
     def __aiter__(self) -> "Subscription":
@@ -61,12 +72,16 @@ class Subscription:
                     body = await self._share(event, shared)
                 if body:
                     return body
+                del event, shared
         except StopAsyncIteration:
             raise
         except Exception as error:
             raise RequestErrors.of(error) from None
 
     async def aclose(self) -> None:
+        if on_close := self._on_close:
+            self._on_close = None
+            on_close()
         if close := getattr(self._events, "aclose", None):
             await close()
 

@@ -31,12 +31,12 @@ class Agui:
         sent = _input(request)
         translator = Translator(request, sent)
         async with aclosing(self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True))) as stream:
-            async for data in stream:
-                received = self._parse(data)
-                for event in self._read(received, translator):
-                    yield event
-                if isinstance(received, ag.RunFinishedEvent):
-                    return
+            async for read in stream:
+                for received in map(self._parse, read):
+                    for event in self._read(received, translator):
+                        yield event
+                    if isinstance(received, ag.RunFinishedEvent):
+                        return
         raise cut_short(self._name)
 
     async def close(self) -> None:

@@ -31,6 +31,9 @@ _ERROR_BYTES = 64 * 1024
 # Below the five seconds after which uvicorn and Node drop an idle connection.
 _KEEP_ALIVE_SECONDS = 2
 _LINGER_SECONDS = 0.05
+# Waking for a token costs more than reading it, so many streams at once are each read less often.
+_UNPACED_STREAMS = 200
+_READS_PER_SECOND = 3000
 
 
 class Endpoint:
@@ -48,29 +51,36 @@ class Endpoint:
         bypass = urllib.request.proxy_bypass(self._url.host or "")
         self._proxy = None if bypass else urllib.request.getproxies().get(self._url.scheme)
         self._session: aiohttp.ClientSession | None = None
+        self._streams = 0
 
-    async def events(self, body: Json) -> AsyncGenerator[Json, None]:
-        """Each event's parsed data. `DONE`, if it comes, is the last."""
+    async def events(self, body: Json) -> AsyncGenerator[list[Json], None]:
+        """The parsed data of the events that each read brings. `DONE`, if it comes, is the last."""
+        self._streams += 1
         try:
             async with await self._post(orjson.dumps(body)) as response:
                 if response.status != 200 or response.content_type in ("application/json", "text/html"):
                     raise await self._refusal(response)
                 decoder = _EventDecoder()
                 while chunk := await response.content.readany():
-                    for data in decoder.feed(chunk):
-                        if data == b"[DONE]":
-                            await _linger(response)
-                            yield DONE
-                            return
-                        yield parse_json(data)
+                    read = decoder.feed(chunk)
+                    if b"[DONE]" in read:
+                        yield [*map(parse_json, read[: read.index(b"[DONE]")])]
+                        await _linger(response)
+                        yield [DONE]
+                        return
+                    yield [*map(parse_json, read)]
+                    if self._streams > _UNPACED_STREAMS:
+                        await asyncio.sleep(self._streams / _READS_PER_SECOND)
                 if decoder.finish() == [b"[DONE]"]:
-                    yield DONE
+                    yield [DONE]
         except aiohttp.ClientPayloadError:
             raise cut_short(self._provider) from None
         except (aiohttp.ClientError, OSError) as error:
             raise unavailable(self._provider, f"could not be reached: {root_cause(error)}.") from None
         except ValueError:
             raise unavailable(self._provider, "sent an event that is too long or is not JSON.") from None
+        finally:
+            self._streams -= 1
 
     async def close(self) -> None:
         if self._session:

@@ -21,7 +21,7 @@ from gql_server.worker.providers.history import (
     result_text,
     steps_of,
 )
-from gql_server.worker.providers.interface import EndPart, Event, Reasoning, Request, Text, ToolCall, Usage
+from gql_server.worker.providers.interface import EndPart, Event, Reasoning, Request, RunFailure, Text, ToolCall, Usage
 from gql_server.worker.providers.model_settings import model_settings
 from gql_server.worker.providers.think_tags import ThinkTags
 
@@ -38,18 +38,9 @@ class OpenAICompatible:
 
     async def stream(self, request: Request) -> AsyncGenerator[Event, None]:
         reply = _Reply()
-        async with aclosing(self._endpoint.events(_body(request))) as chunks:
-            async for chunk in chunks:
-                if chunk is DONE:
-                    reply.finish = reply.finish or "stop"
-                    continue
-                try:
-                    if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
-                        raise http_failure(self._name, _status_of(error), error, self._endpoint.secrets)
-                    events = list(reply.read(chunk))
-                except (AttributeError, LookupError, TypeError, ValueError):
-                    raise unavailable(self._name, "sent an event that is no chat completion chunk.") from None
-                for event in events:
+        async with aclosing(self._endpoint.events(_body(request))) as reads:
+            async for chunks in reads:
+                for event in _with_text_joined(self._events_of(reply, chunks)):
                     yield event
         if reply.usage:
             yield reply.usage
@@ -60,8 +51,39 @@ class OpenAICompatible:
         for event in reply.end():
             yield event
 
+    def _events_of(self, reply: "_Reply", chunks: list[Json]) -> Iterator[Event]:
+        for chunk in chunks:
+            if chunk is DONE:
+                reply.finish = reply.finish or "stop"
+                continue
+            try:
+                if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
+                    raise http_failure(self._name, _status_of(error), error, self._endpoint.secrets)
+                yield from reply.read(chunk)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                raise unavailable(self._name, "sent an event that is no chat completion chunk.") from None
+
     async def close(self) -> None:
         await self._endpoint.close()
+
+
+def _with_text_joined(events: Iterator[Event]) -> Iterator[Event]:
+    """Tokens that arrive together are recorded together."""
+    texts: list[str] = []
+    try:
+        for event in events:
+            if type(event) is Text:
+                texts.append(event.text)
+                continue
+            if texts:
+                yield Text("".join(texts))
+                texts.clear()
+            yield event
+    except RunFailure:
+        yield Text("".join(texts))
+        raise
+    if texts:
+        yield Text("".join(texts))
 
 
 @dataclass(slots=True)
