@@ -41,7 +41,7 @@ class Reader(Protocol):
 async def _connect(url: str, **options: Any) -> Connection:
     connection: Connection = await asyncpg.connect(url, **options)
     try:
-        await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
+        await connection.set_builtin_type_codec("uuid", schema="pg_catalog", codec_name="text", format="text")
         await connection.set_type_codec(
             "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
         )
