@@ -62,12 +62,11 @@ class Faults:
 
     async def _kill(self, process):
         await process.kill()
-        while True:
-            try:
+        # A start fails while Postgres is down, and a supervisor would try again.
+        for _ in range(20):
+            with suppress(RuntimeError):
                 return await process.start()
-            except RuntimeError as error:
-                if "Postgres" not in str(error).splitlines()[-1]:
-                    raise
+        return await process.start()
 
     async def _freeze(self, process):
         process.signal(SIGSTOP)

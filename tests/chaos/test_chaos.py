@@ -110,7 +110,8 @@ async def test_chaos(request, private_postgres, spawn, model, tmp_path):
         mirrors[id].assert_equals(state)
         completed = assert_session(state, plans[id], script, recorded, newest_answers)
         assert completed == sorted(completed, key=place.get)
-    assert not [process.logs for process in processes if "Traceback" in process.logs]
+    errors = [line for process in processes for line in process.logs.splitlines() if " ERROR " in line]
+    assert not [line for line in errors if "graceful shutdown" not in line]  # uvicorn's, when a start is given up
 
     outcomes = await sql(url, "SELECT status, error_code, count(*), sum(attempt) FROM runs GROUP BY 1, 2")
     print(dict(faults.done), [tuple(outcome) for outcome in outcomes], f"{recorded.total()} tool calls")
