@@ -7,7 +7,8 @@ from functools import partial
 
 from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
-from gql_server.errors import BadInput, LimitExceeded, NotFound
+from gql_server.db.paging import page_size
+from gql_server.errors import BadInput, NotFound
 from gql_server.feed.entries import Entry, Interest, Log, Place, format_cursor, parse_cursor
 from gql_server.feed.reading import feed_end, read_log
 from gql_server.scope import Scope
@@ -19,7 +20,6 @@ from gql_server.tasks import outlast_outage
 Entries = AsyncGenerator[Entry, None]
 
 _LIVE_SESSION_INTERVAL = 0.2
-_DEFAULT_PAGE, _LARGEST_PAGE = 50, 500
 
 
 def _end_of(session: Session) -> Place:
@@ -107,11 +107,7 @@ async def agent_message_page(
     backend: Backend, scope: Scope, wanted: MessageFilter, first: int | None, after: str | None
 ) -> tuple[list[Entry], str, bool]:
     """Entries, the cursor to go on from, and whether there are more. Without `after`, from the oldest event kept."""
-    size = _DEFAULT_PAGE if first is None else first
-    if size < 0:
-        raise BadInput("first can't be negative.", field="first")
-    if size > _LARGEST_PAGE:
-        raise LimitExceeded(f"first can be at most {_LARGEST_PAGE}.", field="first")
+    size = page_size(first, "first")
     log, interest = Log(scope.tenant), await _interest_in(backend, scope, wanted)
     (oldest,) = await backend.db.fetch(
         "SELECT purged_position, purged_position, purged_stamp, number_events(id, true) FROM tenants WHERE id = $1",
