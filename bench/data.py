@@ -14,8 +14,8 @@ from bench.lab import Lab
 from gql_server.agents.store import ensure_tenant
 from gql_server.auth.keys import create_key
 from gql_server.config import Config
+from gql_server.db.database import open_database
 from gql_server.db.migrate import migrate
-from gql_server.db.pool import open_database
 from gql_server.db.tables import Table
 from gql_server.feed.rows import EVENTS, Event
 from gql_server.runs.rows import RUNS, Run

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from gql_server.app import create_app
     from gql_server.config import Settings
     from gql_server.config_file import load_config
-    from gql_server.worker.providers.interface import Reasoning, RunFailure, ToolFinished, ToolStarted, Usage
-    from gql_server.worker.providers.turn import Turn
+    from gql_server.errors import RunFailure
+    from gql_server.providers.interface import Reasoning, ToolFinished, ToolStarted, Usage
+    from gql_server.providers.python.turn import Turn
 
 __all__ = [
     "Reasoning",
@@ -25,10 +26,16 @@ __all__ = [
     "load_config",
 ]
 
-_HOMES = {"create_app": "app", "Settings": "config", "load_config": "config_file", "Turn": "worker.providers.turn"}
+_HOMES = {
+    "create_app": "app",
+    "Settings": "config",
+    "load_config": "config_file",
+    "RunFailure": "errors",
+    "Turn": "providers.python.turn",
+}
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'worker.providers.interface')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'providers.interface')}"), name)

@@ -8,9 +8,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, request_response
 
-from gql_server.api.routes import Gateway
+from gql_server.api.gateway import Gateway
+from gql_server.api.routes.transfer import transfer_routes
 from gql_server.api.transport.responses import error_response
-from gql_server.api.types.transfer import transfer_routes
 from gql_server.config import Settings
 from gql_server.errors import ApiError, Forbidden
 from gql_server.ops.health import health_routes

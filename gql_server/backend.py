@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from gql_server.config import Config, Settings
+from gql_server.db.database import Database, open_database
 from gql_server.db.listener import Listener
-from gql_server.db.pool import Database, open_database
 from gql_server.feed.doorbell import Doorbell
 from gql_server.feed.hub import Hub
 from gql_server.tasks import background

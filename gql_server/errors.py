@@ -60,3 +60,31 @@ class CursorExpired(ApiError):
 
 class Unavailable(ApiError):
     code = "UNAVAILABLE"
+
+
+class StatementTimeout(LimitExceeded):
+    def __init__(self) -> None:
+        super().__init__("The database took longer than limits.statement_seconds. Ask for less, or try again.")
+
+
+# What background work waits out and tries again.
+PASSING_FAULTS = (Unavailable, StatementTimeout)
+
+
+class RunFailure(Exception):
+    """Ends an attempt. The session's owner can read the message, so it holds no secret."""
+
+    def __init__(self, code: str, message: str, *, transient: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.transient = transient
+        self.retry_after = retry_after
+
+
+def misconfigured(message: str) -> RunFailure:
+    return RunFailure("MISCONFIGURED", message)
+
+
+class ToolError(Exception):
+    """A tool call failed. The message is the result that the model sees."""

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from gql_server.db.pool import PASSING_FAULTS
+from gql_server.errors import PASSING_FAULTS
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")

@@ -2,7 +2,7 @@
 
 import re
 
-from gql_server.db.pool import Reader, Transaction
+from gql_server.db.database import Reader, Transaction
 from gql_server.errors import BadInput, Conflict
 
 HANDLE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")

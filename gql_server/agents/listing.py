@@ -2,8 +2,8 @@
 
 from gql_server.agents.rows import AGENTS, TEAMS, Agent, Team
 from gql_server.db.cursors import by_id, by_time
+from gql_server.db.database import Reader
 from gql_server.db.paging import Listing, Order
-from gql_server.db.pool import Reader
 from gql_server.db.where import in_tenant
 from gql_server.scope import Scope
 

@@ -12,7 +12,7 @@ from gql_server.agents.rows import AGENT_VERSIONS, AGENTS, DEFAULT_AGENT_HANDLE,
 from gql_server.agents.teams import leave_teams
 from gql_server.agents.versions import next_version
 from gql_server.config import Config
-from gql_server.db.pool import Database, Reader, Transaction
+from gql_server.db.database import Database, Reader, Transaction
 from gql_server.errors import NotFound
 from gql_server.scope import Scope
 from gql_server.values import new_id

@@ -9,7 +9,7 @@ from gql_server.agents.listing import agents_by_id, teams_by_id
 from gql_server.agents.rows import TEAMS, Team
 from gql_server.agents.versions import next_version
 from gql_server.config import Config
-from gql_server.db.pool import Database, Transaction
+from gql_server.db.database import Database, Transaction
 from gql_server.errors import BadInput, NotFound
 from gql_server.scope import Scope
 from gql_server.values import new_id

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
 from gql_server.errors import NotFound
 from gql_server.scope import Scope
 from gql_server.sessions.messages import load_parts

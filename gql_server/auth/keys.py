@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from gql_server.db.pool import Database, Reader
+from gql_server.db.database import Database, Reader
 from gql_server.db.tables import Table
 from gql_server.errors import BadInput, NotFound
 from gql_server.scope import Scope

@@ -13,9 +13,9 @@ from click.core import ParameterSource
 from gql_server.backend import Backend, open_backend
 from gql_server.config import Config, Settings
 from gql_server.config_file import load_config
+from gql_server.db.database import Database, open_database
 from gql_server.db.embedded import default_data_dir, visit_database
 from gql_server.db.migrate import migrate
-from gql_server.db.pool import Database, open_database
 
 DEFAULT_CONFIG = Path("gql-server.toml")
 

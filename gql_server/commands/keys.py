@@ -8,7 +8,7 @@ import click
 
 from gql_server.auth.keys import check_name, create_key, list_keys, revoke_key
 from gql_server.commands.database import Target, database_options, option
-from gql_server.db.pool import Database
+from gql_server.db.database import Database
 from gql_server.scope import DEFAULT_TENANT
 from gql_server.values import parse_id
 

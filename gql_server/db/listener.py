@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import asyncpg
 
-from gql_server.db.pool import CONNECTION_FAULTS, PASSING_FAULTS, Database, Record
+from gql_server.db.database import CONNECTION_FAULTS, Database, Record
+from gql_server.errors import PASSING_FAULTS
 from gql_server.tasks import wait_for_event
 
 logger = logging.getLogger(__name__)

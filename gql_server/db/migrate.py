@@ -4,7 +4,7 @@ from pathlib import Path
 
 import asyncpg
 
-from gql_server.db.pool import Record, connect_once
+from gql_server.db.database import Record, connect_once
 from gql_server.errors import StartupError
 
 OLDEST_POSTGRES = 14

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gql_server.db.cursors import SortKey, list_tag, make_cursors, read_cursor
-from gql_server.db.pool import Reader, Record
+from gql_server.db.database import Reader, Record
 from gql_server.db.where import Where
 from gql_server.errors import BadInput, LimitExceeded
 from gql_server.scope import Scope

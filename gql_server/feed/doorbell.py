@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gql_server.db.pool import Database
+from gql_server.db.database import Database
 from gql_server.tasks import background, repeat
 
 _RING = """

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator
 from functools import partial
 from itertools import islice
 
+from gql_server.db.database import Database
 from gql_server.db.listener import Listener
-from gql_server.db.pool import Database
 from gql_server.feed.entries import Entry, Interest, Log, Place
-from gql_server.feed.reading import Page, read_log, read_sessions
+from gql_server.feed.reading import LogPage, read_log, read_sessions
 from gql_server.feed.topic import Topic
 from gql_server.tasks import background, outlast_outage, repeat
 
@@ -122,7 +122,7 @@ class Hub:
                 for log in topics:
                     self.mark_unread(log)
 
-    def _fan_out(self, log: Log, topic: Topic, page: Page) -> None:
+    def _fan_out(self, log: Log, topic: Topic, page: LogPage) -> None:
         if page.error:
             topic.fail(page.error)
         for entry in page.entries:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from itertools import takewhile
 
-from gql_server.db.pool import Database, Record
+from gql_server.db.database import Database, Record
 
 DELTA_BATCH = 5_000
 EVENT_BATCH = 500

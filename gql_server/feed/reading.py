@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gql_server.db.pool import Reader, Record
+from gql_server.db.database import Reader, Record
 from gql_server.errors import ApiError, CursorExpired, CursorInvalid
 from gql_server.feed.entries import Entry, Interest, Log, Place, format_cursor
 
@@ -42,7 +42,7 @@ FROM tenants WHERE id = $1
 
 
 @dataclass(slots=True)
-class Page:
+class LogPage:
     entries: list[Entry]
     # Where the next read starts.
     end: Place
@@ -69,9 +69,9 @@ def _error(record: Record, place: Place) -> ApiError | None:
     return None
 
 
-def _page(log: Log, place: Place, record: Record, size: int) -> Page:
+def _page(log: Log, place: Place, record: Record, size: int) -> LogPage:
     if error := _error(record, place):
-        return Page([], place, error=error)
+        return LogPage([], place, error=error)
     entries = []
     for number, stamp, *fields in record[6] or ():
         if stamp is None:
@@ -83,10 +83,10 @@ def _page(log: Log, place: Place, record: Record, size: int) -> Page:
             entry = Entry(place, format_cursor(log, place), *fields)
         entries.append(entry)
     has_more = len(entries) == size
-    return Page(entries, place if has_more or record[0] is None else Place(*record[:3]), has_more)
+    return LogPage(entries, place if has_more or record[0] is None else Place(*record[:3]), has_more)
 
 
-async def read_sessions(db: Reader, places: dict[Log, Place]) -> list[Page]:
+async def read_sessions(db: Reader, places: dict[Log, Place]) -> list[LogPage]:
     records = await db.fetch(
         _READ_SESSIONS,
         [log.tenant for log in places],
@@ -116,7 +116,9 @@ def _condition(interest: Interest, args: list[Any]) -> str:
     return wanted
 
 
-async def read_log(db: Reader, log: Log, place: Place, interest: Interest | None = None, size: int = PAGE_SIZE) -> Page:
+async def read_log(
+    db: Reader, log: Log, place: Place, interest: Interest | None = None, size: int = PAGE_SIZE
+) -> LogPage:
     if log.session_id:
         return (await read_sessions(db, {log: place}))[0]
     args: list[Any] = [log.tenant, place.number, size]

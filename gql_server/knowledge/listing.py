@@ -1,8 +1,8 @@
 """Reads of knowledge bases and documents. Only an admin sees any."""
 
 from gql_server.db.cursors import by_id, by_time
+from gql_server.db.database import Reader
 from gql_server.db.paging import Listing, Order
-from gql_server.db.pool import Reader
 from gql_server.db.where import Where, in_tenant
 from gql_server.knowledge.rows import DOCUMENTS, KNOWLEDGE_BASES, Document, KnowledgeBase
 from gql_server.scope import Scope

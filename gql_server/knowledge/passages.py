@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import regex
 
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.db.tables import Table
 from gql_server.knowledge.rows import Document, KnowledgeBase
 from gql_server.search_terms import indexed_terms

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import accumulate
 
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
 from gql_server.knowledge.passages import term_key
 from gql_server.search_terms import query_terms
 

@@ -9,7 +9,7 @@ from gql_server.agents.rows import AGENTS
 from gql_server.agents.store import put_agent
 from gql_server.agents.versions import next_version
 from gql_server.config import Limits
-from gql_server.db.pool import Database, Transaction
+from gql_server.db.database import Database, Transaction
 from gql_server.errors import BadInput, LimitExceeded, NotFound
 from gql_server.knowledge.listing import documents_by_id
 from gql_server.knowledge.passages import index_document, unindex_document

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from gql_server.db.pool import PASSING_FAULTS
+from gql_server.errors import PASSING_FAULTS
 from gql_server.ops.service import Service
 from gql_server.runs.queue import queue_health
 

@@ -19,7 +19,7 @@ POLICY = (
 
 
 @dataclass(frozen=True)
-class Page:
+class WebApp:
     name: str
     # The directory of its assets, beside index.html and in URLs. Their names hold a hash of their content.
     assets: str
@@ -59,9 +59,9 @@ def _compressed(path: Path) -> bytes:
     return gzip.compress(path.read_bytes(), compresslevel=6)
 
 
-CONSOLE = Page("console", "assets", f"{POLICY}; style-src 'self'; font-src 'self'; img-src 'self'")
+CONSOLE = WebApp("console", "assets", f"{POLICY}; style-src 'self'; font-src 'self'; img-src 'self'")
 # Its editor writes style elements, and its style sheet embeds fonts and icons.
-GRAPHIQL = Page(
+GRAPHIQL = WebApp(
     "graphiql",
     "graphiql-assets",
     f"{POLICY}; style-src 'self' 'unsafe-inline'; font-src 'self' data:; img-src 'self' data:",

@@ -9,14 +9,14 @@ from gql_server.agents.checks import check_model
 from gql_server.agents.store import ensure_tenant
 from gql_server.backend import Backend, open_backend
 from gql_server.config import Settings
+from gql_server.db.database import connect_once
 from gql_server.db.migrate import migrate
-from gql_server.db.pool import connect_once
 from gql_server.errors import ApiError, StartupError
 from gql_server.scope import DEFAULT_TENANT
 from gql_server.worker.worker import Worker
 
 if TYPE_CHECKING:
-    from gql_server.api.routes import Gateway
+    from gql_server.api.gateway import Gateway
 
 # For the last events to cross the feed. A client that still misses one gets it when it resumes.
 LAST_EVENTS_SECONDS = 0.5

@@ -1,18 +1,15 @@
 """Cancels and retries runs."""
 
-from contextlib import suppress
-
-from gql_server.agents.store import get_agents, mark_deleted
+from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
-from gql_server.errors import Conflict, NotFound
-from gql_server.feed.rows import EVENTS, Event, new_stamp
+from gql_server.errors import Conflict
 from gql_server.runs.attempts import withdraw_unfinished_step
 from gql_server.runs.ending import abort_runs, end_run, update_chain
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run, join_queue, unfinished_runs
 from gql_server.runs.turns import require_queue_room
 from gql_server.scope import Scope
-from gql_server.sessions.change import SessionChange, change_session, lock_session_of
+from gql_server.sessions.change import SessionChange, lock_session_of
 from gql_server.sessions.messages import read_message
 from gql_server.sessions.rows import Message
 
@@ -84,20 +81,3 @@ async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
         await join_queue(change, run, prompt)
         await update_chain(change, run)
     return run
-
-
-async def delete_agent(backend: Backend, scope: Scope, id: str) -> None:
-    async with backend.db.transaction() as tx:
-        await mark_deleted(tx, scope, id)
-        now = await tx.fetchval("SELECT clock_timestamp()")
-        tx.put(EVENTS, Event(scope.tenant, id, 1, new_stamp(), "", "AGENT_DELETED", now, published=True))
-    backend.doorbell.publish(scope.tenant)
-    # A run that is queued after this read is ended when it is claimed.
-    its_runs = "tenant_id = $1 AND agent_id = $2 AND finished_at IS NULL"
-    for (session_id,) in await backend.db.fetch(
-        f"SELECT DISTINCT session_id FROM runs WHERE {its_runs}", scope.tenant, id
-    ):
-        with suppress(NotFound):
-            async with change_session(backend, scope, session_id) as change:
-                condition = f"{its_runs} AND session_id = $3 ORDER BY turn, hop, depth DESC"
-                await abort_runs(change, await change.tx.select(RUNS, condition, scope.tenant, id, session_id))

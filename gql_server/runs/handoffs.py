@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gql_server.agents.rows import DEFAULT_MAX_HANDOFFS, TEAMS, Agent
 from gql_server.agents.store import get_agents
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
 from gql_server.runs.rows import Run
 from gql_server.runs.state import join_queue, new_run, put_run
 from gql_server.runs.tags import find_handoffs

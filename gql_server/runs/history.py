@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 from gql_server.agents.rows import AGENT_VERSIONS, Agent
-from gql_server.db.pool import Reader, Record
+from gql_server.db.database import Reader, Record
 from gql_server.runs.rows import Run
 from gql_server.sessions.rows import Part, Role
 

@@ -3,8 +3,8 @@
 from typing import get_args
 
 from gql_server.db.cursors import by_id, by_number, by_time
+from gql_server.db.database import Reader
 from gql_server.db.paging import Listing, Order, group_by
-from gql_server.db.pool import Reader
 from gql_server.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run, RunKind, RunStatus
 from gql_server.scope import Scope

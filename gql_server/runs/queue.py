@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple, get_args
 
 from gql_server.backend import Backend
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
 from gql_server.db.where import TENANT_WIDE, in_scope
 from gql_server.runs.ending import end_run
 from gql_server.runs.rows import RUNS, Run, RunStatus

@@ -1,7 +1,7 @@
 """Child runs: ours, which a worker claims like any other, and those that an outside agent reports."""
 
 from gql_server.agents.rows import Agent
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run, make_ready, new_subrun, put_run
 from gql_server.sessions.appending import set_text

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from gql_server.backend import Backend
 from gql_server.config import Limits
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.errors import BadInput, Conflict, LimitExceeded
 from gql_server.runs.ending import abort_runs
 from gql_server.runs.rows import RUNS, Run

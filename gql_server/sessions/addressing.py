@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gql_server.agents.handles import HANDLE
 from gql_server.agents.rows import DEFAULT_AGENT_HANDLE
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
 from gql_server.errors import BadInput, NotFound
 from gql_server.values import fingerprint
 

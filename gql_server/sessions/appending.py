@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from gql_server.backend import Backend
 from gql_server.config import Limits
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.errors import BadInput, Conflict, Forbidden, NotFound, SessionBusy
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import addressee_of

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from gql_server.backend import Backend
-from gql_server.db.pool import Record, Transaction
+from gql_server.db.database import Record, Transaction
 from gql_server.db.tables import Table
 from gql_server.errors import NotFound, SessionBusy
 from gql_server.feed.entries import Log

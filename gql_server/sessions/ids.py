@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import asyncpg
 
-from gql_server.db.pool import Database, Transaction
+from gql_server.db.database import Database, Transaction
 from gql_server.errors import Conflict
 
 NODE_TABLES = ("messages", "sessions", "runs", "interrupts", "agents", "teams", "knowledge_bases", "documents")

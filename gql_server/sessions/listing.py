@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 from typing import Any, Literal
 
 from gql_server.db.cursors import by_id, by_number, by_time
+from gql_server.db.database import Reader
 from gql_server.db.paging import Listing, Order, Search, group_by
-from gql_server.db.pool import Reader
 from gql_server.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key, unweighed
 from gql_server.scope import Scope
 from gql_server.search_terms import query_terms

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
 from gql_server.sessions.rows import MESSAGES, PARTS, Message, Part, joined_text
 from gql_server.values import Json
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
-from gql_server.db.pool import Reader, Transaction
+from gql_server.db.database import Reader, Transaction
 from gql_server.errors import Forbidden, NotFound
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import default_agent

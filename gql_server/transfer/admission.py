@@ -10,7 +10,7 @@ from gql_server.config import Config
 from gql_server.errors import LimitExceeded
 
 # Entered around each conversation's transaction.
-Turn = Callable[[], AbstractAsyncContextManager[object]]
+TakeSlot = Callable[[], AbstractAsyncContextManager[object]]
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class Admission:
         self._shares: dict[Hashable, _Share] = {}
 
     @contextmanager
-    def admit(self, identity: Hashable) -> Iterator[Turn]:
+    def admit(self, identity: Hashable) -> Iterator[TakeSlot]:
         share = self._shares.setdefault(identity, _Share())
         if share.transfers >= self._limit:
             raise LimitExceeded(

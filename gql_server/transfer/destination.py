@@ -7,7 +7,7 @@ from gql_server.agents.handles import HANDLE, holder_of
 from gql_server.agents.listing import authors_by_id, teams_by_id
 from gql_server.agents.rows import AGENTS, Agent
 from gql_server.backend import Backend
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.scope import Scope
 from gql_server.sessions.ids import reserve_id
 from gql_server.sessions.inputs import check_label

@@ -5,12 +5,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 
-from gql_server.db.pool import Database
+from gql_server.db.database import Database
 from gql_server.db.where import TENANT_WIDE, Where, in_scope
 from gql_server.errors import BadInput, NotFound
 from gql_server.scope import Scope
 from gql_server.sessions.listing import sessions_by_id
-from gql_server.transfer.admission import Turn
+from gql_server.transfer.admission import TakeSlot
 from gql_server.transfer.openai_export import conversation_line, message_lines
 from gql_server.transfer.own_export import session_lines
 from gql_server.transfer.snapshot import Snapshot
@@ -36,7 +36,7 @@ class Export:
     total: int
     done: int = 0
 
-    async def chunks(self, turn: Turn = nullcontext) -> AsyncGenerator[bytes]:
+    async def chunks(self, turn: TakeSlot = nullcontext) -> AsyncGenerator[bytes]:
         async for session_id in self._session_ids():
             # By way of a file, so that the transaction has ended before a slow reader gets its first byte.
             with SpooledTemporaryFile(_CHUNK_BYTES) as spool:

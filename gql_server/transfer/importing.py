@@ -14,7 +14,7 @@ from gql_server.errors import BadInput
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import default_agent
 from gql_server.sessions.inputs import check_label
-from gql_server.transfer.admission import Turn
+from gql_server.transfer.admission import TakeSlot
 from gql_server.transfer.contents import Contents
 from gql_server.transfer.destination import Destination
 from gql_server.transfer.ledger import Ledger
@@ -29,7 +29,7 @@ class Import:
     destination: Destination
     progress: Progress = field(default_factory=Progress)
 
-    async def run(self, file: IO[bytes], turn: Turn = nullcontext) -> AsyncGenerator[Notice, None]:
+    async def run(self, file: IO[bytes], turn: TakeSlot = nullcontext) -> AsyncGenerator[Notice, None]:
         """The file must be seekable. Notices come between transactions, so a slow reader holds none open."""
         progress = self.progress
         progress.total_bytes = file.seek(0, os.SEEK_END)

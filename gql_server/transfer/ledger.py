@@ -8,7 +8,7 @@ from gql_server.transfer.lines import BadLine
 Kind = Literal["session", "run", "message", "part", "interrupt"]
 
 
-class Place(NamedTuple):
+class TreePosition(NamedTuple):
     """Where a run or a message hangs in its tree."""
 
     # A run's top-level run; the subagent's run that holds a message, if one does.
@@ -40,11 +40,11 @@ class Ledger:
             [first] = self._scratch.execute("SELECT line FROM defined WHERE id = ?", (id,)).fetchone()
             raise BadLine(line, f"The id {id} is already used on line {first}.") from None
 
-    def earlier(self, id: str, kind: Kind, line: int, field: str) -> Place:
+    def earlier(self, id: str, kind: Kind, line: int, field: str) -> TreePosition:
         row = self._scratch.execute("SELECT within, rank FROM defined WHERE id = ? AND kind = ?", (id, kind)).fetchone()
         if row is None:
             raise BadLine(line, f"{field} names no {kind} on an earlier line of this session.")
-        return Place(*row)
+        return TreePosition(*row)
 
     def expect(self, id: str | None, kind: Kind, line: int, field: str) -> None:
         """A reference that may point to a later line."""

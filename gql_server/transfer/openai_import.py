@@ -7,7 +7,7 @@ from functools import partial
 
 from pydantic import BaseModel, ConfigDict
 
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.sessions.rows import Message, Session
 from gql_server.sessions.tree import title_from
 from gql_server.transfer.bulk import aside_if, has_long_list

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TypeVar
 
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.errors import BadInput
 from gql_server.sessions.addressing import sender_key_of
 from gql_server.sessions.paths import checked_paths

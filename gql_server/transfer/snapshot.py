@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.scope import Scope
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts

@@ -8,7 +8,7 @@ from typing import Any
 import asyncpg
 
 from gql_server.backend import Backend
-from gql_server.db.pool import Transaction
+from gql_server.db.database import Transaction
 from gql_server.db.tables import Table
 from gql_server.errors import ApiError
 from gql_server.runs.rows import INTERRUPTS, RUNS

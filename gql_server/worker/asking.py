@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC
 
 from gql_server.backend import Backend
+from gql_server.providers.interface import Answer, Ask
 from gql_server.runs.interrupts import (
     apply_answer,
     interrupt_exists,
@@ -19,7 +20,6 @@ from gql_server.sessions.rows import Part
 from gql_server.tasks import outlast_outage, wait_for_event
 from gql_server.values import new_id, storable_json, storable_text
 from gql_server.worker.draft import Draft
-from gql_server.worker.providers.interface import Answer, Ask
 from gql_server.worker.writing import Writer
 
 

@@ -9,6 +9,8 @@ import orjson
 from gql_server.agents.rows import Agent
 from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
+from gql_server.errors import ToolError
+from gql_server.providers.interface import ToolSpec
 from gql_server.runs.interrupts import open_interrupt
 from gql_server.runs.replies import cut_to_utf8, finish_call
 from gql_server.runs.rows import InterruptKind, Run
@@ -16,10 +18,9 @@ from gql_server.runs.subagents import start_subagent
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.rows import CallStatus, Part, Session
 from gql_server.tasks import cancel_all
+from gql_server.tools.interface import Tool
+from gql_server.tools.toolbox import Toolbox
 from gql_server.values import Json, new_id, storable_json
-from gql_server.worker.providers.interface import ToolSpec
-from gql_server.worker.tools.interface import Tool, ToolError
-from gql_server.worker.tools.toolbox import Toolbox
 from gql_server.worker.writing import Writer
 
 logger = logging.getLogger(__name__)

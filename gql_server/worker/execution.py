@@ -9,6 +9,9 @@ from functools import partial
 
 from gql_server.agents.rows import Agent
 from gql_server.backend import Backend
+from gql_server.errors import RunFailure
+from gql_server.providers.interface import CommandFinished, CommandOutput, CommandStarted
+from gql_server.providers.registry import Providers
 from gql_server.runs.attempts import requeue, retry_or_fail
 from gql_server.runs.ending import end_run, fail_run
 from gql_server.runs.handoffs import Teammates, queue_handoffs, teammates_of
@@ -21,15 +24,13 @@ from gql_server.sessions.change import SessionChange
 from gql_server.sessions.messages import read_message
 from gql_server.sessions.rows import Part, joined_text
 from gql_server.tasks import outlast_outage
+from gql_server.tools.toolbox import Toolbox
 from gql_server.worker.calls import Calls, offers_for
 from gql_server.worker.draft import Draft
 from gql_server.worker.prompt import History, shown_parts
-from gql_server.worker.providers.interface import CommandFinished, CommandOutput, CommandStarted, RunFailure
-from gql_server.worker.providers.registry import Providers
 from gql_server.worker.recorder import SCRIPT_CALL, Recorder
 from gql_server.worker.scripts import run_script
 from gql_server.worker.steps import KnownAgent, KnownAgents, Steps
-from gql_server.worker.tools.toolbox import Toolbox
 from gql_server.worker.writing import Action, Batcher, Writer
 
 logger = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ from itertools import takewhile
 import orjson
 
 from gql_server.agents.rows import Agent
-from gql_server.db.pool import Reader
+from gql_server.db.database import Reader
+from gql_server.providers.interface import HistoryMessage
 from gql_server.runs.handoffs import Teammates
 from gql_server.runs.history import Said, newest_first, opening_messages
 from gql_server.runs.replies import UNKNOWN_OUTCOME
 from gql_server.runs.rows import Run
 from gql_server.sessions.rows import Part, Session
-from gql_server.worker.providers.interface import HistoryMessage
 from gql_server.worker.recorder import SCRIPT_CALL
 
 # Tokenizers differ, so sizes are in bytes. Three to a token is cautious for English, and leaves room for the reply.

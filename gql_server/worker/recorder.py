@@ -3,6 +3,8 @@
 import orjson
 
 from gql_server.backend import Backend
+from gql_server.errors import RunFailure
+from gql_server.providers import interface as events
 from gql_server.runs.ending import end_run, fail_run
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run
@@ -12,8 +14,6 @@ from gql_server.sessions.rows import CallStatus, Part, PartKind
 from gql_server.values import Json, new_id, storable_json, storable_text
 from gql_server.worker.asking import Asking
 from gql_server.worker.draft import Draft
-from gql_server.worker.providers import interface as events
-from gql_server.worker.providers.interface import RunFailure
 from gql_server.worker.writing import Writer
 
 _DEEPEST_OUTSIDE_SUBAGENT = 32
@@ -39,7 +39,7 @@ class Recorder:
         self._limit = backend.config.runs.reply_bytes
         self._size = 0
 
-    async def record(self, event: events.Event) -> None:
+    async def record(self, event: events.ProviderEvent) -> None:
         draft = self.writer.subagents.get(event.subagent or "", self.writer.main)
         match event:
             case events.Text(text) if text:

@@ -5,16 +5,16 @@ import codecs
 from collections.abc import AsyncGenerator
 
 from gql_server.config import Config
-from gql_server.worker.processes import environment, kept_command, process_tree
-from gql_server.worker.providers.command_log import CommandLog
-from gql_server.worker.providers.failures import misconfigured
-from gql_server.worker.providers.interface import CommandFinished, CommandOutput, CommandStarted, Event
-from gql_server.worker.tools.workspace import Workspace
+from gql_server.errors import misconfigured
+from gql_server.processes.launching import environment, kept_command, process_tree
+from gql_server.providers.command_log import CommandLog
+from gql_server.providers.interface import CommandFinished, CommandOutput, CommandStarted, ProviderEvent
+from gql_server.workspace import Workspace
 
 _READ_BYTES = 64 * 1024
 
 
-async def run_script(config: Config, name: str, accessible_paths: list[str]) -> AsyncGenerator[Event, None]:
+async def run_script(config: Config, name: str, accessible_paths: list[str]) -> AsyncGenerator[ProviderEvent, None]:
     """Ends with `CommandFinished`, whose exit code is None if time ran out. Raises `RunFailure` if it cannot start."""
     script = config.scripts.get(name)
     if script is None:

@@ -9,19 +9,13 @@ import orjson
 
 from gql_server.agents.rows import Agent
 from gql_server.backend import Backend
+from gql_server.errors import RunFailure
+from gql_server.providers.interface import ContextOverflow, HistoryMessage, Provider, Request, ToolSpec
 from gql_server.runs.handoffs import Teammates
 from gql_server.runs.history import agent_of
 from gql_server.runs.rows import Run
 from gql_server.sessions.rows import Session
 from gql_server.worker.prompt import BYTES_PER_TOKEN, History, instructions_for, shown_parts, size_of
-from gql_server.worker.providers.interface import (
-    ContextOverflow,
-    HistoryMessage,
-    Provider,
-    Request,
-    RunFailure,
-    ToolSpec,
-)
 from gql_server.worker.recorder import Recorder
 
 _KEPT_AGENTS = 1000

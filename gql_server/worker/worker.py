@@ -9,17 +9,17 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from gql_server.backend import Backend
+from gql_server.deletion.retention import run_retention
+from gql_server.providers.registry import Providers
 from gql_server.runs.interrupts import expire_interrupts
 from gql_server.runs.leases import Lease, recover_abandoned_runs, renew
 from gql_server.runs.queue import Claim, Lane, claim_runs, lanes_after
-from gql_server.runs.retention import run_retention
 from gql_server.runs.state import WORK_CHANNEL
 from gql_server.sessions.store import CHECK_RUNS_CHANNEL
 from gql_server.tasks import background, cancel_all, repeat
+from gql_server.tools.toolbox import Toolbox
 from gql_server.worker.execution import Execution, Resources
-from gql_server.worker.providers.registry import Providers
 from gql_server.worker.steps import KnownAgents
-from gql_server.worker.tools.toolbox import Toolbox
 from gql_server.worker.writing import Batcher
 
 logger = logging.getLogger(__name__)

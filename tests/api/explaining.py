@@ -2,7 +2,7 @@
 
 import json
 
-from gql_server.db.pool import Database
+from gql_server.db.database import Database
 
 
 def _rows_read(plan):

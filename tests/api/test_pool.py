@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gql_server.config import Config
-from gql_server.db.pool import open_database
+from gql_server.db.database import open_database
 from gql_server.errors import Unavailable
 from tests.support.waiting import eventually
 

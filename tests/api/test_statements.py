@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gql_server.db.pool import Database
+from gql_server.db.database import Database
 
 EVERYTHING = """query($size: Int!) { sessions(first: $size) { totalCount nodes {
     agents { subagents { id } } lastMessage { content } queuedMessages { id } usage { inputTokens }

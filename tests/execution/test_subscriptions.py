@@ -7,8 +7,7 @@ import pytest
 
 from gql_server.api.context import SubjectGone
 from gql_server.api.execution import RequestErrors
-from gql_server.db.pool import StatementTimeout
-from gql_server.errors import CursorExpired, Unavailable
+from gql_server.errors import CursorExpired, StatementTimeout, Unavailable
 from gql_server.scope import Scope
 from tests.support.waiting import eventually
 

@@ -8,7 +8,7 @@ import pytest
 import uvicorn
 
 from gql_server.config import Config
-from gql_server.worker.providers.registry import Providers
+from gql_server.providers.registry import Providers
 from tests.support.waiting import eventually
 
 AGENTS = Path(__file__).parent / "agents"

@@ -5,9 +5,10 @@ from contextlib import aclosing
 import psutil
 import pytest
 
+from gql_server.errors import RunFailure
+from gql_server.providers.interface import HistoryMessage, ProviderEvent, Request, Text
 from gql_server.sessions.rows import Part
 from gql_server.values import new_id
-from gql_server.worker.providers.interface import Event, HistoryMessage, Request, RunFailure, Text
 
 
 def part(kind, **fields):
@@ -34,7 +35,7 @@ def request(*history, **fields):
 async def collect(stream):
     """Without the signs of life."""
     async with aclosing(stream):
-        return [event async for event in stream if type(event) is not Event]
+        return [event async for event in stream if type(event) is not ProviderEvent]
 
 
 async def failure_of(stream):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gql_server.worker.providers.interface import (
+from gql_server.providers.interface import (
     Answer,
     Ask,
     CommandFinished,

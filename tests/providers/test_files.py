@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from gql_server.worker.tools import workspace as workspace_module
-from gql_server.worker.tools.files import file_tools
-from gql_server.worker.tools.interface import ToolError
-from gql_server.worker.tools.workspace import Workspace
+from gql_server import workspace as workspace_module
+from gql_server.errors import ToolError
+from gql_server.tools.files import file_tools
+from gql_server.workspace import Workspace
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from gql_server.config import HOSTED_PROVIDERS
-from gql_server.worker.providers.interface import EndPart, Reasoning, RunFailure, Text, ToolCall, ToolSpec, Usage
+from gql_server.errors import RunFailure
+from gql_server.providers.interface import EndPart, Reasoning, Text, ToolCall, ToolSpec, Usage
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
 from tests.support.model import Drop
 

@@ -8,9 +8,8 @@ from starlette.responses import Response
 
 from gql_server.agents.rows import Agent
 from gql_server.config import Config
-from gql_server.worker.providers.interface import RunFailure
-from gql_server.worker.tools.interface import ToolError
-from gql_server.worker.tools.toolbox import Toolbox
+from gql_server.errors import RunFailure, ToolError
+from gql_server.tools.toolbox import Toolbox
 from tests.providers.agents.tickets import make_server
 from tests.providers.streams import is_alive
 from tests.support.waiting import eventually

@@ -5,10 +5,10 @@ from contextlib import aclosing
 
 import pytest
 
+from gql_server.providers import interface as ours
+from gql_server.providers.endpoint import _EventDecoder
+from gql_server.providers.openai.think_tags import ThinkTags
 from gql_server.values import storable_text
-from gql_server.worker.providers import interface as ours
-from gql_server.worker.providers.endpoint import _EventDecoder
-from gql_server.worker.providers.think_tags import ThinkTags
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
 from tests.support.model import Drop, Finish, Gate, HttpError, Reasoning, ToolCall, Usage
 from tests.support.waiting import eventually

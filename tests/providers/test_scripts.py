@@ -1,7 +1,7 @@
 import pytest
 
 from gql_server.config import Config
-from gql_server.worker.providers.interface import CommandOutput
+from gql_server.providers.interface import CommandOutput
 from gql_server.worker.scripts import run_script
 from tests.providers.streams import collect, failure_of, is_alive, text_of
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from gql_server.deletion import retention
+from gql_server.deletion.retention import purge
 from gql_server.feed import purging
-from gql_server.runs import retention
-from gql_server.runs.retention import purge
 from gql_server.scope import Scope
 from gql_server.sessions.change import change_session
 from tests.support.callers import new_key

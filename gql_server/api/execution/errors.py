@@ -9,8 +9,7 @@ from graphql import ExecutionResult, GraphQLError
 from strawberry.exceptions import StrawberryInputCoercionError
 
 from gql_plan import InvalidArguments
-from gql_server.db.pool import PASSING_FAULTS
-from gql_server.errors import ApiError, BadInput
+from gql_server.errors import PASSING_FAULTS, ApiError, BadInput
 from gql_server.values import storable_text
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,7 @@ from graphql.execution.values import VariableValues
 from gql_server.api.context import Context, SubjectGone
 from gql_server.api.execution.errors import RequestErrors, encode_result
 from gql_server.api.execution.operation import Operation, OperationCache
-from gql_server.db.pool import StatementTimeout
-from gql_server.errors import Unavailable
+from gql_server.errors import StatementTimeout, Unavailable
 
 _SKIPPED = b""
 _FIRST_RETRY_SECONDS = 0.05

@@ -19,17 +19,17 @@ KEEP_ALIVE_SECONDS = 10
 FAREWELL_SECONDS = 2
 
 
-class Ending(NamedTuple):
+class CloseReason(NamedTuple):
     """A WebSocket's close code and reason."""
 
     code: int
     reason: str
 
 
-PEER_GONE = Ending(1006, "")
-TOKEN_EXPIRED = Ending(4403, EXPIRED)
-KEY_REVOKED = Ending(4403, "The API key was revoked.")
-RESTARTING = Ending(1012, "The server is restarting. Connect again.")
+PEER_GONE = CloseReason(1006, "")
+TOKEN_EXPIRED = CloseReason(4403, EXPIRED)
+KEY_REVOKED = CloseReason(4403, "The API key was revoked.")
+RESTARTING = CloseReason(1012, "The server is restarting. Connect again.")
 
 
 class Connection:
@@ -40,7 +40,7 @@ class Connection:
     def __init__(self, seconds: float | None = None) -> None:
         self.lifetime = asyncio.timeout(seconds)
         self.caller: Caller | None = None
-        self.ending: Ending | None = None
+        self.ending: CloseReason | None = None
         self.subscriptions = 0
         self._keys_checked: asyncio.Event | None = None
 
@@ -54,7 +54,7 @@ class Connection:
             now = asyncio.get_running_loop().time()
             self.lifetime.reschedule(epoch_seconds and now + epoch_seconds - time.time())
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: CloseReason) -> None:
         if self.ending is None:
             self.ending = ending
             if not self.lifetime.expired():

@@ -8,8 +8,8 @@ from starlette.types import Receive, Scope, Send
 
 from gql_server.api.execution import RequestErrors
 from gql_server.api.transport.params import parse_json, read_params
+from gql_server.api.transport.resources import ApiResources
 from gql_server.api.transport.responses import Refusal
-from gql_server.api.transport.service import Service
 from gql_server.api.transport.streams import MULTIPART, SSE, Framing, Stream
 from gql_server.errors import BadInput, LimitExceeded
 
@@ -50,7 +50,7 @@ def accepted(header: bytes) -> Accepted:
 
 
 async def serve_request(
-    service: Service, headers: Headers, authorization: str | None, scope: Scope, receive: Receive, send: Send
+    service: ApiResources, headers: Headers, authorization: str | None, scope: Scope, receive: Receive, send: Send
 ) -> None:
     """Raises a Refusal or an ApiError only while the response has not begun."""
     method = scope["method"]

@@ -3,8 +3,7 @@
 from starlette.responses import Response
 
 from gql_server.api.execution import RequestErrors
-from gql_server.db.pool import PASSING_FAULTS
-from gql_server.errors import ApiError
+from gql_server.errors import PASSING_FAULTS, ApiError
 
 STATUS_BY_CODE = {
     "UNAUTHENTICATED": 401,

@@ -15,7 +15,7 @@ from gql_server.api.transport.connections import (
     Connection,
 )
 from gql_server.api.transport.params import Params
-from gql_server.api.transport.service import Service
+from gql_server.api.transport.resources import ApiResources
 from gql_server.auth.caller import Caller
 from gql_server.errors import Unauthenticated, Unavailable
 from gql_server.tasks import background
@@ -52,7 +52,7 @@ class Stream(Connection):
 
     __slots__ = ("_framing", "_send", "_service", "_started")
 
-    def __init__(self, service: Service, framing: Framing, send: Send) -> None:
+    def __init__(self, service: ApiResources, framing: Framing, send: Send) -> None:
         super().__init__()
         self._service = service
         self._framing = framing

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 from starlette.types import Message, Receive, Scope, Send
 
 from gql_server.api.execution import Operation, RequestErrors, Subscription
-from gql_server.api.transport.connections import FAREWELL_SECONDS, PEER_GONE, TOKEN_EXPIRED, Connection, Ending
+from gql_server.api.transport.connections import FAREWELL_SECONDS, PEER_GONE, TOKEN_EXPIRED, CloseReason, Connection
 from gql_server.api.transport.params import Params, parse_json, read_params
-from gql_server.api.transport.service import Service
+from gql_server.api.transport.resources import ApiResources
 from gql_server.auth.caller import Caller
 from gql_server.errors import ApiError, BadInput, LimitExceeded, Unauthenticated, Unavailable
 
@@ -22,7 +22,7 @@ INIT_CHARACTERS = 64 * 1024
 ID_CHARACTERS = 256
 REASON_BYTES = 123
 
-NO_INIT = Ending(4408, f"No connection_init within {INIT_SECONDS} s.")
+NO_INIT = CloseReason(4408, f"No connection_init within {INIT_SECONDS} s.")
 TRY_AGAIN_LATER = 1013
 
 Frame = dict[str, Any]
@@ -44,7 +44,7 @@ class Socket(Connection, ABC):
     subprotocol: ClassVar[str]
     result_type: ClassVar[str]
 
-    def __init__(self, service: Service, scope: Scope, send: Send, authorization: str | None) -> None:
+    def __init__(self, service: ApiResources, scope: Scope, send: Send, authorization: str | None) -> None:
         super().__init__(INIT_SECONDS)
         self.service = service
         self._send = send
@@ -100,7 +100,7 @@ class Socket(Connection, ABC):
 
     def refuse(self, error: ApiError) -> None:
         code = 4403 if isinstance(error, Unauthenticated) else TRY_AGAIN_LATER
-        self.end(Ending(code, f"{error.code}: {error.message}"))
+        self.end(CloseReason(code, f"{error.code}: {error.message}"))
 
     async def start(self, id: str, payload: object, caller: Caller) -> None:
         """A subscription is live when this returns, and only then is the next frame read."""
@@ -220,7 +220,7 @@ class Socket(Connection, ABC):
         elif self.ending is None:
             await self.send(f'{{"id":{id},"type":"error","payload":{json.dumps(self.error_payload(errors))}}}')
 
-    async def _close(self, ending: Ending) -> None:
+    async def _close(self, ending: CloseReason) -> None:
         for id in list(self.operations):
             self.stop(id)
         if ending is not PEER_GONE:

@@ -6,8 +6,8 @@ import json
 from starlette.types import Receive, Scope, Send
 
 from gql_server.api.execution import RequestErrors
-from gql_server.api.transport.connections import KEEP_ALIVE_SECONDS, Ending
-from gql_server.api.transport.service import Service
+from gql_server.api.transport.connections import KEEP_ALIVE_SECONDS, CloseReason
+from gql_server.api.transport.resources import ApiResources
 from gql_server.api.transport.websocket import Frame, Socket, frame_id
 from gql_server.errors import ApiError, BadInput
 from gql_server.tasks import background
@@ -25,16 +25,16 @@ class TransportSocket(Socket):
     async def on_frame(self, frame: Frame) -> None:
         match frame.get("type"):
             case "connection_init" if self.caller:
-                self.end(Ending(4429, "Too many initialisation requests"))
+                self.end(CloseReason(4429, "Too many initialisation requests"))
             case "connection_init":
                 if error := await self.initialise(frame.get("payload")):
                     self.refuse(error)
             case "subscribe":
                 id = frame_id(frame)
                 if self.caller is None:
-                    self.end(Ending(4401, "Unauthorized"))
+                    self.end(CloseReason(4401, "Unauthorized"))
                 elif id in self.operations:
-                    self.end(Ending(4409, f"Subscriber for {frame['id']} already exists"))
+                    self.end(CloseReason(4409, f"Subscriber for {frame['id']} already exists"))
                 else:
                     await self.start(id, frame.get("payload"), self.caller)
             case "complete":
@@ -47,7 +47,7 @@ class TransportSocket(Socket):
                 raise BadInput("A frame's type must be connection_init, subscribe, complete, ping or pong.")
 
     async def on_broken_frame(self, error: ApiError) -> None:
-        self.end(Ending(4400, f"{error.code}: {error.message}"))
+        self.end(CloseReason(4400, f"{error.code}: {error.message}"))
 
     def error_payload(self, errors: RequestErrors) -> object:
         return errors.errors
@@ -79,14 +79,14 @@ class LegacySocket(Socket):
                 self.stop(id)
                 await self.start(id, frame.get("payload"), self.caller)
             case "start":
-                self.end(Ending(4401, "Unauthorized"))
+                self.end(CloseReason(4401, "Unauthorized"))
             case "stop":
                 id = frame_id(frame)
                 if id in self.operations:
                     self.stop(id)
                     await self.complete(id)
             case "connection_terminate":
-                self.end(Ending(1000, ""))
+                self.end(CloseReason(1000, ""))
             case _:
                 raise BadInput("A frame's type must be connection_init, start, stop or connection_terminate.")
 
@@ -104,7 +104,9 @@ class LegacySocket(Socket):
                 await self.send(KEEP_ALIVE)
 
 
-async def serve_socket(service: Service, authorization: str | None, scope: Scope, receive: Receive, send: Send) -> None:
+async def serve_socket(
+    service: ApiResources, authorization: str | None, scope: Scope, receive: Receive, send: Send
+) -> None:
     for protocol in (TransportSocket, LegacySocket):
         if protocol.subprotocol in scope["subprotocols"]:
             await protocol(service, scope, send, authorization).run(receive)

@@ -11,7 +11,7 @@ from gql_server.api.permissions import ADMIN
 from gql_server.api.types.agents import Agent
 from gql_server.api.types.common import DeletePayload, deleted, itself
 from gql_server.api.types.fields import Id, about, change, changes_in, distinct_ids, field
-from gql_server.runs import control
+from gql_server.deletion import agents as deletion
 from gql_server.values import parse_id
 
 
@@ -74,7 +74,7 @@ async def update_agent(info: Info, input: Annotated[UpdateAgentInput, about("The
 
 
 async def delete_agent(info: Info, id: Id) -> DeletePayload:
-    await control.delete_agent(info.context.backend, info.context.scope, agent_id := parse_id(id))
+    await deletion.delete_agent(info.context.backend, info.context.scope, agent_id := parse_id(id))
     return deleted(agent_id)
 
 

@@ -16,8 +16,8 @@ from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.fields import about, field
 from gql_server.api.types.knowledge import KnowledgeBase
+from gql_server.db.database import Reader
 from gql_server.db.paging import Page
-from gql_server.db.pool import Reader
 from gql_server.errors import BadInput
 from gql_server.knowledge.listing import knowledge_bases_by_id
 from gql_server.runs.rows import Run

@@ -11,7 +11,7 @@ from gql_server.api.types.common import DeletePayload, deleted, itself
 from gql_server.api.types.enums import MessageState, Role, ToolCallStatus
 from gql_server.api.types.fields import Id, about, change, field, optional_id
 from gql_server.api.types.messages import Message
-from gql_server.runs import branches
+from gql_server.deletion import messages as deletion
 from gql_server.sessions import appending, rows
 from gql_server.sessions.inputs import MessageEdit, NewMessage, NewPart
 from gql_server.values import parse_id
@@ -123,7 +123,7 @@ async def update_message(info: Info, input: Annotated[UpdateMessageInput, about(
 
 
 async def delete_message(info: Info, id: Id) -> DeletePayload:
-    await branches.delete_message(info.context.backend, info.context.scope, message_id := parse_id(id))
+    await deletion.delete_message(info.context.backend, info.context.scope, message_id := parse_id(id))
     return deleted(message_id)
 
 

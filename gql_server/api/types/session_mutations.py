@@ -10,8 +10,7 @@ from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.common import DeletePayload, deleted, itself
 from gql_server.api.types.fields import Id, about, change, changes_in, distinct_ids, field, optional_id
 from gql_server.api.types.sessions import Session
-from gql_server.runs import branches, forking
-from gql_server.sessions import rows, store
+from gql_server.sessions import branches, forking, rows, store
 from gql_server.sessions.inputs import NewSession
 from gql_server.values import parse_id
 

@@ -1,0 +1,31 @@
+"""What the transports share while the server runs."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from gql_server.api.context import Context
+from gql_server.api.execution import Engine, Operation, Subscription
+from gql_server.api.transport.connections import Connections
+from gql_server.api.transport.params import Params
+from gql_server.auth.authenticator import Authenticator
+from gql_server.auth.caller import Caller
+from gql_server.backend import Backend
+from gql_server.transfer.admission import Admission
+
+
+@dataclass(frozen=True, slots=True)
+class ApiResources:
+    backend: Backend
+    engine: Engine
+    authenticator: Authenticator
+    connections: Connections
+    transfers: Admission
+
+    def prepare(self, params: Params) -> Operation:
+        return self.engine.prepare(params.query, params.operation_name)
+
+    async def execute(self, operation: Operation, params: Params, caller: Caller) -> bytes:
+        return await self.engine.execute(operation, params.variables, Context(self.backend, caller))
+
+    async def subscribe(self, operation: Operation, params: Params, caller: Caller) -> Subscription:
+        return await self.engine.subscribe(operation, params.variables, partial(Context, self.backend, caller))

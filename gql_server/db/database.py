@@ -1,0 +1,223 @@
+"""Statements on pooled connections, and transactions that gather their writes into one statement."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from typing import Any, Protocol, TypeVar
+
+import asyncpg
+import orjson
+
+from gql_server.config import Config
+from gql_server.db.pool import Connection, ConnectionPool
+from gql_server.db.tables import Table
+from gql_server.errors import StartupError, StatementTimeout, Unavailable
+
+Row = TypeVar("Row")
+Record = asyncpg.Record
+
+CONNECTION_FAULTS = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TransactionRollbackError,
+)
+
+
+class Reader(Protocol):
+    """The pool, or a transaction."""
+
+    async def fetch(self, sql: str, *args: Any) -> list[Record]: ...
+
+    async def fetchval(self, sql: str, *args: Any) -> Any: ...
+
+
+async def _connect(url: str, **options: Any) -> Connection:
+    connection: Connection = await asyncpg.connect(url, **options)
+    try:
+        await connection.set_builtin_type_codec("uuid", schema="pg_catalog", codec_name="text", format="text")
+        await connection.set_type_codec(
+            "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
+        )
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
+
+
+async def connect_once(url: str) -> Connection:
+    """A connection for a command's start, where a failure is the operator's to fix."""
+    try:
+        return await asyncpg.connect(url, timeout=10, statement_cache_size=0)
+    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise StartupError(f"Cannot connect to Postgres: {error or 'no answer in 10 s'}") from None
+
+
+@cache
+def _write_sql(tables: tuple[Table[Any], ...]) -> str:
+    writes = ", ".join(f"write_{n} AS ({table.write_sql(n)})" for n, table in enumerate(tables, 1))
+    return f"WITH {writes} SELECT"
+
+
+class Transaction:
+    """Rows given to `put` are written together, before the next statement or the commit."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.before_commit: list[Callable[[], None]] = []
+        self.after_commit: list[Callable[[], None]] = []
+        self._unwritten: dict[Table[Any], dict[object, Any]] = {}
+        self._known: dict[tuple[Table[Any], object], Any] = {}
+
+    def put(self, table: Table[Row], row: Row) -> None:
+        """Inserts or overwrites the row, as it stands when it is written. Hold the lock that guards it."""
+        key = table.key_of(row)
+        self._unwritten.setdefault(table, {})[key] = self._known[table, key] = row
+
+    def track(self, table: Table[Row], row: Row) -> Row:
+        """The one object that stands for this row here, so that no stale copy is written over a change."""
+        known: Row = self._known.setdefault((table, table.key_of(row)), row)
+        return known
+
+    async def select(self, table: Table[Row], condition: str, *args: Any) -> list[Row]:
+        records = await self.fetch(f"SELECT {table.columns} FROM {table.name} WHERE {condition}", *args)
+        return [self.track(table, row) for row in table.load(records)]
+
+    async def flush(self) -> None:
+        if self._unwritten:
+            unwritten, self._unwritten = self._unwritten, {}
+            tables = tuple(sorted(unwritten, key=lambda table: table.name))
+            rows = ([table.dump(row) for row in unwritten[table].values()] for table in tables)
+            await self.connection.execute(_write_sql(tables), *rows)
+
+    async def fetch(self, sql: str, *args: Any) -> list[Record]:
+        await self.flush()
+        return await self.connection.fetch(sql, *args)
+
+    async def fetchval(self, sql: str, *args: Any) -> Any:
+        await self.flush()
+        return await self.connection.fetchval(sql, *args)
+
+    async def lock(self, *key: str) -> None:
+        """Waits for others who lock the same key; for a row that does not exist yet."""
+        await self.fetch("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", "\n".join(key))
+
+
+class _Loan:
+    """A connection for the length of a block. A class, because a generator would cost each statement more."""
+
+    __slots__ = ("_connection", "_pool")
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
+
+    async def __aenter__(self) -> Connection:
+        try:
+            self._connection = await self._pool.acquire()
+        except (*CONNECTION_FAULTS, asyncpg.PostgresError) as error:
+            raise Unavailable("The database is busy or out of reach. Try again shortly.") from error
+        return self._connection
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None:
+            self._pool.release(self._connection)
+            return
+        if isinstance(error, asyncio.CancelledError | TimeoutError):
+            self._pool.release_interrupted(self._connection)
+        else:
+            self._pool.release(self._connection)
+        if isinstance(error, asyncpg.QueryCanceledError | TimeoutError):
+            raise StatementTimeout from error
+        # A ValueError is asyncpg's DataError: our own bad argument.
+        if isinstance(error, CONNECTION_FAULTS) and not isinstance(error, ValueError):
+            raise Unavailable("The connection to the database was lost. Try again shortly.") from error
+
+
+class Database:
+    """Every passing fault of Postgres or the pool leaves here as `Unavailable`."""
+
+    def __init__(self, pool: ConnectionPool, config: Config) -> None:
+        self.pool = pool
+        self._wait_seconds = config.database.wait_seconds
+        # SET LOCAL, because a transaction-mode pooler keeps no session settings. The idle timeout frees the locks
+        # of a frozen process before its leases run out.
+        self._begin = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            f"SET LOCAL statement_timeout = {int(config.limits.statement_seconds * 1000)}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {int(max(config.runs.lease_seconds / 2, 2) * 1000)}"
+        )
+
+    async def fetch(self, sql: str, *args: Any) -> list[Record]:
+        async with _Loan(self.pool) as connection:
+            return await connection.fetch(sql, *args)
+
+    async def fetchval(self, sql: str, *args: Any) -> Any:
+        async with _Loan(self.pool) as connection:
+            return await connection.fetchval(sql, *args)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with _Loan(self.pool) as connection:
+            transaction = Transaction(connection)
+            try:
+                await connection.execute(self._begin)
+                yield transaction
+                for callback in transaction.before_commit:
+                    callback()
+                await transaction.flush()
+                await connection.execute("COMMIT")
+            except BaseException:
+                await self._roll_back(connection)
+                raise
+            finally:
+                del transaction.connection  # a late use must fail, not join the next borrower's work
+        for callback in transaction.after_commit:
+            callback()
+
+    async def _roll_back(self, connection: Connection) -> None:
+        try:
+            async with asyncio.timeout(self._wait_seconds):
+                await connection.execute("ROLLBACK")
+        except CONNECTION_FAULTS:
+            connection.terminate()
+
+    async def probe(self, sql: str, *args: Any) -> None:
+        """Runs a trivial statement. If that hangs, the server went away in silence, and all who wait on it are told."""
+        async with _Loan(self.pool) as connection:
+            try:
+                await connection.execute(sql, *args, timeout=self._wait_seconds)
+            except TimeoutError:
+                self.pool.disconnect()
+                raise
+
+
+@asynccontextmanager
+async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
+    probe = await connect_once(url)
+    try:
+        # A pooler answers with a process id of its own, and would mix up named prepared statements.
+        behind_pooler = await probe.fetchval("SELECT pg_backend_pid()") != probe.get_server_pid()
+    finally:
+        await probe.close()
+    connect = partial(
+        _connect,
+        url,
+        command_timeout=config.limits.statement_seconds,
+        statement_cache_size=0 if behind_pooler else 500,
+        max_cacheable_statement_size=0,
+        # Our statements are written for one plan each, and most take less time to run than to plan.
+        server_settings={}
+        if behind_pooler
+        else {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"},
+    )
+    pool = ConnectionPool(connect, config.database.size, config.database.wait_seconds)
+    try:
+        yield Database(pool, config)
+    finally:
+        await pool.close()

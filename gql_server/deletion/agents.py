@@ -1,0 +1,29 @@
+"""Deletes an agent, and aborts its unfinished runs."""
+
+from contextlib import suppress
+
+from gql_server.agents.store import mark_deleted
+from gql_server.backend import Backend
+from gql_server.errors import NotFound
+from gql_server.feed.rows import EVENTS, Event, new_stamp
+from gql_server.runs.ending import abort_runs
+from gql_server.runs.rows import RUNS
+from gql_server.scope import Scope
+from gql_server.sessions.change import change_session
+
+
+async def delete_agent(backend: Backend, scope: Scope, id: str) -> None:
+    async with backend.db.transaction() as tx:
+        await mark_deleted(tx, scope, id)
+        now = await tx.fetchval("SELECT clock_timestamp()")
+        tx.put(EVENTS, Event(scope.tenant, id, 1, new_stamp(), "", "AGENT_DELETED", now, published=True))
+    backend.doorbell.publish(scope.tenant)
+    # A run that is queued after this read is ended when it is claimed.
+    its_runs = "tenant_id = $1 AND agent_id = $2 AND finished_at IS NULL"
+    for (session_id,) in await backend.db.fetch(
+        f"SELECT DISTINCT session_id FROM runs WHERE {its_runs}", scope.tenant, id
+    ):
+        with suppress(NotFound):
+            async with change_session(backend, scope, session_id) as change:
+                condition = f"{its_runs} AND session_id = $3 ORDER BY turn, hop, depth DESC"
+                await abort_runs(change, await change.tx.select(RUNS, condition, scope.tenant, id, session_id))

@@ -1,0 +1,71 @@
+"""Deletes a message, and every copy of its text."""
+
+from gql_server.backend import Backend
+from gql_server.errors import Conflict
+from gql_server.runs.control import cancel
+from gql_server.runs.state import get_run
+from gql_server.scope import Scope
+from gql_server.sessions.change import SessionChange, lock_message
+from gql_server.sessions.rows import MESSAGES, Message
+from gql_server.sessions.tree import refresh_last_message, title_from
+
+# All other places that hold a message's words: its parts and deltas, what it asked, and what it handed off.
+_ERASE_TEXT = """
+WITH parts AS (DELETE FROM parts WHERE tenant_id = $1 AND message_id = $3),
+deltas AS (DELETE FROM deltas WHERE tenant_id = $1 AND session_id = $2 AND message_id = $3),
+interrupts AS (DELETE FROM interrupts WHERE tenant_id = $1 AND run_id = $4 AND message_id = $3)
+UPDATE runs SET handoff_text = NULL
+WHERE tenant_id = $1 AND session_id = $2 AND handoff_text IS NOT NULL
+    AND $3 IN (prompt_id, (SELECT in_reply_to_id FROM messages WHERE tenant_id = $1 AND id = runs.regenerates_id))
+RETURNING id
+"""
+
+
+async def _erase(change: SessionChange, message: Message) -> None:
+    message.deleted, message.content, message.metadata, message.parts = True, "", {}, []
+    if message.state in ("QUEUED", "STREAMING"):
+        message.state = "ABORTED"
+    change.tx.put(MESSAGES, message)
+    change.emit("MESSAGE_DELETED", message.id).role = message.role
+    for (run_id,) in await change.tx.fetch(_ERASE_TEXT, *change.key, message.id, message.run_id):
+        change.emit("RUN_CHANGED", run_id)
+
+
+async def _announce_selected_sibling(change: SessionChange, message: Message) -> None:
+    """Its place among its alternatives has changed."""
+    for id, role in await change.tx.fetch(
+        """SELECT id, role FROM messages WHERE tenant_id = $1 AND session_id = $2 AND selected AND NOT deleted
+        AND parent_id IS NOT DISTINCT FROM $3""",
+        *change.key,
+        message.parent_id,
+    ):
+        change.emit("MESSAGE_CHANGED", id).role = role
+
+
+async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
+    async with backend.db.transaction() as tx:
+        change, message = await lock_message(backend, tx, scope, id)
+        session = change.session
+        if message.in_subrun:
+            raise Conflict("A subagent's messages go with the reply that called it. Delete that.", field="id")
+        if message.selected:
+            change.require_idle()
+        if message.state == "QUEUED" and (run := await get_run(change, message.run_id)):
+            await cancel(change, run)
+        if message.role == "USER" and session.title == title_from(message.content):
+            session.title = None
+        await _erase(change, message)
+        if message.role == "ASSISTANT" and message.run_id:
+            for below in await tx.select(
+                MESSAGES,
+                """tenant_id = $1 AND session_id = $2 AND in_subrun
+                AND run_id IN (SELECT id FROM runs WHERE tenant_id = $1 AND session_id = $2 AND root_id = $3)""",
+                *change.key,
+                message.run_id,
+            ):
+                await _erase(change, below)
+        if message.selected and message.role != "SYSTEM":
+            session.message_count -= 1
+            await refresh_last_message(change)
+        if message.sequence and not message.selected:
+            await _announce_selected_sibling(change, message)

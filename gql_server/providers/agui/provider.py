@@ -1,0 +1,116 @@
+"""An AG-UI endpoint: one request for each stream."""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+
+from ag_ui import core as ag
+from pydantic import TypeAdapter, ValidationError
+
+from gql_server.config import AguiProvider
+from gql_server.providers.agui.events import Translator
+from gql_server.providers.agui.interrupts import Parked, resume_entries
+from gql_server.providers.endpoint import Endpoint
+from gql_server.providers.failures import agent_error, cut_short, redact
+from gql_server.providers.history import arguments_of, as_text, call_id_of, result_text, steps_of
+from gql_server.providers.interface import HistoryMessage, ProviderEvent, Request, Usage
+from gql_server.sessions.rows import joined_text
+from gql_server.values import Json, new_id
+
+_EVENT: TypeAdapter[ag.Event] = TypeAdapter(ag.Event)
+_KNOWN_TYPES = {kind.value for kind in ag.EventType}
+
+
+class Agui:
+    is_model = False
+
+    def __init__(self, name: str, section: AguiProvider) -> None:
+        self._name = name
+        self._endpoint = Endpoint(name, section.url, section.api_key_env)
+
+    async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
+        sent = _input(request)
+        translator = Translator(request, sent)
+        async with aclosing(self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True))) as stream:
+            async for read in stream:
+                for received in map(self._parse, read):
+                    for event in self._read(received, translator):
+                        yield event
+                    if isinstance(received, ag.RunFinishedEvent):
+                        return
+        raise cut_short(self._name)
+
+    async def close(self) -> None:
+        await self._endpoint.close()
+
+    def _parse(self, data: Json) -> ag.Event | None:
+        """None for an event of a later version of the protocol."""
+        if not isinstance(data, dict) or str(data.get("type")) not in _KNOWN_TYPES:
+            return None
+        try:
+            return _EVENT.validate_python(data)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = f"it sent a malformed event. {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+            raise agent_error(self._name, redact(cause)) from None
+
+    def _read(self, received: ag.Event | None, translator: Translator) -> Iterator[ProviderEvent]:
+        if isinstance(received, ag.RunFinishedEvent | ag.RunErrorEvent):
+            for usage in received.usage or ():
+                yield Usage(usage.input_tokens or 0, usage.output_tokens or 0)
+        match received:
+            case ag.RunErrorEvent():
+                raise agent_error(self._name, redact(received.message, self._endpoint.secrets))
+            case ag.SubagentErrorEvent():
+                received.message = redact(received.message, self._endpoint.secrets)
+            case ag.RunFinishedEvent(outcome=ag.RunFinishedCancelledOutcome()):
+                raise agent_error(self._name, "the agent cancelled its run.")
+        yield from translator.read(received)
+
+
+def _input(request: Request) -> ag.RunAgentInput:
+    parked = Parked(**request.state or {})
+    messages: dict[str, ag.Message] = {}
+    if request.instructions:
+        messages["instructions"] = ag.SystemMessage(id="instructions", content=request.instructions)
+    for message in request.history:
+        answered_by_resume = parked.call_ids if request.answers and message is request.history[-1] else []
+        for sent in _messages(message, answered_by_resume):
+            # An agent that uses an id twice must not lose the earlier message by it.
+            sent.id = f"{message.id}:{len(messages)}" if sent.id in messages else sent.id
+            messages[sent.id] = sent
+    about = {"tenant": request.tenant, "owner": request.owner, "agent": request.agent_handle, "model": request.model}
+    return ag.RunAgentInput(
+        thread_id=request.session_id,
+        run_id=new_id(),
+        protocol_version=ag.PROTOCOL_VERSION,
+        state={} if parked.state is None else parked.state,
+        messages=list(messages.values()),
+        tools=[ag.Tool(name=t.name, description=t.description, parameters=t.parameters) for t in request.tools],
+        context=[],
+        forwarded_props={**request.settings, "gqlServer": about},
+        resume=resume_entries(request.answers, parked) or None,
+    )
+
+
+def _messages(message: HistoryMessage, answered_by_resume: list[str]) -> Iterator[ag.Message]:
+    if message.role != "ASSISTANT":
+        kind = ag.UserMessage if message.role == "USER" else ag.SystemMessage
+        yield kind(id=message.id, content=joined_text(message.parts))
+        return
+    for step in steps_of(message, open_calls=bool(answered_by_resume)):
+        # Under the agent's own ids, by which one that keeps its threads knows the messages that it has.
+        said = [
+            ag.AssistantMessage(id=(part.provider_data or {}).get("agui_id") or part.id, content=part.text)
+            for part in step.said
+            if part.kind == "TEXT"
+        ] or [ag.AssistantMessage(id=step.calls[0].id)]
+        said[-1].tool_calls = [
+            ag.ToolCall(
+                id=call_id_of(call), function=ag.FunctionCall(name=call.name, arguments=as_text(arguments_of(call)))
+            )
+            for call in step.calls
+        ] or None
+        yield from said
+        for call in step.calls:
+            if not call.is_open and call.call_id not in answered_by_resume:
+                yield ag.ToolMessage(id=f"{call.id}:result", tool_call_id=call_id_of(call), content=result_text(call))

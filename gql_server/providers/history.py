@@ -1,0 +1,83 @@
+"""The transcript as prompts need it, and the JSON of calls and results."""
+
+import json
+from dataclasses import dataclass, field
+
+import orjson
+from pydantic_core import to_jsonable_python
+
+from gql_server.providers.interface import HistoryMessage
+from gql_server.sessions.rows import Part, joined_text
+from gql_server.values import Json
+
+
+@dataclass(slots=True)
+class Step:
+    """One answer of a model: what it said, and then what it called."""
+
+    said: list[Part] = field(default_factory=list)
+    calls: list[Part] = field(default_factory=list)
+
+
+def steps_of(message: HistoryMessage, *, open_calls: bool = False) -> list[Step]:
+    """Leaves out commands, and steps that are all reasoning, which model APIs refuse."""
+    steps: list[Step] = []
+    number = None
+    for part in message.parts:
+        is_call = part.kind == "TOOL_CALL" and (open_calls or not part.is_open)
+        if not (is_call or part.kind == "REASONING" or (part.kind == "TEXT" and part.text)):
+            continue
+        # An outside agent's whole reply is one stored step, in which text may follow a result.
+        if part.step != number or (steps[-1].calls and not is_call):
+            steps.append(Step())
+            number = part.step
+        (steps[-1].calls if is_call else steps[-1].said).append(part)
+    return [step for step in steps if step.calls or any(part.kind == "TEXT" for part in step.said)]
+
+
+def last_user_text(history: list[HistoryMessage]) -> str:
+    return next((joined_text(message.parts) for message in reversed(history) if message.role == "USER"), "")
+
+
+def call_id_of(call: Part) -> str:
+    return call.call_id or call.id
+
+
+def arguments_of(call: Part) -> dict[str, Json]:
+    """Servers refuse a history with malformed arguments. The call's result says what was wrong with them."""
+    return call.arguments if isinstance(call.arguments, dict) else {}
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def jsonable(value: object) -> Json:
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+
+
+def result_text(call: Part) -> str:
+    if call.status == "SUCCEEDED":
+        return as_text(call.result)
+    return f"Error: {as_text(call.result or f'The call was {str(call.status).lower()}.')}"
+
+
+def parse_json(text: str | bytes) -> Json:
+    """Raises ValueError."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        # orjson refuses half of a surrogate pair, whose other half may come in the next delta.
+        try:
+            return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
+        except RecursionError:
+            raise ValueError("The JSON is nested too deeply.") from None
+
+
+def parse_arguments(text: str) -> Json:
+    """The object that a model wrote, or else its text."""
+    try:
+        value = parse_json(text.strip() or "{}")
+    except ValueError:
+        return text
+    return value if isinstance(value, dict) else text

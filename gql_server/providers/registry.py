@@ -1,0 +1,58 @@
+"""Providers by name. Each is imported at its first use, off the event loop: an SDK takes seconds to import."""
+
+import asyncio
+
+from gql_server.config import (
+    HOSTED_PROVIDERS,
+    AcpProvider,
+    AguiProvider,
+    Config,
+    HostedProvider,
+    OpenAIProvider,
+    PythonProvider,
+)
+from gql_server.errors import misconfigured
+from gql_server.providers.echo import Echo
+from gql_server.providers.interface import Provider
+
+
+class Providers:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._loaded: dict[str, Provider] = {} if "echo" in config.providers else {"echo": Echo()}
+        self._loading = asyncio.Lock()
+
+    async def get(self, name: str) -> Provider:
+        if name not in self._loaded:
+            async with self._loading:
+                if name not in self._loaded:
+                    self._loaded[name] = await asyncio.to_thread(_load, self._config, name)
+        return self._loaded[name]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(provider.close() for provider in self._loaded.values()))
+
+
+def _load(config: Config, name: str) -> Provider:
+    match section := config.providers.get(name):
+        case OpenAIProvider():
+            from gql_server.providers.openai.provider import OpenAICompatible
+
+            return OpenAICompatible(name, section)
+        case AguiProvider():
+            from gql_server.providers.agui.provider import Agui
+
+            return Agui(name, section)
+        case AcpProvider():
+            from gql_server.providers.acp.provider import Acp
+
+            return Acp(name, section, config)
+        case PythonProvider():
+            from gql_server.providers.python.provider import load_target
+
+            return load_target(name, section, config.directory)
+        case HostedProvider() | None if name in HOSTED_PROVIDERS:
+            from gql_server.providers.hosted.provider import Hosted
+
+            return Hosted(name)
+    raise misconfigured(f"This worker has no provider '{name}'. Add it to the configuration, or change the model.")

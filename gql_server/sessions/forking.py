@@ -1,0 +1,85 @@
+"""Copies a branch into a new session."""
+
+from dataclasses import replace
+
+from gql_server.backend import Backend
+from gql_server.db.database import Transaction
+from gql_server.errors import Conflict
+from gql_server.scope import Scope
+from gql_server.sessions.change import SessionChange, lock_message
+from gql_server.sessions.inputs import check_label
+from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
+from gql_server.sessions.rows import MESSAGES, PARTS, Message, Session
+from gql_server.sessions.store import open_session, repeated_session
+from gql_server.sessions.tree import place, require_in_tree
+from gql_server.values import fingerprint, new_id
+
+_BATCH = 200
+
+_BRANCH = """
+WITH RECURSIVE way AS (
+    SELECT id, parent_id, sequence, deleted FROM messages WHERE tenant_id = $1 AND id = $2
+    UNION ALL
+    SELECT parent.* FROM way, LATERAL (
+        SELECT id, parent_id, sequence, deleted FROM messages WHERE tenant_id = $1 AND id = way.parent_id LIMIT 1
+    ) parent
+)
+SELECT id FROM way WHERE NOT deleted ORDER BY sequence
+"""
+
+
+def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> None:
+    if original.state == "STREAMING" and original.run_id:
+        raise Conflict("A run is still writing a message of this branch. Wait for it, or cancel it.", field="messageId")
+    message = replace(
+        original,
+        id=copies[original.id],
+        session_id=fork.session.id,
+        in_reply_to_id=copies.get(original.in_reply_to_id or ""),
+        run_id=None,
+        input_hash=None,
+        revision=1,
+        announced=True,
+        folded_through=0,
+    )
+    place(fork, message)
+    fork.tx.put(MESSAGES, message)
+    for part in original.parts or ():
+        if part.kind != "SUBAGENT":  # runs stay with the original
+            fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id(), subrun_id=None))
+
+
+async def _read(tx: Transaction, tenant: str, ids: list[str]) -> list[Message]:
+    sql = f"SELECT {MESSAGE_COLUMNS} FROM messages WHERE tenant_id = $1 AND id = ANY($2) ORDER BY sequence"
+    messages = load_messages(await tx.fetch(sql, tenant, ids))
+    await load_parts(tx, messages)
+    return messages
+
+
+async def fork_session(
+    backend: Backend, scope: Scope, message_id: str, id: str | None = None, title: str | None = None
+) -> Session:
+    check_label(title, "title")
+    input_hash = fingerprint(["fork", scope.subject, message_id, title])
+    async with backend.db.transaction() as tx:
+        if repeated := await repeated_session(tx, scope, id, input_hash):
+            return repeated
+        change, last = await lock_message(backend, tx, scope, message_id, "messageId")
+        require_in_tree(last, "messageId")
+        source = change.session
+        fork = await open_session(backend, tx, scope.tenant, source.owner, id)
+        session = fork.session
+        session.title, session.goal, session.metadata = title or source.title, source.goal, source.metadata
+        session.agent_ids, session.accessible_paths = source.agent_ids, source.accessible_paths
+        session.input_hash = input_hash
+        await _copy_branch(fork, message_id)
+    return session
+
+
+async def _copy_branch(fork: SessionChange, last_id: str) -> None:
+    tenant = fork.session.tenant_id
+    ids = [id for (id,) in await fork.tx.fetch(_BRANCH, tenant, last_id)]
+    copies = {id: new_id() for id in ids}
+    for start in range(0, len(ids), _BATCH):
+        for original in await _read(fork.tx, tenant, ids[start : start + _BATCH]):
+            _copy(fork, original, copies)

@@ -1,0 +1,41 @@
+"""search_knowledge, which an agent has when it has knowledge bases."""
+
+from pydantic import BaseModel, Field
+
+from gql_server.agents.rows import Agent
+from gql_server.db.database import Database
+from gql_server.errors import BadInput, LimitExceeded, ToolError
+from gql_server.knowledge.search import search_passages
+from gql_server.tools.built_in import built_in_tool
+from gql_server.tools.interface import Tool
+from gql_server.values import Json
+
+SEARCH_KNOWLEDGE = "search_knowledge"
+
+
+class _Search(BaseModel):
+    query: str = Field(min_length=1, max_length=1_000, description="Words that the passages should hold.")
+    limit: int = Field(default=5, ge=1, le=20)
+
+
+def knowledge_tool(db: Database, agent: Agent) -> Tool:
+    async def search(arguments: _Search) -> Json:
+        try:
+            found = await search_passages(
+                db, agent.tenant_id, agent.knowledge_base_ids, arguments.query, arguments.limit
+            )
+        except (BadInput, LimitExceeded) as error:
+            raise ToolError(error.message) from None
+        return [
+            {
+                "text": hit.text,
+                "title": hit.title,
+                "source": hit.source,
+                "documentId": hit.document_id,
+                "score": hit.score,
+            }
+            for hit in found
+        ]
+
+    description = "Search your knowledge bases by keywords. Gives the best passages first, each with its source."
+    return built_in_tool(SEARCH_KNOWLEDGE, description, _Search, search)

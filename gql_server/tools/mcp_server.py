@@ -1,0 +1,191 @@
+"""One MCP server: a connection that all runs of a worker share, made again when it breaks."""
+
+import asyncio
+import logging
+import sys
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+
+from gql_server.config import MIB, ToolServer
+from gql_server.errors import RunFailure, ToolError
+from gql_server.processes.launching import environment, kept_command, passed_secrets
+from gql_server.providers.failures import mask, read_key, redact, root_cause
+from gql_server.providers.interface import ToolSpec
+from gql_server.tools.interface import Tool
+from gql_server.values import Json
+
+logger = logging.getLogger(__name__)
+
+# Long enough for `npx` or `uvx` to fetch the server.
+_ANSWER_SECONDS = 60
+_EVENT_BYTES = 64 * MIB
+_LISTING_PAGES = 100
+
+
+class McpServer:
+    def __init__(self, name: str, section: ToolServer, directory: Path) -> None:
+        self._name = name
+        self._section = section
+        self._directory = directory
+        self._label = f"Tool server '{name}'"
+        self._keys = [read_key(section.api_key_env, self._label)] if section.api_key_env else []
+        self._secrets = self._keys + passed_secrets(section.pass_env)
+        self._connection: _Connection | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def tools(self) -> list[Tool]:
+        _, listing = await self._checked_connection()
+        return [
+            Tool(
+                ToolSpec(tool.name, tool.description or "", tool.input_schema),
+                self._name,
+                partial(self._call, tool.name),
+            )
+            for tool in listing
+        ]
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _call(self, name: str, arguments: dict[str, Json]) -> Json:
+        try:
+            connection, _ = await self._checked_connection()
+        except RunFailure as failure:
+            raise ToolError(f"{failure.message} The call was not made.") from None
+        connection.calls += 1
+        try:
+            result = await connection.ready.result().call_tool(name, arguments)
+        except Exception as error:
+            if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
+                raise ToolError(self._cause(error)) from None
+            raise ToolError(
+                f"{self._label} failed during the call: {self._cause(error)}. Whether the call took effect is unknown."
+            ) from None
+        finally:
+            connection.calls -= 1
+            self._close_if_retired(connection)
+        text = "\n".join(map(_block_text, result.content))
+        if result.is_error:
+            raise ToolError(mask(text, self._secrets) or "The tool failed, and gave no reason.")
+        return _value(result.structured_content, text)
+
+    async def _checked_connection(self) -> tuple["_Connection", list[types.Tool]]:
+        """A listing is safe to repeat and a call is not, so it is a listing that finds a connection dead."""
+        while True:
+            connection = self._connection = self._connection or self._connect()
+            was_open = connection.ready.done()
+            connection.calls += 1
+            try:
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return connection, await _list_tools(await asyncio.shield(connection.ready))
+            except Exception as error:
+                if self._connection is connection:
+                    self._connection = None
+                if isinstance(error, RunFailure):
+                    raise
+                if not was_open:
+                    message = f"{self._label} could not be reached: {self._cause(error)}."
+                    raise RunFailure("TOOL_SERVER_UNAVAILABLE", message, transient=True) from None
+            finally:
+                connection.calls -= 1
+                self._close_if_retired(connection)
+
+    def _connect(self) -> "_Connection":
+        connection = _Connection()
+        task = connection.task = asyncio.create_task(self._hold(connection.ready))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return connection
+
+    def _close_if_retired(self, connection: "_Connection") -> None:
+        if connection is not self._connection and not connection.calls:
+            connection.task.cancel()
+
+    async def _hold(self, ready: asyncio.Future[Client]) -> None:
+        """The SDK's contexts must be entered and left by one task, which therefore cannot be a run's."""
+        try:
+            async with AsyncExitStack() as stack:
+                ready.set_result(await self._open(stack))
+                await asyncio.Future()
+        except Exception as error:
+            logger.warning("%s is disconnected: %s", self._label, self._cause(error))
+            if not ready.done():
+                ready.set_exception(error)
+                ready.exception()  # Its waiters may all have been cancelled.
+
+    async def _open(self, stack: AsyncExitStack) -> Client:
+        section = self._section
+        if section.command:
+            program, *arguments = kept_command(section.command, self._directory, self._label)
+            parameters = StdioServerParameters(
+                command=program, args=arguments, env=environment(section.pass_env), cwd=self._directory
+            )
+            transport = stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr)
+        else:
+            assert section.url
+            http = await asyncio.to_thread(
+                httpx2.AsyncClient,
+                headers=[("Authorization", f"Bearer {key}") for key in self._keys],
+                timeout=httpx2.Timeout(None, connect=10),
+                limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+            )
+            await stack.enter_async_context(http)
+            transport = streamable_http_client(
+                section.url, http_client=http, max_sse_event_size=_EVENT_BYTES, keep_open_on_network_error=True
+            )
+        return await stack.enter_async_context(Client(transport, cache=None))
+
+    def _cause(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, MCPError | RunFailure) and not error.__cause__:
+            return redact(error.message, self._secrets)
+        return root_cause(error)
+
+
+class _Connection:
+    task: asyncio.Task[None]
+
+    def __init__(self) -> None:
+        self.ready: asyncio.Future[Client] = asyncio.Future()
+        # Requests in flight. A connection that was replaced stays open until they end.
+        self.calls = 0
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools, cursor = [], None
+    for _ in range(_LISTING_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            break
+    return tools
+
+
+def _block_text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.ResourceLink():
+            return f"[{block.name}]({block.uri})"
+    return f"[The tool gave {block.type} content, which is left out.]"
+
+
+def _value(structured: Json, text: str) -> Json:
+    match structured:
+        case None:
+            return text
+        # How the official SDKs wrap a value that is no object.
+        case {"result": value} if len(structured) == 1:
+            return value
+    return structured

@@ -1,0 +1,78 @@
+"""Finds the tools that an agent names, and keeps the connections to tool servers."""
+
+import asyncio
+import importlib
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gql_server.agents.rows import Agent
+from gql_server.backend import Backend
+from gql_server.config import BUILT_IN_TOOLS
+from gql_server.errors import misconfigured
+from gql_server.sessions.rows import Session
+from gql_server.tools.files import file_tools
+from gql_server.tools.interface import Tool
+from gql_server.tools.knowledge import SEARCH_KNOWLEDGE, knowledge_tool
+from gql_server.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gql_server.tools.mcp_server import McpServer
+
+# What the strictest of the model APIs takes as a tool's name.
+_NAME_LENGTH = 64
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])")
+
+
+class Toolbox:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._servers: dict[str, McpServer] = {}
+
+    async def tools_for(self, agent: Agent, session: Session) -> list[Tool]:
+        config = self._backend.config
+        tools = [knowledge_tool(self._backend.db, agent)] if agent.knowledge_base_ids else []
+        if not agent.tools:
+            return tools
+        workspace = Workspace(config.files.roots, session.accessible_paths)
+        tools += [tool for tool in file_tools(workspace, config.runs.tool_result_bytes) if tool.source in agent.tools]
+        servers = [await self._server(name) for name in dict.fromkeys(agent.tools) if name not in BUILT_IN_TOOLS]
+        listings = await asyncio.gather(*(server.tools() for server in servers))
+        taken = {"ask_user", SEARCH_KNOWLEDGE, *(tool.spec.name for tool in tools)}
+        return tools + _named_apart([tool for listing in listings for tool in listing], taken)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+    async def _server(self, name: str) -> "McpServer":
+        if name not in self._servers:
+            section = self._backend.config.tool_servers.get(name)
+            if section is None:
+                raise misconfigured(
+                    f"This worker has no tool '{name}'. Add it to the configuration, or edit the agent."
+                )
+            # The SDK takes a second to import.
+            module = await asyncio.to_thread(importlib.import_module, "gql_server.tools.mcp_server")
+            self._servers.setdefault(name, module.McpServer(name, section, self._backend.config.directory))
+        return self._servers[name]
+
+
+def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
+    """Every party to a clash gets its server's name in front, so no name moves from one server to another."""
+    uses = Counter([*taken, *(tool.spec.name for tool in tools)])
+    named = []
+    for tool in tools:
+        plain, prefixed = _fit(tool.spec.name), _fit(f"{tool.source}_{tool.spec.name}")
+        name = stem = plain if uses[tool.spec.name] == 1 else prefixed
+        number = 1
+        while name in taken or (name != tool.spec.name and name in uses):
+            number += 1
+            name = f"{stem[: _NAME_LENGTH - 6]}_{number}"
+        taken.add(name)
+        named.append(replace(tool, spec=replace(tool.spec, name=name), other_names=(tool.spec.name, plain, prefixed)))
+    return named
+
+
+def _fit(name: str) -> str:
+    return _NOT_IN_NAMES.sub("_", name)[:_NAME_LENGTH]
