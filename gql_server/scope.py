@@ -1,16 +1,24 @@
 """Whose rows a piece of work may touch."""
 
 from dataclasses import dataclass
+from typing import Self
 
 DEFAULT_TENANT = "default"
 
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """One user's rows in a tenant or, for an admin, all of the tenant's rows."""
+
     tenant: str
     # Owns the sessions made in this scope. Only an admin's may be empty.
-    subject: str = ""
-    is_admin: bool = True
+    subject: str
+    is_admin: bool = False
+
+    @classmethod
+    def admin(cls, tenant: str) -> Self:
+        """The whole tenant, for work that the server or an operator does on no user's behalf."""
+        return cls(tenant, "", is_admin=True)
 
     @property
     def owner(self) -> str | None:

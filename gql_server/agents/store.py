@@ -31,7 +31,7 @@ async def ensure_tenant(db: Database, tenant: str, model: str) -> None:
 
 async def get_agents(db: Reader, tenant: str, ids: Sequence[str]) -> list[Agent]:
     """Those that exist and are not deleted, in the order of `ids`."""
-    found = await agents_by_id(db, Scope(tenant), list(ids)) if ids else {}
+    found = await agents_by_id(db, Scope.admin(tenant), list(ids)) if ids else {}
     return [found[id] for id in ids if id in found]
 
 

@@ -25,7 +25,7 @@ class Authenticator:
         self._user_rate = RateLimit(limits.user_enqueues_per_minute)
         self._admin_rate = RateLimit(limits.admin_enqueues_per_minute)
         self.is_open = not backend.settings.require_auth and auth.jwt is None
-        self._local_admin = self._caller(Scope(DEFAULT_TENANT))
+        self._local_admin = self._caller(Scope.admin(DEFAULT_TENANT))
         # By the credential's hash: the caller, and until when that holds.
         self._cache: OrderedDict[str, tuple[Caller, float]] = OrderedDict()
         self._known_tenants: set[str] = set()

@@ -64,7 +64,7 @@ def import_command(
     async def run(file: IO[bytes]) -> bool:
         async with target.backend() as backend:
             await ensure_tenant(backend.db, tenant, model)
-            importing = await open_import(backend, Scope(tenant), owner, agent)
+            importing = await open_import(backend, Scope.admin(tenant), owner, agent)
             done = importing.progress
             async with _showing_progress("Importing", lambda: (done.bytes, done.total_bytes)) as tell:
                 async for notice in importing.run(file):
@@ -98,7 +98,7 @@ def export_command(
 
     async def run() -> None:
         async with target.database() as db:
-            export = await open_export(db, Scope(tenant), format, sessions, owner)
+            export = await open_export(db, Scope.admin(tenant), format, sessions, owner)
             try:
                 with click.open_file(file, "wb") as output:
                     async with _showing_progress("Exporting", lambda: (export.done, export.total)):

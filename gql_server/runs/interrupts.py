@@ -123,7 +123,7 @@ async def expire_interrupts(backend: Backend) -> None:
         WHERE status = 'PENDING' AND expires_at <= now() ORDER BY expires_at LIMIT 500"""
     ):
         with suppress(NotFound):
-            await _close_if_pending(backend, Scope(tenant), id, "EXPIRED")
+            await _close_if_pending(backend, Scope.admin(tenant), id, "EXPIRED")
 
 
 async def undelivered_answers(backend: Backend, run: Run) -> list[Interrupt]:

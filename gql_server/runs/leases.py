@@ -57,7 +57,7 @@ async def fenced(backend: Backend, lease: Lease) -> AsyncIterator[tuple[SessionC
     """A change that is made only while the lease holds."""
     async with backend.db.transaction() as tx:
         try:
-            change, run = await lock_session_of(backend, tx, Scope(lease.tenant), RUNS, lease.run_id)
+            change, run = await lock_session_of(backend, tx, Scope.admin(lease.tenant), RUNS, lease.run_id)
         except NotFound:
             raise LeaseLost from None
         if run.lease_number != lease.number or run.lease_expires_at is None:

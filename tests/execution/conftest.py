@@ -95,7 +95,7 @@ class World:
         return Engine(SCHEMA, Limits(**limits))
 
     def context(self, scope=None):
-        context = SimpleNamespace(scope=scope or Scope("acme"), open_stream=self._open_stream)
+        context = SimpleNamespace(scope=scope or Scope.admin("acme"), open_stream=self._open_stream)
         context.loaders = Loaders(None, context.scope)
         context.load = lambda: self._load(context)
         return context

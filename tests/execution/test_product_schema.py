@@ -54,7 +54,7 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
     things = {"knowledgeBase": tenant.admin_things["base"], **tenant.admin_things, **tenant.things, **user.things}
     writer = OperationWriter(schema._schema, arguments_from(things), seed=8, depth=5)
     engine = Engine(schema, Limits(query_cost=10**12, query_aliases=10**4))
-    context = partial(Context, server.backend, Caller(Scope("acme")))
+    context = partial(Context, server.backend, Caller(Scope.admin("acme")))
     bodies = b""
     for _ in range(60):
         query, variables = writer.write()
@@ -76,7 +76,7 @@ async def test_a_page_fetches_all_that_each_field_needs(server, model, type, lis
     model.script = script
     user = await User().join(await Tenant().build(server, "acme"), "ann")
     await user.converse()
-    engine, context = Engine(schema, Limits()), partial(Context, server.backend, Caller(Scope("acme")))
+    engine, context = Engine(schema, Limits()), partial(Context, server.backend, Caller(Scope.admin("acme")))
     for name, field in schema._schema.type_map[type].fields.items():
         selection = name if graphql.is_leaf_type(graphql.get_named_type(field.type)) else f"{name} {{ __typename }}"
         query = f"{{ {listed} {{ nodes {{ {selection} }} }} }}"
@@ -88,7 +88,7 @@ async def test_a_page_fetches_all_that_each_field_needs(server, model, type, lis
 async def test_full_introspection_is_within_the_limits_and_right(backend):
     options = {"specified_by_url": True, "directive_is_repeatable": True, "input_value_deprecation": True}
     query, engine = graphql.get_introspection_query(**options, one_of=True), Engine(schema, Limits())
-    body = await engine.execute(engine.prepare(query), None, Context(backend, Caller(Scope("acme"))))
+    body = await engine.execute(engine.prepare(query), None, Context(backend, Caller(Scope.admin("acme"))))
     assert orjson.loads(body) == graphql.graphql_sync(schema._schema, query).formatted
 
 

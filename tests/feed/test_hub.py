@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 
 async def test_a_reader_that_fell_behind_goes_back_to_the_table(server, chat):
-    stalled = await session_events(server.backend, Scope("default"), chat.id, None)
+    stalled = await session_events(server.backend, Scope.admin("default"), chat.id, None)
     ids = [await chat.append("USER", "first")]
     entries = [await anext(stalled)]
     ids += [await chat.append("USER", str(number)) for number in range(20)]
@@ -26,7 +26,7 @@ async def test_a_reader_that_fell_behind_goes_back_to_the_table(server, chat):
 
 async def test_a_cancelled_reader_leaves_nothing(server, chat):
     hub = server.backend.hub
-    streams = [await session_events(server.backend, Scope("default"), chat.id, None) for _ in range(2)]
+    streams = [await session_events(server.backend, Scope.admin("default"), chat.id, None) for _ in range(2)]
     leaving, staying = [asyncio.ensure_future(anext(stream)) for stream in streams]
     await eventually(lambda: hub.subscribers == 2)
     leaving.cancel()
@@ -39,7 +39,7 @@ async def test_a_cancelled_reader_leaves_nothing(server, chat):
 
 async def test_a_crowd_is_not_held_up_by_the_first_of_it(server, chat):
     hub = server.backend.hub
-    streams = [await session_events(server.backend, Scope("default"), chat.id, None) for _ in range(30)]
+    streams = [await session_events(server.backend, Scope.admin("default"), chat.id, None) for _ in range(30)]
 
     async def read(stream):
         entry = await anext(stream)
@@ -57,7 +57,7 @@ async def test_an_idle_reader_keeps_no_result_of_its_replay(server, chat):
     start = (await chat.state())["eventCursor"]
     await chat.append("USER", "hi")
     end = (await chat.state())["eventCursor"]
-    stream, results = await session_events(server.backend, Scope("default"), chat.id, start), weakref.WeakSet()
+    stream, results = await session_events(server.backend, Scope.admin("default"), chat.id, start), weakref.WeakSet()
     async for entry in stream:
         entry.shared["audience"] = result = asyncio.Event()
         results.add(result)

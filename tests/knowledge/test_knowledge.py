@@ -128,7 +128,7 @@ async def test_an_agent_searches_only_its_bases_until_they_are_deleted(server, m
 
 async def test_pruned_search_gives_the_scores_of_plain_bm25(backend, monkeypatch):
     monkeypatch.setattr(search, "_FIRST_CANDIDATES", 3)
-    rng, scope, words = random.Random(1), Scope("acme"), [f"w{n}" for n in range(60)]
+    rng, scope, words = random.Random(1), Scope.admin("acme"), [f"w{n}" for n in range(60)]
     bases = [(await store.create_knowledge_base(backend.db, scope, name)).id for name in "ab"]
     texts = [rng.choices(words, range(1, 61), k=rng.randint(2, 20)) for _ in range(120)]
     for text in texts:

@@ -146,7 +146,7 @@ async def test_an_event_without_a_position_is_kept(server):
 async def test_a_locked_session_waits_for_the_next_round(server):
     busy, _ = [await create(server, "createSession", "session") for _ in range(2)]
     await pass_days(server, 31)
-    async with change_session(server.backend, Scope("default"), busy):
+    async with change_session(server.backend, Scope.admin("default"), busy):
         await purge(server.backend)
         assert [id for (id,) in await server.backend.db.fetch("SELECT id FROM sessions")] == [busy]
     await purge(server.backend)

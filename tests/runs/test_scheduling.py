@@ -40,7 +40,7 @@ async def test_a_backlog_does_not_starve_another_tenant(backend, start_server, m
     for tenant, messages in (("big", 40), ("small", 2)):
         await ensure_tenant(backend.db, tenant, "lab:scripted")
         for _ in range(messages):
-            await enqueue_message(backend, Scope(tenant), Enqueue(content=tenant))
+            await enqueue_message(backend, Scope.admin(tenant), Enqueue(content=tenant))
     await start_server({"runs": {"concurrency": 1}})
     await eventually(lambda: len(model.requests) >= 4)
     assert [request.last_user_text for request in model.requests[:4]] == ["big", "small", "big", "small"]
@@ -50,6 +50,6 @@ async def test_many_tenants_in_backoff_hide_no_work(server, chat, model):
     model.script = lambda request: ["ok"] if request.last_user_text == "hi" else [HttpError(429, retry_after=600)]
     for tenant in map(str, range(205)):
         await ensure_tenant(server.backend.db, tenant, "lab:scripted")
-        await enqueue_message(server.backend, Scope(tenant), Enqueue(content="limited"))
+        await enqueue_message(server.backend, Scope.admin(tenant), Enqueue(content="limited"))
     await eventually(lambda: server.worker.outcomes["RETRIED"] == 205)
     await chat.ask("hi")
