@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import time
+from dataclasses import MISSING, fields
 from typing import Any
 
 import orjson
@@ -30,8 +31,28 @@ def parse_id(text: str, field: str = "id") -> str:
 
 
 def fingerprint(value: Json) -> str:
-    """Recognises a repeated input, also after the object that it made was edited."""
-    return hashlib.blake2b(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
+    """Recognises a repeated input, also after the object that it made was edited.
+
+    Fingerprints are stored, so they must stay the same when an input's dataclass gains a field. A field therefore
+    counts only if it differs from its default, or is among the class's `ALWAYS_HASHED`.
+    """
+    return hashlib.blake2b(_canonical_json(value), digest_size=16).hexdigest()
+
+
+def _canonical_json(value: Json) -> bytes:
+    return orjson.dumps(value, default=_hashed_fields, option=orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS)
+
+
+def _hashed_fields(given: Any) -> orjson.Fragment:
+    defaults = {
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in fields(given)
+    }
+    always = getattr(given, "ALWAYS_HASHED", "").split()
+    others = sorted(name for name in defaults if name not in always and getattr(given, name) != defaults[name])
+    return orjson.Fragment(
+        orjson.dumps({name: orjson.Fragment(_canonical_json(getattr(given, name))) for name in always + others})
+    )
 
 
 def storable_text(text: str) -> str:

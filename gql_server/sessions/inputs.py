@@ -1,4 +1,8 @@
-"""What callers ask for, and the checks that all of it passes. Ids have been through `parse_id`."""
+"""What callers ask for, and the checks that all of it passes. Ids have been through `parse_id`.
+
+`ALWAYS_HASHED` lists the fields that version 0.1.0 put into an input's stored fingerprint, in its order. Never change
+it. A new field needs only a default, which it must have whenever the client leaves it out.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -17,6 +21,8 @@ _LONGEST_LABEL = 512
 
 @dataclass(frozen=True, kw_only=True)
 class NewSession:
+    ALWAYS_HASHED = "accessible_paths agent_ids goal id metadata owner title"
+
     id: str | None = None
     title: str | None = None
     goal: str | None = None
@@ -28,6 +34,8 @@ class NewSession:
 
 @dataclass(frozen=True, kw_only=True)
 class NewPart:
+    ALWAYS_HASHED = "kind text name call_id arguments status result exit_code"
+
     kind: PartKind
     # The text, the reasoning, or a command's output.
     text: str = ""
@@ -43,6 +51,8 @@ class NewPart:
 
 @dataclass(frozen=True, kw_only=True)
 class NewMessage:
+    ALWAYS_HASHED = "session_id role content id state parts alternative_to_id agent_id channel sender metadata"
+
     session_id: str
     role: Role
     # Becomes a text part after `parts`.
@@ -69,6 +79,8 @@ class MessageEdit:
 
 @dataclass(frozen=True, kw_only=True)
 class ClientTool:
+    ALWAYS_HASHED = "name description parameters"
+
     name: str
     description: str = ""
     parameters: Json = None
@@ -76,6 +88,8 @@ class ClientTool:
 
 @dataclass(frozen=True, kw_only=True)
 class Enqueue:
+    ALWAYS_HASHED = "content id session_id agent_id channel sender if_busy replaces_id metadata client_tools"
+
     content: str
     id: str | None = None
     session_id: str | None = None

@@ -74,14 +74,13 @@ async def create_session(backend: Backend, scope: Scope, new: NewSession) -> Ses
     check_label(new.owner, "owner")
     if new.owner not in (None, scope.subject) and not scope.is_admin:
         raise Forbidden("Only an admin can make a session for someone else.", field="owner")
-    given = asdict(new)
-    input_hash = fingerprint([scope.subject, given])
+    input_hash = fingerprint([scope.subject, new])
     async with backend.db.transaction() as tx:
         if repeated := await repeated_session(tx, scope, new.id, input_hash):
             return repeated
         change = await open_session(backend, tx, scope.tenant, new.owner or scope.subject, new.id)
         change.session.input_hash = input_hash
-        await _apply(change, scope, given)
+        await _apply(change, scope, asdict(new))
     return change.session
 
 
