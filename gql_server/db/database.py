@@ -59,6 +59,11 @@ async def connect_once(url: str) -> Connection:
         raise StartupError(f"Cannot connect to Postgres: {error or 'no answer in 10 s'}") from None
 
 
+async def is_behind_pooler(connection: Connection) -> bool:
+    """A pooler greets its clients with a process id of its own."""
+    return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
+
+
 @cache
 def _write_sql(tables: tuple[Table[Any], ...]) -> str:
     writes = ", ".join(f"write_{n} AS ({table.write_sql(n)})" for n, table in enumerate(tables, 1))
@@ -201,14 +206,14 @@ class Database:
 async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
     probe = await connect_once(url)
     try:
-        # A pooler answers with a process id of its own, and would mix up named prepared statements.
-        behind_pooler = await probe.fetchval("SELECT pg_backend_pid()") != probe.get_server_pid()
+        behind_pooler = await is_behind_pooler(probe)
     finally:
         await probe.close()
     connect = partial(
         _connect,
         url,
         command_timeout=config.limits.statement_seconds,
+        # A pooler would mix up named prepared statements.
         statement_cache_size=0 if behind_pooler else 500,
         max_cacheable_statement_size=0,
         # Our statements are written for one plan each, and most take less time to run than to plan.

@@ -1,51 +1,85 @@
-"""Brings a database up to this program's schema."""
+"""Brings a database up to this program's schema, while other processes go on using it.
 
+A new database is built in one transaction. One that is in use is upgraded one statement at a time, each committed
+with a note of the progress, so that locks are short and a process that is killed can be followed by another.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import asyncpg
 
-from gql_server.db.database import Record, connect_once
+from gql_server.db.database import connect_once, is_behind_pooler
+from gql_server.db.migration_files import MIGRATIONS, Migration, Statement, read_migrations
+from gql_server.db.pool import Connection
 from gql_server.errors import StartupError
 
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
 OLDEST_POSTGRES = 14
-_PACKAGE = Path(__file__).parents[1]
-# Inside the package in a wheel, beside it in a checkout.
-MIGRATIONS = _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parent / "migrations"
+# All who want a table queue behind a statement that waits to alter it, so that statement soon gives way.
+_LOCK_TIMEOUT_MS = 200
+_LONGEST_PAUSE_SECONDS = 2.0
+_WARN_EVERY_SECONDS = 10
+
+# `statements_done` is NULL once a migration is complete. Version 0.1.0 made the table without the last two columns.
+_PREPARE_LEDGER = """
+    CREATE TABLE IF NOT EXISTS gql_server_migrations (
+        version integer PRIMARY KEY, name text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
+    );
+    ALTER TABLE gql_server_migrations
+        ADD COLUMN IF NOT EXISTS statements_done integer,
+        ADD COLUMN IF NOT EXISTS incompatible boolean NOT NULL DEFAULT false
+"""
+_RECORD = """
+    INSERT INTO gql_server_migrations (version, name, incompatible, statements_done) VALUES ($1, $2, $3, $4)
+    ON CONFLICT (version) DO UPDATE SET statements_done = $4, applied_at = now()
+"""
 
 
 async def migrate(url: str, directory: Path = MIGRATIONS) -> list[str]:
-    """Applies what is missing, all or nothing, and returns the names of those files."""
-    files = {int(path.name.partition("_")[0]): path for path in sorted(directory.glob("*.sql"))}
-    connection = await connect_once(url)
+    """Applies what is missing, and returns the names of those files."""
+    migrations = read_migrations(directory)
     try:
-        # One transaction and a lock that ends with it: all that a transaction-mode pooler keeps together.
-        async with connection.transaction(isolation="read_committed"):
-            await _check_server(connection)
-            await connection.execute(
-                "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
-                "SELECT pg_advisory_xact_lock(hashtextextended('gql_server_migrations', 0))"
-            )
-            applied = await _applied_versions(connection)
-            if unknown := applied - files.keys():
-                raise StartupError(
-                    f"The database is newer than this program: it has migration {max(unknown)}, "
-                    f"and this gql-server knows up to {max(files)}. Upgrade gql-server."
-                )
-            missing = {version: path for version, path in files.items() if version not in applied}
-            for version, path in missing.items():
-                await connection.execute(path.read_text(encoding="utf-8"))
-                await connection.execute("INSERT INTO gql_server_migrations VALUES ($1, $2)", version, path.name)
-            return [path.name for path in missing.values()]
+        async with _connection(url) as guard:
+            # Without the lock, so that an older program can restart while a newer one builds an index.
+            async with guard.transaction(isolation="read_committed"):
+                await _check_server(guard)
+                if not _missing(migrations, await _progress(guard, migrations)):
+                    return []
+            async with _migration_lock(guard):
+                progress = await _progress(guard, migrations)
+                missing = _missing(migrations, progress)
+                if not progress:
+                    await _build(guard, missing)
+                elif missing:
+                    await _drop_snapshot(guard)
+                    await _upgrade(url, missing, progress)
+            return [migration.name for migration in missing]
     except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise StartupError(
             f"Cannot migrate the database: {cause}. gql-server needs a database of its own, where it may add tables."
         ) from None
+
+
+@asynccontextmanager
+async def _connection(url: str) -> AsyncIterator[Connection]:
+    connection = await connect_once(url)
+    try:
+        yield connection
     finally:
         await connection.close()
 
 
-async def _check_server(connection: "asyncpg.Connection[Record]") -> None:
+async def _check_server(connection: Connection) -> None:
     major = connection.get_server_version().major
     if major < OLDEST_POSTGRES:
         raise StartupError(f"The database runs Postgres {major}; gql-server needs {OLDEST_POSTGRES} or newer.")
@@ -54,12 +88,137 @@ async def _check_server(connection: "asyncpg.Connection[Record]") -> None:
         raise StartupError(f"The database's encoding is {encoding}. Create one with ENCODING 'UTF8' instead.")
 
 
-async def _applied_versions(connection: "asyncpg.Connection[Record]") -> set[int]:
-    # Asked first, because IF NOT EXISTS needs the right to create tables even when there is nothing to do.
-    if not await connection.fetchval("SELECT to_regclass('gql_server_migrations') IS NOT NULL"):
-        await connection.execute(
-            """CREATE TABLE gql_server_migrations (
-                version integer PRIMARY KEY, name text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
-            )"""
-        )
-    return {row["version"] for row in await connection.fetch("SELECT version FROM gql_server_migrations")}
+async def _progress(connection: Connection, migrations: list[Migration]) -> dict[int, int | None]:
+    """For each version that was begun, how many of its statements are done, or None if all are."""
+    # In a savepoint that is rolled back, so as to keep no lock on the table.
+    await connection.execute("SAVEPOINT reading")
+    exists = await connection.fetchval("SELECT to_regclass('gql_server_migrations') IS NOT NULL")
+    rows = await connection.fetch("SELECT * FROM gql_server_migrations ORDER BY version") if exists else []
+    await connection.execute("ROLLBACK TO reading; RELEASE reading")
+
+    known = {migration.version for migration in migrations}
+    for row in rows:
+        if row.get("incompatible") and row["version"] not in known:
+            raise StartupError(
+                f"The database is newer than this program: it has migration {row['version']} ({row['name']}), "
+                "which older programs cannot work with. Upgrade gql-server."
+            )
+    return {row["version"]: row.get("statements_done") for row in rows}
+
+
+def _missing(migrations: list[Migration], progress: dict[int, int | None]) -> list[Migration]:
+    return [migration for migration in migrations if progress.get(migration.version, 0) is not None]
+
+
+@asynccontextmanager
+async def _migration_lock(connection: Connection) -> AsyncIterator[None]:
+    """Held by an open transaction, which is all that a transaction-mode pooler keeps together.
+
+    Others poll for it. A statement that waited would hold a snapshot, and CREATE INDEX CONCURRENTLY waits for those.
+    """
+    warn_at = time.monotonic() + _WARN_EVERY_SECONDS
+    while True:
+        async with connection.transaction(isolation="read_committed"):
+            if await connection.fetchval("SELECT pg_try_advisory_xact_lock(hashtextextended('gql_server_schema', 0))"):
+                await connection.execute(
+                    "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
+                )
+                yield
+                return
+        if time.monotonic() > warn_at:
+            log.warning("Waiting for another process to finish migrating the database.")
+            warn_at += _WARN_EVERY_SECONDS
+        await asyncio.sleep(0.1)
+
+
+async def _drop_snapshot(connection: Connection) -> None:
+    """The last prepared statement keeps its snapshot until a simple one follows, and would hold up an index build."""
+    await connection.execute("SELECT")
+
+
+async def _build(connection: Connection, migrations: list[Migration]) -> None:
+    """Sets up a new database, within the caller's transaction."""
+    await connection.execute(_PREPARE_LEDGER)
+    for migration in migrations:
+        for statement in migration.statements:
+            if statement.in_batches:
+                await _in_batches(partial(connection.fetchval, statement.sql))
+            else:
+                await connection.execute(statement.transactional_sql)
+        await _record(connection, migration, None)
+
+
+async def _upgrade(url: str, migrations: list[Migration], progress: dict[int, int | None]) -> None:
+    async with _connection(url) as connection:
+        async with connection.transaction():
+            behind_pooler = await is_behind_pooler(connection)
+        if not behind_pooler:  # A pooler would hand the settings on to its other clients.
+            await connection.execute("SET statement_timeout = 0; SET lock_timeout = 0")
+        await _transact(connection, _PREPARE_LEDGER, partial(connection.execute, _PREPARE_LEDGER))
+        for migration in migrations:
+            log.info("Applying migration %s.", migration.name)
+            done = progress.get(migration.version) or 0
+            for number, statement in enumerate(migration.statements[done:], done + 1):
+                await _apply(connection, statement, partial(_record, connection, migration, number))
+            await _transact(connection, _RECORD, partial(_record, connection, migration, None))
+
+
+async def _apply(connection: Connection, statement: Statement, record: Callable[[], Awaitable[None]]) -> None:
+    """Runs one statement of an upgrade, and `record` to note it. What cannot commit with its note can be repeated."""
+    sql = statement.sql
+
+    async def run_and_record() -> None:
+        await connection.execute(sql)
+        await record()
+
+    if statement.concurrent_index:
+        await _retrying(sql, partial(_change_index, connection, statement))
+    elif statement.in_batches:
+        await _in_batches(lambda after: _transact(connection, sql, partial(connection.fetchval, sql, after)))
+    else:
+        await _transact(connection, sql, run_and_record)
+        return
+    await _transact(connection, _RECORD, record)
+
+
+async def _record(connection: Connection, migration: Migration, statements_done: int | None) -> None:
+    await connection.execute(_RECORD, migration.version, migration.name, migration.incompatible, statements_done)
+
+
+async def _in_batches(run_batch: Callable[[object], Awaitable[object]]) -> None:
+    after = await run_batch(None)
+    while after is not None:
+        after = await run_batch(after)
+
+
+async def _change_index(connection: Connection, statement: Statement) -> None:
+    # A build that was cut off leaves an invalid index, or a whole one that was not recorded.
+    await connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {statement.concurrent_index}")
+    if statement.sql.upper().startswith("CREATE"):
+        await connection.execute(statement.sql)
+
+
+async def _transact(connection: Connection, sql: str, work: Callable[[], Awaitable[Result]]) -> Result:
+    """Does the work in a transaction of its own, which gives way and tries again whenever it must wait for a lock."""
+
+    async def attempt() -> Result:
+        async with connection.transaction(isolation="read_committed"):
+            await connection.execute(f"SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {_LOCK_TIMEOUT_MS}")
+            return await work()
+
+    return await _retrying(sql, attempt)
+
+
+async def _retrying(sql: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
+    pause, warn_at = 0.1, time.monotonic() + _WARN_EVERY_SECONDS
+    while True:
+        try:
+            return await attempt()
+        except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+            if time.monotonic() > warn_at:
+                log.warning(
+                    "The migration waits for a long transaction to end. It has to run: %s", " ".join(sql.split())
+                )
+                warn_at += _WARN_EVERY_SECONDS
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

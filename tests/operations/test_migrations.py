@@ -1,15 +1,18 @@
 import asyncio
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
 from gql_server.db import migrate as migrations
-from gql_server.db.migrate import MIGRATIONS, migrate
+from gql_server.db.migrate import migrate
+from gql_server.db.migration_files import MIGRATIONS, read_migrations
 from gql_server.errors import StartupError
 from tests.support.pooler import transaction_pooler
 from tests.support.postgres import sql
 
 FILES = sorted(path.name for path in MIGRATIONS.glob("*.sql"))
+INDEXES = "SELECT indexrelid::regclass::text, indisvalid FROM pg_index WHERE indrelid = $1::text::regclass"
 
 
 @pytest.fixture
@@ -24,8 +27,17 @@ def directory(tmp_path):
     return shutil.copytree(MIGRATIONS, tmp_path / "migrations")
 
 
-def test_files_are_numbered_without_gaps_or_repeats():
-    assert [int(name[:4]) for name in FILES] == list(range(1, len(FILES) + 1))
+def test_no_two_files_share_a_number():
+    assert len({int(name[:4]) for name in FILES}) == len(FILES)
+
+
+def test_a_file_is_split_only_at_semicolons_that_end_statements(tmp_path):
+    statements = ["SELECT ';', 'it''s;' AS \";\" -- don't;\n, 1", "DO $a$ BEGIN PERFORM $$;$$; END $a$", "SELECT $1"]
+    text = "-- One; two's\n{};\n/* ; */ {};\n\n-- migrate: in batches\n{};\n-- The end;".format(*statements)
+    (tmp_path / "0001_one.sql").write_text(text)
+    [migration] = read_migrations(tmp_path)
+    assert [statement.sql for statement in migration.statements] == statements
+    assert [statement.in_batches for statement in migration.statements] == [False, False, True]
 
 
 async def test_racing_replicas_apply_each_file_once(empty_url):
@@ -37,11 +49,33 @@ async def test_racing_replicas_behind_a_transaction_pooler(empty_url):
         assert sorted(await asyncio.gather(*(migrate(url) for _ in range(6)))) == [[]] * 5 + [FILES]
 
 
-async def test_an_upgrade_applies_only_what_is_new_and_the_old_program_is_then_refused(database_url, directory):
+async def test_an_upgrade_applies_only_what_is_new_and_refuses_the_old_program_if_it_says_so(database_url, directory):
     (directory / "9000_later.sql").write_text("CREATE TABLE later ()")
     assert await migrate(database_url, directory) == ["9000_later.sql"]
-    with pytest.raises(StartupError, match="newer than this program: it has migration 9000"):
+    assert await migrate(database_url) == []
+
+    (directory / "8000_in_a_gap.sql").write_text("-- migrate: incompatible\nCREATE TABLE gap ()")
+    assert await migrate(database_url, directory) == ["8000_in_a_gap.sql"]
+    with pytest.raises(StartupError, match="newer than this program: it has migration 8000"):
         await migrate(database_url)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+async def test_racing_replicas_build_an_index_concurrently(database_url, directory, pooled):
+    (directory / "9000_later.sql").write_text(
+        """CREATE TABLE numbers AS SELECT generate_series(1, 25) AS n, 0 AS visits;
+        SELECT pg_sleep(0.2);
+        -- migrate: in batches
+        UPDATE numbers SET visits = visits + 1 WHERE n = coalesce($1, 0) + 1 RETURNING n;
+        CREATE INDEX CONCURRENTLY kept ON numbers (n);
+        CREATE UNIQUE INDEX CONCURRENTLY dropped ON numbers (n);
+        DROP INDEX CONCURRENTLY dropped;"""
+    )
+    async with transaction_pooler(database_url, pool_size=2) if pooled else nullcontext(database_url) as url:
+        results = await asyncio.gather(*(migrate(url, directory) for _ in range(4)))
+    assert sorted(results) == [[]] * 3 + [["9000_later.sql"]]
+    assert await sql(database_url, "SELECT visits, count(*) FROM numbers GROUP BY 1") == [(1, 25)]
+    assert await sql(database_url, INDEXES, "numbers") == [("kept", True)]
 
 
 async def test_a_failure_leaves_nothing_behind(empty_url, directory):
