@@ -1,18 +1,34 @@
-"""Who may use a root field. Each states it, as `metadata=ADMIN` or `metadata=ANY_CALLER`."""
+"""Who may use a field, as ordinary Strawberry permission classes. Every root field must name at least one."""
 
-from collections.abc import Mapping
+from typing import Any
 
-from strawberry.types.field import StrawberryField
+from strawberry import BasePermission
 
-Permission = Mapping[str, str]
-
-ADMIN: Permission = {"permission": "admin"}
-# The resolver narrows what it reads and writes to the caller's scope.
-ANY_CALLER: Permission = {"permission": "any caller"}
+from gql_server.api.context import Info
+from gql_server.errors import Forbidden
 
 
-def permission_of(field: StrawberryField) -> Permission:
-    for permission in (ADMIN, ANY_CALLER):
-        if field.metadata and field.metadata.get("permission") == permission["permission"]:
-            return permission
-    raise TypeError(f"The root field {field.python_name} must state metadata=ADMIN or metadata=ANY_CALLER.")
+class AnyCaller(BasePermission):
+    """Everyone who is authenticated. The resolver narrows what it reads and writes to the caller's scope."""
+
+    def has_permission(self, source: Any, info: Info, /, **arguments: Any) -> bool:  # type: ignore[override]
+        return True
+
+
+class IsAdmin(BasePermission):
+    """The admins of the caller's tenant."""
+
+    def has_permission(self, source: Any, info: Info, /, **arguments: Any) -> bool:  # type: ignore[override]
+        if not info.context.scope.is_admin:
+            # Raised here, because `on_unauthorized` is not told which field was refused.
+            raise only_for_admins(info.field_name)
+        return True
+
+
+def only_for_admins(field_name: str) -> Forbidden:
+    return Forbidden(f"Only an admin may use {field_name}.")
+
+
+# As the built-in fields name them: `field("…", resolver, ADMIN)`.
+ADMIN = IsAdmin
+ANY_CALLER = AnyCaller

@@ -11,7 +11,7 @@ import strawberry
 
 from gql_server.api.execution import Engine, RequestErrors
 from gql_server.api.loaders import Loaders
-from gql_server.api.permissions import ADMIN, ANY_CALLER
+from gql_server.api.permissions import AnyCaller, IsAdmin
 from gql_server.config import Limits
 from gql_server.scope import Scope
 
@@ -56,26 +56,26 @@ class Item:
 
 @strawberry.type
 class Query:
-    @strawberry.field(metadata=ANY_CALLER)
+    @strawberry.field(permission_classes=[AnyCaller])
     def item(self, n: int = 1) -> Item | None:
         return Item(n=n)
 
-    @strawberry.field(metadata=ANY_CALLER)
+    @strawberry.field(permission_classes=[AnyCaller])
     def echo(self, note: Note, info: strawberry.Info) -> strawberry.scalars.JSON | None:
         return [note.text, note.data, info.context.scope.tenant]
 
-    @strawberry.field(metadata=ADMIN)
+    @strawberry.field(permission_classes=[IsAdmin])
     def secret(self) -> str | None:
         return "secret"
 
 
 @strawberry.type
 class Subscription:
-    @strawberry.subscription(metadata=ANY_CALLER)
+    @strawberry.subscription(permission_classes=[AnyCaller])
     async def items(self, info: strawberry.Info, after: str | None = None) -> AsyncIterator[Item]:
         return info.context.open_stream()
 
-    @strawberry.subscription(metadata=ADMIN)
+    @strawberry.subscription(permission_classes=[IsAdmin])
     async def secrets(self, info: strawberry.Info) -> AsyncIterator[Item]:
         return info.context.open_stream()
 

@@ -1,11 +1,14 @@
 """Ada of acme is the one to protect: from Bob of acme, and from the admin and another Ada of globex."""
 
 import asyncio
+import re
 import uuid
 
 import pytest
 from graphql import Visitor, get_named_type, is_input_object_type, parse, visit
 
+from gql_server.api.execution.adapter import definition_of
+from gql_server.api.permissions import AnyCaller, IsAdmin
 from tests.permissions.cases import ADMIN_ONLY_TYPES, CLIENT_MADE_IDS, EVERY_ROLE, MUTATIONS, QUERIES, ROOT_FIELDS
 from tests.permissions.walk import (
     EVENT_TYPES,
@@ -50,7 +53,12 @@ def test_every_root_field_states_its_permission_and_has_a_case():
     for root in ROOTS:
         fields = schema.type_map[root].fields
         assert {name for name in fields if ROOT_FIELDS[root].get(name)} == set(fields)
-        assert {is_for_admins(root, name) for name in fields} <= {True, False}
+        for name, field in fields.items():
+            assert definition_of(field).permission_classes in ([AnyCaller], [IsAdmin]), name
+            if re.fullmatch(r"(create|update|delete|revoke)(Agent|Team|ApiKey|KnowledgeBase|Document)", name):
+                assert is_for_admins(root, name), name
+            if get_named_type(field.type).name.removesuffix("Connection") in ADMIN_ONLY_TYPES:
+                assert is_for_admins(root, name), name
 
 
 def test_every_argument_that_takes_an_id_has_a_case():

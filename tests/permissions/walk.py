@@ -7,7 +7,7 @@ from functools import cache
 from graphql import get_named_type, is_abstract_type, is_composite_type, is_object_type
 
 from gql_server.api.execution.adapter import definition_of
-from gql_server.api.permissions import ADMIN, permission_of
+from gql_server.api.permissions import IsAdmin
 from gql_server.api.schema import schema as strawberry_schema
 from tests.support.world import MARK
 
@@ -35,7 +35,7 @@ UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def is_for_admins(root, name):
-    return permission_of(definition_of(schema.type_map[root].fields[name])) is ADMIN
+    return IsAdmin in definition_of(schema.type_map[root].fields[name]).permission_classes
 
 
 def is_node(type_):

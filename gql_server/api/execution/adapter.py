@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 import strawberry
@@ -24,9 +25,8 @@ from strawberry.types.field import StrawberryField
 from gql_plan import Attribute, Binding, Bindings, Call, Supplied
 from gql_server.api.context import Context
 from gql_server.api.execution.inputs import check_input
-from gql_server.api.permissions import ADMIN, permission_of
+from gql_server.api.permissions import AnyCaller, IsAdmin, only_for_admins
 from gql_server.config import Limits
-from gql_server.errors import Forbidden
 
 
 class ResolverInfo:
@@ -69,7 +69,9 @@ def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:
             for name, field in type_.fields.items():
                 if definition := definition_of(field):
                     binding = _bind(schema, field, definition, limits)
-                    if type_ in roots and permission_of(definition) == ADMIN:
+                    if type_ in roots and not definition.permission_classes:
+                        raise TypeError(f"The root field {name} must state its permission_classes.")
+                    if IsAdmin in definition.permission_classes:
                         binding = _for_admins(binding, name)
                     bindings[type_.name, name] = binding
     # orjson writes a datetime as `isoformat` does, several times faster.
@@ -77,7 +79,10 @@ def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:
 
 
 def _bind(schema: strawberry.Schema, field: GraphQLField, definition: StrawberryField, limits: Limits) -> Binding:
-    if definition.extensions:
+    if len(definition.extensions) > bool(definition.permission_classes) or {*definition.permission_classes} - {
+        AnyCaller,
+        IsAdmin,
+    }:
         raise TypeError(f"Plans do not run field extensions or permission classes, as {definition.python_name} has.")
     resolver = definition.base_resolver
     if resolver is None:
@@ -120,11 +125,11 @@ def _converter(
 
 
 def _for_admins(binding: Binding, name: str) -> Call:
-    assert isinstance(binding, Call), "a root field has a resolver"
+    call = binding if isinstance(binding, Call) else Call(attrgetter(binding.name), ("source",))
 
     def guarded(info: ResolverInfo, /, *args: Any, **arguments: Any) -> Any:
         if not info.context.scope.is_admin:
-            raise Forbidden(f"Only an admin may use {name}.")
-        return binding.function(*args, **arguments)
+            raise only_for_admins(name)
+        return call.function(*args, **arguments)
 
-    return Call(guarded, ("context", *binding.positional), binding.keywords, binding.convert)
+    return Call(guarded, ("context", *call.positional), call.keywords, call.convert)

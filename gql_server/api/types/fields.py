@@ -15,13 +15,21 @@ from gql_server.values import parse_id
 def field(
     description: str,
     resolver: Callable[..., Any] | None = None,
-    metadata: Mapping[str, Any] | None = None,
+    *traits: type[strawberry.BasePermission] | Mapping[str, Any],
     **options: Any,
 ) -> Any:
-    """Without a resolver, it is the row's attribute of that name. The annotation in the class gives its type."""
+    """Without a resolver, it is the row's attribute of that name. The annotation in the class gives its type.
+
+    Each trait is a permission class, such as `ADMIN`, or metadata, such as `reads(...)`.
+    """
     if resolver:
         options["resolver"] = resolver
-    return strawberry.field(description=description, metadata=metadata, **options)
+    for trait in traits:
+        if isinstance(trait, Mapping):
+            options["metadata"] = {**options.get("metadata", {}), **trait}
+        else:
+            options.setdefault("permission_classes", []).append(trait)
+    return strawberry.field(description=description, **options)
 
 
 def reads(*attributes: str) -> Mapping[str, Any]:
