@@ -29,6 +29,7 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
     async with open_database(settings.database_url, config) as db:
         listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
         doorbell = Doorbell(db)
+        db.on_signal += [listener.deliver, doorbell.signal]
         hub = Hub(db, listener)
         async with background(listener.run(), doorbell.run(), hub.run()):
             yield Backend(settings, config, db, listener, doorbell, hub)

@@ -77,6 +77,7 @@ class Transaction:
         self.connection = connection
         self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
+        self.signals: set[tuple[str, str]] = set()
         self._unwritten: dict[Table[Any], dict[object, Any]] = {}
         self._known: dict[tuple[Table[Any], object], Any] = {}
 
@@ -84,6 +85,10 @@ class Transaction:
         """Inserts or overwrites the row, as it stands when it is written. Hold the lock that guards it."""
         key = table.key_of(row)
         self._unwritten.setdefault(table, {})[key] = self._known[table, key] = row
+
+    def signal(self, channel: str, payload: str = "") -> None:
+        """Tells the channel's listeners, in every process, after the commit. They must cope if it is lost."""
+        self.signals.add((channel, payload))
 
     def track(self, table: Table[Row], row: Row) -> Row:
         """The one object that stands for this row here, so that no stale copy is written over a change."""
@@ -149,6 +154,8 @@ class Database:
 
     def __init__(self, pool: ConnectionPool, config: Config) -> None:
         self.pool = pool
+        # Each is called with the channel and payload of each signal of a committed transaction.
+        self.on_signal: list[Callable[[str, str], None]] = []
         self._wait_seconds = config.database.wait_seconds
         # SET LOCAL, because a transaction-mode pooler keeps no session settings. The idle timeout frees the locks
         # of a frozen process before its leases run out.
@@ -184,6 +191,9 @@ class Database:
                 del transaction.connection  # a late use must fail, not join the next borrower's work
         for callback in transaction.after_commit:
             callback()
+        for channel, payload in transaction.signals:
+            for send in self.on_signal:
+                send(channel, payload)
 
     async def _roll_back(self, connection: Connection) -> None:
         try:

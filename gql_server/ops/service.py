@@ -12,6 +12,7 @@ from gql_server.config import Settings
 from gql_server.db.database import connect_once
 from gql_server.db.migrate import migrate
 from gql_server.errors import ApiError, StartupError
+from gql_server.ops.jobs import running_jobs
 from gql_server.scope import DEFAULT_TENANT
 from gql_server.worker.worker import Worker
 
@@ -49,6 +50,7 @@ class Service:
                 await ensure_tenant(self.backend.db, DEFAULT_TENANT, settings.model)
                 await stack.enter_async_context(self.gateway.serving(self.backend))
             if settings.worker:
+                await stack.enter_async_context(running_jobs(self.backend))
                 self.worker = await stack.enter_async_context(Worker(self.backend).running())
             self.accepting = True
             yield
