@@ -1,9 +1,9 @@
 """Reads of agents and teams. Every caller in a tenant sees all of them."""
 
-from gql_server.agents.rows import AGENTS, TEAMS, Agent, Team
+from gql_server.agents.rows import AGENT_VERSIONS, AGENTS, TEAMS, Agent, Team
 from gql_server.db.cursors import by_id, by_time
 from gql_server.db.database import Reader
-from gql_server.db.paging import Listing, Order
+from gql_server.db.paging import Listing, Order, group_by
 from gql_server.db.where import in_tenant
 from gql_server.scope import Scope
 
@@ -34,3 +34,34 @@ async def teams_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Tea
     where = in_tenant("teams", scope.tenant).among("id", ids)
     records = await db.fetch(f"SELECT {TEAMS.columns} FROM teams WHERE {where.sql}", *where.args)
     return {team.id: team for team in TEAMS.load(records)}
+
+
+async def latest_versions(
+    db: Reader, scope: Scope, ids: list[str], count: int, before: int | None
+) -> dict[str, list[Agent]]:
+    """For each agent, its last `count` versions that are older than `before`, newest first."""
+    records = await db.fetch(
+        f"""SELECT found.* FROM unnest($2::uuid[]) wanted (id), LATERAL (
+            SELECT {AGENT_VERSIONS.columns} FROM agent_versions
+            WHERE tenant_id = $1 AND id = wanted.id AND version < coalesce($4, 2147483647)
+            ORDER BY version DESC LIMIT $3
+        ) found""",
+        scope.tenant,
+        ids,
+        count,
+        before,
+    )
+    return group_by(ids, AGENT_VERSIONS.load(records), lambda agent: agent.id)
+
+
+async def versions_by_number(db: Reader, scope: Scope, keys: list[tuple[str, int]]) -> dict[tuple[str, int], Agent]:
+    """Each key is an agent's id and the number of one of its versions."""
+    records = await db.fetch(
+        f"""SELECT found.* FROM unnest($2::uuid[], $3::integer[]) wanted (id, version), LATERAL (
+            SELECT {AGENT_VERSIONS.columns} FROM agent_versions
+            WHERE tenant_id = $1 AND id = wanted.id AND version = wanted.version LIMIT 1
+        ) found""",
+        scope.tenant,
+        *zip(*keys, strict=True),
+    )
+    return {(agent.id, agent.version): agent for agent in AGENT_VERSIONS.load(records)}

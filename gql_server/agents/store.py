@@ -1,19 +1,19 @@
 """Makes, edits and deletes agents. Each edit is a new version, and every version is kept."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from gql_server.agents.checks import check_agent
 from gql_server.agents.handles import claim_handle, free_handle, lock_roster
-from gql_server.agents.listing import agents_by_id
+from gql_server.agents.listing import agents_by_id, versions_by_number
 from gql_server.agents.rows import AGENT_VERSIONS, AGENTS, DEFAULT_AGENT_HANDLE, Agent
 from gql_server.agents.teams import leave_teams
-from gql_server.agents.versions import next_version
+from gql_server.agents.versions import differences, next_version, settings_of
 from gql_server.config import Config
 from gql_server.db.database import Database, Reader, Transaction
-from gql_server.errors import NotFound
+from gql_server.errors import BadInput, NotFound
 from gql_server.scope import Scope
 from gql_server.values import new_id
 
@@ -55,10 +55,33 @@ async def update_agent(
         stored = await _existing(tx, scope, id)
         agent = next_version(stored, changes, expected_version)
         if agent is not stored:
-            check_agent(config, agent, [name for name in changes if changes[name] != getattr(stored, name)])
-            await claim_handle(tx, scope.tenant, agent.handle, id)
-            put_agent(tx, agent)
+            await save_agent(tx, config, agent, differences(stored, changes))
     return agent
+
+
+async def restore_agent(db: Database, config: Config, scope: Scope, id: str, version: int) -> Agent:
+    """Saves an old version as the newest, without the subagents and knowledge bases that were deleted since."""
+    async with db.transaction() as tx:
+        await lock_roster(tx, scope.tenant)
+        stored = await _existing(tx, scope, id)
+        old = (await versions_by_number(tx, scope, [(id, version)])).get((id, version))
+        if old is None:
+            raise BadInput(f"The agent has no version {version}. Its newest is {stored.version}.", field="version")
+        # Clients address the agent by its present handle, and another may hold the old one by now.
+        old.handle = stored.handle
+        old.subagent_ids = [agent.id for agent in await get_agents(tx, scope.tenant, old.subagent_ids)]
+        old.knowledge_base_ids = await _existing_bases(tx, scope, old.knowledge_base_ids)
+        agent = next_version(stored, changes := differences(stored, settings_of(old)))
+        if changes:
+            await save_agent(tx, config, agent, changes)
+    return agent
+
+
+async def save_agent(tx: Transaction, config: Config, agent: Agent, changed: Collection[str]) -> None:
+    """The caller holds the roster's lock, and has made sure that its subagents and knowledge bases exist."""
+    check_agent(config, agent, changed)
+    await claim_handle(tx, agent.tenant_id, agent.handle, agent.id)
+    put_agent(tx, agent)
 
 
 async def mark_deleted(tx: Transaction, scope: Scope, id: str) -> None:
@@ -89,12 +112,14 @@ async def _existing(tx: Transaction, scope: Scope, id: str) -> Agent:
 
 async def _lock_references(tx: Transaction, scope: Scope, values: dict[str, Any]) -> None:
     await lock_roster(tx, scope.tenant)
-    if base_ids := values.get("knowledge_base_ids"):
-        bases = await tx.fetch(
-            "SELECT FROM knowledge_bases WHERE tenant_id = $1 AND id = ANY ($2)", scope.tenant, base_ids
-        )
-        if len(bases) < len(base_ids):
-            raise NotFound("knowledge base", field="knowledgeBaseIds")
+    if (base_ids := values.get("knowledge_base_ids")) and base_ids != await _existing_bases(tx, scope, base_ids):
+        raise NotFound("knowledge base", field="knowledgeBaseIds")
     subagent_ids = values.get("subagent_ids", [])
     if len(await get_agents(tx, scope.tenant, subagent_ids)) < len(subagent_ids):
         raise NotFound("agent", field="subagentIds")
+
+
+async def _existing_bases(tx: Transaction, scope: Scope, ids: list[str]) -> list[str]:
+    records = await tx.fetch("SELECT id FROM knowledge_bases WHERE tenant_id = $1 AND id = ANY ($2)", scope.tenant, ids)
+    found = {id for (id,) in records}
+    return [id for id in ids if id in found]

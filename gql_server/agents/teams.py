@@ -21,7 +21,7 @@ async def create_team(db: Database, config: Config, scope: Scope, values: dict[s
     team = Team(tenant_id=scope.tenant, id=new_id(), created_at=now, updated_at=now, **values)
     async with db.transaction() as tx:
         await lock_roster(tx, scope.tenant)
-        await _save(tx, config, scope, team)
+        await save_team(tx, config, scope, team)
     return team
 
 
@@ -30,13 +30,13 @@ async def update_team(
 ) -> Team:
     async with db.transaction() as tx:
         team = next_version(await _lock_team(tx, scope, id), changes, expected_version)
-        await _save(tx, config, scope, team)
+        await save_team(tx, config, scope, team)
     return team
 
 
 async def delete_team(db: Database, scope: Scope, id: str) -> None:
     async with db.transaction() as tx:
-        await _delete(tx, await _lock_team(tx, scope, id))
+        await remove_team(tx, await _lock_team(tx, scope, id))
 
 
 async def leave_teams(tx: Transaction, scope: Scope, agent_id: str) -> None:
@@ -49,7 +49,7 @@ async def leave_teams(tx: Transaction, scope: Scope, agent_id: str) -> None:
             leader_id = others[0] if team.leader_id == agent_id else team.leader_id
             tx.put(TEAMS, next_version(team, {"member_ids": others, "leader_id": leader_id}))
         else:
-            await _delete(tx, team)
+            await remove_team(tx, team)
 
 
 async def _lock_team(tx: Transaction, scope: Scope, id: str) -> Team:
@@ -59,7 +59,8 @@ async def _lock_team(tx: Transaction, scope: Scope, id: str) -> Team:
     raise NotFound("team", field="id")
 
 
-async def _save(tx: Transaction, config: Config, scope: Scope, team: Team) -> None:
+async def save_team(tx: Transaction, config: Config, scope: Scope, team: Team) -> None:
+    """The caller holds the roster's lock."""
     check_name(team.name)
     check_description(config, team.description)
     if team.max_handoffs < 0:
@@ -73,6 +74,7 @@ async def _save(tx: Transaction, config: Config, scope: Scope, team: Team) -> No
     tx.put(TEAMS, team)
 
 
-async def _delete(tx: Transaction, team: Team) -> None:
+async def remove_team(tx: Transaction, team: Team) -> None:
+    """The caller holds the roster's lock."""
     await tx.fetch("DELETE FROM teams WHERE tenant_id = $1 AND id = $2", team.tenant_id, team.id)
     await free_handle(tx, team.tenant_id, team.id)

@@ -1,6 +1,6 @@
-"""Optimistic edits of agents and teams."""
+"""Versions of agents and teams: what an edit changes, and the check against a concurrent edit."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -8,6 +8,18 @@ from gql_server.agents.rows import Agent, Team
 from gql_server.errors import Conflict
 
 Versioned = TypeVar("Versioned", Agent, Team)
+
+_BOOKKEEPING = ("tenant_id", "id", "created_at", "updated_at", "version", "deleted")
+
+
+def settings_of(row: Agent | Team) -> dict[str, Any]:
+    """The attributes that an admin sets."""
+    return {field.name: getattr(row, field.name) for field in fields(row) if field.name not in _BOOKKEEPING}
+
+
+def differences(stored: Agent | Team, wanted: dict[str, Any]) -> dict[str, Any]:
+    """Those of the wanted settings that differ from the stored ones."""
+    return {name: value for name, value in wanted.items() if value != getattr(stored, name)}
 
 
 def next_version(stored: Versioned, changes: dict[str, Any], expected_version: int | None = None) -> Versioned:

@@ -71,6 +71,7 @@ MUTATIONS = {
     "updateDocument": given('id: $document, title: "new"'),
     "createAgent": given(f"{NEW_AGENT}, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
     "updateAgent": given("id: $agent, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
+    "restoreAgent": ["id: $agent, version: 1"],
     "createTeam": given('handle: "crew", name: "new", leaderId: $agent, memberIds: [$helper]'),
     "updateTeam": given("id: $team, leaderId: $agent, memberIds: [$helper]"),
     "createSession": given("agentIds: [$agent]"),
@@ -114,4 +115,4 @@ CLIENT_MADE_IDS = {
 ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTATIONS}
 
 # No user gets one of these by any path. The walk checks that too.
-ADMIN_ONLY_TYPES = {"ApiKey", "Capabilities", "Provider", "KnowledgeBase", "Document", "Passage"}
+ADMIN_ONLY_TYPES = {"AgentVersion", "ApiKey", "Capabilities", "Provider", "KnowledgeBase", "Document", "Passage"}

@@ -73,6 +73,11 @@ async def update_agent(info: Info, input: Annotated[UpdateAgentInput, about("The
     )
 
 
+async def restore_agent(info: Info, id: Id, version: Annotated[int, about("The version to go back to.")]) -> rows.Agent:
+    context = info.context
+    return await store.restore_agent(context.db, context.backend.config, context.scope, parse_id(id), version)
+
+
 async def delete_agent(info: Info, id: Id) -> DeletePayload:
     await deletion.delete_agent(info.context.backend, info.context.scope, agent_id := parse_id(id))
     return deleted(agent_id)
@@ -83,6 +88,12 @@ class AgentMutations:
     create_agent: AgentPayload = field("Makes an agent.", create_agent, ADMIN)
     update_agent: AgentPayload = field(
         "Edits an agent. Runs that have started keep their version.", update_agent, ADMIN
+    )
+    restore_agent: AgentPayload = field(
+        "Saves an old version as the newest. The handle stays, and subagents and knowledge bases that have been "
+        "deleted since are left out.",
+        restore_agent,
+        ADMIN,
     )
     delete_agent: DeletePayload = field(
         "Ends the agent's runs, frees its handle, and takes it out of teams and subagents. What it wrote stays.",

@@ -9,7 +9,15 @@ from strawberry.scalars import JSON
 
 from gql_server.agents import rows
 from gql_server.agents.handles import holder_of
-from gql_server.agents.listing import agents_by_id, authors_by_id, list_agents, list_teams, teams_by_id
+from gql_server.agents.listing import (
+    agents_by_id,
+    authors_by_id,
+    latest_versions,
+    list_agents,
+    list_teams,
+    teams_by_id,
+    versions_by_number,
+)
 from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.common import Node
@@ -17,7 +25,7 @@ from gql_server.api.types.connections import After, Before, Connection, First, L
 from gql_server.api.types.fields import about, field
 from gql_server.api.types.knowledge import KnowledgeBase
 from gql_server.db.database import Reader
-from gql_server.db.paging import Page
+from gql_server.db.paging import Page, page_size
 from gql_server.errors import BadInput
 from gql_server.knowledge.listing import knowledge_bases_by_id
 from gql_server.runs.rows import Run
@@ -50,6 +58,39 @@ def knowledge_bases(root: rows.Agent, info: Info) -> object:
     return info.context.loaders.each(knowledge_bases_by_id, root.knowledge_base_ids)
 
 
+def saved_at(root: rows.Agent) -> datetime:
+    return root.updated_at
+
+
+@strawberry.type(description="An agent as it was after one edit. For admins.")
+class AgentVersion:
+    version: int = field("Its number, from 1.")
+    name: str = field("The agent's name for display.")
+    description: str | None = field("What the agent was for.")
+    model: str = field("`provider` or `provider:model`.")
+    instructions: str | None = field("The system prompt.")
+    tools: list[str] = field("Built-in tools and configured tool servers, by name.")
+    approval_tools: list[str] = field("The tools that waited for a person's approval.")
+    configuration: JSON | None = field("Model settings such as `temperature`.")
+    created_at: datetime = field("When this version was saved.", saved_at)
+
+
+def versions(
+    root: rows.Agent,
+    info: Info,
+    first: First = None,
+    before: Annotated[int | None, about("Only versions with a lower number.")] = None,
+) -> Awaitable[list[rows.Agent]] | list[rows.Agent]:
+    count = page_size(first, "first")
+    return info.context.loaders.get(latest_versions, root.id, count, before) if info.context.scope.is_admin else []
+
+
+def agent_snapshot(root: Run, info: Info) -> Awaitable[rows.Agent | None] | None:
+    if not (info.context.scope.is_admin and root.agent_id and root.agent_version):
+        return None
+    return info.context.loaders.find(versions_by_number, (root.agent_id, root.agent_version))
+
+
 @strawberry.type(description="A model with instructions and tools, which answers messages.")
 class Agent(Node):
     handle: str = field("Unique in its tenant, case-insensitive; what `@handle` addresses.")
@@ -72,6 +113,7 @@ class Agent(Node):
         "Model settings such as `temperature`. Null unless the caller is an admin.", configuration
     )
     version: int = field("Grows with each edit; a run keeps the version that it started with.")
+    versions: list[AgentVersion] = field("Its versions, newest first. Empty unless the caller is an admin.", versions)
     deleted: bool = field("A deleted agent is found only through the messages and runs that it left.")
     created_at: datetime = field("When it was made.")
     updated_at: datetime = field("When it was last edited.")
