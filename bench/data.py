@@ -20,7 +20,11 @@ from gql_server.db.tables import Table
 from gql_server.feed.rows import EVENTS, Event
 from gql_server.runs.rows import RUNS, Run
 from gql_server.search_terms import indexed_terms
-from gql_server.sessions.rows import MESSAGES, PARTS, SESSIONS, Message, Part, Session
+from gql_server.sessions.parts import (
+    PARTS,
+    TextPart,
+)
+from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
 
 TENANT, OWNER, STAMP = "bench", "ann", 1
 MESSAGE_CHARACTERS = 192
@@ -116,7 +120,7 @@ class Store:
         placed = {"id": own_id, "parent_id": parent, "sequence": sequence, "placed_at": time}
         await self._insert(MESSAGES, message, count, join, **shared, **placed, content="body", search_terms="terms")
         if with_parts:
-            part = Part(TENANT, "", 0, "", "TEXT")
+            part = TextPart(TENANT, "", 0, "")
             await self._insert(
                 PARTS, part, count, join, id=_id_sql(_PART, f"{first} + n"), message_id=own_id, text="body"
             )

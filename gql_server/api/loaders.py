@@ -9,7 +9,8 @@ from gql_server.db.database import Reader
 from gql_server.errors import NotFound
 from gql_server.scope import Scope
 from gql_server.sessions.messages import load_parts
-from gql_server.sessions.rows import Message, Part
+from gql_server.sessions.parts import Part
+from gql_server.sessions.rows import Message
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")

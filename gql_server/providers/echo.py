@@ -4,14 +4,14 @@ import re
 from collections.abc import AsyncGenerator
 
 from gql_server.providers.history import last_user_text
-from gql_server.providers.interface import ProviderEvent, Request, Text, Usage
+from gql_server.providers.interface import Provider, ProviderEvent, Request, Text, Usage
 
 _WORD = re.compile(r"\S+\s*|\s+")
 # Past this many words the rest goes in one piece, so that a huge message cannot hold the event loop.
 _STREAMED_WORDS = 1_000
 
 
-class Echo:
+class Echo(Provider):
     is_model = True
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:

@@ -2,12 +2,20 @@
 
 import json
 from dataclasses import dataclass, field
+from typing import assert_never
 
 import orjson
 from pydantic_core import to_jsonable_python
 
 from gql_server.providers.interface import HistoryMessage
-from gql_server.sessions.rows import Part, joined_text
+from gql_server.sessions.parts import (
+    CommandPart,
+    ReasoningPart,
+    SubagentPart,
+    TextPart,
+    ToolCallPart,
+    joined_text,
+)
 from gql_server.values import Json
 
 
@@ -15,8 +23,8 @@ from gql_server.values import Json
 class Step:
     """One answer of a model: what it said, and then what it called."""
 
-    said: list[Part] = field(default_factory=list)
-    calls: list[Part] = field(default_factory=list)
+    said: list[TextPart | ReasoningPart] = field(default_factory=list)
+    calls: list[ToolCallPart] = field(default_factory=list)
 
 
 def steps_of(message: HistoryMessage, *, open_calls: bool = False) -> list[Step]:
@@ -24,26 +32,39 @@ def steps_of(message: HistoryMessage, *, open_calls: bool = False) -> list[Step]
     steps: list[Step] = []
     number = None
     for part in message.parts:
-        is_call = part.kind == "TOOL_CALL" and (open_calls or not part.is_open)
-        if not (is_call or part.kind == "REASONING" or (part.kind == "TEXT" and part.text)):
-            continue
+        match part:
+            case ToolCallPart():
+                if part.is_open and not open_calls:
+                    continue
+            case TextPart():
+                if not part.text:
+                    continue
+            case ReasoningPart():
+                pass
+            case CommandPart() | SubagentPart():
+                continue
+            case _:
+                assert_never(part)
         # An outside agent's whole reply is one stored step, in which text may follow a result.
-        if part.step != number or (steps[-1].calls and not is_call):
+        if part.step != number or (steps[-1].calls and not isinstance(part, ToolCallPart)):
             steps.append(Step())
             number = part.step
-        (steps[-1].calls if is_call else steps[-1].said).append(part)
-    return [step for step in steps if step.calls or any(part.kind == "TEXT" for part in step.said)]
+        if isinstance(part, ToolCallPart):
+            steps[-1].calls.append(part)
+        else:
+            steps[-1].said.append(part)
+    return [step for step in steps if step.calls or any(isinstance(part, TextPart) for part in step.said)]
 
 
 def last_user_text(history: list[HistoryMessage]) -> str:
     return next((joined_text(message.parts) for message in reversed(history) if message.role == "USER"), "")
 
 
-def call_id_of(call: Part) -> str:
+def call_id_of(call: ToolCallPart) -> str:
     return call.call_id or call.id
 
 
-def arguments_of(call: Part) -> dict[str, Json]:
+def arguments_of(call: ToolCallPart) -> dict[str, Json]:
     """Servers refuse a history with malformed arguments. The call's result says what was wrong with them."""
     return call.arguments if isinstance(call.arguments, dict) else {}
 
@@ -56,10 +77,10 @@ def jsonable(value: object) -> Json:
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
-def result_text(call: Part) -> str:
+def result_text(call: ToolCallPart) -> str:
     if call.status == "SUCCEEDED":
         return as_text(call.result)
-    return f"Error: {as_text(call.result or f'The call was {str(call.status).lower()}.')}"
+    return f"Error: {as_text(call.result or f'The call was {call.status.lower()}.')}"
 
 
 def parse_json(text: str | bytes) -> Json:

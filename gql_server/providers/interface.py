@@ -8,7 +8,10 @@ from typing import Protocol
 
 from gql_server.errors import RunFailure
 from gql_server.runs.rows import InterruptKind, InterruptStatus
-from gql_server.sessions.rows import Part, Role
+from gql_server.sessions.parts import (
+    Part,
+)
+from gql_server.sessions.rows import Role
 from gql_server.values import Json
 
 
@@ -57,6 +60,8 @@ class Request:
     # The run's last `SaveState`, and the answers to the `Ask`s that parked it.
     state: Json = None
     answers: list[Answer] = field(default_factory=list)
+    # A JSON Schema for the final answer. The worker validates it, whether or not the provider can enforce it.
+    output_schema: Json = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +170,13 @@ class Usage(ProviderEvent):
 
     input_tokens: int
     output_tokens: int
+    # Those of the input tokens that came from the provider's cache.
+    cached_input_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Truncated(ProviderEvent):
+    """The answer was cut at the token limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,11 +186,18 @@ class SaveState(ProviderEvent):
     state: Json
 
 
-class ContextOverflow(RunFailure):
-    """The model refused the prompt as too long. It is asked again with less history."""
+class PromptRejected(RunFailure):
+    """The provider refused a request and named no cause that we know. A long prompt is tried again much shorter."""
+
+    def __init__(self, message: str, code: str = "PROVIDER_REJECTED") -> None:
+        super().__init__(code, message)
+
+
+class ContextOverflow(PromptRejected):
+    """The provider said that the prompt is too long."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("CONTEXT_OVERFLOW", message)
+        super().__init__(message, "CONTEXT_OVERFLOW")
 
 
 class Provider(Protocol):
@@ -188,5 +207,9 @@ class Provider(Protocol):
     def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         """Raises `RunFailure`. Cancelling or closing the stream stops the request or process behind it."""
         ...
+
+    async def context_window(self, model: str) -> int | None:
+        """How many tokens this model takes, if that is known. It never raises."""
+        return None
 
     async def close(self) -> None: ...

@@ -3,10 +3,11 @@
 import random
 
 from gql_server.runs.ending import cancel_interrupts, close_run, fail_run
-from gql_server.runs.replies import UNKNOWN_OUTCOME, finish_call, load_reply
+from gql_server.runs.replies import UNKNOWN_OUTCOME, load_reply
 from gql_server.runs.rows import Run
 from gql_server.runs.state import get_run, make_ready, open_children, put_run, settle
 from gql_server.sessions.change import SessionChange
+from gql_server.sessions.parts import ToolCallPart, calls_among, subrun_of
 
 _LONGEST_BACKOFF = 60
 _LONGEST_RETRY_AFTER = 3600
@@ -20,8 +21,8 @@ async def withdraw_unfinished_step(change: SessionChange, run: Run) -> None:
     reply, parts = loaded
     kept = reply.parts = [part for part in parts if part.step < run.steps]
     going_on = set()
-    for child in await open_children(change, run) if any(part.subrun_id for part in parts) else ():
-        if all(part.subrun_id != child.id for part in kept):
+    for child in await open_children(change, run) if any(map(subrun_of, parts)) else ():
+        if child.id not in map(subrun_of, kept):
             await close_run(change, child, "ABORTED")
             continue
         going_on.add(child.id)
@@ -29,13 +30,13 @@ async def withdraw_unfinished_step(change: SessionChange, run: Run) -> None:
             await withdraw_unfinished_step(change, child)
             child.status = "RUNNING"
             put_run(change, child)
-    for part in kept:
-        if not part.is_open or part.subrun_id in going_on:
+    for call in calls_among(kept):
+        if not call.is_open or subrun_of(call) in going_on:
             continue
-        if part.started:
-            finish_call(part, "FAILED", UNKNOWN_OUTCOME)
-        else:  # it may have been stored as waiting by a run that never got to park
-            part.status, part.subrun_id = "RUNNING", None
+        if call.started:
+            call.finish("FAILED", UNKNOWN_OUTCOME)
+        elif isinstance(call, ToolCallPart):  # it may have been stored as waiting by a run that never got to park
+            call.status, call.subrun_id = "RUNNING", None
     await change.cut_parts(reply, len(kept))
     reply.state = "STREAMING"
     change.put_message(reply, kept)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gql_server.runs.replies import close_reply, cut_to_utf8, finish_call, load_reply
+from gql_server.runs.replies import close_reply, cut_to_utf8, load_reply
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import (
     get_run,
@@ -16,6 +16,7 @@ from gql_server.runs.state import (
 )
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.messages import read_message
+from gql_server.sessions.parts import calls_among, subrun_of
 from gql_server.sessions.rows import Message, MessageState
 from gql_server.sessions.store import CHECK_RUNS_CHANNEL
 from gql_server.values import storable_text
@@ -41,7 +42,7 @@ async def close_run(change: SessionChange, run: Run, ending: Ending, reply: Mess
     elif loaded := await load_reply(change, run):
         reply, parts = loaded
         close_reply(change, reply, _REPLY_STATE[ending], parts)
-    if reply and any(part.subrun_id for part in reply.parts or ()):
+    if reply and any(map(subrun_of, reply.parts or ())):
         for child in await open_children(change, run):
             await close_run(change, child, "ABORTED")
     if run.lease_expires_at and ending == "ABORTED":
@@ -59,14 +60,14 @@ async def _report_to_parent(change: SessionChange, run: Run, reply: Message | No
     if parent and not run.outside_key and (loaded := await load_reply(change, parent)):
         message, parts = loaded
         limit = change.backend.config.runs.tool_result_bytes
-        calls = [part for part in parts if part.subrun_id == run.id]
+        calls = [call for call in calls_among(parts) if subrun_of(call) == run.id]
         for call in calls:
             if run.status == "COMPLETED":
-                finish_call(call, "SUCCEEDED", cut_to_utf8(reply.content if reply else "", limit))
+                call.finish("SUCCEEDED", cut_to_utf8(reply.content if reply else "", limit))
             elif run.status == "FAILED":
-                finish_call(call, "FAILED", f"The subagent failed: {run.error_message}")
+                call.finish("FAILED", f"The subagent failed: {run.error_message}")
             else:
-                finish_call(call, "ABORTED", "The subagent was cancelled.")
+                call.finish("ABORTED", "The subagent was cancelled.")
         change.put_message(message, calls)
     await settle(change, parent)
 

@@ -7,19 +7,22 @@ import orjson
 
 from gql_server.backend import Backend
 from gql_server.errors import BadInput, Conflict, NotFound
-from gql_server.runs.replies import finish_call, load_reply
+from gql_server.runs.replies import load_reply
 from gql_server.runs.rows import INTERRUPTS, Interrupt, InterruptKind, InterruptStatus, Run
 from gql_server.runs.state import get_run, put_interrupt, settle
 from gql_server.scope import Scope
 from gql_server.sessions.change import SessionChange, lock_session_of
 from gql_server.sessions.inputs import check_size
-from gql_server.sessions.rows import Part
+from gql_server.sessions.parts import (
+    CallPart,
+    calls_among,
+)
 from gql_server.sessions.store import CHECK_RUNS_CHANNEL
 from gql_server.values import Json, fingerprint, new_id
 
 
 def open_interrupt(
-    change: SessionChange, run: Run, kind: InterruptKind, request: Json, call: Part | None, id: str | None = None
+    change: SessionChange, run: Run, kind: InterruptKind, request: Json, call: CallPart | None, id: str | None = None
 ) -> Interrupt:
     """The caller settles the run afterwards."""
     interrupt = Interrupt(
@@ -32,23 +35,23 @@ def open_interrupt(
     return interrupt
 
 
-def apply_answer(interrupt: Interrupt, call: Part) -> None:
+def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
     """An approved call goes on; any other answer is the call's result."""
     if interrupt.status == "EXPIRED":
-        finish_call(call, "ABORTED", "Nobody answered in time, so this call was not made.")
+        call.finish("ABORTED", "Nobody answered in time, so this call was not made.")
     elif interrupt.status == "CANCELLED":
-        finish_call(call, "ABORTED", "The user cancelled this call.")
+        call.finish("ABORTED", "The user cancelled this call.")
     elif interrupt.kind != "APPROVAL":
-        finish_call(call, "SUCCEEDED", interrupt.response)
+        call.finish("SUCCEEDED", interrupt.response)
     elif interrupt.approved:
         call.status, call.approved = "RUNNING", True
         if interrupt.arguments is not None:
             call.arguments = interrupt.arguments
     elif (reason := interrupt.response) is None:
-        finish_call(call, "DENIED", "The user denied this call.")
+        call.finish("DENIED", "The user denied this call.")
     else:
         reason = reason if isinstance(reason, str) else orjson.dumps(reason).decode()
-        finish_call(call, "DENIED", f"The user denied this call: {reason}")
+        call.finish("DENIED", f"The user denied this call: {reason}")
 
 
 async def _close(change: SessionChange, interrupt: Interrupt, status: InterruptStatus) -> None:
@@ -59,7 +62,7 @@ async def _close(change: SessionChange, interrupt: Interrupt, status: InterruptS
         change.signal(CHECK_RUNS_CHANNEL, interrupt.session_id)
     elif run and (loaded := await load_reply(change, run)):
         reply, parts = loaded
-        calls = [part for part in parts if part.id == interrupt.part_id]
+        calls = [call for call in calls_among(parts) if call.id == interrupt.part_id]
         for call in calls:
             apply_answer(interrupt, call)
         change.put_message(reply, calls)

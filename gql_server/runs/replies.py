@@ -3,9 +3,14 @@
 from gql_server.runs.rows import Run
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.messages import parts_of, read_message
-from gql_server.sessions.rows import CallStatus, Message, MessageState, Part, joined_text
+from gql_server.sessions.parts import (
+    Part,
+    calls_among,
+    joined_text,
+    subrun_of,
+)
+from gql_server.sessions.rows import Message, MessageState
 from gql_server.sessions.tree import new_message, place, switch_branch
-from gql_server.values import Json
 
 UNKNOWN_OUTCOME = (
     "The outcome of this call is unknown: the server stopped while it ran. It may or may not have taken effect."
@@ -39,19 +44,15 @@ async def load_reply(change: SessionChange, run: Run) -> tuple[Message, list[Par
     return (reply, await parts_of(change.tx, reply)) if reply else None
 
 
-def finish_call(part: Part, status: CallStatus, result: Json) -> None:
-    part.status, part.result = status, result
-
-
 def close_reply(change: SessionChange, reply: Message, state: MessageState, changed: list[Part]) -> None:
     """`changed` are the parts that differ from what is stored."""
     assert reply.parts is not None
-    left_open = [part for part in reply.parts if part.is_open]
-    for part in left_open:
-        finish_call(part, "ABORTED", CUT_SHORT if part.started or part.subrun_id else NOT_MADE)
+    left_open = [call for call in calls_among(reply.parts) if call.is_open]
+    for call in left_open:
+        call.finish("ABORTED", CUT_SHORT if call.started or subrun_of(call) else NOT_MADE)
     reply.state, reply.content = state, joined_text(reply.parts)
     change.session.active_at = change.tick()
-    change.put_message(reply, changed + left_open)
+    change.put_message(reply, [*changed, *left_open])
 
 
 def cut_to_utf8(text: str, size: int) -> str:

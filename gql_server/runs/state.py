@@ -108,3 +108,10 @@ async def settle(change: SessionChange, run: Run | None) -> None:
             run.resumes = True
             make_ready(change, run)
         run = await get_run(change, run.parent_id)
+
+
+async def park(change: SessionChange, run: Run) -> None:
+    """Gives up the run's lease. It is ready again as soon as it has no interrupt and no subagent to wait for."""
+    run.lease_expires_at = None
+    change.tx.put(RUNS, run)
+    await settle(change, run)

@@ -7,7 +7,10 @@ from gql_server.db.cursors import by_number
 from gql_server.db.paging import Listing, Order
 from gql_server.scope import Scope
 from gql_server.sessions.listing import visible_messages
-from gql_server.sessions.rows import Part
+from gql_server.sessions.parts import (
+    Part,
+    ReasoningPart,
+)
 
 ActivityType = Literal["THOUGHT", "ACTION", "OBSERVATION"]
 
@@ -44,7 +47,7 @@ _ACTIVITIES = Order(
 
 
 def list_activities(scope: Scope, types: tuple[ActivityType, ...] | None) -> Listing[Activity]:
-    """Its parent is a session."""
+    """The activities of one session's transcript. The caller names the session when it asks for a page."""
     where = visible_messages(scope).also("messages.selected").given("activity.type = ANY ({}::text[])", types)
     return Listing(_ACTIVITIES, where)
 
@@ -57,6 +60,6 @@ def parent_of(activity: Activity, parts: list[Part]) -> Activity | None:
     for part in parts:
         if part.id == activity.part_id:
             return thought if activity.type == "ACTION" else None
-        if part.kind == "REASONING":
+        if isinstance(part, ReasoningPart):
             thought = Activity("THOUGHT", activity.message_id, part.id)
     return None

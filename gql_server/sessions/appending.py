@@ -20,15 +20,23 @@ from gql_server.sessions.inputs import (
     checked_metadata,
 )
 from gql_server.sessions.messages import parts_of, read_message
-from gql_server.sessions.rows import CallStatus, Message, MessageState, Part, Role, joined_text
+from gql_server.sessions.parts import (
+    CallPart,
+    CallStatus,
+    Part,
+    TextPart,
+    joined_text,
+    part_from_columns,
+)
+from gql_server.sessions.rows import Message, MessageState, Role
 from gql_server.sessions.tree import new_message, place, require_in_tree, switch_branch, title_from
-from gql_server.values import fingerprint, new_id
+from gql_server.values import Json, fingerprint, new_id
 
 
 def set_text(message: Message, content: str) -> list[Part]:
     """Gives a new message its one text part."""
     message.content = content
-    message.parts = [Part(message.tenant_id, message.id, 0, new_id(), "TEXT", text=content)]
+    message.parts = [TextPart(message.tenant_id, message.id, 0, new_id(), text=content)]
     return message.parts
 
 
@@ -59,25 +67,26 @@ def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -> list
     for position, new in enumerate(given):
         if new.kind in ("TOOL_CALL", "COMMAND") and not new.name.strip():
             raise BadInput("A tool call needs a name, and a command its command line.", field="parts")
-        if parts and parts[-1].status and new.kind in ("TEXT", "REASONING"):
+        if parts and isinstance(parts[-1], CallPart) and new.kind in ("TEXT", "REASONING"):
             step += 1  # what follows a call was written knowing its result
         id = old[position].id if position < len(old) and old[position].kind == new.kind else new_id()
-        part = Part(message.tenant_id, message.id, position, id, step=step, **asdict(new))
-        part.status, part.call_id = _status(new), new.call_id or (id if new.kind == "TOOL_CALL" else "")
-        parts.append(part)
+        place = {"tenant_id": message.tenant_id, "message_id": message.id, "position": position, "id": id, "step": step}
+        filled_in = {"status": _status(new), "call_id": new.call_id or (id if new.kind == "TOOL_CALL" else "")}
+        columns: dict[str, Json] = asdict(new) | place | filled_in
+        parts.append(part_from_columns(**columns))
     return parts
 
 
 def _with_content(message: Message, parts: list[Part], content: str) -> list[Part]:
     """The content takes the place of the last text part, or else goes at the end."""
-    texts = [part for part in parts if part.kind == "TEXT"]
+    texts = [part for part in parts if isinstance(part, TextPart)]
     if not texts and content:
-        texts = [Part(message.tenant_id, message.id, 0, new_id(), "TEXT", step=parts[-1].step + 1 if parts else 0)]
-        parts = parts + texts
-    parts = [part for part in parts if part.kind != "TEXT" or (content and part is texts[-1])]
+        texts = [TextPart(message.tenant_id, message.id, 0, new_id(), step=parts[-1].step + 1 if parts else 0)]
+        parts = [*parts, *texts]
+    parts = [part for part in parts if not isinstance(part, TextPart) or (content and part is texts[-1])]
     for position, part in enumerate(parts):
         part.position = position
-        if part.kind == "TEXT":
+        if isinstance(part, TextPart):
             part.text = content
     return parts
 
@@ -95,7 +104,7 @@ def _check(limits: Limits, scope: Scope, role: Role, given: NewMessage | Message
 
 def _set_parts(limits: Limits, message: Message, parts: list[Part], state: MessageState) -> None:
     message.parts, message.content, message.state = parts, joined_text(parts), state
-    if state in ("COMPLETE", "QUEUED") and all(part.kind == "TEXT" for part in parts):
+    if state in ("COMPLETE", "QUEUED") and all(isinstance(part, TextPart) for part in parts):
         check_content(limits, message.content)
 
 

@@ -16,7 +16,11 @@ from gql_server.feed.entries import Log
 from gql_server.feed.rows import DELTAS, EVENTS, Delta, Event, EventKind, new_stamp
 from gql_server.scope import Scope
 from gql_server.sessions.messages import read_message
-from gql_server.sessions.rows import MESSAGES, PARTS, SESSIONS, Message, Part, Session
+from gql_server.sessions.parts import (
+    PARTS,
+    Part,
+)
+from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
 
 Row = TypeVar("Row")
 

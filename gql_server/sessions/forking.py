@@ -1,6 +1,7 @@
 """Copies a branch into a new session."""
 
 from dataclasses import replace
+from typing import assert_never
 
 from gql_server.backend import Backend
 from gql_server.db.database import Transaction
@@ -9,7 +10,15 @@ from gql_server.scope import Scope
 from gql_server.sessions.change import SessionChange, lock_message
 from gql_server.sessions.inputs import check_label
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
-from gql_server.sessions.rows import MESSAGES, PARTS, Message, Session
+from gql_server.sessions.parts import (
+    PARTS,
+    CommandPart,
+    ReasoningPart,
+    SubagentPart,
+    TextPart,
+    ToolCallPart,
+)
+from gql_server.sessions.rows import MESSAGES, Message, Session
 from gql_server.sessions.store import open_session, repeated_session
 from gql_server.sessions.tree import place, require_in_tree
 from gql_server.values import fingerprint, new_id
@@ -45,8 +54,15 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> Non
     place(fork, message)
     fork.tx.put(MESSAGES, message)
     for part in original.parts or ():
-        if part.kind != "SUBAGENT":  # runs stay with the original
-            fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id(), subrun_id=None))
+        match part:
+            case TextPart() | ReasoningPart() | CommandPart():
+                fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id()))
+            case ToolCallPart():
+                fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id(), subrun_id=None))
+            case SubagentPart():
+                pass  # runs stay with the original session
+            case _:
+                assert_never(part)
 
 
 async def _read(tx: Transaction, tenant: str, ids: list[str]) -> list[Message]:

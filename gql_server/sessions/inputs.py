@@ -11,7 +11,8 @@ import orjson
 
 from gql_server.config import Limits
 from gql_server.errors import BadInput, LimitExceeded
-from gql_server.sessions.rows import CallStatus, MessageState, PartKind, Role
+from gql_server.sessions.parts import CallStatus, PartKind
+from gql_server.sessions.rows import MessageState, Role
 from gql_server.values import Json
 
 BusyPolicy = Literal["QUEUE", "REJECT", "INTERRUPT"]

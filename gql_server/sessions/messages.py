@@ -6,7 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from gql_server.db.database import Reader
-from gql_server.sessions.rows import MESSAGES, PARTS, Message, Part, joined_text
+from gql_server.sessions.parts import (
+    PARTS,
+    Part,
+    StreamedPart,
+    joined_text,
+)
+from gql_server.sessions.rows import MESSAGES, Message
 from gql_server.values import Json
 
 # A streaming message brings its parts and deltas in the same snapshot, so that its text matches its revision.
@@ -22,9 +28,10 @@ def _apply_deltas(message: Message, live: Json) -> None:
         if revision > message.revision:
             appended[part_id].append(text)
             message.revision = revision
-    message.parts = [Part(**part) for part in stored_parts]
+    message.parts = PARTS.load(stored_parts)
     for part in message.parts:
-        part.text += "".join(appended[part.id])
+        if isinstance(part, StreamedPart):
+            part.text += "".join(appended[part.id])
     message.content = joined_text(message.parts)
 
 

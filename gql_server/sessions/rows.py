@@ -1,4 +1,4 @@
-"""Sessions, messages and their parts as they are stored."""
+"""Sessions and messages as they are stored."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -6,13 +6,12 @@ from typing import Literal
 
 from gql_server.db.tables import NOT_STORED, Table
 from gql_server.search_terms import indexed_terms
+from gql_server.sessions.parts import Part
 from gql_server.values import Json
 
 SessionStatus = Literal["IDLE", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "STOPPED"]
 Role = Literal["SYSTEM", "USER", "ASSISTANT"]
 MessageState = Literal["QUEUED", "DRAFT", "STREAMING", "COMPLETE", "ABORTED", "INVALID"]
-PartKind = Literal["TEXT", "REASONING", "TOOL_CALL", "COMMAND", "SUBAGENT"]
-CallStatus = Literal["RUNNING", "AWAITING_INPUT", "SUCCEEDED", "FAILED", "DENIED", "ABORTED"]
 
 
 @dataclass(slots=True)
@@ -51,39 +50,6 @@ class Session:
     anchor_stamp: int = 0
     purged_number: int = 0
     purged_stamp: int = 0
-
-
-@dataclass(slots=True)
-class Part:
-    tenant_id: str
-    message_id: str
-    position: int
-    id: str
-    kind: PartKind
-    # Parts of one step come from one answer of the model.
-    step: int = 0
-    # The text, the reasoning, or a command's output.
-    text: str = ""
-    # The tool's name, or the command line.
-    name: str = ""
-    call_id: str = ""
-    arguments: Json = None
-    # Set for tool calls and commands.
-    status: CallStatus | None = None
-    result: Json = None
-    exit_code: int | None = None
-    subrun_id: str | None = None
-    approved: bool = False
-    # Stored before a call is made: after a crash, a call that is started and has no result is not made again.
-    started: bool = False
-    # What the provider needs to have back with this part, such as a reasoning signature.
-    provider_data: Json = None
-    # An outside agent makes this call, not the server.
-    outside: bool = False
-
-    @property
-    def is_open(self) -> bool:
-        return self.status in ("RUNNING", "AWAITING_INPUT")
 
 
 @dataclass(slots=True)
@@ -126,10 +92,6 @@ class Message:
         return self.selected and not self.deleted
 
 
-def joined_text(parts: list[Part]) -> str:
-    return "".join(part.text for part in parts if part.kind == "TEXT")
-
-
 def _stored_content(message: Message) -> str:
     # While it streams the text is in its parts alone, so that each step does not write all of it again.
     return "" if message.state == "STREAMING" else message.content
@@ -143,4 +105,3 @@ def _search_terms(message: Message) -> list[str] | None:
 
 SESSIONS = Table("sessions", Session)
 MESSAGES = Table("messages", Message, derived={"content": _stored_content, "search_terms": _search_terms})
-PARTS = Table("parts", Part, key=("tenant_id", "message_id", "position"))

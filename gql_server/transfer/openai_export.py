@@ -5,7 +5,12 @@ from itertools import groupby
 
 import orjson
 
-from gql_server.sessions.rows import Message, Part
+from gql_server.sessions.parts import (
+    Part,
+    TextPart,
+    ToolCallPart,
+)
+from gql_server.sessions.rows import Message
 from gql_server.transfer.openai_messages import OPENAI_METADATA
 from gql_server.transfer.snapshot import Snapshot
 from gql_server.values import Json
@@ -45,7 +50,7 @@ async def _chat_messages(snapshot: Snapshot) -> AsyncIterator[ChatMessage]:
                 yield _result(call)
 
 
-def _steps(message: Message) -> Iterator[tuple[ChatMessage, list[Part]]]:
+def _steps(message: Message) -> Iterator[tuple[ChatMessage, list[ToolCallPart]]]:
     author: ChatMessage = {"role": message.role.lower()}
     match message.metadata.get(OPENAI_METADATA) if isinstance(message.metadata, dict) else None:
         case dict() as kept:
@@ -57,8 +62,8 @@ def _steps(message: Message) -> Iterator[tuple[ChatMessage, list[Part]]]:
     if not message.parts:
         yield author | {"content": message.content}, []
     for parts in _split_after_calls(message.parts or []):
-        texts = [part.text for part in parts if part.kind == "TEXT" and part.text]
-        calls = [part for part in parts if part.kind == "TOOL_CALL" and message.role == "ASSISTANT"]
+        texts = [part.text for part in parts if isinstance(part, TextPart) and part.text]
+        calls = [part for part in parts if isinstance(part, ToolCallPart) and message.role == "ASSISTANT"]
         content = [{"type": "text", "text": text} for text in texts] if len(texts) > 1 else "".join(texts)
         if calls:
             yield author | {"content": content or None, "tool_calls": list(map(_call, calls))}, calls
@@ -72,11 +77,11 @@ def _split_after_calls(parts: list[Part]) -> Iterator[list[Part]]:
         piece: list[Part] = []
         called = False
         for part in step:
-            if called and part.kind == "TEXT":
+            if called and isinstance(part, TextPart):
                 yield piece
                 piece, called = [], False
             piece.append(part)
-            called = called or part.kind == "TOOL_CALL"
+            called = called or isinstance(part, ToolCallPart)
         yield piece
 
 
@@ -84,15 +89,15 @@ def _as_text(value: Json) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
-def _call(part: Part) -> Json:
+def _call(part: ToolCallPart) -> Json:
     arguments = _as_text({} if part.arguments is None else part.arguments)
     return {"id": part.call_id or part.id, "type": "function", "function": {"name": part.name, "arguments": arguments}}
 
 
-def _has_result(part: Part) -> bool:
+def _has_result(part: ToolCallPart) -> bool:
     return part.result is not None or part.status == "SUCCEEDED"
 
 
-def _result(part: Part) -> ChatMessage:
+def _result(part: ToolCallPart) -> ChatMessage:
     content = _as_text(part.result) if _has_result(part) else NO_RESULT
     return {"role": "tool", "tool_call_id": part.call_id or part.id, "content": content}

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import AsyncIterator
 from functools import partial
 
+import orjson
 from pydantic import BaseModel, ConfigDict
 
 from gql_server.db.database import Transaction
@@ -100,5 +101,4 @@ class OpenAIConversation:
             session.title = session.title or title_from(message.content)
         elif message.role == "ASSISTANT":
             message.in_reply_to_id = self._question_id
-        size = sum(len(part.text) + len(part.result or "") + len(str(part.arguments)) for part in message.parts or [])
-        await writer.add_message(message, line, size)
+        await writer.add_message(message, line, len(orjson.dumps(message.parts)))

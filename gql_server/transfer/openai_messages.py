@@ -10,7 +10,14 @@ from typing import Annotated, Literal
 import orjson
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from gql_server.sessions.rows import Message, Part, PartKind, Role, Session, joined_text
+from gql_server.sessions.parts import (
+    Part,
+    ReasoningPart,
+    TextPart,
+    ToolCallPart,
+    joined_text,
+)
+from gql_server.sessions.rows import Message, Role, Session
 from gql_server.transfer.contents import CONVERSATION_KEYS
 from gql_server.transfer.lines import BadLine, quoted, storage_fault, validated
 from gql_server.transfer.report import Warnings
@@ -90,7 +97,7 @@ class MessageAssembler:
         self._parts: list[Part] = []
         self._step = 0
         self._called = False
-        self._unanswered: dict[str, list[Part]] = {}
+        self._unanswered: dict[str, list[ToolCallPart]] = {}
 
     def add(self, value: Json, line: int, path: str) -> list[tuple[Message, int]]:
         chat = validated(_ChatMessage, value, line, path)
@@ -124,9 +131,9 @@ class MessageAssembler:
         self._unanswered = {}
 
         if chat.reasoning_content:
-            self._part("REASONING").text = chat.reasoning_content
+            self._parts.append(ReasoningPart(*self._next_place(), text=chat.reasoning_content))
         for text in texts:
-            self._part("TEXT").text = text
+            self._parts.append(TextPart(*self._next_place(), text=text))
         for call in chat.tool_calls or []:
             if call.function:
                 self._call(call.id, call.id, call.function.name, _parsed_arguments(call.function.arguments))
@@ -173,15 +180,14 @@ class MessageAssembler:
             parts=self._parts,
         )
 
-    def _part(self, kind: PartKind) -> Part:
+    def _next_place(self) -> tuple[str, str, int, str, int]:
+        """The tenant, message, position, id and step of the next part."""
         assert self._message
-        part = Part(self._session.tenant_id, self._message.id, len(self._parts), new_id(), kind, self._step)
-        self._parts.append(part)
-        return part
+        return self._session.tenant_id, self._message.id, len(self._parts), new_id(), self._step
 
     def _call(self, answered_by: str, call_id: str, name: str, arguments: Json) -> None:
-        part = self._part("TOOL_CALL")
-        part.call_id, part.name, part.arguments, part.status = call_id, name, arguments, "ABORTED"
+        part = ToolCallPart(*self._next_place(), call_id=call_id, name=name, arguments=arguments, status="ABORTED")
+        self._parts.append(part)
         self._unanswered.setdefault(answered_by, []).append(part)
 
     def _answer(self, key: str, result: str, line: int) -> None:

@@ -1,10 +1,21 @@
 """Writes a session in the product's own format."""
 
 from collections.abc import AsyncIterator
+from typing import assert_never
 
 from gql_server.agents.listing import authors_by_id, teams_by_id
 from gql_server.runs.rows import Interrupt, Run
-from gql_server.sessions.rows import Message, Part
+from gql_server.sessions.parts import (
+    CallPart,
+    CommandPart,
+    Part,
+    ReasoningPart,
+    SubagentPart,
+    TextPart,
+    ToolCallPart,
+    subrun_of,
+)
+from gql_server.sessions.rows import Message
 from gql_server.transfer.records import (
     VERSION,
     AgentRecord,
@@ -118,28 +129,32 @@ class _Records:
             is_team_message=message.is_team_message,
             run_id=message.run_id,
             metadata=message.metadata,
-            parts=[self._part(part) for part in message.parts or [] if part.subrun_id or part.kind != "SUBAGENT"],
+            parts=[
+                self._part(part)
+                for part in message.parts or []
+                if subrun_of(part) or not isinstance(part, SubagentPart)
+            ],
             created_at=message.created_at,
             placed_at=message.placed_at,
         )
 
     def _part(self, part: Part) -> PartRecord:
-        return PartRecord(
-            id=part.id,
-            kind=part.kind,
-            step=part.step,
-            text=part.text or None,
-            name=part.name or None,
-            call_id=part.call_id or None,
-            arguments=part.arguments,
-            status=part.status,
-            result=part.result,
-            exit_code=part.exit_code,
-            subrun_id=part.subrun_id,
-            approved=part.approved or None,
-            outside=part.outside or None,
-            provider_data=part.provider_data if self._snapshot.scope.is_admin else None,
-        )
+        provider_data = part.provider_data if self._snapshot.scope.is_admin else None
+        record = PartRecord(id=part.id, kind=part.kind, step=part.step, provider_data=provider_data)
+        if isinstance(part, CallPart):
+            record.name, record.call_id, record.arguments = part.name or None, part.call_id or None, part.arguments
+            record.status, record.result = part.status, part.result
+            record.approved, record.outside = part.approved or None, part.outside or None
+        match part:
+            case TextPart() | ReasoningPart():
+                record.text = part.text or None
+            case CommandPart():
+                record.text, record.exit_code = part.text or None, part.exit_code
+            case ToolCallPart() | SubagentPart():
+                record.subrun_id = part.subrun_id
+            case _:
+                assert_never(part)
+        return record
 
     def _interrupt(self, interrupt: Interrupt) -> InterruptRecord:
         return InterruptRecord(

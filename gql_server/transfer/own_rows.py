@@ -3,7 +3,13 @@
 import asyncio
 
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
-from gql_server.sessions.rows import Message, Part, joined_text
+from gql_server.sessions.parts import (
+    CallPart,
+    Part,
+    joined_text,
+    part_from_columns,
+)
+from gql_server.sessions.rows import Message
 from gql_server.transfer.bulk import LONG_LIST
 from gql_server.transfer.destination import Authors
 from gql_server.transfer.ledger import Ledger
@@ -188,27 +194,27 @@ class RowBuilder:
             depth = self._ledger.earlier(record.subrun_id, "run", line, f"{where}.subrunId").rank
             _require(depth, line, f"{where}.subrunId must name a SUBAGENT run.")
         self._ledger.define(record.id, "part", line)
-        part = Part(
-            self.session.tenant_id,
-            message.id,
-            position,
-            record.id,
+        part = part_from_columns(
             record.kind,
-            record.step,
+            tenant_id=self.session.tenant_id,
+            message_id=message.id,
+            position=position,
+            id=record.id,
+            step=record.step,
             text=record.text or "",
             name=record.name or "",
             call_id=record.call_id or "",
             arguments=record.arguments,
-            status=record.status if is_call else None,
+            status=record.status,
             result=record.result,
             exit_code=record.exit_code,
             subrun_id=record.subrun_id,
             approved=bool(record.approved),
             # So that nothing here makes the call again.
-            started=is_call,
+            started=True,
             provider_data=record.provider_data,
             outside=bool(record.outside),
         )
-        if part.is_open and message.run_id:
+        if isinstance(part, CallPart) and part.is_open and message.run_id:
             part.status = "ABORTED"
         return part

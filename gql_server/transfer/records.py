@@ -7,7 +7,11 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from gql_server.runs.rows import InterruptKind, InterruptStatus, RunKind, RunStatus
-from gql_server.sessions.rows import CallStatus, MessageState, PartKind, Role, SessionStatus
+from gql_server.sessions.parts import (
+    CallStatus,
+    PartKind,
+)
+from gql_server.sessions.rows import MessageState, Role, SessionStatus
 from gql_server.values import Json
 
 VERSION = 1

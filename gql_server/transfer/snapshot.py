@@ -7,6 +7,7 @@ from gql_server.db.database import Transaction
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.scope import Scope
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
+from gql_server.sessions.parts import SubagentPart, ToolCallPart
 from gql_server.sessions.rows import Message, Session
 
 _PAGE = 200
@@ -92,7 +93,8 @@ class Snapshot:
         return _in_session("messages", column, self._shown("target"))
 
     async def _check_subruns(self, messages: list[Message]) -> None:
-        if parts := [part for message in messages for part in message.parts or [] if part.subrun_id]:
+        every_part = (part for message in messages for part in message.parts or [])
+        if parts := [part for part in every_part if isinstance(part, ToolCallPart | SubagentPart) and part.subrun_id]:
             records = await self.tx.fetch(
                 f"SELECT {_in_session('runs', 'subrun')} FROM unnest($3::uuid[]) AS subrun",
                 self.scope.tenant,

@@ -15,7 +15,10 @@ from gql_server.runs.rows import INTERRUPTS, RUNS
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.ids import NODE_TABLES
 from gql_server.sessions.inputs import check_label, check_size, checked_metadata
-from gql_server.sessions.rows import MESSAGES, PARTS, SESSIONS, Message, Session
+from gql_server.sessions.parts import (
+    PARTS,
+)
+from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
 from gql_server.transfer.bulk import aside_if
 from gql_server.transfer.lines import BadLine
 

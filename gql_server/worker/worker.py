@@ -10,7 +10,6 @@ from functools import partial
 
 from gql_server.backend import Backend
 from gql_server.deletion.retention import run_retention
-from gql_server.providers.registry import Providers
 from gql_server.runs.interrupts import expire_interrupts
 from gql_server.runs.leases import Lease, recover_abandoned_runs, renew
 from gql_server.runs.queue import Claim, Lane, claim_runs, lanes_after
@@ -18,9 +17,10 @@ from gql_server.runs.state import WORK_CHANNEL
 from gql_server.sessions.store import CHECK_RUNS_CHANNEL
 from gql_server.tasks import background, cancel_all, repeat
 from gql_server.tools.toolbox import Toolbox
-from gql_server.worker.execution import Execution, Resources
-from gql_server.worker.steps import KnownAgents
-from gql_server.worker.writing import Batcher
+from gql_server.worker.assignment import AgentVersions
+from gql_server.worker.attempt import Attempt, Resources
+from gql_server.worker.models import Models
+from gql_server.worker.reply import Batcher
 
 logger = logging.getLogger(__name__)
 
@@ -34,9 +34,9 @@ class Worker:
         self._backend = backend
         self._config = backend.config.runs
         self._resources = Resources(
-            backend, Providers(backend.config), Toolbox(backend), KnownAgents(backend), Batcher(backend)
+            backend, Models(backend), Toolbox(backend), AgentVersions(backend.db), Batcher(backend)
         )
-        self._held: dict[Lease, tuple[Execution, asyncio.Task[None]]] = {}
+        self._held: dict[Lease, tuple[Attempt, asyncio.Task[None]]] = {}
         self._lost: set[Lease] = set()
         self._by_provider: Counter[str] = Counter()
         self._last_lane = Lane("", "")
@@ -70,7 +70,7 @@ class Worker:
             finally:
                 await self.drain()
                 await self._resources.toolbox.close()
-                await self._resources.providers.close()
+                await self._resources.models.close()
 
     async def drain(self) -> None:
         """Takes no more work, lets runs finish for the grace period, and hands the rest back."""
@@ -83,7 +83,7 @@ class Worker:
             # If the database is away, their leases run out instead.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_HAND_BACK_SECONDS):
-                    await asyncio.gather(*(execution.hand_back() for execution, _ in unfinished))
+                    await asyncio.gather(*(attempt.hand_back() for attempt, _ in unfinished))
 
     def _room_for(self, provider: str) -> int:
         section = self._backend.config.providers.get(provider)
@@ -127,7 +127,7 @@ class Worker:
                     return
 
     def _start(self, claim: Claim) -> None:
-        execution, lease = Execution(self._resources, claim), Lease.of(claim.run)
+        attempt, lease = Attempt(self._resources, claim), Lease.of(claim.run)
         predecessors = [
             task
             for other, task in self._held.values()
@@ -135,17 +135,17 @@ class Worker:
             and other.run.root_id != claim.run.root_id
             and other.must_clean_up
         ]
-        task = asyncio.create_task(execution.execute(predecessors))
-        self._held[lease] = execution, task
+        task = asyncio.create_task(attempt.execute(predecessors))
+        self._held[lease] = attempt, task
         self._by_provider[claim.run.provider] += 1
         task.add_done_callback(partial(self._finished, lease))
 
     def _finished(self, lease: Lease, task: asyncio.Task[None]) -> None:
-        execution, _ = self._held.pop(lease)
-        run = execution.run
+        attempt, _ = self._held.pop(lease)
+        run = attempt.run
         self._lost.discard(lease)
         self._by_provider[run.provider] -= 1
-        self.outcomes[execution.outcome] += 1
+        self.outcomes[attempt.outcome] += 1
         if self._short_of_room:
             self._may_have_work.set()
         if not task.cancelled() and (error := task.exception()):
@@ -153,15 +153,15 @@ class Worker:
             logger.error("A run could not be released; its lease will run out", exc_info=error, extra=fields)
 
     def _session_changed(self, session_id: str | None) -> None:
-        if any(session_id in (None, execution.run.session_id) for execution, _ in self._held.values()):
+        if any(session_id in (None, attempt.run.session_id) for attempt, _ in self._held.values()):
             self._check_runs.set()
 
     async def _heartbeat(self) -> None:
         if not (leases := self._held.keys() - self._lost):
             return
         lost = await renew(self._backend, leases)
-        for lease, (execution, task) in self._held.items():
-            if lease in lost and not execution.is_releasing:
+        for lease, (attempt, task) in self._held.items():
+            if lease in lost and not attempt.is_releasing:
                 self._lost.add(lease)  # cancelled once only, so that its clean-up can finish
                 task.cancel()
-            execution.recorder.asking.look_again.set()
+            attempt.reply.look_for_answers()

@@ -7,7 +7,11 @@ from datetime import UTC, datetime, timedelta
 
 from gql_server.agents.rows import AGENTS, Agent
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
-from gql_server.sessions.rows import MESSAGES, PARTS, SESSIONS, Message, Part, Session
+from gql_server.sessions.parts import (
+    PARTS,
+    part_from_columns,
+)
+from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
 
 START = datetime(2026, 1, 1, 0, 0, 0, 999_999, tzinfo=UTC)
 
@@ -47,7 +51,12 @@ class Seeder:
         return self._add(MESSAGES, message)
 
     def part(self, message, position, kind, **values):
-        return self._add(PARTS, Part(message.tenant_id, message.id, position, self.id(), kind, **values))
+        return self._add(
+            PARTS,
+            part_from_columns(
+                kind, tenant_id=message.tenant_id, message_id=message.id, position=position, id=self.id(), **values
+            ),
+        )
 
     def run(self, session, kind="TURN", status="COMPLETED", name="Seeded", **values):
         id = self.id()

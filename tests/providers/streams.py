@@ -7,12 +7,14 @@ import pytest
 
 from gql_server.errors import RunFailure
 from gql_server.providers.interface import HistoryMessage, ProviderEvent, Request, Text
-from gql_server.sessions.rows import Part
+from gql_server.sessions.parts import (
+    part_from_columns,
+)
 from gql_server.values import new_id
 
 
 def part(kind, **fields):
-    return Part("tenant", "message", 0, new_id(), kind, **fields)
+    return part_from_columns(kind, tenant_id="tenant", message_id="message", id=new_id(), **fields)
 
 
 def call(name, result, *, status="SUCCEEDED", **fields):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gql_server.worker import writing
+from gql_server.worker.reply import batcher
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 from tests.support.model import Drop, Gate, HttpError
 from tests.support.waiting import eventually
@@ -144,7 +144,7 @@ async def test_deleting_an_agent_in_mid_run_ends_its_runs(server, model):
 
 
 async def test_a_run_cancelled_under_a_batch_of_deltas_leaves_the_batcher(server, chat, model, monkeypatch):
-    batch, write_deltas = Gate(), writing.write_deltas
+    batch, write_deltas = Gate(), batcher.write_deltas
 
     async def held_back(*args):
         await batch.hold()
@@ -153,7 +153,7 @@ async def test_a_run_cancelled_under_a_batch_of_deltas_leaves_the_batcher(server
     model.reply("a", more := Gate(), "b", Gate())
     run_id = await chat.send("hi")
     await chat.shows("hi", "a")
-    monkeypatch.setattr(writing, "write_deltas", held_back)
+    monkeypatch.setattr(batcher, "write_deltas", held_back)
     more.release()
     await batch.reached()
     await mutate(server, "cancelRun", run_id)

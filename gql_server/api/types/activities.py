@@ -11,13 +11,14 @@ from gql_server.api.types.messages import Message
 from gql_server.api.types.parts import MessagePart, parts_of_message
 from gql_server.sessions import activities, rows
 from gql_server.sessions.listing import messages_by_id
+from gql_server.sessions.parts import Part
 
 
 def message(root: activities.Activity, info: Info) -> Awaitable[rows.Message]:
     return info.context.loaders.get(messages_by_id, root.message_id)
 
 
-async def part(root: activities.Activity, info: Info) -> rows.Part:
+async def part(root: activities.Activity, info: Info) -> Part:
     for candidate in await parts_of_message(info, root.message_id):
         if candidate.id == root.part_id:
             return candidate

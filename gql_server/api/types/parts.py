@@ -1,7 +1,7 @@
 """The steps of a message."""
 
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, assert_never
 
 import strawberry
 from strawberry.scalars import JSON
@@ -12,16 +12,24 @@ from gql_server.api.types.fields import field
 from gql_server.api.types.references import RunRef
 from gql_server.runs.listing import runs_by_id
 from gql_server.runs.rows import Run
+from gql_server.sessions import parts as stored
 from gql_server.sessions.listing import messages_by_id
-from gql_server.sessions.rows import Message, Part
+from gql_server.sessions.parts import Part
+from gql_server.sessions.rows import Message
 
-_TYPE_NAMES = {
-    "TEXT": "TextPart",
-    "REASONING": "ReasoningPart",
-    "TOOL_CALL": "ToolCallPart",
-    "COMMAND": "CommandPart",
-    "SUBAGENT": "SubagentPart",
-}
+
+def _type_name(part: Part) -> str:
+    match part:
+        case (
+            stored.TextPart()
+            | stored.ReasoningPart()
+            | stored.ToolCallPart()
+            | stored.CommandPart()
+            | stored.SubagentPart()
+        ):
+            return type(part).__name__  # each has a GraphQL type of its name below
+        case _:
+            assert_never(part)
 
 
 def parts(root: Message, info: Info) -> Awaitable[list[Part]] | list[Part]:
@@ -34,11 +42,11 @@ async def parts_of_message(info: Info, message_id: str) -> list[Part]:
     return await loaders.parts(message) if message else []
 
 
-def subrun(root: Part, info: Info) -> Awaitable[Run | None] | None:
+def subrun(root: stored.ToolCallPart, info: Info) -> Awaitable[Run | None] | None:
     return info.context.loaders.find(runs_by_id, root.subrun_id) if root.subrun_id else None
 
 
-def subagent_run(root: Part, info: Info) -> Awaitable[Run]:
+def subagent_run(root: stored.SubagentPart, info: Info) -> Awaitable[Run]:
     if root.subrun_id is None:
         raise SubjectGone
     return info.context.loaders.get(runs_by_id, root.subrun_id)
@@ -50,11 +58,11 @@ class MessagePart:
 
     @classmethod
     def resolve_type(cls, part: Part, *_: Any) -> str:
-        return _TYPE_NAMES[part.kind]
+        return _type_name(part)
 
     @classmethod
     def is_type_of(cls, part: Part, _: Any) -> bool:
-        return _TYPE_NAMES[part.kind] == cls.__name__
+        return _type_name(part) == cls.__name__
 
 
 @strawberry.type(description="What was said.")

@@ -21,7 +21,7 @@ from gql_server.api.types.parts import ToolCallPart, parts_of_message
 from gql_server.api.types.references import RunRef, SessionRef
 from gql_server.db.paging import Page
 from gql_server.runs import listing, queue, rows
-from gql_server.sessions.rows import Part
+from gql_server.sessions.parts import Part
 from gql_server.values import parse_id
 
 MaybeRun = Awaitable[rows.Run | None] | None

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import cast
+from typing import assert_never, cast
 
 import acp
 from acp import schema
@@ -21,8 +21,15 @@ from gql_server.providers.acp.client import AcpClient
 from gql_server.providers.acp.timeline import Timeline
 from gql_server.providers.failures import agent_error, redact, unavailable
 from gql_server.providers.history import as_text
-from gql_server.providers.interface import HistoryMessage, ProviderEvent, Request, Usage
-from gql_server.sessions.rows import joined_text
+from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Usage
+from gql_server.sessions.parts import (
+    CommandPart,
+    ReasoningPart,
+    SubagentPart,
+    TextPart,
+    ToolCallPart,
+    joined_text,
+)
 from gql_server.workspace import Workspace
 
 # Long enough for `npx` to fetch the agent.
@@ -34,7 +41,7 @@ _GO_ON = "Continue your last reply, which a restart cut off. Check what its last
 _CAPABILITIES = schema.ClientCapabilities(terminal=True, field_meta={"terminal_output": True})
 
 
-class Acp:
+class Acp(Provider):
     is_model = False
 
     def __init__(self, name: str, section: AcpProvider, config: Config) -> None:
@@ -135,11 +142,16 @@ def _prompt(request: Request) -> Iterator[str]:
 def _quoted(message: HistoryMessage) -> str:
     lines = []
     for part in message.parts:
-        if part.kind == "TEXT":
-            lines.append(part.text)
-        elif part.kind == "COMMAND":
-            lines.append(f"[Ran `{part.name}`: exit code {part.exit_code}]")
-        elif part.kind == "TOOL_CALL":
-            lines.append(f"[Called {part.name}: {str(part.status).lower()}]")
+        match part:
+            case TextPart():
+                lines.append(part.text)
+            case CommandPart():
+                lines.append(f"[Ran `{part.name}`: exit code {part.exit_code}]")
+            case ToolCallPart():
+                lines.append(f"[Called {part.name}: {part.status.lower()}]")
+            case ReasoningPart() | SubagentPart():
+                pass
+            case _:
+                assert_never(part)
     role = message.role.lower()
     return "\n".join([f"<{role}>", *lines, f"</{role}>"])

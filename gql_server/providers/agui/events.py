@@ -23,6 +23,7 @@ from gql_server.providers.interface import (
     ToolFinished,
     ToolStarted,
 )
+from gql_server.sessions.parts import StreamedPart, calls_among
 
 
 @dataclass(slots=True)
@@ -51,10 +52,10 @@ class Translator:
         self._state = sent.state
         self._open_calls = dict(Parked(**request.state or {}).open_calls)
         self._sent_texts = {message.id: str(message.content or "") for message in sent.messages}
-        self._sent_call_ids = {part.call_id for message in request.history for part in message.parts}
+        self._sent_call_ids = {call.call_id for message in request.history for call in calls_among(message.parts)}
         own_parts = [part for message in request.history[-1:] if message.role == "ASSISTANT" for part in message.parts]
-        self._own_texts = {part.text for part in own_parts}
-        self._own_call_ids = {part.call_id for part in own_parts} | set(self._open_calls)
+        self._own_texts = {part.text for part in own_parts if isinstance(part, StreamedPart)}
+        self._own_call_ids = {call.call_id for call in calls_among(own_parts)} | set(self._open_calls)
         self._messages: dict[str, _Message] = {}
         self._calls: dict[str, _Call] = {}
         # By subagent: what a chunk without an id goes on with, and the message whose part is open.

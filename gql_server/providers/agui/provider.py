@@ -12,15 +12,18 @@ from gql_server.providers.agui.interrupts import Parked, resume_entries
 from gql_server.providers.endpoint import Endpoint
 from gql_server.providers.failures import agent_error, cut_short, redact
 from gql_server.providers.history import arguments_of, as_text, call_id_of, result_text, steps_of
-from gql_server.providers.interface import HistoryMessage, ProviderEvent, Request, Usage
-from gql_server.sessions.rows import joined_text
+from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Usage
+from gql_server.sessions.parts import (
+    TextPart,
+    joined_text,
+)
 from gql_server.values import Json, new_id
 
 _EVENT: TypeAdapter[ag.Event] = TypeAdapter(ag.Event)
 _KNOWN_TYPES = {kind.value for kind in ag.EventType}
 
 
-class Agui:
+class Agui(Provider):
     is_model = False
 
     def __init__(self, name: str, section: AguiProvider) -> None:
@@ -102,7 +105,7 @@ def _messages(message: HistoryMessage, answered_by_resume: list[str]) -> Iterato
         said = [
             ag.AssistantMessage(id=(part.provider_data or {}).get("agui_id") or part.id, content=part.text)
             for part in step.said
-            if part.kind == "TEXT"
+            if isinstance(part, TextPart)
         ] or [ag.AssistantMessage(id=step.calls[0].id)]
         said[-1].tool_calls = [
             ag.ToolCall(

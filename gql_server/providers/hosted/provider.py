@@ -17,13 +17,13 @@ from gql_server.errors import misconfigured
 from gql_server.providers.failures import cut_short, filtered, read_key, redact, unavailable
 from gql_server.providers.history import parse_arguments
 from gql_server.providers.hosted.pydantic_messages import PartStream, model_failure, model_messages, provider_data
-from gql_server.providers.interface import ProviderEvent, Request, ToolCall, Usage
+from gql_server.providers.interface import Provider, ProviderEvent, Request, ToolCall, Usage
 from gql_server.providers.model_settings import model_settings
 
 _CACHED_MODELS = 100
 
 
-class Hosted:
+class Hosted(Provider):
     is_model = True
 
     def __init__(self, name: str) -> None:

@@ -16,7 +16,7 @@ from gql_server.errors import RunFailure
 from gql_server.providers.failures import http_failure, redact, root_cause, unavailable
 from gql_server.providers.history import Step, arguments_of, call_id_of, result_text, steps_of
 from gql_server.providers.interface import ContextOverflow, EndPart, HistoryMessage, ProviderEvent, Reasoning, Text
-from gql_server.sessions.rows import Part, joined_text
+from gql_server.sessions.parts import Part, TextPart, joined_text
 from gql_server.values import Json
 
 # The banner also turns on a daily version check, and the server contacts nothing that was not configured.
@@ -105,7 +105,7 @@ def model_failure(provider: str, error: ModelAPIError, secrets: list[str]) -> Ru
 def _response_parts(step: Step, provider: str | None) -> Iterator[ai.ModelResponsePart]:
     for part in step.said:
         kept = _kept(part, provider)
-        if part.kind == "TEXT":
+        if isinstance(part, TextPart):
             yield ai.TextPart(part.text, **kept)
         elif kept:
             yield ai.ThinkingPart(part.text, signature=part.provider_data.get("signature"), **kept)

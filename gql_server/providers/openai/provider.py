@@ -20,17 +20,20 @@ from gql_server.providers.history import (
     result_text,
     steps_of,
 )
-from gql_server.providers.interface import EndPart, ProviderEvent, Reasoning, Request, Text, ToolCall, Usage
+from gql_server.providers.interface import EndPart, Provider, ProviderEvent, Reasoning, Request, Text, ToolCall, Usage
 from gql_server.providers.model_settings import model_settings
 from gql_server.providers.openai.think_tags import ThinkTags
-from gql_server.sessions.rows import Part, joined_text
+from gql_server.sessions.parts import (
+    ToolCallPart,
+    joined_text,
+)
 from gql_server.values import Json, new_id
 
 _SETTING_NAMES = {"stop_sequences": "stop", "thinking": "reasoning_effort"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
-class OpenAICompatible:
+class OpenAICompatible(Provider):
     is_model = True
 
     def __init__(self, name: str, section: OpenAIProvider) -> None:
@@ -207,7 +210,7 @@ def _assistant_message(step: Step) -> Json:
     return message
 
 
-def _tool_call(call: Part) -> Json:
+def _tool_call(call: ToolCallPart) -> Json:
     function = {"name": call.name, "arguments": as_text(arguments_of(call))}
     sent = {"id": call_id_of(call), "type": "function", "function": function}
     if extra_content := (call.provider_data or {}).get("extra_content"):

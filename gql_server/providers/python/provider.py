@@ -27,7 +27,11 @@ from gql_server.providers.interface import (
     Usage,
 )
 from gql_server.providers.python.turn import Turn
-from gql_server.sessions.rows import Role, joined_text
+from gql_server.sessions.parts import (
+    calls_among,
+    joined_text,
+)
+from gql_server.sessions.rows import Role
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +43,7 @@ _ROLES: dict[Role, Literal["system", "user", "assistant"]] = {
 _Reply = Callable[[Request, Turn], AsyncGenerator[ProviderEvent, None]]
 
 
-class PythonAgent:
+class PythonAgent(Provider):
     is_model = False
 
     def __init__(self, name: str, reply: _Reply) -> None:
@@ -108,7 +112,7 @@ def _event(item: object) -> ProviderEvent:
 def _turn(request: Request) -> Turn:
     history = [(_ROLES[message.role], joined_text(message.parts)) for message in request.history]
     last = max((place for place, (role, _) in enumerate(history) if role == "user"), default=None)
-    own = [part for said in request.history[-1:] if said.role == "ASSISTANT" for part in said.parts]
+    own = [part for said in request.history[-1:] if said.role == "ASSISTANT" for part in calls_among(said.parts)]
     return Turn(
         text="" if last is None else history[last][1],
         history=history[:last],

@@ -32,7 +32,9 @@ from gql_server.providers.interface import (
 from gql_server.providers.model_settings import model_settings
 from gql_server.providers.python.turn import Turn
 from gql_server.runs.rows import InterruptKind
-from gql_server.sessions.rows import joined_text
+from gql_server.sessions.parts import (
+    joined_text,
+)
 from gql_server.values import Json
 
 _UNANSWERED = "Nobody answered."

@@ -1,4 +1,4 @@
-"""An outside agent's interrupts, and the way of their answers back to it."""
+"""Stores an outside agent's questions as interrupts, and brings the answers back to it."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -6,34 +6,28 @@ from datetime import UTC
 
 from gql_server.backend import Backend
 from gql_server.providers.interface import Answer, Ask
-from gql_server.runs.interrupts import (
-    apply_answer,
-    interrupt_exists,
-    mark_delivered,
-    open_interrupt,
-    undelivered_answers,
-)
+from gql_server.runs.interrupts import apply_answer, interrupt_exists, open_interrupt, undelivered_answers
 from gql_server.runs.rows import Interrupt, Run
 from gql_server.runs.state import get_run, settle
 from gql_server.sessions.change import SessionChange
-from gql_server.sessions.rows import Part
+from gql_server.sessions.parts import CommandPart, ToolCallPart, calls_among
 from gql_server.tasks import outlast_outage, wait_for_event
 from gql_server.values import new_id, storable_json, storable_text
-from gql_server.worker.draft import Draft
-from gql_server.worker.writing import Writer
+from gql_server.worker.reply.draft import Draft
+from gql_server.worker.reply.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
     ask: Ask
     draft: Draft
-    call: Part | None
+    call: ToolCallPart | CommandPart | None
     id: str = field(default_factory=new_id)
 
-    def mark_call(self) -> None:
+    def mark_call_waiting(self) -> None:
         if self.call:
             self.call.status = "AWAITING_INPUT"
-            self.draft.touch(self.call)
+            self.draft.mark_changed(self.call)
 
     async def store(self, change: SessionChange, held: Run) -> None:
         if await interrupt_exists(change, self.id):
@@ -48,71 +42,64 @@ class Question:
         await settle(change, run)
 
 
-class Asking:
+class Questions:
+    """Most questions park the run. A live one keeps the agent's stream open, and is answered on this worker."""
+
     def __init__(self, backend: Backend, writer: Writer) -> None:
         # To be stored when the run parks.
-        self.questions: list[Question] = []
-        # For the next request.
-        self.answers: list[Answer] = []
+        self.parking: list[Question] = []
+        # For the next request, by the id of their interrupt.
+        self.answers: dict[str, Answer] = {}
         # Set when an interrupt of the session may have been answered.
         self.look_again = asyncio.Event()
         self._backend = backend
         self._writer = writer
-        self._sent: list[str] = []
-        self._delivered: list[str] = []
         self._live: dict[str, asyncio.Future[Answer]] = {}
         self._watching = False
 
     async def load_answers(self) -> None:
-        for interrupt in await self._closed_interrupts():
-            self.answers.append(self._take(interrupt))
-            self._sent.append(interrupt.id)
+        self.answers = {interrupt.id: self._take(interrupt) for interrupt in await self._closed_interrupts()}
 
     def finish_step(self) -> None:
         """Until a step is finished, a retry sends the answers again."""
-        self._delivered += self._sent
-        self.answers, self._sent = [], []
-
-    async def store_deliveries(self, change: SessionChange) -> None:
-        if stored := list(self._delivered):
-            await mark_delivered(change, stored)
-
-            def forget() -> None:
-                del self._delivered[: len(stored)]
-
-            change.tx.after_commit.append(forget)
+        self._mark_delivered(*self.answers)
+        self.answers = {}
 
     async def ask(self, draft: Draft, ask: Ask) -> None:
-        question = Question(ask, draft, draft.call(ask.call_id))
+        question = Question(ask, draft, draft.find_call(ask.call_id))
         if ask.reply is None:
-            self.questions.append(question)
+            self.parking.append(question)
             return
-        question.mark_call()
+        question.mark_call_waiting()
         self._live[question.id] = ask.reply
         await self._writer.commit(question.store)
         if not self._watching:
             self._watching = True
-            self._writer.spawn(self._pass_on_answers())
+            self._writer.spawn(self._pass_on_live_answers())
+
+    def _mark_delivered(self, *ids: str) -> None:
+        main = self._writer.main
+        main.progress = main.progress._replace(delivered_ids=main.progress.delivered_ids + ids)
 
     async def _closed_interrupts(self) -> list[Interrupt]:
         return await outlast_outage(lambda: undelivered_answers(self._backend, self._writer.main.run))
 
     def _take(self, interrupt: Interrupt) -> Answer:
         for draft in self._writer.drafts:
-            for part in draft.parts:
-                if part.id == interrupt.part_id and part.status == "AWAITING_INPUT":
-                    apply_answer(interrupt, part)
-                    draft.touch(part)
+            for call in calls_among(draft.parts):
+                if call.id == interrupt.part_id and call.status == "AWAITING_INPUT":
+                    apply_answer(interrupt, call)
+                    draft.mark_changed(call)
         return Answer(
             interrupt.outside_key or "", interrupt.status, interrupt.approved, interrupt.response, interrupt.arguments
         )
 
-    async def _pass_on_answers(self) -> None:
+    async def _pass_on_live_answers(self) -> None:
         while True:
             for interrupt in await self._closed_interrupts() if self._live else ():
                 if reply := self._live.pop(interrupt.id, None):
                     answer = self._take(interrupt)
-                    self._delivered.append(interrupt.id)
+                    self._mark_delivered(interrupt.id)
                     await self._writer.commit()
                     if not reply.done():
                         reply.set_result(answer)

@@ -3,10 +3,14 @@
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from gql_server.agents.rows import AGENT_VERSIONS, Agent
 from gql_server.db.database import Reader, Record
 from gql_server.runs.rows import Run
-from gql_server.sessions.rows import Part, Role
+from gql_server.sessions.parts import (
+    PARTS,
+    Part,
+    TextPart,
+)
+from gql_server.sessions.rows import Role
 
 _PAGE = 100
 _OPENING_MESSAGES = 10
@@ -42,8 +46,8 @@ class Said(NamedTuple):
 def _said(run: Run, record: Record) -> Said:
     id, role, sequence, other_agent, content, stored_parts = record
     if stored_parts:
-        return Said(id, role, sequence, other_agent, content, [Part(**part) for part in stored_parts])
-    return Said(id, role, sequence, other_agent, content, [Part(run.tenant_id, id, 0, id, "TEXT", text=content)])
+        return Said(id, role, sequence, other_agent, content, PARTS.load(stored_parts))
+    return Said(id, role, sequence, other_agent, content, [TextPart(run.tenant_id, id, 0, id, text=content)])
 
 
 async def newest_first(db: Reader, run: Run) -> AsyncGenerator[Said, None]:
@@ -72,14 +76,3 @@ async def opening_messages(db: Reader, run: Run) -> list[Said]:
         run.session_id,
     )
     return [_said(run, record) for record in records]
-
-
-async def agent_of(db: Reader, run: Run) -> Agent:
-    """The version that the run started with."""
-    (record,) = await db.fetch(
-        f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3",
-        run.tenant_id,
-        run.agent_id,
-        run.agent_version,
-    )
-    return Agent(*record)

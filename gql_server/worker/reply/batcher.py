@@ -1,0 +1,83 @@
+"""Stores the new text of all of a worker's runs in one statement, up to twenty times a second."""
+
+import asyncio
+from typing import Protocol
+
+from gql_server.backend import Backend
+from gql_server.runs.leases import Lease, StreamedText, write_deltas
+from gql_server.tasks import repeat
+from gql_server.worker.reply.draft import Draft
+
+_BATCH_SECONDS = 0.05
+# Storing and delivering a delta costs far more than a token, so with many replies at once each gets fewer and longer.
+_DELTAS_PER_SECOND = 2000
+
+
+class DraftHolder(Protocol):
+    """What the batcher needs of a `Writer`."""
+
+    lease: Lease
+    lock: asyncio.Lock
+
+    @property
+    def drafts(self) -> list[Draft]: ...
+
+    def store_soon(self, draft: Draft) -> None: ...
+
+
+class Batcher:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._waiting: set[DraftHolder] = set()
+        self._wake = asyncio.Event()
+        self._last_size = 0
+
+    def add(self, holder: DraftHolder) -> None:
+        self._waiting.add(holder)
+        self._wake.set()
+
+    def discard(self, holder: DraftHolder) -> None:
+        self._waiting.discard(holder)
+
+    async def run(self) -> None:
+        await repeat(self._write_batch, None, self._wake)
+
+    async def _write_batch(self) -> None:
+        await asyncio.sleep(max(_BATCH_SECONDS, self._last_size / _DELTAS_PER_SECOND))
+        locked: list[DraftHolder] = []
+        try:
+            for holder in list(self._waiting):
+                if holder.lock.locked():
+                    self._wake.set()
+                else:
+                    await holder.lock.acquire()
+                    locked.append(holder)
+                    self._waiting.discard(holder)
+            self._last_size = len(locked)
+            await self._write(locked)
+        finally:
+            for holder in locked:
+                holder.lock.release()
+
+    async def _write(self, holders: list[DraftHolder]) -> None:
+        taken = [
+            (holder, draft, deltas) for holder in holders for draft in holder.drafts if (deltas := draft.take_deltas())
+        ]
+        if not taken:
+            return
+        rows = [
+            StreamedText(draft.run.session_id, holder.lease, draft.message_id, added.part.id, revision, added.text)
+            for holder, draft, deltas in taken
+            for revision, added in deltas.items()
+        ]
+        try:
+            written = await write_deltas(self._backend, rows)
+        except Exception:
+            for holder, draft, _ in taken:
+                draft.mark_all_unstored()
+                holder.store_soon(draft)
+            raise
+        for holder, draft, deltas in taken:
+            if holder.lease.run_id not in written:  # its session was locked, or its lease is gone and it will be closed
+                draft.put_back(deltas)
+                holder.store_soon(draft)
