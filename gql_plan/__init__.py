@@ -5,11 +5,24 @@ A plan gives the data and errors of `graphql.execute`, with these differences:
 - Awaitables are resolved a level at a time. Where several errors would null the same place, the one that is reported
   can therefore be another.
 - `resolve_type` and `is_type_of` are synchronous, and `is_type_of` is asked only about a value of an abstract type.
-- There is no middleware, no `@defer` or `@stream`, and a list is never an async iterable.
+- Middleware is left to the bindings. There is no `@defer` or `@stream`, and a list is never an async iterable.
 """
 
-from gql_plan.bindings import Attribute, Binding, Bindings, Call, Supplied
+from gql_plan.bindings import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
 from gql_plan.execution import InvalidArguments, ResultTooLarge
+from gql_plan.info import ResolveInfo
 from gql_plan.plan import Plan
 
-__all__ = ["Attribute", "Binding", "Bindings", "Call", "InvalidArguments", "Plan", "ResultTooLarge", "Supplied"]
+__all__ = [
+    "Attribute",
+    "Binding",
+    "Bindings",
+    "Call",
+    "InvalidArguments",
+    "Plan",
+    "ResolveInfo",
+    "Resolver",
+    "ResultTooLarge",
+    "Supplied",
+    "has_custom_directive",
+]

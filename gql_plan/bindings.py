@@ -4,6 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from graphql import FieldNode
+
+from gql_plan.info import ResolveInfo
+
 Supplied = Literal["source", "context"]
 
 
@@ -28,7 +32,22 @@ class Call:
     convert: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
 
-Binding = Attribute | Call
+@dataclass(frozen=True, slots=True)
+class Resolver:
+    """The field is `function(source, info, **convert(arguments))`, as with a resolver of graphql-core.
+
+    On a subscription's root field the source is an event, and the field's own `subscribe` opens the stream.
+    """
+
+    function: Callable[..., Any]
+    convert: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+
+Binding = Attribute | Call | Resolver
+
+
+def has_custom_directive(node: FieldNode) -> bool:
+    return any(directive.name.value not in ("skip", "include") for directive in node.directives or ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,3 +56,7 @@ class Bindings:
     fields: Mapping[tuple[str, str], Binding] = field(default_factory=dict)
     # By scalar name: a class whose instances the caller's JSON encoder writes just as the scalar would.
     encodable: Mapping[str, type] = field(default_factory=dict)
+    # In place of `fields`, where the document puts a directive other than `@skip` and `@include` on the field.
+    directed: Mapping[tuple[str, str], Binding] = field(default_factory=dict)
+    # What resolvers get as `info`.
+    info_class: type[ResolveInfo] = ResolveInfo

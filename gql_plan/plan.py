@@ -22,10 +22,10 @@ from graphql.execution.collect_fields import FragmentDetails, collect_fields, co
 from graphql.execution.values import VariableValues
 from graphql.pyutils import is_awaitable
 
-from gql_plan.bindings import Bindings
+from gql_plan.bindings import Bindings, Call
 from gql_plan.codegen import generate
 from gql_plan.execution import Execution, Fill, InvalidArguments, Place
-from gql_plan.shapes import Field, ObjectShape, resolve_info
+from gql_plan.shapes import Field, ObjectShape
 
 
 class Plan:
@@ -83,7 +83,7 @@ class Plan:
         kind = self.operation.operation
         try:
             for field in fields:
-                if kind is OperationType.SUBSCRIPTION and field.binding is not None:
+                if kind is OperationType.SUBSCRIPTION and isinstance(field.binding, Call):
                     data[field.key] = None
                     execution.complete(root_value, (root, data, field.key, field.shape))
                 else:
@@ -103,9 +103,9 @@ class Plan:
         (field,) = self._variant(variables).root_fields
         execution = Execution(variables, context, None, 0, 0)
         place = ((None, None, "data", None), None, field.key, field.shape)
-        if field.binding is None:
+        if not isinstance(field.binding, Call):
             subscribe = field.definition.subscribe or default_field_resolver
-            events = subscribe(None, resolve_info(execution, place), **field.arguments(execution))
+            events = subscribe(None, field.info(execution, place), **field.arguments(execution))
         else:
             events = field.resolve(execution, None, place)
         return cast(AsyncIterable[Any], await events if is_awaitable(events) else events)

@@ -1,5 +1,6 @@
 """A selected field, and how a value of each kind of type is put in its place."""
 
+from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
 from types import NoneType
@@ -29,9 +30,8 @@ from graphql import (
 from graphql.execution.collect_fields import FieldDetails
 from graphql.pyutils import inspect, is_iterable
 
-from gql_plan.bindings import Attribute, Call
+from gql_plan.bindings import Attribute, Call, Resolver, has_custom_directive
 from gql_plan.execution import PLAIN_CLASSES, Execution, Fill, InvalidArguments, Place, ResultTooLarge
-from gql_plan.info import ResolveInfo
 
 if TYPE_CHECKING:
     from gql_plan.plan import Variant
@@ -54,7 +54,11 @@ class Field:
         definition = variant.plan.schema.get_field(parent, self.name)
         assert definition is not None, "the document is validated"
         self.definition = definition
-        self.binding = variant.plan.bindings.fields.get((parent.name, self.name))
+        bindings, coordinate = variant.plan.bindings, (parent.name, self.name)
+        self.binding = bindings.fields.get(coordinate)
+        if has_custom_directive(self.nodes[0]):
+            self.binding = bindings.directed.get(coordinate, self.binding)
+        self.info = cast("Callable[[Execution, Place], GraphQLResolveInfo[Any]]", bindings.info_class)
         self.shape = _shape_of(self, definition.type)
         self._fixed_arguments: dict[str, Any] | None = None if definition.args else {}
 
@@ -69,7 +73,7 @@ class Field:
                 raise InvalidArguments(error.message, error.nodes) from None
             except RecursionError:
                 raise InvalidArguments("An argument is nested too deeply.", self.nodes[0]) from None
-            if isinstance(self.binding, Call):
+            if isinstance(self.binding, Call | Resolver):
                 arguments = self.binding.convert(arguments)
             execution.arguments[self] = arguments
             # Executions share only what no variable decides and no resolver can change.
@@ -83,7 +87,9 @@ class Field:
         binding = self.binding
         if binding is None:
             resolver = self.definition.resolve or default_field_resolver
-            return resolver(source, resolve_info(execution, place), **self.arguments(execution))
+            return resolver(source, self.info(execution, place), **self.arguments(execution))
+        if isinstance(binding, Resolver):
+            return binding.function(source, self.info(execution, place), **self.arguments(execution))
         if isinstance(binding, Attribute):
             return getattr(source, binding.name)
         supplied = {"source": source, "context": execution.context}
@@ -98,10 +104,6 @@ class Field:
             execution.complete(self.resolve(execution, source, place), place)
         except Exception as error:
             execution.fail(error, place)
-
-
-def resolve_info(execution: Execution, place: Place) -> "GraphQLResolveInfo[Any]":
-    return cast("GraphQLResolveInfo[Any]", ResolveInfo(execution, place))
 
 
 class Shape:
@@ -148,7 +150,7 @@ class AbstractShape(Shape):
         return {member.name: ObjectShape(self.field, member, self.nullable) for member in possible}
 
     def fill(self, execution: Execution, value: Any, place: Place) -> None:
-        name = (self.type.resolve_type or default_type_resolver)(value, resolve_info(execution, place), self.type)
+        name = (self.type.resolve_type or default_type_resolver)(value, self.field.info(execution, place), self.type)
         member = self._members.get(name) if isinstance(name, str) else None
         if member is None:
             raise TypeError(f"{self.field.coordinate} resolved to {inspect(name)}, which is no kind of {self.type}.")

@@ -7,6 +7,10 @@ class StartupError(Exception):
     """A command cannot go on. The message is one line that names the cause and the fix."""
 
 
+class UnsupportedSchema(StartupError, TypeError):
+    """An app's own part of the GraphQL schema holds something that would not work."""
+
+
 class ApiError(Exception):
     code: ClassVar[str]
 

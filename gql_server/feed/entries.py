@@ -1,9 +1,10 @@
 """The two kinds of log (a session's and a tenant's), their cursors, and what is read from them."""
 
+import asyncio
 import re
 import zlib
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gql_server.errors import CursorInvalid
 from gql_server.feed.rows import EventKind
@@ -42,7 +43,7 @@ def parse_cursor(log: Log, cursor: str) -> Place:
     raise CursorInvalid("This is no cursor of this stream. Pass one that the same stream gave you.", field="after")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Entry:
     place: Place
     cursor: str
@@ -60,9 +61,8 @@ class Entry:
     part_id: str | None = None
     revision: int | None = None
     text: str | None = None
-    # Live subscribers get the same entry, and keep here what one has worked out for all; an
-    # asyncio.Event stands for a result that is under way.
-    shared: dict[Any, Any] = field(default_factory=dict)
+    # Work that one live subscriber has begun on behalf of all. A crowd is woken when it is done.
+    under_way: tuple[asyncio.Event, ...] = ()
 
 
 class Interest(NamedTuple):

@@ -88,9 +88,8 @@ async def _wake_the_rest(waiters: list[Waiter], entry: Entry) -> None:
     """Woken with the first, each would find its result under way, and have to sleep and wake again."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_HEAD_START_SECONDS):
-            for result in list(entry.shared.values()):
-                if isinstance(result, asyncio.Event):
-                    await result.wait()
+            for work in entry.under_way:
+                await work.wait()
     for waiter in waiters:
         if not waiter.done():
             waiter.set_result(entry)

@@ -12,6 +12,7 @@ import strawberry
 from gql_server.api.execution import Engine, RequestErrors
 from gql_server.api.loaders import Loaders
 from gql_server.api.permissions import AnyCaller, IsAdmin
+from gql_server.api.types.fields import BUILT_IN
 from gql_server.config import Limits
 from gql_server.scope import Scope
 
@@ -33,49 +34,49 @@ class Page:
 class Item:
     n: int
 
-    @strawberry.field
+    @strawberry.field(metadata=BUILT_IN)
     async def loaded(self, info: strawberry.Info, suffix: str = "") -> str:
         return f"{await info.context.load()}{suffix}"
 
-    @strawberry.field
+    @strawberry.field(metadata=BUILT_IN)
     def reader(self, info: strawberry.Info) -> str:
         return repr(info.context.scope)
 
-    @strawberry.field
+    @strawberry.field(metadata=BUILT_IN)
     def page(self, first: int | None = None, last: int | None = None) -> Page:
         return Page(nodes=[])
 
-    @strawberry.field(metadata={"list_size": 2})
+    @strawberry.field(metadata={**BUILT_IN, "list_size": 2})
     def short_page(self, first: int | None = None) -> Page:
         return Page(nodes=[])
 
-    @strawberry.field
+    @strawberry.field(metadata=BUILT_IN)
     def copies(self) -> list["Item"]:
         return [self] * self.n
 
 
 @strawberry.type
 class Query:
-    @strawberry.field(permission_classes=[AnyCaller])
+    @strawberry.field(metadata=BUILT_IN, permission_classes=[AnyCaller])
     def item(self, n: int = 1) -> Item | None:
         return Item(n=n)
 
-    @strawberry.field(permission_classes=[AnyCaller])
+    @strawberry.field(metadata=BUILT_IN, permission_classes=[AnyCaller])
     def echo(self, note: Note, info: strawberry.Info) -> strawberry.scalars.JSON | None:
         return [note.text, note.data, info.context.scope.tenant]
 
-    @strawberry.field(permission_classes=[IsAdmin])
+    @strawberry.field(metadata=BUILT_IN, permission_classes=[IsAdmin])
     def secret(self) -> str | None:
         return "secret"
 
 
 @strawberry.type
 class Subscription:
-    @strawberry.subscription(permission_classes=[AnyCaller])
+    @strawberry.subscription(metadata=BUILT_IN, permission_classes=[AnyCaller])
     async def items(self, info: strawberry.Info, after: str | None = None) -> AsyncIterator[Item]:
         return info.context.open_stream()
 
-    @strawberry.subscription(permission_classes=[IsAdmin])
+    @strawberry.subscription(metadata=BUILT_IN, permission_classes=[IsAdmin])
     async def secrets(self, info: strawberry.Info) -> AsyncIterator[Item]:
         return info.context.open_stream()
 

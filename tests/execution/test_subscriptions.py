@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import sys
 from types import SimpleNamespace
 
 import orjson
@@ -8,14 +9,16 @@ import pytest
 from gql_server.api.context import SubjectGone
 from gql_server.api.execution import RequestErrors
 from gql_server.errors import CursorExpired, StatementTimeout, Unavailable
+from gql_server.feed.entries import Entry
 from gql_server.scope import Scope
 from tests.support.waiting import eventually
 
 LOADED = "subscription { items { n loaded } }"
 
 
-def event(n):
-    return SimpleNamespace(n=n, shared={})
+class ItemEntry(Entry):
+    def __init__(self, n):
+        self.n, self.under_way = n, ()
 
 
 @pytest.fixture
@@ -40,17 +43,26 @@ async def test_an_event_is_executed_once_whatever_cursor_each_subscriber_came_fr
     query = "subscription ($after: String) { " + root.replace("ROOT", "items(after: $after) { loaded }") + " }"
     subscriptions = [await subscribe(query, {"after": str(n)}) for n in range(5)]
     for n in range(2):
-        world.publish(event(n))
+        world.publish(ItemEntry(n))
         bodies = [*await asyncio.gather(*map(anext, subscriptions[:4])), await anext(subscriptions[4])]
         assert all(body is bodies[0] for body in bodies)
     first, second = world.loaded_in
     assert first is not second
 
 
+async def test_a_shared_result_goes_with_its_entry(subscribe, world):
+    subscription = await subscribe(LOADED)
+    world.publish(ItemEntry(1))
+    body = await anext(subscription)
+    references = sys.getrefcount(body)
+    await subscription.aclose()
+    assert sys.getrefcount(body) == references - 1
+
+
 async def test_callers_with_different_rights_never_share(subscribe, world):
     scopes = [Scope(*parts) for parts in itertools.product(["acme", "other"], ["ann", "bob"], [True, False])]
     subscriptions = [await subscribe("subscription { items { reader loaded } }", scope=scope) for scope in scopes]
-    world.publish(event(1))
+    world.publish(ItemEntry(1))
     assert [item["reader"] for item in await asyncio.gather(*map(next_item, subscriptions))] == list(map(repr, scopes))
 
 
@@ -62,7 +74,7 @@ async def test_callers_with_different_rights_never_share(subscribe, world):
 async def test_variables_that_the_selection_uses_keep_results_apart(subscribe, world, selection):
     query = "subscription ($s: String!) { items(after: $s) " + selection
     subscriptions = [await subscribe(query, {"s": suffix}) for suffix in "aba"]
-    world.publish(event(1))
+    world.publish(ItemEntry(1))
     assert [(await next_item(subscription))["loaded"] for subscription in subscriptions] == ["oka", "okb", "oka"]
     assert len(world.loaded_in) == 2
 
@@ -74,7 +86,7 @@ async def test_directives_and_other_operations_keep_results_apart(subscribe, wor
         await subscribe(query, {"if": False}),
         await subscribe(LOADED),
     ]
-    world.publish(event(1))
+    world.publish(ItemEntry(1))
     assert [await next_item(each) for each in subscriptions] == [{"n": 1}, {}, {"n": 1, "loaded": "ok"}]
 
 
@@ -82,7 +94,7 @@ async def test_directives_and_other_operations_keep_results_apart(subscribe, wor
 async def test_a_subscriber_who_leaves_does_not_break_the_others(subscribe, world, leaving):
     world.outcomes = [slow := asyncio.Future()]
     readers = [asyncio.create_task(next_item(await subscribe(LOADED))) for _ in range(3)]
-    world.publish(event(1))
+    world.publish(ItemEntry(1))
     await eventually(lambda: world.loaded_in)
     (gone := readers.pop(leaving)).cancel()
     await asyncio.wait([gone])
@@ -94,22 +106,22 @@ async def test_a_subscriber_who_leaves_does_not_break_the_others(subscribe, worl
 async def test_an_event_whose_subject_is_gone_is_skipped_for_all(subscribe, world):
     world.outcomes = [SubjectGone()]
     subscriptions = [await subscribe(LOADED), await subscribe(LOADED)]
-    world.publish(event(1))
-    world.publish(event(2))
+    world.publish(ItemEntry(1))
+    world.publish(ItemEntry(2))
     assert [(await next_item(subscription))["n"] for subscription in subscriptions] == [2, 2]
 
 
 async def test_a_passing_fault_is_retried(subscribe, world):
     world.outcomes = [Unavailable("Down."), StatementTimeout(), "back"]
     subscription = await subscribe(LOADED)
-    world.publish(event(1))
+    world.publish(ItemEntry(1))
     assert orjson.loads(await anext(subscription)) == {"data": {"items": {"n": 1, "loaded": "back"}}}
 
 
 async def test_a_selection_that_always_times_out_is_reported(subscribe, world):
     world.outcomes = [StatementTimeout()] * 9
     subscription = await subscribe(LOADED)
-    world.publish(event(1))
+    world.publish(ItemEntry(1))
     assert orjson.loads(await anext(subscription))["errors"][0]["extensions"] == {"code": "LIMIT_EXCEEDED"}
 
 
@@ -139,7 +151,7 @@ async def test_a_stream_that_fails_raises_a_coded_error(subscribe, world, fault,
 
 async def test_closing_ends_the_stream(subscribe, world):
     subscription = await subscribe(LOADED)
-    world.publish(event(1))
+    world.publish(ItemEntry(1))
     await anext(subscription)
     await subscription.aclose()
     assert world.streams == []

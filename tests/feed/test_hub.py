@@ -43,7 +43,7 @@ async def test_a_crowd_is_not_held_up_by_the_first_of_it(server, chat):
 
     async def read(stream):
         entry = await anext(stream)
-        entry.shared.setdefault("a result that never comes", asyncio.Event())
+        entry.under_way += (asyncio.Event(),)  # It never ends.
         return entry.subject_id
 
     reading = asyncio.gather(*map(read, streams))
@@ -53,17 +53,16 @@ async def test_a_crowd_is_not_held_up_by_the_first_of_it(server, chat):
     await asyncio.gather(*(stream.aclose() for stream in streams))
 
 
-async def test_an_idle_reader_keeps_no_result_of_its_replay(server, chat):
+async def test_an_idle_reader_keeps_no_entry_of_its_replay(server, chat):
     start = (await chat.state())["eventCursor"]
     await chat.append("USER", "hi")
     end = (await chat.state())["eventCursor"]
     stream, results = await session_events(server.backend, Scope.admin("default"), chat.id, start), weakref.WeakSet()
     async for entry in stream:
-        entry.shared["audience"] = result = asyncio.Event()
-        results.add(result)
+        results.add(entry)
         if entry.cursor == end:
             break
-    del entry, result
+    del entry
     waiting = asyncio.ensure_future(anext(stream))
     await eventually(lambda: not results)
     await cancel_all([waiting])

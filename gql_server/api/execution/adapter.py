@@ -1,13 +1,21 @@
-"""Binds plans straight to the functions behind Strawberry's fields, past the wrappers it puts around each call."""
+"""Decides how a plan resolves each field of a Strawberry schema.
+
+A built-in field is bound straight to its function, past the wrappers that Strawberry puts around each call, and a field
+without a resolver to its attribute. Any other field, and any that an extension or a directive touches, goes through
+Strawberry's own resolver.
+"""
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import strawberry
 from graphql import (
     DocumentNode,
+    FieldNode,
+    GraphQLError,
     GraphQLField,
     GraphQLObjectType,
     GraphQLSchema,
@@ -18,24 +26,18 @@ from graphql import (
     is_leaf_type,
     visit,
 )
+from strawberry.extensions import SchemaExtension
+from strawberry.extensions.directives import DirectivesExtension
 from strawberry.schema.schema_converter import GraphQLCoreConverter
 from strawberry.types.arguments import convert_argument
 from strawberry.types.field import StrawberryField
 
-from gql_plan import Attribute, Binding, Bindings, Call, Supplied
-from gql_server.api.context import Context
+from gql_plan import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
+from gql_server.api.execution.errors import RequestErrors
+from gql_server.api.execution.info import BuiltInInfo, StrawberryResolveInfo
 from gql_server.api.execution.inputs import check_input
 from gql_server.api.permissions import AnyCaller, IsAdmin, only_for_admins
 from gql_server.config import Limits
-
-
-class ResolverInfo:
-    """Stands in for `strawberry.Info`, of which resolvers use only the context. One serves a whole execution."""
-
-    __slots__ = ("context",)
-
-    def __init__(self, context: Context) -> None:
-        self.context = context
 
 
 def definition_of(field: GraphQLField) -> StrawberryField | None:
@@ -43,47 +45,98 @@ def definition_of(field: GraphQLField) -> StrawberryField | None:
     return field.extensions.get(GraphQLCoreConverter.DEFINITION_BACKREF)
 
 
-def attributes_read(schema: GraphQLSchema, document: DocumentNode) -> frozenset[str]:
-    """Of any row: the name of each selected field, and what its resolver states as `metadata=reads(...)`."""
+def extensions_of(schema: strawberry.Schema) -> list[SchemaExtension]:
+    """New ones for a request. Strawberry's extension for directives is left out: it would slow every field."""
+    return [extension for extension in schema.get_extensions() if type(extension) is not DirectivesExtension]
+
+
+def is_built_in(definition: StrawberryField) -> bool:
+    return bool(definition.metadata and definition.metadata.get("built_in"))
+
+
+def is_plain(definition: StrawberryField) -> bool:
+    """Whether the field needs nothing of Strawberry's resolver. Plans check our own permission classes themselves."""
+    permissions = definition.permission_classes
+    return (
+        type(definition) is StrawberryField
+        and (definition.base_resolver is None or is_built_in(definition))
+        and set(permissions) <= {AnyCaller, IsAdmin}
+        # Strawberry adds one extension for all of a field's permission classes.
+        and len(definition.extensions) == bool(permissions)
+    )
+
+
+class Needs(NamedTuple):
+    """What the fields of a document ask of the server."""
+
+    # Of any row: the name of each selected field, and what its resolver states as `reads(...)`.
+    attributes: frozenset[str]
+    # False if an app's own code may run, which can read any attribute and anything about the caller.
+    is_plain: bool
+
+
+def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
     types = TypeInfo(schema)
     attributes: set[str] = set()
+    plain = True
 
     class Collector(Visitor):
-        def enter_field(self, *_: Any) -> None:
+        def enter_field(self, node: FieldNode, *_: Any) -> None:
+            nonlocal plain
             if (field := types.get_field_def()) and (definition := definition_of(field)):
                 attributes.add(definition.python_name)
                 attributes.update(definition.metadata.get("reads", ()) if definition.metadata else ())
+                plain = plain and is_plain(definition) and not has_custom_directive(node)
+            elif has_custom_directive(node):
+                refusal = GraphQLError(f"{node.name.value} takes no directive but @skip and @include.", node)
+                raise RequestErrors.invalid([refusal])
 
     visit(document, TypeInfoVisitor(types, Collector()))
-    return frozenset(attributes)
+    return Needs(frozenset(attributes), plain)
 
 
 def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:
-    if schema.extensions:
-        raise TypeError("Plans do not run schema extensions.")
-    core = schema._schema
-    roots = (core.query_type, core.mutation_type, core.subscription_type)
-    bindings: dict[tuple[str, str], Binding] = {}
-    for type_ in core.type_map.values():
-        if isinstance(type_, GraphQLObjectType):
-            for name, field in type_.fields.items():
-                if definition := definition_of(field):
-                    binding = _bind(schema, field, definition, limits)
-                    if type_ in roots and not definition.permission_classes:
-                        raise TypeError(f"The root field {name} must state its permission_classes.")
-                    if IsAdmin in definition.permission_classes:
-                        binding = _for_admins(binding, name)
-                    bindings[type_.name, name] = binding
+    has_middleware = any(extension._implements_resolve() for extension in extensions_of(schema))
+    fields: dict[tuple[str, str], Binding] = {}
+    directed: dict[tuple[str, str], Binding] = {}
+    for type_ in schema._schema.type_map.values():
+        for name, field in type_.fields.items() if isinstance(type_, GraphQLObjectType) else ():
+            if not (definition := definition_of(field)):
+                continue
+            key = type_.name, name
+            if has_middleware or not is_plain(definition):
+                fields[key] = _through_strawberry(field, limits, directives=False)
+            else:
+                binding = _bind(schema, field, definition, limits)
+                fields[key] = _for_admins(binding, name) if IsAdmin in definition.permission_classes else binding
+            if schema.directives:
+                directed[key] = _through_strawberry(field, limits, directives=True)
     # orjson writes a datetime as `isoformat` does, several times faster.
-    return Bindings(bindings, encodable={"DateTime": datetime})
+    return Bindings(fields, {"DateTime": datetime}, directed, StrawberryResolveInfo)
 
 
-def _bind(schema: strawberry.Schema, field: GraphQLField, definition: StrawberryField, limits: Limits) -> Binding:
-    if len(definition.extensions) > bool(definition.permission_classes) or {*definition.permission_classes} - {
-        AnyCaller,
-        IsAdmin,
-    }:
-        raise TypeError(f"Plans do not run field extensions or permission classes, as {definition.python_name} has.")
+def _through_strawberry(field: GraphQLField, limits: Limits, *, directives: bool) -> Resolver:
+    assert field.resolve is not None
+    innermost: Callable[..., Any] = field.resolve
+    outermost = [DirectivesExtension()] if directives else []
+
+    def resolve(source: Any, info: StrawberryResolveInfo, /, **arguments: Any) -> Any:
+        chain = innermost
+        for extension in (*info.middleware, *outermost):
+            chain = partial(extension.resolve, chain)
+        return chain(source, info, **arguments)
+
+    def check(arguments: dict[str, Any]) -> dict[str, Any]:
+        for name, value in arguments.items():
+            check_input(value, field.args[name].type, name, limits)
+        return arguments
+
+    return Resolver(resolve, check)
+
+
+def _bind(
+    schema: strawberry.Schema, field: GraphQLField, definition: StrawberryField, limits: Limits
+) -> Attribute | Call:
     resolver = definition.base_resolver
     if resolver is None:
         return Attribute(definition.python_name)
@@ -107,8 +160,8 @@ def _converter(
     declared = {}
     for name, argument in field.args.items():
         definition = argument.extensions[GraphQLCoreConverter.DEFINITION_BACKREF]
-        is_plain = is_leaf_type(get_named_type(argument.type)) and not definition.is_maybe
-        declared[name] = (argument.type, definition.python_name, None if is_plain else definition.type)
+        is_ready = is_leaf_type(get_named_type(argument.type)) and not definition.is_maybe
+        declared[name] = (argument.type, definition.python_name, None if is_ready else definition.type)
 
     def convert(arguments: dict[str, Any]) -> dict[str, Any]:
         converted = {}
@@ -124,10 +177,10 @@ def _converter(
     return convert
 
 
-def _for_admins(binding: Binding, name: str) -> Call:
+def _for_admins(binding: Attribute | Call, name: str) -> Call:
     call = binding if isinstance(binding, Call) else Call(attrgetter(binding.name), ("source",))
 
-    def guarded(info: ResolverInfo, /, *args: Any, **arguments: Any) -> Any:
+    def guarded(info: BuiltInInfo, /, *args: Any, **arguments: Any) -> Any:
         if not info.context.scope.is_admin:
             raise only_for_admins(name)
         return call.function(*args, **arguments)

@@ -93,7 +93,7 @@ class _Walk:
                 elif isinstance(argument.value, VariableNode):
                     name = argument.value.name.value
                     sizes.append(self.sizes.setdefault(name, self._variables.get(name)))
-        size = max((size for size in sizes if size is not None), default=DEFAULT_PAGE_SIZE)
+        size = max((size for size in sizes if isinstance(size, int)), default=DEFAULT_PAGE_SIZE)
         return max(size, 0)
 
     def _stated_size(self, node: FieldNode, field: GraphQLField) -> int | None:

@@ -54,7 +54,7 @@ class _IndexedSource(Source):
         return SourceLocation(line, position + 1 - self._line_starts[line - 1])
 
 
-def read_document(schema: GraphQLSchema, query: str, limits: Limits) -> DocumentNode:
+def parse_document(query: str, limits: Limits) -> DocumentNode:
     if len(query) > limits.query_characters:
         raise LimitExceeded(
             f"The query is longer than {limits.query_characters} characters (limits.query_characters). "
@@ -73,6 +73,11 @@ def read_document(schema: GraphQLSchema, query: str, limits: Limits) -> Document
         if error.message.endswith("too deeply. Parsing aborted."):
             raise _too_deep(limits) from None
         raise RequestErrors.invalid([error]) from None
+    return document
+
+
+def read_document(schema: GraphQLSchema, query: str, limits: Limits) -> DocumentNode:
+    document = parse_document(query, limits)
     errors = validate(schema, document, _RULES, MAX_ERRORS)
     if not errors:
         return document

@@ -8,20 +8,29 @@ from typing import Any
 import strawberry
 
 from gql_server.api.context import Context
-from gql_server.api.execution.adapter import ResolverInfo, bind_schema
+from gql_server.api.execution.adapter import bind_schema
 from gql_server.api.execution.errors import RequestErrors, encode_result
+from gql_server.api.execution.hooks import HookedSubscription, Hooks
+from gql_server.api.execution.info import BuiltInInfo, Extras
 from gql_server.api.execution.operation import Operation, OperationCache
 from gql_server.api.execution.subscription import Subscription
+from gql_server.api.execution.support import check_support
 from gql_server.config import Limits
 from gql_server.errors import BadInput, LimitExceeded
 from gql_server.scope import Scope
+
+# An async iterator of JSON results, which must be closed.
+Results = Subscription | HookedSubscription
+
+_NO_EXTRAS = Extras()
 
 
 class Engine:
     """Each method raises `RequestErrors` and nothing else."""
 
     def __init__(self, schema: strawberry.Schema, limits: Limits) -> None:
-        self._schema = schema._schema
+        check_support(schema)
+        self._schema = schema
         self._limits = limits
         self._bindings = bind_schema(schema, limits)
         self.cache = OperationCache()
@@ -33,37 +42,75 @@ class Engine:
         operation = self.cache.get(key)
         if operation is None:
             try:
-                operation = Operation(self._schema, self._bindings, self._limits, key)
+                operation = Operation(self._schema._schema, self._bindings, self._limits, key)
             except Exception as error:
                 raise RequestErrors.of(error) from None
             self.cache.keep(operation)
         return operation
 
-    async def execute(self, operation: Operation, variables: dict[str, Any] | None, context: Context) -> bytes:
+    async def execute(
+        self,
+        operation: Operation,
+        variables: dict[str, Any] | None,
+        context: Context,
+        request_extensions: dict[str, Any] | None = None,
+    ) -> bytes:
         """The whole JSON response to a query or a mutation."""
         try:
             if operation.kind == "subscription":
                 raise BadInput("A subscription needs a WebSocket, or an Accept header of text/event-stream.")
-            return encode_result(await operation.run(operation.admit(variables or {}), context))
+            if self._schema.extensions:
+                return await Hooks(self._schema, operation, variables, context, request_extensions).execute()
+            values = operation.admit(variables or {})
+            return encode_result(await operation.run(values, context, Extras(request_extensions)))
         except Exception as error:
             raise RequestErrors.of(error) from None
         finally:
             self.cache.keep(operation)
 
     async def subscribe(
-        self, operation: Operation, variables: dict[str, Any] | None, make_context: Callable[[], Context]
-    ) -> Subscription:
+        self,
+        operation: Operation,
+        variables: dict[str, Any] | None,
+        make_context: Callable[[], Context],
+        request_extensions: dict[str, Any] | None = None,
+    ) -> Results:
         """`make_context` is called for each event that this subscriber executes, and must keep to one scope."""
         try:
-            values, context = operation.admit(variables or {}), make_context()
-            audience = operation.audience(values, context.scope)
-            self._check_room(context.scope, operation)
-            events = await operation.plan.subscribe(values, ResolverInfo(context))
-            self._subscribed[context.scope][operation] += 1
-            on_close = partial(self._let_go, context.scope, operation)
-            return Subscription(aiter(events), operation, values, audience, make_context, self.cache, on_close)
+            context = make_context()
+            if not self._schema.extensions:
+                extras = _NO_EXTRAS if operation.needs.is_plain else Extras(request_extensions)
+                return await self._open(operation, context, make_context, extras, None, variables)
+            hooks = Hooks(self._schema, operation, variables, context, request_extensions)
+            subscribe = partial(self._open, operation, context, make_context, hooks.extras, hooks)
+            subscription = HookedSubscription(hooks.stream(subscribe))
+            await anext(subscription)
+            return subscription
         except Exception as error:
             raise RequestErrors.of(error) from None
+
+    async def _open(
+        self,
+        operation: Operation,
+        context: Context,
+        make_context: Callable[[], Context],
+        extras: Extras,
+        hooks: Hooks | None,
+        variables: dict[str, Any] | None,
+    ) -> Subscription:
+        values = operation.admit(variables or {})
+        self._check_room(context.scope, operation)
+        events = await operation.plan.subscribe(values, BuiltInInfo(context, extras))
+        audience = None
+        if operation.needs.is_plain and not hooks:
+            audience = operation.audience(values, context.scope)
+        else:
+            make_context = partial(_with_state, make_context, context.state)
+        self._subscribed[context.scope][operation] += 1
+        on_close = partial(self._let_go, context.scope, operation)
+        return Subscription(
+            aiter(events), operation, values, audience, make_context, self.cache, on_close, extras, hooks
+        )
 
     def _check_room(self, scope: Scope, operation: Operation) -> None:
         held, limit = self._subscribed.get(scope, Counter()), self._limits.subscription_bytes_per_user
@@ -80,3 +127,9 @@ class Engine:
             del held[operation]
         if not held:
             del self._subscribed[scope]
+
+
+def _with_state(make_context: Callable[[], Context], state: dict[Any, Any]) -> Context:
+    context = make_context()
+    context.state = state
+    return context

@@ -2,14 +2,16 @@
 
 import logging
 import re
+from traceback import walk_tb
 from typing import Any
 
 import orjson
 from graphql import ExecutionResult, GraphQLError
 from strawberry.exceptions import StrawberryInputCoercionError
+from strawberry.types import ExecutionResult as StrawberryResult
 
 from gql_plan import InvalidArguments
-from gql_server.errors import PASSING_FAULTS, ApiError, BadInput
+from gql_server.errors import PASSING_FAULTS, ApiError, BadInput, Forbidden
 from gql_server.values import storable_text
 
 logger = logging.getLogger(__name__)
@@ -35,8 +37,9 @@ class RequestErrors(Exception):
     def of(cls, error: Exception) -> "RequestErrors":
         if isinstance(error, RequestErrors):
             return error
-        errors = _format_all([GraphQLError(str(error), original_error=error)])
-        return cls(errors, passing=isinstance(error, PASSING_FAULTS))
+        located = GraphQLError(str(error), original_error=error)
+        log_bugs([located])
+        return cls([_format(located, _cause_to_show(located))], passing=isinstance(error, PASSING_FAULTS))
 
     @classmethod
     def invalid(cls, errors: list[GraphQLError]) -> "RequestErrors":
@@ -47,25 +50,41 @@ class RequestErrors(Exception):
         return orjson.dumps({"errors": self.errors})
 
 
-def encode_result(result: ExecutionResult) -> bytes:
+def encode_result(result: ExecutionResult | StrawberryResult, extensions: dict[str, Any] | None = None) -> bytes:
+    response: dict[str, Any] = {"data": result.data}
     if result.errors:
-        return orjson.dumps({"data": result.data, "errors": _format_all(result.errors)})
-    return orjson.dumps({"data": result.data})
+        response["errors"] = [_format(error, _cause_to_show(error)) for error in result.errors]
+    if extensions:
+        response["extensions"] = extensions
+    return orjson.dumps(response)
 
 
-def _format_all(errors: list[GraphQLError]) -> list[FormattedError]:
-    """The errors of an execution. A bug is logged once, however many rows it struck."""
-    formatted, logged = [], set()
+def log_bugs(errors: list[GraphQLError]) -> None:
+    """A bug is logged once, however many rows it struck."""
+    logged = set()
     for error in errors:
-        cause: Exception = error.original_error or error
-        if isinstance(cause, InvalidArguments | StrawberryInputCoercionError):
-            cause = _bad_input(cause)
-        place = ".".join(key for key in error.path or () if isinstance(key, str))
-        if not isinstance(cause, ApiError) and (place, type(cause)) not in logged:
+        cause, place = error.original_error, ".".join(key for key in error.path or () if isinstance(key, str))
+        if (place, type(cause)) not in logged and _cause_to_show(error) is None:
             logged.add((place, type(cause)))
             logger.error("Unexpected error in %.200s", place or "a request", exc_info=cause)
-        formatted.append(_format(error, cause))
-    return formatted
+
+
+def _cause_to_show(error: GraphQLError) -> ApiError | GraphQLError | None:
+    """None for a bug. A GraphQLError of an app's own code is meant for the caller if it has a code."""
+    cause = error.original_error or error
+    if isinstance(cause, ApiError):
+        return cause
+    if isinstance(cause, InvalidArguments | StrawberryInputCoercionError):
+        return _bad_input(cause)
+    if isinstance(cause, GraphQLError) and "code" in (cause.extensions or ()):
+        return cause
+    # A permission class may refuse with an error of any class, so only the place of the raise tells.
+    if any(frame.f_code.co_name == "on_unauthorized" for frame, _ in walk_tb(cause.__traceback__)):
+        message = getattr(cause, "message", str(cause)) or "You may not use this field."
+        return GraphQLError(message, extensions={**(error.extensions or {}), "code": Forbidden.code})
+    if cause is error:  # A schema extension has put it in the result.
+        return GraphQLError(error.message, extensions={**(error.extensions or {}), "code": "INTERNAL"})
+    return None
 
 
 def _bad_input(error: GraphQLError) -> BadInput:
@@ -73,10 +92,11 @@ def _bad_input(error: GraphQLError) -> BadInput:
     return BadInput(error.message, field=(named[2] or named[1]) if named else None)
 
 
-def _format(error: GraphQLError, cause: Exception) -> FormattedError:
-    message, extensions = _MASK, {"code": "INTERNAL"}
+def _format(error: GraphQLError, cause: ApiError | GraphQLError | None) -> FormattedError:
+    extensions: dict[str, Any] | None = {"code": "INTERNAL"}
     if isinstance(cause, ApiError):
-        message, extensions = storable_text(cause.message[:_MESSAGE_CHARACTERS]), {"code": cause.code}
-        if cause.field:
-            extensions["field"] = cause.field
+        extensions = {"code": cause.code, "field": cause.field} if cause.field else {"code": cause.code}
+    elif cause:
+        extensions = cause.extensions
+    message = storable_text(cause.message[:_MESSAGE_CHARACTERS]) if cause else _MASK
     return {**error.formatted, "message": message, "extensions": extensions}

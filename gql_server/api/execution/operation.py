@@ -21,14 +21,16 @@ from graphql import (
     type_from_ast,
     visit,
 )
+from graphql.execution.collect_fields import collect_fields
 from graphql.execution.values import VariableValues
 
 from gql_plan import Bindings, Plan, ResultTooLarge
 from gql_server.api.context import Context
-from gql_server.api.execution.adapter import ResolverInfo, attributes_read
+from gql_server.api.execution.adapter import definition_of, is_built_in, needs_of
 from gql_server.api.execution.cost import Cost
 from gql_server.api.execution.documents import MAX_ERRORS, count_tokens, read_document
-from gql_server.api.execution.errors import RequestErrors
+from gql_server.api.execution.errors import RequestErrors, log_bugs
+from gql_server.api.execution.info import BuiltInInfo, Extras
 from gql_server.api.execution.inputs import count_list_items
 from gql_server.config import MIB, Limits
 from gql_server.errors import BadInput, LimitExceeded
@@ -45,19 +47,19 @@ _BYTES_PER_FIELD = 3_000
 class Operation:
     def __init__(self, schema: GraphQLSchema, bindings: Bindings, limits: Limits, key: Key) -> None:
         query, name = self.key = key
-        self._document = read_document(schema, query, limits)
-        node = _choose(self._document, name)
+        self.document = read_document(schema, query, limits)
+        node = _choose(self.document, name)
         self.kind: Literal["query", "mutation", "subscription"] = node.operation.value
-        self.plan = Plan(schema, self._document, node, bindings)
+        self.plan = Plan(schema, self.document, node, bindings)
         self._limits = limits
-        self._attributes = attributes_read(schema, self._document)
+        self.needs = needs_of(schema, self.document)
         self.cost = Cost(self.plan)
         self._variable_types = {
             variable.variable.name.value: type_
             for variable in node.variable_definitions or ()
             if is_input_type(type_ := type_from_ast(schema, variable.type))
         }
-        self._document_bytes = _BYTES_PER_CHARACTER * len(query) + _BYTES_PER_TOKEN * count_tokens(self._document)
+        self._document_bytes = _BYTES_PER_CHARACTER * len(query) + _BYTES_PER_TOKEN * count_tokens(self.document)
 
     @property
     def size_bytes(self) -> int:
@@ -84,12 +86,14 @@ class Operation:
             )
         return values
 
-    async def run(self, variables: VariableValues, context: Context, event: Any = None) -> ExecutionResult:
+    async def run(
+        self, variables: VariableValues, context: Context, extras: Extras, event: Any = None
+    ) -> ExecutionResult:
         objects, characters = self._limits.query_cost, self._limits.response_characters
-        context.attributes = self._attributes
+        context.attributes = self.needs.attributes if self.needs.is_plain and not extras.middleware else None
         try:
-            return await self.plan.execute(
-                variables, ResolverInfo(context), event, max_items=objects, max_characters=characters
+            result = await self.plan.execute(
+                variables, BuiltInInfo(context, extras), event, max_items=objects, max_characters=characters
             )
         except asyncio.CancelledError:
             context.loaders.cancel()
@@ -101,6 +105,19 @@ class Operation:
                 limit = f"{objects} list items (limits.query_cost)"
             error = LimitExceeded(f"The result holds more than {limit}. Select less, or ask for smaller pages.")
             return ExecutionResult(None, [GraphQLError(error.message, original_error=error)])
+        if result.errors:
+            log_bugs(result.errors)
+        return result
+
+    @cached_property
+    def has_built_in_source(self) -> bool:
+        """Whether a subscription's events come from the server's own stream, not from an app's."""
+        plan = self.plan
+        # A subscription's root takes no @skip or @include, so no variable bears on it.
+        collected = collect_fields(plan.schema, plan.fragments, VariableValues({}, {}), plan.root_type, plan.operation)
+        ((details, *_),) = collected.grouped_field_set.values()
+        definition = definition_of(plan.root_type.fields[details.node.name.value])
+        return definition is not None and is_built_in(definition)
 
     def audience(self, variables: VariableValues, scope: Scope) -> str:
         """The same for all subscribers to whom an event must look the same, and only for those."""
@@ -111,7 +128,7 @@ class Operation:
     def _event_variables(self) -> list[str]:
         """Those that shape an event. The root field's arguments, such as a cursor, only choose the events."""
         visitor = _VariablesBelowRoot()
-        visit(self._document, visitor)
+        visit(self.document, visitor)
         return sorted(visitor.names)
 
 

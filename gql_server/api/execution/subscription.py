@@ -6,12 +6,17 @@ from collections.abc import AsyncIterator, Callable
 from hashlib import blake2b
 from typing import Any
 
+from graphql import ExecutionResult
 from graphql.execution.values import VariableValues
 
 from gql_server.api.context import Context, SubjectGone
 from gql_server.api.execution.errors import RequestErrors, encode_result
+from gql_server.api.execution.hooks import Hooks
+from gql_server.api.execution.info import Extras
 from gql_server.api.execution.operation import Operation, OperationCache
+from gql_server.api.execution.sharing import finished_result, share_result
 from gql_server.errors import StatementTimeout, Unavailable
+from gql_server.feed.entries import Entry
 
 _SKIPPED = b""
 _FIRST_RETRY_SECONDS = 0.05
@@ -23,14 +28,16 @@ _TIMEOUT_RETRIES = 3
 class Subscription:
     """An async iterator of JSON results.
 
-    An event with a `shared` dict keeps its results there, by audience. Any other event is a snapshot, which is sent
-    only when its result differs from the last.
+    The result of a feed's entry is shared by its audience, if there is one. Any other event of a built-in stream is a
+    snapshot, which is sent only when its result differs from the last. Each event of an app's own stream is sent.
     """
 
     __slots__ = (
         "_audience",
         "_cache",
         "_events",
+        "_extras",
+        "_hooks",
         "_last_digest",
         "_make_context",
         "_on_close",
@@ -43,15 +50,19 @@ class Subscription:
         events: AsyncIterator[Any],
         operation: Operation,
         variables: VariableValues,
-        audience: str,
+        audience: str | None,
         make_context: Callable[[], Context],
         cache: OperationCache,
         on_close: Callable[[], None],
+        extras: Extras,
+        hooks: Hooks | None,
     ) -> None:
         self._events = events
         self._operation = operation
         self._variables = variables
-        self._audience = sys.intern(audience)
+        self._audience = audience and sys.intern(audience)
+        self._extras = extras
+        self._hooks = hooks
         self._make_context = make_context
         self._cache = cache
         self._on_close: Callable[[], None] | None = on_close
@@ -64,14 +75,16 @@ class Subscription:
         try:
             while True:
                 event = await self._events.__anext__()
-                shared = getattr(event, "shared", None)
-                if shared is None:
+                if self._audience and isinstance(event, Entry):
+                    if (body := finished_result(event, self._audience)) is None:
+                        body = await share_result(event, self._audience, self._result_of)
+                elif self._operation.has_built_in_source and not isinstance(event, Entry):
                     body = await self._if_changed(event)
-                elif type(body := shared.get(self._audience)) is not bytes:
-                    body = await self._share(event, shared)
+                else:
+                    body = await self._result_of(event)
                 if body:
                     return body
-                del event, shared
+                del event
         except StopAsyncIteration:
             raise
         except Exception as error:
@@ -84,39 +97,33 @@ class Subscription:
         if close := getattr(self._events, "aclose", None):
             await close()
 
-    async def _share(self, event: Any, shared: dict[str, bytes | asyncio.Event]) -> bytes:
-        """The first to arrive executes. If it is cancelled, the next in line takes over."""
-        while isinstance(found := shared.get(self._audience), asyncio.Event):
-            await found.wait()
-        if found is not None:
-            return found
-        done = shared[self._audience] = asyncio.Event()
-        try:
-            body = shared[self._audience] = await self._execute(event)
-        except BaseException:
-            del shared[self._audience]
-            raise
-        finally:
-            done.set()
-        return body
+    async def _result_of(self, event: Any) -> bytes:
+        result = await self._execute(event)
+        return _SKIPPED if result is None else await self._encode(result)
 
-    async def _if_changed(self, event: Any) -> bytes:
-        body = await self._execute(event)
-        if not body or (digest := blake2b(body, digest_size=16).digest()) == self._last_digest:
+    async def _if_changed(self, snapshot: Any) -> bytes:
+        if (result := await self._execute(snapshot)) is None:
+            return _SKIPPED
+        body = encode_result(result)
+        if (digest := blake2b(body, digest_size=16).digest()) == self._last_digest:
             return _SKIPPED
         self._last_digest = digest
-        return body
+        return await self._encode(result) if self._hooks else body
 
-    async def _execute(self, event: Any) -> bytes:
+    async def _encode(self, result: ExecutionResult) -> bytes:
+        return await self._hooks.encode_event(result) if self._hooks else encode_result(result)
+
+    async def _execute(self, event: Any) -> ExecutionResult | None:
+        """None if the event's subject is gone."""
         pause, timeouts = _FIRST_RETRY_SECONDS, 0
         while True:
-            result = await self._operation.run(self._variables, self._make_context(), event)
+            result = await self._operation.run(self._variables, self._make_context(), self._extras, event)
             self._cache.keep(self._operation)
             causes = {type(error.original_error) for error in result.errors or ()}
             if SubjectGone in causes:
-                return _SKIPPED
+                return None
             timeouts += StatementTimeout in causes
             if Unavailable not in causes and (StatementTimeout not in causes or timeouts > _TIMEOUT_RETRIES):
-                return encode_result(result)
+                return result
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_RETRY_SECONDS)

@@ -10,6 +10,7 @@ class Params(NamedTuple):
     query: str
     operation_name: str | None
     variables: dict[str, Any] | None
+    extensions: dict[str, Any] | None
 
 
 def _parse_int(digits: str) -> int:
@@ -38,4 +39,4 @@ def read_params(request: object) -> Params:
     for name in ("variables", "extensions"):
         if not isinstance(request.get(name), dict | None):
             raise BadInput(f"`{name}` must be an object.")
-    return Params(query, operation_name or None, request.get("variables"))
+    return Params(query, operation_name or None, request.get("variables"), request.get("extensions"))

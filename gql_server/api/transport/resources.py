@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gql_server.api.context import Context
-from gql_server.api.execution import Engine, Operation, Subscription
+from gql_server.api.execution import Engine, Operation, Results
 from gql_server.api.transport.connections import Connections
 from gql_server.api.transport.params import Params
 from gql_server.auth.authenticator import Authenticator
@@ -25,7 +25,8 @@ class ApiResources:
         return self.engine.prepare(params.query, params.operation_name)
 
     async def execute(self, operation: Operation, params: Params, caller: Caller) -> bytes:
-        return await self.engine.execute(operation, params.variables, Context(self.backend, caller))
+        return await self.engine.execute(operation, params.variables, Context(self.backend, caller), params.extensions)
 
-    async def subscribe(self, operation: Operation, params: Params, caller: Caller) -> Subscription:
-        return await self.engine.subscribe(operation, params.variables, partial(Context, self.backend, caller))
+    async def subscribe(self, operation: Operation, params: Params, caller: Caller) -> Results:
+        make_context = partial(Context, self.backend, caller)
+        return await self.engine.subscribe(operation, params.variables, make_context, params.extensions)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from starlette.types import Message, Receive, Scope, Send
 
-from gql_server.api.execution import Operation, RequestErrors, Subscription
+from gql_server.api.execution import Operation, RequestErrors, Results
 from gql_server.api.transport.connections import FAREWELL_SECONDS, PEER_GONE, TOKEN_EXPIRED, CloseReason, Connection
 from gql_server.api.transport.params import Params, parse_json, read_params
 from gql_server.api.transport.resources import ApiResources
@@ -160,7 +160,7 @@ class Socket(Connection, ABC):
         except ApiError as error:
             await self.on_broken_frame(error)
 
-    async def _stream(self, id: str, subscription: Subscription) -> None:
+    async def _stream(self, id: str, subscription: Results) -> None:
         head = self._result_head(id).encode()
         self.subscriptions += 1
         try:

@@ -11,6 +11,9 @@ from gql_server.config import Limits
 from gql_server.errors import BadInput, LimitExceeded
 from gql_server.values import parse_id
 
+# Marks a resolver that uses nothing of `info` but its context, and of its row only what `reads` states.
+BUILT_IN = {"built_in": True}
+
 
 def field(
     description: str,
@@ -24,7 +27,7 @@ def field(
     """
     if resolver:
         options["resolver"] = resolver
-    for trait in traits:
+    for trait in (BUILT_IN, *traits):
         if isinstance(trait, Mapping):
             options["metadata"] = {**options.get("metadata", {}), **trait}
         else:
