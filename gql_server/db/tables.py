@@ -59,9 +59,13 @@ class Table(Generic[Row]):
             values[column] = derive(row)
         return values
 
-    def write_sql(self, parameter: int) -> str:
-        """Writes the JSON array of dumped rows in that parameter."""
+    def insert_sql(self, parameter: int) -> str:
+        """Inserts the JSON array of dumped rows in that parameter. A column that they lack gets its default."""
         return (
             f"INSERT INTO {self.name} ({self._written}) SELECT {self._written} "
-            f"FROM jsonb_populate_recordset(NULL::{self.name}, ${parameter}) {self._on_conflict}"
+            f"FROM jsonb_populate_recordset(NULL::{self.name}, ${parameter})"
         )
+
+    def write_sql(self, parameter: int) -> str:
+        """Like `insert_sql`, but overwrites the rows that exist."""
+        return f"{self.insert_sql(parameter)} {self._on_conflict}"

@@ -29,10 +29,7 @@ _BATCH_BYTES = 256 * 1024
 _BYTES_PER_ROW = 400
 
 _INSERT = "WITH {} SELECT".format(
-    ", ".join(
-        f"new_{name} AS (INSERT INTO {name} SELECT * FROM jsonb_populate_recordset(NULL::{name}, ${number}))"
-        for number, name in enumerate((table.name for table in _TABLES), 1)
-    )
+    ", ".join(f"new_{table.name} AS ({table.insert_sql(number)})" for number, table in enumerate(_TABLES, 1))
 )
 _FIRST_TAKEN = "SELECT wanted FROM unnest($2::uuid[]) wanted WHERE {} LIMIT 1".format(
     " OR ".join(f"(SELECT true FROM {name} WHERE tenant_id = $1 AND id = wanted)" for name in NODE_TABLES)
