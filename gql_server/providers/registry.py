@@ -1,6 +1,7 @@
 """Providers by name. Each is imported at its first use, off the event loop: an SDK takes seconds to import."""
 
 import asyncio
+import os
 
 from gql_server.config import (
     HOSTED_PROVIDERS,
@@ -33,6 +34,13 @@ class Providers:
         await asyncio.gather(*(provider.close() for provider in self._loaded.values()))
 
 
+def available_providers(config: Config) -> list[str]:
+    """Those that this process can use: the configured ones, and the hosted ones whose key it has."""
+    configured = [name for name, section in config.providers.items() if not isinstance(section, HostedProvider)]
+    hosted = [name for name, variable in HOSTED_PROVIDERS.items() if os.environ.get(variable, "").strip()]
+    return sorted({"echo", *configured, *hosted})
+
+
 def _load(config: Config, name: str) -> Provider:
     match section := config.providers.get(name):
         case OpenAIProvider():
@@ -55,4 +63,4 @@ def _load(config: Config, name: str) -> Provider:
             from gql_server.providers.hosted.provider import Hosted
 
             return Hosted(name)
-    raise misconfigured(f"This worker has no provider '{name}'. Add it to the configuration, or change the model.")
+    raise misconfigured(f"The running workers have no provider '{name}'. Configure it on one, or change the model.")

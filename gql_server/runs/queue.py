@@ -1,5 +1,6 @@
 """The queue: finding ready runs, and claiming them. A lane is one tenant's ready runs on one provider."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple, get_args
@@ -41,7 +42,16 @@ _LANES = f"""
 WITH RECURSIVE {_lanes_after("later", "$1, $2")}, {_lanes_after("earlier", "'', ''")}
 SELECT tenant_id, provider, date_part('epoch', ready_at - clock_timestamp())
 FROM (SELECT * FROM later UNION ALL SELECT * FROM earlier) lanes
-WHERE provider <> ALL($3) AND ready_at < statement_timestamp() + interval '1 second' LIMIT 200
+WHERE provider <> ALL($3) AND ready_at < statement_timestamp() + interval '1 second' AND (
+    provider = ANY($4)
+    OR (SELECT expires_at < now() AND NOT $5 FROM provider_offers WHERE provider = lanes.provider) IS NOT FALSE
+) LIMIT 200
+"""
+
+_OFFER = """
+INSERT INTO provider_offers (provider, expires_at)
+SELECT provider, now() + make_interval(secs => $2) FROM unnest($1::text[]) AS provider ORDER BY provider
+ON CONFLICT (provider) DO UPDATE SET expires_at = greatest(provider_offers.expires_at, EXCLUDED.expires_at)
 """
 
 # Neither lock is waited for, so their order can't deadlock.
@@ -59,9 +69,21 @@ SELECT claimed.*, EXISTS (
 ) claimed""")
 
 
-async def lanes_after(db: Reader, last: Lane, full_providers: list[str]) -> dict[Lane, float]:
-    """Lanes that are ready, or will be before the next poll, in turn after `last`; each with the seconds to wait."""
-    return {Lane(tenant, provider): wait for tenant, provider, wait in await db.fetch(_LANES, *last, full_providers)}
+async def offer_providers(db: Reader, providers: Sequence[str], seconds: float) -> None:
+    """For that long, workers that lack these providers leave their runs alone."""
+    await db.fetch(_OFFER, providers, seconds)
+
+
+async def lanes_after(
+    db: Reader, last: Lane, full_providers: list[str], own_providers: Sequence[str] = (), just_started: bool = False
+) -> dict[Lane, float]:
+    """Lanes that are ready, or will be before the next poll, in turn after `last`; each with the seconds to wait.
+
+    A lane of another provider is included only if no worker offers it, so that its runs fail and say why. A worker
+    that has `just_started` respects expired offers too, because the others may be starting as well.
+    """
+    records = await db.fetch(_LANES, *last, full_providers, own_providers, just_started)
+    return {Lane(tenant, provider): wait for tenant, provider, wait in records}
 
 
 async def claim_runs(backend: Backend, quotas: dict[Lane, int]) -> list[Claim]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,9 +11,10 @@ from functools import partial
 
 from gql_server.backend import Backend
 from gql_server.deletion.retention import run_retention
+from gql_server.providers.registry import available_providers
 from gql_server.runs.interrupts import expire_interrupts
 from gql_server.runs.leases import Lease, recover_abandoned_runs, renew
-from gql_server.runs.queue import Claim, Lane, claim_runs, lanes_after
+from gql_server.runs.queue import Claim, Lane, claim_runs, lanes_after, offer_providers
 from gql_server.runs.state import WORK_CHANNEL
 from gql_server.sessions.store import CHECK_RUNS_CHANNEL
 from gql_server.tasks import background, cancel_all, repeat
@@ -26,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 _LARGEST_CLAIM = 100
 _HAND_BACK_SECONDS = 5
+# An offer of providers lasts for this many leases, so that it outlives a restart of its worker.
+_OFFER_LEASES = 3
 
 
 class Worker:
@@ -36,6 +40,9 @@ class Worker:
         self._resources = Resources(
             backend, Models(backend), Toolbox(backend), AgentVersions(backend.db), Batcher(backend)
         )
+        self._providers = available_providers(backend.config)
+        self._offer_seconds = self._config.lease_seconds * _OFFER_LEASES
+        self._started = time.monotonic()
         self._held: dict[Lease, tuple[Attempt, asyncio.Task[None]]] = {}
         self._lost: set[Lease] = set()
         self._by_provider: Counter[str] = Counter()
@@ -56,9 +63,12 @@ class Worker:
         backend = self._backend
         backend.listener.on(WORK_CHANNEL, lambda _: self._may_have_work.set())
         backend.listener.on(CHECK_RUNS_CHANNEL, self._session_changed)
+        offer = partial(offer_providers, backend.db, self._providers, self._offer_seconds)
+        await offer()  # before this process says that it is ready
         # The intervals only cover lost notifications; no message waits for one.
         async with background(
             repeat(self._claim, 1, self._may_have_work),
+            repeat(offer, self._config.lease_seconds),
             repeat(self._heartbeat, self._config.lease_seconds / 4, self._check_runs),
             repeat(partial(recover_abandoned_runs, backend), min(1, self._config.lease_seconds / 4)),
             repeat(partial(expire_interrupts, backend), 1),
@@ -112,7 +122,8 @@ class Worker:
                 self._short_of_room = room <= 0 or bool(full)
                 if room <= 0:
                     return
-                waits = await lanes_after(self._backend.db, self._last_lane, full)
+                just_started = time.monotonic() - self._started < self._offer_seconds
+                waits = await lanes_after(self._backend.db, self._last_lane, full, self._providers, just_started)
                 if not (ready := [lane for lane, wait in waits.items() if wait <= 0]):
                     if waits:
                         self._look_again_in(min(waits.values()))
