@@ -1,0 +1,49 @@
+"""What a release left behind, as record_release.py wrote it into releases/."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+
+from gql_server.db.migration_files import MIGRATIONS
+
+RELEASES = Path(__file__).with_name("releases")
+# A recording ages, and nothing in it may expire.
+KEEP_FOR_EVER = {"runs": {"interrupt_seconds": 50 * 365 * 86_400}, "retention": {"event_days": 50 * 365}}
+TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"
+
+_FIRST_LEDGER = """CREATE TABLE gql_server_migrations (
+    version integer PRIMARY KEY, name text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
+)"""
+
+
+@dataclass
+class Release:
+    directory: Path
+
+    @property
+    def migrations(self):
+        """The SHA-256 of each file, by its name."""
+        return json.loads((self.directory / "migrations.json").read_text())
+
+    @property
+    def clients(self):
+        """The keys, ids, cursors and answers that its clients were given."""
+        return json.loads((self.directory / "clients.json").read_text())
+
+    async def restore(self, url):
+        """Makes an empty database the one that the release wrote, without today's migration runner."""
+        connection = await asyncpg.connect(url)
+        try:
+            await connection.execute(_FIRST_LEDGER)
+            for name in self.migrations:
+                await connection.execute((MIGRATIONS / name).read_text())
+            await connection.execute("SET session_replication_role = replica")  # rows may come in any order
+            for line in (self.directory / "rows.jsonl").read_text().splitlines():
+                table, _ = json.loads(line)
+                await connection.execute(
+                    f"INSERT INTO {table} SELECT * FROM jsonb_populate_record(NULL::{table}, $1::jsonb -> 1)", line
+                )
+        finally:
+            await connection.close()

@@ -1,0 +1,68 @@
+"""A database that a release wrote opens whole, and its clients go on where they were."""
+
+from tests.support.conversation import AGENT_MESSAGES, Conversation, mutate, run_when
+from tests.support.servers import running_server
+from tests.support.transfer import upload
+from tests.upgrades.release import KEEP_FOR_EVER
+
+TRANSCRIPTS = """{ sessions(first: 10) { nodes { id title owner metadata messages(first: 10) { nodes {
+  id role content alternatives { id content } parts { __typename ... on ToolCallPart { name arguments result } }
+} } } } }"""
+
+
+async def test_the_database_opens_whole_and_goes_on(release, released_url, make_settings, model):
+    held = release.clients
+    ids, cursors = held["ids"], held["cursors"]
+    async with running_server(make_settings(KEEP_FOR_EVER, database_url=released_url)) as server:
+        admin, ann = server.client(held["keys"]["admin"]), server.client(held["keys"]["ann"])
+        assert await server.client(held["keys"]["revoked"]).error_code("{ viewer { role } }") == "UNAUTHENTICATED"
+        assert await ann.data("{ sessions { nodes { id } } }") == {"sessions": {"nodes": [{"id": ids["ann"]}]}}
+
+        for sent in held["repeatable"]:
+            assert await admin.data(sent["query"], **sent["variables"]) == sent["data"]
+        everything = await admin.data(held["everything"]["query"])
+        assert everything == held["everything"]["data"]
+
+        found = await admin.data(
+            'query($id: ID!) { searchKnowledge(knowledgeBaseIds: [$id], query: "climbing trams") { text } }',
+            id=ids["base"],
+        )
+        assert found["searchKnowledge"] == [{"text": "Tram 28 climbs hills."}]
+        rest = await admin.data(
+            "query($after: String) { sessions(after: $after, first: 10) { nodes { id } } }", after=cursors["sessions"]
+        )
+        assert rest["sessions"]["nodes"] == [{"id": session["id"]} for session in everything["sessions"]["nodes"][1:]]
+        replies = await admin.subscribe(AGENT_MESSAGES, after=cursors["feed"])
+        assert (await replies.next())["message"]["content"] == "Porto, not Lisbon"
+
+        # The parked run takes its answer, and the message that was queued behind it follows.
+        waiting = Conversation(admin, ids["waiting"])
+        events = await waiting.events(after=cursors["waiting"])
+        [question] = (await waiting.state())["pendingInterrupts"]
+        await mutate(admin, "resolveInterrupt", id=question["id"], response="Friday")
+        await waiting.shows("Book it.", "Reply to: Book it.", "And a hotel.", "Reply to: And a hotel.")
+        await events.until(lambda event: event.get("message", {}).get("content") == "Reply to: And a hotel.")
+        resumed, queued = model.requests
+        assert resumed.turns[-1][0] == "tool"
+        assert "Friday" in resumed.turns[-1][1]
+        assert "locate" in queued.tool_names
+
+        trip = Conversation(admin, ids["trip"])
+        await mutate(admin, "selectMessage", held["hidden_reply"])
+        await trip.ask("When?")
+        assert await trip.contents() == ["Where?", "Lisbon", "When?", "Reply to: When?"]
+
+        sent = await mutate(
+            ann, "enqueueMessage", agentId=ids["scout"], content="Hi.", channel="sms", sender="+15550100"
+        )
+        assert sent["session"]["id"] == ids["ann"]
+        await run_when(ann, sent["run"]["id"], "COMPLETED")
+
+
+async def test_its_export_file_imports_whole(release, released_url, make_settings, server):
+    report = await upload(server, (release.directory / "export.jsonl").read_bytes())
+    assert report.counts[1:] == (0, 0), report.lines
+    async with running_server(make_settings(KEEP_FOR_EVER, database_url=released_url)) as source:
+        original = await source.client(release.clients["keys"]["admin"]).data(TRANSCRIPTS)
+    assert len(original["sessions"]["nodes"]) == 4
+    assert await server.data(TRANSCRIPTS) == original
