@@ -133,6 +133,26 @@ class Script(Section):
     timeout_seconds: PositiveFloat = 600
 
 
+WebhookEvent = Literal[
+    "message.completed",
+    "run.completed",
+    "run.failed",
+    "interrupt.created",
+    "interrupt.resolved",
+    "session.taken_over",
+    "budget.exceeded",
+]
+
+
+class Webhook(Section):
+    url: Url
+    secret_env: Variable
+    events: Annotated[list[WebhookEvent], Field(min_length=1)]
+    tenants: Annotated[list[str], Field(min_length=1)] | None = None
+    timeout_seconds: ShortSeconds = 15
+    concurrency: PositiveInt = 16
+
+
 class Files(Section):
     roots: list[Annotated[Path, AfterValidator(_from_the_file)]] = []
 
@@ -216,6 +236,7 @@ class Retention(Section):
     delta_seconds: PositiveFloat = 60
     event_days: PositiveFloat = 7
     message_days: PositiveFloat | None = None
+    webhook_days: PositiveFloat = 7
     interval_seconds: PositiveFloat = 10
 
 
@@ -229,6 +250,7 @@ class Config(Section):
     providers: dict[Name, ProviderConfig] = {}
     tool_servers: dict[Name, ToolServer] = {}
     scripts: dict[Name, Script] = {}
+    webhooks: dict[Name, Webhook] = {}
     files: Files = Files()
     auth: Auth = Auth()
     limits: Limits = Limits()

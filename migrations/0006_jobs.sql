@@ -17,3 +17,9 @@ CREATE TABLE jobs (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000);
 CREATE INDEX jobs_due ON jobs (kind, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX jobs_by_session ON jobs (session_id) WHERE session_id IS NOT NULL;
+
+-- A webhook's deliveries are jobs that stay, as a record, after their end.
+CREATE INDEX deliveries_by_age ON jobs (tenant_id, created_at, id) WHERE kind LIKE 'webhook:%' AND created_at > '-infinity';
+CREATE INDEX deliveries_not_made ON jobs (tenant_id, created_at, id)
+    WHERE kind LIKE 'webhook:%' AND created_at > '-infinity' AND status <> 'DONE';
+CREATE INDEX deliveries_by_owner ON jobs ((payload->'data'->>'owner'), tenant_id) WHERE kind LIKE 'webhook:%';

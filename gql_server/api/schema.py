@@ -22,10 +22,12 @@ from gql_server.api.types.session_mutations import SessionMutations
 from gql_server.api.types.sessions import SessionQueries
 from gql_server.api.types.subscriptions import FeedQueries, Subscription
 from gql_server.api.types.team_mutations import TeamMutations
+from gql_server.api.types.webhooks import WebhookMutations, WebhookQueries
 from gql_server.knowledge.listing import documents_by_id, knowledge_bases_by_id
 from gql_server.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.sessions.listing import messages_by_id, sessions_by_id
 from gql_server.values import parse_id
+from gql_server.webhooks.deliveries import deliveries_by_id
 
 _NODE_READS = (
     sessions_by_id,
@@ -36,6 +38,7 @@ _NODE_READS = (
     teams_by_id,
     knowledge_bases_by_id,
     documents_by_id,
+    deliveries_by_id,
 )
 
 
@@ -57,13 +60,21 @@ class Query(
     knowledge.Query,
     CapabilityQueries,
     KeyQueries,
+    WebhookQueries,
 ):
     node: Node | None = field("The object with this id, of whatever type.", node, ANY_CALLER)
 
 
 @strawberry.type(description="Writes. Each is one transaction, and those of one request run in order.")
 class Mutation(
-    AgentMutations, TeamMutations, SessionMutations, MessageMutations, RunMutations, knowledge.Mutation, KeyMutations
+    AgentMutations,
+    TeamMutations,
+    SessionMutations,
+    MessageMutations,
+    RunMutations,
+    knowledge.Mutation,
+    KeyMutations,
+    WebhookMutations,
 ):
     pass
 

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from gql_server.errors import PASSING_FAULTS
 from gql_server.ops.service import Service
 from gql_server.runs.queue import queue_health
+from gql_server.webhooks.deliveries import webhook_backlog
 
 DATABASE_SECONDS = 2
 OUTCOMES = ("COMPLETED", "FAILED", "ABORTED")
@@ -35,9 +36,10 @@ def health_routes(service: Service, refuse_metrics: Refusal | None = None) -> li
         try:
             async with asyncio.timeout(DATABASE_SECONDS):
                 queue = await queue_health(service.backend.db)
+                backlog = await webhook_backlog(service.backend.db, service.backend.config)
         except (*PASSING_FAULTS, TimeoutError):
-            queue = None
-        return Response(generate_latest(Readings(service, queue)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+            queue, backlog = None, {}
+        return Response(generate_latest(Readings(service, queue, backlog)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
 
@@ -60,6 +62,7 @@ class Readings(Collector):
 
     service: Service
     queue: tuple[int, float] | None
+    webhook_backlog: dict[str, int]
 
     def collect(self) -> Iterator[Metric]:
         backend, worker, gateway = self.service.backend, self.service.worker, self.service.gateway
@@ -69,6 +72,11 @@ class Readings(Collector):
             depth, age = self.queue
             yield GaugeMetricFamily("gql_queue_depth", "Runs that wait for a worker, in the whole database.", depth)
             yield GaugeMetricFamily("gql_queue_age_seconds", "How long the oldest of those has waited.", age)
+        if self.webhook_backlog:
+            backlog = GaugeMetricFamily("gql_webhook_backlog", "Deliveries that are pending.", labels=["webhook"])
+            for name, pending in self.webhook_backlog.items():
+                backlog.add_metric([name], pending)
+            yield backlog
         if worker:
             yield GaugeMetricFamily("gql_runs_active", "Runs that this process is working on.", worker.active)
             outcomes = CounterMetricFamily("gql_run_outcomes", "How this process's runs ended.", labels=["status"])

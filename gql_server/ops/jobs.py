@@ -1,7 +1,7 @@
 """The kinds of background job that a worker process takes."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from gql_server.backend import Backend
 from gql_server.jobs.kinds import JobKind
@@ -11,5 +11,11 @@ from gql_server.jobs.runner import JobRunner
 @asynccontextmanager
 async def running_jobs(backend: Backend) -> AsyncIterator[None]:
     kinds: list[JobKind] = []
-    async with JobRunner(backend.db, backend.listener, kinds, backend.config.runs.lease_seconds).running():
-        yield
+    async with AsyncExitStack() as stack:
+        if backend.config.webhooks:
+            # Only now, because the HTTP client is slow to import.
+            from gql_server.webhooks.sending import webhook_jobs
+
+            kinds += await stack.enter_async_context(webhook_jobs(backend.config))
+        async with JobRunner(backend.db, backend.listener, kinds, backend.config.runs.lease_seconds).running():
+            yield

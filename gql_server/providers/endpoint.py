@@ -12,7 +12,8 @@ from yarl import URL
 
 from gql_server.config import MIB
 from gql_server.errors import RunFailure, misconfigured
-from gql_server.providers.failures import cut_short, http_failure, parse_retry_after, read_key, root_cause, unavailable
+from gql_server.http_faults import parse_retry_after, root_cause
+from gql_server.providers.failures import cut_short, http_failure, read_key, unavailable
 from gql_server.providers.history import parse_json
 from gql_server.values import Json
 

@@ -1,12 +1,9 @@
 """Turns what went wrong with a provider into a `RunFailure` that its session's owner may read."""
 
-import math
 import os
 import re
-import time
 from collections.abc import Iterable
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 import orjson
 
@@ -60,17 +57,6 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     return _URL_SECRETS.sub("", " ".join(mask(text, secrets)[: 4 * _DETAIL_LENGTH].split()))[:_DETAIL_LENGTH]
 
 
-def root_cause(error: BaseException) -> str:
-    """Names a network or process fault without the address that its own text holds."""
-    while inner := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
-        error = inner
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    return type(error).__name__
-
-
 def http_failure(
     provider: str, status: int, body: Json, secrets: Iterable[str] = (), retry_after: float | None = None
 ) -> RunFailure:
@@ -87,14 +73,6 @@ def http_failure(
     if status >= 500 or status in (408, 409):
         return unavailable(provider, cause, retry_after)
     return RunFailure("PROVIDER_REJECTED", message)
-
-
-def parse_retry_after(header: str) -> float | None:
-    with suppress(ValueError):
-        return max(0, float(header)) if math.isfinite(float(header)) else None
-    with suppress(ValueError):
-        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
-    return None
 
 
 def _detail(body: Json) -> str:

@@ -107,6 +107,12 @@ async def end_run(change: SessionChange, run: Run, ending: Ending, reply: Messag
     if run.parent_id:
         await _report_to_parent(change, run, reply)
     else:
+        if ending != "ABORTED":
+            change.notify_webhooks(
+                "run.completed" if ending == "COMPLETED" else "run.failed",
+                run_id=run.id,
+                message_id=reply.id if reply else None,
+            )
         await update_chain(change, run)
         await _leave_queue(change, run)
 

@@ -40,8 +40,15 @@ def put_run(change: SessionChange, run: Run) -> None:
 
 
 def put_interrupt(change: SessionChange, interrupt: Interrupt) -> None:
+    """Called once when the interrupt opens, and once when it closes."""
     change.tx.put(INTERRUPTS, interrupt)
     change.emit("INTERRUPT_CHANGED", interrupt.id)
+    change.notify_webhooks(
+        "interrupt.created" if interrupt.status == "PENDING" else "interrupt.resolved",
+        run_id=interrupt.run_id,
+        message_id=interrupt.message_id,
+        interrupt_id=interrupt.id,
+    )
 
 
 async def get_run(change: SessionChange, id: str | None) -> Run | None:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from gql_server.backend import Backend
+from gql_server.config import WebhookEvent
 from gql_server.db.database import Record, Transaction
 from gql_server.db.tables import Table
 from gql_server.errors import NotFound, SessionBusy
@@ -21,6 +22,7 @@ from gql_server.sessions.parts import (
     Part,
 )
 from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
+from gql_server.webhooks.events import notify_webhooks
 
 Row = TypeVar("Row")
 
@@ -92,6 +94,8 @@ class SessionChange:
         if message.state == "COMPLETE" and message.sequence and not message.in_subrun and not message.announced:
             message.announced = event.completes = event.published = True
             event.agent_id, event.channel = message.agent_id, message.channel
+            if message.role == "ASSISTANT":
+                self.notify_webhooks("message.completed", run_id=message.run_id, message_id=message.id)
         if message.id == self.session.last_message_id and message.state != "STREAMING":
             self.announce_session()
         message.folded_through = self.session.event_number
@@ -119,6 +123,13 @@ class SessionChange:
         """Tells this process at the commit, and the others by NOTIFY."""
         self.tx.after_commit.append(partial(self.backend.listener.deliver, channel, payload))
         self.tx.after_commit.append(partial(self.backend.doorbell.signal, channel, payload))
+
+    def notify_webhooks(self, event: WebhookEvent, **ids: str | None) -> None:
+        """`ids` may hold run_id, message_id and interrupt_id."""
+        session = self.session
+        notify_webhooks(
+            self.tx, self.backend.config, event, session.tenant_id, session.owner, session_id=session.id, **ids
+        )
 
     def _finish(self) -> None:
         session = self.session

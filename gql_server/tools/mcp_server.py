@@ -15,8 +15,9 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from gql_server.config import MIB, ToolServer
 from gql_server.errors import RunFailure, ToolError
+from gql_server.http_faults import root_cause
 from gql_server.processes.launching import environment, kept_command, passed_secrets
-from gql_server.providers.failures import mask, read_key, redact, root_cause
+from gql_server.providers.failures import mask, read_key, redact
 from gql_server.providers.interface import ToolSpec
 from gql_server.tools.interface import Tool
 from gql_server.values import Json

@@ -4,7 +4,7 @@ Each `$name` in turn is swapped for someone else's. At the end each field's firs
 in this order, and must succeed; so what destroys comes last.
 """
 
-EVERY_NODE = "session message reply queuedMessage systemMessage run subrun interrupt agent team base document"
+EVERY_NODE = "session message reply queuedMessage systemMessage run subrun interrupt agent team base document delivery"
 EVERY_ROLE = "roles: [USER, ASSISTANT, SYSTEM]"
 
 
@@ -53,6 +53,7 @@ QUERIES = {
     "knowledgeBase": ["id: $base"],
     "knowledgeBases": [""],
     "document": ["id: $document"],
+    "webhookDeliveries": ["", "status: PENDING"],
     "searchKnowledge": ['knowledgeBaseIds: [$base], query: "lore"'],
 }
 
@@ -65,6 +66,7 @@ SUBSCRIPTIONS = {
 
 MUTATIONS = {
     "createApiKey": given("role: ADMIN"),
+    "redeliverWebhook": ["id: $delivery"],
     "createKnowledgeBase": given('name: "new"'),
     "updateKnowledgeBase": given('id: $base, description: "new"'),
     "createDocument": given('knowledgeBaseId: $base, title: "new", text: "new"'),
@@ -115,4 +117,13 @@ CLIENT_MADE_IDS = {
 ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTATIONS}
 
 # No user gets one of these by any path. The walk checks that too.
-ADMIN_ONLY_TYPES = {"AgentVersion", "ApiKey", "Capabilities", "Provider", "KnowledgeBase", "Document", "Passage"}
+ADMIN_ONLY_TYPES = {
+    "AgentVersion",
+    "ApiKey",
+    "Capabilities",
+    "Provider",
+    "KnowledgeBase",
+    "Document",
+    "Passage",
+    "WebhookDelivery",
+}

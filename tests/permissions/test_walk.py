@@ -22,6 +22,7 @@ from tests.permissions.walk import (
     user_witness,
 )
 from tests.support.postgres import sql
+from tests.support.receiver import SECRET, Receiver
 from tests.support.world import Tenant, User, script
 
 pytestmark = pytest.mark.timeout(300)
@@ -32,9 +33,12 @@ CASES = [(root, name, case) for root, fields in ROOT_FIELDS.items() for name in 
 
 
 @pytest.fixture
-async def tenants(start_server, model):
+async def tenants(start_server, model, stack, monkeypatch):
     model.script = script
-    server = await start_server(WIDE, require_auth=True)
+    monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
+    receiver = await stack.enter_async_context(Receiver())
+    webhooks = {"app": receiver.webhook("app", "run.failed", tenants=["default"])}
+    server = await start_server(WIDE | {"webhooks": webhooks}, require_auth=True)
     return await asyncio.gather(Tenant().build(server, "acme"), Tenant().build(server, "globex"))
 
 
@@ -92,7 +96,7 @@ async def rows_of(user):
     )
     shared = (
         f"SELECT t::text FROM {table} t WHERE tenant_id = $1"
-        for table in ("agents", "teams", "api_keys", "knowledge_bases", "documents")
+        for table in ("agents", "teams", "api_keys", "knowledge_bases", "documents", "jobs")
     )
     return {row[0] for row in await sql(url, " UNION ALL ".join([*owned, *shared]), tenant, user.subject)}
 

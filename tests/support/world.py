@@ -57,7 +57,20 @@ class Tenant:
         team = await create(admin, "createTeam", "team", handle="team", name=public, leaderId=agent, memberIds=[helper])
         self.things = {"agent": agent, "helper": helper, "team": team}
         self.admin_things = {"base": base, "document": document, "key": key}
+        self.admin_things["delivery"] = await self._delivery()
         return self
+
+    async def _delivery(self):
+        """One to the webhook "app", which waits for its next attempt."""
+        [(id,)] = await sql(
+            self.server.settings.database_url,
+            """INSERT INTO jobs (tenant_id, id, kind, payload, created_at, due_at, status, attempts, error)
+            VALUES ($1, gen_random_uuid(), 'webhook:app', '{"type": "run.failed", "data": {}}', now(),
+                now() + interval '1 day', 'PENDING', 1, $2) RETURNING id::text""",
+            self.name,
+            self.admin_mark,
+        )
+        return id
 
 
 class User:

@@ -13,7 +13,8 @@ from pydantic_ai.exceptions import (
 )
 
 from gql_server.errors import RunFailure
-from gql_server.providers.failures import http_failure, redact, root_cause, unavailable
+from gql_server.http_faults import root_cause
+from gql_server.providers.failures import http_failure, redact, unavailable
 from gql_server.providers.history import Step, arguments_of, call_id_of, result_text, steps_of
 from gql_server.providers.interface import ContextOverflow, EndPart, HistoryMessage, ProviderEvent, Reasoning, Text
 from gql_server.sessions.parts import Part, TextPart, joined_text
