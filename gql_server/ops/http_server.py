@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from gql_server.errors import StartupError
-from gql_server.ops.protocols import HttpProtocol, WebSocketProtocol
+from gql_server.ops.protocols import WebSocketProtocol
 from gql_server.tasks import background
 
 BACKLOG = 4096
@@ -35,7 +35,7 @@ def bind(host: str, port: int, flag: str) -> socket.socket:
 async def listening(app: ASGIApp, listener: socket.socket, frame_bytes: int) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http=HttpProtocol,
+        http="httptools",
         ws=WebSocketProtocol,
         ws_max_size=frame_bytes,
         ws_per_message_deflate=False,

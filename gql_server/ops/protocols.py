@@ -1,42 +1,7 @@
-"""uvicorn's protocols, with fewer system calls and less work for each write."""
+"""uvicorn's WebSocket protocol, with a shorter way to send a result and an abrupt end for a silent peer."""
 
-import asyncio
-from typing import Any, cast
-
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.protocol import OPEN
-
-
-class HttpProtocol(HttpToolsProtocol):
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        cycle.transport = cast(asyncio.Transport, _HeadWithBody(cycle))
-        super()._start_asgi_task(cycle, app)
-
-
-class _HeadWithBody:
-    """Stands in for a response's transport, to send a head that announces a length in one packet with its body."""
-
-    __slots__ = ("_cycle", "_head", "_transport")
-
-    def __init__(self, cycle: RequestResponseCycle) -> None:
-        self._cycle = cycle
-        self._transport = cycle.transport
-        self._head = b""
-
-    def write(self, data: bytes) -> None:
-        cycle = self._cycle
-        if not self._head and cycle.expected_content_length and cycle.scope["method"] != "HEAD":
-            self._head = data
-        else:
-            cycle.transport = self._transport
-            self._transport.writelines((self._head, data) if self._head else (data,))
-
-    def close(self) -> None:
-        self._transport.close()
-
-    def is_closing(self) -> bool:
-        return self._transport.is_closing()
 
 
 class WebSocketProtocol(WebSocketsSansIOProtocol):
