@@ -23,6 +23,7 @@ RETURNING id
 
 async def _erase(change: SessionChange, message: Message) -> None:
     message.deleted, message.content, message.metadata, message.parts = True, "", {}, []
+    message.rating = message.rating_comment = message.rated_at = None
     if message.state in ("QUEUED", "STREAMING"):
         message.state = "ABORTED"
     change.tx.put(MESSAGES, message)

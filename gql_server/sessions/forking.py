@@ -50,6 +50,9 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> Non
         revision=1,
         announced=True,
         folded_through=0,
+        rating=None,
+        rating_comment=None,
+        rated_at=None,
     )
     place(fork, message)
     fork.tx.put(MESSAGES, message)

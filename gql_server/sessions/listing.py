@@ -11,7 +11,7 @@ from gql_server.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key, u
 from gql_server.scope import Scope
 from gql_server.search_terms import query_terms
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
-from gql_server.sessions.rows import SESSIONS, Message, Role, Session, SessionStatus
+from gql_server.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
 
 # A session, and the parent that siblings in it share.
 Fork = tuple[str, str | None]
@@ -88,14 +88,22 @@ def list_transcript(scope: Scope, after_sequence: int | None) -> Listing[Message
 
 
 def list_messages(
-    scope: Scope, agent_id: str | None, channel: str | None, role: Role | None, search: str | None, *, in_session: bool
+    scope: Scope,
+    agent_id: str | None,
+    channel: str | None,
+    role: Role | None,
+    search: str | None,
+    *,
+    in_session: bool,
+    rating: Rating | None = None,
 ) -> Listing[Message]:
     """With `in_session`, its parent is a session."""
     if in_session:
-        order, where = _TRANSCRIPT, list_transcript(scope, None).where
+        order, where = _TRANSCRIPT, visible_messages(scope)
     else:
-        order = _MESSAGES_BY_AGE
-        where = in_scope("messages", scope).also(f"{_shown(scope)} AND messages.selected AND {TENANT_WIDE}")
+        order, where = _MESSAGES_BY_AGE, in_scope("messages", scope).also(f"{_shown(scope)} AND {TENANT_WIDE}")
+    # A bad reply is often regenerated, and must still be found by its rating.
+    where = where.also("messages.rating = {}", rating) if rating else where.also("messages.selected")
     for column, value in (("agent_id", agent_id), ("channel", channel), ("role", role)):
         where = where.given(unweighed(f"messages.{column} = {{}}"), value)
     if search is None:

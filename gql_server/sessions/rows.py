@@ -11,6 +11,7 @@ from gql_server.values import Json
 
 SessionStatus = Literal["IDLE", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "STOPPED"]
 Role = Literal["SYSTEM", "USER", "ASSISTANT"]
+Rating = Literal["UP", "DOWN"]
 MessageState = Literal["QUEUED", "DRAFT", "STREAMING", "COMPLETE", "ABORTED", "INVALID"]
 
 
@@ -84,6 +85,10 @@ class Message:
     announced: bool = False
     # Its stored parts hold the text of all deltas up to this event number.
     folded_through: int = 0
+    # Feedback on a reply. The comment is a user's text, and is erased with the message.
+    rating: Rating | None = None
+    rating_comment: str | None = None
+    rated_at: datetime | None = None
     # None until they are loaded. A STREAMING message is always read with them.
     parts: list[Part] | None = field(default=None, metadata=NOT_STORED)
 

@@ -21,6 +21,7 @@ from gql_server.transfer.records import (
     AgentRecord,
     EndRecord,
     ErrorRecord,
+    FeedbackRecord,
     InterruptRecord,
     MessageRecord,
     PartRecord,
@@ -45,6 +46,12 @@ async def session_lines(snapshot: Snapshot) -> AsyncIterator[bytes]:
 
 def _line(record: Record) -> bytes:
     return record.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+def _feedback(message: Message) -> FeedbackRecord | None:
+    if not (message.rating and message.rated_at):
+        return None
+    return FeedbackRecord(rating=message.rating, comment=message.rating_comment, created_at=message.rated_at)
 
 
 class _Records:
@@ -134,6 +141,7 @@ class _Records:
                 for part in message.parts or []
                 if subrun_of(part) or not isinstance(part, SubagentPart)
             ],
+            feedback=_feedback(message),
             created_at=message.created_at,
             placed_at=message.placed_at,
         )

@@ -136,6 +136,11 @@ class RowBuilder:
             metadata=record.metadata,
             parts=parts,
         )
+        if feedback := record.feedback:
+            is_reply = record.role == "ASSISTANT" and record.sequence and not (record.deleted or in_subrun)
+            _require(is_reply, number, "Only an assistant's message on a branch of the session has feedback.")
+            message.rating, message.rating_comment = feedback.rating, feedback.comment
+            message.rated_at = feedback.created_at
         if record.sender and not self.first_sender:
             self.first_sender = record.channel, record.sender
         self._writer.claim(message.id, number)

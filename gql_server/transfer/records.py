@@ -11,7 +11,8 @@ from gql_server.sessions.parts import (
     CallStatus,
     PartKind,
 )
-from gql_server.sessions.rows import MessageState, Role, SessionStatus
+from gql_server.sessions.ratings import COMMENT_CHARACTERS
+from gql_server.sessions.rows import MessageState, Rating, Role, SessionStatus
 from gql_server.values import Json
 
 VERSION = 1
@@ -130,6 +131,12 @@ class PartRecord(Record):
     provider_data: Json = None
 
 
+class FeedbackRecord(Record):
+    rating: Rating
+    comment: Annotated[str, Field(max_length=COMMENT_CHARACTERS)] | None = None
+    created_at: Time
+
+
 class MessageRecord(Record):
     type: Literal["message"] = "message"
     id: Id
@@ -150,6 +157,7 @@ class MessageRecord(Record):
     run_id: Id | None = None
     metadata: Json = {}
     parts: list[PartRecord]
+    feedback: FeedbackRecord | None = None
     created_at: Time
     placed_at: Time | None = None
 

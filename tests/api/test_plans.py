@@ -32,6 +32,7 @@ async def test_pages_of_one_owner_among_many(api, seed):
         """INSERT INTO parts (tenant_id, message_id, position, id, kind, step, text, name, call_id, approved, started,
             outside) SELECT tenant_id, id, 0, id, 'REASONING', 0, '', '', '', false, false, false FROM messages"""
     )
+    await db.fetch("UPDATE messages SET rating = 'DOWN', rated_at = now() WHERE sequence % 10 = 0")
     await db.fetch("VACUUM ANALYZE")
 
     scope, reader = Scope("default", "user0", is_admin=False), Explaining(db)
@@ -39,6 +40,9 @@ async def test_pages_of_one_owner_among_many(api, seed):
         list_transcript(scope, None),
         list_messages(scope, None, "api", "USER", None, in_session=True),
         list_messages(scope, None, None, None, None, in_session=False),
+        list_messages(scope, None, None, None, None, in_session=True, rating="DOWN"),
+        list_messages(scope, None, None, None, None, in_session=False, rating="DOWN"),
+        list_messages(Scope.admin("default"), None, None, None, None, in_session=False, rating="DOWN"),
         list_activities(scope, None),
         list_turns(scope, include_dropped=False),
         list_runs(scope, None, None, None, None),

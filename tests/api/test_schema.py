@@ -36,6 +36,7 @@ def test_everything_has_a_description():
     {
         "SessionStatus": rows.SessionStatus,
         "Role": rows.Role,
+        "Rating": rows.Rating,
         "MessageState": rows.MessageState,
         "ToolCallStatus": rows.CallStatus,
         "RunKind": run_rows.RunKind,

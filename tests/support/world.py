@@ -112,6 +112,7 @@ class User:
 
         run = await self._run(things["run"])
         things["reply"], things["subrun"] = run["messages"]["nodes"][-1]["id"], run["children"][0]["id"]
+        await create(self.client, "rateMessage", "message", id=things["reply"], rating="DOWN", comment=self.mark)
         parts = [{"command": {"command": self.mark, "output": self.mark, "exitCode": 0}}]
         things["note"] = await create(
             admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts

@@ -43,6 +43,12 @@ class MessageState(Enum):
     INVALID = _value("INVALID", "Its run failed. Models are not shown it.")
 
 
+@strawberry.enum(description="What someone thought of a reply.")
+class Rating(Enum):
+    UP = _value("UP", "It was good.")
+    DOWN = _value("DOWN", "It was bad.")
+
+
 @strawberry.enum(description="How far a tool call or a command has come.")
 class ToolCallStatus(Enum):
     RUNNING = _value("RUNNING", "It has no result yet.")

@@ -1,4 +1,4 @@
-"""Stores, edits and deletes messages without starting a run."""
+"""Stores, edits, rates and deletes messages without starting a run."""
 
 from typing import Annotated
 
@@ -8,11 +8,11 @@ from strawberry.scalars import JSON
 from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.common import DeletePayload, deleted, itself
-from gql_server.api.types.enums import MessageState, Role, ToolCallStatus
+from gql_server.api.types.enums import MessageState, Rating, Role, ToolCallStatus
 from gql_server.api.types.fields import Id, about, change, field, optional_id
 from gql_server.api.types.messages import Message
 from gql_server.deletion import messages as deletion
-from gql_server.sessions import appending, rows
+from gql_server.sessions import appending, ratings, rows
 from gql_server.sessions.inputs import MessageEdit, NewMessage, NewPart
 from gql_server.values import parse_id
 
@@ -69,6 +69,13 @@ class UpdateMessageInput:
     metadata: JSON | None = field("Replaces your app's own data.")
 
 
+@strawberry.input(description="A rating, which replaces any earlier one and its comment.")
+class RateMessageInput:
+    id: strawberry.ID = field("An assistant's message that has ended.")
+    rating: Rating | None = field("Null withdraws the rating.")
+    comment: str | None = field(f"Why, in at most {ratings.COMMENT_CHARACTERS:,} characters.")
+
+
 @strawberry.type(description="A message after a change.")
 class MessagePayload:
     message: Message = field("The message.", itself)
@@ -122,6 +129,11 @@ async def update_message(info: Info, input: Annotated[UpdateMessageInput, about(
     return await appending.update_message(info.context.backend, info.context.scope, parse_id(input.id), edit)
 
 
+async def rate_message(info: Info, input: Annotated[RateMessageInput, about("The rating.")]) -> rows.Message:
+    context, rating = info.context, input.rating.value if input.rating else None
+    return await ratings.rate_message(context.backend, context.scope, parse_id(input.id), rating, input.comment)
+
+
 async def delete_message(info: Info, id: Id) -> DeletePayload:
     await deletion.delete_message(info.context.backend, info.context.scope, message_id := parse_id(id))
     return deleted(message_id)
@@ -133,6 +145,7 @@ class MessageMutations:
         "Stores a message and starts no run: for imports, notes and replies made elsewhere.", append_message, ANY_CALLER
     )
     update_message: MessagePayload = field("Edits a message, unless a run is writing it.", update_message, ANY_CALLER)
+    rate_message: MessagePayload = field("Rates a reply. Models are not shown the rating.", rate_message, ANY_CALLER)
     delete_message: DeletePayload = field(
         "Erases one message. Those after it stay, in order.", delete_message, ANY_CALLER
     )

@@ -12,7 +12,7 @@ from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.agents import Agent, author
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.api.types.enums import MessageState, Role
+from gql_server.api.types.enums import MessageState, Rating, Role
 from gql_server.api.types.fields import Id, about, check_search, field, optional_id, reads
 from gql_server.api.types.parts import MessagePart, parts
 from gql_server.api.types.references import RunRef, SessionRef
@@ -67,6 +67,17 @@ async def alternative_count(root: rows.Message, info: Info) -> int:
     return len(await _alternative_ids(root, info))
 
 
+@strawberry.type(description="The rating of a reply.")
+class Feedback:
+    rating: Rating = field("Up or down.")
+    rating_comment: str | None = field("What was written with it.", name="comment")
+    rated_at: datetime = field("When the rating or its comment was last set.", name="createdAt")
+
+
+def feedback(root: rows.Message) -> rows.Message | None:
+    return root if root.rating else None
+
+
 @strawberry.type(
     description="What a user or an agent said. A session's messages form a tree, with one branch selected."
 )
@@ -97,6 +108,7 @@ class Message(Node):
     alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives, _PLACE)
     alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index, _PLACE)
     alternative_count: int = field("The length of `alternatives`.", alternative_count, _PLACE)
+    feedback: Feedback | None = field("Its rating, if it is a reply that has one.", feedback, reads("rating"))
     metadata: JSON = field("Your app's own data.")
     created_at: datetime = field("When it was sent or begun.")
 
@@ -112,6 +124,7 @@ def messages(
     channel: Annotated[str | None, about("Only those on this channel.")] = None,
     role: Annotated[Role | None, about("Only those of this role.")] = None,
     search: Annotated[str | None, about("Only those with all these words. Any typed text will do.")] = None,
+    rating: Annotated[Rating | None, about("Only replies rated so, also those off the selected branch.")] = None,
     first: First = None,
     after: After = None,
     last: Last = None,
@@ -126,6 +139,7 @@ def messages(
         role.value if role else None,
         search,
         in_session=session is not None,
+        rating=rating.value if rating else None,
     )
     return connect(info, found, first, after, last, before, parent=session or "")
 

@@ -12,7 +12,7 @@ from gql_server.agents.listing import teams_by_id
 from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types import enums
-from gql_server.api.types.agents import Agent, Team, author
+from gql_server.api.types.agents import Agent, AgentVersion, Team, agent_snapshot, author
 from gql_server.api.types.common import Node, Usage, usage
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.fields import Id, about, field, optional_id
@@ -110,6 +110,9 @@ class Run(Node):
     session: SessionRef = field("The session that it belongs to.", session_of)
     agent: Agent | None = field("Null for an outside agent's subagent, which has only a name.", author)
     agent_version: int | None = field("The version of its agent that it works with.")
+    agent_snapshot: AgentVersion | None = field(
+        "Its agent as of `agentVersion`. Null unless the caller is an admin.", agent_snapshot
+    )
     name: str = field("The name of its agent.")
     team: Team | None = field("The team that its chain's message was addressed to.", team)
     kind: enums.RunKind = field("What started it.")
