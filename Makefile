@@ -8,15 +8,17 @@ unexport PYTHONDONTWRITEBYTECODE
 # Builds the pages, installs the npm tools, and puts Node on PATH for the rest of the line.
 WITH_NODE := node_dir=$$($(BIN)/python web/build.py --tools) && export PATH="$$node_dir:$$PATH" &&
 
-.PHONY: run test lint schema bench pins
+.PHONY: run test test-slow lint schema bench pins
 
 run: .venv/.run
 	@$(BIN)/python web/build.py
 	@exec $(BIN)/gql-server serve $(ARGS)
 
-test: .venv/.dev
+test: TIER := not slow
+test-slow: TIER := slow
+test test-slow: .venv/.dev
 	$(BIN)/python -m tests.support.programs
-	$(WITH_NODE) $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(WITH_NODE) $(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(TIER)' $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

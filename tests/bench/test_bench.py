@@ -3,9 +3,12 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.processes import run_command
 
 
+@pytest.mark.slow
 async def test_a_row_runs_and_reports():
     arguments = ["-m", "bench", "--quick", "--no-peers", "page"]
     finished = await run_command(*arguments, command=sys.executable, cwd=Path(__file__).parents[2])

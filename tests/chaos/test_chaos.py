@@ -50,6 +50,7 @@ def assert_session(state, plans, script, recorded, newest_answers):
     return completed
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 async def test_chaos(request, private_postgres, spawn, model, tmp_path):
     seed = request.config.getoption("--chaos-seed")

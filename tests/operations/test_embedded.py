@@ -133,6 +133,7 @@ async def test_without_root(open_dir, postgres):
     assert host.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_without_postgres_on_the_machine_conda_forges_is_fetched_once(open_dir, monkeypatch, capfd):
     monkeypatch.setattr(cluster, "PACKAGE_DIRS", ())

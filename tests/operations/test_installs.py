@@ -12,6 +12,14 @@ from tests.support.chat import ask
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
+PINNED, LOWEST = "--constraint=constraints.txt", "--resolution=lowest-direct"
+IMPORT_EVERYTHING = """
+import importlib, pkgutil, gql_server
+for module in pkgutil.walk_packages(gql_server.__path__, "gql_server."):
+    importlib.import_module(module.name)
+"""
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def run(*command, cwd=ROOT):
@@ -35,12 +43,17 @@ def git_url(directory):
     return f"git+{directory.as_uri()}"
 
 
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-async def test_an_installed_package_serves_replies_and_pages(source, spawn, tmp_path):
-    venv = tmp_path / "venv"
+@pytest.mark.parametrize(("source", "versions"), [(built_wheel, PINNED), (git_url, PINNED), (built_wheel, LOWEST)])
+async def test_an_installed_package_serves_replies_and_pages(source, versions, spawn, tmp_path):
+    venv, package = tmp_path / "venv", source(tmp_path / "source")
     run(UV, "venv", "--python", sys.executable, venv)
-    run(UV, "pip", "install", "--python", venv, "--constraint", "constraints.txt", source(tmp_path / "source"))
+    if versions == LOWEST:
+        # From the project's file, because to uv the dependencies of a wheel are not direct ones.
+        run(UV, "pip", "install", "--python", venv, versions, "--requirement", "pyproject.toml")
+        run(UV, "pip", "install", "--python", venv, "--no-deps", package)
+        run(venv / "bin/python", "-c", IMPORT_EVERYTHING, cwd=tmp_path)
+    else:
+        run(UV, "pip", "install", "--python", venv, versions, package)
 
     server = await spawn("serve", "--data-dir", tmp_path / "data", command=venv / "bin/gql-server")
     assert await ask(server, "hello") == "Reply to: hello"

@@ -10,6 +10,7 @@ STATE = "query($run: ID!) { run(id: $run) { usage { inputTokens outputTokens } s
 REPLIES = "{ agentMessages { events { message { id content } } } }"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 async def test_smollm2_holds_a_conversation_that_outlives_a_restart(spawn, stack, tmp_path):
     base_url = await stack.enter_async_context(llama_server(tmp_path / "llama.log"))
