@@ -8,11 +8,11 @@ import tomli_w
 
 from gql_server.backend import open_backend
 from gql_server.config import Config, Settings
+from tests.support.browser import running_browser
 from tests.support.conversation import Conversation
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.processes import Process, run_command
-from tests.support.programs import chromium
 from tests.support.servers import running_server
 from tests.support.waiting import in_own_task
 
@@ -133,12 +133,19 @@ def cli(tmp_path):
     return partial(run_command, cwd=tmp_path)
 
 
+@pytest.fixture(scope="session")
+def browser_url(tmp_path_factory):
+    with running_browser(tmp_path_factory.mktemp("browser")) as url:
+        yield url
+
+
 @pytest.fixture
-async def browser():
+async def browser(browser_url):
+    """A connection to this worker's one Chromium. Each `new_page` has a fresh context, which ends with the test."""
     from playwright.async_api import async_playwright
 
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium(), args=["--disable-gpu", "--disable-quic"])
+        browser = await playwright.chromium.connect(browser_url)
         yield browser
         await browser.close()
 

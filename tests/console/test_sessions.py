@@ -27,6 +27,15 @@ def conversation(*texts):
     return json.dumps({"messages": [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]})
 
 
+async def import_session(server, texts):
+    response = await server.http.post(
+        f"{server.url}/import", content=conversation(*texts), headers={"content-type": "application/x-ndjson"}
+    )
+    assert json.loads(response.text.splitlines()[-1])["messages"] == len(texts)
+    (session,) = (await server.data("{ sessions { nodes { id } } }"))["sessions"]["nodes"]
+    return session["id"]
+
+
 async def test_the_list_is_live_and_can_be_searched(console, start_server, model, tmp_path):
     server = await start_server({"files": {"roots": [tmp_path]}})
     for number in range(51):
@@ -83,7 +92,7 @@ async def test_the_list_is_live_and_can_be_searched(console, start_server, model
     await expect(console.heading("No such session")).to_be_visible()
 
 
-async def test_import_and_export(console, server):
+async def test_import_and_export(console, server, tmp_path):
     lines = f"{conversation('Is it on?', 'Yes.')}\nnot json\n"
     file = {"name": "chats.jsonl", "mimeType": "application/octet-stream", "buffer": lines.encode()}
     await console.open(server.url)
@@ -101,17 +110,14 @@ async def test_import_and_export(console, server):
     await console.field("Format").select_option("openai")
     async with console.page.expect_download() as download:
         await console.button("Download").click()
-    exported = json.loads((await (await download.value).path()).read_text())
+    await (await download.value).save_as(tmp_path / "exported")
+    exported = json.loads((tmp_path / "exported").read_text())
     assert exported["messages"] == json.loads(conversation("Is it on?", "Yes."))["messages"]
 
 
 async def test_a_long_session_opens_at_its_end_and_pages_back_without_jumping(console, server):
     texts = [f"Message {number}." + " More words." * (number % 30) for number in range(10_000)]
-    response = await server.http.post(
-        f"{server.url}/import", content=conversation(*texts), headers={"content-type": "application/x-ndjson"}
-    )
-    assert json.loads(response.text.splitlines()[-1])["messages"] == 10_000
-    (session,) = (await server.data("{ sessions { nodes { id } } }"))["sessions"]["nodes"]
+    session_id = await import_session(server, texts)
 
     # Older pages are held back until the test has noted where it stands.
     held = []
@@ -121,7 +127,7 @@ async def test_a_long_session_opens_at_its_end_and_pages_back_without_jumping(co
         socket.on_message(lambda m: held.append((upstream, m)) if "OlderMessages" in m else upstream.send(m))
 
     await console.page.route_web_socket("**/graphql", relay)
-    await console.open(server.url, f"/sessions/{session['id']}")
+    await console.open(server.url, f"/sessions/{session_id}")
     await expect(console.message("Message 9999.")).to_be_in_viewport()
 
     for oldest in (9950, 9850, 9750):
@@ -143,3 +149,29 @@ async def test_a_long_session_opens_at_its_end_and_pages_back_without_jumping(co
     await expect(console.message("Message 9999.")).to_be_in_viewport()
     await console.send("Still there?")
     await expect(console.message("Reply to: Still there?")).to_be_in_viewport()
+
+
+async def test_tall_replies_are_followed_to_their_end_until_the_reader_scrolls_up(console, server, model):
+    def paragraphs(name, count):
+        return "".join(f"{name}, line {line}.\n\n" for line in range(count))
+
+    texts = [paragraphs(f"Reply {n}", 5 + n % 7) if n % 2 else f"Question {n}" for n in range(60)]
+    session_id = await import_session(server, texts)
+    line = console.transcript.get_by_text
+    await console.open(server.url, f"/sessions/{session_id}")
+    await expect(line("Reply 59, line 7.")).to_be_in_viewport()
+
+    model.reply(paragraphs("First", 30), second := Gate(), paragraphs("Second", 30), third := Gate(), "The end.")
+    await send(server, "From another tab", sessionId=session_id)
+    await expect(line("First, line 29.")).to_be_in_viewport()
+    await console.transcript.hover()
+    await console.page.mouse.wheel(0, -300)
+    await expect(console.button("Latest")).to_be_visible()
+    second.release()
+    await expect(line("Second, line 29.")).to_be_visible()
+    await expect(line("First, line 15.")).to_be_in_viewport()
+
+    await console.page.mouse.wheel(0, 5000)
+    await expect(console.button("Latest")).to_be_hidden()
+    third.release()
+    await expect(line("The end.")).to_be_in_viewport()

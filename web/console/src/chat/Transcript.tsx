@@ -1,5 +1,5 @@
 import { ArrowDown, MessageSquare } from "lucide-react";
-import { useEffect } from "react";
+import { useEffect, useEffectEvent } from "react";
 import { Virtualizer } from "virtua";
 
 import { Button } from "@/ui/Button";
@@ -13,7 +13,7 @@ import { useStickToEnd } from "./useStickToEnd";
 
 export function Transcript() {
   const { entries, prepended, sending, activeRun } = useChat();
-  const { scroller, atEnd, toEnd } = useStickToEnd();
+  const { scroller, content, atEnd, toEnd } = useStickToEnd();
   const olderPages = useOlderPages(scroller);
 
   const lastSent = sending.at(-1)?.id;
@@ -21,10 +21,17 @@ export function Transcript() {
     if (lastSent) toEnd();
   }, [lastSent, toEnd]);
 
+  // A reader who has kept their place at the end, by unfolding or switching something there, follows the next reply.
+  const followIfAtEnd = useEffectEvent(() => atEnd && toEnd());
+  const runId = activeRun?.id;
+  useEffect(() => {
+    if (runId) followIfAtEnd();
+  }, [runId]);
+
   return (
     <div className="transcript">
       <div ref={scroller} className="transcript-scroll" role="region" aria-label="Transcript" tabIndex={0}>
-        <div className="transcript-content">
+        <div ref={content}>
           <Virtualizer
             data={entries}
             scrollRef={scroller}

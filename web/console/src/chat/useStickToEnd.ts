@@ -1,53 +1,75 @@
 import { useCallback, useLayoutEffect, useRef, useState } from "react";
 
 const SLACK_PX = 24;
+/** How long after a turn of the wheel, a swipe or a key press the view may still be moving because of it. */
+const GESTURE_MS = 400;
+const UPWARD_KEYS = new Set(["ArrowUp", "PageUp", "Home"]);
+/** Controls that change what lies below them. The reader wants to see that change from its top. */
+const KEEPS_PLACE = "[aria-busy=false] [aria-expanded=false], .alternatives button";
 
 /** Keeps a scroller at its end while its content grows, until the reader scrolls up. */
 export function useStickToEnd() {
   const scroller = useRef<HTMLDivElement>(null);
+  const content = useRef<HTMLDivElement>(null);
   const sticking = useRef(true);
   const [atEnd, setAtEnd] = useState(true);
 
   const toEnd = useCallback(() => {
     sticking.current = true;
+    content.current?.style.removeProperty("min-height");
     scroller.current?.scrollTo({ top: scroller.current.scrollHeight });
   }, []);
 
   useLayoutEffect(() => {
     const element = scroller.current;
-    if (!element?.firstElementChild) return;
+    if (!element || !content.current) return;
+    const listening = new AbortController();
+    const options = { signal: listening.signal, passive: true };
+    const isReaderScrolling = watchGestures(element, options);
     let top = element.scrollTop;
     let range = 0;
 
-    const onScroll = () => {
+    const update = () => {
+      const moved = element.scrollTop - top;
       const nextRange = element.scrollHeight - element.clientHeight;
-      // Content that shrinks moves the position up too, but by no more than it shrank.
-      const scrolledUp = top - element.scrollTop > Math.max(0, range - nextRange) + 1;
-      [top, range] = [element.scrollTop, nextRange];
-      if (range - top < SLACK_PX) sticking.current = true;
-      else if (scrolledUp) sticking.current = false;
-      setAtEnd(sticking.current);
+      const distance = nextRange - element.scrollTop;
+      // The virtual list moves the view too, in either direction, but only when the content's height changes.
+      const byReader = nextRange === range || isReaderScrolling();
+      if (byReader && moved < 0 && distance > 1) sticking.current = false;
+      if (moved > 0 && distance < SLACK_PX) sticking.current = true;
+      if (sticking.current && distance > 1) toEnd();
+      [top, range] = [element.scrollTop, element.scrollHeight - element.clientHeight];
+      setAtEnd(sticking.current || distance < SLACK_PX);
     };
-    // What the reader unfolds should open downwards, not push its own heading out of view.
-    const onClick = ({ target }: MouseEvent) => {
-      if (target instanceof Element && target.closest("[aria-busy=false] [aria-expanded=false]"))
-        sticking.current = false;
+    const keepPlace = ({ target }: MouseEvent) => {
+      if (!(target instanceof Element && target.closest(KEEPS_PLACE))) return;
+      sticking.current = false;
+      // Otherwise a shorter branch would pull the view up.
+      content.current?.style.setProperty("min-height", `${element.scrollTop + element.clientHeight}px`);
     };
-    const observer = new ResizeObserver(() => {
-      onScroll();
-      if (sticking.current) toEnd();
-      top = element.scrollTop;
-    });
+    const observer = new ResizeObserver(update);
     observer.observe(element);
-    observer.observe(element.firstElementChild);
-    element.addEventListener("scroll", onScroll);
-    element.addEventListener("click", onClick);
+    observer.observe(content.current);
+    element.addEventListener("scroll", update, options);
+    element.addEventListener("click", keepPlace, options);
     return () => {
       observer.disconnect();
-      element.removeEventListener("scroll", onScroll);
-      element.removeEventListener("click", onClick);
+      listening.abort();
     };
   }, [toEnd]);
 
-  return { scroller, atEnd, toEnd };
+  return { scroller, content, atEnd, toEnd };
+}
+
+/** Returns a function that tells whether the reader may be scrolling the element up at this moment. */
+function watchGestures(element: HTMLElement, options: AddEventListenerOptions) {
+  let lastGesture = -Infinity;
+  let onScrollbar = false;
+  const note = () => (lastGesture = performance.now());
+  element.addEventListener("wheel", ({ deltaY }) => deltaY < 0 && note(), options);
+  element.addEventListener("touchmove", note, options);
+  element.addEventListener("keydown", ({ key }) => UPWARD_KEYS.has(key) && note(), options);
+  element.addEventListener("mousedown", ({ target }) => (onScrollbar = target === element), options);
+  addEventListener("mouseup", () => (onScrollbar = false), options);
+  return () => onScrollbar || performance.now() - lastGesture < GESTURE_MS;
 }
