@@ -1,14 +1,17 @@
-"""Reads the configuration file, and words what is wrong with it."""
+"""Reads the configuration file and other TOML files, and words what is wrong with them."""
 
 import os
 import tomllib
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gql_server.config import Config
+from gql_server.config import Config, Section
 from gql_server.errors import StartupError
+
+Model = TypeVar("Model", bound=Section)
 
 CAUSES = {
     "missing": "is required",
@@ -26,10 +29,14 @@ CAUSES = {
 
 def load_config(path: Path | str) -> Config:
     """Relative paths in the file are relative to the file."""
-    path = Path(path)
+    return read_toml(Path(path), Config)
+
+
+def read_toml(path: Path, model: type[Model]) -> Model:
+    """Raises a StartupError that names the file and each faulty key."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Config.model_validate(document, context={"directory": path.absolute().parent})
+        return model.model_validate(document, context={"directory": path.absolute().parent})
     except ValidationError as error:
         cause = "; ".join(map(_explain, error.errors()))
     except UnicodeDecodeError:

@@ -21,12 +21,19 @@ from gql_server.values import new_id
 async def ensure_tenant(db: Database, tenant: str, model: str) -> None:
     """Makes the tenant and its default agent, unless the tenant exists."""
     async with db.transaction() as tx:
-        if await tx.fetch("INSERT INTO tenants (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id", tenant):
-            await lock_roster(tx, tenant)
-            now = datetime.now(UTC)
-            agent = Agent(tenant, new_id(), DEFAULT_AGENT_HANDLE, "Assistant", model, now, now)
-            await claim_handle(tx, tenant, agent.handle, agent.id)
-            put_agent(tx, agent)
+        await create_tenant(tx, tenant, model)
+
+
+async def create_tenant(tx: Transaction, tenant: str, model: str) -> bool:
+    """False if it exists."""
+    if not await tx.fetch("INSERT INTO tenants (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id", tenant):
+        return False
+    await lock_roster(tx, tenant)
+    now = datetime.now(UTC)
+    agent = Agent(tenant, new_id(), DEFAULT_AGENT_HANDLE, "Assistant", model, now, now)
+    await claim_handle(tx, tenant, agent.handle, agent.id)
+    put_agent(tx, agent)
+    return True
 
 
 async def get_agents(db: Reader, tenant: str, ids: Sequence[str]) -> list[Agent]:

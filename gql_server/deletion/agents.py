@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from gql_server.agents.store import mark_deleted
 from gql_server.backend import Backend
+from gql_server.db.database import Transaction
 from gql_server.errors import NotFound
 from gql_server.feed.rows import EVENTS, Event, new_stamp
 from gql_server.runs.ending import abort_runs
@@ -14,9 +15,19 @@ from gql_server.sessions.change import change_session
 
 async def delete_agent(backend: Backend, scope: Scope, id: str) -> None:
     async with backend.db.transaction() as tx:
-        await mark_deleted(tx, scope, id)
-        now = await tx.fetchval("SELECT clock_timestamp()")
-        tx.put(EVENTS, Event(scope.tenant, id, 1, new_stamp(), "", "AGENT_DELETED", now, published=True))
+        await remove_agent(tx, scope, id)
+    await abort_runs_of(backend, scope, id)
+
+
+async def remove_agent(tx: Transaction, scope: Scope, id: str) -> None:
+    """After the commit, call `abort_runs_of`."""
+    await mark_deleted(tx, scope, id)
+    now = await tx.fetchval("SELECT clock_timestamp()")
+    tx.put(EVENTS, Event(scope.tenant, id, 1, new_stamp(), "", "AGENT_DELETED", now, published=True))
+
+
+async def abort_runs_of(backend: Backend, scope: Scope, id: str) -> None:
+    """Announces the agent's deletion, and aborts its runs in a transaction for each session."""
     backend.doorbell.publish(scope.tenant)
     # A run that is queued after this read is ended when it is claimed.
     its_runs = "tenant_id = $1 AND agent_id = $2 AND finished_at IS NULL"
