@@ -1,6 +1,7 @@
 """The ASGI application."""
 
 from functools import partial
+from typing import Unpack
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -8,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, request_response
 
+from gql_server.api.extended_schema import SchemaAdditions, extend_schema
 from gql_server.api.gateway import Gateway
 from gql_server.api.routes.transfer import transfer_routes
 from gql_server.api.transport.responses import error_response
@@ -19,12 +21,15 @@ from gql_server.ops.service import Service
 from gql_server.scope import DEFAULT_TENANT
 
 
-def create_app(settings: Settings) -> Starlette:
+def create_app(settings: Settings, **additions: Unpack[SchemaAdditions]) -> Starlette:
     """The whole server. Its lifespan migrates the database, and runs the feed and the worker.
+
+    `additions` are your own Strawberry types and extensions, which join the GraphQL schema.
 
     Starlette does not run the lifespan of a mounted app: enter `app.router.lifespan_context(app)` in your own.
     """
-    gateway = Gateway(graphiql=request_response(GRAPHIQL.index))
+    schema = extend_schema(**additions)
+    gateway = Gateway(schema, graphiql=request_response(GRAPHIQL.index))
     service = Service(settings, gateway)
     app = Starlette(
         routes=[
@@ -39,6 +44,7 @@ def create_app(settings: Settings) -> Starlette:
         lifespan=lambda _: service.running(),
     )
     app.state.service = service
+    app.state.schema = schema
     return app
 
 

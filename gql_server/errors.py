@@ -62,6 +62,15 @@ class CursorExpired(ApiError):
     code = "CURSOR_EXPIRED"
 
 
+class PersistedQueryNotFound(ApiError):
+    """Apollo's clients know this code and this message, and send the request again with its query."""
+
+    code = "PERSISTED_QUERY_NOT_FOUND"
+
+    def __init__(self) -> None:
+        super().__init__("PersistedQueryNotFound")
+
+
 class Unavailable(ApiError):
     code = "UNAVAILABLE"
 

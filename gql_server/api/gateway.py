@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from functools import cache
 
+import strawberry
 from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gql_server.api.execution import Engine
-from gql_server.api.schema import schema
 from gql_server.api.transport.connections import Connections
 from gql_server.api.transport.guard import Guard
 from gql_server.api.transport.http import accepted, serve_request
@@ -29,7 +29,8 @@ class Gateway:
 
     _service: ApiResources
 
-    def __init__(self, graphiql: ASGIApp | None = None) -> None:
+    def __init__(self, schema: strawberry.Schema, graphiql: ASGIApp | None = None) -> None:
+        self._schema = schema
         self._graphiql = graphiql
         self.routes: list[BaseRoute] = [Route("/graphql", self), WebSocketRoute("/graphql", self)]
 
@@ -37,7 +38,7 @@ class Gateway:
     async def serving(self, backend: Backend) -> AsyncIterator[None]:
         with closing(Authenticator(backend)) as authenticator:
             connections = Connections(backend)
-            engine = Engine(schema, backend.config.limits)
+            engine = Engine(self._schema, backend.config.limits)
             self._service = ApiResources(backend, engine, authenticator, connections, Admission(backend.config))
             async with background(connections.watch_keys()):
                 try:
