@@ -21,7 +21,9 @@ async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating |
         change, message = await lock_message(backend, tx, scope, id)
         if message.role != "ASSISTANT":
             raise BadInput("Only an assistant's message can be rated.", field="id")
-        if message.state in ("DRAFT", "STREAMING"):
+        # A retried run takes up its ended reply again, and would overwrite the rating with its own copy.
+        in_progress = message.run_id and message.run_id == change.session.head_run_id
+        if in_progress or message.state in ("DRAFT", "STREAMING"):
             raise Conflict("This reply is still being written. Rate it when it has ended.", field="id")
         require_in_tree(message)
         if (rating, comment) != (message.rating, message.rating_comment):
