@@ -230,6 +230,9 @@ class Runs(Section):
     subagent_depth: PositiveInt = 4
     interrupt_seconds: PositiveFloat = 7 * 86_400
     context_tokens: PositiveInt = 128_000
+    output_attempts: PositiveInt = 3
+    summary_model: str | None = None
+    title_model: str | None = None
 
 
 class Retention(Section):

@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable
 
 import orjson
 
+from gql_server.agents.output_schemas import check_output_schema
 from gql_server.agents.rows import Agent
 from gql_server.config import BUILT_IN_TOOLS, HOSTED_PROVIDERS, Config
 from gql_server.errors import BadInput, LimitExceeded
 
 _LONGEST_NAME = 200
+_MOST_FALLBACKS = 10
 
 
 def provider_kinds(config: Config) -> dict[str, str]:
@@ -20,13 +22,13 @@ def tool_names(config: Config) -> list[str]:
     return [*BUILT_IN_TOOLS, *config.tool_servers]
 
 
-def check_model(config: Config, model: str) -> None:
+def check_model(config: Config, model: str, field: str = "model") -> None:
     provider, _, name = model.partition(":")
     kinds = provider_kinds(config)
-    _check_known([provider], kinds, "provider", "model")
-    _check_length(model, "model")
+    _check_known([provider], kinds, "provider", field)
+    _check_length(model, field)
     if kinds[provider] == "hosted" and not name.strip():
-        raise BadInput(f"Name one of the provider's models, as in {provider}:MODEL.", field="model")
+        raise BadInput(f"Name one of the provider's models, as in {provider}:MODEL.", field=field)
 
 
 def check_name(name: str) -> None:
@@ -50,6 +52,14 @@ def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
         raise BadInput('configuration must be an object, such as {"temperature": 0.2}.', field="configuration")
     if "model" in changed:
         check_model(config, agent.model)
+    if "fallback_models" in changed:
+        if len(agent.fallback_models) > _MOST_FALLBACKS:
+            raise LimitExceeded(f"An agent has at most {_MOST_FALLBACKS} fallback models.", field="fallbackModels")
+        for model in agent.fallback_models:
+            check_model(config, model, "fallbackModels")
+    if "output_schema" in changed and agent.output_schema is not None:
+        _check_size(config, orjson.dumps(agent.output_schema), "metadata_bytes", "outputSchema")
+        check_output_schema(agent.output_schema)
     if "tools" in changed:
         _check_known(agent.tools, tool_names(config), "tool or tool server", "tools")
     if "setup_scripts" in changed:

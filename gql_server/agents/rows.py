@@ -31,6 +31,9 @@ class Agent:
     configuration: Json = None
     version: int = 1
     deleted: bool = False
+    fallback_models: list[str] = field(default_factory=list)
+    output_schema: Json = None
+    summarize_history: bool = True
 
     @property
     def provider(self) -> str:

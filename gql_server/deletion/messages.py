@@ -5,9 +5,10 @@ from gql_server.errors import Conflict
 from gql_server.runs.control import cancel
 from gql_server.runs.state import get_run
 from gql_server.scope import Scope
+from gql_server.sessions.appending import forget_derived_text
 from gql_server.sessions.change import SessionChange, lock_message
 from gql_server.sessions.rows import MESSAGES, Message
-from gql_server.sessions.tree import refresh_last_message, title_from
+from gql_server.sessions.tree import gave_title, refresh_last_message
 
 # All other places that hold a message's words: its parts and deltas, what it asked, and what it handed off.
 _ERASE_TEXT = """
@@ -27,6 +28,7 @@ async def _erase(change: SessionChange, message: Message) -> None:
     if message.state in ("QUEUED", "STREAMING"):
         message.state = "ABORTED"
     change.tx.put(MESSAGES, message)
+    await forget_derived_text(change, message)
     change.emit("MESSAGE_DELETED", message.id).role = message.role
     for (run_id,) in await change.tx.fetch(_ERASE_TEXT, *change.key, message.id, message.run_id):
         change.emit("RUN_CHANGED", run_id)
@@ -53,7 +55,7 @@ async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
             change.require_idle()
         if message.state == "QUEUED" and (run := await get_run(change, message.run_id)):
             await cancel(change, run)
-        if message.role == "USER" and session.title == title_from(message.content):
+        if gave_title(session, message):
             session.title = None
         await _erase(change, message)
         if message.role == "ASSISTANT" and message.run_id:

@@ -12,6 +12,7 @@ from gql_server.feed.purging import purge_deltas, purge_events
 from gql_server.sessions.change import SessionChange, change_from, timed
 from gql_server.sessions.rows import SESSIONS
 from gql_server.sessions.store import erase_session
+from gql_server.sessions.summaries import forget_summaries
 from gql_server.sessions.tree import refresh_last_message
 from gql_server.tasks import repeat
 from gql_server.webhooks.deliveries import purge_deliveries
@@ -64,13 +65,16 @@ async def _delete_messages(change: SessionChange, ids: list[str], before: dateti
     session = change.session
     if session.head_run_id:
         before = min(before, await change.tx.fetchval(_NEEDED_SINCE, *change.key) or before)
-    for id, role, selected, deleted in await change.tx.fetch(
+    gone = await change.tx.fetch(
         """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY ($2) AND coalesce(placed_at, created_at) < $3
         RETURNING id, role, selected, deleted""",
         session.tenant_id,
         ids,
         before,
-    ):
+    )
+    if gone:  # they are the oldest, so every summary covers them
+        await forget_summaries(change, 0)
+    for id, role, selected, deleted in gone:
         if not deleted:
             change.emit("MESSAGE_DELETED", id).role = role
             session.message_count -= selected and role != "SYSTEM"

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from gql_server.backend import Backend
 from gql_server.jobs.kinds import JobKind
 from gql_server.jobs.runner import JobRunner
+from gql_server.worker.titles import title_jobs
 
 
 @asynccontextmanager
@@ -17,5 +18,7 @@ async def running_jobs(backend: Backend) -> AsyncIterator[None]:
             from gql_server.webhooks.sending import webhook_jobs
 
             kinds += await stack.enter_async_context(webhook_jobs(backend.config))
+        if model := backend.config.runs.title_model:
+            kinds.append(await stack.enter_async_context(title_jobs(backend, model)))
         async with JobRunner(backend.db, backend.listener, kinds, backend.config.runs.lease_seconds).running():
             yield

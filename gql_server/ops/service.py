@@ -37,10 +37,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         settings = self.settings
-        try:
-            check_model(settings.config, settings.model)
-        except ApiError as error:
-            raise StartupError(f"--model: {error.message}") from None
+        _check_models(settings)
         await migrate(settings.database_url)
         if settings.listen_url:
             await (await connect_once(settings.listen_url)).close()
@@ -68,3 +65,14 @@ class Service:
                 await asyncio.sleep(LAST_EVENTS_SECONDS)
         if self.gateway:
             await self.gateway.close_sockets()
+
+
+def _check_models(settings: Settings) -> None:
+    runs = settings.config.runs
+    named = {"--model": settings.model, "runs.summary_model": runs.summary_model, "runs.title_model": runs.title_model}
+    for setting, model in named.items():
+        try:
+            if model is not None:
+                check_model(settings.config, model)
+        except ApiError as error:
+            raise StartupError(f"{setting}: {error.message}") from None

@@ -2,7 +2,8 @@
 
 import random
 
-from gql_server.runs.ending import cancel_interrupts, close_run, fail_run
+from gql_server.config import Runs
+from gql_server.runs.ending import cancel_interrupts, close_run, fail_run, stored_error
 from gql_server.runs.replies import UNKNOWN_OUTCOME, load_reply
 from gql_server.runs.rows import Run
 from gql_server.runs.state import get_run, make_ready, open_children, put_run, settle
@@ -45,18 +46,24 @@ async def withdraw_unfinished_step(change: SessionChange, run: Run) -> None:
 async def requeue(change: SessionChange, run: Run, *, delay: float = 0, same_attempt: bool = False) -> None:
     await withdraw_unfinished_step(change, run)
     run.status, run.resumes = "QUEUED", same_attempt
+    if same_attempt:
+        run.last_error = None
     make_ready(change, run, delay)
     await settle(change, await get_run(change, run.parent_id))
+
+
+def attempts_left(config: Runs, run: Run) -> int:
+    return max((run.last_attempt or config.attempts) - run.attempt, 0)
 
 
 async def retry_or_fail(change: SessionChange, run: Run, code: str, message: str, wait: float | None = None) -> None:
     """After a transient failure. Without `wait`, the pause doubles with each attempt."""
     config = change.backend.config.runs
-    attempts_left = (run.last_attempt or config.attempts) - run.attempt
-    if attempts_left <= 0:
+    if (left := attempts_left(config, run)) <= 0:
         await fail_run(change, run, code, message)
         return
     if wait is None:
-        doublings = min(max(config.attempts - attempts_left - 1, 0), 20)
+        doublings = min(max(config.attempts - left - 1, 0), 20)
         wait = min(config.backoff_seconds * 2**doublings, _LONGEST_BACKOFF) * random.uniform(0.75, 1.25)
+    run.last_error = {"code": code, "message": stored_error(message)}
     await requeue(change, run, delay=min(wait, _LONGEST_RETRY_AFTER))

@@ -41,7 +41,7 @@ async def _require_retryable(change: SessionChange, run: Run, prompt: Message | 
     if await change.tx.fetchval(
         """SELECT EXISTS (SELECT FROM runs WHERE tenant_id = $1 AND session_id = $2 AND (turn, hop) > ($3, $4)
         AND (is_head OR started_at IS NOT NULL OR kind = 'TURN' AND regenerates_id IS NULL AND NOT dropped
-            AND finished_at IS NOT NULL))""",
+            AND finished_at IS NOT NULL AND joined_run_id IS NULL))""",
         *change.key,
         run.turn,
         run.hop,

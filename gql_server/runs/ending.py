@@ -48,7 +48,7 @@ async def close_run(change: SessionChange, run: Run, ending: Ending, reply: Mess
     if run.lease_expires_at and ending == "ABORTED":
         change.signal(CHECK_RUNS_CHANNEL, run.session_id)
     run.status, run.finished_at = ending, change.tick()
-    run.ready_at = run.lease_expires_at = None
+    run.ready_at = run.lease_expires_at = run.last_error = None
     run.is_head = False
     run.chain_finished = run.handoff_limit is None
     put_run(change, run)
@@ -117,8 +117,12 @@ async def end_run(change: SessionChange, run: Run, ending: Ending, reply: Messag
         await _leave_queue(change, run)
 
 
+def stored_error(message: str) -> str:
+    return storable_text(message[:_LONGEST_ERROR])
+
+
 async def fail_run(change: SessionChange, run: Run, code: str, message: str) -> None:
-    run.error_code, run.error_message = code, storable_text(message[:_LONGEST_ERROR])
+    run.error_code, run.error_message = code, stored_error(message)
     await end_run(change, run, "FAILED")
 
 

@@ -19,13 +19,14 @@ _RUNS_BY_AGE = Order("runs", "runs", RUNS.columns, RUNS.load, (by_time("created_
 _RUNS_BY_TURN = Order(
     "turns", "runs", RUNS.columns, RUNS.load, (by_number("turn"), by_number("hop")), parent="session_id"
 )
+_OWN_MESSAGES = """ARRAY[CASE WHEN runs.kind <> 'HANDOFF' THEN runs.prompt_id END]
+    || runs.earlier_message_ids || runs.reply_id"""
 _RUN_TRANSCRIPT = Order(
     "run transcript",
-    """runs JOIN messages ON messages.tenant_id = runs.tenant_id
-       AND messages.id = ANY (ARRAY[CASE WHEN runs.kind <> 'HANDOFF' THEN runs.prompt_id END, runs.reply_id])""",
+    f"runs JOIN messages ON messages.tenant_id = runs.tenant_id AND messages.id = ANY ({_OWN_MESSAGES})",
     MESSAGE_COLUMNS,
     load_messages,
-    (by_number("(messages.id IS NOT DISTINCT FROM runs.reply_id)::integer"),),
+    (by_number(f"(array_position({_OWN_MESSAGES}, messages.id) - 1)"),),
     parent="runs.id",
 )
 # Spelled out, because a partial index serves only a condition that the planner can see.
@@ -51,13 +52,13 @@ def list_runs(
 
 
 def list_turns(scope: Scope, *, include_dropped: bool) -> Listing[Run]:
-    """Its parent is a session."""
+    """The top-level runs of one session, which the caller names when it asks for a page."""
     where = in_scope_by_key("runs", scope).also("parent_id IS NULL")
     return Listing(_RUNS_BY_TURN, where if include_dropped else where.also("NOT dropped"))
 
 
 def list_run_messages(scope: Scope) -> Listing[Message]:
-    """Its parent is a run."""
+    """The messages of one run, which the caller names when it asks for a page."""
     return Listing(_RUN_TRANSCRIPT, visible_messages(scope))
 
 

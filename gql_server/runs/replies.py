@@ -20,17 +20,20 @@ CUT_SHORT = "The run ended before this call did. It may or may not have taken ef
 
 
 async def begin_reply(change: SessionChange, run: Run, id: str) -> Message:
-    """Gives the run its one message, at its first output. The caller stores both."""
+    """Gives the run its reply, at its first output. The caller stores both."""
     reply = new_message(change, "ASSISTANT", "STREAMING", id)
     reply.run_id, reply.agent_id, reply.in_subrun, run.reply_id = run.id, run.agent_id, bool(run.parent_id), id
-    reply.in_reply_to_id, reply.is_team_message = run.prompt_id, bool(run.team_id or run.handoff_text)
+    reply.is_team_message = bool(run.team_id or run.handoff_text)
+    # After steering, the reply answers the message that was taken in last, and is no alternative to anything.
+    steered_by = run.earlier_message_ids[-1] if run.earlier_message_ids else None
+    reply.in_reply_to_id = steered_by or run.prompt_id
     for source in await change.tx.fetch(
         "SELECT channel, sender, parent_id, in_reply_to_id FROM messages WHERE tenant_id = $1 AND id = $2",
         run.tenant_id,
-        run.regenerates_id or run.prompt_id,
+        steered_by or run.regenerates_id or run.prompt_id,
     ):
         reply.channel, reply.sender = source["channel"], source["sender"]
-        if run.regenerates_id:
+        if run.regenerates_id and not steered_by:
             reply.in_reply_to_id = source["in_reply_to_id"]
             await switch_branch(change, source["parent_id"])
     if reply.in_subrun:

@@ -1,6 +1,6 @@
 """Runs and interrupts as they are stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -68,6 +68,18 @@ class Run:
     output_tokens: int | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    # The code and message of the last attempt's failure. It counts while the run is queued.
+    last_error: Json = None
+    # The reply's value, if the agent has an output schema.
+    output: Json = None
+    fallback_model: str | None = None
+    # Counts of what its latest prompt summarised, dropped and shortened.
+    omissions: Json = None
+    # Its message was sent with `ifBusy: STEER`, and the active run that took the message in.
+    steers: bool = False
+    joined_run_id: str | None = None
+    # If it took such messages in: those and its earlier replies, which lie between `prompt_id` and `reply_id`.
+    earlier_message_ids: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -126,6 +126,7 @@ async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enque
             await switch_branch(change, replaced.parent_id)
 
         run = _new_turn(change, addressee)
+        run.steers = new.if_busy == "STEER"
         run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
         message = new_message(change, "USER", "QUEUED", new.id)
         message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id

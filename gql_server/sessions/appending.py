@@ -29,7 +29,8 @@ from gql_server.sessions.parts import (
     part_from_columns,
 )
 from gql_server.sessions.rows import Message, MessageState, Role
-from gql_server.sessions.tree import new_message, place, require_in_tree, switch_branch, title_from
+from gql_server.sessions.summaries import forget_summaries
+from gql_server.sessions.tree import gave_title, new_message, place, require_in_tree, switch_branch, title_from
 from gql_server.values import Json, fingerprint, new_id
 
 
@@ -165,6 +166,16 @@ async def _require_editable(change: SessionChange, message: Message, edit: Messa
             raise Conflict("A run is writing this message. Wait for it, or cancel it.", field="id")
 
 
+async def forget_derived_text(change: SessionChange, message: Message) -> None:
+    """When a message's text changes or goes, so do the summaries that cover it and the run's output that repeats it."""
+    await forget_summaries(change, message.sequence)
+    if message.role == "ASSISTANT" and message.run_id:
+        sql = """UPDATE runs SET output = NULL
+        WHERE tenant_id = $1 AND id = $2 AND reply_id = $3 AND output IS NOT NULL RETURNING id"""
+        if await change.tx.fetch(sql, message.tenant_id, message.run_id, message.id):
+            change.emit("RUN_CHANGED", message.run_id)
+
+
 async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageEdit) -> Message:
     limits = backend.config.limits
     async with backend.db.transaction() as tx:
@@ -178,10 +189,12 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
             parts = _with_content(message, parts, edit.content)
         if edit.metadata is not None:
             message.metadata = checked_metadata(limits, edit.metadata)
-        gave_title = message.role == "USER" and change.session.title == title_from(message.content)
+        had_title, content_before = gave_title(change.session, message), message.content
         _set_parts(limits, message, parts, edit.state or message.state)
-        if gave_title:
+        if had_title and message.content != content_before:
             change.session.title = title_from(message.content)
+        if edit.parts is not None or edit.content is not None or edit.state:
+            await forget_derived_text(change, message)
         await change.cut_parts(message, len(parts))
         change.session.active_at = change.tick()
         change.put_message(message, parts)

@@ -20,6 +20,7 @@ from gql_server.sessions.parts import (
 )
 from gql_server.sessions.rows import MESSAGES, Message, Session
 from gql_server.sessions.store import open_session, repeated_session
+from gql_server.sessions.summaries import copy_summaries
 from gql_server.sessions.tree import place, require_in_tree
 from gql_server.values import fingerprint, new_id
 
@@ -91,14 +92,21 @@ async def fork_session(
         session.title, session.goal, session.metadata = title or source.title, source.goal, source.metadata
         session.agent_ids, session.accessible_paths = source.agent_ids, source.accessible_paths
         session.input_hash = input_hash
-        await _copy_branch(fork, message_id)
+        copies = await _copy_branch(fork, message_id)
+        await copy_summaries(change, fork, copies)
+        if not title and source.title_message_id in copies:
+            session.title_message_id, _ = copies[source.title_message_id]
     return session
 
 
-async def _copy_branch(fork: SessionChange, last_id: str) -> None:
+async def _copy_branch(fork: SessionChange, last_id: str) -> dict[str, tuple[str, int]]:
+    """Returns each copy's id and sequence number, by its original's id."""
     tenant = fork.session.tenant_id
     ids = [id for (id,) in await fork.tx.fetch(_BRANCH, tenant, last_id)]
     copies = {id: new_id() for id in ids}
+    placed = {}
     for start in range(0, len(ids), _BATCH):
         for original in await _read(fork.tx, tenant, ids[start : start + _BATCH]):
             _copy(fork, original, copies)
+            placed[original.id] = copies[original.id], fork.session.last_sequence
+    return placed

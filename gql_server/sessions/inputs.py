@@ -15,7 +15,7 @@ from gql_server.sessions.parts import CallStatus, PartKind
 from gql_server.sessions.rows import MessageState, Role
 from gql_server.values import Json
 
-BusyPolicy = Literal["QUEUE", "REJECT", "INTERRUPT"]
+BusyPolicy = Literal["QUEUE", "REJECT", "INTERRUPT", "STEER"]
 
 _LONGEST_LABEL = 512
 

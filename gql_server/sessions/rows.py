@@ -11,6 +11,7 @@ from gql_server.values import Json
 
 SessionStatus = Literal["IDLE", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "STOPPED"]
 Role = Literal["SYSTEM", "USER", "ASSISTANT"]
+FinishReason = Literal["STOP", "LENGTH"]
 Rating = Literal["UP", "DOWN"]
 MessageState = Literal["QUEUED", "DRAFT", "STREAMING", "COMPLETE", "ABORTED", "INVALID"]
 
@@ -51,6 +52,13 @@ class Session:
     anchor_stamp: int = 0
     purged_number: int = 0
     purged_stamp: int = 0
+    # The message that the title was made from. None if a person gave the title.
+    title_message_id: str | None = None
+    has_summaries: bool = False
+    # Counts edits and deletions of messages, so that a worker can tell that its summary is out of date.
+    edit_count: int = 0
+    # What workers have learnt here of each model's window.
+    prompt_sizes: Json = None
 
 
 @dataclass(slots=True)
@@ -85,6 +93,7 @@ class Message:
     announced: bool = False
     # Its stored parts hold the text of all deltas up to this event number.
     folded_through: int = 0
+    finish_reason: FinishReason | None = None
     # Feedback on a reply. The comment is a user's text, and is erased with the message.
     rating: Rating | None = None
     rating_comment: str | None = None

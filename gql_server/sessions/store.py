@@ -53,7 +53,8 @@ async def _apply(change: SessionChange, scope: Scope, changes: dict[str, Any]) -
     session, config = change.session, change.backend.config
     if "title" in changes:
         check_label(changes["title"], "title")
-        session.title = changes["title"]
+        session.title, session.title_message_id = changes["title"], None
+        change.tx.put(SESSIONS, session)  # also where the title stays the same, and no event is sent
     if "goal" in changes:
         check_size(config.limits, changes["goal"], "goal")
         session.goal = changes["goal"]

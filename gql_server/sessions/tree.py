@@ -4,7 +4,7 @@ import textwrap
 
 from gql_server.errors import Conflict
 from gql_server.sessions.change import SessionChange
-from gql_server.sessions.rows import Message, MessageState, Role
+from gql_server.sessions.rows import Message, MessageState, Role, Session
 from gql_server.values import new_id
 
 _TITLE_LENGTH = 60
@@ -75,6 +75,13 @@ def title_from(content: str) -> str | None:
     return f"{first_line}…" if rest else first_line or None
 
 
+def gave_title(session: Session, message: Message) -> bool:
+    """Whether the title was made from this message. For an imported or older session, only its words tell."""
+    return message.id == session.title_message_id or (
+        message.role == "USER" and session.title == title_from(message.content)
+    )
+
+
 def new_message(change: SessionChange, role: Role, state: MessageState, id: str | None = None) -> Message:
     session = change.session
     session.active_at = change.tick()
@@ -98,7 +105,7 @@ def place(change: SessionChange, message: Message) -> None:
         session.message_count += 1
         session.last_message_id = message.id
     if message.role == "USER" and session.title is None:
-        session.title = title_from(message.content)
+        session.title, session.title_message_id = title_from(message.content), message.id
 
 
 def require_in_tree(message: Message, field: str = "id") -> None:

@@ -110,6 +110,10 @@ class _Records:
             dropped=run.dropped,
             attempt=run.attempt,
             steps=run.steps,
+            output=run.output,
+            fallback_model=run.fallback_model,
+            joined_run_id=run.joined_run_id,
+            earlier_message_ids=run.earlier_message_ids or None,
             client_tools=run.client_tools,
             error=ErrorRecord(code=run.error_code, message=run.error_message or "") if run.error_code else None,
             usage=None if run.input_tokens is None else usage,
@@ -136,6 +140,7 @@ class _Records:
             is_team_message=message.is_team_message,
             run_id=message.run_id,
             metadata=message.metadata,
+            finish_reason=message.finish_reason,
             parts=[
                 self._part(part)
                 for part in message.parts or []

@@ -69,6 +69,10 @@ class RowBuilder:
             dropped=record.dropped,
             attempt=record.attempt,
             steps=record.steps,
+            output=record.output,
+            fallback_model=record.fallback_model,
+            joined_run_id=record.joined_run_id,
+            earlier_message_ids=record.earlier_message_ids or [],
             client_tools=[tool.model_dump() for tool in record.client_tools] if record.client_tools else None,
             started_at=record.started_at,
             finished_at=record.finished_at or session.active_at,
@@ -89,6 +93,9 @@ class RowBuilder:
 
         ledger.define(run.id, "run", number, run.root_id, run.depth)
         ledger.expect(run.origin_id, "run", number, "originId")
+        ledger.expect(run.joined_run_id, "run", number, "joinedRunId")
+        for id in run.earlier_message_ids:
+            ledger.expect(id, "message", number, "earlierMessageIds")
         ledger.expect(run.prompt_id, "message", number, "promptId")
         ledger.expect(run.reply_id, "message", number, "replyId")
         ledger.expect(run.regenerates_id, "message", number, "regeneratesId")
@@ -134,6 +141,7 @@ class RowBuilder:
             is_team_message=record.is_team_message,
             run_id=record.run_id,
             metadata=record.metadata,
+            finish_reason=record.finish_reason,
             parts=parts,
         )
         if feedback := record.feedback:

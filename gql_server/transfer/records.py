@@ -12,7 +12,7 @@ from gql_server.sessions.parts import (
     PartKind,
 )
 from gql_server.sessions.ratings import COMMENT_CHARACTERS
-from gql_server.sessions.rows import MessageState, Rating, Role, SessionStatus
+from gql_server.sessions.rows import FinishReason, MessageState, Rating, Role, SessionStatus
 from gql_server.values import Json
 
 VERSION = 1
@@ -108,6 +108,10 @@ class RunRecord(Record):
     steps: Count = 0
     client_tools: list[ClientToolRecord] | None = None
     error: ErrorRecord | None = None
+    output: Json = None
+    fallback_model: str | None = None
+    joined_run_id: Id | None = None
+    earlier_message_ids: list[Id] | None = None
     usage: UsageRecord | None = None
     created_at: Time
     started_at: Time | None = None
@@ -157,6 +161,7 @@ class MessageRecord(Record):
     run_id: Id | None = None
     metadata: Json = {}
     parts: list[PartRecord]
+    finish_reason: FinishReason | None = None
     feedback: FeedbackRecord | None = None
     created_at: Time
     placed_at: Time | None = None

@@ -65,11 +65,14 @@ class Snapshot:
     async def runs(self) -> AsyncIterator[Run]:
         """A parent comes before its children."""
         messages = ", ".join(self._message(f"runs.{column}") for column in ("prompt_id", "reply_id", "regenerates_id"))
-        sql = f"""SELECT {messages}, {_in_session("runs", "runs.origin_id")}, {RUNS.columns} FROM runs
+        runs = ", ".join(_in_session("runs", f"runs.{column}") for column in ("origin_id", "joined_run_id"))
+        earlier = f"array_remove(ARRAY(SELECT {self._message('one')} FROM unnest(earlier_message_ids) one), NULL)"
+        sql = f"""SELECT {messages}, {runs}, {earlier}, {RUNS.columns} FROM runs
                   WHERE tenant_id = $1 AND session_id = $2 ORDER BY turn, hop, depth, created_at, runs.id"""
         async for records in self._pages("all_runs", sql):
-            for run, record in zip(RUNS.load(record[4:] for record in records), records, strict=True):
+            for run, record in zip(RUNS.load(record[6:] for record in records), records, strict=True):
                 run.prompt_id, run.reply_id, run.regenerates_id, run.origin_id = record[:4]
+                run.joined_run_id, run.earlier_message_ids = record[4:6]
                 yield run
 
     async def interrupts(self) -> AsyncIterator[Interrupt]:

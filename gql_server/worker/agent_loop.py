@@ -8,18 +8,23 @@ from functools import partial
 from typing import Literal
 
 from gql_server.backend import Backend
-from gql_server.errors import RunFailure
 from gql_server.runs.ending import end_run
 from gql_server.runs.handoffs import queue_handoffs
 from gql_server.runs.rows import Run
 from gql_server.runs.state import park
+from gql_server.runs.steering import is_steered, take_in_steering
 from gql_server.sessions.change import SessionChange
-from gql_server.sessions.parts import Part, ReasoningPart, TextPart, ToolCallPart, is_script, joined_text
+from gql_server.sessions.parts import ToolCallPart, joined_text
+from gql_server.sessions.rows import FinishReason
+from gql_server.tasks import outlast_outage
+from gql_server.values import Json
 from gql_server.worker.assignment import Assignment
 from gql_server.worker.models import Models
-from gql_server.worker.prompt.building import Prompts
 from gql_server.worker.reply import Action, Reply
+from gql_server.worker.steps import Steps
+from gql_server.worker.titles import ask_for_title
 from gql_server.worker.tool_calls import ToolCalls
+from gql_server.worker.verdicts import Verdicts
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,44 +36,57 @@ class LoopEnd:
 
 class AgentLoop:
     def __init__(self, backend: Backend, models: Models, assignment: Assignment, reply: Reply) -> None:
-        self._config = backend.config.runs
+        self._backend = backend
         self._models = models
         self._assignment = assignment
         self._reply = reply
-        self._calls = ToolCalls(self._config, assignment, reply)
-        self._prompts = Prompts(backend, models, assignment, reply)
+        self._calls = ToolCalls(backend.config.runs, assignment, reply)
+        self._steps = Steps(backend, models, assignment, reply)
 
     async def run(self) -> LoopEnd:
         """Raises `RunFailure`."""
-        reply, limit = self._reply, self._config.steps
-        provider = await self._models.provider_of(self._assignment.agent.model)
+        reply, agent = self._reply, self._assignment.agent
+        is_model = (await self._models.provider_of(agent.model)).is_model
+        verdicts = Verdicts(self._backend.config.runs, agent, reply, counts_steps=is_model)
         while True:
             await self._calls.make_direct_calls()
             waiting = self._calls.mark_waiting_calls()
             if waiting or reply.has_questions:
                 reply.mark_questioned_calls_waiting()
-                return LoopEnd("PARKED", partial(self._park, waiting))
+                return LoopEnd("PARKED", partial(self._wait_for_answers, waiting))
             await reply.commit_changed_parts()
-            await self._prompts.ask()
-            if not reply.needs_another_step:
-                break
-            reply.finish_step()
-            # A multiple, so that `retryRun` grants as many again.
-            if reply.finished_steps % limit == 0 and provider.is_model:
-                raise RunFailure("STEP_LIMIT", f"The model was still calling tools after {limit} steps (runs.steps).")
-        if not any(map(_is_output, reply.parts)):
-            raise RunFailure("EMPTY_REPLY", "The model ended without a reply. It may have run out of tokens.")
-        return LoopEnd("COMPLETED", self._complete)
+            if is_model and await self._is_steered():
+                return LoopEnd("PARKED", self._take_in_steering)
 
-    async def _park(self, waiting: list[ToolCallPart], change: SessionChange, run: Run) -> None:
+            answer = await self._steps.take(verdicts.correction)
+            if reply.needs_another_step:
+                reply.finish_step()
+                verdicts.check_step(was_cut=answer.was_cut)
+            elif await verdicts.accept_final(was_cut=answer.was_cut):
+                reason: FinishReason = "LENGTH" if answer.was_cut else "STOP"
+                return LoopEnd("COMPLETED", partial(self._complete, reason, verdicts.output))
+
+    async def _is_steered(self) -> bool:
+        run = self._assignment.run
+        # A regenerated reply has no place in the transcript until its first output, so nothing can follow it yet.
+        has_no_place = run.regenerates_id and not (run.earlier_message_ids or self._reply.parts)
+        if run.parent_id or has_no_place or not self._reply.session_has_waiting_runs:
+            return False
+        return await outlast_outage(partial(is_steered, self._backend.db, run))
+
+    async def _take_in_steering(self, change: SessionChange, run: Run) -> None:
+        """The run is ready again at once, and its next holder reads the new messages as part of the transcript."""
+        await take_in_steering(change, run, self._assignment.teammates)
+        await park(change, run)
+
+    async def _wait_for_answers(self, waiting: list[ToolCallPart], change: SessionChange, run: Run) -> None:
         self._calls.start_waits(change, run, waiting)
         await self._reply.store_questions(change, run)
         await park(change, run)
 
-    async def _complete(self, change: SessionChange, run: Run) -> None:
+    async def _complete(self, reason: FinishReason, output: Json, change: SessionChange, run: Run) -> None:
+        message = self._reply.stored_message()
+        message.finish_reason, run.output = reason, output
         await queue_handoffs(change, run, joined_text(self._reply.parts), self._assignment.teammates)
-        await end_run(change, run, "COMPLETED", self._reply.stored_message())
-
-
-def _is_output(part: Part) -> bool:
-    return bool(part.text) if isinstance(part, TextPart) else not (isinstance(part, ReasoningPart) or is_script(part))
+        await end_run(change, run, "COMPLETED", message)
+        ask_for_title(change, run)

@@ -45,7 +45,7 @@ class Resources:
 class Attempt:
     def __init__(self, resources: Resources, claim: Claim) -> None:
         self.run = claim.run
-        self.reply = Reply(resources.backend, resources.batcher, claim.run)
+        self.reply = Reply(resources.backend, resources.batcher, claim)
         # How this hold ended: COMPLETED, FAILED, RETRIED, PARKED, HANDED_BACK, or ABORTED if the lease was taken.
         self.outcome = "ABORTED"
         # From here on the lease ends by our own commit, which must not be cancelled half-way.

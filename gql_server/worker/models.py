@@ -1,15 +1,25 @@
 """The one way to a model: every request of a worker passes through `Models.ask`."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from typing import Literal
 
 from gql_server.backend import Backend
 from gql_server.errors import RunFailure
-from gql_server.providers.interface import Provider, ProviderEvent, Request
+from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Text, Usage
 from gql_server.providers.registry import Providers
+from gql_server.runs.rows import Run
+from gql_server.sessions.parts import TextPart
+from gql_server.values import storable_text
 
+logger = logging.getLogger(__name__)
+
+Purpose = Literal["STEP", "SUMMARY", "TITLE"]
 Receiver = Callable[[ProviderEvent], Awaitable[None]]
+
+_LONGEST_WRITING = 200_000
 
 
 class Models:
@@ -21,9 +31,10 @@ class Models:
         """`model` is as an agent names it: `provider` or `provider:name`."""
         return await self._providers.get(model.partition(":")[0])
 
-    async def ask(self, model: str, request: Request, receive: Receiver) -> None:
+    async def ask(self, model: str, request: Request, receive: Receiver, *, purpose: Purpose) -> None:
         """Sends one request, and passes each event of the answer to `receive`. Raises `RunFailure`."""
         provider = await self.provider_of(model)
+        logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": request.run_id})
         try:
             async with asyncio.timeout(None) as stall, aclosing(provider.stream(request)) as events:
                 watchdog = _Watchdog(stall, self._stall_seconds if provider.is_model else None)
@@ -40,6 +51,45 @@ class Models:
             raise RunFailure(
                 "PROVIDER_STALLED", f"The model sent nothing for {self._stall_seconds:g} seconds.", transient=True
             ) from None
+
+    async def write(
+        self,
+        model: str,
+        run: Run,
+        *,
+        purpose: Purpose,
+        instructions: str,
+        text: str,
+        receive_usage: Receiver | None = None,
+    ) -> str:
+        """A model's answer to one message, for the server's own use on behalf of a run. Raises `RunFailure`."""
+        pieces: list[str] = []
+        size = 0
+
+        async def receive(event: ProviderEvent) -> None:
+            nonlocal size
+            if isinstance(event, Text):
+                pieces.append(event.text)
+                if (size := size + len(event.text)) > _LONGEST_WRITING:
+                    raise RunFailure("REPLY_TOO_LARGE", f"The model's {purpose.lower()} had no end.")
+            elif isinstance(event, Usage) and receive_usage:
+                await receive_usage(event)
+
+        request = Request(
+            tenant=run.tenant_id,
+            owner=run.owner,
+            session_id=run.session_id,
+            run_id=run.id,
+            agent_handle="",
+            model=model.partition(":")[2],
+            instructions=instructions,
+            settings={},
+            history=[HistoryMessage(run.id, "USER", [TextPart(run.tenant_id, run.id, 0, run.id, text=text)])],
+        )
+        await self.ask(model, request, receive, purpose=purpose)
+        if written := storable_text("".join(pieces)).strip():
+            return written
+        raise RunFailure("EMPTY_REPLY", f"The model wrote no {purpose.lower()}.")
 
     async def close(self) -> None:
         await self._providers.close()

@@ -20,6 +20,11 @@ class _AgentSettings:
     description: str | None = change("What it is for. Agents that may call it, or hand work to it, are told.")
     avatar: str | None = change("A URL or an emoji for your app to show.")
     instructions: str | None = change("Its system prompt.")
+    fallback_models: list[str] | None = change("Models to try in order when `model` is unavailable or rate-limited.")
+    output_schema: JSON | None = change("A JSON Schema that each reply must satisfy.")
+    summarize_history: bool | None = change(
+        "False leaves out turns that no longer fit the window. The default is true."
+    )
     tools: list[str] | None = change("Built-in tools and configured tool servers, by name; see `capabilities`.")
     approval_tools: list[str] | None = change("Tools, or whole tool servers, whose calls wait for approval.")
     subagent_ids: list[strawberry.ID] | None = change("Agents that it may call as subagents.")
@@ -51,11 +56,11 @@ class AgentPayload:
 
 
 def _values(settings: _AgentSettings) -> dict[str, Any]:
-    values = changes_in(settings, required=("handle", "name", "model"))
+    values = changes_in(settings, required=("handle", "name", "model", "summarize_history"))
     for name, public_name in (("subagent_ids", "subagentIds"), ("knowledge_base_ids", "knowledgeBaseIds")):
         if name in values:
             values[name] = distinct_ids(values[name], public_name)
-    for name in values.keys() & {"tools", "approval_tools", "setup_scripts", "cleanup_scripts"}:
+    for name in values.keys() & {"fallback_models", "tools", "approval_tools", "setup_scripts", "cleanup_scripts"}:
         values[name] = list(dict.fromkeys(values[name] or ()))
     return values
 

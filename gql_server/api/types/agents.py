@@ -50,6 +50,10 @@ def configuration(root: rows.Agent, info: Info) -> Json:
     return root.configuration if info.context.scope.is_admin else None
 
 
+def fallback_models(root: rows.Agent, info: Info) -> list[str]:
+    return root.fallback_models if info.context.scope.is_admin else []
+
+
 def subagents(root: rows.Agent, info: Info) -> Awaitable[list[rows.Agent]]:
     return info.context.loaders.each(agents_by_id, root.subagent_ids)
 
@@ -69,6 +73,12 @@ class AgentVersion:
     description: str | None = field("What the agent was for.")
     model: str = field("`provider` or `provider:model`.")
     instructions: str | None = field("The system prompt.")
+    fallback_models: list[str] = field(
+        "Tried in order when `model` is unavailable or rate-limited. Empty unless the caller is an admin.",
+        fallback_models,
+    )
+    output_schema: JSON | None = field("A JSON Schema that each reply must satisfy. `Run.output` has the value.")
+    summarize_history: bool = field("Whether turns that no longer fit the model's window are summarised, or left out.")
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("The tools that waited for a person's approval.")
     configuration: JSON | None = field("Model settings such as `temperature`.")
@@ -101,6 +111,12 @@ class Agent(Node):
         "Its system prompt. Null, without an error, unless the caller is an admin.", instructions
     )
     model: str = field("`provider` or `provider:model`; the server's configuration names the providers.")
+    fallback_models: list[str] = field(
+        "Tried in order when `model` is unavailable or rate-limited. Empty unless the caller is an admin.",
+        fallback_models,
+    )
+    output_schema: JSON | None = field("A JSON Schema that each reply must satisfy. `Run.output` has the value.")
+    summarize_history: bool = field("Whether turns that no longer fit the model's window are summarised, or left out.")
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("Those of its tools that wait for a person's approval.")
     subagents: list["Agent"] = field("Agents that it may call as subagents.", subagents)

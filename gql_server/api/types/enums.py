@@ -103,3 +103,12 @@ class BusyPolicy(Enum):
     QUEUE = _value("QUEUE", "Wait behind it.")
     REJECT = _value("REJECT", "Fail with SESSION_BUSY.")
     INTERRUPT = _value("INTERRUPT", "Abort the active and queued runs first.")
+    STEER = _value(
+        "STEER", "The active run sees the message at its next step. If it has no further step, the message is queued."
+    )
+
+
+@strawberry.enum(description="Why a model's reply ended.")
+class FinishReason(Enum):
+    STOP = _value("STOP", "The model had finished.")
+    LENGTH = _value("LENGTH", "It was cut at the token limit.")

@@ -12,7 +12,7 @@ from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.agents import Agent, author
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.api.types.enums import MessageState, Rating, Role
+from gql_server.api.types.enums import FinishReason, MessageState, Rating, Role
 from gql_server.api.types.fields import Id, about, check_search, field, optional_id, reads
 from gql_server.api.types.parts import MessagePart, parts
 from gql_server.api.types.references import RunRef, SessionRef
@@ -90,6 +90,9 @@ class Message(Node):
     parent: "Message | None" = field("The message before it on its branch.", parent, reads("parent_id"))
     role: Role = field("Who speaks.")
     state: MessageState = field("How far it has come.")
+    finish_reason: FinishReason | None = field(
+        "Why a model's reply ended. Null while it streams, and for other messages."
+    )
     content: str = field("Its text parts, joined.")
     parts: list[MessagePart] = field(
         "Its text, reasoning, tool calls and commands, in order.", parts, reads("tenant_id", "id")

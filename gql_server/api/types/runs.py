@@ -59,6 +59,29 @@ def error(root: rows.Run) -> RunError | None:
     return RunError(code=root.error_code, message=root.error_message or "") if root.error_code else None
 
 
+def last_error(root: rows.Run) -> RunError | None:
+    return RunError(**root.last_error) if root.status == "QUEUED" and root.last_error else None
+
+
+def next_attempt_at(root: rows.Run) -> datetime | None:
+    return root.ready_at if last_error(root) else None
+
+
+@strawberry.type(description="What a prompt held less of than the conversation does, to fit the model's window.")
+class Omissions:
+    summarized_messages: int = field("How many older messages a summary stood in for.")
+    dropped_messages: int = field("How many older messages were left out without a summary.")
+    shortened_results: int = field("How many tool results were cut short.")
+
+
+def omissions(root: rows.Run) -> Omissions | None:
+    return Omissions(**root.omissions) if root.omissions else None
+
+
+def joined_run(root: rows.Run, info: Info) -> MaybeRun:
+    return info.context.loaders.find(listing.runs_by_id, root.joined_run_id) if root.joined_run_id else None
+
+
 def parent(root: rows.Run, info: Info) -> MaybeRun:
     return info.context.loaders.find(listing.runs_by_id, root.parent_id) if root.parent_id else None
 
@@ -119,6 +142,14 @@ class Run(Node):
     status: enums.RunStatus = field("How far it has come.")
     attempt: int = field("How often it has been tried; 0 before it starts.")
     error: RunError | None = field("Why it failed. A failure is never written as an assistant message.", error)
+    last_error: RunError | None = field("Why the last attempt failed, while the run waits for its next.", last_error)
+    next_attempt_at: datetime | None = field("When that next attempt may begin.", next_attempt_at)
+    output: JSON | None = field("The reply, parsed and checked against the agent's `outputSchema`.")
+    fallback_model: str | None = field("The model that answered last, if that was one of the agent's fallbacks.")
+    omissions: Omissions | None = field("Null if its latest prompt held the whole conversation.", omissions)
+    joined_run: "Run | None" = field(
+        "For a message sent with `ifBusy: STEER`, the active run that took it in and answers it.", joined_run
+    )
     parent: "Run | None" = field("Set for a SUBAGENT run.", parent)
     children: list["Run"] = field("The subagent runs that it started, oldest first.", children)
     origin: "Run | None" = field("For a HANDOFF run, the TURN that began its chain.", origin)
@@ -127,7 +158,8 @@ class Run(Node):
     chain_finished: bool = field("True once this run's turn and all its hand-offs have ended.", chain_finished)
     chain_text: str = field("Its chain's replies so far as one text, each labelled with its agent's name.", chain_text)
     messages: Connection[Message] = field(
-        "Its own transcript: the message that it answers, unless it is a hand-off, then its reply.",
+        "Its own transcript: the message that it answers, unless it is a hand-off, then its reply. "
+        "A message that steered it lies between two replies.",
         messages,
         {"list_size": 2},
     )

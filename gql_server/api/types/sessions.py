@@ -25,6 +25,7 @@ from gql_server.runs import rows as run_rows
 from gql_server.sessions import listing, rows
 from gql_server.sessions.activities import list_activities
 from gql_server.sessions.streams import session_cursor
+from gql_server.sessions.summaries import summaries_by_session
 from gql_server.values import parse_id
 
 
@@ -83,6 +84,16 @@ def pending_interrupts(root: rows.Session, info: Info) -> Awaitable[list[run_row
     return info.context.loaders.get(run_listing.pending_interrupts, root.id)
 
 
+async def summary(root: rows.Session, info: Info) -> str | None:
+    found = await info.context.loaders.find(summaries_by_session, root.id) if root.has_summaries else None
+    return found.text if found else None
+
+
+async def summarized_through_sequence(root: rows.Session, info: Info) -> int | None:
+    found = await info.context.loaders.find(summaries_by_session, root.id) if root.has_summaries else None
+    return found.sequence if found else None
+
+
 def session_usage(root: rows.Session) -> Usage:
     return usage(root.input_tokens, root.output_tokens)
 
@@ -103,6 +114,14 @@ class Session(Node):
     messages: Connection[Message] = field("The transcript: the selected branch, in sequence order.", messages)
     last_message: Message | None = field(
         "The transcript's last message, system messages aside.", last_message, reads("last_message_id")
+    )
+    summary: str | None = field(
+        "What stands in for the older part of the selected branch in prompts, if anything does.",
+        summary,
+        reads("has_summaries"),
+    )
+    summarized_through_sequence: int | None = field(
+        "The `sequence` of the last message that `summary` covers.", summarized_through_sequence, reads("has_summaries")
     )
     message_count: int = field("The length of the transcript, system messages aside. It costs no query.")
     queued_messages: list[Message] = field(

@@ -1,175 +1,206 @@
-"""Builds what a model is shown: instructions, and as much of the transcript as its window holds."""
+"""Builds the prompt for each step of a run: instructions, what stands in for older turns, and the rest."""
 
-from contextlib import aclosing
-from dataclasses import replace
-from itertools import takewhile
+import logging
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import orjson
 
-from gql_server.agents.rows import Agent
 from gql_server.backend import Backend
-from gql_server.db.database import Reader
-from gql_server.providers.interface import ContextOverflow, HistoryMessage, Request
-from gql_server.runs.handoffs import Teammates
-from gql_server.runs.replies import UNKNOWN_OUTCOME
+from gql_server.errors import RunFailure
+from gql_server.providers.interface import HistoryMessage, Request
+from gql_server.runs.attempts import attempts_left
 from gql_server.runs.rows import Run
-from gql_server.sessions.parts import (
-    CallPart,
-    CommandPart,
-    Part,
-    StreamedPart,
-    TextPart,
-    ToolCallPart,
-    is_script,
-)
-from gql_server.sessions.rows import Session
+from gql_server.runs.state import put_run
+from gql_server.sessions.change import SessionChange
+from gql_server.sessions.summaries import Summary, put_summary, summary_before
 from gql_server.tasks import outlast_outage
 from gql_server.worker.assignment import Assignment
 from gql_server.worker.models import Models
-from gql_server.worker.prompt.transcript import Said, newest_first, opening_messages
+from gql_server.worker.prompt.fitting import first_and_newest, fit, size_of, start_of_recent_turns
+from gql_server.worker.prompt.instructions import instructions_for
+from gql_server.worker.prompt.summarising import Summariser
+from gql_server.worker.prompt.transcript import TranscriptReader, end_of_history, shown_parts, user_message
 from gql_server.worker.reply import Reply
 
-# Tokenizers differ, so sizes are in bytes. Three to a token is cautious for English, and leaves room for the reply.
-BYTES_PER_TOKEN = 3
-_MESSAGE_OVERHEAD = 12
+logger = logging.getLogger(__name__)
 
 
-def instructions_for(agent: Agent, session: Session, teammates: Teammates) -> str:
-    sections = [agent.instructions or ""]
-    if session.goal:
-        sections.append(f"The goal of this session: {session.goal}")
-    if teammates.by_handle:
-        listed = "\n".join(
-            f"- @{other.handle}: {other.description or other.name}" for other in teammates.by_handle.values()
-        )
-        sections.append(
-            f"You are @{agent.handle}. To hand work to a teammate, write [@handle: what to do] in your reply, or "
-            f"[@one,other: what to do] for several. They answer after you. Your teammates:\n{listed}"
-        )
-    return "\n\n".join(filter(None, sections))
+@dataclass(frozen=True, slots=True)
+class Omissions:
+    """What a prompt holds less of than the conversation does."""
+
+    summarized_messages: int = 0
+    dropped_messages: int = 0
+    shortened_results: int = 0
 
 
-def size_of(messages: list[HistoryMessage]) -> int:
-    return sum(
-        _MESSAGE_OVERHEAD
-        + (len(part.text.encode()) if isinstance(part, StreamedPart) else 0)
-        + (len(orjson.dumps([part.name, part.arguments, part.result])) if isinstance(part, CallPart) else 0)
-        for message in messages
-        for part in message.parts
-    )
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    request: Request
+    # In bytes.
+    size: int
+    omissions: Omissions
+    # The bytes that were kept of each shortened tool result, by the id of its part.
+    shortened: dict[str, int]
+    summary: Summary | None
 
 
-def shown_parts(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if not is_script(part)]
+@dataclass(slots=True)
+class _History:
+    """The transcript before the run's reply, as far as it has been read."""
+
+    reader: TranscriptReader
+    summary: Summary | None
+    # The system messages among those that the summary covers. They are never summarised, since users can read that.
+    standing: list[HistoryMessage]
+    # The messages after the summary.
+    recent: list[HistoryMessage]
+    # Between the summary and `recent`, these many were left out because summarising them failed.
+    lost: int = 0
 
 
-def _user_text(run: Run, id: str, text: str) -> HistoryMessage:
-    return HistoryMessage(id, "USER", [TextPart(run.tenant_id, id, 0, id, text=text)])
-
-
-def _as_history(run: Run, said: Said) -> HistoryMessage | None:
-    if said.other_agent:
-        return _user_text(run, said.id, f"@{said.other_agent} said:\n{said.content}") if said.content else None
-    # An app may have stored a call without its result, and providers refuse half a pair.
-    parts = [
-        replace(part, status="ABORTED", result=UNKNOWN_OUTCOME)
-        if isinstance(part, ToolCallPart | CommandPart) and part.is_open
-        else part
-        for part in shown_parts(said.parts)
-    ]
-    return (
-        HistoryMessage(said.id, said.role, parts)
-        if any(isinstance(part, CallPart) or (isinstance(part, StreamedPart) and part.text) for part in parts)
-        else None
-    )
-
-
-class History:
-    """The newest messages, up to a size, and the system messages that open the transcript."""
-
-    def __init__(self, opening: list[HistoryMessage], messages: list[HistoryMessage], is_whole: bool) -> None:
-        self._opening = opening
-        self._messages = messages
-        self._is_whole = is_whole
-
-    @classmethod
-    async def read(cls, db: Reader, run: Run, budget: int) -> "History":
-        messages, size, is_whole = [], 0, True
-        if run.handoff_text:
-            messages.append(_user_text(run, run.id, f"This is handed to you:\n{run.handoff_text}"))
-        async with aclosing(newest_first(db, run)) as transcript:
-            async for said in transcript:
-                if message := _as_history(run, said):
-                    messages.append(message)
-                    size += size_of([message])
-                    if size > budget and any(read.role == "USER" for read in messages):
-                        is_whole = False
-                        break
-        messages.reverse()
-        first = messages
-        if not is_whole and not run.parent_id:
-            first = list(filter(None, (_as_history(run, said) for said in await opening_messages(db, run))))
-        opening = list(takewhile(lambda message: message.role == "SYSTEM", first))
-        opening_ids = {message.id for message in opening}
-        return cls(opening, [message for message in messages if message.id not in opening_ids], is_whole)
-
-    def within(self, budget: int) -> list[HistoryMessage]:
-        """Drops whole turns, oldest first. The last one stays, whatever its size."""
-        opening = self._opening if size_of(self._opening) <= budget else []
-        room, start = budget - size_of(opening), None
-        for index in reversed(range(len(self._messages))):
-            room -= size_of([self._messages[index]])
-            if room < 0 and start is not None:
-                break
-            if self._messages[index].role == "USER":
-                start = index
-        return opening + self._messages[0 if room >= 0 and self._is_whole else start :]
-
-
-class Prompts:
+class PromptBuilder:
     def __init__(self, backend: Backend, models: Models, assignment: Assignment, reply: Reply) -> None:
         self._backend = backend
-        self._models = models
         self._assignment = assignment
         self._reply = reply
-        section = backend.config.providers.get(assignment.agent.provider)
-        self._window = ((section and section.context_tokens) or backend.config.runs.context_tokens) * BYTES_PER_TOKEN
+        self._summariser = Summariser(backend.config, models, assignment.run, reply.record)
+        self._instructions = instructions_for(assignment)
+        self._tools = [offer.spec for offer in assignment.offers.values()]
+        self._history: _History | None = None
+        self._on_trial: list[Summary] = []
+        self._recorded = Omissions()
 
-    async def ask(self) -> None:
-        """Records one answer of the provider, with less history for as long as it finds the prompt too long."""
-        assignment, reply = self._assignment, self._reply
-        run, agent = assignment.run, assignment.agent
-        instructions = instructions_for(agent, assignment.session, assignment.teammates)
-        tools = [offer.spec for offer in assignment.offers.values()]
-        parts = shown_parts(reply.parts)
-        own = [HistoryMessage(reply.message_id, "ASSISTANT", parts)] if parts else []
-        fixed = len(instructions.encode()) + len(orjson.dumps(tools)) + size_of(own)
-        if reply.parts:
-            run = replace(run, reply_id=reply.message_id)
-        whole = await outlast_outage(lambda: History.read(self._backend.db, run, self._window))
-        history = whole.within(self._window - fixed)
+    async def build(self, model: str, budget: int, afterword: list[HistoryMessage], *, on_trial: bool) -> Prompt:
+        """`afterword` follows the reply so far. A trial's summaries are stored only once `keep_trial` is called."""
+        reply, goal = self._reply, self._assignment.session.goal
+        summarisers = await self._summariser.candidates(model) if self._assignment.agent.summarize_history else []
+        history = self._history = self._history or await outlast_outage(partial(self._open_history, bool(summarisers)))
+        own = [HistoryMessage(reply.message_id, "ASSISTANT", parts)] if (parts := shown_parts(reply.parts)) else []
+        opening = [user_message("goal", f"The goal of this session: {goal}")] if goal else []
+        fixed = len(self._instructions.encode()) + len(orjson.dumps(self._tools))
         while True:
-            recorded = len(reply.parts)
-            request = Request(
-                tenant=run.tenant_id,
-                owner=run.owner,
-                session_id=run.session_id,
-                run_id=run.id,
-                agent_handle=agent.handle,
-                model=agent.model.partition(":")[2],
-                instructions=instructions,
-                settings=agent.configuration or {},
-                history=history + own,
-                tools=tools,
-                accessible_paths=assignment.session.accessible_paths,
-                state=reply.provider_state,
-                answers=reply.answers,
-            )
-            try:
-                return await self._models.ask(agent.model, request, reply.record)
-            except ContextOverflow:
-                self._window = int((fixed + size_of(history)) * 0.7)
-                shorter = whole.within(self._window - fixed)
-                if len(shorter) >= len(history) or len(reply.parts) > recorded:
-                    raise
-                history = shorter
+            standing = first_and_newest(history.standing, (budget - fixed) * 3 // 4)
+            room = budget - fixed - size_of([*standing, *opening])
+            fitted = fit([*_stand_ins(history), *history.recent, *own, *afterword], room)
+            older = start_of_recent_turns([*history.recent, *own], room) if fitted.is_crowded else 0
+            if any(message.role != "SYSTEM" for message in history.recent[:older]):
+                await self._condense(history, older, summarisers, room, on_trial=on_trial)
+            elif history.reader.is_at_end:
+                break
+            else:
+                history.recent += await outlast_outage(history.reader.next_page)
+        messages = [*standing, *opening, *fitted.messages]
+        omissions = _omissions(history, len(history.standing) - len(standing), len(fitted.shortened))
+        self._record(omissions)
+        request = self._request(model, messages)
+        return Prompt(request, fixed + size_of(messages), omissions, fitted.shortened, history.summary)
+
+    def keep_trial(self) -> None:
+        for summary in self._on_trial:
+            self._reply.store_later(partial(self._store_summary, summary))
+        self._on_trial = []
+
+    def discard_trial(self) -> None:
+        self._history, self._on_trial = None, []
+
+    async def _open_history(self, with_summaries: bool) -> _History:
+        db, run, summary = self._backend.db, self._assignment.run, None
+        if self._reply.parts:
+            run = replace(run, reply_id=self._reply.message_id)
+        if self._assignment.session.has_summaries and not run.parent_id:
+            end = end_of_history(run)
+            summary = await summary_before(db, run.tenant_id, run.session_id, end, dropped=not with_summaries)
+        reader = TranscriptReader(db, run, summary.sequence if summary else 0)
+        standing = await reader.system_messages_before() if summary else []
+        return _History(reader, summary, standing, await reader.next_page())
+
+    async def _condense(
+        self, history: _History, count: int, summarisers: list[str], room: int, *, on_trial: bool
+    ) -> None:
+        """Takes the oldest messages out of `recent`: into the summary or, if none can be had, out of the prompt."""
+        older, earlier = history.recent[:count], history.summary
+        said = [message for message in older if message.role != "SYSTEM"]
+        text: str | None = ""
+        if summarisers:
+            so_far = earlier.text if earlier else ""
+            text = None if history.lost else await self._try_to_summarise(summarisers, so_far, said, room)
+        history.standing += [message for message in older if message.role == "SYSTEM"]
+        del history.recent[:count]
+        if text is None:
+            history.lost += len(said)
+            return
+        run, last = self._assignment.run, older[-1].id
+        covered = (earlier.message_count if earlier else 0) + len(said)
+        sequence = history.reader.sequences.get(last, 0)
+        history.summary = Summary(run.tenant_id, run.session_id, last, sequence, not summarisers, covered, text)
+        if on_trial:
+            self._on_trial.append(history.summary)
+        else:
+            await self._reply.commit(partial(self._store_summary, history.summary))
+
+    async def _try_to_summarise(
+        self, summarisers: list[str], so_far: str, messages: list[HistoryMessage], room: int
+    ) -> str | None:
+        run = self._assignment.run
+        try:
+            return await self._summariser.summarise(summarisers, so_far, messages, room)
+        except RunFailure as failure:
+            if failure.transient and attempts_left(self._backend.config.runs, run):
+                raise
+            fields = {"run_id": run.id, "session_id": run.session_id}
+            logger.warning("A summary failed with %s, so older messages are left out", failure.code, extra=fields)
+            return None
+
+    async def _store_summary(self, summary: Summary, change: SessionChange, _: Run) -> None:
+        # After an edit or a deletion since the claim, it may hold text that is gone.
+        if summary.sequence and change.session.edit_count == self._assignment.session.edit_count:
+            put_summary(change, summary)
+
+    def _record(self, omissions: Omissions) -> None:
+        async def store(change: SessionChange, run: Run) -> None:
+            run.omissions = None if omissions == Omissions() else asdict(omissions)
+            put_run(change, run)
+
+        if omissions != self._recorded:
+            self._recorded = omissions
+            self._reply.store_later(store)
+
+    def _request(self, model: str, messages: list[HistoryMessage]) -> Request:
+        run, agent = self._assignment.run, self._assignment.agent
+        return Request(
+            tenant=run.tenant_id,
+            owner=run.owner,
+            session_id=run.session_id,
+            run_id=run.id,
+            agent_handle=agent.handle,
+            model=model.partition(":")[2],
+            instructions=self._instructions,
+            settings=agent.configuration or {},
+            history=messages,
+            tools=self._tools,
+            accessible_paths=self._assignment.session.accessible_paths,
+            state=self._reply.provider_state,
+            answers=self._reply.answers,
+            output_schema=agent.output_schema,
+        )
+
+
+def _stand_ins(history: _History) -> list[HistoryMessage]:
+    """They speak as the user, because a summary repeats what a user wrote."""
+    summary, messages = history.summary, []
+    if summary and not summary.dropped:
+        messages.append(
+            user_message(f"summary:{summary.message_id}", f"A summary of our conversation so far:\n{summary.text}")
+        )
+    if history.lost or (summary and summary.dropped):
+        messages.append(user_message("left-out", "[Earlier messages are left out.]"))
+    return messages
+
+
+def _omissions(history: _History, dropped_system_messages: int, shortened_results: int) -> Omissions:
+    summary, dropped = history.summary, history.lost + dropped_system_messages
+    if summary and summary.dropped:
+        return Omissions(0, summary.message_count + dropped, shortened_results)
+    return Omissions(summary.message_count if summary else 0, dropped, shortened_results)

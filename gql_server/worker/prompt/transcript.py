@@ -1,78 +1,111 @@
-"""Reads what was said before a run's reply."""
+"""Reads what was said before a run's reply, oldest first, as provider-neutral messages."""
 
-from collections.abc import AsyncGenerator
-from typing import NamedTuple
+from dataclasses import replace
 
 from gql_server.db.database import Reader, Record
+from gql_server.providers.interface import HistoryMessage
+from gql_server.runs.replies import UNKNOWN_OUTCOME
 from gql_server.runs.rows import Run
-from gql_server.sessions.parts import (
-    PARTS,
-    Part,
-    TextPart,
-)
-from gql_server.sessions.rows import Role
+from gql_server.sessions.parts import PARTS, CommandPart, Part, TextPart, ToolCallPart, is_script, joined_text
+from gql_server.sessions.summaries import NO_BOUND
 
-_PAGE = 100
-_OPENING_MESSAGES = 10
-_NO_BOUND = 2**31 - 1
+_PAGE_ROWS = 10_000
+_PAGE_BYTES = 4 * 1024 * 1024
+
+# Failed and unfinished replies are left out.
+_SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
 
 # Parts are read only where the content does not say it all.
-_SAID = """
-SELECT id, role, sequence,
+_COLUMNS = """id, role, sequence, content,
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
-        (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END,
-    content,
+        (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
     CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2) THEN
         (SELECT jsonb_agg(parts ORDER BY position) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
-         HAVING bool_or(kind <> 'TEXT')) END
-FROM messages WHERE tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')
-"""
+         HAVING bool_or(kind <> 'TEXT')) END AS parts"""
 
-_BEFORE = f"""{_SAID} AND session_id = $3 AND selected
-AND sequence < least($4::integer, (SELECT sequence FROM messages WHERE tenant_id = $1 AND id = $5))
-ORDER BY sequence DESC LIMIT {_PAGE}"""
+_PAGE = f"""
+SELECT {_COLUMNS}, is_last FROM (
+    SELECT id, role, sequence, content, agent_id, lead(id) OVER later IS NULL AS is_last,
+        sum(octet_length(content)) OVER later - octet_length(content) AS bytes_before
+    FROM messages WHERE {_SAID} AND session_id = $3 AND selected AND sequence > $4
+        AND sequence < coalesce((SELECT sequence FROM messages WHERE tenant_id = $1 AND id = $5), {NO_BOUND})
+    WINDOW later AS (ORDER BY sequence ROWS UNBOUNDED PRECEDING) ORDER BY sequence LIMIT {_PAGE_ROWS}
+) messages WHERE bytes_before < {_PAGE_BYTES}"""
 
-
-class Said(NamedTuple):
-    id: str
-    role: Role
-    sequence: int
-    # The handle of its author, if that is another agent.
-    other_agent: str | None
-    content: str
-    parts: list[Part]
+_SYSTEM_MESSAGES = f"""SELECT {_COLUMNS} FROM messages
+WHERE {_SAID} AND session_id = $3 AND selected AND role = 'SYSTEM' AND sequence <= $4 ORDER BY sequence"""
 
 
-def _said(run: Run, record: Record) -> Said:
-    id, role, sequence, other_agent, content, stored_parts = record
-    if stored_parts:
-        return Said(id, role, sequence, other_agent, content, PARTS.load(stored_parts))
-    return Said(id, role, sequence, other_agent, content, [TextPart(run.tenant_id, id, 0, id, text=content)])
+def user_message(id: str, text: str) -> HistoryMessage:
+    """For what the server adds to a prompt in words that a user or a model may have written."""
+    return HistoryMessage(id, "USER", [TextPart("", id, 0, id, text=text)])
 
 
-async def newest_first(db: Reader, run: Run) -> AsyncGenerator[Said, None]:
-    """A subagent has only its task. Failed and unfinished replies are left out."""
-    if run.parent_id:
-        for record in await db.fetch(f"{_SAID} AND id = $3", run.tenant_id, run.agent_id, run.prompt_id):
-            yield _said(run, record)
-        return
-    bound = _NO_BOUND
-    while True:
-        records = await db.fetch(
-            _BEFORE, run.tenant_id, run.agent_id, run.session_id, bound, run.reply_id or run.regenerates_id
-        )
-        for record in records:
-            yield _said(run, record)
-        if len(records) < _PAGE:
-            return
-        bound = records[-1]["sequence"]
+def shown_parts(parts: list[Part]) -> list[Part]:
+    return [part for part in parts if not is_script(part)]
 
 
-async def opening_messages(db: Reader, run: Run) -> list[Said]:
-    records = await db.fetch(
-        f"{_SAID} AND session_id = $3 AND selected ORDER BY sequence LIMIT {_OPENING_MESSAGES}",
-        run.tenant_id,
-        run.agent_id,
-        run.session_id,
-    )
-    return [_said(run, record) for record in records]
+def end_of_history(run: Run) -> str | None:
+    """The message before which the run's history ends. Without one, it ends with the transcript."""
+    return run.reply_id or (None if run.earlier_message_ids else run.regenerates_id)
+
+
+def _with_result(part: Part) -> Part:
+    """An app may have stored a call without its result, and providers refuse half a pair."""
+    if isinstance(part, ToolCallPart | CommandPart) and part.is_open:
+        return replace(part, status="ABORTED", result=UNKNOWN_OUTCOME)
+    return part
+
+
+def _message_from(record: Record) -> HistoryMessage | None:
+    id, content = record["id"], record["content"]
+    if record["other_agent"]:
+        return user_message(id, f"@{record['other_agent']} said:\n{content}") if content else None
+    if not record["parts"]:
+        return HistoryMessage(id, record["role"], [TextPart("", id, 0, id, text=content)]) if content else None
+    parts = [_with_result(part) for part in shown_parts(PARTS.load(record["parts"]))]
+    has_output = joined_text(parts) or any(not isinstance(part, TextPart) for part in parts)
+    return HistoryMessage(id, record["role"], parts) if has_output else None
+
+
+class TranscriptReader:
+    """Reads a page at a time, so that a long transcript without a summary is never in memory whole."""
+
+    def __init__(self, db: Reader, run: Run, after_sequence: int) -> None:
+        self.is_at_end = False
+        # Of each stored message that was read, by its id.
+        self.sequences: dict[str, int] = {}
+        self._db = db
+        self._run = run
+        self._after = after_sequence
+        self._handoff = run.handoff_text and user_message(run.id, f"This is handed to you:\n{run.handoff_text}")
+
+    async def system_messages_before(self) -> list[HistoryMessage]:
+        """Those before the first page."""
+        run = self._run
+        records = await self._db.fetch(_SYSTEM_MESSAGES, run.tenant_id, run.agent_id, run.session_id, self._after)
+        return list(filter(None, map(_message_from, records)))
+
+    async def next_page(self) -> list[HistoryMessage]:
+        messages = []
+        for record in await self._fetch_page():
+            if self._handoff and record["id"] in self._run.earlier_message_ids:
+                messages.append(self._handoff)
+                self._handoff = None
+            self._after = self.sequences[record["id"]] = record["sequence"]
+            if message := _message_from(record):
+                messages.append(message)
+        if self.is_at_end and self._handoff and not self._run.earlier_message_ids:
+            messages.append(self._handoff)
+        return messages
+
+    async def _fetch_page(self) -> list[Record]:
+        run = self._run
+        if run.parent_id:  # a subagent has only its task
+            sql = f"SELECT {_COLUMNS}, true AS is_last FROM messages WHERE {_SAID} AND id = $3"
+            records = await self._db.fetch(sql, run.tenant_id, run.agent_id, run.prompt_id)
+        else:
+            place = run.session_id, self._after, end_of_history(run)
+            records = await self._db.fetch(_PAGE, run.tenant_id, run.agent_id, *place)
+        self.is_at_end = not records or records[-1]["is_last"]
+        return records

@@ -129,6 +129,10 @@ class Draft:
         self._revision -= len(deltas)
         self._unannounced[:0] = deltas.values()
 
+    def reset_to(self, stored: Message) -> None:
+        """After a commit that stored all changes, and then took parts away."""
+        self.message, self.parts, self._revision = stored, list(stored.parts or ()), stored.revision
+
     def mark_all_unstored(self) -> None:
         """After a write that may or may not have been stored: the next one stores and announces everything."""
         self.message, self._stored_progress = None, None

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from gql_server.backend import Backend
 from gql_server.providers.interface import Answer, ProviderEvent
+from gql_server.runs.queue import Claim
+from gql_server.runs.replies import load_reply
 from gql_server.runs.rows import Run
 from gql_server.runs.subagents import open_outside_subagents
 from gql_server.sessions.change import SessionChange
@@ -22,9 +24,9 @@ from gql_server.worker.reply.writer import Action, Writer
 class Reply:
     """Changes are made in memory, and stored in the background or by `commit`."""
 
-    def __init__(self, backend: Backend, batcher: Batcher, run: Run) -> None:
+    def __init__(self, backend: Backend, batcher: Batcher, claim: Claim) -> None:
         self._backend = backend
-        self._writer = Writer(backend, batcher, Draft(run))
+        self._writer = Writer(backend, batcher, Draft(claim.run), claim.session.waiting_runs)
         self._questions = Questions(backend, self._writer)
         self._recorder = Recorder(self._writer, self._questions, backend.config.runs.reply_bytes)
 
@@ -58,6 +60,11 @@ class Reply:
     def needs_another_step(self) -> bool:
         return bool(self._recorder.requested_calls) or self.has_questions
 
+    @property
+    def session_has_waiting_runs(self) -> bool:
+        """As of the last commit."""
+        return self._writer.waiting_runs > 0
+
     async def resume(self) -> None:
         """Loads what earlier holders of the run stored, and the answers that have come since."""
         await outlast_outage(self._load_drafts)
@@ -80,6 +87,23 @@ class Reply:
     def finish_step(self) -> None:
         """Adds the calls that the model asked for as parts. A retry keeps all that is finished and committed."""
         self._recorder.finish_step()
+
+    async def withdraw_parts(self, kept: int) -> None:
+        """Takes back the answer under way: its requested calls, and the parts from position `kept` on."""
+        self._recorder.requested_calls.clear()
+        draft = self._writer.main
+        draft.close_part()
+
+        async def cut(change: SessionChange, run: Run) -> None:
+            if loaded := await load_reply(change, run):
+                message, parts = loaded
+                message.parts = parts[:kept]
+                await change.cut_parts(message, kept)
+                change.put_message(message)
+                change.tx.after_commit.append(lambda: draft.reset_to(message))
+
+        if len(draft.parts) > kept:
+            await self._writer.commit(cut)
 
     def mark_changed(self, part: Part) -> None:
         self._writer.main.mark_changed(part)
@@ -105,6 +129,10 @@ class Reply:
     async def commit(self, action: Action | None = None) -> None:
         """Stores every change, and runs the action in the same transaction. Raises `LeaseLost`."""
         await self._writer.commit(action)
+
+    def store_later(self, action: Action) -> None:
+        """Runs the action in the next commit, so that it costs no transaction of its own. It must be safe to repeat."""
+        self._writer.deferred.append(action)
 
     async def commit_changed_parts(self) -> None:
         if self._writer.main.needs_commit:

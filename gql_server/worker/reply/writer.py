@@ -20,13 +20,17 @@ Action = Callable[[SessionChange, Run], Awaitable[object]]
 
 
 class Writer:
-    def __init__(self, backend: Backend, batcher: Batcher, main: Draft) -> None:
+    def __init__(self, backend: Backend, batcher: Batcher, main: Draft, waiting_runs: int) -> None:
         self.lease = Lease.of(main.run)
         self.main = main
         # The drafts of an outside agent's subagents, by its key for them.
         self.subagents: dict[str, Draft] = {}
         # Held by a commit or by a batch, so that they store changes in order.
         self.lock = asyncio.Lock()
+        # How many runs waited behind this one in its session, at the claim or the last commit.
+        self.waiting_runs = waiting_runs
+        # Actions that ride along with the next commit.
+        self.deferred: list[Action] = []
         self._backend = backend
         self._batcher = batcher
         self._tasks: set[asyncio.Task[None]] = set()
@@ -43,20 +47,23 @@ class Writer:
             await outlast_outage(partial(self._commit_once, action))
 
     async def _commit_once(self, action: Action | None) -> None:
+        deferred = list(self.deferred)
         try:
             async with fenced(self._backend, self.lease) as (change, run):
+                self.waiting_runs = change.session.waiting_runs
                 for draft in self.drafts:
                     if not draft.has_changes:
                         continue
                     stored = run if draft is self.main else await get_run(change, draft.run.id)
                     if stored and not stored.finished_at:
                         await draft.write(change, stored)
-                if action:
-                    await action(change, run)
+                for write in filter(None, [*deferred, action]):
+                    await write(change, run)
         except BaseException:
             for draft in self.drafts:
                 draft.mark_all_unstored()
             raise
+        del self.deferred[: len(deferred)]
 
     def store_soon(self, draft: Draft) -> None:
         """A new part goes as soon as the stream pauses, with all that came until then. More text goes by batch."""

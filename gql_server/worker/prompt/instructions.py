@@ -1,0 +1,20 @@
+"""The system prompt. It holds only what an admin or the server wrote."""
+
+import orjson
+
+from gql_server.worker.assignment import Assignment
+
+
+def instructions_for(assignment: Assignment) -> str:
+    agent, teammates = assignment.agent, assignment.teammates.by_handle.values()
+    sections = [agent.instructions or ""]
+    if teammates:
+        listed = "\n".join(f"- @{other.handle}: {other.description or other.name}" for other in teammates)
+        sections.append(
+            f"You are @{agent.handle}. To hand work to a teammate, write [@handle: what to do] in your reply, or "
+            f"[@one,other: what to do] for several. They answer after you. Your teammates:\n{listed}"
+        )
+    if agent.output_schema is not None:
+        schema = orjson.dumps(agent.output_schema).decode()
+        sections.append(f"Give your final answer as JSON alone, with no other text. It must fit this schema:\n{schema}")
+    return "\n\n".join(filter(None, sections))
