@@ -159,7 +159,14 @@ async def _upgrade(url: str, migrations: list[Migration], progress: dict[int, in
             log.info("Applying migration %s.", migration.name)
             done = progress.get(migration.version) or 0
             for number, statement in enumerate(migration.statements[done:], done + 1):
-                await _apply(connection, statement, partial(_record, connection, migration, number))
+                try:
+                    await _apply(connection, statement, partial(_record, connection, migration, number))
+                except asyncpg.PostgresError as error:
+                    cause = str(error).partition("\n")[0]
+                    raise StartupError(
+                        f"Cannot migrate the database: {cause} (statement {number} of {migration.name}). "
+                        "The next start goes on from that statement."
+                    ) from None
             await _transact(connection, _RECORD, partial(_record, connection, migration, None))
 
 

@@ -15,7 +15,7 @@ _STATEMENT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _CONCURRENT = re.compile(
-    r"(?P<command>(?:CREATE(?:\s+UNIQUE)?|DROP)\s+INDEX)\s+CONCURRENTLY\s+(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?P<index>\w+)",
+    r"(?P<command>(?:CREATE(?:\s+UNIQUE)?|DROP)\s+INDEX)\s+CONCURRENTLY\s+(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?P<index>\S+)",
     re.IGNORECASE,
 )
 

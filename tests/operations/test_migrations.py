@@ -85,6 +85,15 @@ async def test_a_failure_leaves_nothing_behind(empty_url, directory):
     assert await sql(empty_url, "SELECT FROM pg_tables WHERE schemaname = 'public'") == []
 
 
+async def test_a_failed_upgrade_names_its_statement_and_goes_on_from_there(database_url, directory):
+    (directory / "9000_later.sql").write_text("CREATE TABLE first (); TABLE missing; CREATE TABLE last ()")
+    with pytest.raises(StartupError, match=r'"missing" does not exist \(statement 2 of 9000_later.sql\)'):
+        await migrate(database_url, directory)
+    await sql(database_url, "CREATE TABLE missing ()")
+    assert await migrate(database_url, directory) == ["9000_later.sql"]
+    assert await sql(database_url, "TABLE last") == []
+
+
 async def test_another_applications_table_is_named(empty_url):
     await sql(empty_url, "CREATE TABLE sessions ()")
     with pytest.raises(StartupError, match=r'"sessions" already exists.*database of its own'):
