@@ -186,6 +186,8 @@ def _as_browsers_send_it(origin: str) -> str:
 class Auth(Section):
     jwt: Jwt | None = None
     allowed_origins: list[Annotated[str, AfterValidator(_as_browsers_send_it)]] = []
+    # Manifests of the only operations that users may run.
+    allowed_operations: list[Annotated[Path, AfterValidator(_from_the_file)]] | None = Field(None, min_length=1)
 
 
 class Limits(Section):
@@ -196,6 +198,7 @@ class Limits(Section):
     query_depth: PositiveInt = 20
     query_aliases: PositiveInt = 100
     query_tokens: PositiveInt = 10_000
+    persisted_query_bytes: PositiveInt = 32 * MIB
     query_characters: PositiveInt = MIB
     query_cost: PositiveInt = 200_000
     search_characters: PositiveInt = 10_000

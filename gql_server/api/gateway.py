@@ -13,6 +13,7 @@ from gql_server.api.execution import Engine
 from gql_server.api.transport.connections import Connections
 from gql_server.api.transport.guard import Guard
 from gql_server.api.transport.http import accepted, serve_request
+from gql_server.api.transport.persisted import PersistedQueries
 from gql_server.api.transport.resources import ApiResources
 from gql_server.api.transport.responses import Refusal, error_response
 from gql_server.api.transport.ws_protocols import serve_socket
@@ -39,7 +40,8 @@ class Gateway:
         with closing(Authenticator(backend)) as authenticator:
             connections = Connections(backend)
             engine = Engine(self._schema, backend.config.limits)
-            self._service = ApiResources(backend, engine, authenticator, connections, Admission(backend.config))
+            persisted, transfers = PersistedQueries(backend.config), Admission(backend.config)
+            self._service = ApiResources(backend, engine, persisted, authenticator, connections, transfers)
             async with background(connections.watch_keys()):
                 try:
                     yield

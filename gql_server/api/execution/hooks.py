@@ -63,7 +63,7 @@ class Hooks:
                     request.pre_execution_errors = request.result.errors
         if refusal:
             raise refusal
-        assert request.result is not None
+        assert isinstance(request.result, graphql.ExecutionResult | ExecutionResult)
         return encode_result(request.result, await self._runner.get_extensions_results(request))
 
     async def stream(

@@ -11,7 +11,7 @@ from gql_server.api.transport.params import parse_json, read_params
 from gql_server.api.transport.resources import ApiResources
 from gql_server.api.transport.responses import Refusal
 from gql_server.api.transport.streams import MULTIPART, SSE, Framing, Stream
-from gql_server.errors import BadInput, LimitExceeded
+from gql_server.errors import BadInput, LimitExceeded, PersistedQueryNotFound
 
 JSON = b"application/json; charset=utf-8"
 GRAPHQL_RESPONSE = b"application/graphql-response+json; charset=utf-8"
@@ -73,7 +73,7 @@ async def serve_request(
 
     status = 200
     try:
-        operation = service.prepare(params)
+        operation = service.prepare(params, caller)
         if operation.kind == "mutation" and method == "GET":
             raise Refusal(405, BadInput("Send a mutation by POST."))
         if accepts.stream and (operation.kind == "subscription" or not accepts.json):
@@ -87,7 +87,8 @@ async def serve_request(
     except RequestErrors as errors:
         body = errors.body() if accepts.json else None
         # Older clients, which ask for plain JSON, take any other status for a fault of the network.
-        status = 400 if accepts.json is GRAPHQL_RESPONSE else 200
+        # An unknown hash is a step of Apollo's protocol, and no fault.
+        status = 400 if accepts.json is GRAPHQL_RESPONSE and errors.code != PersistedQueryNotFound.code else 200
 
     if body is None:
         await Stream(service, accepts.stream or SSE, send).run(params, authorization, receive)

@@ -7,7 +7,9 @@ from gql_server.errors import BadInput, LimitExceeded
 
 
 class Params(NamedTuple):
-    query: str
+    # At least one of these two is given.
+    query: str | None
+    query_id: str | None
     operation_name: str | None
     variables: dict[str, Any] | None
     extensions: dict[str, Any] | None
@@ -29,14 +31,27 @@ def parse_json(text: str | bytearray, what: str) -> Any:
         raise LimitExceeded(f"{what} is nested deeper than limits.json_depth.") from None
 
 
+def _persisted_hash(extensions: dict[str, Any]) -> str | None:
+    match extensions.get("persistedQuery"):
+        case {"version": 1, "sha256Hash": str(hash)} if hash:
+            return hash
+    return None
+
+
 def read_params(request: object) -> Params:
     if not isinstance(request, dict):
         raise BadInput('A request is one JSON object, such as {"query": "{ viewer { role } }"}.')
-    if not isinstance(query := request.get("query"), str):
-        raise BadInput("A request needs `query`, as a string.")
     if not isinstance(operation_name := request.get("operationName"), str | None):
         raise BadInput("`operationName` must be a string.")
     for name in ("variables", "extensions"):
         if not isinstance(request.get(name), dict | None):
             raise BadInput(f"`{name}` must be an object.")
-    return Params(query, operation_name or None, request.get("variables"), request.get("extensions"))
+    query, query_id = request.get("query"), _persisted_hash(request.get("extensions") or {})
+    # Some clients of persisted queries send an empty query beside the id.
+    if query in (None, "") and (query_id := query_id or request.get("documentId")) is not None:
+        if not isinstance(query_id, str):
+            raise BadInput("`documentId` must be a string.")
+        query = None
+    elif not isinstance(query, str):
+        raise BadInput("A request needs `query`, as a string, or the `sha256Hash` of a version 1 `persistedQuery`.")
+    return Params(query, query_id, operation_name or None, request.get("variables"), request.get("extensions"))

@@ -7,6 +7,7 @@ from gql_server.api.context import Context
 from gql_server.api.execution import Engine, Operation, Results
 from gql_server.api.transport.connections import Connections
 from gql_server.api.transport.params import Params
+from gql_server.api.transport.persisted import PersistedQueries
 from gql_server.auth.authenticator import Authenticator
 from gql_server.auth.caller import Caller
 from gql_server.backend import Backend
@@ -17,12 +18,13 @@ from gql_server.transfer.admission import Admission
 class ApiResources:
     backend: Backend
     engine: Engine
+    persisted: PersistedQueries
     authenticator: Authenticator
     connections: Connections
     transfers: Admission
 
-    def prepare(self, params: Params) -> Operation:
-        return self.engine.prepare(params.query, params.operation_name)
+    def prepare(self, params: Params, caller: Caller) -> Operation:
+        return self.persisted.prepare(self.engine, params, caller.scope)
 
     async def execute(self, operation: Operation, params: Params, caller: Caller) -> bytes:
         return await self.engine.execute(operation, params.variables, Context(self.backend, caller), params.extensions)

@@ -111,7 +111,7 @@ class Socket(Connection, ABC):
                     f"This socket has {limit} operations running (limits.subscriptions_per_socket). End one first."
                 )
             params = read_params(payload)
-            operation = self.service.prepare(params)
+            operation = self.service.prepare(params, caller)
             if operation.kind == "subscription":
                 work = self._stream(id, await self.service.subscribe(operation, params, caller))
             else:
