@@ -13,7 +13,7 @@ from pydantic_core import PydanticCustomError
 
 MIB = 1024 * 1024
 
-BUILT_IN_TOOLS = ("read_file", "write_file", "list_files", "ask_user")
+BUILT_IN_TOOLS = ("read_file", "write_file", "list_files", "ask_user", "set_reminder")
 # Hosted providers need no configuration, only their usual key variable.
 HOSTED_PROVIDERS = {
     "openai": "OPENAI_API_KEY",
@@ -212,6 +212,7 @@ class Limits(Section):
     user_enqueues_per_minute: PositiveInt = 1_200
     admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100
+    reminders_per_owner: PositiveInt = 20
     statement_seconds: ShortSeconds = 30
     document_bytes: PositiveInt = 4 * MIB
     import_bytes: PositiveInt = 4096 * MIB

@@ -18,6 +18,7 @@ from gql_server.api.types.messages import MessageQueries
 from gql_server.api.types.parts import PART_TYPES
 from gql_server.api.types.run_mutations import RunMutations
 from gql_server.api.types.runs import RunQueries
+from gql_server.api.types.schedules import ScheduleMutations, ScheduleQueries
 from gql_server.api.types.session_mutations import SessionMutations
 from gql_server.api.types.sessions import SessionQueries
 from gql_server.api.types.subscriptions import FeedQueries, Subscription
@@ -25,6 +26,7 @@ from gql_server.api.types.team_mutations import TeamMutations
 from gql_server.api.types.webhooks import WebhookMutations, WebhookQueries
 from gql_server.knowledge.listing import documents_by_id, knowledge_bases_by_id
 from gql_server.runs.listing import interrupts_by_id, runs_by_id
+from gql_server.schedules.listing import schedules_by_id
 from gql_server.sessions.listing import messages_by_id, sessions_by_id
 from gql_server.values import parse_id
 from gql_server.webhooks.deliveries import deliveries_by_id
@@ -38,6 +40,7 @@ _NODE_READS = (
     teams_by_id,
     knowledge_bases_by_id,
     documents_by_id,
+    schedules_by_id,
     deliveries_by_id,
 )
 
@@ -60,6 +63,7 @@ class Query(
     knowledge.Query,
     CapabilityQueries,
     KeyQueries,
+    ScheduleQueries,
     WebhookQueries,
 ):
     node: Node | None = field("The object with this id, of whatever type.", node, ANY_CALLER)
@@ -74,6 +78,7 @@ class Mutation(
     RunMutations,
     knowledge.Mutation,
     KeyMutations,
+    ScheduleMutations,
     WebhookMutations,
 ):
     pass

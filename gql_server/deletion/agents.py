@@ -9,6 +9,7 @@ from gql_server.errors import NotFound
 from gql_server.feed.rows import EVENTS, Event, new_stamp
 from gql_server.runs.ending import abort_runs
 from gql_server.runs.rows import RUNS
+from gql_server.schedules.store import delete_schedules_of_agent
 from gql_server.scope import Scope
 from gql_server.sessions.change import change_session
 
@@ -22,6 +23,7 @@ async def delete_agent(backend: Backend, scope: Scope, id: str) -> None:
 async def remove_agent(tx: Transaction, scope: Scope, id: str) -> None:
     """After the commit, call `abort_runs_of`."""
     await mark_deleted(tx, scope, id)
+    await delete_schedules_of_agent(tx, scope.tenant, id)
     now = await tx.fetchval("SELECT clock_timestamp()")
     tx.put(EVENTS, Event(scope.tenant, id, 1, new_stamp(), "", "AGENT_DELETED", now, published=True))
 

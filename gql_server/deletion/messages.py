@@ -4,6 +4,7 @@ from gql_server.backend import Backend
 from gql_server.errors import Conflict
 from gql_server.runs.control import cancel
 from gql_server.runs.state import get_run
+from gql_server.schedules.store import delete_reminders_set_in
 from gql_server.scope import Scope
 from gql_server.sessions.appending import forget_derived_text
 from gql_server.sessions.change import SessionChange, lock_message
@@ -29,6 +30,7 @@ async def _erase(change: SessionChange, message: Message) -> None:
         message.state = "ABORTED"
     change.tx.put(MESSAGES, message)
     await forget_derived_text(change, message)
+    await delete_reminders_set_in(change.tx, *change.key, message.id)
     change.emit("MESSAGE_DELETED", message.id).role = message.role
     for (run_id,) in await change.tx.fetch(_ERASE_TEXT, *change.key, message.id, message.run_id):
         change.emit("RUN_CHANGED", run_id)

@@ -6,12 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from gql_server.backend import Backend
 from gql_server.jobs.kinds import JobKind
 from gql_server.jobs.runner import JobRunner
+from gql_server.schedules.firing import tick_jobs
 from gql_server.worker.titles import title_jobs
 
 
 @asynccontextmanager
 async def running_jobs(backend: Backend) -> AsyncIterator[None]:
-    kinds: list[JobKind] = []
+    kinds: list[JobKind] = [tick_jobs(backend)]
     async with AsyncExitStack() as stack:
         if backend.config.webhooks:
             # Only now, because the HTTP client is slow to import.

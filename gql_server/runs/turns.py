@@ -100,40 +100,45 @@ async def _first_result(tx: Transaction, scope: Scope, message: Message) -> Enqu
 
 
 async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enqueued:
+    async with storing_message(backend.db) as tx:
+        return await start_turn(backend, tx, scope, new)
+
+
+async def start_turn(backend: Backend, tx: Transaction, scope: Scope, new: Enqueue) -> Enqueued:
+    """`enqueue_message`, for a caller that commits more with it. Whatever may refuse a message belongs here."""
     limits = backend.config.limits
     _check(limits, new)
     metadata = checked_metadata(limits, new.metadata)
     input_hash = fingerprint(["enqueue", scope.subject, new]) if new.id else ""
-    async with storing_message(backend.db) as tx:
-        if repeated := await repeated_message(tx, scope, new.id, input_hash):
-            return await _first_result(tx, scope, repeated)
+    if repeated := await repeated_message(tx, scope, new.id, input_hash):
+        return await _first_result(tx, scope, repeated)
 
-        change, replaced = None, None
-        if new.replaces_id:
-            change, replaced = await _lock_replaced(backend, tx, scope, new.replaces_id, new.session_id)
-        elif new.session_id:
-            change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
-        session_agent_ids = change.session.agent_ids if change else []
-        addressee = await addressee_of(tx, scope.tenant, new.agent_id, new.content, session_agent_ids)
-        change = change or await _session_for_sender(backend, tx, scope, new, addressee)
+    change, replaced = None, None
+    if new.replaces_id:
+        change, replaced = await _lock_replaced(backend, tx, scope, new.replaces_id, new.session_id)
+    elif new.session_id:
+        change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
+    session_agent_ids = change.session.agent_ids if change else []
+    addressee = await addressee_of(tx, scope.tenant, new.agent_id, new.content, session_agent_ids)
+    change = change or await _session_for_sender(backend, tx, scope, new, addressee)
 
-        if new.if_busy == "INTERRUPT" and change.session.head_run_id:
-            await abort_runs(change, await unfinished_runs(change))
-        if new.if_busy == "REJECT" or replaced:
-            change.require_idle()
-        require_queue_room(change)
-        if replaced:
-            await switch_branch(change, replaced.parent_id)
+    if new.if_busy == "INTERRUPT" and change.session.head_run_id:
+        await abort_runs(change, await unfinished_runs(change))
+    if new.if_busy == "REJECT" or replaced:
+        change.require_idle()
+    require_queue_room(change)
+    if replaced:
+        await switch_branch(change, replaced.parent_id)
 
-        run = _new_turn(change, addressee)
-        run.steers = new.if_busy == "STEER"
-        run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
-        message = new_message(change, "USER", "QUEUED", new.id)
-        message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
-        message.channel, message.sender, message.metadata = new.channel, new.sender, metadata
-        message.input_hash = input_hash or None
-        change.put_message(message, set_text(message, new.content))
-        await join_queue(change, run, message)
+    run = _new_turn(change, addressee)
+    run.steers = new.if_busy == "STEER"
+    run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
+    message = new_message(change, "USER", "QUEUED", new.id)
+    message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
+    message.channel, message.sender, message.metadata = new.channel, new.sender, metadata
+    message.input_hash = input_hash or None
+    change.put_message(message, set_text(message, new.content))
+    await join_queue(change, run, message)
     return Enqueued(message, run, change.session)
 
 

@@ -8,7 +8,18 @@ import asyncpg
 from gql_server.db.database import Database, Transaction
 from gql_server.errors import Conflict
 
-NODE_TABLES = ("messages", "sessions", "runs", "interrupts", "agents", "teams", "knowledge_bases", "documents", "jobs")
+NODE_TABLES = (
+    "messages",
+    "sessions",
+    "runs",
+    "interrupts",
+    "agents",
+    "teams",
+    "knowledge_bases",
+    "documents",
+    "jobs",
+    "schedules",
+)
 
 _IS_TAKEN = "SELECT " + " OR ".join(
     [f"EXISTS (SELECT FROM {table} WHERE tenant_id = $1 AND id = $2)" for table in NODE_TABLES]

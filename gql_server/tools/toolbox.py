@@ -11,10 +11,12 @@ from gql_server.agents.rows import Agent
 from gql_server.backend import Backend
 from gql_server.config import BUILT_IN_TOOLS
 from gql_server.errors import misconfigured
+from gql_server.schedules.store import SET_REMINDER
 from gql_server.sessions.rows import Session
 from gql_server.tools.files import file_tools
 from gql_server.tools.interface import Tool
 from gql_server.tools.knowledge import SEARCH_KNOWLEDGE, knowledge_tool
+from gql_server.tools.reminders import reminder_tool
 from gql_server.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ class Toolbox:
             return tools
         workspace = Workspace(config.files.roots, session.accessible_paths)
         tools += [tool for tool in file_tools(workspace, config.runs.tool_result_bytes) if tool.source in agent.tools]
+        if SET_REMINDER in agent.tools:
+            tools.append(reminder_tool(self._backend, agent, session))
         servers = [await self._server(name) for name in dict.fromkeys(agent.tools) if name not in BUILT_IN_TOOLS]
         listings = await asyncio.gather(*(server.tools() for server in servers))
         taken = {"ask_user", SEARCH_KNOWLEDGE, *(tool.spec.name for tool in tools)}

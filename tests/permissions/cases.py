@@ -4,7 +4,9 @@ Each `$name` in turn is swapped for someone else's. At the end each field's firs
 in this order, and must succeed; so what destroys comes last.
 """
 
-EVERY_NODE = "session message reply queuedMessage systemMessage run subrun interrupt agent team base document delivery"
+EVERY_NODE = (
+    "session message reply queuedMessage systemMessage run subrun interrupt agent team base document delivery schedule"
+)
 EVERY_ROLE = "roles: [USER, ASSISTANT, SYSTEM]"
 
 
@@ -54,6 +56,7 @@ QUERIES = {
     "knowledgeBase": ["id: $base"],
     "knowledgeBases": [""],
     "document": ["id: $document"],
+    "schedules": [""],
     "webhookDeliveries": ["", "status: PENDING"],
     "searchKnowledge": ['knowledgeBaseIds: [$base], query: "lore"'],
 }
@@ -67,6 +70,9 @@ SUBSCRIPTIONS = {
 
 MUTATIONS = {
     "createApiKey": given("role: ADMIN"),
+    "createSchedule": given('agentId: $agent, sessionId: $session, content: "new", runAt: "2999-01-01T00:00:00Z"'),
+    "updateSchedule": given("id: $schedule, paused: true"),
+    "deleteSchedule": ["id: $schedule"],
     "redeliverWebhook": ["id: $delivery"],
     "createKnowledgeBase": given('name: "new"'),
     "updateKnowledgeBase": given('id: $base, description: "new"'),
@@ -127,5 +133,6 @@ ADMIN_ONLY_TYPES = {
     "KnowledgeBase",
     "Document",
     "Passage",
+    "Schedule",
     "WebhookDelivery",
 }

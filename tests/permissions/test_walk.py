@@ -96,7 +96,7 @@ async def rows_of(user):
     )
     shared = (
         f"SELECT t::text FROM {table} t WHERE tenant_id = $1"
-        for table in ("agents", "teams", "api_keys", "knowledge_bases", "documents", "jobs")
+        for table in ("agents", "teams", "api_keys", "knowledge_bases", "documents", "jobs", "schedules")
     )
     return {row[0] for row in await sql(url, " UNION ALL ".join([*owned, *shared]), tenant, user.subject)}
 

@@ -129,11 +129,27 @@ class User:
         await create(
             admin, "appendMessage", "message", sessionId=session, role="SYSTEM", content=self.tenant.admin_mark
         )
+        self.admin_things["schedule"] = await self._schedule()
         pages = await self.client.data(
             "{" + " ".join(f"{name} {{ pageInfo {{ startCursor }} }}" for name in LISTS) + "}"
         )
         things |= {f"{name}Cursor": page["pageInfo"]["startCursor"] for name, page in pages.items()}
         await eventually(self._is_settled)
+
+    async def _schedule(self):
+        """One in their session, with an earlier tick on record."""
+        tenant = self.tenant
+        fields = {"agentId": tenant.things["agent"], "sessionId": self.things["session"], "content": tenant.admin_mark}
+        id = await create(tenant.admin, "createSchedule", "schedule", **fields, runAt="2999-01-01T00:00:00Z")
+        await sql(
+            tenant.server.settings.database_url,
+            """WITH noted AS (UPDATE schedules SET last_run_id = $3 WHERE id = $2)
+            INSERT INTO schedule_ticks VALUES ($1, $2, now(), 'STARTED', $3)""",
+            tenant.name,
+            id,
+            self.things["run"],
+        )
+        return id
 
     def _id(self, name):
         return str(uuid.uuid5(self._seed, name))
