@@ -6,6 +6,7 @@ import click
 
 from gql_server.commands.keys import keys
 from gql_server.commands.maintenance import migrate_command, schema_command
+from gql_server.commands.manifest import apply_command, dump_command
 from gql_server.commands.serve import serve, worker
 from gql_server.commands.transfer import export_command, import_command
 from gql_server.errors import ApiError, StartupError
@@ -33,5 +34,15 @@ def main() -> None:
     """The backend for products built on AI agents. Start with `gql-server serve`."""
 
 
-for command in (serve, worker, migrate_command, schema_command, keys, import_command, export_command):
+for command in (
+    serve,
+    worker,
+    migrate_command,
+    schema_command,
+    keys,
+    apply_command,
+    dump_command,
+    import_command,
+    export_command,
+):
     main.add_command(command)

@@ -54,6 +54,7 @@ PositiveInt = Annotated[int, Field(gt=0, strict=True)]
 PositiveFloat = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 # Postgres takes these as 32-bit milliseconds.
 ShortSeconds = Annotated[PositiveFloat, Field(le=86_400)]
+RelativePath = Annotated[Path, AfterValidator(_from_the_file)]
 Command = Annotated[list[str], Field(min_length=1)]
 Url = Annotated[str, AfterValidator(_check_url)]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "must be the name of an environment variable, not its value")]
@@ -154,7 +155,11 @@ class Webhook(Section):
 
 
 class Files(Section):
-    roots: list[Annotated[Path, AfterValidator(_from_the_file)]] = []
+    roots: list[RelativePath] = []
+
+
+class Tenants(Section):
+    manifest: RelativePath | None = None
 
 
 class Jwt(Section):
@@ -259,6 +264,7 @@ class Config(Section):
     scripts: dict[Name, Script] = {}
     webhooks: dict[Name, Webhook] = {}
     files: Files = Files()
+    tenants: Tenants = Tenants()
     auth: Auth = Auth()
     limits: Limits = Limits()
     runs: Runs = Runs()

@@ -1,16 +1,19 @@
 """From a credential to a caller, with no query and no signature check for one seen lately."""
 
+import logging
 import time
 from collections import OrderedDict
 
-from gql_server.agents.store import ensure_tenant
 from gql_server.auth.caller import Caller
 from gql_server.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
 from gql_server.auth.rates import RateLimit
 from gql_server.auth.tokens import TokenVerifier
 from gql_server.backend import Backend
-from gql_server.errors import Unauthenticated
+from gql_server.errors import StartupError, Unauthenticated, Unavailable
+from gql_server.manifest.tenants import provision_tenant
 from gql_server.scope import DEFAULT_TENANT, Scope
+
+log = logging.getLogger(__name__)
 
 CACHED_CALLERS = 20_000
 # Bounds how long a token outlives its signing key, and a key its row being changed by hand.
@@ -81,7 +84,12 @@ class Authenticator:
 
     async def _meet(self, tenant: str) -> None:
         if tenant not in self._known_tenants:
-            await ensure_tenant(self._backend.db, tenant, self._backend.settings.model)
+            backend = self._backend
+            try:
+                await provision_tenant(backend.db, backend.config, tenant, backend.settings.model)
+            except StartupError as error:  # the manifest was edited after the start
+                log.error("Cannot set up the tenant %r: %s", tenant, error)
+                raise Unavailable("The tenant could not be set up. The server's log says why.") from None
             self._known_tenants.add(tenant)
 
     def _caller(self, scope: Scope, key_id: str | None = None, expires_at: float | None = None) -> Caller:

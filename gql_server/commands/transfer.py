@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.progress import Progress
 
 from gql_server.agents.checks import check_model
-from gql_server.agents.store import ensure_tenant
 from gql_server.auth.keys import check_name
 from gql_server.commands.database import Target, database_options, option
 from gql_server.errors import StartupError
+from gql_server.manifest.tenants import provision_tenant
 from gql_server.scope import DEFAULT_TENANT, Scope
 from gql_server.tasks import background
 from gql_server.transfer.exporting import DEFAULT_FORMAT, FORMATS, open_export
@@ -63,7 +63,7 @@ def import_command(
 
     async def run(file: IO[bytes]) -> bool:
         async with target.backend() as backend:
-            await ensure_tenant(backend.db, tenant, model)
+            await provision_tenant(backend.db, backend.config, tenant, model)
             importing = await open_import(backend, Scope.admin(tenant), owner, agent)
             done = importing.progress
             async with _showing_progress("Importing", lambda: (done.bytes, done.total_bytes)) as tell:

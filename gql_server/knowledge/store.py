@@ -24,67 +24,87 @@ NOTE_CHARACTERS = 4_000
 async def create_knowledge_base(db: Database, scope: Scope, name: str, description: str | None = None) -> KnowledgeBase:
     now = datetime.now(UTC)
     base = KnowledgeBase(scope.tenant, new_id(), name, description, now, now)
-    _check_base(base)
     async with db.transaction() as tx:
-        tx.put(KNOWLEDGE_BASES, base)
+        save_knowledge_base(tx, base)
     return base
 
 
 async def update_knowledge_base(db: Database, scope: Scope, id: str, changes: dict[str, Any]) -> KnowledgeBase:
     async with db.transaction() as tx:
         base = replace(await _edit_base(tx, scope, id, "id"), **changes)
-        _check_base(base)
-        tx.put(KNOWLEDGE_BASES, base)
+        save_knowledge_base(tx, base)
     return base
+
+
+def save_knowledge_base(tx: Transaction, base: KnowledgeBase) -> None:
+    """The base is new, or the caller holds its lock."""
+    _check_base(base)
+    tx.put(KNOWLEDGE_BASES, base)
 
 
 async def delete_knowledge_base(db: Database, scope: Scope, id: str) -> None:
     async with db.transaction() as tx:
-        if not await tx.fetch(
-            "DELETE FROM knowledge_bases WHERE tenant_id = $1 AND id = $2 RETURNING 1", scope.tenant, id
-        ):
-            raise NotFound("knowledge base", field="id")
-        await lock_roster(tx, scope.tenant)
-        attached = "tenant_id = $1 AND $2 = ANY (knowledge_base_ids) AND NOT deleted FOR UPDATE"
-        for agent in await tx.select(AGENTS, attached, scope.tenant, id):
-            kept = [other for other in agent.knowledge_base_ids if other != id]
-            put_agent(tx, next_version(agent, {"knowledge_base_ids": kept}))
+        await remove_knowledge_base(tx, scope, id)
+
+
+async def remove_knowledge_base(tx: Transaction, scope: Scope, id: str) -> None:
+    if not await tx.fetch("DELETE FROM knowledge_bases WHERE tenant_id = $1 AND id = $2 RETURNING 1", scope.tenant, id):
+        raise NotFound("knowledge base", field="id")
+    await lock_roster(tx, scope.tenant)
+    attached = "tenant_id = $1 AND $2 = ANY (knowledge_base_ids) AND NOT deleted FOR UPDATE"
+    for agent in await tx.select(AGENTS, attached, scope.tenant, id):
+        kept = [other for other in agent.knowledge_base_ids if other != id]
+        put_agent(tx, next_version(agent, {"knowledge_base_ids": kept}))
 
 
 async def create_document(
     db: Database, scope: Scope, limits: Limits, knowledge_base_id: str, title: str, text: str, source: str | None = None
 ) -> Document:
     async with db.transaction() as tx:
-        base = await _edit_base(tx, scope, knowledge_base_id, "knowledgeBaseId")
-        document = Document(scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at)
-        _check_document(document, limits)
-        base.document_count += 1
-        tx.put(DOCUMENTS, document)
-        await index_document(tx, base, document)
-        tx.put(KNOWLEDGE_BASES, base)
+        return await add_document(tx, scope, limits, knowledge_base_id, title, text, source)
+
+
+async def add_document(
+    tx: Transaction, scope: Scope, limits: Limits, knowledge_base_id: str, title: str, text: str, source: str | None
+) -> Document:
+    base = await _edit_base(tx, scope, knowledge_base_id, "knowledgeBaseId")
+    document = Document(scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at)
+    _check_document(document, limits)
+    base.document_count += 1
+    tx.put(DOCUMENTS, document)
+    await index_document(tx, base, document)
+    tx.put(KNOWLEDGE_BASES, base)
     return document
 
 
 async def update_document(db: Database, scope: Scope, limits: Limits, id: str, changes: dict[str, Any]) -> Document:
     async with db.transaction() as tx:
-        base, before = await _edit_document(tx, scope, id)
-        document = replace(before, updated_at=base.updated_at, **changes)
-        _check_document(document, limits)
-        tx.put(DOCUMENTS, document)
-        if (document.title, document.text) != (before.title, before.text):
-            await unindex_document(tx, base, id)
-            await index_document(tx, base, document)
-        tx.put(KNOWLEDGE_BASES, base)
+        return await change_document(tx, scope, limits, id, changes)
+
+
+async def change_document(tx: Transaction, scope: Scope, limits: Limits, id: str, changes: dict[str, Any]) -> Document:
+    base, before = await _edit_document(tx, scope, id)
+    document = replace(before, updated_at=base.updated_at, **changes)
+    _check_document(document, limits)
+    tx.put(DOCUMENTS, document)
+    if (document.title, document.text) != (before.title, before.text):
+        await unindex_document(tx, base, id)
+        await index_document(tx, base, document)
+    tx.put(KNOWLEDGE_BASES, base)
     return document
 
 
 async def delete_document(db: Database, scope: Scope, id: str) -> None:
     async with db.transaction() as tx:
-        base, _ = await _edit_document(tx, scope, id)
-        await unindex_document(tx, base, id)
-        await tx.fetch("DELETE FROM documents WHERE tenant_id = $1 AND id = $2", scope.tenant, id)
-        base.document_count -= 1
-        tx.put(KNOWLEDGE_BASES, base)
+        await remove_document(tx, scope, id)
+
+
+async def remove_document(tx: Transaction, scope: Scope, id: str) -> None:
+    base, _ = await _edit_document(tx, scope, id)
+    await unindex_document(tx, base, id)
+    await tx.fetch("DELETE FROM documents WHERE tenant_id = $1 AND id = $2", scope.tenant, id)
+    base.document_count -= 1
+    tx.put(KNOWLEDGE_BASES, base)
 
 
 async def _edit_base(tx: Transaction, scope: Scope, id: str, field: str) -> KnowledgeBase:

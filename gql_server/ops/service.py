@@ -6,12 +6,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from gql_server.agents.checks import check_model
-from gql_server.agents.store import ensure_tenant
 from gql_server.backend import Backend, open_backend
 from gql_server.config import Settings
 from gql_server.db.database import connect_once
 from gql_server.db.migrate import migrate
 from gql_server.errors import ApiError, StartupError
+from gql_server.manifest.tenants import check_tenant_manifest, provision_tenant
 from gql_server.ops.jobs import running_jobs
 from gql_server.scope import DEFAULT_TENANT
 from gql_server.worker.worker import Worker
@@ -44,7 +44,8 @@ class Service:
         async with AsyncExitStack() as stack:
             self.backend = await stack.enter_async_context(open_backend(settings))
             if self.gateway:
-                await ensure_tenant(self.backend.db, DEFAULT_TENANT, settings.model)
+                await check_tenant_manifest(self.backend.db, settings.config, settings.model)
+                await provision_tenant(self.backend.db, settings.config, DEFAULT_TENANT, settings.model)
                 await stack.enter_async_context(self.gateway.serving(self.backend))
             if settings.worker:
                 await stack.enter_async_context(running_jobs(self.backend))

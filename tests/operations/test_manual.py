@@ -22,6 +22,7 @@ TABLES = {
     "tool_servers.NAME": [config.ToolServer],
     "scripts.NAME": [config.Script],
     "files": [config.Files],
+    "tenants": [config.Tenants],
     "runs": [config.Runs],
     "retention": [config.Retention],
     "database": [config.Pool],
