@@ -192,7 +192,7 @@ class Auth(Section):
     jwt: Jwt | None = None
     allowed_origins: list[Annotated[str, AfterValidator(_as_browsers_send_it)]] = []
     # Manifests of the only operations that users may run.
-    allowed_operations: list[Annotated[Path, AfterValidator(_from_the_file)]] | None = Field(None, min_length=1)
+    allowed_operations: list[Annotated[Path, AfterValidator(_from_the_file)]] | None = Field(default=None, min_length=1)
 
 
 class Limits(Section):
