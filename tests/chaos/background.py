@@ -2,10 +2,12 @@
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from aiohttp import web
 
 from tests.support.postgres import sql
+from tests.support.waiting import eventually
 from tests.support.world import create, mutate
 
 EVENTS = ("message.completed", "run.completed", "run.failed", "interrupt.created", "interrupt.resolved")
@@ -37,11 +39,12 @@ def flaky_webhook(rng, receiver):
 
 
 async def assert_every_event_was_delivered(url, receiver):
-    """Under one id each, and nothing that did not happen."""
+    """Under one id each, and nothing that did not happen. Returns their number."""
     events = {request.id: request.event for request in receiver.accepted}
     subjects = [(event["type"], event["data"][event["type"].split(".")[0] + "Id"]) for event in events.values()]
     assert Counter(subjects) == Counter(map(tuple, await sql(url, _CAUSES)))
     assert {kind for kind, _ in subjects} == set(EVENTS)
+    return len(subjects)
 
 
 async def start_schedules(server, agent, session):
@@ -58,7 +61,8 @@ async def start_schedules(server, agent, session):
 
 async def stop_schedules(server, repeating):
     for id in repeating:
-        await mutate(server, "updateSchedule", "schedule { id }", id=id, paused=True)
+        # The server may still have to find that its connections were lost.
+        await eventually(partial(mutate, server, "updateSchedule", "schedule { id }", id=id, paused=True))
 
 
 async def assert_every_tick_fired_once(url):

@@ -6,11 +6,12 @@ from collections import Counter
 
 import pytest
 
-from tests.chaos import actors
+from tests.chaos import actors, background
 from tests.chaos.faults import Faults
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror, create_agent
 from tests.support.postgres import sql
+from tests.support.receiver import ENV, Receiver
 from tests.support.waiting import eventually
 
 LEASE_SECONDS = 2
@@ -52,18 +53,22 @@ def assert_session(state, plans, script, recorded, newest_answers):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-async def test_chaos(request, private_postgres, spawn, model, tmp_path):
+async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
     seed = request.config.getoption("--chaos-seed")
     sessions, each = (100, 20) if request.config.getoption("--long-chaos") else (40, 12)
     rng, url, script = random.Random(seed), private_postgres.url, actors.Script()
     model.script = script
+    receiver = await stack.enter_async_context(Receiver())
     config = {
+        "webhooks": {"chaos": background.flaky_webhook(random.Random(seed), receiver)},
         "runs": {"lease_seconds": LEASE_SECONDS, "attempts": ATTEMPTS},
         "retention": {"delta_seconds": 1, "interval_seconds": 1},
         "tool_servers": {"ledger": ledger.tool_server(ledger_path := tmp_path / "ledger")},
     }
     commands = [("serve", "--no-worker")] * 2 + [("worker",)] * 2
-    processes = await asyncio.gather(*(spawn(*command, "--database-url", url, config=config) for command in commands))
+    processes = await asyncio.gather(
+        *(spawn(*command, "--database-url", url, config=config, env=ENV) for command in commands)
+    )
     servers, server = processes[:2], processes[0]
 
     agents = {
@@ -76,6 +81,7 @@ async def test_chaos(request, private_postgres, spawn, model, tmp_path):
     plans = {chat.id: actors.plan_messages(rng, each, seconds_apart=sessions / 20) for chat in chats}
     mirrors = {chat.id: Mirror(await chat.state()) for chat in chats}
     start = (await server.data("{ agentMessageCursor }"))["agentMessageCursor"]
+    repeating = await background.start_schedules(server, agents["talker"], (await Conversation.start(server)).id)
     records, newest_answers = [[], [], []], Counter()
     faults = Faults(random.Random(seed), private_postgres, servers, processes[2:], LEASE_SECONDS)
 
@@ -88,6 +94,8 @@ async def test_chaos(request, private_postgres, spawn, model, tmp_path):
         clients = [group.create_task(client) for client in clients]
         writers = [group.create_task(actors.write(rng.random(), servers, id, plans[id], agents)) for id in plans]
         await faults.inject(until=lambda: all(writer.done() for writer in writers))
+        await eventually(lambda: background.assert_schedules_kept_going(url), 60)
+        await background.stop_schedules(server, repeating)
 
         async def all_finished():
             assert await sql(url, "SELECT id, status FROM runs WHERE finished_at IS NULL") == []
@@ -111,10 +119,13 @@ async def test_chaos(request, private_postgres, spawn, model, tmp_path):
         mirrors[id].assert_equals(state)
         completed = assert_session(state, plans[id], script, recorded, newest_answers)
         assert completed == sorted(completed, key=place.get)
+    ticks = await background.assert_every_tick_fired_once(url)
+    events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)
     errors = [line for process in processes for line in process.logs.splitlines() if " ERROR " in line]
     assert not [line for line in errors if "graceful shutdown" not in line]  # uvicorn's, when a start is given up
 
     outcomes = await sql(url, "SELECT status, error_code, count(*), sum(attempt) FROM runs GROUP BY 1, 2")
     print(dict(faults.done), [tuple(outcome) for outcome in outcomes], f"{recorded.total()} tool calls")
-    assert len(stored) > 0.8 * sessions * each
+    print(f"{ticks} turns by schedule, {events} events in {len(receiver.received)} requests")
+    assert len(stored) - ticks > 0.8 * sessions * each
     assert recorded
