@@ -6,7 +6,7 @@ from graphql import build_schema, is_introspection_type
 
 from gql_server.api.schema import schema
 from gql_server.runs import rows as run_rows
-from gql_server.sessions import activities, inputs, rows
+from gql_server.sessions import activities, inputs, parts, rows
 
 PRINTED = schema.as_str()
 TYPES = build_schema(PRINTED).type_map
@@ -38,7 +38,7 @@ def test_everything_has_a_description():
         "Role": rows.Role,
         "Rating": rows.Rating,
         "MessageState": rows.MessageState,
-        "ToolCallStatus": rows.CallStatus,
+        "ToolCallStatus": parts.CallStatus,
         "RunKind": run_rows.RunKind,
         "RunStatus": run_rows.RunStatus,
         "InterruptKind": run_rows.InterruptKind,

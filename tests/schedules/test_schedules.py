@@ -6,7 +6,7 @@ import pytest
 
 from gql_server.jobs.runner import CLAIM, JobRunner
 from gql_server.schedules.firing import KEPT_TICKS, tick_jobs
-from gql_server.schedules.store import lock_schedule, put_schedule
+from gql_server.schedules.store import delete_schedules_of_owner, lock_schedule, put_schedule
 from tests.support import world
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import ToolCall
@@ -173,6 +173,9 @@ async def test_edits_refusals_and_deletions(server):
     assert await db.fetchval("SELECT min(due_at) FROM jobs") == datetime.fromisoformat(resumed["nextRunAt"])
 
     last = await create(server, agentId=other, content="Go", cron=YEARLY)
+    await create(server, agentId=other, content="Go", cron=YEARLY, owner="bob")
+    async with db.transaction() as tx:
+        await delete_schedules_of_owner(tx, "default", "bob")
     for left, (name, target) in zip(
         (2, 1, 0), [("deleteSession", chat.id), ("deleteAgent", agent), ("deleteSchedule", last["id"])], strict=True
     ):

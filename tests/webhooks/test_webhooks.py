@@ -13,6 +13,7 @@ from gql_server.config import Config, WebhookEvent
 from gql_server.config_file import load_config
 from gql_server.deletion.retention import purge
 from gql_server.errors import StartupError
+from gql_server.webhooks.deliveries import delete_deliveries_of
 from gql_server.webhooks.sending import RETRY_SECONDS, webhook_jobs
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import HttpError, ToolCall
@@ -82,6 +83,10 @@ async def test_each_event_is_sent_once_with_its_ids_and_no_text(receiver, start_
     [failure] = receiver.at("failures")
     assert list(failure.event) == ["type", "timestamp", "data"]
     assert abs((datetime.now(UTC) - datetime.fromisoformat(failure.event["timestamp"])).total_seconds()) < 120
+
+    for owner, left in [("bob", 6), ("ada", 0)]:
+        await delete_deliveries_of(server.backend.db, "default", owner)
+        assert len(await deliveries(server)) == left
 
 
 async def test_without_webhooks_a_turn_writes_no_job(chat, server):

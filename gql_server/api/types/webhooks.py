@@ -50,7 +50,7 @@ def webhook_deliveries(
     last: Last = None,
     before: Before = None,
 ) -> Awaitable[Page[deliveries.WebhookDelivery]]:
-    listing = deliveries.list_deliveries(info.context.scope, status.value if status else None)
+    listing = deliveries.list_deliveries(info.context.scope, status.name if status else None)
     return connect(info, listing, first, after, last, before)
 
 
