@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from datetime import datetime
 from enum import Enum
-from typing import Annotated
+from typing import Annotated, cast
 
 import strawberry
 from strawberry.scalars import JSON
@@ -50,8 +50,8 @@ def webhook_deliveries(
     last: Last = None,
     before: Before = None,
 ) -> Awaitable[Page[deliveries.WebhookDelivery]]:
-    listing = deliveries.list_deliveries(info.context.scope, status.name if status else None)
-    return connect(info, listing, first, after, last, before)
+    wanted = cast(deliveries.DeliveryStatus, status.name) if status else None
+    return connect(info, deliveries.list_deliveries(info.context.scope, wanted), first, after, last, before)
 
 
 async def redeliver_webhook(info: Info, id: Id) -> deliveries.WebhookDelivery:
