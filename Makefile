@@ -46,7 +46,7 @@ $(BIN)/uv:
 
 .venv/.run: pyproject.toml constraints.txt | $(BIN)/uv
 	@echo 'Installing Python packages.'
-	$(INSTALL) . --quiet
+	$(INSTALL) '.[all]' --quiet
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv

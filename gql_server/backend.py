@@ -9,6 +9,7 @@ from gql_server.db.database import Database, open_database
 from gql_server.db.listener import Listener
 from gql_server.feed.doorbell import Doorbell
 from gql_server.feed.hub import Hub
+from gql_server.files.store import FileStore
 from gql_server.tasks import background
 
 
@@ -20,6 +21,7 @@ class Backend:
     listener: Listener
     doorbell: Doorbell
     hub: Hub
+    files: FileStore
 
 
 @asynccontextmanager
@@ -32,4 +34,4 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
         db.on_signal += [listener.deliver, doorbell.signal]
         hub = Hub(db, listener)
         async with background(listener.run(), doorbell.run(), hub.run()):
-            yield Backend(settings, config, db, listener, doorbell, hub)
+            yield Backend(settings, config, db, listener, doorbell, hub, FileStore(db, config))

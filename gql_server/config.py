@@ -162,6 +162,19 @@ class Tenants(Section):
     manifest: RelativePath | None = None
 
 
+class Uploads(Section):
+    bucket: (
+        Annotated[str, _matching(r"s3://[^/\s]+(/\S*)?", 'must be "s3://BUCKET" or "s3://BUCKET/PREFIX"')] | None
+    ) = None
+    public_url: Url | None = None
+    url_seconds: PositiveFloat = 3_600
+    unused_seconds: Annotated[PositiveFloat, Field(le=365 * 86_400)] = 86_400
+    extraction_seconds: ShortSeconds = 60
+    extraction_memory_bytes: Annotated[PositiveInt, Field(ge=64 * MIB)] = 1024 * MIB
+    extraction_concurrency: PositiveInt = 2
+    image_pixels: PositiveInt = 1_568
+
+
 class Jwt(Section):
     issuer: str
     audience: str
@@ -220,6 +233,10 @@ class Limits(Section):
     reminders_per_owner: PositiveInt = 20
     statement_seconds: ShortSeconds = 30
     document_bytes: PositiveInt = 4 * MIB
+    file_bytes: Annotated[PositiveInt, Field(le=1024 * MIB)] = 25 * MIB
+    files_per_owner: PositiveInt = 10_000
+    file_bytes_per_owner: PositiveInt = 1024 * MIB
+    uploads_per_caller: PositiveInt = 32
     import_bytes: PositiveInt = 4096 * MIB
     import_line_bytes: PositiveInt = 64 * MIB
 
@@ -265,6 +282,7 @@ class Config(Section):
     webhooks: dict[Name, Webhook] = {}
     files: Files = Files()
     tenants: Tenants = Tenants()
+    uploads: Uploads = Uploads()
     auth: Auth = Auth()
     limits: Limits = Limits()
     runs: Runs = Runs()

@@ -12,6 +12,7 @@ from gql_server.api.types.capabilities import CapabilityQueries
 from gql_server.api.types.common import Node
 from gql_server.api.types.events import EVENT_TYPES
 from gql_server.api.types.fields import Id, field
+from gql_server.api.types.files import File
 from gql_server.api.types.keys import KeyMutations, KeyQueries
 from gql_server.api.types.message_mutations import MessageMutations
 from gql_server.api.types.messages import MessageQueries
@@ -24,6 +25,7 @@ from gql_server.api.types.sessions import SessionQueries
 from gql_server.api.types.subscriptions import FeedQueries, Subscription
 from gql_server.api.types.team_mutations import TeamMutations
 from gql_server.api.types.webhooks import WebhookMutations, WebhookQueries
+from gql_server.files.rows import files_by_id
 from gql_server.knowledge.listing import documents_by_id, knowledge_bases_by_id
 from gql_server.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.schedules.listing import schedules_by_id
@@ -40,6 +42,7 @@ _NODE_READS = (
     teams_by_id,
     knowledge_bases_by_id,
     documents_by_id,
+    files_by_id,
     schedules_by_id,
     deliveries_by_id,
 )
@@ -84,4 +87,4 @@ class Mutation(
     pass
 
 
-schema = strawberry.Schema(Query, Mutation, Subscription, types=(*PART_TYPES, *EVENT_TYPES))
+schema = strawberry.Schema(Query, Mutation, Subscription, types=(File, *PART_TYPES, *EVENT_TYPES))

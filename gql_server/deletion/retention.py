@@ -46,6 +46,7 @@ async def purge(backend: Backend) -> None:
     await purge_deliveries(backend.db, backend.config, _ago(now, retention.webhook_days * 86_400))
     if retention.message_days is not None:
         await _purge_conversations(backend, _ago(now, retention.message_days * 86_400))
+    await backend.files.purge()
 
 
 def _ago(now: datetime, seconds: float) -> datetime:

@@ -23,6 +23,7 @@ TABLES = {
     "scripts.NAME": [config.Script],
     "files": [config.Files],
     "tenants": [config.Tenants],
+    "uploads": [config.Uploads],
     "runs": [config.Runs],
     "retention": [config.Retention],
     "database": [config.Pool],

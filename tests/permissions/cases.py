@@ -5,7 +5,8 @@ in this order, and must succeed; so what destroys comes last.
 """
 
 EVERY_NODE = (
-    "session message reply queuedMessage systemMessage run subrun interrupt agent team base document delivery schedule"
+    "session message reply queuedMessage systemMessage run subrun interrupt file "
+    "agent team base document delivery schedule"
 )
 EVERY_ROLE = "roles: [USER, ASSISTANT, SYSTEM]"
 

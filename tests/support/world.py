@@ -4,6 +4,7 @@ import re
 import uuid
 
 from tests.support.callers import new_key
+from tests.support.files import upload_file
 from tests.support.model import HttpError, Reasoning, ToolCall
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
@@ -97,6 +98,7 @@ class User:
             admin, "appendMessage", "message", sessionId=session, role="SYSTEM", content=self.tenant.admin_mark
         )
         self.admin_things = {"systemMessage": system}
+        things["file"] = await upload_file(self.client, f"{self.mark}.txt", self.mark.encode())
         things["message"], things["run"] = await self._turn("session", "delegate", "COMPLETED")
         await self._turn("session", "hand off", "COMPLETED", "@team ")
         _, last_run = await self._turn("session", "thanks", "COMPLETED")

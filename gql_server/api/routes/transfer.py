@@ -1,31 +1,27 @@
 """`POST /import` and `GET /export`. They are plain HTTP, because GraphQL does not stream files."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import asdict
 from tempfile import TemporaryFile
 from typing import IO
 
 import orjson
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response, StreamingResponse
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 from strawberry.utils.str_converters import to_camel_case
 
 from gql_server.api.execution import RequestErrors
 from gql_server.api.gateway import Gateway
-from gql_server.api.transport.responses import Refusal, error_response
-from gql_server.errors import ApiError, BadInput, Forbidden, LimitExceeded
-from gql_server.tasks import background, cancel_all, repeat
+from gql_server.api.routes.endpoint import Endpoint, Stream, check_parameters
+from gql_server.api.transport.responses import Refusal
+from gql_server.errors import BadInput, Forbidden, LimitExceeded
+from gql_server.tasks import background, repeat
 from gql_server.transfer.admission import TakeSlot
 from gql_server.transfer.exporting import DEFAULT_FORMAT, open_export
 from gql_server.transfer.importing import Import, open_import
-from gql_server.values import UNSTORABLE
-
-logger = logging.getLogger(__name__)
 
 NDJSON = "application/x-ndjson"
 # No form can send these types, and a foreign page's script only after a CORS preflight.
@@ -34,63 +30,18 @@ _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "x
 _PROGRESS_SECONDS = 0.25
 
 Line = dict[str, object]
-Handler = Callable[[Gateway, Request, AsyncExitStack], Awaitable[Response]]
 
 
 def transfer_routes(gateway: Gateway) -> list[Route]:
     return [
-        Route("/import", _Endpoint(gateway, _import), methods=["POST"]),
-        Route("/export", _Endpoint(gateway, _export), methods=["GET"]),
+        Route("/import", Endpoint(gateway, _import), methods=["POST"]),
+        Route("/export", Endpoint(gateway, _export), methods=["GET"]),
     ]
-
-
-class _Endpoint:
-    """What the handler puts on the stack lives until the response has ended."""
-
-    def __init__(self, gateway: Gateway, handler: Handler) -> None:
-        self._gateway = gateway
-        self._handler = handler
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with AsyncExitStack() as stack:
-            try:
-                response = await self._handler(self._gateway, Request(scope, receive), stack)
-            except Refusal as refusal:
-                response = error_response(refusal.error, refusal.status)
-            except ApiError as error:
-                response = error_response(error)
-            except ClientDisconnect:
-                return
-            await response(scope, receive, send)
-
-
-class _Stream(StreamingResponse):
-    """Cancels its source once when the client goes. Starlette does so at every await, which breaks a rollback."""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sending = asyncio.create_task(self.stream_response(send))
-        tasks = [sending, asyncio.create_task(self.listen_for_disconnect(receive))]
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            if sending.done():
-                sending.result()
-        except ApiError as error:
-            logger.warning("An export was cut short: %s", error.message)
-        finally:
-            await cancel_all(tasks)
-
-
-def _check_parameters(request: Request, *known: str) -> None:
-    for name, value in request.query_params.multi_items():
-        if name not in known:
-            raise BadInput(f"The URL has an unknown parameter. It may have {', '.join(known)}.")
-        if UNSTORABLE.search(value):
-            raise BadInput(f"{name} holds U+0000.", field=name)
 
 
 async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
     caller = await gateway.authenticate(request)
-    _check_parameters(request, "format", "session", "owner")
+    check_parameters(request, "format", "session", "owner")
     turn = stack.enter_context(gateway.transfers.admit(caller.identity))
 
     @asynccontextmanager
@@ -113,7 +64,7 @@ async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
         "x-session-count": str(export.total),
     }
     chunks = await stack.enter_async_context(aclosing(export.chunks(turn_while_authenticated)))
-    return _Stream(chunks, headers=_HEADERS | headers, media_type=NDJSON)
+    return Stream(chunks, headers=_HEADERS | headers, media_type=NDJSON)
 
 
 async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
@@ -122,7 +73,7 @@ async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
         raise Forbidden("Only an admin can import.")
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _UPLOAD_TYPES:
         raise Refusal(415, BadInput(f"Send the file as the request's body, with Content-Type: {NDJSON}."))
-    _check_parameters(request, "owner", "agent")
+    check_parameters(request, "owner", "agent")
     turn = stack.enter_context(gateway.transfers.admit(caller.identity))
     query = request.query_params
     importing = await open_import(gateway.backend, caller.scope, query.get("owner"), query.get("agent"))
@@ -133,7 +84,7 @@ async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
 
     lines: asyncio.Queue[Line] = asyncio.Queue(100)
     await stack.enter_async_context(background(_report(importing, file, turn, lines)))
-    return _Stream(_encoded(lines), headers=_HEADERS, media_type=NDJSON)
+    return Stream(_encoded(lines), headers=_HEADERS, media_type=NDJSON)
 
 
 async def _receive(request: Request, file: IO[bytes], limit: int) -> None:

@@ -15,6 +15,7 @@ LOCAL_ORIGIN = f"https?://{LOCAL_HOST}"
 PROXY_HEADERS = frozenset([b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip", b"via"])
 # An orchestrator probes these under any name, and they tell nothing.
 PROBES = ("/healthz", "/readyz")
+FILE_PATH = re.compile(r"/files/[0-9a-f-]{36}$")
 
 
 @lru_cache(64)
@@ -73,7 +74,8 @@ class Guard:
         # A foreign name that resolves to loopback makes a foreign page same-origin.
         if not _is_local_host(headers.get(b"host", b"")):
             return "this request's Host is not localhost"
-        # An image or a script tag sends no Origin.
-        if headers.get(b"sec-fetch-site") == b"cross-site" and headers.get(b"sec-fetch-mode") == b"no-cors":
+        # An image or a script tag sends no Origin. A file's URL is meant for one, and is its own credential.
+        from_tag = headers.get(b"sec-fetch-site") == b"cross-site" and headers.get(b"sec-fetch-mode") == b"no-cors"
+        if from_tag and not FILE_PATH.search(scope["path"]):
             return "this request came from a foreign web page"
         return None
