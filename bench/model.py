@@ -51,6 +51,9 @@ class Completions(asyncio.Protocol):
         self._body += chunk
 
     def on_message_complete(self) -> None:
+        if not self._body:  # a question about its window
+            self._write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+            return
         script, self._body = orjson.loads(self._body)["messages"][-1]["content"], b""
         match script.split():
             case ["instant"]:

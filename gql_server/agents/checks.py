@@ -66,8 +66,9 @@ def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
         _check_known(agent.setup_scripts, config.scripts, "script", "setupScripts")
     if "cleanup_scripts" in changed:
         _check_known(agent.cleanup_scripts, config.scripts, "script", "cleanupScripts")
-    # A tool server's own tools are known only once it runs, so any name might be one of them.
-    if "approval_tools" in changed and all(tool in BUILT_IN_TOOLS for tool in agent.tools):
+    # The tools of a tool server or of a Python agent are known only once it runs, so any name might be one of them.
+    has_own_tools = provider_kinds(config).get(agent.provider) == "python"
+    if "approval_tools" in changed and not has_own_tools and all(tool in BUILT_IN_TOOLS for tool in agent.tools):
         _check_known(agent.approval_tools, agent.tools, "tool of this agent", "approvalTools")
 
 

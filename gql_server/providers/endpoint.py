@@ -1,8 +1,9 @@
 """A configured URL that answers a JSON request with server-sent events."""
 
 import asyncio
+import io
 import urllib.request
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -33,6 +34,7 @@ class Endpoint:
     def __init__(self, provider: str, url: str, api_key_env: str | None, path: str = "") -> None:
         self._provider = provider
         self._url = _parse_url(provider, url, path)
+        self._base_path = _parse_url(provider, url, "/").path
         self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
         self.secrets = [text for text in (self._url.password or "", *self._url.query.values()) if len(text) > 3]
         if api_key_env:
@@ -46,7 +48,7 @@ class Endpoint:
         self._session: aiohttp.ClientSession | None = None
         self._streams = 0
 
-    async def events(self, body: Json) -> AsyncGenerator[list[Json], None]:
+    async def events(self, body: Json, keep_alive: Callable[[], None]) -> AsyncGenerator[list[Json], None]:
         """The parsed data of the events that each read brings. `DONE`, if it comes, is the last."""
         self._streams += 1
         try:
@@ -55,6 +57,7 @@ class Endpoint:
                     raise await self._refusal(response)
                 decoder = _EventDecoder()
                 while chunk := await response.content.readany():
+                    keep_alive()
                     read = decoder.feed(chunk)
                     if b"[DONE]" in read:
                         yield [*map(parse_json, read[: read.index(b"[DONE]")])]
@@ -75,19 +78,50 @@ class Endpoint:
         finally:
             self._streams -= 1
 
+    async def lookup(
+        self, path: str, *, query: dict[str, str] | None = None, body: Json = None, seconds: float = 3
+    ) -> Json:
+        """The JSON at a path relative to the configured URL, or None. Raises ConnectionError if the server is away."""
+        url = self._url.with_path(self._base_path + path, keep_query=True).update_query(query or {})
+        headers = self._headers | {"Accept": "application/json", "Connection": "close"}
+        try:
+            async with (
+                asyncio.timeout(seconds),
+                self._open_session().request(
+                    "GET" if body is None else "POST",
+                    url,
+                    json=body,
+                    headers=headers,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                    trace_request_ctx=SimpleNamespace(),
+                ) as response,
+            ):
+                if response.status == 503:
+                    raise ConnectionError
+                return parse_json(await response.read()) if response.status == 200 else None
+        except aiohttp.ClientConnectorError:
+            raise ConnectionError from None
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            return None
+
     async def close(self) -> None:
         if self._session:
             await self._session.close()
 
-    async def _post(self, data: bytes) -> aiohttp.ClientResponse:
+    def _open_session(self) -> aiohttp.ClientSession:
         # Made here because it needs the event loop, and providers are built in a thread.
-        session = self._session = self._session or _new_session()
+        self._session = self._session or _new_session()
+        return self._session
+
+    async def _post(self, data: bytes) -> aiohttp.ClientResponse:
+        session = self._open_session()
         while True:
             connection = SimpleNamespace(reused=False)
             try:
                 return await session.post(
                     self._url,
-                    data=data,
+                    data=data if len(data) < MIB else io.BytesIO(data),  # which aiohttp sends in pieces
                     headers=self._headers,
                     proxy=self._proxy,
                     allow_redirects=False,

@@ -8,7 +8,7 @@ from contextlib import suppress
 import orjson
 
 from gql_server.errors import RunFailure, misconfigured
-from gql_server.providers.interface import ContextOverflow
+from gql_server.providers.interface import ContextOverflow, PromptRejected
 from gql_server.values import Json
 
 _OVERFLOW = re.compile(
@@ -68,10 +68,13 @@ def http_failure(
         if "insufficient_quota" in str(body):
             return RunFailure("PROVIDER_REJECTED", message)
         return RunFailure("RATE_LIMITED", message, transient=True, retry_after=retry_after)
-    if status == 413 or _OVERFLOW.search(str(body)):
-        return ContextOverflow(message)
+    # Whatever it says: a busy llama.cpp reports a full context with a 500, however short the prompt is.
     if status >= 500 or status in (408, 409):
         return unavailable(provider, cause, retry_after)
+    if status == 413 or _OVERFLOW.search(str(body)):
+        return ContextOverflow(message)
+    if status in (400, 422):
+        return PromptRejected(message)
     return RunFailure("PROVIDER_REJECTED", message)
 
 

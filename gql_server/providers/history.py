@@ -79,7 +79,7 @@ def jsonable(value: object) -> Json:
 
 def result_text(call: ToolCallPart) -> str:
     if call.status == "SUCCEEDED":
-        return as_text(call.result)
+        return text if (text := as_text(call.result)).strip() else "[No output.]"
     return f"Error: {as_text(call.result or f'The call was {call.status.lower()}.')}"
 
 

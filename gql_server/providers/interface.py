@@ -1,7 +1,7 @@
 """What every provider is given, and the small stream of events that it yields."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
@@ -62,6 +62,10 @@ class Request:
     answers: list[Answer] = field(default_factory=list)
     # A JSON Schema for the final answer. The worker validates it, whether or not the provider can enforce it.
     output_schema: Json = None
+    # For an outside agent that can hold back calls to its own tools: those that need an approval.
+    approval_tools: list[str] = field(default_factory=list)
+    # Call it for any sign of life that makes no event, such as a ping, so that the silence is not taken for a stall.
+    keep_alive: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +100,16 @@ class ToolCall(ProviderEvent):
     # The model's own text, where that is no JSON object.
     arguments: Json
     provider_data: Json = None
+
+
+@dataclass(frozen=True, slots=True)
+class HeldBack(ProviderEvent):
+    """The provider has gathered this many more bytes for a later event, such as a call's arguments.
+
+    They count towards the reply's size limit, which thus also stops a model that loops inside one call.
+    """
+
+    size: int
 
 
 @dataclass(frozen=True, slots=True)

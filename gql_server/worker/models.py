@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Literal
 
 from gql_server.backend import Backend
@@ -36,13 +37,14 @@ class Models:
         provider = await self.provider_of(model)
         logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": request.run_id})
         try:
-            async with asyncio.timeout(None) as stall, aclosing(provider.stream(request)) as events:
+            async with asyncio.timeout(None) as stall:
                 watchdog = _Watchdog(stall, self._stall_seconds if provider.is_model else None)
                 try:
-                    async for event in events:
-                        watchdog.pause()
-                        await receive(event)
-                        watchdog.restart()
+                    async with aclosing(provider.stream(replace(request, keep_alive=watchdog.restart))) as events:
+                        async for event in events:
+                            watchdog.pause()
+                            await receive(event)
+                            watchdog.restart()
                 finally:
                     watchdog.stop()
         except TimeoutError:
@@ -83,7 +85,7 @@ class Models:
             agent_handle="",
             model=model.partition(":")[2],
             instructions=instructions,
-            settings={},
+            settings={"cache": False},  # no later prompt begins like this one
             history=[HistoryMessage(run.id, "USER", [TextPart(run.tenant_id, run.id, 0, run.id, text=text)])],
         )
         await self.ask(model, request, receive, purpose=purpose)

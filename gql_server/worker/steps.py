@@ -119,7 +119,18 @@ class Steps:
                 answer.input_tokens = event.input_tokens
             await self._reply.record(event)
 
-        await self._models.ask(model, prompt.request, receive, purpose="STEP")
+        request, recorded = prompt.request, len(self._reply.parts)
+        try:
+            await self._models.ask(model, request, receive, purpose="STEP")
+        except PromptRejected as refusal:
+            if (
+                request.output_schema is None
+                or isinstance(refusal, ContextOverflow)
+                or len(self._reply.parts) > recorded
+            ):
+                raise
+            # Providers enforce only some schemas. The instructions hold it too, and the answer is validated anyway.
+            await self._models.ask(model, replace(request, output_schema=None), receive, purpose="STEP")
         return answer
 
     async def _window(self, model: str) -> Window:

@@ -39,6 +39,7 @@ def test_everything_has_a_description():
         "Rating": rows.Rating,
         "MessageState": rows.MessageState,
         "ToolCallStatus": parts.CallStatus,
+        "FinishReason": rows.FinishReason,
         "RunKind": run_rows.RunKind,
         "RunStatus": run_rows.RunStatus,
         "InterruptKind": run_rows.InterruptKind,

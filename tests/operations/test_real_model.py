@@ -3,7 +3,9 @@ import uuid
 import pytest
 
 from tests.support.chat import run_reaches, send, transcript
+from tests.support.conversation import Conversation, create_agent
 from tests.support.llama import llama_server
+from tests.support.waiting import eventually
 
 EVENTS = """subscription($id: ID!) { sessionEvents(sessionId: $id) { cursor ... on MessageDelta { text } } }"""
 STATE = "query($run: ID!) { run(id: $run) { usage { inputTokens outputTokens } session { eventCursor } } }"
@@ -44,3 +46,42 @@ async def test_smollm2_holds_a_conversation_that_outlives_a_restart(spawn, stack
     assert await transcript(server, session_id) == said
     assert (await server.data(REPLIES))["agentMessages"]["events"] == delivered
     assert await server.stop() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+async def test_smollm2_fills_a_schema_and_outlives_its_window(start_server, stack, tmp_path):
+    base_url = await stack.enter_async_context(llama_server(tmp_path / "llama.log", "--ctx-size", "512"))
+    server = await start_server({"providers": {"local": {"kind": "openai", "base_url": base_url}}})
+
+    async def finished(chat, text):
+        run_id = await chat.send(text)
+        query = """query($id: ID!) { run(id: $id) { finishedAt error { message } output session { summary }
+          omissions { summarizedMessages droppedMessages } } }"""
+
+        async def ended():
+            run = (await server.data(query, id=run_id))["run"]
+            return run["finishedAt"] and run
+
+        run = await eventually(ended, 300)
+        assert run["error"] is None
+        return run
+
+    schema = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 12}}, "required": ["city"]}
+    agent = await create_agent(
+        server, "form", model="local:smollm2", outputSchema=schema | {"additionalProperties": False}
+    )
+    run = await finished(await Conversation.start(server, agentIds=[agent]), "What is the capital of France?")
+    assert list(run["output"]) == ["city"]
+
+    chat = await Conversation.start(server, agentIds=[await create_agent(server, "long", model="local:smollm2")])
+    for number in range(12):
+        await chat.append(
+            "USER", f"On day {number} of my trip I walked along the river, and then had dinner in the old town."
+        )
+        await chat.append(
+            "ASSISTANT", "That sounds like a pleasant way to spend a day. What did you do on the next one?"
+        )
+    run = await finished(chat, "Where did I walk?")
+    assert run["session"]["summary"]
+    assert run["omissions"]["summarizedMessages"] > 0 == run["omissions"]["droppedMessages"]

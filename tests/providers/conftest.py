@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import Route
 
-from gql_server.config import Config
+from gql_server.config import HOSTED_PROVIDERS, Config
 from gql_server.providers.registry import Providers
+from tests.providers.vendors import MODELS, URL_VARIABLES, Vendor
 from tests.support.waiting import eventually
 
 AGENTS = Path(__file__).parent / "agents"
@@ -68,3 +71,16 @@ def coder():
 @pytest.fixture
 def tickets():
     return {"command": [sys.executable, str(AGENTS / "tickets.py")]}
+
+
+@pytest.fixture
+def vendor(serve, load, monkeypatch):
+    async def vendor(name, model=None):
+        fake = Vendor()
+        url = await serve(Starlette(routes=[Route("/{path:path}", fake.answer, methods=["POST"])]))
+        monkeypatch.setenv(URL_VARIABLES[name], url)
+        monkeypatch.setenv(HOSTED_PROVIDERS[name], "sk-secret")
+        fake.provider, fake.model = await load(None, name), model or MODELS[name]
+        return fake
+
+    return vendor

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from gql_server.errors import RunFailure
-from gql_server.providers.interface import HistoryMessage, ProviderEvent, Request, Text
+from gql_server.providers.interface import HeldBack, HistoryMessage, Request, Text
 from gql_server.sessions.parts import (
     part_from_columns,
 )
@@ -35,9 +35,9 @@ def request(*history, **fields):
 
 
 async def collect(stream):
-    """Without the signs of life."""
+    """Without the counts of what is held back."""
     async with aclosing(stream):
-        return [event async for event in stream if type(event) is not ProviderEvent]
+        return [event async for event in stream if not isinstance(event, HeldBack)]
 
 
 async def failure_of(stream):

@@ -1,4 +1,5 @@
 import json
+import sys
 from contextlib import aclosing
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from gql_server.providers.interface import (
     Text,
     ToolFinished,
     ToolStarted,
+    Truncated,
     Usage,
 )
 from tests.providers.streams import collect, failure_of, is_alive, only, part, request, said, text_of
@@ -135,3 +137,14 @@ async def test_a_retry_is_told_what_was_finished(ask):
     earlier, last = json.loads(text_of(await collect(ask("work", finished))))["prompt"]
     assert "<user>\nwork\n</user>\n<assistant>\n[Ran `make`: exit code 0]\n" in earlier
     assert last.startswith("Continue your last reply")
+
+
+async def test_gemini_clis_model_usage_token_limit_and_rate_limit(load):
+    gemini = await load({"kind": "acp", "command": [sys.executable, str(Path(__file__).parent / "agents/gemini.py")]})
+    assert only(await collect(gemini.stream(request("hi"))), Text, Usage, Truncated) == [
+        Text("small"),
+        Usage(7, 2),
+        Truncated(),
+    ]
+    failure = await failure_of(gemini.stream(request("busy")))
+    assert (failure.code, failure.transient) == ("RATE_LIMITED", True)

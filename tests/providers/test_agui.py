@@ -264,3 +264,36 @@ async def test_errors_and_cancel(agent, chat):
     await eventually(lambda: len(agent.inputs) == 3)
     await chat.cancel()
     await eventually(lambda: agent.hung_up)
+
+
+async def test_langgraphs_custom_event_is_a_question(agent, chat):
+    asking = ag.CustomEvent(name="on_interrupt", value='{"question": "Which card?"}', raw_event={"id": "i1"})
+    agent.replies += [[asking, finished()], [*text("m", "Paid."), finished()]]
+    await chat.send("pay")
+    [question] = await chat.interrupts()
+    assert (question["kind"], question["request"]["question"]) == ("QUESTION", "Which card?")
+    await chat.resolve(question, response="Visa")
+    assert (await chat.finish())["parts"] == ["Paid."]
+    resumed = agent.inputs[1]
+    assert (resumed.resume[0].interrupt_id, resumed.resume[0].payload) == ("i1", "Visa")
+    assert resumed.forwarded_props["command"] == {"resume": "Visa"}
+
+
+async def test_encrypted_reasoning_is_sent_back(agent, chat):
+    def sealed(subtype, id):
+        return ag.ReasoningEncryptedValueEvent(subtype=subtype, entity_id=id, encrypted_value=f"sealed {id}")
+
+    thought = ag.ReasoningMessageContentEvent(message_id="r1", delta="Hm.")
+    calling = [*call("c1", "find"), sealed("tool-call", "c1"), result("c1", "found")]
+    agent.replies += [[thought, sealed("message", "r1"), *calling, *text("m1", "Done."), finished()]]
+    agent.replies += [[*text("m2", "Again."), finished()]]
+    await chat.say("one")
+    await chat.say("two")
+    _, _, reasoning, calls, *_ = agent.inputs[1].messages
+    assert (reasoning.role, reasoning.id, reasoning.content, reasoning.encrypted_value) == (
+        "reasoning",
+        "r1",
+        "Hm.",
+        "sealed r1",
+    )
+    assert calls.tool_calls[0].encrypted_value == "sealed c1"

@@ -2,61 +2,25 @@
 
 import asyncio
 import json
+import warnings
 from contextlib import aclosing
 
 import pytest
-from starlette.applications import Starlette
-from starlette.responses import JSONResponse, StreamingResponse
-from starlette.routing import Route
+from starlette.responses import JSONResponse
 
 from gql_server.config import HOSTED_PROVIDERS
 from gql_server.errors import RunFailure
-from gql_server.providers.interface import EndPart, Reasoning, Text, ToolCall, ToolSpec, Usage
+from gql_server.providers.hosted.limits import dropped_settings
+from gql_server.providers.interface import EndPart, Reasoning, Text, ToolCall, ToolSpec, Truncated, Usage
+from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
+from tests.providers.vendors import MODELS
 from tests.support.model import Drop
 
-URL_VARIABLES = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL", "google": "GOOGLE_GEMINI_BASE_URL"}
-MODELS = {"anthropic": "claude-scripted", "openai": "gpt-5-scripted", "google": "gemini-scripted"}
+# Whether a model is deprecated depends on the date.
+pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")
+
 FIND = ToolSpec("find", "Finds.", {"type": "object", "properties": {"q": {"type": "string"}}})
-
-
-class Vendor:
-    def __init__(self):
-        self.bodies = []
-        self.reply = None
-        self.hung_up = asyncio.Event()
-
-    async def answer(self, http):
-        self.bodies.append(await http.json())
-        if not isinstance(self.reply, list):
-            return self.reply
-        return StreamingResponse(self._events(), media_type="text/event-stream")
-
-    async def _events(self):
-        for event in self.reply:
-            if event == "stall":
-                try:
-                    await asyncio.Future()
-                finally:
-                    self.hung_up.set()
-            name = f"event: {event['type']}\n" if "type" in event else ""
-            yield f"{name}data: {json.dumps(event)}\n\n"
-
-    def stream(self, *history, **fields):
-        return self.provider.stream(request(*history, model=self.model, **fields))
-
-
-@pytest.fixture
-def vendor(serve, load, monkeypatch):
-    async def vendor(name):
-        fake = Vendor()
-        url = await serve(Starlette(routes=[Route("/{path:path}", fake.answer, methods=["POST"])]))
-        monkeypatch.setenv(URL_VARIABLES[name], url)
-        monkeypatch.setenv(HOSTED_PROVIDERS[name], "sk-secret")
-        fake.provider, fake.model = await load(None, name), MODELS[name]
-        return fake
-
-    return vendor
 
 
 def claude(*blocks):
@@ -224,3 +188,75 @@ async def test_closing_the_stream_ends_the_request(vendor):
         while await anext(stream) != Text("one"):
             pass
     await asyncio.wait_for(fake.hung_up.wait(), 30)
+
+
+async def test_claude_gets_thinking_and_calls_back_in_their_order_and_is_asked_to_cache(vendor):
+    fake = await vendor("anthropic", "claude-sonnet-4-5")
+
+    def thinking(signature):
+        start = {"type": "thinking", "thinking": "", "signature": ""}
+        return [
+            start,
+            {"type": "thinking_delta", "thinking": "Hm."},
+            {"type": "signature_delta", "signature": signature},
+        ]
+
+    def use(id):
+        return [{"type": "tool_use", "id": id, "name": "find", "input": {}}]
+
+    fake.reply = claude(thinking("one"), use("c1"), thinking("two"), use("c2"))
+    fake.reply[0]["message"]["usage"]["cache_read_input_tokens"] = 100
+    events = await collect(fake.stream("hi", tools=[FIND]))
+    assert only(events, Usage) == [Usage(111, 4, 100)]
+    stored = [part("REASONING", text="Hm.", provider_data=end.provider_data) for end in only(events, EndPart)]
+    stored += [call("find", "ok", call_id=made.call_id) for made in only(events, ToolCall)]
+    await collect(fake.stream("hi", said("ASSISTANT", *stored), tools=[FIND], instructions="Be brief."))
+    blocks = fake.bodies[1]["messages"][1]["content"]
+    assert [block.get("signature") or block["id"] for block in blocks] == ["one", "c1", "two", "c2"]
+    assert fake.bodies[1]["cache_control"]["type"] == "ephemeral"
+    await collect(fake.stream("hi", settings={"cache": False}))
+    assert "cache_control" not in json.dumps(fake.bodies[2])
+    assert await fake.provider.context_window(fake.model) >= 200_000
+
+
+async def test_claude_says_that_it_was_cut_and_is_given_the_schema(vendor):
+    fake = await vendor("anthropic", "claude-sonnet-4-5")
+    fake.reply = claude(claude_text("{"))
+    fake.reply[-2]["delta"]["stop_reason"] = "max_tokens"
+    schema = {"type": "object", "properties": {"stars": {"type": "integer"}}, "required": ["stars"]}
+    assert (await collect(fake.stream("hi", output_schema=schema)))[-1] == Truncated()
+    assert fake.bodies[0]["output_config"]["format"]["schema"]["required"] == ["stars"]
+
+
+async def test_pings_are_no_stall(vendor, start_server):
+    fake = await vendor("anthropic")
+    start, *rest = claude(claude_text("Done."))
+    server = await start_server({"runs": {"stall_seconds": 1.5}})
+    chat = await Chat.start(server, f"anthropic:{fake.model}")
+    fake.reply = [start, *rest]
+    await chat.say("warm up")
+    fake.reply = [start, *[0.05, {"type": "ping"}] * 40, *rest]
+    assert (await chat.say("hi"))["attempt"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "models"),
+    [
+        ("anthropic", ["claude-sonnet-4-5", "claude-opus-4-7"]),
+        ("openai", ["gpt-4.1", "gpt-5", "gpt-5.1"]),
+        ("google", ["gemini-2.5-flash"]),
+    ],
+)
+async def test_a_setting_is_sent_or_warned_of(vendor, name, models):
+    fake = await vendor(name)
+    fake.reply = JSONResponse({"error": {"code": 429, "message": "Seen."}}, 429)
+    values = {"temperature": 0.31, "top_p": 0.32, "top_k": 3333, "seed": 3434, "presence_penalty": 0.35}
+    values |= {"frequency_penalty": 0.36, "stop_sequences": ["HALT"], "max_tokens": 37373}
+    singles = [{key: value} for key, value in values.items()]
+    for fake.model in models:
+        for settings in [*singles, values, values | {"thinking": "low"}]:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                await failure_of(fake.stream("hi", settings=settings))
+            sent = json.dumps(fake.bodies[-1])
+            missing = {key for key in settings.keys() & values if json.dumps(values[key]) not in sent}
+            assert missing == dropped_settings(name, fake.model, settings), (fake.model, settings)

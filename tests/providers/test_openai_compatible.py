@@ -5,11 +5,14 @@ from contextlib import aclosing
 
 import pytest
 
+from gql_server.errors import RunFailure
 from gql_server.providers import interface as ours
 from gql_server.providers.endpoint import _EventDecoder
 from gql_server.providers.openai.think_tags import ThinkTags
 from gql_server.values import storable_text
+from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
+from tests.support.conversation import Conversation, mutate
 from tests.support.model import Drop, Finish, Gate, HttpError, Reasoning, ToolCall, Usage
 from tests.support.waiting import eventually
 
@@ -32,7 +35,7 @@ async def test_echo_says_the_last_user_text_word_by_word(load):
 
 
 async def test_unknown_provider_is_a_permanent_failure(load):
-    with pytest.raises(ours.RunFailure, match="no provider 'gone'") as raised:
+    with pytest.raises(RunFailure, match="no provider 'gone'") as raised:
         await load(None, "gone")
     assert not raised.value.transient
 
@@ -41,7 +44,7 @@ async def test_streams_reasoning_text_calls_and_usage(lab, model):
     model.reply(Reasoning("Hm."), "Hello", ToolCall("a", {"x": 1}, "c1"), ToolCall("b", "{oops", "c2"), Usage(7, 3))
     assert await collect(lab.stream(request("hi"))) == [
         ours.Reasoning("Hm."),
-        ours.EndPart({"field": "reasoning_content"}),
+        ours.EndPart({"source": "it:small", "field": "reasoning_content"}),
         ours.Text("Hello"),
         ours.Usage(7, 3),
         ours.ToolCall("c1", "a", {"x": 1}),
@@ -176,11 +179,11 @@ async def test_retry_after(lab, model, header, seconds):
         "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
     ],
 )
-async def test_context_overflow(lab, model, words):
+async def test_context_overflow_is_a_refusal_and_never_a_server_error(lab, model, words):
     model.reply(HttpError(400, words))
     model.reply({"error": {"code": 500, "message": words}})
-    for _ in range(2):
-        assert isinstance(await failure_of(lab.stream(request("hi"))), ours.ContextOverflow)
+    assert isinstance(await failure_of(lab.stream(request("hi"))), ours.ContextOverflow)
+    assert (await failure_of(lab.stream(request("hi")))).transient
 
 
 async def test_failures_name_the_cause_and_no_secret(load, model, monkeypatch, refusing_port):
@@ -226,3 +229,91 @@ async def test_many_streams_at_once(lab, model):
     await eventually(lambda: gate.arrivals == 501)
     gate.release()
     assert [text_of(events) for events in await replies] == [str(number) for number in range(501)]
+
+
+async def test_the_usual_names_of_settings_and_any_field_of_the_server(lab, model):
+    settings = {"stop": "x", "reasoning_effort": "none", "maxCompletionTokens": 9, "extra_body": {"min_p": 0.1}}
+    await collect(lab.stream(request("hi", settings=settings, output_schema={"type": "object"})))
+    body = model.requests[0].body
+    assert body.pop("response_format")["json_schema"]["schema"] == {"type": "object"}
+    del body["messages"], body["stream_options"], body["model"], body["stream"]
+    assert body == {"stop": ["x"], "reasoning_effort": "none", "max_completion_tokens": 9, "min_p": 0.1}
+
+
+async def test_a_server_that_refuses_a_schema_is_asked_without_it(server, model):
+    model.script = lambda sent: [HttpError(400, "Unavailable now")] if "response_format" in sent.body else ["{}"]
+    chat = await Chat.start(server, "lab:small", outputSchema={"type": "object"})
+    assert (await chat.say("hi"))["parts"] == ["{}"]
+
+
+async def test_content_as_a_list_and_cached_tokens(lab, model):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    usage = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 8}}
+    model.reply(
+        delta(content=[thought]), delta(content=[{"type": "text", "text": "Hi"}]), {"usage": usage}, b"data: [DONE]\n\n"
+    )
+    assert await collect(lab.stream(request("hi"))) == [ours.Reasoning("Hm."), ours.Text("Hi"), ours.Usage(9, 2, 8)]
+
+
+@pytest.mark.parametrize(
+    ("deltas", "sent_back"),
+    [
+        ([{"reasoning_content": "H"}, {"reasoning_content": "m."}], {"reasoning_content": "Hm."}),
+        (
+            [
+                {"reasoning": "H", "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "H"}]},
+                {"reasoning": "m.", "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "m."}]},
+                {"reasoning_details": [{"type": "reasoning.text", "index": 0, "signature": "signed"}]},
+                {"reasoning_details": [{"type": "reasoning.encrypted", "index": 1, "data": "sealed"}]},
+            ],
+            {
+                "reasoning": "Hm.",
+                "reasoning_details": [
+                    {"type": "reasoning.text", "index": 0, "text": "Hm.", "signature": "signed"},
+                    {"type": "reasoning.encrypted", "index": 1, "data": "sealed"},
+                ],
+            },
+        ),
+        (
+            [
+                {"thinking_blocks": [{"type": "thinking", "thinking": "H", "signature": ""}]},
+                {"thinking_blocks": [{"type": "thinking", "thinking": "m.", "signature": ""}]},
+                {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "signed"}]},
+            ],
+            {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "signed"}]},
+        ),
+    ],
+    ids=["DeepSeek", "OpenRouter", "LiteLLM"],
+)
+async def test_a_tool_turns_reasoning_goes_back_whole_to_its_own_model(server, model, deltas, sent_back):
+    chat = await Chat.start(server, "lab:small")
+    reasoning = [delta(**fields) for fields in deltas]
+    model.reply(*reasoning, ToolCall("find"))
+    model.reply(*reasoning, "Found.")
+    await chat.say("one")
+    await chat.say("two")
+    agent = (await server.data("query($id: ID!) { session(id: $id) { agents { id } } }", id=chat.session_id))[
+        "session"
+    ]["agents"][0]
+    await mutate(server, "updateAgent", id=agent["id"], model="lab:other")
+    await chat.say("three")
+
+    def extras(sent):
+        replies = [message for message in sent.messages if message["role"] == "assistant"][:2]
+        return [{key: one[key] for key in one.keys() - {"role", "content", "tool_calls"}} for one in replies]
+
+    assert extras(model.requests[2]) == [sent_back, sent_back]
+    assert extras(model.requests[3]) == [{}, {}]
+
+
+async def test_pings_and_empty_deltas_are_no_stall(start_server, model):
+    chat = await Conversation.start(await start_server({"runs": {"stall_seconds": 1}}))
+    model.reply(*[0.05, b": ping\n\n"] * 24, *[0.05, delta(content="")] * 24, "Done.")
+    assert (await chat.ask("hi"))["attempt"] == 1
+
+
+async def test_a_loop_inside_one_call_ends_at_the_size_limit(start_server, model):
+    chat = await Conversation.start(await start_server({"runs": {"reply_bytes": 100_000}}))
+    piece = delta(tool_calls=[{"index": 0, "function": {"name": "", "arguments": "x" * 10_000}}])
+    model.reply(*[piece] * 11, Gate())
+    assert (await chat.ask("hi", "FAILED"))["error"]["code"] == "REPLY_TOO_LARGE"

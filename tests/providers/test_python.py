@@ -87,3 +87,19 @@ async def test_a_pydantic_ai_approval_runs_once_though_the_model_then_fails(chat
     await chat.resolve(*denial, approved=False, response="No.")
     assert (await chat.finish())["parts"] == ["Paying.", ("pay", {"amount": 9}, "DENIED", "No."), "Result: No."]
     assert functions.payments[chat.session_id] == [5]
+
+
+async def test_a_pydantic_ai_agent_gets_the_servers_tools_and_approvals(start_server, tmp_path):
+    server = await start_server({"providers": {"it": section("clerk")}, "files": {"roots": [str(tmp_path)]}})
+    chat = await Chat.start(server, "it", [tmp_path], tools=["write_file"], approvalTools=["shred"])
+    written = ("write_file", {"path": "a", "content": "b"}, "SUCCEEDED", "Wrote 1 bytes to a.")
+    assert (await chat.say("write_file"))["parts"] == [written, "Wrote 1 bytes to a."]
+    assert (tmp_path / "a").read_text() == "b"
+
+    await chat.send("shred write_file")
+    [approval] = await chat.interrupts()
+    assert approval["request"]["tool"] == "shred" and not functions.payments[chat.session_id]
+    await chat.resolve(approval, approved=True)
+    shredded = ("shred", {}, "SUCCEEDED", "Shredded.")
+    assert (await chat.finish())["parts"] == [shredded, written, "Shredded. Wrote 1 bytes to a."]
+    assert functions.payments[chat.session_id] == ["shredded"]

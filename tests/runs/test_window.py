@@ -21,7 +21,7 @@ def size(request):
 
 
 def is_summary(request):
-    return "<summary_so_far>" in request.last_user_text
+    return request.turns[-1][1].startswith("<summary_so_far>")
 
 
 def facts_in(request):
@@ -214,7 +214,7 @@ async def test_a_message_larger_than_the_window_fails_alone(chat, model):
     model.script = with_window(2000, TOO_LONG)
     assert (await chat.ask("x" * 5000 + " FACT-end", "FAILED"))["error"]["code"] == "CONTEXT_OVERFLOW"
     await chat.ask("short")
-    assert facts_in(model.requests[-1]) == facts("end") and model.requests[-1].last_user_text.endswith("short")
+    assert facts_in(model.requests[-1]) == facts("end") and model.requests[-1].last_user_text == "short"
 
 
 @pytest.mark.parametrize("at_once", [False, True])

@@ -1,10 +1,11 @@
-"""A real model: SmolLM2-135M-Instruct, served by llama.cpp."""
+"""A real model: SmolLM2-135M-Instruct, served by llama.cpp or Ollama."""
 
 import json
 import os
+import signal
 import socket
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import gguf
@@ -28,29 +29,51 @@ HYPERPARAMETERS = {
 }
 
 
-@asynccontextmanager
-async def llama_server(log_path):
-    """Yields the base URL. Samples greedily, and stops a reply at 40 tokens."""
-    program = programs.find_or_install("llama-server", "llama.cpp * cpu*")
+def _free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--port {port} --ctx-size 2048 --jinja --temp 0 --predict 40 --threads 1 --parallel 1".split()
-    command = [program, "--model", model_file(), *options]
-    with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        return probe.getsockname()[1]
+
+
+@asynccontextmanager
+async def _serving(command, log_path, health_url, env=None):
+    options = {"env": env, "start_new_session": True}
+    with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log, **options) as process:
 
         def is_ready():
             if process.poll() is not None:
                 raise RuntimeError(log_path.read_text())
             try:
-                return httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+                return httpx2.get(health_url, trust_env=False).is_success
             except httpx2.TransportError:
                 return False
 
         try:
             await eventually(is_ready, 90)
-            yield f"http://127.0.0.1:{port}/v1"
+            yield
         finally:
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@asynccontextmanager
+async def llama_server(log_path, *more_options):
+    """Yields the base URL. Samples greedily, and stops a reply at 40 tokens."""
+    program, port = programs.find_or_install("llama-server", "llama.cpp * cpu*"), _free_port()
+    options = f"--port {port} --ctx-size 2048 --jinja --temp 0 --predict 40 --threads 1 --parallel 1".split()
+    command = [program, "--model", model_file(), *options, *more_options]
+    async with _serving(command, log_path, f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+@asynccontextmanager
+async def ollama_server(folder):
+    """Yields the base URL of an Ollama with its default settings, which has the model `smollm2`."""
+    program, host = programs.find_or_install("ollama", "ollama * cpu*"), f"127.0.0.1:{_free_port()}"
+    env = {"HOME": str(folder), "PATH": os.environ["PATH"], "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    (folder / "Modelfile").write_text(f"FROM {model_file()}\n")
+    async with _serving([program, "serve"], folder / "ollama.log", f"http://{host}/api/version", env):
+        subprocess.run([program, "create", "smollm2"], cwd=folder, env=env, check=True, capture_output=True)
+        yield f"http://{host}/v1"
 
 
 def model_file():

@@ -1,4 +1,4 @@
-"""A scripted model: a real HTTP server that streams OpenAI chat completions.
+"""A scripted model: a real HTTP server that streams OpenAI chat completions, and refuses what a strict one would.
 
 A reply is a list of steps. A `str` is one text delta, a `dict` a raw chunk, `bytes` go out as they are, and a number
 is a pause in seconds. The other steps are the classes below.
@@ -11,6 +11,8 @@ import uuid
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+
+from tests.support.rules import check_chat_completions
 
 
 @dataclass
@@ -90,7 +92,8 @@ class Request:
 
     @property
     def last_user_text(self):
-        return next(text for role, text in reversed(self.turns) if role == "user")
+        """Messages that follow each other arrive as the paragraphs of one, and this is the last."""
+        return next(text for role, text in reversed(self.turns) if role == "user").rpartition("\n\n")[2]
 
     @property
     def tool_names(self):
@@ -137,6 +140,8 @@ class ScriptedModel:
     async def _exchange(self, reader, writer):
         start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
         headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
+        if start.startswith("GET"):  # it states no window
+            return _Stream(writer, "").refuse(HttpError(404, "Not found"))
         request = Request(
             start.split()[1], headers, json.loads(await reader.readexactly(int(headers["content-length"])))
         )
@@ -153,8 +158,13 @@ class ScriptedModel:
             answer.cancel()
             hang_up.cancel()
             await asyncio.gather(answer, hang_up, return_exceptions=True)
+        return None
 
     async def _answer(self, request, writer):
+        try:
+            check_chat_completions(request.body)
+        except AssertionError as broken:
+            return _Stream(writer, "").refuse(HttpError(400, str(broken)))
         steps = self._replies.popleft() if self._replies else self.script(request)
         if inspect.isawaitable(steps):
             steps = await steps

@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 import strawberry
 from strawberry.scalars import JSON
 
+from gql_server.agent_warnings import warnings_for
 from gql_server.agents import rows
 from gql_server.agents.handles import holder_of
 from gql_server.agents.listing import (
@@ -52,6 +53,10 @@ def configuration(root: rows.Agent, info: Info) -> Json:
 
 def fallback_models(root: rows.Agent, info: Info) -> list[str]:
     return root.fallback_models if info.context.scope.is_admin else []
+
+
+async def warnings(root: rows.Agent, info: Info) -> list[str]:
+    return await warnings_for(info.context.backend.config, root) if info.context.scope.is_admin else []
 
 
 def subagents(root: rows.Agent, info: Info) -> Awaitable[list[rows.Agent]]:
@@ -127,6 +132,11 @@ class Agent(Node):
     cleanup_scripts: list[str] = field("Configured scripts that run after each of its runs, in order.")
     configuration: JSON | None = field(
         "Model settings such as `temperature`. Null unless the caller is an admin.", configuration
+    )
+    warnings: list[str] = field(
+        "What was saved and will not work as it reads, such as a setting that reaches no model. Each begins with "
+        "the name of the input field that causes it, and a colon. Empty unless the caller is an admin.",
+        warnings,
     )
     version: int = field("Grows with each edit; a run keeps the version that it started with.")
     versions: list[AgentVersion] = field("Its versions, newest first. Empty unless the caller is an admin.", versions)

@@ -1,6 +1,7 @@
 """A command-line coding agent over the Agent Client Protocol: one process for each attempt of a run."""
 
 import asyncio
+import logging
 import tempfile
 from asyncio.subprocess import Process
 from collections.abc import AsyncGenerator, Iterator
@@ -19,9 +20,9 @@ from gql_server.errors import RunFailure
 from gql_server.processes.launching import environment, kept_command, passed_secrets, process_tree
 from gql_server.providers.acp.client import AcpClient
 from gql_server.providers.acp.timeline import Timeline
-from gql_server.providers.failures import agent_error, redact, unavailable
+from gql_server.providers.failures import agent_error, http_failure, redact, unavailable
 from gql_server.providers.history import as_text
-from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Usage
+from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Truncated, Usage
 from gql_server.sessions.parts import (
     CommandPart,
     ReasoningPart,
@@ -32,10 +33,13 @@ from gql_server.sessions.parts import (
 )
 from gql_server.workspace import Workspace
 
+logger = logging.getLogger(__name__)
+
 # Long enough for `npx` to fetch the agent.
 _START_SECONDS = 120
 _GOODBYE_SECONDS = 0.2
 _AUTH_REQUIRED = -32000
+_METHOD_NOT_FOUND = -32601
 _GO_ON = "Continue your last reply, which a restart cut off. Check what its last step did before you repeat it."
 # `terminal_output` asks agents that run commands themselves to stream the output and the exit code.
 _CAPABILITIES = schema.ClientCapabilities(terminal=True, field_meta={"terminal_output": True})
@@ -72,8 +76,10 @@ class Acp(Provider):
             while event := await events.get():
                 yield event
             response = await self._outcome(turn, process)
-        if response.usage:
-            yield Usage(response.usage.input_tokens, response.usage.output_tokens)
+        if usage := _usage_in(response):
+            yield usage
+        if response.stop_reason == "max_tokens":
+            yield Truncated()
         if response.stop_reason in ("refusal", "cancelled"):
             raise agent_error(self._name, f"the agent stopped with '{response.stop_reason}'.")
 
@@ -86,9 +92,8 @@ class Acp(Provider):
             if hello.protocol_version != acp.PROTOCOL_VERSION:
                 raise agent_error(self._name, f"it speaks ACP {hello.protocol_version}, not {acp.PROTOCOL_VERSION}.")
             session = await agent.new_session(cwd=str(directory), mcp_servers=[])
-            for option in session.config_options or ():
-                if request.model and option.category == "model":
-                    await agent.set_config_option(option.id, session.session_id, request.model)
+            if request.model:
+                await self._choose_model(agent, session, request.model)
         try:
             return await agent.prompt(
                 session.session_id, [schema.TextContentBlock(type="text", text=text) for text in _prompt(request)]
@@ -98,6 +103,19 @@ class Acp(Provider):
                 async with asyncio.timeout(_GOODBYE_SECONDS):
                     await agent.cancel(session.session_id)
             raise
+
+    async def _choose_model(self, agent: ClientSideConnection, session: schema.NewSessionResponse, model: str) -> None:
+        for option in session.config_options or ():
+            if option.category == "model":
+                await agent.set_config_option(option.id, session.session_id, model)
+                return
+        try:
+            # Gemini CLI has this older method, which the SDK no longer offers.
+            await agent._conn.send_request("session/set_model", {"sessionId": session.session_id, "modelId": model})
+        except acp.RequestError as error:
+            if error.code != _METHOD_NOT_FOUND:
+                raise
+            logger.warning("Provider '%s' offers no choice of model, so it uses its own", self._name)
 
     async def _outcome(self, turn: asyncio.Task[schema.PromptResponse], process: Process) -> schema.PromptResponse:
         try:
@@ -109,6 +127,8 @@ class Acp(Provider):
             if error.code == _AUTH_REQUIRED:
                 message = f"Provider '{self._name}' is not logged in: {cause}. Name its key variable in pass_env."
                 raise RunFailure("PROVIDER_AUTH", message) from None
+            if error.code in (429, 503):  # Gemini CLI passes on its API's status
+                raise http_failure(self._name, error.code, cause) from None
             raise agent_error(self._name, cause) from None
         except ValidationError:
             raise agent_error(self._name, "its answer does not follow the Agent Client Protocol.") from None
@@ -117,6 +137,15 @@ class Acp(Provider):
                 await asyncio.wait_for(process.wait(), 2)
             cause = f"its process ended with exit code {process.returncode}. The server's log has its error output."
             raise agent_error(self._name, cause) from None
+
+
+def _usage_in(response: schema.PromptResponse) -> Usage | None:
+    if usage := response.usage:
+        return Usage(usage.input_tokens, usage.output_tokens, usage.cached_read_tokens or 0)
+    match response.field_meta:
+        case {"quota": {"token_count": {"input_tokens": int(read), "output_tokens": int(written)}}}:  # Gemini CLI
+            return Usage(read, written)
+    return None
 
 
 async def _hang_up(connection: ClientSideConnection, turn: asyncio.Task[schema.PromptResponse]) -> None:

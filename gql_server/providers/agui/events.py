@@ -8,10 +8,11 @@ import jsonpatch
 import jsonpointer
 from ag_ui import core as ag
 
-from gql_server.providers.agui.interrupts import Parked, ask_for
+from gql_server.providers.agui.interrupts import Parked, ask_for, langgraph_interrupt
 from gql_server.providers.history import parse_arguments
 from gql_server.providers.interface import (
     EndPart,
+    HeldBack,
     ProviderEvent,
     Reasoning,
     Request,
@@ -62,7 +63,10 @@ class Translator:
         self._last_message: dict[str | None, str] = {}
         self._last_call: dict[str | None, str] = {}
         self._writing: dict[str | None, str] = {}
+        # By subagent: the reasoning message whose part is open.
+        self._thinking: dict[str | None, str | None] = {}
         self._snapshot: list[ag.Message] = []
+        self._langgraph_interrupts: list[ag.Interrupt] = []
 
     def read(self, event: ag.Event | None) -> Iterator[ProviderEvent]:
         match event:
@@ -80,11 +84,17 @@ class Translator:
                     yield from self._end_text(message.subagent)
             case ag.ReasoningMessageContentEvent() | ag.ReasoningMessageChunkEvent() if event.delta:
                 yield from self._end_text(event.subagent_run_id)
+                self._thinking[event.subagent_run_id] = event.message_id or self._thinking.get(event.subagent_run_id)
                 yield Reasoning(event.delta, subagent=event.subagent_run_id)
+            case ag.ReasoningEncryptedValueEvent():
+                yield from self._keep_encrypted_value(event)
+            case ag.CustomEvent(name="on_interrupt"):
+                self._langgraph_interrupts.append(langgraph_interrupt(event, len(self._langgraph_interrupts)))
             case ag.ToolCallStartEvent() | ag.ToolCallChunkEvent():
                 yield from self._add_to_call(event)
             case ag.ToolCallArgsEvent() if call := self._calls.get(event.tool_call_id):
                 call.deltas.append(event.delta)
+                yield HeldBack(len(event.delta))
             case ag.ToolCallEndEvent() if (call := self._calls.get(event.tool_call_id)) and call.shown:
                 yield from self._show(call)
             case ag.ToolCallResultEvent():
@@ -133,11 +143,23 @@ class Translator:
         if self._writing.get(message.subagent) != message.id:
             yield from self._end_text(message.subagent)
             self._writing[message.subagent] = message.id
+            self._thinking.pop(message.subagent, None)
         yield Text(delta, subagent=message.subagent)
 
     def _end_text(self, subagent: str | None) -> Iterator[ProviderEvent]:
         if subagent in self._writing:
             yield EndPart({"agui_id": self._writing.pop(subagent)}, subagent=subagent)
+
+    def _keep_encrypted_value(self, event: ag.ReasoningEncryptedValueEvent) -> Iterator[ProviderEvent]:
+        """It is stored with its reasoning if that part is still open, and else with an empty reasoning part."""
+        subagent = event.subagent_run_id
+        if self._thinking.pop(subagent, None) != event.entity_id:
+            yield from self._end_text(subagent)
+            yield EndPart(subagent=subagent)
+            yield Reasoning("", subagent=subagent)
+        is_reasoning = event.subtype == "message" and event.entity_id not in self._messages
+        kept = {"agui_entity": event.entity_id, "encrypted_value": event.encrypted_value, "is_reasoning": is_reasoning}
+        yield EndPart(kept, subagent=subagent)
 
     def _add_to_call(self, event: ag.ToolCallStartEvent | ag.ToolCallChunkEvent) -> Iterator[ProviderEvent]:
         subagent = event.subagent_run_id
@@ -150,11 +172,13 @@ class Translator:
             yield from self._begin_call(_Call(call_id, event.tool_call_name or "", subagent, is_echo))
         if isinstance(event, ag.ToolCallChunkEvent):
             self._calls[call_id].deltas.append(event.delta or "")
+            yield HeldBack(len(event.delta or ""))
 
     def _begin_call(self, call: _Call) -> Iterator[ProviderEvent]:
         self._calls[call.id] = call
         if not call.is_echo:
             self._open_calls[call.id] = call.subagent
+            self._thinking.pop(call.subagent, None)
             yield from self._end_text(call.subagent)
             # One of the tools that we offered is ours to make, unless the agent gives its result.
             if call.subagent or call.name not in self._offered:
@@ -201,6 +225,8 @@ class Translator:
                 yield from self._write(message, held)
 
     def _end(self, interrupts: list[ag.Interrupt]) -> Iterator[ProviderEvent]:
+        is_langgraph = bool(self._langgraph_interrupts and not interrupts)
+        interrupts = interrupts or self._langgraph_interrupts
         yield from self._read_snapshot()
         yield from self._repeated_reply()
         yield from self._end_text(None)
@@ -216,5 +242,5 @@ class Translator:
         shown = {call.id: call.shown for call in self._calls.values()}
         asks = [ask_for(interrupt, shown.get(interrupt.tool_call_id or "")) for interrupt in interrupts]
         approval_ids = [ask.key for ask in asks if ask.kind == "APPROVAL"]
-        yield SaveState(asdict(Parked(self._state, approval_ids, call_ids, self._open_calls)))
+        yield SaveState(asdict(Parked(self._state, approval_ids, call_ids, self._open_calls, is_langgraph)))
         yield from asks

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from ag_ui import core as ag
 
+from gql_server.providers.history import as_text, parse_arguments
 from gql_server.providers.interface import Answer, Ask, ToolStarted
 from gql_server.values import Json
 
@@ -21,6 +22,8 @@ class Parked:
     call_ids: list[str] = field(default_factory=list)
     # The subagent of each call that has no result yet.
     open_calls: dict[str, str | None] = field(default_factory=dict)
+    # The agent asked by LangGraph's custom event.
+    is_langgraph: bool = False
 
 
 def ask_for(interrupt: ag.Interrupt, call: ToolStarted | None) -> Ask:
@@ -40,6 +43,33 @@ def ask_for(interrupt: ag.Interrupt, call: ToolStarted | None) -> Ask:
         expires_at=_moment(interrupt.expires_at),
         subagent=interrupt.subagent_run_id or (call.subagent if call else None),
     )
+
+
+def langgraph_interrupt(event: ag.CustomEvent, number: int) -> ag.Interrupt:
+    """By default, ag-ui-langgraph reports an `interrupt()` only as this event, with its value as JSON text."""
+    value = parse_arguments(event.value) if isinstance(event.value, str) else event.value
+    details = value if isinstance(value, dict) else {}
+    question = next(
+        (text for key in ("question", "message") if isinstance(text := details.get(key), str)), as_text(value)
+    )
+    id = event.raw_event.get("id") if isinstance(event.raw_event, dict) else None
+    return ag.Interrupt(
+        id=str(id or f"on_interrupt:{number}"),
+        reason="input_required",
+        message=question,
+        metadata={"value": value},
+        subagent_run_id=event.subagent_run_id,
+    )
+
+
+def langgraph_command(answers: list[Answer], parked: Parked) -> dict[str, Json]:
+    """For `forwardedProps`. Older versions of ag-ui-langgraph resume by this alone, and newer ones prefer `resume`."""
+    if not (parked.is_langgraph and answers):
+        return {}
+    responses = {
+        answer.key: answer.response if answer.status == "RESOLVED" else "Nobody answered." for answer in answers
+    }
+    return {"command": {"resume": responses if len(answers) > 1 else responses[answers[0].key]}}
 
 
 def resume_entries(answers: list[Answer], parked: Parked) -> list[ag.ResumeEntry]:

@@ -8,12 +8,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from gql_server.config import AguiProvider
 from gql_server.providers.agui.events import Translator
-from gql_server.providers.agui.interrupts import Parked, resume_entries
+from gql_server.providers.agui.interrupts import Parked, langgraph_command, resume_entries
 from gql_server.providers.endpoint import Endpoint
 from gql_server.providers.failures import agent_error, cut_short, redact
 from gql_server.providers.history import arguments_of, as_text, call_id_of, result_text, steps_of
 from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Usage
 from gql_server.sessions.parts import (
+    ReasoningPart,
     TextPart,
     joined_text,
 )
@@ -33,7 +34,9 @@ class Agui(Provider):
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         sent = _input(request)
         translator = Translator(request, sent)
-        async with aclosing(self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True))) as stream:
+        async with aclosing(
+            self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True), request.keep_alive)
+        ) as stream:
             async for read in stream:
                 for received in map(self._parse, read):
                     for event in self._read(received, translator):
@@ -59,7 +62,7 @@ class Agui(Provider):
     def _read(self, received: ag.Event | None, translator: Translator) -> Iterator[ProviderEvent]:
         if isinstance(received, ag.RunFinishedEvent | ag.RunErrorEvent):
             for usage in received.usage or ():
-                yield Usage(usage.input_tokens or 0, usage.output_tokens or 0)
+                yield Usage(usage.input_tokens or 0, usage.output_tokens or 0, usage.cached_input_tokens or 0)
         match received:
             case ag.RunErrorEvent():
                 raise agent_error(self._name, redact(received.message, self._endpoint.secrets))
@@ -90,7 +93,7 @@ def _input(request: Request) -> ag.RunAgentInput:
         messages=list(messages.values()),
         tools=[ag.Tool(name=t.name, description=t.description, parameters=t.parameters) for t in request.tools],
         context=[],
-        forwarded_props={**request.settings, "gqlServer": about},
+        forwarded_props={**request.settings, **langgraph_command(request.answers, parked), "gqlServer": about},
         resume=resume_entries(request.answers, parked) or None,
     )
 
@@ -100,7 +103,13 @@ def _messages(message: HistoryMessage, answered_by_resume: list[str]) -> Iterato
         kind = ag.UserMessage if message.role == "USER" else ag.SystemMessage
         yield kind(id=message.id, content=joined_text(message.parts))
         return
+    kept = [part.provider_data for part in message.parts if isinstance(part.provider_data, dict)]
+    encrypted = {data["agui_entity"]: data["encrypted_value"] for data in kept if "agui_entity" in data}
     for step in steps_of(message, open_calls=bool(answered_by_resume)):
+        for part in step.said:
+            if isinstance(part, ReasoningPart) and (part.provider_data or {}).get("is_reasoning"):
+                id = part.provider_data["agui_entity"]
+                yield ag.ReasoningMessage(id=id, content=part.text, encrypted_value=encrypted[id])
         # Under the agent's own ids, by which one that keeps its threads knows the messages that it has.
         said = [
             ag.AssistantMessage(id=(part.provider_data or {}).get("agui_id") or part.id, content=part.text)
@@ -113,6 +122,9 @@ def _messages(message: HistoryMessage, answered_by_resume: list[str]) -> Iterato
             )
             for call in step.calls
         ] or None
+        entities: list[ag.AssistantMessage | ag.ToolCall] = [*said, *(said[-1].tool_calls or ())]
+        for entity in entities:
+            entity.encrypted_value = encrypted.get(entity.id)
         yield from said
         for call in step.calls:
             if not call.is_open and call.call_id not in answered_by_resume:

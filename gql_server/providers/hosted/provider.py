@@ -2,25 +2,62 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import cast
 
+import httpx2
 from pydantic_ai import ModelSettings, ToolCallPart, ToolDefinition
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.exceptions import ModelAPIError, UnexpectedModelBehavior, UserError
 from pydantic_ai.messages import InstructionPart
-from pydantic_ai.models import Model, ModelRequestParameters, infer_model
-from pydantic_ai.providers import infer_provider
+from pydantic_ai.models import Model, ModelRequestParameters, create_async_httpx2_client, infer_model
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.providers import infer_provider_class
 
 from gql_server.config import HOSTED_PROVIDERS
 from gql_server.errors import misconfigured
+from gql_server.providers.conversation import SHORT_ID, conversation_of, id_rule_for
 from gql_server.providers.failures import cut_short, filtered, read_key, redact, unavailable
 from gql_server.providers.history import parse_arguments
-from gql_server.providers.hosted.pydantic_messages import PartStream, model_failure, model_messages, provider_data
-from gql_server.providers.interface import Provider, ProviderEvent, Request, ToolCall, Usage
-from gql_server.providers.model_settings import model_settings
+from gql_server.providers.hosted.pydantic_messages import (
+    PartStream,
+    model_failure,
+    model_messages,
+    provider_data,
+    pydantic_settings,
+)
+from gql_server.providers.interface import Provider, ProviderEvent, Request, ToolCall, Truncated, Usage
 
 _CACHED_MODELS = 100
+# These cache only what a request asks them to.
+_ASK_FOR_CACHING = ("anthropic", "openrouter", "openai")
+_HTTP_SECONDS = 1200
+
+# The running request's `keep_alive`.
+_keep_alive: ContextVar[Callable[[], None]] = ContextVar("keep_alive")
+
+
+class _WatchedBody(httpx2.AsyncByteStream):
+    """Reports every read. The SDKs swallow pings, which are all that comes while a model thinks in silence."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, keep_alive: Callable[[], None]) -> None:
+        self._body = body
+        self._keep_alive = keep_alive
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._body:
+            self._keep_alive()
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+async def _watch_body(response: httpx2.Response) -> None:
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _WatchedBody(response.stream, _keep_alive.get())
 
 
 class Hosted(Provider):
@@ -29,19 +66,30 @@ class Hosted(Provider):
     def __init__(self, name: str) -> None:
         self._name = name
         self._secrets = [read_key(HOSTED_PROVIDERS[name], f"Provider '{name}'")]
-        self._provider = infer_provider(name)
+        self._http = create_async_httpx2_client(timeout=httpx2.Timeout(_HTTP_SECONDS, connect=10))
+        self._http.event_hooks["response"].append(_watch_body)
+        # Groq's SDK takes only a client of the older httpx, and makes its own.
+        options = {} if name == "groq" else {"http_client": self._http}
+        self._provider = infer_provider_class(name)(**options)
         self._models: OrderedDict[str, Model] = OrderedDict()
 
+    async def context_window(self, model: str) -> int | None:
+        return (await self._model(model)).context_window if model else None
+
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
-        parts = PartStream()
+        parts = PartStream(calls_come_last=True)
+        id_rule = SHORT_ID if self._name == "mistral" else id_rule_for(request.model)
+        conversation = conversation_of(request.instructions, request.history, id_rule)
+        # The queue retries, where a caller can see it.
+        settings = pydantic_settings(request.settings, max_retries=0, cache=self._name in _ASK_FOR_CACHING)
+        _keep_alive.set(request.keep_alive)
         try:
             model = await self._model(request.model)
             async with model_request_stream(
                 model,
-                model_messages(request.history, model.system),
-                # The queue retries, where a caller can see it.
-                model_settings=cast(ModelSettings, {**model_settings(request.settings), "max_retries": 0}),
-                model_request_parameters=_parameters(request),
+                model_messages(conversation, model.system),
+                model_settings=settings,
+                model_request_parameters=_parameters(model, settings, conversation.system, request),
             ) as stream:
                 async for model_event in stream:
                     for event in parts.read(model_event):
@@ -55,7 +103,7 @@ class Hosted(Provider):
             raise misconfigured(f"Provider '{self._name}': {redact(error.message, self._secrets)}") from None
         for event in parts.end():
             yield event
-        yield Usage(response.usage.input_tokens, response.usage.output_tokens)
+        yield Usage(response.usage.input_tokens, response.usage.output_tokens, response.usage.cache_read_tokens)
         if response.finish_reason == "content_filter":
             raise filtered(self._name)
         if response.state != "complete" or response.finish_reason in (None, "error"):
@@ -64,11 +112,13 @@ class Hosted(Provider):
             if isinstance(part, ToolCallPart):
                 arguments = parse_arguments(part.args) if isinstance(part.args, str) else part.args or {}
                 yield ToolCall(part.tool_call_id, part.tool_name, arguments, provider_data(part))
+        if response.finish_reason == "length":
+            yield Truncated()
 
     async def close(self) -> None:
-        # Leaving the provider closes its HTTP client.
+        # Leaving the provider closes any HTTP client that it made.
         async with self._provider:
-            pass
+            await self._http.aclose()
 
     async def _model(self, name: str) -> Model:
         if not name:
@@ -90,11 +140,19 @@ class Hosted(Provider):
         return cast(Callable[..., Model], type(model))(name, provider=self._provider, profile=profile)
 
 
-def _parameters(request: Request) -> ModelRequestParameters:
-    return ModelRequestParameters(
-        instruction_parts=[InstructionPart(request.instructions)] if request.instructions else None,
+def _parameters(model: Model, settings: ModelSettings, system: str, request: Request) -> ModelRequestParameters:
+    plain = ModelRequestParameters(
+        instruction_parts=[InstructionPart(system)] if system else None,
         function_tools=[
             ToolDefinition(name=spec.name, description=spec.description, parameters_json_schema=spec.parameters)
             for spec in request.tools
         ],
     )
+    if not (request.output_schema and request.output_schema.get("type") == "object"):
+        return plain
+    native = replace(plain, output_mode="native", output_object=OutputObjectDefinition(request.output_schema, "output"))
+    try:
+        model.prepare_request(settings, native)
+    except UserError:  # the model has no structured output, or none beside tools
+        return plain
+    return native

@@ -1,6 +1,7 @@
 """Between our parts and pydantic-ai's, for hosted models and for agents written with it."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import pydantic_ai
 from pydantic_ai import messages as ai
@@ -14,10 +15,20 @@ from pydantic_ai.exceptions import (
 
 from gql_server.errors import RunFailure
 from gql_server.http_faults import root_cause
+from gql_server.providers.conversation import Conversation, UserTurn
 from gql_server.providers.failures import http_failure, redact, unavailable
-from gql_server.providers.history import Step, arguments_of, call_id_of, result_text, steps_of
-from gql_server.providers.interface import ContextOverflow, EndPart, HistoryMessage, ProviderEvent, Reasoning, Text
-from gql_server.sessions.parts import Part, TextPart, joined_text
+from gql_server.providers.history import Step, arguments_of, as_text, result_text
+from gql_server.providers.interface import (
+    ContextOverflow,
+    EndPart,
+    HeldBack,
+    PromptRejected,
+    ProviderEvent,
+    Reasoning,
+    Text,
+)
+from gql_server.providers.model_settings import model_settings
+from gql_server.sessions.parts import Part, TextPart
 from gql_server.values import Json
 
 # The banner also turns on a daily version check, and the server contacts nothing that was not configured.
@@ -26,20 +37,25 @@ pydantic_ai.BANNER_ENABLED = False
 _KEPT = ("id", "provider_name", "provider_details")
 
 
-def model_messages(history: list[HistoryMessage], provider: str | None) -> list[ai.ModelMessage]:
-    """Ids, signatures and reasoning go back only to the provider that made them."""
+def model_messages(conversation: Conversation, provider: str | None) -> list[ai.ModelMessage]:
+    """Without the system prompt. Ids, signatures and reasoning go back only to the provider that made them."""
     messages: list[ai.ModelMessage] = []
-    for message in history:
-        if message.role != "ASSISTANT":
-            text = joined_text(message.parts)
-            prompt = ai.UserPromptPart(text) if message.role == "USER" else ai.SystemPromptPart(text)
-            messages.append(ai.ModelRequest([prompt]))
+    for turn in conversation.turns:
+        if isinstance(turn, UserTurn):
+            messages.append(ai.ModelRequest([ai.UserPromptPart(turn.text)]))
             continue
-        for step in steps_of(message):
+        for step in turn.steps:
             messages.append(ai.ModelResponse(list(_response_parts(step, provider)), provider_name=provider))
-            if results := [ai.ToolReturnPart(call.name, result_text(call), call_id_of(call)) for call in step.calls]:
+            if results := [ai.ToolReturnPart(call.name, result_text(call), call.call_id) for call in step.calls]:
                 messages.append(ai.ModelRequest(results))
     return messages
+
+
+def pydantic_settings(configuration: dict[str, Json], **defaults: Json) -> pydantic_ai.ModelSettings:
+    settings = defaults | model_settings(configuration)
+    if settings.get("thinking") == "none":
+        settings["thinking"] = False
+    return cast(pydantic_ai.ModelSettings, settings)
 
 
 def provider_data(part: ai.TextPart | ai.ThinkingPart | ai.ToolCallPart) -> Json:
@@ -50,7 +66,10 @@ def provider_data(part: ai.TextPart | ai.ThinkingPart | ai.ToolCallPart) -> Json
 class PartStream:
     """Turns the part events of a model's response into ours."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, calls_come_last: bool = False) -> None:
+        """Where the calls are stored after the other parts, each of those notes how many calls came before it."""
+        self._counts_calls = calls_come_last
+        self._calls = 0
         self._open: ai.TextPart | ai.ThinkingPart | None = None
         self._signature: str | None = None
 
@@ -60,7 +79,10 @@ class PartStream:
                 yield Text(text)
             case ai.PartDeltaEvent(delta=ai.ThinkingPartDelta() as delta):
                 self._signature = delta.signature_delta or self._signature
-                yield Reasoning(delta.content_delta) if delta.content_delta else ProviderEvent()
+                if delta.content_delta:
+                    yield Reasoning(delta.content_delta)
+            case ai.PartDeltaEvent(delta=ai.ToolCallPartDelta(args_delta=arguments)):
+                yield HeldBack(len(as_text(arguments or "")))
             case ai.PartStartEvent(part=ai.ThinkingPart() as part) if self._is_continued_by(part):
                 yield Reasoning("\n\n" + part.content)
             case ai.PartStartEvent(part=part):
@@ -68,16 +90,20 @@ class PartStream:
                 if isinstance(part, ai.TextPart | ai.ThinkingPart):
                     self._open = part
                     yield Text(part.content) if isinstance(part, ai.TextPart) else Reasoning(part.content)
+                elif isinstance(part, ai.ToolCallPart):
+                    self._calls += self._counts_calls
+                    yield HeldBack(len(part.tool_name) + len(as_text(part.args or "")))
             case ai.PartEndEvent(part=ai.TextPart() | ai.ThinkingPart() as part):
                 self._open = part
                 self._signature = self._signature or getattr(part, "signature", None)
             case _:
-                yield ProviderEvent()
+                yield HeldBack(0)
 
     def end(self) -> Iterator[ProviderEvent]:
         if self._open:
-            data = provider_data(self._open)
-            yield EndPart({**(data or {}), "signature": self._signature} if self._signature else data)
+            notes = {"signature": self._signature, "calls_before": self._calls}
+            data = (provider_data(self._open) or {}) | {name: value for name, value in notes.items() if value}
+            yield EndPart(data or None)
         self._open = self._signature = None
 
     def _is_continued_by(self, part: ai.ThinkingPart) -> bool:
@@ -96,24 +122,33 @@ def model_failure(provider: str, error: ModelAPIError, secrets: list[str]) -> Ru
         failure = http_failure(provider, error.status_code, error.body, secrets, error.retry_after)
     cause = f"failed: {redact(error.message, secrets)}"
     message = failure.message if failure else f"Provider '{provider}' {cause}"
-    if isinstance(error, ModelContextWindowExceededError):
-        return ContextOverflow(message)
-    if isinstance(error, ModelQuotaExceededError) or (not failure and isinstance(error, ModelRequestRejectedError)):
+    if isinstance(error, ModelQuotaExceededError):
         return RunFailure("PROVIDER_REJECTED", message)
+    if isinstance(error, ModelContextWindowExceededError) and not (failure and failure.transient):
+        return ContextOverflow(message)
+    if not failure and isinstance(error, ModelRequestRejectedError):
+        return PromptRejected(message)
     return failure or unavailable(provider, f"{cause} ({root_cause(error)})", error.retry_after)
 
 
 def _response_parts(step: Step, provider: str | None) -> Iterator[ai.ModelResponsePart]:
+    """In the order in which the model wrote them, which Claude's signatures depend on."""
+    calls = [
+        ai.ToolCallPart(call.name, arguments_of(call), call.call_id, **_kept(call, provider)) for call in step.calls
+    ]
+    calls_sent = 0
     for part in step.said:
         kept = _kept(part, provider)
+        if kept and (calls_before := part.provider_data.get("calls_before", 0)) > calls_sent:
+            yield from calls[calls_sent:calls_before]
+            calls_sent = calls_before
         if isinstance(part, TextPart):
             yield ai.TextPart(part.text, **kept)
         elif kept:
             yield ai.ThinkingPart(part.text, signature=part.provider_data.get("signature"), **kept)
-    for call in step.calls:
-        yield ai.ToolCallPart(call.name, arguments_of(call), call_id_of(call), **_kept(call, provider))
+    yield from calls[calls_sent:]
 
 
 def _kept(part: Part, provider: str | None) -> dict[str, Json]:
-    data = part.provider_data or {}
+    data = part.provider_data if isinstance(part.provider_data, dict) else {}
     return {name: data.get(name) for name in _KEPT} if provider and data.get("provider_name") == provider else {}

@@ -68,15 +68,24 @@ class PythonAgent(Provider):
         pass
 
 
-def load_target(name: str, section: PythonProvider, directory: Path) -> Provider:
+def _import_target(name: str, section: PythonProvider, directory: Path) -> Any:
     if str(directory) not in sys.path:
         sys.path.append(str(directory))
     try:
-        target = pkgutil.resolve_name(section.target)
+        return pkgutil.resolve_name(section.target)
     except (Exception, SystemExit) as error:
         logger.exception("Provider '%s' could not import its target", name)
         raise misconfigured(f"Provider '{name}' could not import {section.target}. {_describe(error)}") from None
-    if inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
+
+
+def is_function(name: str, section: PythonProvider, directory: Path) -> bool:
+    target = _import_target(name, section, directory)
+    return inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target)
+
+
+def load_target(name: str, section: PythonProvider, directory: Path) -> Provider:
+    target = _import_target(name, section, directory)
+    if is_function(name, section, directory):
         return PythonAgent(name, lambda _, turn: _function_events(target, turn))
 
     from gql_server.providers.python import pydantic_agent

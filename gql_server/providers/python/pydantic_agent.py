@@ -1,39 +1,44 @@
 """Runs the operator's pydantic-ai agent, with its own model and tools. Its deferred calls become interrupts."""
 
-from collections.abc import AsyncGenerator, Iterator
-from typing import Any, cast
+from collections.abc import AsyncGenerator, Container, Iterator
+from dataclasses import replace
+from typing import Any
 
 from pydantic_ai import (
     AgentRunResult,
     AgentRunResultEvent,
     DeferredToolRequests,
     DeferredToolResults,
-    ModelSettings,
+    ExternalToolset,
+    FunctionToolset,
     ToolApproved,
+    ToolDefinition,
     ToolDenied,
 )
 from pydantic_ai import messages as ai
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import ReinjectSystemPrompt
+from pydantic_ai.capabilities import PrepareTools, ReinjectSystemPrompt
 from pydantic_ai.exceptions import ModelAPIError
 
-from gql_server.providers.history import as_text, jsonable, parse_arguments
-from gql_server.providers.hosted.pydantic_messages import PartStream, model_failure, model_messages
+from gql_server.providers.conversation import UserTurn, conversation_of, id_rule_for
+from gql_server.providers.history import as_text, jsonable, parse_arguments, result_text
+from gql_server.providers.hosted.pydantic_messages import PartStream, model_failure, model_messages, pydantic_settings
 from gql_server.providers.interface import (
     Ask,
     ProviderEvent,
     Request,
     SaveState,
     Text,
+    ToolCall,
     ToolFinished,
     ToolStarted,
+    Truncated,
     Usage,
 )
-from gql_server.providers.model_settings import model_settings
 from gql_server.providers.python.turn import Turn
 from gql_server.runs.rows import InterruptKind
 from gql_server.sessions.parts import (
-    joined_text,
+    ToolCallPart,
 )
 from gql_server.values import Json
 
@@ -48,18 +53,20 @@ async def agent_events(
     name: str, agent: AbstractAgent[Any, Any], request: Request, turn: Turn
 ) -> AsyncGenerator[ProviderEvent, None]:
     resumes = bool(request.state and request.answers)
-    conversation = [said for said in request.history if said.role != "SYSTEM"]
+    model_name = str(getattr(agent.model, "model_name", ""))
+    conversation = conversation_of(request.instructions, request.history, id_rule_for(model_name))
     prompt = None
     if resumes:
         history = ai.ModelMessagesTypeAdapter.validate_python(request.state["messages"])
     else:
-        # After a crash it ends with the calls that were finished, and the agent goes on from them.
-        if conversation and conversation[-1].role == "USER":
-            prompt = joined_text(conversation.pop().parts)
+        # After a crash, or a call that the server made, it ends with results, and the agent goes on from them.
+        if isinstance(last := conversation.turns[-1], UserTurn):
+            prompt = last.text
+            conversation.turns.pop()
         history = model_messages(conversation, getattr(agent.model, "system", None))
-    shown = {answer.key for answer in request.answers}
-    # As instructions, because a system message in the history would displace the agent's own system prompt.
-    instructions = [request.instructions, *(text for role, text in turn.history if role == "system")]
+    shown = {answer.key for answer in request.answers} | set(request.state.get("server_ids", ()) if resumes else ())
+    offered = _offered_tools(agent, request)
+    output_type: Any = [agent.output_type, DeferredToolRequests] if offered or request.approval_tools else None
     parts = PartStream()
     has_text = False
     try:
@@ -67,43 +74,73 @@ async def agent_events(
             prompt,
             message_history=history,
             deferred_tool_results=_results(request) if resumes else None,
-            instructions=[text for text in instructions if text],
-            model_settings=cast(ModelSettings, model_settings(request.settings)),
+            # As instructions, because a system message in the history would displace the agent's own system prompt.
+            instructions=conversation.system or None,
+            model_settings=pydantic_settings(request.settings),
             deps=turn,
+            toolsets=[ExternalToolset(list(offered.values()))] if offered else None,
+            output_type=output_type,
             # With a history, pydantic-ai would leave the agent's own system prompt out.
-            capabilities=[ReinjectSystemPrompt()],
+            capabilities=[ReinjectSystemPrompt(), PrepareTools(lambda _, tools: _gated(tools, request.approval_tools))],
         ) as stream:
             async for received in stream:
-                for event in _read(received, parts, has_text):
+                for event in _read(received, parts, has_text, offered):
                     has_text = has_text or isinstance(event, Text)
-                    if not (isinstance(event, ToolStarted) and event.call_id in shown):
+                    if not (isinstance(event, ToolStarted) and (event.call_id in shown or event.name in offered)):
                         yield event
     except ModelAPIError as error:
         raise model_failure(name, error, []) from None
 
 
-def _read(received: object, parts: PartStream, has_text: bool) -> Iterator[ProviderEvent]:
+def _offered_tools(agent: AbstractAgent[Any, Any], request: Request) -> dict[str, ToolDefinition]:
+    """The server's tools, which the server calls. A function of the agent's own keeps its name."""
+    own = {name for toolset in agent.toolsets if isinstance(toolset, FunctionToolset) for name in toolset.tools}
+    return {
+        spec.name: ToolDefinition(name=spec.name, description=spec.description, parameters_json_schema=spec.parameters)
+        for spec in request.tools
+        if spec.name not in own
+    }
+
+
+def _gated(tools: list[ToolDefinition], names: list[str]) -> list[ToolDefinition]:
+    return [
+        replace(tool, kind="unapproved") if tool.kind == "function" and tool.name in names else tool for tool in tools
+    ]
+
+
+def _read(received: object, parts: PartStream, has_text: bool, offered: Container[str]) -> Iterator[ProviderEvent]:
     match received:
         case ai.FunctionToolCallEvent(part=call):
             yield from parts.end()
             yield ToolStarted(call.tool_call_id, call.tool_name, _arguments(call))
-        case ai.FunctionToolResultEvent(part=result):
+        case ai.FunctionToolResultEvent(part=result) if result.tool_name not in offered:
             failed = getattr(result, "outcome", None) != "success"
             yield ToolFinished(result.tool_call_id, jsonable(result.content), failed)
         case AgentRunResultEvent(result=result):
             yield from parts.end()
-            yield from _end(result, has_text)
+            yield from _end(result, has_text, offered)
         case _:
             yield from parts.read(received)
 
 
-def _end(result: AgentRunResult[Any], has_text: bool) -> Iterator[ProviderEvent]:
-    yield Usage(result.usage.input_tokens, result.usage.output_tokens)
+def _end(result: AgentRunResult[Any], has_text: bool, offered: Container[str]) -> Iterator[ProviderEvent]:
+    yield Usage(result.usage.input_tokens, result.usage.output_tokens, result.usage.cache_read_tokens)
+    if result.response.finish_reason == "length":
+        yield Truncated()
     output = result.output
     if isinstance(output, DeferredToolRequests):
-        messages = ai.ModelMessagesTypeAdapter.dump_python(result.all_messages(), mode="json")
-        yield SaveState({"messages": messages, "approval_ids": [call.tool_call_id for call in output.approvals]})
-        for call in (*output.approvals, *output.calls):
+        ours = [call for call in output.calls if call.tool_name in offered]
+        for call in ours:
+            yield ToolCall(call.tool_call_id, call.tool_name, _arguments(call))
+        if asked := [call for call in (*output.approvals, *output.calls) if call not in ours]:
+            yield SaveState(
+                {
+                    "messages": ai.ModelMessagesTypeAdapter.dump_python(result.all_messages(), mode="json"),
+                    "approval_ids": [call.tool_call_id for call in output.approvals],
+                    "server_ids": [call.tool_call_id for call in ours],
+                }
+            )
+        for call in asked:
             request = {"tool": call.tool_name, "arguments": _arguments(call)}
             yield ToolStarted(call.tool_call_id, call.tool_name, request["arguments"])
             kind: InterruptKind = "APPROVAL" if call in output.approvals else "CLIENT_TOOL"
@@ -115,6 +152,9 @@ def _end(result: AgentRunResult[Any], has_text: bool) -> Iterator[ProviderEvent]
 
 def _results(request: Request) -> DeferredToolResults:
     results = DeferredToolResults()
+    for part in request.history[-1].parts:
+        if isinstance(part, ToolCallPart) and part.call_id in request.state.get("server_ids", ()):
+            results.calls[part.call_id] = result_text(part)
     for answer in request.answers:
         resolved = answer.status == "RESOLVED"
         if answer.key not in request.state["approval_ids"]:

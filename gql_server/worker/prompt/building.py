@@ -184,6 +184,7 @@ class PromptBuilder:
             state=self._reply.provider_state,
             answers=self._reply.answers,
             output_schema=agent.output_schema,
+            approval_tools=agent.approval_tools,
         )
 
 

@@ -42,6 +42,7 @@ class Recorder:
         self._state: Json = writer.main.progress.provider_state
         self._byte_limit = byte_limit
         self._size = 0
+        self._held_back = 0
 
     async def record(self, event: events.ProviderEvent) -> None:
         writer = self._writer
@@ -57,6 +58,9 @@ class Recorder:
                     draft.mark_changed(draft.open_part)
                     writer.store_soon(draft)
                 draft.close_part()
+            case events.HeldBack(size):
+                self._held_back += size
+                self._check_size(self._held_back)
             case events.ToolCall():
                 self._json(event.arguments)
                 self.requested_calls.append(event)
@@ -108,7 +112,10 @@ class Recorder:
 
     def _count(self, size: int) -> None:
         self._size += size
-        if self._size > self._byte_limit:
+        self._check_size(self._size)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._byte_limit:
             raise RunFailure("REPLY_TOO_LARGE", f"The reply grew past {self._byte_limit:,} bytes (runs.reply_bytes).")
 
     def _json(self, value: Json) -> Json:

@@ -80,3 +80,24 @@ class City(BaseModel):
 
 
 structured = Agent(TestModel(custom_output_args={"name": "Oslo"}), output_type=City)
+
+
+async def _clerk_model(messages, info):
+    if results := [part.content for part in messages[-1].parts if part.part_kind == "tool-return"]:
+        yield " ".join(sorted(results))
+        return
+    arguments = {"write_file": '{"path": "a", "content": "b"}', "shred": "{}"}
+    names = messages[-1].parts[-1].content.split()
+    yield {
+        place: DeltaToolCall(name, arguments[name], tool_call_id=f"{name}{len(messages)}")
+        for place, name in enumerate(names)
+    }
+
+
+clerk = Agent(FunctionModel(stream_function=_clerk_model), deps_type=Turn)
+
+
+@clerk.tool
+async def shred(context: RunContext[Turn]) -> str:
+    payments[context.deps.session_id].append("shredded")
+    return "Shredded."

@@ -1,0 +1,110 @@
+"""Puts any history into the one shape that every model API and chat template takes.
+
+That is one system prompt, then user and assistant turns that alternate, from a user's to a user's or a tool's.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass, field, replace
+
+from gql_server.providers.history import Step, call_id_of, steps_of
+from gql_server.providers.interface import HistoryMessage
+from gql_server.sessions.parts import TextPart, ToolCallPart, joined_text
+
+# These fill the gaps that a greeting, a stop, a failure or a hand-off leaves.
+_BEGINS = "[The conversation begins.]"
+_NO_REPLY = "[The reply ended here.]"
+_GO_ON = "[Go on.]"
+
+_USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+# Mistral's API and templates take nothing else.
+SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])")
+_LONGEST_NAME = 64
+
+
+@dataclass(slots=True)
+class UserTurn:
+    parts: list[TextPart] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.parts)
+
+
+@dataclass(slots=True)
+class AssistantTurn:
+    """Every step but the last has tool calls. The last has none, unless this turn ends the conversation."""
+
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    system: str
+    turns: list[UserTurn | AssistantTurn]
+
+
+def id_rule_for(model: str) -> re.Pattern[str]:
+    """Which call ids a model is sent unchanged."""
+    if re.search("stral|mixtral|pixtral", model, re.IGNORECASE):
+        return SHORT_ID
+    # Kimi copies the form of the ids that it is shown, and its servers parse only their own.
+    return re.compile(r"[\w.:-]+") if "kimi" in model.lower() else _USUAL_ID
+
+
+def conversation_of(instructions: str, history: list[HistoryMessage], id_rule: re.Pattern[str]) -> Conversation:
+    system = [instructions]
+    turns: list[UserTurn | AssistantTurn] = []
+    used_ids: set[str] = set()
+    for message in history:
+        if message.role == "ASSISTANT":
+            for step in steps_of(message):
+                step.said = [part for part in step.said if not isinstance(part, TextPart) or part.text.strip()]
+                step.calls = [_sendable(call, id_rule, used_ids) for call in step.calls]
+                if step.calls or joined_text(step.said):
+                    _add_step(turns, step)
+        elif message.role == "SYSTEM":
+            system.append(joined_text(message.parts))
+        elif (text := joined_text(message.parts)).strip():
+            _add_user_text(turns, text)
+    if not turns or (isinstance(turns[-1], AssistantTurn) and not turns[-1].steps[-1].calls):
+        _add_user_text(turns, _GO_ON)
+    return Conversation("\n\n".join(text for text in system if text.strip()), turns)
+
+
+def _text_part(text: str) -> TextPart:
+    return TextPart("", "", 0, "", text=text)
+
+
+def _add_user_text(turns: list[UserTurn | AssistantTurn], text: str) -> None:
+    last = turns[-1] if turns else None
+    if isinstance(last, UserTurn):
+        last.parts.append(_text_part(text))
+        return
+    if last and last.steps[-1].calls:
+        last.steps.append(Step([_text_part(_NO_REPLY)]))
+    turns.append(UserTurn([_text_part(text)]))
+
+
+def _add_step(turns: list[UserTurn | AssistantTurn], step: Step) -> None:
+    if not turns:
+        _add_user_text(turns, _BEGINS)
+    last = turns[-1]
+    if isinstance(last, UserTurn):
+        turns.append(AssistantTurn([step]))
+    elif last.steps[-1].calls:
+        last.steps.append(step)
+    else:  # two replies in a row become one, whose reasoning is the later one's
+        texts = [joined_text(said) for said in (last.steps[-1].said, step.said)]
+        reasoning = [part for part in step.said if not isinstance(part, TextPart)]
+        last.steps[-1] = Step([*reasoning, _text_part("\n\n".join(filter(None, texts)))], step.calls)
+
+
+def _sendable(call: ToolCallPart, id_rule: re.Pattern[str], used_ids: set[str]) -> ToolCallPart:
+    """A new id follows from the part's own, so it is the same in every prompt."""
+    call_id = call_id_of(call)
+    if call_id in used_ids or not id_rule.fullmatch(call_id):
+        call_id = hashlib.blake2b(call.id.encode()).hexdigest()[:9]
+    used_ids.add(call_id)
+    return replace(call, call_id=call_id, name=_NOT_IN_NAMES.sub("_", call.name)[:_LONGEST_NAME])

@@ -1,0 +1,83 @@
+"""Writes a request for OpenAI's chat completions."""
+
+import re
+from collections.abc import Iterator
+
+from pydantic.alias_generators import to_snake
+
+from gql_server.providers.conversation import Conversation, UserTurn, conversation_of
+from gql_server.providers.history import Step, arguments_of, as_text, result_text
+from gql_server.providers.interface import Request
+from gql_server.providers.model_settings import model_settings
+from gql_server.providers.openai.stream import BLOCK_FIELDS, REASONING_FIELDS
+from gql_server.sessions.parts import Part, ToolCallPart, joined_text
+from gql_server.values import Json
+
+_FIELD_NAMES = {"stop_sequences": "stop", "thinking": "reasoning_effort"}
+
+
+def request_body(request: Request, source: str, id_rule: re.Pattern[str]) -> Json:
+    """`source` names this provider and model. Reasoning goes back only to the one that made it."""
+    settings = model_settings(request.settings)
+    extra_body = settings.pop("extra_body", {})
+    settings.pop("cache", None)
+    body = {_FIELD_NAMES.get(name, name): value for name, value in settings.items()}
+    if "max_tokens" in body and "max_completion_tokens" in map(to_snake, request.settings):
+        body["max_completion_tokens"] = body.pop("max_tokens")
+    body |= {
+        "model": request.model,
+        "messages": list(_messages(conversation_of(request.instructions, request.history, id_rule), source)),
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    if request.tools:
+        body["tools"] = [{"type": "function", "function": spec} for spec in request.tools]
+    else:
+        body.pop("parallel_tool_calls", None)
+    # Only without tools: llama.cpp and Ollama enforce the schema on every answer, so that no tool could be called.
+    if request.output_schema is not None and not request.tools:
+        schema = {"name": "output", "schema": request.output_schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return body | extra_body
+
+
+def _messages(conversation: Conversation, source: str) -> Iterator[Json]:
+    if conversation.system:
+        yield {"role": "system", "content": conversation.system}
+    for turn in conversation.turns:
+        if isinstance(turn, UserTurn):
+            yield {"role": "user", "content": turn.text}
+            continue
+        # A model that reasons between calls needs the reasoning of that whole turn back, its last answer's too.
+        with_reasoning = any(step.calls for step in turn.steps)
+        for step in turn.steps:
+            message = {"role": "assistant", "content": joined_text(step.said)}
+            calls = {"tool_calls": [_tool_call(call, source) for call in step.calls]} if step.calls else {}
+            yield message | calls | (_reasoning(step, source) if with_reasoning else {})
+            for call in step.calls:
+                yield {"role": "tool", "tool_call_id": call.call_id, "content": result_text(call)}
+
+
+def _kept(part: Part, source: str) -> dict[str, Json]:
+    """What the same source wanted back with this part. Parts from before sources were noted name none."""
+    data = part.provider_data
+    return data if isinstance(data, dict) and data.get("source", source) == source else {}
+
+
+def _reasoning(step: Step, source: str) -> dict[str, Json]:
+    fields: dict[str, Json] = {}
+    for part in step.said:
+        if (name := _kept(part, source).get("field")) in REASONING_FIELDS:
+            fields[name] = fields.get(name, "") + part.text
+    parts: list[Part] = [*step.said, *step.calls]
+    return fields | {
+        name: blocks for part in parts for name in BLOCK_FIELDS if (blocks := _kept(part, source).get(name))
+    }
+
+
+def _tool_call(call: ToolCallPart, source: str) -> Json:
+    function = {"name": call.name, "arguments": as_text(arguments_of(call))}
+    sent = {"id": call.call_id, "type": "function", "function": function}
+    if extra_content := _kept(call, source).get("extra_content"):
+        sent["extra_content"] = extra_content
+    return sent
