@@ -13,6 +13,7 @@ from gql_server import config
 from gql_server.cli import main
 from gql_server.config_file import load_config
 from tests.support.chat import ask, run_reaches, send, transcript
+from tests.support.receiver import SECRET, Receiver
 
 DOCS = Path(__file__).parents[2] / "docs"
 CONFIGURATION = (DOCS / "configuration.md").read_text()
@@ -21,6 +22,7 @@ TABLES = {
     "providers.NAME": config.ProviderSection.__subclasses__(),
     "tool_servers.NAME": [config.ToolServer],
     "scripts.NAME": [config.Script],
+    "webhooks.NAME": [config.Webhook],
     "files": [config.Files],
     "tenants": [config.Tenants],
     "uploads": [config.Uploads],
@@ -73,7 +75,10 @@ def test_the_command_lines_parse(line):
     assert command.make_context("gql-server", arguments).args == []
 
 
-async def test_every_metric_is_listed(server):
+async def test_every_metric_is_listed(start_server, stack, monkeypatch):
+    monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
+    receiver = await stack.enter_async_context(Receiver())
+    server = await start_server({"webhooks": {"app": receiver.webhook("app", "run.failed")}})
     served = re.findall(r"^gql_\w+", (await server.http.get("/metrics")).text, re.MULTILINE)
     assert set(served) == set(re.findall(r"`(gql_\w+)`", OPERATIONS))
 
