@@ -119,6 +119,16 @@ class User:
         things["note"] = await create(
             admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts
         )
+        # What a long, retried and steered run would leave.
+        await sql(
+            self.tenant.server.settings.database_url,
+            """UPDATE runs SET joined_run_id = $2, last_error = jsonb_build_object('code', 'BUSY', 'message', $3::text),
+                omissions = '{"summarized_messages": 2, "dropped_messages": 0, "shortened_results": 0}'
+            WHERE id = $1""",
+            things["queuedRun"],
+            things["run"],
+            self.mark,
+        )
         # Only an outside agent makes this kind of part.
         await sql(
             self.tenant.server.settings.database_url,
