@@ -17,7 +17,7 @@ from gql_server.api.transport.responses import error_response
 from gql_server.config import Settings
 from gql_server.errors import ApiError, Forbidden
 from gql_server.ops.health import health_routes
-from gql_server.ops.pages import CONSOLE, GRAPHIQL
+from gql_server.ops.pages import CONSOLE, GRAPHIQL, client_package
 from gql_server.ops.service import Service
 from gql_server.scope import DEFAULT_TENANT
 
@@ -39,6 +39,7 @@ def create_app(settings: Settings, **additions: Unpack[SchemaAdditions]) -> Star
             *file_routes(gateway),
             *health_routes(service, partial(_refuse_all_but_operators, gateway)),
             Route("/", CONSOLE.index),
+            Route("/client.tgz", client_package),
             CONSOLE.asset_route(),
             GRAPHIQL.asset_route(),
         ],

@@ -1,6 +1,6 @@
-"""Builds the web pages into gql_server/static, where their sources have changed.
+"""Builds the web pages and the client package into gql_server/static, where their sources have changed.
 
-python web/build.py            the pages
+python web/build.py            the pages and the package
 python web/build.py --tools    also the npm packages that tests and linters use; prints Node's directory
 """
 
@@ -20,9 +20,12 @@ sys.path.insert(0, str(ROOT))
 from gql_server.errors import StartupError  # noqa: E402
 from gql_server.programs import find_or_install  # noqa: E402
 
+CLIENT = WEB / "clients/helper"
 SOURCES = {
     "graphiql": [WEB / "graphiql"],
-    "console": [WEB / "console", WEB / "clients/helper/src", ROOT / "schema.graphql"],
+    # Before the console, which needs its generated types.
+    "client": [CLIENT, ROOT / "schema.graphql"],
+    "console": [WEB / "console", CLIENT / "src", ROOT / "schema.graphql"],
 }
 
 
@@ -30,10 +33,23 @@ def build(name: str) -> None:
     stamp = ROOT / "gql_server/static" / name / ".sources"
     sources = digest(SOURCES[name])
     if not (stamp.exists() and stamp.read_text() == sources):
-        install_packages(WEB / name)
-        npm(WEB / name, "run", "build")
+        if name == "client":
+            pack_client(stamp.parent)
+        else:
+            install_packages(WEB / name)
+            npm(WEB / name, "run", "build")
         # Taken again, because a build may generate source files.
         stamp.write_text(digest(SOURCES[name]))
+
+
+def pack_client(directory: Path) -> None:
+    install_packages(CLIENT, tools=True)
+    for stale in (CLIENT / "dist", directory):
+        shutil.rmtree(stale, ignore_errors=True)
+    directory.mkdir(parents=True)
+    npm(CLIENT, "run", "build")
+    npm(CLIENT, "pack", "--ignore-scripts", "--loglevel=error", "--pack-destination", str(directory))
+    next(directory.glob("*.tgz")).rename(directory / "client.tgz")
 
 
 def install_packages(project: Path, *, tools: bool = False) -> None:
@@ -76,7 +92,7 @@ def digest(paths: list[Path]) -> str:
 def files_under(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path
-    elif path.name != "node_modules":
+    elif path.name not in ("node_modules", "dist"):
         for child in sorted(path.iterdir()):
             yield from files_under(child)
 

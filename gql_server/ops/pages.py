@@ -1,4 +1,4 @@
-"""Serves the built web pages: the console and GraphiQL."""
+"""Serves the built web pages: the console and GraphiQL, and the client package."""
 
 import gzip
 import mimetypes
@@ -52,6 +52,14 @@ class WebApp:
             "Vary": vary,
             "X-Content-Type-Options": "nosniff",
         }
+
+
+def client_package(_: Request) -> Response:
+    """The npm tarball that was built against this server's schema."""
+    path = STATIC / "client/client.tgz"
+    if not path.exists():
+        return PlainTextResponse("The client package is not built. Run `make run` in the checkout.\n", 404)
+    return Response(path.read_bytes(), media_type="application/gzip", headers={"Cache-Control": "no-cache"})
 
 
 @cache

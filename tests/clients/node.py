@@ -1,4 +1,4 @@
-"""Builds web/clients, and talks to its drivers: small Node programs around the recipes."""
+"""Builds web/clients, and talks to its drivers: small Node programs around the package and the recipes."""
 
 import asyncio
 import fcntl
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.waiting import eventually
+from web import build as web_build
 from web.build import digest, install_packages, node_dir
 
 ROOT = Path(__file__).parents[2]
@@ -37,10 +38,11 @@ def one_process_at_a_time():
 def build():
     patterns = ("*.json", "*.yml", "helper/src", "drivers", "recipes/**/*.ts", "recipes/**/*.graphql")
     paths = [path for pattern in patterns for path in sorted(PROJECT.glob(pattern))]
-    sources = digest([ROOT / "schema.graphql", *(path for path in paths if "generated" not in path.parent.name)])
     stamp = PROJECT / "dist/.sources"
     with one_process_at_a_time():
+        web_build.build("client")
         install_packages(PROJECT, tools=True)
+        sources = digest([ROOT / "schema.graphql", *(path for path in paths if "generated" not in path.parent.name)])
         if not (stamp.exists() and stamp.read_text() == sources):
             run("npm", "run", "build")
             stamp.write_text(sources)

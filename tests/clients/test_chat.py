@@ -1,35 +1,30 @@
-"""The Apollo and urql recipes, each through the same story."""
+"""The package's session store, in Node, held to what the database has."""
 
+import re
 from signal import SIGKILL, SIGTERM
 
 import pytest
 
 from tests.clients import users
+from tests.clients.node import PROJECT
 from tests.clients.users import AUTH, ENV, token
-from tests.support.model import Gate, Reasoning, ToolCall
+from tests.support.chat import transcript
+from tests.support.model import Gate, HttpError, Reasoning, ToolCall
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.parametrize("recipe", ["apollo", "urql"]), pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 
+OPERATIONS = (PROJECT / "helper/src/operations.graphql").read_text()
 STORED = """
 query ($id: ID!, $last: Int!) {
   session(id: $id) {
     status
-    messages(last: $last) { nodes { ...Shown } pageInfo { hasPreviousPage } }
-    queuedMessages { ...Shown }
-    pendingInterrupts { __typename id kind status request }
+    messages(last: $last) { nodes { ...ChatMessage } pageInfo { hasPreviousPage } }
+    queuedMessages { ...ChatMessage }
+    pendingInterrupts { ...ChatInterrupt }
   }
 }
-fragment Shown on Message {
-  __typename id sequence inTranscript role state revision content
-  parts {
-    __typename id
-    ... on TextPart { text }
-    ... on ReasoningPart { text }
-    ... on ToolCallPart { name arguments status result }
-  }
-}
-"""
+""" + "".join(re.findall(r"^fragment (?:Chat|Author).*?^}", OPERATIONS, re.MULTILINE | re.DOTALL))
 
 
 class Chat:
@@ -52,12 +47,12 @@ class Chat:
     async def equals_database(self, last=500, status=None):
         async def check():
             session = (await self.user.data(STORED, id=self.session_id, last=last))["session"]
-            assert self.driver.view == {
-                "status": status or session["status"],
-                "messages": session["messages"]["nodes"] + session["queuedMessages"],
-                "hasOlder": session["messages"]["pageInfo"]["hasPreviousPage"],
-                "interrupts": session["pendingInterrupts"],
-            }
+            view = self.driver.view
+            assert view["status"] == "ready"
+            assert view.get("session", {}).get("status") == (status or session["status"])
+            assert view["messages"] == session["messages"]["nodes"] + session["queuedMessages"]
+            assert ("olderCursor" in view) == session["messages"]["pageInfo"]["hasPreviousPage"]
+            assert view["interrupts"] == session["pendingInterrupts"]
             return True
 
         await self.driver.until(check)
@@ -67,27 +62,32 @@ class Chat:
         counts = [[m["content"] for m in view["messages"]].count(content) for view in self.driver.reports["view"]]
         assert set(counts[counts.index(1) :]) == {1}
 
-    async def hold(self, leg, method, *args):
-        """Starts a call whose HTTP request or response then waits for `release`."""
+    async def act(self, action, *args):
+        return await self.driver.call("act", action, *args)
+
+    async def hold(self, leg, action, *args):
+        """Starts an action whose request or response then waits for `release`."""
         self.driver.reports["held"].clear()
         await self.driver.call("hold", leg)
-        call = self.driver.begin(method, *args)
+        call = self.driver.begin("act", action, *args)
         await self.driver.until(lambda: self.driver.reports["held"])
         return call
 
 
 @pytest.fixture
-def open_chat(start_driver, recipe):
+def open_chat(start_driver):
     async def open_chat(user, session_id, **options):
         driver = await start_driver("chat", **options)
         await driver.call("useToken", token())
-        await driver.call("open", recipe, user.graphql_url, session_id)
+        await driver.call("open", user.graphql_url.removesuffix("/graphql"), session_id)
+        await driver.until(lambda: driver.view["status"] == "ready")
         return Chat(driver, user, session_id)
 
     return open_chat
 
 
-async def test_a_users_whole_job(spawn, model, open_chat, recipe, tmp_path):
+@pytest.mark.parametrize("stop_signal", [SIGTERM, SIGKILL])
+async def test_a_users_whole_job(spawn, model, open_chat, stop_signal, tmp_path):
     files = tmp_path / "files"
     files.mkdir()
     server = await spawn("serve", config=AUTH | {"files": {"roots": [str(files)]}}, env=ENV)
@@ -99,20 +99,20 @@ async def test_a_users_whole_job(spawn, model, open_chat, recipe, tmp_path):
     )
     agent_id = created["createAgent"]["agent"]["id"]
     session_id = await users.create_session(admin, agentIds=[agent_id], accessiblePaths=[str(files)], owner="ada")
-    await users.append_history(user, session_id, 45)
+    await users.append_history(user, session_id, 55)
 
     chat = await open_chat(user, session_id)
     driver = chat.driver
-    for loaded in (20, 40, 45):
+    for loaded in (50, 55):
         await chat.equals_database(last=loaded)
-        await driver.call("loadOlder")
+        await chat.act("loadOlder")
 
     # The message shows before the server has heard of it, and the reply token by token.
     second_token, expiry, tool_call = Gate(), Gate(), Gate()
     write = ToolCall("write_file", {"path": str(files / "note.txt"), "content": "milk"})
     model.reply(Reasoning("A note."), "I will", second_token, " write", expiry, " it down.", tool_call, write)
     sending = await chat.hold("request", "send", "Note: milk")
-    await chat.shows("old 44", "Note: milk")
+    await chat.shows("old 54", "Note: milk")
     await driver.call("release")
     await driver.finish(sending)
     await chat.shows("Note: milk", "I will")
@@ -135,15 +135,16 @@ async def test_a_users_whole_job(spawn, model, open_chat, recipe, tmp_path):
     tool_call.release()
     await chat.equals_database(status="INTERRUPTED")
     [interrupt] = driver.view["interrupts"]
-    await server.stop({"apollo": SIGTERM, "urql": SIGKILL}[recipe])
-    sending = driver.begin("send", "Anyone there?")
-    await chat.shows("From another tab", "Anyone there?")
+    await server.stop(stop_signal)
+    await driver.outcome(driver.begin("act", "send", "Anyone there?"))
+    assert (driver.view["draft"], driver.view["error"]["code"]) == ("Anyone there?", "NETWORK")
     await server.start()
-    await driver.finish(sending)
+    await chat.act("sendDraft")
+    assert (driver.view["draft"], driver.view.get("error")) == ("", None)
 
     assert not (files / "note.txt").exists()
     model.reply(" Done.")
-    await driver.call("approve", interrupt["id"], True)
+    await chat.act("resolve", interrupt["id"], {"approved": True})
     await chat.shows(
         "I will write it down. Done.",
         "From another tab",
@@ -153,8 +154,9 @@ async def test_a_users_whole_job(spawn, model, open_chat, recipe, tmp_path):
     )
     await chat.equals_database(status="COMPLETED")
     assert (files / "note.txt").read_text() == "milk"
-    for content in ("old 44", "Note: milk", "From another tab", "Anyone there?"):
+    for content in ("old 54", "Note: milk", "From another tab"):
         chat.assert_shown_once(content)
+    assert chat.contents.count("Anyone there?") == 1
 
 
 async def test_a_sent_message_shows_once_whatever_the_network_does(jwt_server, model, open_chat):
@@ -179,6 +181,7 @@ async def test_a_sent_message_shows_once_whatever_the_network_does(jwt_server, m
     await driver.until(lambda: "meanwhile" in chat.contents)
     await driver.call("release")
     assert "U+0000" in (await driver.outcome(sending))["error"]
+    assert driver.view["draft"] == "nul \0"
     await chat.equals_database()
     await users.append(user, session_id, "afterwards")
     await chat.equals_database()
@@ -187,31 +190,102 @@ async def test_a_sent_message_shows_once_whatever_the_network_does(jwt_server, m
 async def test_edits_deletions_and_other_branches(jwt_server, open_chat):
     user = jwt_server.client(token())
     session_id = await users.create_session(user)
-    history = await users.append_history(user, session_id, 80)
+    history = await users.append_history(user, session_id, 170)
     chat = await open_chat(user, session_id)
 
     # The edit of a message that is not loaded must not make it appear.
     await users.edit(user, history[3], "edited long ago")
-    await users.edit(user, history[70], "edited")
-    await users.delete(user, history[75])
-    await chat.equals_database(last=19)
+    await users.edit(user, history[160], "edited")
+    await users.delete(user, history[165])
+    await chat.equals_database(last=49)
 
-    # A page that was read before an edit arrives after it.
+    # A page that was read before an edit and a deletion arrives after them.
     loading = await chat.hold("response", "loadOlder")
-    await users.edit(user, history[50], "edited in flight")
-    await users.edit(user, history[79], "seen")
+    await users.edit(user, history[100], "edited in flight")
+    await users.delete(user, history[101])
+    await users.edit(user, history[169], "seen")
     await chat.shows("seen")
     await chat.driver.call("release")
     await chat.driver.finish(loading)
-    await chat.equals_database(last=39)
+    await chat.equals_database(last=148)
 
-    # A branch within the loaded pages, one from before them, and the way back from each.
-    for position, on_branch, on_return in ((70, 31, 39), (10, 11, 20)):
-        await users.append(user, session_id, "another way", alternativeToId=history[position])
+    # A branch within the loaded pages, one from before them, and the way back from each. What precedes it stays.
+    for position, on_branch, on_return in ((30, 11, 148), (10, 11, 168)):
+        other = await users.append(user, session_id, "another way", alternativeToId=history[position])
         await chat.shows(f"old {position - 1}", "another way")
         await chat.equals_database(last=on_branch)
-        await users.select(user, history[position])
+        await chat.act("selectAlternative", other, 0)
         await chat.equals_database(last=on_return)
+
+
+@pytest.mark.parametrize("options", [{}, {"newSession": {"title": "Mine"}}])
+async def test_the_first_messages_make_one_session_or_none(jwt_server, open_chat, options):
+    user = jwt_server.client(token())
+    chat = await open_chat(user, None)
+    driver = chat.driver
+
+    async def sessions():
+        return (await user.data("{ sessions { nodes { id title } } }"))["sessions"]["nodes"]
+
+    async def send_on_a_slow_network(leg, first, second):
+        calls = [await chat.hold(leg, "send", first, options), driver.begin("act", "send", second, options)]
+        await chat.shows(first, second)
+        assert [message["state"] for message in driver.view["messages"]] == ["SENDING", "SENDING"]
+        await chat.act("setDraft", "typing")
+        await driver.call("release", leg == "response")
+        return [await driver.outcome(call) for call in calls]
+
+    assert all("U+0000" in outcome["error"] for outcome in await send_on_a_slow_network("request", "nul \0", "more"))
+    assert (await sessions(), chat.contents, driver.view["draft"]) == ([], [], "nul \0\nmore\ntyping")
+
+    # The first answer is lost, so that request is made again.
+    assert await send_on_a_slow_network("response", "one", "two") == [{"result": None}] * 2
+    assert await sessions() == [{"id": driver.view["id"], "title": "Mine" if options else "one"}]
+    await chat.shows("one", "Reply to: one", "two", "Reply to: two")
+    chat.assert_shown_once("one")
+    chat.assert_shown_once("two")
+
+
+async def test_stop_retry_rate_and_the_end_of_a_session(jwt_server, model, open_chat):
+    user = jwt_server.client(token())
+    session_id = await users.create_session(user)
+    chat = await open_chat(user, session_id)
+    driver = chat.driver
+    model.reply(HttpError(400, "Not now"))
+    await chat.act("send", "Hello")
+    await chat.equals_database(status="FAILED")
+
+    model.reply("Half", Gate())
+    await chat.act("retry", driver.view["runs"][-1]["id"])
+    await chat.shows("Hello", "Half")
+    await chat.act("stop")
+    await chat.equals_database(status="STOPPED")
+    assert "activeRun" not in driver.view
+
+    await chat.act("rate", driver.view["messages"][-1]["id"], "DOWN", "Cut short")
+    await driver.until(lambda: driver.view["messages"][-1]["feedback"] == {"rating": "DOWN", "comment": "Cut short"})
+    assert await transcript(user, await chat.act("fork", driver.view["messages"][0]["id"])) == ["Hello"]
+
+    await user.data("mutation ($id: ID!) { deleteSession(id: $id) { deletedId } }", id=session_id)
+    await driver.until(lambda: driver.view["status"] == "gone")
+
+
+async def test_apollo_and_urql_share_its_socket(jwt_server, open_chat):
+    user = jwt_server.client(token())
+    session_id = await users.create_session(user, title="Shared")
+    chat = await open_chat(user, session_id)
+    driver = chat.driver
+    after = (await user.data("{ agentMessageCursor }"))["agentMessageCursor"]
+    for library in ("apollo", "urql"):
+        assert await driver.call(library, user.graphql_url, session_id, after) == "Shared"
+
+    replies = []
+    for content in ("before", "after"):
+        await chat.act("send", content)
+        replies.append(f"Reply to: {content}")
+        await chat.shows(replies[-1])
+        await driver.until(lambda: driver.reports["apollo"] == driver.reports["urql"] == replies)
+        assert await driver.call("cutSockets") == 1
 
 
 async def test_types_and_enum_values_from_a_newer_server(jwt_server, model, open_chat):

@@ -20,15 +20,17 @@ def test_the_helpers_own_tests(built):
     assert re.search(r"# pass [1-9]", run("node", "--test-reporter=tap", "dist/helper.main.cjs"))
 
 
-def test_the_helper_installs_as_documented(built, tmp_path):
-    ignored = shutil.ignore_patterns("node_modules", "dist")
+@pytest.mark.slow
+def test_the_package_can_be_packed_from_a_clone_and_used_without_react(built, tmp_path):
+    ignored = shutil.ignore_patterns("node_modules", "dist", "generated.ts")
     shutil.copytree(PROJECT / "helper", tmp_path / "gql-server/web/clients/helper", ignore=ignored)
+    shutil.copy(ROOT / "schema.graphql", tmp_path / "gql-server")
     app = tmp_path / "app"
     app.mkdir()
     (app / "package.json").write_text('{"type": "module"}')
     (app / "use.ts").write_text(USE)
 
-    [commands] = re.findall(r"```sh\n(npm pack .*?)```", PAGE.read_text(), re.DOTALL)
+    commands = "npm pack ../gql-server/web/clients/helper && npm install ./gql-server-client-*.tgz"
     run("sh", "-ec", commands, cwd=app)
     run(
         PROJECT / "node_modules/.bin/tsc",

@@ -165,6 +165,20 @@ async def test_a_message_that_fails_after_leaving_its_session_is_kept(console, s
     await expect(console.composer).to_have_value("Do not lose me")
 
 
+async def test_two_quick_messages_on_a_slow_network_show_in_order_and_make_one_session(console, server):
+    held = []
+    await console.open(server.url)
+    await console.page.route("**/graphql", lambda route: held.append(route), times=1)
+    await console.send("one")
+    await console.send("two")
+    await expect(console.page.get_by_role("article")).to_have_text(["one", "two"])
+    await console.composer.fill("still typing")
+    await (await eventually(lambda: held))[0].continue_()
+    await expect(console.transcript.get_by_role("article")).to_contain_text(["one", "to: one", "two", "to: two"])
+    await expect(console.composer).to_have_value("still typing")
+    assert await server.data("{ sessions { totalCount } }") == {"sessions": {"totalCount": 1}}
+
+
 async def test_a_cursor_that_the_server_refuses_leads_to_a_fresh_read(console, server):
     spoiled = set()
 

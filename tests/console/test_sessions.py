@@ -20,6 +20,7 @@ SCROLL_TO_TOP = """async (scroller) => {
     }
     return { text: first().querySelector("p").textContent, top: first().getBoundingClientRect().top };
 }"""
+TEN_FRAMES = "async () => { for (let frame = 0; frame < 10; frame++) await new Promise(requestAnimationFrame); }"
 
 
 def conversation(*texts):
@@ -175,3 +176,24 @@ async def test_tall_replies_are_followed_to_their_end_until_the_reader_scrolls_u
     await expect(console.button("Latest")).to_be_hidden()
     third.release()
     await expect(line("The end.")).to_be_in_viewport()
+
+
+async def test_switching_an_alternative_early_in_a_long_chat_keeps_the_view(console, server, model):
+    session_id = await import_session(server, [f"Message {number}." for number in range(130)])
+    await console.open(server.url, f"/sessions/{session_id}")
+    await expect(console.message("Message 129.")).to_be_in_viewport()
+    first = "query($id: ID!) { session(id: $id) { messages(first: 22) { nodes { id } } } }"
+    reply = (await server.data(first, id=session_id))["session"]["messages"]["nodes"][-1]
+    model.reply("Another way.")
+    await server.data("mutation($id: ID!) { regenerateMessage(id: $id) { run { id } } }", id=reply["id"])
+    await expect(console.message("Another way.")).to_be_in_viewport()
+    await expect(console.button("Previous alternative")).to_be_enabled()
+
+    question = console.message("Message 20.")
+    for button, shown, scroll in (("Previous", "Message 21.", 0), ("Next", "Another way.", 300)):
+        await console.transcript.evaluate("(scroller, by) => scroller.scrollBy(0, by)", scroll)
+        before = await question.bounding_box()
+        await console.button(f"{button} alternative").press("Enter")
+        await expect(console.message(shown)).to_be_in_viewport()
+        await console.page.evaluate(TEN_FRAMES)
+        assert await question.bounding_box() == approx(before, abs=1)

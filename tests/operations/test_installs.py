@@ -63,5 +63,6 @@ async def test_an_installed_package_serves_replies_and_pages(source, versions, s
         assert assets
         for asset in assets:
             assert (await server.http.get(asset)).status_code == 200
+    assert (await server.http.get("/client.tgz")).status_code == 200
     assert await server.stop() == 0
     shutil.rmtree(venv)

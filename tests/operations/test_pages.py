@@ -1,4 +1,6 @@
+import io
 import re
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -27,6 +29,14 @@ async def test_a_page_is_never_cached_and_its_assets_are_for_good(server, path):
 @pytest.mark.parametrize("path", ["/assets/missing.js", "/assets/%2e%2e", "/assets/..%2findex.html", "/assets/%00"])
 async def test_only_built_assets_are_served(server, path):
     assert (await server.http.get(path)).status_code == 404
+
+
+async def test_the_client_package_is_served_without_a_key(start_server):
+    server = await start_server(require_auth=True)
+    response = await server.http.get("/client.tgz")
+    assert (response.status_code, response.headers["cache-control"]) == (200, "no-cache")
+    with tarfile.open(fileobj=io.BytesIO(response.content)) as package:
+        assert {"package/dist/index.js", "package/dist/react.d.ts"} <= set(package.getnames())
 
 
 @pytest.mark.parametrize("with_key", [False, True])

@@ -1,5 +1,5 @@
 schema: ../../schema.graphql
-documents: [recipes/*.graphql, recipes/chat/*.graphql]
+documents: recipes/*.graphql
 generates:
   recipes/generated/operations.ts:
     plugins: [typescript-operations, typed-document-node]
@@ -8,9 +8,6 @@ generates:
       useTypeImports: true
       strictScalars: true
       scalars: { DateTime: string, JSON: unknown }
+  # For Apollo's cache. With urql, leave it out.
   recipes/generated/possible-types.ts:
     plugins: [fragment-matcher]
-  recipes/generated/graphcache-schema.ts:
-    plugins: [urql-introspection]
-    config:
-      useTypeImports: true

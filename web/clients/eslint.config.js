@@ -3,7 +3,7 @@ import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["**/generated", "**/__generated__", "**/dist"] },
+  { ignores: ["**/generated", "**/__generated__", "**/dist", "helper/src/generated.ts"] },
   js.configs.recommended,
   {
     files: ["**/*.ts"],

@@ -7,7 +7,8 @@ export default defineConfig({
   // Relative, so that the console also works where the app is mounted under a prefix.
   base: "./",
   plugins: [react()],
-  resolve: { tsconfigPaths: true },
+  // The client package is bundled from its source, which has no React of its own.
+  resolve: { tsconfigPaths: true, dedupe: ["react"] },
   build: {
     outDir: "../../gql_server/static/console",
     emptyOutDir: true,

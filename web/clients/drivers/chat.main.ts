@@ -1,13 +1,11 @@
-import * as apollo from "../recipes/chat/apollo";
-import * as urql from "../recipes/chat/urql";
-import { getToken, report, reportError, serve } from "./remote";
+import { type ChatClient, createChatClient, type SessionActions, type SessionStore } from "gql-server-client";
+import { createApollo } from "../recipes/apollo";
+import { RepliesDocument, TitleDocument } from "../recipes/generated/operations";
+import { createUrql } from "../recipes/urql";
+import { getToken, report, serve } from "./remote";
 
-const observer = { next: (view: unknown) => report("view", view), error: reportError };
-const recipes = {
-  apollo: (url: string, id: string) => apollo.openChat(apollo.createClient(url, getToken), id, observer),
-  urql: (url: string, id: string) => urql.openChat(urql.createClient(url, getToken), id, observer),
-};
-let chat: Awaited<ReturnType<typeof apollo.openChat>>;
+let client: ChatClient;
+let chat: SessionStore;
 
 // A slow network, to put a request or its response behind the events that it races with.
 type Leg = "request" | "response";
@@ -27,14 +25,42 @@ globalThis.fetch = async (...args) => {
   return response;
 };
 
+// Reads travel on the socket. This holds back the answer to one for older messages, and lets events pass it.
+function holdOlderPages({ socket }: ChatClient) {
+  const iterate = socket.iterate.bind(socket);
+  async function* late(request: Parameters<typeof iterate>[0]) {
+    for await (const result of iterate(request)) {
+      await cross("response");
+      yield result;
+    }
+  }
+  socket.iterate = ((request) =>
+    request.operationName === "OlderMessages" ? late(request) : iterate(request)) as typeof iterate;
+}
+
 serve({
-  async open(recipe: keyof typeof recipes, url: string, id: string) {
-    chat = await recipes[recipe](url, id);
+  open(url: string, id: string | null) {
+    client = createChatClient({ url, token: getToken });
+    holdOlderPages(client);
+    chat = client.session(id ?? undefined);
+    chat.subscribe(() => report("view", chat.getState()));
+    report("view", chat.getState());
   },
-  loadOlder: () => chat.loadOlder(),
-  send: (content: string) => chat.send(content),
-  approve: (id: string, approved: boolean) => chat.approve(id, approved),
-  close: () => chat.close(),
+  act: (action: keyof SessionActions, ...args: never[]) => (chat[action] as (...args: never[]) => unknown)(...args),
+  async apollo(url: string, id: string, after: string) {
+    const apollo = createApollo(client, url, getToken);
+    apollo
+      .subscribe({ query: RepliesDocument, variables: { sessionId: id, after } })
+      .subscribe(({ data }) => report("apollo", data?.agentMessage.message.content));
+    return (await apollo.query({ query: TitleDocument, variables: { id } })).data?.session?.title;
+  },
+  async urql(url: string, id: string, after: string) {
+    const urql = createUrql(client, url, getToken);
+    urql
+      .subscription(RepliesDocument, { sessionId: id, after })
+      .subscribe(({ data }) => report("urql", data?.agentMessage.message.content));
+    return (await urql.query(TitleDocument, { id })).data?.session?.title;
+  },
   hold(leg: Leg) {
     let pass!: (lost: boolean) => void;
     const passed = new Promise<void>((resolve, reject) => {

@@ -46,7 +46,7 @@ export const getToken = () => Promise.resolve(token);
 const common = {
   useToken: (next: string) => void (token = next),
   renameInEvents: (name: string, other: string) => void renamed.set(name, other),
-  cutSockets: () => sockets.forEach((socket) => socket.terminate()),
+  cutSockets: () => [...sockets].map((socket) => socket.terminate()).length,
 };
 
 export function serve(own: Record<string, (...args: never[]) => unknown>) {

@@ -1,4 +1,15 @@
+export type { ChatClientOptions } from "./api.js";
+export { type ChatClient, createChatClient } from "./client.js";
 export { applyDelta, type Delta, type StreamedMessage, type StreamedPart } from "./deltas.js";
+export { ChatError } from "./errors.js";
+export type { MessageState, Rating, Role, RunStatus, SessionStatus, ToolCallStatus } from "./generated.js";
 export { resumable } from "./resumable.js";
 export { backoff, keepRetrying } from "./retry.js";
+export type { SendOptions } from "./session/outbox.js";
+export type { Interrupt, Message, Part, Run, Session, SessionState } from "./session/state.js";
+export { isUnfinished } from "./session/state.js";
+export type { Answer, SessionActions, SessionStore } from "./session/store.js";
+export type { SessionFilter, SessionListState, SessionListStore, SessionRow } from "./session-list.js";
+export type { Connection } from "./socket.js";
+export type { Store } from "./store.js";
 export type { GraphQLRequest, Sink, SubscriptionClient } from "./transport.js";

@@ -3,11 +3,11 @@ import { RetryLink } from "@apollo/client/link/retry";
 import { GraphQLWsLink } from "@apollo/client/link/subscriptions";
 import { OperationTypeNode } from "graphql";
 
+import { chatClient } from "./chatClient";
 import { authorization } from "./credential";
 import { errorCode } from "./errors";
 import introspection from "./generated";
 import { pagedNodes } from "./paging";
-import { socket } from "./socket";
 
 const waitOutOutage = new RetryLink({
   delay: { max: 5000 },
@@ -22,7 +22,7 @@ const waitOutOutage = new RetryLink({
 const link = ApolloLink.split(
   ({ operationType }) => operationType === OperationTypeNode.MUTATION,
   new HttpLink({ uri: "graphql", headers: authorization }),
-  waitOutOutage.concat(new GraphQLWsLink(socket)),
+  waitOutOutage.concat(new GraphQLWsLink(chatClient.socket)),
 );
 
 const cache = new InMemoryCache({
@@ -36,7 +36,6 @@ const cache = new InMemoryCache({
       },
     },
     KnowledgeBase: { fields: { documents: pagedNodes() } },
-    Message: { fields: { parts: { merge: false } } },
   },
 });
 

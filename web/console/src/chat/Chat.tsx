@@ -1,6 +1,7 @@
-import { useMutation } from "@apollo/client/react";
+import { useSession } from "gql-server-client/react";
+import { useMemo } from "react";
 
-import { CancelRunDocument } from "@/api/generated";
+import { chatClient } from "@/api/chatClient";
 import { SessionHeader } from "@/sessions/SessionHeader";
 import { NotFound, Pending } from "@/ui/states";
 
@@ -8,36 +9,42 @@ import { Composer } from "./Composer";
 import { InterruptCard } from "./InterruptCard";
 import { QueuedMessage } from "./QueuedMessage";
 import { Transcript } from "./Transcript";
-import { ChatContext, useLiveChat } from "./useChat";
+import { ChatContext } from "./useChat";
 
 export function Chat({ id }: { id: string }) {
-  const chat = useLiveChat(id);
-  const [cancelRun] = useMutation(CancelRunDocument);
-  const { activeRun } = chat;
-  if (chat.phase === "gone") return <NotFound noun="session" back="/" />;
-  if (chat.phase === "loading" || chat.error) return <Pending error={chat.error} />;
+  const chat = useSession(chatClient, id);
+  const { runs, activeRun, subagentMessages } = chat;
+  const scope = useMemo(
+    () => ({ store: chatClient.session(id), runs, activeRun, subagentMessages }),
+    [id, runs, activeRun, subagentMessages],
+  );
+  if (chat.status === "gone") return <NotFound noun="session" back="/" />;
+  if (chat.status !== "ready") return <Pending error={chat.error} />;
+
+  const queued = chat.messages.filter(({ state }) => state === "QUEUED");
   return (
-    <ChatContext value={chat}>
-      <SessionHeader id={id} />
-      <Transcript />
+    <ChatContext value={scope}>
+      {chat.session && <SessionHeader session={chat.session} />}
+      <Transcript messages={chat.messages} olderCursor={chat.olderCursor} />
       <div className="dock">
         <div className="waiting">
           {chat.interrupts.map((interrupt) => (
             <InterruptCard key={interrupt.id} interrupt={interrupt} />
           ))}
-          {chat.queuedIds.length > 0 && (
+          {queued.length > 0 && (
             <ul className="queue" aria-label="Queued messages">
-              {chat.queuedIds.map((messageId) => (
-                <QueuedMessage key={messageId} id={messageId} />
+              {queued.map((message) => (
+                <QueuedMessage key={message.id} message={message} />
               ))}
             </ul>
           )}
         </div>
         <Composer
-          draftKey={id}
+          text={chat.draft}
           placeholder={activeRun ? "Queue a follow-up…" : "Write a message…"}
-          onSend={(messageId, content) => chat.actions.send(messageId, content)}
-          onStop={activeRun && (() => cancelRun({ variables: { id: activeRun.id } }))}
+          onChange={chat.setDraft}
+          onSend={chat.sendDraft}
+          onStop={activeRun && chat.stop}
         />
       </div>
     </ChatContext>

@@ -1,49 +1,28 @@
 import { ArrowUp, CircleStop } from "lucide-react";
-import { type ReactNode, type SubmitEvent, useEffect, useRef, useState } from "react";
-import { v4 as uuid } from "uuid";
+import { type ReactNode, type SubmitEvent, useRef } from "react";
 
 import { Button } from "@/ui/Button";
 import { showError } from "@/ui/toast";
 
 import { submitOnEnter } from "./submitOnEnter";
 
-/** What was typed and not sent, so that it is still there on coming back. */
-const drafts = new Map<string, string>();
-
 interface ComposerProps {
-  draftKey: string;
+  text: string;
   placeholder: string;
-  onSend: (id: string, content: string) => Promise<unknown>;
+  onChange: (text: string) => void;
+  onSend: () => Promise<unknown>;
   onStop?: () => Promise<unknown>;
   children?: ReactNode;
 }
 
-export function Composer({ draftKey, placeholder, onSend, onStop, children }: ComposerProps) {
-  const [text, setText] = useState(drafts.get(draftKey) ?? "");
-  useEffect(() => void drafts.set(draftKey, text), [draftKey, text]);
+export function Composer({ text, placeholder, onChange, onSend, onStop, children }: ComposerProps) {
   const input = useRef<HTMLTextAreaElement>(null);
-  // Sending a failed message again reuses its id, in case only the response was lost.
-  const failed = useRef<{ id: string; content: string }>(null);
-  // One at a time, so that quick messages are stored in the order typed.
-  const previous = useRef<Promise<unknown>>(Promise.resolve());
 
   function send(event: SubmitEvent) {
     event.preventDefault();
     if (!text.trim()) return;
-    const message = failed.current?.content === text ? failed.current : { id: uuid(), content: text };
-    failed.current = null;
-    setText("");
     input.current?.focus();
-    previous.current = previous.current
-      .then(() => onSend(message.id, message.content))
-      .catch((error: unknown) => {
-        failed.current = message;
-        const restored = (typed?: string) => (typed ? `${message.content}\n${typed}` : message.content);
-        // By now the writer may have gone to another session.
-        if (input.current) setText(restored);
-        else drafts.set(draftKey, restored(drafts.get(draftKey)));
-        showError(error);
-      });
+    onSend().catch(showError);
   }
 
   return (
@@ -55,7 +34,7 @@ export function Composer({ draftKey, placeholder, onSend, onStop, children }: Co
         rows={1}
         value={text}
         autoFocus={matchMedia("(pointer: fine)").matches}
-        onChange={(event) => setText(event.target.value)}
+        onChange={(event) => onChange(event.target.value)}
         onKeyDown={submitOnEnter}
       />
       <div className="composer-bar">

@@ -1,28 +1,23 @@
-import { useMutation } from "@apollo/client/react";
+import type { Answer, Interrupt } from "gql-server-client";
 import { Check, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
 import { useState } from "react";
 
-import {
-  CancelInterruptDocument,
-  type ChatInterruptFragment,
-  ResolveInterruptDocument,
-  type ResolveInterruptInput,
-} from "@/api/generated";
 import { JsonBlock } from "@/markdown/CodeBlock";
 import { Button } from "@/ui/Button";
 import { TextArea } from "@/ui/fields";
 import { Form } from "@/ui/Form";
 import { jsonText, parseJson } from "@/ui/format";
 
+import { useChat } from "./useChat";
+
 interface Props {
-  interrupt: ChatInterruptFragment;
-  resolve: (answer: Omit<ResolveInterruptInput, "id">) => Promise<unknown>;
+  interrupt: Interrupt;
+  resolve: (answer: Answer) => Promise<unknown>;
 }
 
-export function InterruptCard({ interrupt }: { interrupt: ChatInterruptFragment }) {
-  const [resolveInterrupt] = useMutation(ResolveInterruptDocument);
-  const resolve: Props["resolve"] = (answer) =>
-    resolveInterrupt({ variables: { input: { id: interrupt.id, ...answer } } });
+export function InterruptCard({ interrupt }: { interrupt: Interrupt }) {
+  const { store } = useChat();
+  const resolve = (answer: Answer) => store.resolve(interrupt.id, answer);
   const Body = interrupt.kind === "APPROVAL" ? Approval : Question;
   return (
     <section className="interrupt" aria-label="Waiting for you">
@@ -34,7 +29,7 @@ export function InterruptCard({ interrupt }: { interrupt: ChatInterruptFragment 
 /** `request` is free-form: an outside agent chooses its keys. */
 const fieldsOf = (value: unknown) => Object(value) as Record<string, unknown>;
 
-function wordsOf({ request }: ChatInterruptFragment) {
+function wordsOf({ request }: Interrupt) {
   const { question, message, title } = fieldsOf(request);
   return [question, message, title].find((value) => typeof value === "string");
 }
@@ -93,14 +88,14 @@ function Approval({ interrupt, resolve }: Props) {
 /** A question, or a client-side tool, whose result a person gives here in the app's place. */
 function Question({ interrupt, resolve }: Props) {
   const [response, setResponse] = useState("");
-  const [cancel] = useMutation(CancelInterruptDocument, { variables: { id: interrupt.id } });
+  const { store } = useChat();
   const isTool = interrupt.kind === "CLIENT_TOOL";
   const words = wordsOf(interrupt);
   const { schema } = fieldsOf(interrupt.request);
   const wantsJson = schema != null && fieldsOf(schema).type !== "string";
   const answer = () => resolve({ response: wantsJson ? parseJson(response, "Your answer") : response });
   return (
-    <Form submitLabel="Answer" onSubmit={answer} onCancel={() => cancel()}>
+    <Form submitLabel="Answer" onSubmit={answer} onCancel={() => store.dismiss(interrupt.id)}>
       <h2>
         <MessageCircleQuestion />
         {interrupt.run.name} {isTool ? "waits for a tool that runs in your app" : "has a question"}

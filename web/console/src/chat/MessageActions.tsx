@@ -1,27 +1,18 @@
-import { useApolloClient, useMutation } from "@apollo/client/react";
+import type { Message } from "gql-server-client";
 import { Activity, ChevronLeft, ChevronRight, GitFork } from "lucide-react";
 import type { ReactNode } from "react";
 import { useLocation } from "wouter";
 
-import {
-  AlternativesDocument,
-  type ChatMessageFragment,
-  ForkSessionDocument,
-  SelectMessageDocument,
-} from "@/api/generated";
 import { CopyButton, IconButton } from "@/ui/Button";
 
+import { textOf } from "./text";
 import { useChat } from "./useChat";
-import { textOf } from "./useMessage";
 
-export function MessageActions({ message, children }: { message: ChatMessageFragment; children: ReactNode }) {
+export function MessageActions({ message, children }: { message: Message; children: ReactNode }) {
   const [, navigate] = useLocation();
-  const [forkSession] = useMutation(ForkSessionDocument, { variables: { messageId: message.id } });
+  const { store } = useChat();
   const runId = message.run?.id;
-  async function fork() {
-    const { data } = await forkSession();
-    if (data) navigate(`/sessions/${data.forkSession.session.id}`);
-  }
+  const fork = async () => navigate(`/sessions/${await store.fork(message.id)}`);
   return (
     <footer className="message-actions">
       {message.alternativeCount > 1 && <AlternativeSwitch message={message} />}
@@ -35,15 +26,11 @@ export function MessageActions({ message, children }: { message: ChatMessageFrag
   );
 }
 
-function AlternativeSwitch({ message }: { message: ChatMessageFragment }) {
-  const client = useApolloClient();
-  const busy = Boolean(useChat().activeRun);
+function AlternativeSwitch({ message }: { message: Message }) {
+  const { store, activeRun } = useChat();
+  const busy = Boolean(activeRun);
   const { id, alternativeIndex: index, alternativeCount: count } = message;
-  async function select(target: number) {
-    const { data } = await client.query({ query: AlternativesDocument, variables: { id }, fetchPolicy: "no-cache" });
-    const chosen = data?.message?.alternatives[target];
-    if (chosen) await client.mutate({ mutation: SelectMessageDocument, variables: { id: chosen.id } });
-  }
+  const select = (target: number) => store.selectAlternative(id, target);
   return (
     <div className="alternatives" role="group" aria-label="Alternatives">
       <IconButton

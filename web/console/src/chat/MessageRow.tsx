@@ -1,9 +1,7 @@
-import { useMutation } from "@apollo/client/react";
+import type { Message } from "gql-server-client";
 import { Pencil, RefreshCw, Settings2 } from "lucide-react";
 import { memo, useState } from "react";
-import { v4 as uuid } from "uuid";
 
-import { type ChatMessageFragment, RegenerateMessageDocument, SendMessageDocument } from "@/api/generated";
 import { Avatar } from "@/ui/Avatar";
 import { IconButton } from "@/ui/Button";
 import { Time } from "@/ui/Time";
@@ -12,18 +10,16 @@ import { Fold } from "./Fold";
 import { MessageActions } from "./MessageActions";
 import { MessageEditor } from "./MessageEditor";
 import { Parts } from "./Parts";
+import { textOf } from "./text";
 import { useChat } from "./useChat";
-import { textOf, useMessage } from "./useMessage";
 
-const STATE_NOTES: Partial<Record<ChatMessageFragment["state"], string>> = {
+const STATE_NOTES: Partial<Record<Message["state"], string>> = {
   DRAFT: "Draft",
   ABORTED: "Stopped",
   INVALID: "Unfinished",
 };
 
-export const MessageRow = memo(function MessageRow({ id }: { id: string }) {
-  const message = useMessage(id);
-  if (!message) return null;
+export const MessageRow = memo(function MessageRow({ message }: { message: Message }) {
   if (message.role === "USER") return <UserMessage message={message} />;
   if (message.role === "ASSISTANT") return <Reply message={message} />;
   return (
@@ -35,13 +31,11 @@ export const MessageRow = memo(function MessageRow({ id }: { id: string }) {
   );
 });
 
-function UserMessage({ message }: { message: ChatMessageFragment }) {
-  const { sessionId, activeRun, runs } = useChat();
+function UserMessage({ message }: { message: Message }) {
+  const { store, activeRun, runs } = useChat();
   const [editing, setEditing] = useState(false);
-  const [send] = useMutation(SendMessageDocument);
   const text = textOf(message);
-  const resend = (content: string) =>
-    send({ variables: { input: { id: uuid(), sessionId, content, replacesId: message.id } } });
+  const resend = (content: string) => store.resend(message.id, content);
   // The latest turn's failure is shown at the end, where it can be retried.
   const latestTurn = runs.findLast((run) => run.kind === "TURN" && !run.dropped);
   const failure = message.run?.id !== latestTurn?.id && !message.run?.dropped && message.run?.error;
@@ -61,9 +55,8 @@ function UserMessage({ message }: { message: ChatMessageFragment }) {
   );
 }
 
-function Reply({ message }: { message: ChatMessageFragment }) {
-  const { activeRun } = useChat();
-  const [regenerate] = useMutation(RegenerateMessageDocument, { variables: { id: message.id } });
+function Reply({ message }: { message: Message }) {
+  const { store, activeRun } = useChat();
   const name = message.agent?.name ?? "Assistant";
   const note = STATE_NOTES[message.state];
   return (
@@ -78,7 +71,12 @@ function Reply({ message }: { message: ChatMessageFragment }) {
       <Parts message={message} />
       {message.state !== "STREAMING" && (
         <MessageActions message={message}>
-          <IconButton icon={RefreshCw} label="Regenerate" disabled={Boolean(activeRun)} onClick={() => regenerate()} />
+          <IconButton
+            icon={RefreshCw}
+            label="Regenerate"
+            disabled={Boolean(activeRun)}
+            onClick={() => store.regenerate(message.id)}
+          />
         </MessageActions>
       )}
     </article>

@@ -1,7 +1,7 @@
+import type { Message, Part } from "gql-server-client";
 import { Lightbulb, SquareTerminal, Wrench } from "lucide-react";
 import { memo } from "react";
 
-import type { ChatMessageFragment, ChatPartFragment } from "@/api/generated";
 import { CodeBlock, JsonBlock } from "@/markdown/CodeBlock";
 import { Markdown } from "@/markdown/Markdown";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -9,20 +9,20 @@ import { StatusBadge } from "@/ui/StatusBadge";
 import { Fold } from "./Fold";
 import { SubagentCard } from "./SubagentCard";
 
-type PartOf<Name> = Extract<ChatPartFragment, { __typename: Name }>;
+type PartOf<Name> = Extract<Part, { __typename: Name }>;
 
-export function Parts({ message }: { message: ChatMessageFragment }) {
+export function Parts({ message }: { message: Message }) {
   const growing = message.state === "STREAMING" ? message.parts.at(-1) : undefined;
   return (
     <div className="parts">
       {message.parts.map((part) => (
-        <Part key={part.id} part={part} growing={part === growing} />
+        <PartView key={part.id} part={part} growing={part === growing} />
       ))}
     </div>
   );
 }
 
-const Part = memo(function Part({ part, growing }: { part: ChatPartFragment; growing: boolean }) {
+const PartView = memo(function PartView({ part, growing }: { part: Part; growing: boolean }) {
   switch (part.__typename) {
     case "TextPart":
       return <Markdown text={part.text} />;

@@ -1,21 +1,18 @@
-import { useMutation } from "@apollo/client/react";
+import type { Message } from "gql-server-client";
 import { Pencil, X } from "lucide-react";
 import { useState } from "react";
 
-import { DeleteMessageDocument, EditMessageDocument } from "@/api/generated";
 import { IconButton } from "@/ui/Button";
 import { StatusBadge } from "@/ui/StatusBadge";
 
 import { MessageEditor } from "./MessageEditor";
-import { textOf, useMessage } from "./useMessage";
+import { textOf } from "./text";
+import { useChat } from "./useChat";
 
-export function QueuedMessage({ id }: { id: string }) {
-  const message = useMessage(id);
+export function QueuedMessage({ message }: { message: Message }) {
+  const { store } = useChat();
   const [editing, setEditing] = useState(false);
-  const [edit] = useMutation(EditMessageDocument);
-  const [withdraw] = useMutation(DeleteMessageDocument, { variables: { id } });
-  if (!message) return null;
-  const save = (content: string) => edit({ variables: { id, content } });
+  const save = (content: string) => store.editMessage(message.id, content);
   return (
     <li>
       {editing ? (
@@ -25,7 +22,7 @@ export function QueuedMessage({ id }: { id: string }) {
           <StatusBadge status="QUEUED" />
           <span className="truncate">{textOf(message)}</span>
           <IconButton icon={Pencil} label="Edit" onClick={() => setEditing(true)} />
-          <IconButton icon={X} label="Withdraw" onClick={() => withdraw()} />
+          <IconButton icon={X} label="Withdraw" onClick={() => store.deleteMessage(message.id)} />
         </>
       )}
     </li>

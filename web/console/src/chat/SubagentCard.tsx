@@ -1,8 +1,7 @@
+import { isUnfinished, type Message, type Run } from "gql-server-client";
 import { useEffect, useState } from "react";
 
-import type { ChatRunFragment } from "@/api/generated";
 import { JsonBlock } from "@/markdown/CodeBlock";
-import { isUnfinished } from "@/runs/lifecycle";
 import { Avatar } from "@/ui/Avatar";
 import { Notice } from "@/ui/Notice";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -10,10 +9,10 @@ import { showError } from "@/ui/toast";
 
 import { Fold } from "./Fold";
 import { Parts } from "./Parts";
+import { textOf } from "./text";
 import { useChat } from "./useChat";
-import { textOf, useMessage } from "./useMessage";
 
-export function SubagentCard({ run, task }: { run: ChatRunFragment; task?: unknown }) {
+export function SubagentCard({ run, task }: { run: Run; task?: unknown }) {
   // One that was seen working stays open, so that its text isn't taken from under the reader.
   const [open] = useState(isUnfinished(run));
   const name = run.agent?.name ?? run.name;
@@ -37,17 +36,15 @@ export function SubagentCard({ run, task }: { run: ChatRunFragment; task?: unkno
 }
 
 function SubagentMessages({ runId, task }: { runId: string; task: unknown }) {
-  const { messageIdsBySubrun, actions } = useChat();
+  const { store, subagentMessages } = useChat();
   useEffect(() => {
-    actions.loadSubrun(runId).catch(showError);
-  }, [actions, runId]);
-  const ids = messageIdsBySubrun[runId] ?? [];
-  if (ids.length === 0) return <JsonBlock label="Task" value={task} />;
-  return ids.map((id) => <SubagentMessage key={id} id={id} />);
+    store.loadSubagent(runId).catch(showError);
+  }, [store, runId]);
+  const messages = subagentMessages[runId] ?? [];
+  if (messages.length === 0) return <JsonBlock label="Task" value={task} />;
+  return messages.map((message) => <SubagentMessage key={message.id} message={message} />);
 }
 
-function SubagentMessage({ id }: { id: string }) {
-  const message = useMessage(id);
-  if (!message) return null;
+function SubagentMessage({ message }: { message: Message }) {
   return message.role === "ASSISTANT" ? <Parts message={message} /> : <p className="task">{textOf(message)}</p>;
 }

@@ -1,3 +1,4 @@
+import type { SessionState } from "gql-server-client";
 import { ArrowDown, MessageSquare } from "lucide-react";
 import { useEffect, useEffectEvent } from "react";
 import { Virtualizer } from "virtua";
@@ -6,15 +7,18 @@ import { Button } from "@/ui/Button";
 import { EmptyState } from "@/ui/states";
 
 import { MessageRow } from "./MessageRow";
+import { SendingMessage } from "./SendingMessage";
 import { TurnStatus } from "./TurnStatus";
 import { useChat } from "./useChat";
 import { useOlderPages } from "./useOlderPages";
 import { useStickToEnd } from "./useStickToEnd";
 
-export function Transcript() {
-  const { entries, prepended, sending, activeRun } = useChat();
+export function Transcript({ messages, olderCursor }: Pick<SessionState, "messages" | "olderCursor">) {
+  const { activeRun } = useChat();
+  const rows = messages.filter(({ inTranscript }) => inTranscript);
+  const sending = messages.filter(({ state }) => state === "SENDING");
   const { scroller, content, atEnd, toEnd } = useStickToEnd();
-  const olderPages = useOlderPages(scroller);
+  const olderPages = useOlderPages(scroller, rows, olderCursor);
 
   const lastSent = sending.at(-1)?.id;
   useEffect(() => {
@@ -32,23 +36,14 @@ export function Transcript() {
     <div className="transcript">
       <div ref={scroller} className="transcript-scroll" role="region" aria-label="Transcript" tabIndex={0}>
         <div ref={content}>
-          <Virtualizer
-            data={entries}
-            scrollRef={scroller}
-            shift={prepended}
-            bufferSize={600}
-            itemSize={120}
-            {...olderPages}
-          >
-            {(entry) => <MessageRow key={entry.id} id={entry.id} />}
+          <Virtualizer data={rows} scrollRef={scroller} bufferSize={600} itemSize={120} {...olderPages}>
+            {(message) => <MessageRow key={message.id} message={message} />}
           </Virtualizer>
-          {sending.map(({ id, content }) => (
-            <article key={id} className="message sending" data-role="USER" aria-label="You">
-              <p className="bubble">{content}</p>
-            </article>
+          {sending.map((message) => (
+            <SendingMessage key={message.id} message={message} />
           ))}
           <TurnStatus />
-          {entries.length + sending.length === 0 && !activeRun && (
+          {rows.length + sending.length === 0 && !activeRun && (
             <EmptyState icon={MessageSquare} title="Nothing said yet">
               Write the first message below.
             </EmptyState>

@@ -1,4 +1,5 @@
-import type { ChatRunFragment } from "@/api/generated";
+import type { Run } from "gql-server-client";
+
 import { RetryButton } from "@/runs/RetryButton";
 import { Notice } from "@/ui/Notice";
 
@@ -25,14 +26,14 @@ export function TurnStatus() {
   );
 }
 
-function activityOf(run: ChatRunFragment) {
+function activityOf(run: Run) {
   const name = run.agent?.name ?? run.name;
   if (run.status === "INTERRUPTED") return `${name} is waiting for you`;
   if (run.status === "QUEUED" && !run.startedAt) return "Waiting for a worker…";
   return run.attempt > 1 ? `${name} is working (attempt ${run.attempt})…` : `${name} is working…`;
 }
 
-function Failure({ run }: { run: ChatRunFragment }) {
+function Failure({ run }: { run: Run }) {
   return (
     <Notice tone="danger" title={`${run.agent?.name ?? run.name} failed`} actions={<RetryButton runId={run.id} />}>
       {run.error?.message} <code>{run.error?.code}</code>

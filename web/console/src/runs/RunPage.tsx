@@ -1,4 +1,5 @@
 import { useMutation, useQuery } from "@apollo/client/react";
+import { isUnfinished } from "gql-server-client";
 import { CircleStop, CornerLeftUp } from "lucide-react";
 import { Link } from "wouter";
 
@@ -12,7 +13,7 @@ import { NotFound, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
 
-import { canRetry, isUnfinished, KIND_LABELS, POLLING, timesOf } from "./lifecycle";
+import { canRetry, KIND_LABELS, POLLING, timesOf } from "./lifecycle";
 import { RetryButton } from "./RetryButton";
 import { RunTree } from "./RunTree";
 import { useNow } from "./useNow";

@@ -1,12 +1,9 @@
-import type { RunKind, RunStatus, RunSummaryFragment } from "@/api/generated";
+import type { RunKind, RunSummaryFragment } from "@/api/generated";
 
 /** Runs have no subscription across sessions. */
 export const POLLING = { pollInterval: 2000, skipPollAttempt: () => document.hidden } as const;
 
 export const KIND_LABELS: Record<RunKind, string> = { TURN: "Turn", HANDOFF: "Hand-off", SUBAGENT: "Subagent" };
-
-export const isUnfinished = ({ status }: { status: RunStatus }) =>
-  status === "QUEUED" || status === "RUNNING" || status === "INTERRUPTED";
 
 export const canRetry = (run: RunSummaryFragment) =>
   (run.status === "FAILED" || run.status === "ABORTED") && run.kind !== "SUBAGENT" && !run.dropped;

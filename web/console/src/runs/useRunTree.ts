@@ -1,10 +1,11 @@
+import { isUnfinished } from "gql-server-client";
 import { useEffect, useState } from "react";
 import { exhaustMap, filter, timer } from "rxjs";
 
 import { client } from "@/api/client";
 import { RunBranchesDocument, type RunSummaryFragment } from "@/api/generated";
 
-import { isUnfinished, POLLING } from "./lifecycle";
+import { POLLING } from "./lifecycle";
 
 export interface TreeNode {
   run: RunSummaryFragment & { handoffText?: string | null };

@@ -1,12 +1,12 @@
-import { useApolloClient } from "@apollo/client/react";
+import { useSession } from "gql-server-client/react";
 import { Bot, FolderOpen } from "lucide-react";
 import { useState } from "react";
-import { v5 as uuidFromName } from "uuid";
-import { useLocation } from "wouter";
+import { Redirect } from "wouter";
 
 import { useAgents } from "@/agents/useAgents";
-import { CreateSessionDocument, SendMessageDocument } from "@/api/generated";
+import { chatClient } from "@/api/chatClient";
 import { Composer } from "@/chat/Composer";
+import { SendingMessage } from "@/chat/SendingMessage";
 import { useIsAdmin } from "@/shell/viewer";
 import { useTeams } from "@/teams/useTeams";
 import { Avatar } from "@/ui/Avatar";
@@ -18,13 +18,13 @@ import { EmptyState, Pending } from "@/ui/states";
 import { PathsField } from "./PathsField";
 
 export function NewSession() {
-  const client = useApolloClient();
-  const [, navigate] = useLocation();
+  const chat = useSession(chatClient);
   const isAdmin = useIsAdmin();
   const { agents, error } = useAgents();
   const { teams = [] } = useTeams();
   const [chosenId, setChosenId] = useState<string>();
   const [paths, setPaths] = useState<string>();
+  if (chat.id) return <Redirect to={`/sessions/${chat.id}`} />;
   if (!agents) return <Pending error={error} />;
 
   const chosen = [...agents, ...teams].find(({ id }) => id === chosenId) ?? agents[0];
@@ -36,15 +36,18 @@ export function NewSession() {
     );
   }
 
-  const start = async (id: string, text: string) => {
+  const start = () => {
     const isTeam = chosen.__typename === "Team";
-    const session = { agentIds: [isTeam ? chosen.leader.id : chosen.id], accessiblePaths: nonBlankLines(paths ?? "") };
-    // Derived from the message's id, so that sending it again finds the same session.
-    const sessionId = uuidFromName(JSON.stringify(session), id);
-    const content = isTeam && !text.startsWith("@") ? `@${chosen.handle} ${text}` : text;
-    await client.mutate({ mutation: CreateSessionDocument, variables: { input: { id: sessionId, ...session } } });
-    await client.mutate({ mutation: SendMessageDocument, variables: { input: { id, sessionId, content } } });
-    navigate(`/sessions/${sessionId}`);
+    const agentId = isTeam ? chosen.leader.id : chosen.id;
+    const isAddressed = chat.draft.startsWith("@");
+    const accessiblePaths = nonBlankLines(paths ?? "");
+    if (isTeam && !isAddressed) chat.setDraft(`@${chosen.handle} ${chat.draft}`);
+    // Left to itself, the server gives the session to whoever its first message is for.
+    const needsSettings = isAddressed || accessiblePaths.length > 0;
+    return chat.sendDraft({
+      agentId: isTeam || isAddressed ? undefined : agentId,
+      newSession: needsSettings ? { agentIds: [agentId], accessiblePaths } : undefined,
+    });
   };
 
   return (
@@ -54,7 +57,10 @@ export function NewSession() {
         <Avatar name={chosen.name} avatar={chosen.__typename === "Agent" ? chosen.avatar : null} />
         <h2>Talk to {chosen.name}</h2>
         <p className="muted">{chosen.description ?? "Pick an agent or a team, and write your first message."}</p>
-        <Composer draftKey="new" placeholder={`Message ${chosen.name}…`} onSend={start}>
+        {chat.messages.map((message) => (
+          <SendingMessage key={message.id} message={message} />
+        ))}
+        <Composer text={chat.draft} placeholder={`Message ${chosen.name}…`} onChange={chat.setDraft} onSend={start}>
           <select aria-label="Talk to" value={chosen.id} onChange={(event) => setChosenId(event.target.value)}>
             <Options label="Agents" nodes={agents} />
             {teams.length > 0 && <Options label="Teams" nodes={teams} />}

@@ -1,9 +1,10 @@
-import { useFragment, useMutation } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
+import type { Session } from "gql-server-client";
 import { Download, Settings2 } from "lucide-react";
 import { useState } from "react";
 import { useLocation } from "wouter";
 
-import { DeleteSessionDocument, SessionSummaryFragmentDoc } from "@/api/generated";
+import { DeleteSessionDocument } from "@/api/generated";
 import { IconButton } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
 import { count, tokens } from "@/ui/format";
@@ -14,16 +15,11 @@ import { ExportDialog } from "./ExportDialog";
 import { titleOf } from "./labels";
 import { SettingsDialog } from "./SettingsDialog";
 
-export function SessionHeader({ id }: { id: string }) {
+export function SessionHeader({ session }: { session: Session }) {
+  const { id } = session;
   const [, navigate] = useLocation();
   const [dialog, setDialog] = useState<"settings" | "export">();
   const [deleteSession] = useMutation(DeleteSessionDocument, { variables: { id } });
-  const { complete, data: session } = useFragment({
-    fragment: SessionSummaryFragmentDoc,
-    fragmentName: "SessionSummary",
-    from: { __typename: "Session", id },
-  });
-  if (!complete) return null;
 
   const close = () => setDialog(undefined);
   const subtitle = (

@@ -1,16 +1,18 @@
 import { skipToken, useQuery } from "@apollo/client/react";
+import type { SessionFilter, SessionRow } from "gql-server-client";
+import { useSessions } from "gql-server-client/react";
 import { MessagesSquare, SearchX } from "lucide-react";
 import { type KeyboardEvent, memo } from "react";
 import { Link } from "wouter";
 
-import { MessageSearchDocument, type SessionRowFragment } from "@/api/generated";
+import { chatClient } from "@/api/chatClient";
+import { MessageSearchDocument } from "@/api/generated";
 import { Button } from "@/ui/Button";
 import { EmptyState, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
 
 import { excerpt, lastWords, titleOf } from "./labels";
-import { type SessionFilter, useSessionList } from "./useSessionList";
 
 function moveByArrow(event: KeyboardEvent<HTMLElement>) {
   if (event.key !== "ArrowDown" && event.key !== "ArrowUp") return;
@@ -20,7 +22,8 @@ function moveByArrow(event: KeyboardEvent<HTMLElement>) {
 }
 
 export function SessionList({ search, status, currentId }: SessionFilter & { currentId: string | undefined }) {
-  const { sessions, error, loadMore } = useSessionList({ search, status });
+  const list = useSessions(chatClient, { search, status });
+  const { sessions } = list;
   const found = useQuery(
     MessageSearchDocument,
     search ? { variables: { search }, fetchPolicy: "no-cache" } : skipToken,
@@ -28,7 +31,7 @@ export function SessionList({ search, status, currentId }: SessionFilter & { cur
   const messages = (search && found.data?.messages.nodes) || [];
   const hits = messages.filter(({ session }) => !status || session.status === status).reverse();
 
-  if (!sessions || error || found.error) return <Pending error={error ?? found.error} />;
+  if (list.status !== "ready" || found.error) return <Pending error={list.error ?? found.error} />;
   if (sessions.length + hits.length === 0) {
     if (found.loading) return <Pending />;
     return search || status ? (
@@ -48,8 +51,8 @@ export function SessionList({ search, status, currentId }: SessionFilter & { cur
           <Row key={session.id} session={session} current={session.id === currentId} />
         ))}
       </ul>
-      {loadMore && (
-        <Button variant="plain" onClick={loadMore}>
+      {list.nextCursor && (
+        <Button variant="plain" onClick={list.loadMore}>
           Show more
         </Button>
       )}
@@ -64,7 +67,7 @@ export function SessionList({ search, status, currentId }: SessionFilter & { cur
 }
 
 interface RowProps {
-  session: SessionRowFragment;
+  session: SessionRow;
   current?: boolean;
   preview?: string;
 }

@@ -1,7 +1,8 @@
 import { useMutation } from "@apollo/client/react";
+import type { Session } from "gql-server-client";
 
 import { useAgents } from "@/agents/useAgents";
-import { type SessionSummaryFragment, UpdateSessionDocument } from "@/api/generated";
+import { UpdateSessionDocument } from "@/api/generated";
 import { useIsAdmin } from "@/shell/viewer";
 import { Dialog } from "@/ui/Dialog";
 import { Picker, TextArea, TextField } from "@/ui/fields";
@@ -12,7 +13,7 @@ import { useDraft } from "@/ui/useDraft";
 
 import { PathsField } from "./PathsField";
 
-export function SettingsDialog({ session, onClose }: { session: SessionSummaryFragment; onClose: () => void }) {
+export function SettingsDialog({ session, onClose }: { session: Session; onClose: () => void }) {
   const isAdmin = useIsAdmin();
   const { agents } = useAgents();
   const [updateSession] = useMutation(UpdateSessionDocument);

@@ -1,11 +1,12 @@
-import { useQuery, useReactiveVar } from "@apollo/client/react";
+import { useQuery } from "@apollo/client/react";
+import { useConnection } from "gql-server-client/react";
 import { LoaderCircle } from "lucide-react";
 import { Route, Switch } from "wouter";
 
 import { AgentPage } from "@/agents/AgentPage";
 import { AgentsPage } from "@/agents/AgentsPage";
+import { chatClient } from "@/api/chatClient";
 import { ViewerDocument } from "@/api/generated";
-import { connection } from "@/api/socket";
 import { KnowledgeBasePage } from "@/knowledge/KnowledgeBasePage";
 import { KnowledgePage } from "@/knowledge/KnowledgePage";
 import { RunPage } from "@/runs/RunPage";
@@ -20,7 +21,7 @@ import { KeyPrompt } from "./KeyPrompt";
 import { Navigation } from "./Navigation";
 
 export function App() {
-  const state = useReactiveVar(connection);
+  const state = useConnection(chatClient);
   const { data, error } = useQuery(ViewerDocument);
   if (state === "refused") return <KeyPrompt />;
   return (

@@ -1,4 +1,6 @@
-import type { RunStatus, SessionStatus, ToolCallStatus } from "@/api/generated";
+import type { ToolCallStatus } from "gql-server-client";
+
+import type { RunStatus, SessionStatus } from "@/api/generated";
 
 export type Status = SessionStatus | RunStatus | ToolCallStatus;
 

@@ -1,0 +1,34 @@
+import { useMemo, useSyncExternalStore } from "react";
+
+import type { ChatClient } from "./client.js";
+import type { SessionState } from "./session/state.js";
+import type { SessionActions } from "./session/store.js";
+import type { SessionFilter, SessionListState } from "./session-list.js";
+import type { Connection } from "./socket.js";
+import type { Store } from "./store.js";
+
+export type Chat = SessionState & SessionActions;
+
+function useStore<State>({ subscribe, getState }: Store<State>) {
+  return useSyncExternalStore(subscribe, getState, getState);
+}
+
+/** A live session and its actions. Without an id, the first message makes the session, and `id` then names it. */
+export function useSession(client: ChatClient, id?: string): Chat {
+  const store = useMemo(() => client.session(id), [client, id]);
+  const state = useStore(store);
+  return useMemo(() => ({ ...store, ...state }), [store, state]);
+}
+
+/** A live list of the caller's sessions. */
+export function useSessions(
+  client: ChatClient,
+  { search, status }: SessionFilter = {},
+): SessionListState & { loadMore: () => Promise<void> } {
+  const store = useMemo(() => client.sessions({ search, status }), [client, search, status]);
+  return { ...useStore(store), loadMore: store.loadMore };
+}
+
+export function useConnection(client: ChatClient): Connection {
+  return useStore(client.connection);
+}

@@ -1,0 +1,138 @@
+import { v4 as uuid } from "uuid";
+
+import type { Api } from "../api.js";
+import { asChatError, ChatError } from "../errors.js";
+import * as operations from "../generated.js";
+import { createStore, type Store } from "../store.js";
+import type { Operation } from "../transport.js";
+import { Outbox, type SendOptions } from "./outbox.js";
+import { SessionReader } from "./reader.js";
+import { emptyState, isSending, type SessionState } from "./state.js";
+
+/** An action that fails rejects with a `ChatError` and also sets the state's `error`, so you need not catch it. */
+export interface SessionActions {
+  readonly setDraft: (text: string) => void;
+  /** Sends the draft, and empties it. A blank draft is not sent. */
+  readonly sendDraft: (options?: SendOptions) => Promise<void>;
+  readonly send: (content: string, options?: SendOptions) => Promise<void>;
+  /** Cancels the active run. */
+  readonly stop: () => Promise<void>;
+  /** Runs a failed or stopped run again. */
+  readonly retry: (runId: string) => Promise<void>;
+  /** Asks for another reply, as an alternative to this one. */
+  readonly regenerate: (messageId: string) => Promise<void>;
+  /** Sends other words as an alternative to a user's message. */
+  readonly resend: (messageId: string, content: string) => Promise<void>;
+  /** Switches to the branch of the message's alternative at this index, from 0 to `alternativeCount - 1`. */
+  readonly selectAlternative: (messageId: string, index: number) => Promise<void>;
+  /** Copies the transcript up to this message into a new session, and returns its id. */
+  readonly fork: (messageId: string) => Promise<string>;
+  /** Changes a message's text in place, as for one that is still queued. */
+  readonly editMessage: (messageId: string, content: string) => Promise<void>;
+  /** Deletes a message, or withdraws a queued one. */
+  readonly deleteMessage: (messageId: string) => Promise<void>;
+  /** Rates a reply. Null takes the rating back. */
+  readonly rate: (messageId: string, rating: operations.Rating | null, comment?: string) => Promise<void>;
+  /** Approves or denies a tool call, answers a question, or gives a client-side tool's result. */
+  readonly resolve: (interruptId: string, answer: Answer) => Promise<void>;
+  /** Declines to answer an interrupt. */
+  readonly dismiss: (interruptId: string) => Promise<void>;
+  readonly loadOlder: () => Promise<void>;
+  /** Fills `subagentMessages` for this run. */
+  readonly loadSubagent: (runId: string) => Promise<void>;
+}
+
+export type Answer = Omit<operations.ResolveInterruptInput, "id">;
+
+/** It follows the session while it has a subscriber. Without one, it keeps only the draft and what is being sent. */
+export interface SessionStore extends Store<SessionState>, SessionActions {}
+
+export function createSessionStore(api: Api, id: string | undefined, onMade: (id: string) => void): SessionStore {
+  let watched: AbortSignal | undefined;
+  let reader: SessionReader | undefined;
+
+  const { store, update } = createStore(emptyState(id), (signal) => {
+    watched = signal;
+    signal.addEventListener("abort", forget);
+    // Those that were stored meanwhile come with the transcript.
+    update((state) => ({ ...state, messages: state.messages.filter(({ id }) => outbox.holds(id)) }));
+    follow();
+  });
+  const { getState } = store;
+
+  const outbox = new Outbox(api, getState, update, (id) => {
+    onMade(id);
+    update((state) => ({ ...state, id }));
+    follow();
+  });
+
+  function follow() {
+    const { id } = getState();
+    if (!id || !watched) return;
+    reader = new SessionReader(api, id, getState, update, watched);
+    void reader.follow();
+  }
+
+  function forget() {
+    watched = reader = undefined;
+    update(({ id, draft, messages }) => ({ ...emptyState(id), draft, messages: messages.filter(isSending) }));
+  }
+
+  /** While the session can't be followed, `error` goes on saying why. */
+  function setError(error: SessionState["error"]) {
+    update((state) => (state.status === "ready" && state.error !== error ? { ...state, error } : state));
+  }
+
+  function reported<Value>(outcome: Promise<Value>) {
+    outcome.catch((error: unknown) => setError(asChatError(error)));
+    return outcome;
+  }
+
+  function action<Args extends unknown[], Value>(perform: (...args: Args) => Promise<Value>) {
+    return (...args: Args) => {
+      setError(undefined);
+      return reported(perform(...args));
+    };
+  }
+
+  async function write<Variables>(operation: Operation<unknown, Variables>, variables: NoInfer<Variables>) {
+    await api.mutate(operation, variables);
+  }
+
+  const setDraft = (draft: string) => update((state) => ({ ...state, draft }));
+
+  return {
+    ...store,
+    setDraft,
+    sendDraft: action(async (options = {}) => {
+      const { draft } = getState();
+      if (!draft.trim()) return;
+      setDraft("");
+      await outbox.send(draft, options);
+    }),
+    send: action((content, options = {}) => outbox.send(content, options)),
+    stop: action(async () => {
+      const { activeRun } = getState();
+      if (activeRun) await write(operations.CancelRun, { id: activeRun.id });
+    }),
+    retry: action((id) => write(operations.RetryRun, { id })),
+    regenerate: action((id) => write(operations.RegenerateMessage, { id })),
+    resend: action((replacesId, content) =>
+      write(operations.SendMessage, { input: { id: uuid(), replacesId, content } }),
+    ),
+    selectAlternative: action(async (id, index) => {
+      const { message } = await api.query(operations.Alternatives, { id });
+      const chosen = message?.alternatives[index];
+      if (!chosen) throw new ChatError(`The message has no alternative at index ${index}.`, "NOT_FOUND");
+      await write(operations.SelectMessage, { id: chosen.id });
+    }),
+    fork: action(async (messageId) => (await api.mutate(operations.ForkSession, { messageId })).forkSession.session.id),
+    editMessage: action((id, content) => write(operations.EditMessage, { id, content })),
+    deleteMessage: action((id) => write(operations.DeleteMessage, { id })),
+    rate: action((id, rating, comment) => write(operations.RateMessage, { input: { id, rating, comment } })),
+    resolve: action((id, answer) => write(operations.ResolveInterrupt, { input: { ...answer, id } })),
+    dismiss: action((id) => write(operations.CancelInterrupt, { id })),
+    loadOlder: () => reported(reader?.loadOlder() ?? Promise.resolve()),
+    loadSubagent: (runId) => reported(reader?.loadSubagent(runId) ?? Promise.resolve()),
+  };
+}
