@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from gql_server.db.tables import Table
 from gql_server.values import Json
 
 DEFAULT_AGENT_HANDLE = "default"
 DEFAULT_MAX_HANDOFFS = 20
+
+Visibility = Literal["PUBLIC", "PRIVATE"]
 
 
 @dataclass(slots=True)
@@ -34,6 +37,7 @@ class Agent:
     fallback_models: list[str] = field(default_factory=list)
     output_schema: Json = None
     summarize_history: bool = True
+    visibility: Visibility = "PUBLIC"
 
     @property
     def provider(self) -> str:

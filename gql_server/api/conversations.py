@@ -22,7 +22,7 @@ async def read_session(context: Context, id: str) -> Session | None:
 
 async def read_sessions(context: Context, *, first: int = paging.DEFAULT_PAGE_SIZE) -> list[Session]:
     """The caller's sessions, the most recently active first."""
-    sessions = listing.list_sessions(context.scope, "ACTIVITY", None, None, None)
+    sessions = listing.list_sessions(context.scope, "ACTIVITY", listing.SessionFilter())
     window = paging.open_window(sessions.order, "", first, None, None, None)
     return (await context.loaders.get(paging.read_pages, "", sessions, window, None)).rows
 

@@ -18,6 +18,10 @@ REFRESH_SECONDS = 300
 # Anybody can send a token that names an unknown key, and must not be able to flood the issuer that way.
 FETCHES_PER_MINUTE = 6
 FETCH_SECONDS = 5
+_NO_KEYS = (
+    "auth.jwt.jwks_url lists no public key for signatures. It must name a JSON Web Key Set, which a list of X.509 "
+    "certificates is not. If the issuer signs with a shared secret, set auth.jwt.secret_env instead."
+)
 
 
 class KeySet:
@@ -45,6 +49,8 @@ class KeySet:
             return key
         if not self._reachable:
             raise Unavailable("The token's issuer is out of reach, so the token cannot be checked. Try again shortly.")
+        if not self._keys:
+            raise Unauthenticated(_NO_KEYS)
         raise Unauthenticated("The token is signed with a key that auth.jwt.jwks_url does not list.")
 
     def close(self) -> None:
@@ -59,6 +65,9 @@ class KeySet:
     async def _fetch(self) -> None:
         try:
             key_set = await asyncio.to_thread(self._client.get_jwk_set)
+        except jwt.PyJWKSetError:
+            logger.warning(_NO_KEYS)
+            self._reachable = not self._keys  # keys that it listed before stay in use, as in any outage
         except (jwt.PyJWTError, OSError, HTTPException, ValueError) as error:
             logger.warning("Cannot read auth.jwt.jwks_url: %s", error)
             self._reachable = False

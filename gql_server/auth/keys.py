@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from gql_server.db.database import Database, Reader
+from gql_server.db.database import Database, Reader, Transaction
 from gql_server.db.tables import Table
 from gql_server.errors import BadInput, NotFound
 from gql_server.scope import Scope
@@ -88,6 +88,16 @@ async def revoke_key(db: Database, tenant: str, key_id: str) -> ApiKey:
         [key] = API_KEYS.load(records)
         await tx.fetch("SELECT pg_notify($1, $2)", REVOKED_CHANNEL, key.id)
     return key
+
+
+async def delete_keys_of_user(tx: Transaction, tenant: str, subject: str) -> None:
+    await tx.fetch(
+        """WITH deleted AS (DELETE FROM api_keys WHERE tenant_id = $1 AND subject = $2 AND role = 'USER' RETURNING id)
+        SELECT pg_notify($3, id::text) FROM deleted""",
+        tenant,
+        subject,
+        REVOKED_CHANNEL,
+    )
 
 
 async def find_valid_key(db: Reader, secret_hash: str) -> ApiKey | None:

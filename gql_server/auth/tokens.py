@@ -80,8 +80,11 @@ class TokenVerifier:
             raise Unauthenticated(EXPIRED)
         if not _holds(find_claim(claims, config.audience_claim), config.audience):
             raise Unauthenticated(f"The token's claim {config.audience_claim} does not hold auth.jwt.audience.")
+        if claims.get("sts") == "pending":  # Clerk's, while a sign-in has steps left
+            raise Unauthenticated("The token's session is pending (sts). Finish signing in, and get a new token.")
         tenant = _name_in(claims, config.tenant_claim) if config.tenant_claim else DEFAULT_TENANT
-        is_admin = config.role_claim is not None and _holds(find_claim(claims, config.role_claim), config.admin_role)
+        role = find_claim(claims, config.role_claim) if config.role_claim else None
+        is_admin = role is True or _holds(role, config.admin_role)
         return Scope(tenant, _name_in(claims, config.subject_claim), is_admin), expires_at
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from gql_server.scope import Scope
 from gql_server.sessions.appending import forget_derived_text
 from gql_server.sessions.change import SessionChange, lock_message
 from gql_server.sessions.rows import MESSAGES, Message
+from gql_server.sessions.staff import protect_staff_reply
 from gql_server.sessions.tree import gave_title, refresh_last_message
 
 # All other places that hold a message's words: its parts and deltas, what it asked, and what it handed off.
@@ -19,6 +20,16 @@ interrupts AS (DELETE FROM interrupts WHERE tenant_id = $1 AND run_id = $4 AND m
 UPDATE runs SET handoff_text = NULL
 WHERE tenant_id = $1 AND session_id = $2 AND handoff_text IS NOT NULL
     AND $3 IN (prompt_id, (SELECT in_reply_to_id FROM messages WHERE tenant_id = $1 AND id = runs.regenerates_id))
+RETURNING id
+"""
+
+# A provider's state may hold any part of the conversation, and its error may quote what it was sent.
+_ERASE_ECHOES = """
+UPDATE runs SET provider_state = NULL,
+    error_message = CASE WHEN error_message IS NOT NULL AND $3 IN (prompt_id, reply_id)
+        THEN 'The details were deleted with a message.' ELSE error_message END
+WHERE tenant_id = $1 AND session_id = $2 AND finished_at IS NOT NULL
+    AND (provider_state IS NOT NULL OR error_message IS NOT NULL AND $3 IN (prompt_id, reply_id))
 RETURNING id
 """
 
@@ -33,6 +44,8 @@ async def _erase(change: SessionChange, message: Message) -> None:
     await delete_reminders_set_in(change.tx, *change.key, message.id)
     change.emit("MESSAGE_DELETED", message.id).role = message.role
     for (run_id,) in await change.tx.fetch(_ERASE_TEXT, *change.key, message.id, message.run_id):
+        change.emit("RUN_CHANGED", run_id)
+    for (run_id,) in await change.tx.fetch(_ERASE_ECHOES, *change.key, message.id):
         change.emit("RUN_CHANGED", run_id)
 
 
@@ -50,6 +63,7 @@ async def _announce_selected_sibling(change: SessionChange, message: Message) ->
 async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)
+        protect_staff_reply(scope, message)
         session = change.session
         if message.in_subrun:
             raise Conflict("A subagent's messages go with the reply that called it. Delete that.", field="id")

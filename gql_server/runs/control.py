@@ -3,11 +3,11 @@
 from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
 from gql_server.errors import Conflict
+from gql_server.runs.admission import require_agent_in_reach, require_not_taken_over, require_queue_room
 from gql_server.runs.attempts import withdraw_unfinished_step
 from gql_server.runs.ending import abort_runs, end_run, update_chain
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run, join_queue, unfinished_runs
-from gql_server.runs.turns import require_queue_room
 from gql_server.scope import Scope
 from gql_server.sessions.change import SessionChange, lock_session_of
 from gql_server.sessions.messages import read_message
@@ -38,13 +38,15 @@ async def _require_retryable(change: SessionChange, run: Run, prompt: Message | 
         raise Conflict("A subagent's run can't be retried by itself. Regenerate the reply that called it.", field="id")
     if run.status not in ("FAILED", "ABORTED"):
         raise Conflict(f"Only a failed or aborted run can be retried; this one is {run.status}.", field="id")
+    # Hand-offs of one turn don't wait for each other's success, so a sibling that has run is no obstacle.
     if await change.tx.fetchval(
-        """SELECT EXISTS (SELECT FROM runs WHERE tenant_id = $1 AND session_id = $2 AND (turn, hop) > ($3, $4)
+        """SELECT EXISTS (SELECT FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn >= $3
+        AND (turn > $3 OR hop > 0 AND $4)
         AND (is_head OR started_at IS NOT NULL OR kind = 'TURN' AND regenerates_id IS NULL AND NOT dropped
             AND finished_at IS NOT NULL AND joined_run_id IS NULL))""",
         *change.key,
         run.turn,
-        run.hop,
+        run.kind == "TURN",
     ):
         raise Conflict("A later turn has started. Use regenerateMessage, or send the message again.", field="id")
     reply = await read_message(change.tx, run.tenant_id, run.reply_id)
@@ -64,7 +66,10 @@ async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
         change, run = await lock_session_of(backend, tx, scope, RUNS, id)
         prompt = await read_message(tx, scope.tenant, run.prompt_id)
         await _require_retryable(change, run, prompt)
+        require_not_taken_over(change)
         require_queue_room(change)
+        if not run.handoff_text:
+            await require_agent_in_reach(change, scope, run.agent_id)
         agents = await get_agents(tx, scope.tenant, [run.agent_id] if run.agent_id else [])
         if not agents:
             raise Conflict("The run's agent was deleted. Send the message again.", field="id")

@@ -49,6 +49,8 @@ async def close_run(change: SessionChange, run: Run, ending: Ending, reply: Mess
         change.signal(CHECK_RUNS_CHANNEL, run.session_id)
     run.status, run.finished_at = ending, change.tick()
     run.ready_at = run.lease_expires_at = run.last_error = None
+    if ending == "COMPLETED":  # it can't be retried, and the state may repeat the conversation
+        run.provider_state = None
     run.is_head = False
     run.chain_finished = run.handoff_limit is None
     put_run(change, run)

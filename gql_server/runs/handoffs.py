@@ -29,17 +29,17 @@ async def teammates_of(db: Reader, session: Session, run: Run) -> Teammates:
         )
     )
     teams = [team for team in teams if team.id == run.team_id] or teams
-    ids = dict.fromkeys([*(id for team in teams for id in team.member_ids), *session.agent_ids])
-    others = [id for id in ids if id != run.agent_id]
+    member_ids = [id for team in teams for id in team.member_ids]
+    others = [id for id in dict.fromkeys([*member_ids, *session.agent_ids]) if id != run.agent_id]
     agents = await get_agents(db, run.tenant_id, others) if others else []
     return Teammates(
-        {agent.handle.lower(): agent for agent in agents},
+        {agent.handle.lower(): agent for agent in agents if agent.id in member_ids or session.admits(agent)},
         min((team.max_handoffs for team in teams), default=DEFAULT_MAX_HANDOFFS),
     )
 
 
 async def queue_handoffs(change: SessionChange, run: Run, reply_text: str, teammates: Teammates) -> None:
-    """Call it before the run ends. Past the chain's cap, one hand-off is stored as failed, and no more are made."""
+    """Call it before the run ends. Past the chain's cap, a reply's next hand-off is stored as failed, and ends it."""
     if "[@" not in reply_text or not (handoffs := find_handoffs(reply_text, teammates.by_handle)):
         return
     if run.handoff_limit is None:
@@ -47,7 +47,7 @@ async def queue_handoffs(change: SessionChange, run: Run, reply_text: str, teamm
     made = await change.tx.fetchval(
         "SELECT max(hop) FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn = $3", *change.key, run.turn
     )
-    for hop, (handle, text) in zip(range(made + 1, run.handoff_limit + 2), handoffs, strict=False):
+    for hop, (handle, text) in zip(range(made + 1, max(run.handoff_limit, made) + 2), handoffs, strict=False):
         agent = teammates.by_handle[handle]
         handoff = new_run(change, "HANDOFF", agent.name, run.turn)
         handoff.hop, handoff.origin_id, handoff.team_id = hop, run.origin_id or run.id, run.team_id

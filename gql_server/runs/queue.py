@@ -1,6 +1,9 @@
-"""The queue: finding ready runs, and claiming them. A lane is one tenant's ready runs on one provider."""
+"""The queue: finding ready runs, and claiming them. A lane is one tenant's ready runs on one provider.
 
-from collections.abc import Sequence
+Lanes take turns, and so do the owners within a lane. One owner's runs are claimed oldest first.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple, get_args
@@ -54,18 +57,44 @@ SELECT provider, now() + make_interval(secs => $2) FROM unnest($1::text[]) AS pr
 ON CONFLICT (provider) DO UPDATE SET expires_at = greatest(provider_offers.expires_at, EXCLUDED.expires_at)
 """
 
+# As in the index runs_ready_by_owner.
+_READY_AT = "coalesce(runs.ready_at, 'infinity')"
+_IS_READY = f"{_READY_AT} < 'infinity' AND {_READY_AT} <= statement_timestamp()"
+# So many more owners are looked at than there is room for, in case their sessions are locked.
+_SPARE_OWNERS = 10
+
+
+def _owners(name: str, first: str, every: str) -> str:
+    """The lane's owners that have a ready run, by name. One index probe for each, however long their backlog."""
+    following = f"""SELECT owner FROM runs WHERE tenant_id = lane.tenant AND provider = lane.provider AND {_IS_READY}
+        AND {every} AND {{}} ORDER BY owner, {_READY_AT} LIMIT 1"""
+    step = following.format(f"owner > {name}.owner")
+    return f"{name} AS (({following.format(first)}) UNION ALL SELECT next.* FROM {name}, LATERAL ({step}) next)"
+
+
 # Neither lock is waited for, so their order can't deadlock.
 _LOCK_READY = timed(f"""
 SELECT claimed.*, EXISTS (
     SELECT FROM teams WHERE tenant_id = lane.tenant AND claimed.claimed_agent = ANY (member_ids)
 ), (
     SELECT version FROM agents WHERE tenant_id = lane.tenant AND id = claimed.claimed_agent AND NOT deleted
-) FROM unnest($1::text[], $2::text[], $3::integer[]) lane (tenant, provider, quota), LATERAL (
-    SELECT {SESSIONS.columns}, {RUNS.columns}, runs.agent_id AS claimed_agent FROM runs, LATERAL (
-        SELECT * FROM sessions WHERE tenant_id = runs.tenant_id AND id = runs.session_id FOR NO KEY UPDATE SKIP LOCKED
-    ) sessions
-    WHERE runs.tenant_id = lane.tenant AND runs.provider = lane.provider AND runs.ready_at <= statement_timestamp()
-    ORDER BY runs.ready_at LIMIT lane.quota FOR NO KEY UPDATE OF runs SKIP LOCKED
+) FROM unnest($1::text[], $2::text[], $3::integer[], $4::text[]) lane (tenant, provider, quota, last_owner), LATERAL (
+    WITH RECURSIVE {_owners("later", "owner > lane.last_owner", "true")},
+    {_owners("earlier", "true", "owner <= lane.last_owner")},
+    in_turn AS MATERIALIZED (
+        SELECT owner FROM (SELECT * FROM later UNION ALL SELECT * FROM earlier) owners
+        LIMIT lane.quota + {_SPARE_OWNERS}
+    )
+    SELECT own.* FROM in_turn, LATERAL (
+        SELECT {SESSIONS.columns}, {RUNS.columns}, runs.agent_id AS claimed_agent FROM runs, LATERAL (
+            SELECT * FROM sessions WHERE tenant_id = runs.tenant_id AND id = runs.session_id
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) sessions
+        WHERE runs.tenant_id = lane.tenant AND runs.provider = lane.provider AND runs.owner = in_turn.owner
+            AND {_IS_READY}
+        ORDER BY {_READY_AT} LIMIT greatest(lane.quota / (SELECT count(*) FROM in_turn), 1)
+        FOR NO KEY UPDATE OF runs SKIP LOCKED
+    ) own LIMIT lane.quota
 ) claimed""")
 
 
@@ -86,13 +115,20 @@ async def lanes_after(
     return {Lane(tenant, provider): wait for tenant, provider, wait in records}
 
 
-async def claim_runs(backend: Backend, quotas: dict[Lane, int]) -> list[Claim]:
+async def claim_runs(
+    backend: Backend, quotas: dict[Lane, int], last_owners: Mapping[Lane, str] | None = None
+) -> list[Claim]:
+    """Shares each lane's quota among its owners, beginning after the one that was served last. Some may be left."""
     lease = timedelta(seconds=backend.config.runs.lease_seconds)
     claims = []
     changes: dict[tuple[str, str], SessionChange] = {}
     async with backend.db.transaction() as tx:
         records = await tx.fetch(
-            _LOCK_READY, [lane.tenant for lane in quotas], [lane.provider for lane in quotas], list(quotas.values())
+            _LOCK_READY,
+            [lane.tenant for lane in quotas],
+            [lane.provider for lane in quotas],
+            list(quotas.values()),
+            [(last_owners or {}).get(lane, "") for lane in quotas],
         )
         for record in records:
             *run_columns, _, in_a_team, agent_version, _ = record[SESSION_WIDTH:]

@@ -81,15 +81,23 @@ def make_ready(change: SessionChange, run: Run, delay: float = 0) -> None:
     change.signal(WORK_CHANNEL)
 
 
+async def place_prompt(change: SessionChange, run: Run, prompt: Message | None = None) -> bool:
+    """Puts a turn's message in the transcript. False if it has none that waits."""
+    if run.kind != "TURN":
+        return False
+    prompt = prompt or await read_message(change.tx, run.tenant_id, run.prompt_id)
+    if not prompt or prompt.state != "QUEUED":
+        return False
+    prompt.state = "COMPLETE"
+    place(change, prompt)
+    change.put_message(prompt)
+    return True
+
+
 async def make_head(change: SessionChange, run: Run, prompt: Message | None = None) -> None:
     """The run's turn has come: its message joins the transcript, and a worker may claim it."""
     change.session.head_run_id, run.is_head = run.id, True
-    if run.kind == "TURN":
-        prompt = prompt or await read_message(change.tx, run.tenant_id, run.prompt_id)
-        if prompt and prompt.state == "QUEUED":
-            prompt.state = "COMPLETE"
-            place(change, prompt)
-            change.put_message(prompt)
+    await place_prompt(change, run, prompt)
     make_ready(change, run)
 
 

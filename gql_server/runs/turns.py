@@ -3,21 +3,24 @@
 import re
 from dataclasses import asdict, dataclass
 
+from gql_server.agents.listing import teams_by_id
 from gql_server.backend import Backend
 from gql_server.config import Limits
 from gql_server.db.database import Transaction
-from gql_server.errors import BadInput, Conflict, LimitExceeded
-from gql_server.runs.ending import abort_runs
+from gql_server.errors import BadInput, Conflict
+from gql_server.runs.admission import require_agent_in_reach, require_not_taken_over, require_queue_room
+from gql_server.runs.ending import abort_runs, end_run
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run, join_queue, new_run, unfinished_runs
 from gql_server.scope import Scope
-from gql_server.sessions.addressing import Addressee, addressee_of, first_agent, sender_key_of
+from gql_server.sessions.addressing import Addressee, addressee_of, first_agent, first_in_reach, sender_key_of
 from gql_server.sessions.appending import repeated_message, set_text
 from gql_server.sessions.change import SessionChange, lock_message, lock_session
 from gql_server.sessions.ids import storing_message
 from gql_server.sessions.inputs import Enqueue, check_content, check_label, check_size, checked_metadata
 from gql_server.sessions.messages import read_message
 from gql_server.sessions.rows import Message, Session
+from gql_server.sessions.staff import protect_staff_replies_after, protect_staff_reply
 from gql_server.sessions.store import open_session, read_session
 from gql_server.sessions.tree import new_message, require_in_tree, switch_branch
 from gql_server.values import fingerprint
@@ -79,16 +82,21 @@ async def _lock_replaced(
 def _new_turn(change: SessionChange, addressee: Addressee) -> Run:
     change.session.last_turn += 1
     run = new_run(change, "TURN", addressee.name, change.session.last_turn)
-    run.agent_id, run.provider, run.team_id = addressee.agent_id, addressee.provider, addressee.team_id
+    run.agent_id, run.provider = addressee.agent_id, addressee.provider
     return run
 
 
-def require_queue_room(change: SessionChange) -> None:
-    limit = change.backend.config.limits.queued_runs_per_session
-    if change.session.waiting_runs >= limit:
-        raise LimitExceeded(
-            f"The session already has {limit} queued runs (limits.queued_runs_per_session). Wait, or cancel some."
-        )
+async def _team_of_turn(change: SessionChange, addressee: Addressee) -> str | None:
+    """A session keeps the first team that is addressed through its own agent, for later messages to any member."""
+    session = change.session
+    if addressee.team_id:
+        if session.team_id is None and session.agent_ids[:1] == [addressee.agent_id]:
+            session.team_id = addressee.team_id
+        return addressee.team_id
+    if session.team_id is None:
+        return None
+    team = (await teams_by_id(change.tx, Scope.admin(session.tenant_id), [session.team_id])).get(session.team_id)
+    return team.id if team and addressee.agent_id in team.member_ids else None
 
 
 async def _first_result(tx: Transaction, scope: Scope, message: Message) -> Enqueued:
@@ -104,8 +112,13 @@ async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enque
         return await start_turn(backend, tx, scope, new)
 
 
-async def start_turn(backend: Backend, tx: Transaction, scope: Scope, new: Enqueue) -> Enqueued:
-    """`enqueue_message`, for a caller that commits more with it. Whatever may refuse a message belongs here."""
+async def start_turn(
+    backend: Backend, tx: Transaction, scope: Scope, new: Enqueue, *, scheduled: bool = False
+) -> Enqueued:
+    """`enqueue_message`, for a caller that commits more with it. Whatever may refuse a message belongs here.
+
+    The agent of a `scheduled` message was not chosen by the owner, so it may be private.
+    """
     limits = backend.config.limits
     _check(limits, new)
     metadata = checked_metadata(limits, new.metadata)
@@ -118,19 +131,25 @@ async def start_turn(backend: Backend, tx: Transaction, scope: Scope, new: Enque
         change, replaced = await _lock_replaced(backend, tx, scope, new.replaces_id, new.session_id)
     elif new.session_id:
         change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
-    session_agent_ids = change.session.agent_ids if change else []
-    addressee = await addressee_of(tx, scope.tenant, new.agent_id, new.content, session_agent_ids)
-    change = change or await _session_for_sender(backend, tx, scope, new, addressee)
+    chooser = Scope.admin(scope.tenant) if scheduled else scope
+    addressee = await addressee_of(tx, chooser, change.session if change else None, new.agent_id, new.content)
+    if change is None:
+        change = await _session_for_sender(backend, tx, scope, new, addressee)
+        if chooser.is_admin and not change.session.last_turn:
+            change.session.granted_agent_ids = change.session.agent_ids
 
+    if scheduled:
+        require_not_taken_over(change)
     if new.if_busy == "INTERRUPT" and change.session.head_run_id:
         await abort_runs(change, await unfinished_runs(change))
     if new.if_busy == "REJECT" or replaced:
         change.require_idle()
     require_queue_room(change)
     if replaced:
-        await switch_branch(change, replaced.parent_id)
+        await switch_branch(change, replaced.parent_id, asked_by=scope)
 
     run = _new_turn(change, addressee)
+    run.team_id = await _team_of_turn(change, addressee)
     run.steers = new.if_busy == "STEER"
     run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
     message = new_message(change, "USER", "QUEUED", new.id)
@@ -139,6 +158,8 @@ async def start_turn(backend: Backend, tx: Transaction, scope: Scope, new: Enque
     message.input_hash = input_hash or None
     change.put_message(message, set_text(message, new.content))
     await join_queue(change, run, message)
+    if change.session.taken_over:
+        await end_run(change, run, "COMPLETED")
     return Enqueued(message, run, change.session)
 
 
@@ -149,18 +170,28 @@ async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
         if original.role != "ASSISTANT":
             raise BadInput("Only a reply can be regenerated. To resend a message, use replacesId.", field="id")
         require_in_tree(original)
+        protect_staff_reply(scope, original)
+        require_not_taken_over(change)
         change.require_idle()
         if original.parent_id is None:
             raise Conflict("Nothing comes before this reply, so there is nothing to answer again.", field="id")
         if not original.selected:
-            await switch_branch(change, original.id, with_continuation=True)
+            await switch_branch(change, original.id, with_continuation=True, asked_by=scope)
+        await protect_staff_replies_after(change, scope, original.sequence or 0)
 
+        earlier = await get_run(change, original.run_id)
+        was_handed_off = bool(earlier and earlier.handoff_text)
+        if not was_handed_off:
+            await require_agent_in_reach(change, scope, original.agent_id)
         agent_ids = [original.agent_id] if original.agent_id else []
-        run = _new_turn(change, await first_agent(tx, scope.tenant, agent_ids + change.session.agent_ids))
+        # A teammate was chosen by the agent that handed off to it, and may be private.
+        addressee = await first_in_reach(tx, Scope.admin(scope.tenant), None, agent_ids) if was_handed_off else None
+        addressee = addressee or await first_agent(tx, scope, change.session, agent_ids + change.session.agent_ids)
+        run = _new_turn(change, addressee)
         run.regenerates_id = original.id
         prompt = await read_message(tx, scope.tenant, original.in_reply_to_id)
         run.prompt_id = prompt.id if prompt and prompt.role == "USER" else None
-        if earlier := await get_run(change, original.run_id):
+        if earlier:
             run.team_id, run.handoff_text, run.client_tools = (
                 earlier.team_id,
                 earlier.handoff_text,

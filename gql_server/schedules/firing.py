@@ -58,7 +58,8 @@ class _Ticker:
                     await self._record(tx, job, "SKIPPED", reason="The run of an earlier tick had not finished.")
                     return
                 scope = Scope(schedule.tenant_id, schedule.owner)
-                started = await start_turn(self._backend, tx, scope, await _message_for(tx, schedule))
+                message = await _message_for(tx, schedule)
+                started = await start_turn(self._backend, tx, scope, message, scheduled=True)
                 await self._record(tx, job, "STARTED", run_id=started.run.id)
         except PASSING_FAULTS:
             raise

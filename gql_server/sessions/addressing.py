@@ -7,6 +7,8 @@ from gql_server.agents.handles import HANDLE
 from gql_server.agents.rows import DEFAULT_AGENT_HANDLE
 from gql_server.db.database import Reader
 from gql_server.errors import BadInput, NotFound
+from gql_server.scope import Scope
+from gql_server.sessions.rows import Session
 from gql_server.values import fingerprint
 
 _LEADING_HANDLE = re.compile(rf"\s*@({HANDLE.pattern})(?![\w@-]|\.\w)")
@@ -21,42 +23,69 @@ class Addressee(NamedTuple):
 
 _AGENT = "SELECT agents.id, agents.name, split_part(agents.model, ':', 1)"
 
-_FIRST_OF = f"""{_AGENT} FROM agents WHERE tenant_id = $1 AND id = ANY($2) AND NOT deleted
-ORDER BY array_position($2, id) LIMIT 1"""
+# $2 holds the private agents that the caller may address, or NULL for all of them.
+_IN_REACH = "(visibility = 'PUBLIC' OR $2::uuid[] IS NULL OR agents.id = ANY($2))"
+
+_FIRST_OF = f"""{_AGENT} FROM agents WHERE tenant_id = $1 AND id = ANY($3) AND NOT deleted AND {_IN_REACH}
+ORDER BY array_position($3, id) LIMIT 1"""
 
 _BY_HANDLE = f"""{_AGENT}, teams.id FROM handles
 LEFT JOIN teams ON teams.tenant_id = $1 AND teams.id = holder_id
 JOIN agents ON agents.tenant_id = $1 AND agents.id = coalesce(teams.leader_id, holder_id) AND NOT agents.deleted
-WHERE handles.tenant_id = $1 AND handles.handle = $2"""
+WHERE handles.tenant_id = $1 AND handles.handle = $3 AND {_IN_REACH}"""
 
-_OLDEST = f"{_AGENT} FROM agents WHERE tenant_id = $1 AND NOT deleted ORDER BY created_at, id LIMIT 1"
+_OLDEST = f"{_AGENT} FROM agents WHERE tenant_id = $1 AND NOT deleted AND {_IN_REACH} ORDER BY created_at, id LIMIT 1"
 
 
-async def default_agent(db: Reader, tenant: str) -> Addressee | None:
-    """The agent `default`; once that is renamed or deleted, the tenant's oldest."""
-    records = await db.fetch(_BY_HANDLE, tenant, DEFAULT_AGENT_HANDLE) or await db.fetch(_OLDEST, tenant)
+def _reach(scope: Scope, session: Session | None) -> tuple[str, list[str] | None]:
+    """The first two arguments of each statement here."""
+    if scope.is_admin:
+        return scope.tenant, None
+    return scope.tenant, session.granted_agent_ids if session else []
+
+
+async def is_out_of_reach(db: Reader, scope: Scope, session: Session, agent_id: str) -> bool:
+    """Whether the agent is private, and the caller may not address it in this session."""
+    sql = f"SELECT FROM agents WHERE tenant_id = $1 AND id = $3 AND NOT deleted AND NOT {_IN_REACH}"
+    return not scope.is_admin and bool(await db.fetch(sql, *_reach(scope, session), agent_id))
+
+
+async def default_agent(db: Reader, scope: Scope) -> Addressee | None:
+    """The agent `default`; if that is renamed, deleted or hidden from the caller, the oldest that they can see."""
+    reach = _reach(scope, None)
+    records = await db.fetch(_BY_HANDLE, *reach, DEFAULT_AGENT_HANDLE) or await db.fetch(_OLDEST, *reach)
     return Addressee(*records[0]) if records else None
 
 
-async def first_agent(db: Reader, tenant: str, agent_ids: list[str]) -> Addressee:
-    """The first of these that still exists, else the default agent."""
-    if agent_ids and (records := await db.fetch(_FIRST_OF, tenant, agent_ids)):
-        return Addressee(*records[0])
-    if default := await default_agent(db, tenant):
+async def first_in_reach(db: Reader, scope: Scope, session: Session | None, agent_ids: list[str]) -> Addressee | None:
+    """The first of these that still exists and that the caller may address."""
+    records = await db.fetch(_FIRST_OF, *_reach(scope, session), agent_ids) if agent_ids else []
+    return Addressee(*records[0]) if records else None
+
+
+async def first_agent(db: Reader, scope: Scope, session: Session | None, agent_ids: list[str]) -> Addressee:
+    """`first_in_reach`, or else the default agent."""
+    if found := await first_in_reach(db, scope, session, agent_ids):
+        return found
+    if default := await default_agent(db, scope):
         return default
-    raise BadInput("There is no agent to answer. Create one with createAgent.", field="agentId")
+    raise BadInput(
+        "There is no agent to answer. An admin can create one with createAgent, or make one PUBLIC.", field="agentId"
+    )
 
 
 async def addressee_of(
-    db: Reader, tenant: str, agent_id: str | None, content: str, session_agent_ids: list[str]
+    db: Reader, scope: Scope, session: Session | None, agent_id: str | None, content: str = ""
 ) -> Addressee:
+    """A private agent that is out of the caller's reach is treated as one that does not exist."""
+    reach = _reach(scope, session)
     if agent_id:
-        if records := await db.fetch(_FIRST_OF, tenant, [agent_id]):
-            return Addressee(*records[0])
+        if found := await first_in_reach(db, scope, session, [agent_id]):
+            return found
         raise NotFound("agent", field="agentId")
-    if (match := _LEADING_HANDLE.match(content)) and (records := await db.fetch(_BY_HANDLE, tenant, match[1].lower())):
+    if (match := _LEADING_HANDLE.match(content)) and (records := await db.fetch(_BY_HANDLE, *reach, match[1].lower())):
         return Addressee(*records[0])
-    return await first_agent(db, tenant, session_agent_ids)
+    return await first_agent(db, scope, session, session.agent_ids if session else [])
 
 
 def sender_key_of(agent_id: str, channel: str, sender: str) -> str:

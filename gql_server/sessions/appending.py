@@ -125,7 +125,7 @@ async def _make_room(change: SessionChange, scope: Scope, new: NewMessage) -> No
         raise NotFound("message in this session", field="alternativeToId")
     require_in_tree(other, "alternativeToId")
     change.require_idle()
-    await switch_branch(change, other.parent_id)
+    await switch_branch(change, other.parent_id, asked_by=scope)
 
 
 async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Message:
@@ -142,8 +142,9 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
         message = new_message(change, new.role, new.state, new.id)
         message.input_hash, message.metadata = input_hash, checked_metadata(limits, new.metadata)
         if new.agent_id:
-            message.agent_id = (await addressee_of(tx, scope.tenant, new.agent_id, "", [])).agent_id
+            message.agent_id = (await addressee_of(tx, scope, change.session, new.agent_id)).agent_id
         if new.role == "ASSISTANT":
+            message.from_staff = change.session.taken_over
             before = await read_message(tx, scope.tenant, change.session.last_message_id)
             if before and before.role == "USER":
                 message.in_reply_to_id, message.channel, message.sender = before.id, before.channel, before.sender

@@ -13,7 +13,7 @@ async def select_message(backend: Backend, scope: Scope, id: str) -> Session:
         require_in_tree(message)
         if not message.selected:
             change.require_idle()
-            await switch_branch(change, id, with_continuation=True)
+            await switch_branch(change, id, with_continuation=True, asked_by=scope)
     return change.session
 
 
@@ -22,7 +22,7 @@ async def rewind_session(backend: Backend, scope: Scope, message_id: str) -> Ses
         change, message = await lock_message(backend, tx, scope, message_id, "messageId")
         require_in_tree(message, "messageId")
         change.require_idle()
-        await switch_branch(change, message_id)
+        await switch_branch(change, message_id, asked_by=scope)
         await tx.fetch(
             "UPDATE messages SET selection_rank = -1 WHERE tenant_id = $1 AND session_id = $2 AND parent_id = $3",
             *change.key,

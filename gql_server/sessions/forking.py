@@ -91,6 +91,8 @@ async def fork_session(
         session = fork.session
         session.title, session.goal, session.metadata = title or source.title, source.goal, source.metadata
         session.agent_ids, session.accessible_paths = source.agent_ids, source.accessible_paths
+        session.granted_agent_ids, session.team_id = source.granted_agent_ids, source.team_id
+        session.instructions, session.private_metadata = source.instructions, source.private_metadata
         session.input_hash = input_hash
         copies = await _copy_branch(fork, message_id)
         await copy_summaries(change, fork, copies)

@@ -31,6 +31,9 @@ class NewSession:
     accessible_paths: list[str] | None = None
     metadata: Json = None
     owner: str | None = None
+    instructions: str | None = None
+    private_metadata: Json = None
+    team_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,12 +133,12 @@ def check_label(value: str | None, field: str) -> None:
         raise BadInput(f"{field} must have 1 to {_LONGEST_LABEL} characters, not all blank.", field=field)
 
 
-def checked_metadata(limits: Limits, metadata: Json) -> Json:
+def checked_metadata(limits: Limits, metadata: Json, field: str = "metadata") -> Json:
     if metadata is None:
         return {}
     if (size := len(orjson.dumps(metadata))) > limits.metadata_bytes:
         raise LimitExceeded(
-            f"metadata has {size:,} bytes; the limit is {limits.metadata_bytes:,} (limits.metadata_bytes).",
-            field="metadata",
+            f"{field} has {size:,} bytes; the limit is {limits.metadata_bytes:,} (limits.metadata_bytes).",
+            field=field,
         )
     return metadata

@@ -1,8 +1,12 @@
 """Reads of sessions and messages, as a caller may see them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, Literal
+
+import orjson
 
 from gql_server.db.cursors import by_id, by_number, by_time
 from gql_server.db.database import Reader
@@ -12,6 +16,7 @@ from gql_server.scope import Scope
 from gql_server.search_terms import query_terms
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
 from gql_server.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
+from gql_server.values import Json
 
 # A session, and the parent that siblings in it share.
 Fork = tuple[str, str | None]
@@ -54,6 +59,27 @@ _TRANSCRIPT = Order(
 )
 # As in the index messages_search.
 _INDEXED_TERMS = "(search_terms || ARRAY['tenant ' || tenant_id, 'owner ' || owner])"
+# As in the index messages_by_channel, in place of TENANT_WIDE.
+_CHANNEL_WIDE = "placed_at > '-infinity'"
+# The latest place in the list of any message that was made before a time. Only one that was queued lies much later.
+_PLACED_BY = """messages.placed_at <= greatest({0}::timestamptz + interval '1 second', (
+    SELECT placed_at FROM messages WHERE tenant_id = $1 AND placed_at - created_at > interval '1 second'
+    AND placed_at > {0} AND created_at < {0} ORDER BY placed_at DESC LIMIT 1
+))"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionFilter:
+    """None turns a filter off."""
+
+    agent_id: str | None = None
+    status: SessionStatus | None = None
+    title: str | None = None
+    owner: str | None = None
+    archived: bool | None = None
+    taken_over: bool | None = None
+    metadata: dict[str, Json] | None = None
+    active_after: datetime | None = None
 
 
 def _shown(scope: Scope) -> str:
@@ -64,21 +90,35 @@ def visible_messages(scope: Scope) -> Where:
     return in_scope_by_key("messages", scope).also(_shown(scope))
 
 
-def list_sessions(
-    scope: Scope,
-    order: Literal["CREATED", "ACTIVITY"],
-    agent_id: str | None,
-    status: SessionStatus | None,
-    title: str | None,
-) -> Listing[Session]:
+def list_sessions(scope: Scope, order: Literal["CREATED", "ACTIVITY"], wanted: SessionFilter) -> Listing[Session]:
     where = (
         in_scope("sessions", scope)
         .also(TENANT_WIDE)
-        .given("{} = ANY (agent_ids)", agent_id)
-        .given("status = {}", status)
-        .given("strpos(lower(title), lower({})) > 0", (title or "").strip() or None)
+        .given("owner = {}", wanted.owner)
+        .given("{} = ANY (agent_ids)", wanted.agent_id)
+        .given("status = {}", wanted.status)
+        .given("strpos(lower(title), lower({})) > 0", (wanted.title or "").strip() or None)
     )
-    return Listing(_SESSION_ORDERS[order], where)
+    if wanted.archived is not None:  # in the text, so that the planner knows how rare it is
+        where = where.also("archived" if wanted.archived else "NOT archived")
+    if wanted.taken_over is False:
+        where = where.also("NOT taken_over")
+
+    # Conditions whose index is not in the list's order, the most telling first.
+    searches = []
+    if wanted.metadata:
+        where, contains = where.aside("metadata @> {}::text::jsonb", orjson.dumps(wanted.metadata).decode())
+        searches.append(Search(contains, f"metadata <> '{{}}' AND {contains}"))
+    if wanted.taken_over:
+        searches.append(Search("taken_over", "tenant_id = $1 AND taken_over"))
+    if wanted.active_after and order == "CREATED" and scope.is_admin and wanted.owner is None:
+        where, active = where.aside("active_at > {}", wanted.active_after)
+        searches.append(Search(active, f"tenant_id = $1 AND {TENANT_WIDE} AND {active}"))
+    else:
+        where = where.given("active_at > {}", wanted.active_after)
+    for other in searches[1:]:
+        where = where.also(other.of_a_row)
+    return Listing(_SESSION_ORDERS[order], where, searches[0] if searches else None)
 
 
 def list_transcript(scope: Scope, after_sequence: int | None) -> Listing[Message]:
@@ -96,12 +136,21 @@ def list_messages(
     *,
     in_session: bool,
     rating: Rating | None = None,
+    created_after: datetime | None = None,
+    created_before: datetime | None = None,
 ) -> Listing[Message]:
     """With `in_session`, its parent is a session."""
     if in_session:
         order, where = _TRANSCRIPT, visible_messages(scope)
     else:
-        order, where = _MESSAGES_BY_AGE, in_scope("messages", scope).also(f"{_shown(scope)} AND {TENANT_WIDE}")
+        order, where = _MESSAGES_BY_AGE, in_scope("messages", scope).also(_shown(scope))
+        if channel is not None and scope.is_admin:
+            where = where.also(f"messages.channel = {{}} AND {_CHANNEL_WIDE}", channel)
+        else:
+            where = where.also(TENANT_WIDE)
+        where = where.given("messages.placed_at > {}", created_after).given(_PLACED_BY, created_before)
+    where = where.given(unweighed("messages.created_at > {}"), created_after)
+    where = where.given(unweighed("messages.created_at < {}"), created_before)
     # A bad reply is often regenerated, and must still be found by its rating.
     where = where.also("messages.rating = {}", rating) if rating else where.also("messages.selected")
     for column, value in (("agent_id", agent_id), ("channel", channel), ("role", role)):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from gql_server.agents.rows import Agent
 from gql_server.db.tables import NOT_STORED, Table
 from gql_server.search_terms import indexed_terms
 from gql_server.sessions.parts import Part
@@ -59,6 +60,18 @@ class Session:
     edit_count: int = 0
     # What workers have learnt here of each model's window.
     prompt_sizes: Json = None
+    # These two are for admins only.
+    instructions: str | None = None
+    private_metadata: Json = None
+    # The agents that an admin put here. The owner may address them even if they are private.
+    granted_agent_ids: list[str] = field(default_factory=list)
+    team_id: str | None = None
+    taken_over: bool = False
+    archived: bool = False
+
+    def admits(self, agent: Agent) -> bool:
+        """Whether its owner may have this agent among its agents."""
+        return agent.visibility == "PUBLIC" or agent.id in self.granted_agent_ids
 
 
 @dataclass(slots=True)
@@ -98,6 +111,8 @@ class Message:
     rating: Rating | None = None
     rating_comment: str | None = None
     rated_at: datetime | None = None
+    # A reply that an admin wrote while the session was taken over.
+    from_staff: bool = False
     # None until they are loaded. A STREAMING message is always read with them.
     parts: list[Part] | None = field(default=None, metadata=NOT_STORED)
 

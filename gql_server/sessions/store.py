@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from gql_server.agents.listing import teams_by_id
 from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
 from gql_server.db.database import Reader, Transaction
@@ -62,13 +63,36 @@ async def _apply(change: SessionChange, scope: Scope, changes: dict[str, Any]) -
         session.metadata = checked_metadata(config.limits, changes["metadata"])
     if "accessible_paths" in changes:
         session.accessible_paths = checked_paths(config, scope, changes["accessible_paths"] or [])
+    if "archived" in changes:
+        session.archived = changes["archived"]
+    if "instructions" in changes:
+        _require_admin(scope, "instructions")
+        check_size(config.limits, changes["instructions"], "instructions")
+        session.instructions = changes["instructions"]
+    if "private_metadata" in changes:
+        _require_admin(scope, "privateMetadata")
+        checked_metadata(config.limits, changes["private_metadata"], "privateMetadata")
+        session.private_metadata = changes["private_metadata"]
     if "agent_ids" in changes:
-        session.agent_ids = list(dict.fromkeys(changes["agent_ids"] or []))
-        if not session.agent_ids:
-            default = await default_agent(change.tx, scope.tenant)
-            session.agent_ids = [default.agent_id] if default else []
-        elif len(await get_agents(change.tx, scope.tenant, session.agent_ids)) < len(session.agent_ids):
+        await _set_agents(change, scope, list(dict.fromkeys(changes["agent_ids"] or [])))
+
+
+def _require_admin(scope: Scope, field: str) -> None:
+    if not scope.is_admin:
+        raise Forbidden(f"Only an admin can set a session's {field}.", field=field)
+
+
+async def _set_agents(change: SessionChange, scope: Scope, ids: list[str]) -> None:
+    session = change.session
+    if ids:
+        agents = await get_agents(change.tx, scope.tenant, ids)
+        if sum(scope.is_admin or session.admits(agent) for agent in agents) < len(ids):
             raise NotFound("agent", field="agentIds")
+    elif default := await default_agent(change.tx, scope):
+        ids = [default.agent_id]
+    session.agent_ids = ids
+    if scope.is_admin:
+        session.granted_agent_ids = ids
 
 
 async def create_session(backend: Backend, scope: Scope, new: NewSession) -> Session:
@@ -81,12 +105,17 @@ async def create_session(backend: Backend, scope: Scope, new: NewSession) -> Ses
             return repeated
         change = await open_session(backend, tx, scope.tenant, new.owner or scope.subject, new.id)
         change.session.input_hash = input_hash
-        await _apply(change, scope, asdict(new))
+        changes = {"agent_ids": []} | {name: value for name, value in asdict(new).items() if value is not None}
+        if new.team_id:
+            if not (team := (await teams_by_id(tx, scope, [new.team_id])).get(new.team_id)):
+                raise NotFound("team", field="teamId")
+            change.session.team_id, changes["agent_ids"] = team.id, [team.leader_id, *changes["agent_ids"]]
+        await _apply(change, scope, changes)
     return change.session
 
 
 async def update_session(backend: Backend, scope: Scope, id: str, changes: dict[str, Any]) -> Session:
-    """`changes` may hold title, goal, agent_ids, accessible_paths and metadata; None clears one."""
+    """`changes` holds attributes of `Session`; None clears one."""
     async with change_session(backend, scope, id) as change:
         await _apply(change, scope, changes)
     return change.session

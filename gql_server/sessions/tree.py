@@ -3,8 +3,10 @@
 import textwrap
 
 from gql_server.errors import Conflict
+from gql_server.scope import Scope
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.rows import Message, MessageState, Role, Session
+from gql_server.sessions.staff import protect_staff_replies_after
 from gql_server.values import new_id
 
 _TITLE_LENGTH = 60
@@ -123,13 +125,20 @@ async def refresh_last_message(change: SessionChange) -> None:
     )
 
 
-async def switch_branch(change: SessionChange, message_id: str | None, *, with_continuation: bool = False) -> None:
-    """Makes the transcript end at this message (None empties it), or at the continuation last selected there."""
+async def switch_branch(
+    change: SessionChange, message_id: str | None, *, with_continuation: bool = False, asked_by: Scope | None = None
+) -> None:
+    """Makes the transcript end at this message (None empties it), or at the continuation last selected there.
+
+    `asked_by` is the caller, unless the server does this by itself.
+    """
     session, tx = change.session, change.tx
     if message_id == session.leaf_id:
         return
     way = await tx.fetch(_WAY_UP, session.tenant_id, message_id) if message_id else []
     kept_through = way[0]["sequence"] if way and way[0]["selected"] else 0
+    if asked_by:
+        await protect_staff_replies_after(change, asked_by, kept_through)
     joining = [step["id"] for step in way if not step["selected"]]
     if with_continuation:
         joining += [step["id"] for step in await tx.fetch(_WAY_DOWN, *change.key, message_id)]

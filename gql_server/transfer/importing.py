@@ -74,7 +74,7 @@ async def open_import(backend: Backend, scope: Scope, owner: str | None = None, 
     """`scope` is an admin's, and `agent` a handle."""
     check_label(owner, "owner")
     if agent is None:
-        default = await default_agent(backend.db, scope.tenant)
+        default = await default_agent(backend.db, scope)
         agent_ids = [default.agent_id] if default else []
     else:
         holder_id = await holder_of(backend.db, scope.tenant, agent)

@@ -62,7 +62,7 @@ class OpenAIConversation:
         now = await tx.fetchval("SELECT clock_timestamp()")
         session = Session(destination.scope.tenant, self._id, destination.default_owner, now, now, now)
         session.title, session.metadata = (self._heading.title or "").strip() or None, self._heading.metadata
-        session.agent_ids = destination.agent_ids
+        session.agent_ids = session.granted_agent_ids = destination.agent_ids
         writer = SessionWriter(destination.backend, tx, session, self._first_line, now)
         if not await writer.start():
             return None

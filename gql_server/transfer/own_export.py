@@ -61,7 +61,7 @@ class _Records:
         self._teams: dict[str, TeamRecord | None] = {}
 
     async def session(self) -> SessionRecord:
-        session = self._snapshot.session
+        session, is_admin = self._snapshot.session, self._snapshot.scope.is_admin
         return SessionRecord(
             version=VERSION,
             id=session.id,
@@ -72,6 +72,12 @@ class _Records:
             agents=[agent for id in session.agent_ids if (agent := await self._agent(id))],
             accessible_paths=session.accessible_paths,
             metadata=session.metadata,
+            team=await self._team(session.team_id),
+            taken_over=session.taken_over or None,
+            archived=session.archived or None,
+            instructions=session.instructions if is_admin else None,
+            private_metadata=session.private_metadata if is_admin else None,
+            granted_agent_ids=session.granted_agent_ids if is_admin and session.granted_agent_ids else None,
             continued_by_sender=session.sender_key is not None,
             usage=UsageRecord(input_tokens=session.input_tokens, output_tokens=session.output_tokens),
             created_at=session.created_at,
@@ -146,6 +152,7 @@ class _Records:
                 for part in message.parts or []
                 if subrun_of(part) or not isinstance(part, SubagentPart)
             ],
+            from_staff=message.from_staff or None,
             feedback=_feedback(message),
             created_at=message.created_at,
             placed_at=message.placed_at,

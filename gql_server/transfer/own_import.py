@@ -66,6 +66,11 @@ class OwnConversation:
         agents = [await authors.agent(agent, first.number) for agent in record.agents]
         live_ids = list(dict.fromkeys(agent.id for agent in agents if not agent.deleted))
         session.agent_ids = live_ids or self._destination.agent_ids
+        granted = record.granted_agent_ids or []
+        session.granted_agent_ids = [
+            agent.id for agent, named in zip(agents, record.agents, strict=True) if named.id in granted
+        ]
+        session.team_id = await authors.team_id(record.team, first.number) if record.team else None
         self._ledger.clear()
         self._ledger.define(session.id, "session", first.number)
         builder = RowBuilder(writer, self._ledger, authors, self._warnings)
@@ -98,6 +103,10 @@ class OwnConversation:
             title=record.title if (record.title or "").strip() else None,
             goal=record.goal,
             metadata=record.metadata,
+            instructions=record.instructions,
+            private_metadata=record.private_metadata,
+            taken_over=bool(record.taken_over),
+            archived=bool(record.archived),
             status="STOPPED" if record.status in ("RUNNING", "INTERRUPTED") else record.status,
             input_tokens=record.usage.input_tokens,
             output_tokens=record.usage.output_tokens,

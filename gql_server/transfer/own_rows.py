@@ -142,6 +142,7 @@ class RowBuilder:
             run_id=record.run_id,
             metadata=record.metadata,
             finish_reason=record.finish_reason,
+            from_staff=bool(record.from_staff) and record.role == "ASSISTANT",
             parts=parts,
         )
         if feedback := record.feedback:

@@ -76,6 +76,13 @@ class SessionRecord(Record):
     agents: list[AgentRecord] = []
     accessible_paths: list[str] = []
     metadata: Json = {}
+    team: TeamRecord | None = None
+    taken_over: bool | None = None
+    archived: bool | None = None
+    # These three are only in an admin's export. The ids are those of `agents` that an admin put in the session.
+    instructions: str | None = None
+    private_metadata: Json = None
+    granted_agent_ids: list[Id] | None = None
     # Whether a message without a session id, from the sender of its messages, goes to this session.
     continued_by_sender: bool = False
     usage: UsageRecord = UsageRecord()
@@ -163,6 +170,7 @@ class MessageRecord(Record):
     parts: list[PartRecord]
     finish_reason: FinishReason | None = None
     feedback: FeedbackRecord | None = None
+    from_staff: bool | None = None
     created_at: Time
     placed_at: Time | None = None
 

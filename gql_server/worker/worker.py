@@ -47,6 +47,7 @@ class Worker:
         self._lost: set[Lease] = set()
         self._by_provider: Counter[str] = Counter()
         self._last_lane = Lane("", "")
+        self._last_owners: dict[Lane, str] = {}
         self._may_have_work = asyncio.Event()
         self._short_of_room = False
         self._next_look: asyncio.TimerHandle | None = None
@@ -130,8 +131,9 @@ class Worker:
                     return
                 quotas = self._share_out(ready, room)
                 self._last_lane = next(reversed(quotas))
-                claims = await claim_runs(self._backend, quotas)
+                claims = await claim_runs(self._backend, quotas, self._last_owners)
                 for claim in claims:
+                    self._last_owners[Lane(claim.run.tenant_id, claim.run.provider)] = claim.run.owner
                     self._start(claim)
                 if not claims:  # they are locked: by another worker, or for a moment by a writer
                     self._look_again_in(0.01)

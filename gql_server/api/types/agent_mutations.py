@@ -10,6 +10,7 @@ from gql_server.api.context import Info
 from gql_server.api.permissions import ADMIN
 from gql_server.api.types.agents import Agent
 from gql_server.api.types.common import DeletePayload, deleted, itself
+from gql_server.api.types.enums import AgentVisibility
 from gql_server.api.types.fields import Id, about, change, changes_in, distinct_ids, field
 from gql_server.deletion import agents as deletion
 from gql_server.values import parse_id
@@ -19,6 +20,7 @@ from gql_server.values import parse_id
 class _AgentSettings:
     description: str | None = change("What it is for. Agents that may call it, or hand work to it, are told.")
     avatar: str | None = change("A URL or an emoji for your app to show.")
+    visibility: AgentVisibility | None = change("Who can reach it. The default is PUBLIC.")
     instructions: str | None = change("Its system prompt.")
     fallback_models: list[str] | None = change("Models to try in order when `model` is unavailable or rate-limited.")
     output_schema: JSON | None = change("A JSON Schema that each reply must satisfy.")
@@ -56,7 +58,9 @@ class AgentPayload:
 
 
 def _values(settings: _AgentSettings) -> dict[str, Any]:
-    values = changes_in(settings, required=("handle", "name", "model", "summarize_history"))
+    values = changes_in(settings, required=("handle", "name", "model", "summarize_history", "visibility"))
+    if "visibility" in values:
+        values["visibility"] = values["visibility"].value
     for name, public_name in (("subagent_ids", "subagentIds"), ("knowledge_base_ids", "knowledgeBaseIds")):
         if name in values:
             values[name] = distinct_ids(values[name], public_name)

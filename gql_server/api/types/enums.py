@@ -112,3 +112,11 @@ class BusyPolicy(Enum):
 class FinishReason(Enum):
     STOP = _value("STOP", "The model had finished.")
     LENGTH = _value("LENGTH", "It was cut at the token limit.")
+
+
+@strawberry.enum(description="Who can reach an agent.")
+class AgentVisibility(Enum):
+    PUBLIC = _value("PUBLIC", "Every caller in its tenant.")
+    PRIVATE = _value(
+        "PRIVATE", "Admins. Users meet it only as a subagent or teammate, or in a session where an admin put it."
+    )

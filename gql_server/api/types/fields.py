@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import strawberry
@@ -73,6 +74,16 @@ def check_search(limits: Limits, search: str | None) -> None:
             f"search is longer than {limits.search_characters:,} characters (limits.search_characters). Shorten it.",
             field="search",
         )
+
+
+def in_utc(time: datetime | None, field: str) -> datetime | None:
+    """A time without an offset is taken to be in UTC."""
+    if time is None:
+        return None
+    try:
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except OverflowError:
+        raise BadInput(f"{field} must lie in the years 1 to 9999, in UTC.", field=field) from None
 
 
 def optional_id(text: str | None, field: str) -> str | None:

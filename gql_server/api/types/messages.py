@@ -13,7 +13,7 @@ from gql_server.api.types.agents import Agent, author
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import FinishReason, MessageState, Rating, Role
-from gql_server.api.types.fields import Id, about, check_search, field, optional_id, reads
+from gql_server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads
 from gql_server.api.types.parts import MessagePart, parts
 from gql_server.api.types.references import RunRef, SessionRef
 from gql_server.db.paging import Page
@@ -105,6 +105,7 @@ class Message(Node):
     sender: str | None = field("Who wrote on that channel, such as a chat id or an address.")
     in_reply_to: "Message | None" = field("The message that this one answers.", in_reply_to, reads("in_reply_to_id"))
     is_team_message: bool = field("True when it answers another agent, or a message addressed to a team.")
+    from_staff: bool = field("True for a reply that an admin wrote while the session was taken over.")
     run: RunRef | None = field(
         "The run that wrote it or, for a user message, the one that it started.", run, reads("run_id")
     )
@@ -128,6 +129,8 @@ def messages(
     role: Annotated[Role | None, about("Only those of this role.")] = None,
     search: Annotated[str | None, about("Only those with all these words. Any typed text will do.")] = None,
     rating: Annotated[Rating | None, about("Only replies rated so, also those off the selected branch.")] = None,
+    created_after: Annotated[datetime | None, about("Only those with a later `createdAt`.")] = None,
+    created_before: Annotated[datetime | None, about("Only those with an earlier `createdAt`.")] = None,
     first: First = None,
     after: After = None,
     last: Last = None,
@@ -143,6 +146,8 @@ def messages(
         search,
         in_session=session is not None,
         rating=rating.value if rating else None,
+        created_after=in_utc(created_after, "createdAfter"),
+        created_before=in_utc(created_before, "createdBefore"),
     )
     return connect(info, found, first, after, last, before, parent=session or "")
 

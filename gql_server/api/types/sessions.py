@@ -8,29 +8,43 @@ import strawberry
 from strawberry.scalars import JSON
 
 from gql_server.agents import rows as agent_rows
-from gql_server.agents.listing import agents_by_id
+from gql_server.agents.listing import authors_by_id, teams_by_id
 from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.activities import Activity
-from gql_server.api.types.agents import Agent
+from gql_server.api.types.agents import Agent, Team
 from gql_server.api.types.common import Node, Usage, usage
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import ActivityType, SessionOrder, SessionStatus
-from gql_server.api.types.fields import Id, about, check_search, field, optional_id, reads
+from gql_server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads
 from gql_server.api.types.messages import MaybeMessage, Message
 from gql_server.api.types.runs import Interrupt, Run
 from gql_server.db.paging import Page
+from gql_server.errors import BadInput
 from gql_server.runs import listing as run_listing
 from gql_server.runs import rows as run_rows
 from gql_server.sessions import listing, rows
 from gql_server.sessions.activities import list_activities
 from gql_server.sessions.streams import session_cursor
 from gql_server.sessions.summaries import summaries_by_session
-from gql_server.values import parse_id
+from gql_server.values import Json, parse_id
 
 
-def agents(root: rows.Session, info: Info) -> Awaitable[list[agent_rows.Agent]]:
-    return info.context.loaders.each(agents_by_id, root.agent_ids)
+async def agents(root: rows.Session, info: Info) -> list[agent_rows.Agent]:
+    found = await info.context.loaders.each(authors_by_id, root.agent_ids)
+    return [agent for agent in found if not agent.deleted and (info.context.scope.is_admin or root.admits(agent))]
+
+
+def team(root: rows.Session, info: Info) -> Awaitable[agent_rows.Team | None] | None:
+    return info.context.loaders.find(teams_by_id, root.team_id) if root.team_id else None
+
+
+def instructions(root: rows.Session, info: Info) -> str | None:
+    return root.instructions if info.context.scope.is_admin else None
+
+
+def private_metadata(root: rows.Session, info: Info) -> Json:
+    return root.private_metadata if info.context.scope.is_admin else None
 
 
 def messages(
@@ -107,7 +121,18 @@ class Session(Node):
     title: str | None = field("An untitled session takes one from its first message.")
     goal: str | None = field("What the session is for; every agent in it is told.")
     owner: str = field("The subject of the user whose session it is. Empty if an admin without a subject made it.")
-    agents: list[Agent] = field("The first one answers unless a message addresses another.", agents, reads("agent_ids"))
+    agents: list[Agent] = field(
+        "The first one answers unless a message addresses another.", agents, reads("agent_ids", "granted_agent_ids")
+    )
+    team: Team | None = field("The team that its agents work in, if it was begun with one.", team, reads("team_id"))
+    instructions: str | None = field(
+        "Added to its agents' instructions. Null unless the caller is an admin.", instructions, reads("instructions")
+    )
+    private_metadata: JSON | None = field(
+        "Your staff's own data. Null unless the caller is an admin.", private_metadata, reads("private_metadata")
+    )
+    taken_over: bool = field("Whether staff answer here, in place of the agents.")
+    archived: bool = field("A flag for lists to filter by. An archived session works like any other.")
     status: SessionStatus = field("The state of its current or latest top-level run.")
     accessible_paths: list[str] = field("The directories that file tools and coding agents may reach.")
     metadata: JSON = field("Your app's own data.")
@@ -156,6 +181,11 @@ def sessions(
     agent_id: Annotated[strawberry.ID | None, about("Only those with this agent among their `agents`.")] = None,
     status: Annotated[SessionStatus | None, about("Only those in this status.")] = None,
     search: Annotated[str | None, about("Only those whose title contains this text, in any letter case.")] = None,
+    owner: Annotated[str | None, about("Only this user's.")] = None,
+    archived: Annotated[bool | None, about("Only those that are archived, or only those that are not.")] = None,
+    taken_over: Annotated[bool | None, about("Only those that staff have taken over, or only the others.")] = None,
+    metadata: Annotated[JSON | None, about("Only those whose `metadata` contains this object.")] = None,
+    active_after: Annotated[datetime | None, about("Only those with a later `activeAt`.")] = None,
     order_by: Annotated[SessionOrder, about("How they are sorted.")] = SessionOrder.CREATED,
     first: First = None,
     after: After = None,
@@ -163,9 +193,20 @@ def sessions(
     before: Before = None,
 ) -> Awaitable[Page[rows.Session]]:
     check_search(info.context.backend.config.limits, search)
-    found = listing.list_sessions(
-        info.context.scope, order_by.value, optional_id(agent_id, "agentId"), status.value if status else None, search
+    contained: Json = metadata
+    if not isinstance(contained, dict | None):
+        raise BadInput('metadata must be an object, such as {"plan": "pro"}.', field="metadata")
+    wanted = listing.SessionFilter(
+        agent_id=optional_id(agent_id, "agentId"),
+        status=status.value if status else None,
+        title=search,
+        owner=owner,
+        archived=archived,
+        taken_over=taken_over,
+        metadata=contained,
+        active_after=in_utc(active_after, "activeAfter"),
     )
+    found = listing.list_sessions(info.context.scope, order_by.value, wanted)
     return connect(info, found, first, after, last, before)
 
 

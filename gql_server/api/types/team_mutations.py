@@ -35,7 +35,7 @@ class UpdateTeamInput:
     leader_id: strawberry.ID | None = change("The agent who answers a message to the team. It is always a member.")
     member_ids: list[strawberry.ID] | None = change("Replaces its agents.")
     description: str | None = change("What it is for.")
-    max_handoffs: int | None = change("The most hand-offs that one message may lead to.")
+    max_handoffs: int | None = change("The most hand-offs that one message may lead to. Null restores the default.")
 
 
 @strawberry.type(description="A team after a change.")
@@ -58,7 +58,9 @@ async def create_team(info: Info, input: Annotated[CreateTeamInput, about("The t
 
 async def update_team(info: Info, input: Annotated[UpdateTeamInput, about("The edit.")]) -> rows.Team:
     context = info.context
-    changes = changes_in(input, required=("handle", "name", "leader_id", "max_handoffs"))
+    changes = changes_in(input, required=("handle", "name", "leader_id"))
+    if changes.get("max_handoffs", 0) is None:
+        changes["max_handoffs"] = DEFAULT_MAX_HANDOFFS
     if "leader_id" in changes:
         changes["leader_id"] = parse_id(changes["leader_id"], "leaderId")
     if "member_ids" in changes:

@@ -7,7 +7,7 @@ from gql_server.worker.assignment import Assignment
 
 def instructions_for(assignment: Assignment) -> str:
     agent, teammates = assignment.agent, assignment.teammates.by_handle.values()
-    sections = [agent.instructions or ""]
+    sections = [agent.instructions or "", assignment.session.instructions or ""]
     if teammates:
         listed = "\n".join(f"- @{other.handle}: {other.description or other.name}" for other in teammates)
         sections.append(

@@ -12,11 +12,14 @@ from gql_server.sessions.summaries import NO_BOUND
 _PAGE_ROWS = 10_000
 _PAGE_BYTES = 4 * 1024 * 1024
 
+# In the assistant's role, because a user could type any label that stood in theirs.
+STAFF_LABEL = "[A human member of staff wrote this reply, not you.]"
+
 # Failed and unfinished replies are left out.
 _SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
 
 # Parts are read only where the content does not say it all.
-_COLUMNS = """id, role, sequence, content,
+_COLUMNS = """id, role, sequence, content, from_staff,
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
         (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
     CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2) THEN
@@ -25,7 +28,7 @@ _COLUMNS = """id, role, sequence, content,
 
 _PAGE = f"""
 SELECT {_COLUMNS}, is_last FROM (
-    SELECT id, role, sequence, content, agent_id, lead(id) OVER later IS NULL AS is_last,
+    SELECT id, role, sequence, content, from_staff, agent_id, lead(id) OVER later IS NULL AS is_last,
         sum(octet_length(content)) OVER later - octet_length(content) AS bytes_before
     FROM messages WHERE {_SAID} AND session_id = $3 AND selected AND sequence > $4
         AND sequence < coalesce((SELECT sequence FROM messages WHERE tenant_id = $1 AND id = $5), {NO_BOUND})
@@ -59,6 +62,9 @@ def _with_result(part: Part) -> Part:
 
 def _message_from(record: Record) -> HistoryMessage | None:
     id, content = record["id"], record["content"]
+    if record["from_staff"]:
+        labelled = TextPart("", id, 0, id, text=f"{STAFF_LABEL}\n{content}")
+        return HistoryMessage(id, "ASSISTANT", [labelled]) if content else None
     if record["other_agent"]:
         return user_message(id, f"@{record['other_agent']} said:\n{content}") if content else None
     if not record["parts"]:
