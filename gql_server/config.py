@@ -185,6 +185,7 @@ class Jwt(Section):
     subject_claim: str = "sub"
     role_claim: str | None = None
     admin_role: str = "admin"
+    allow_anonymous: bool = True
 
     @model_validator(mode="after")
     def _one_source_of_keys(self) -> Self:

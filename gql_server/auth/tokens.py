@@ -35,6 +35,11 @@ def _holds(claim: Any, value: str) -> bool:
     return value in claim if isinstance(claim, list) else bool(claim == value)
 
 
+def _is_anonymous(claims: dict[str, Any]) -> bool:
+    """As Supabase and Firebase mark their guests."""
+    return claims.get("is_anonymous") is True or find_claim(claims, "firebase.sign_in_provider") == "anonymous"
+
+
 def _name_in(claims: dict[str, Any], path: str) -> str:
     match find_claim(claims, path):
         case (str() | int() as name) | [str() | int() as name] if not isinstance(name, bool):
@@ -82,6 +87,8 @@ class TokenVerifier:
             raise Unauthenticated(f"The token's claim {config.audience_claim} does not hold auth.jwt.audience.")
         if claims.get("sts") == "pending":  # Clerk's, while a sign-in has steps left
             raise Unauthenticated("The token's session is pending (sts). Finish signing in, and get a new token.")
+        if not config.allow_anonymous and _is_anonymous(claims):
+            raise Unauthenticated("The token is a guest's, and auth.jwt.allow_anonymous is false. Sign in.")
         tenant = _name_in(claims, config.tenant_claim) if config.tenant_claim else DEFAULT_TENANT
         role = find_claim(claims, config.role_claim) if config.role_claim else None
         is_admin = role is True or _holds(role, config.admin_role)

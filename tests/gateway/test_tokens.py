@@ -40,11 +40,12 @@ def issuer():
             issuer.answering.wait()
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps({"keys": issuer.keys}).encode() if issuer.keys else b"<html>")
+            self.wfile.write(issuer.body or (json.dumps({"keys": issuer.keys}).encode() if issuer.keys else b"<html>"))
 
     with HTTPServer(("127.0.0.1", 0), Handler) as issuer:
         issuer.url = f"http://127.0.0.1:{issuer.server_port}/jwks.json"
         issuer.keys, issuer.fetches, issuer.answering = [public_jwk("rsa")], 0, threading.Event()
+        issuer.body = None
         issuer.answering.set()
         threading.Thread(target=issuer.serve_forever, args=[0.01]).start()
         yield issuer
@@ -92,6 +93,9 @@ def issuer():
             Scope("acme", "ada", True),
             id="Keycloak",
         ),
+        pytest.param("rsa", {"role_claim": "admin"}, {"admin": True}, Scope("default", "ada", True), id="Firebase"),
+        pytest.param("rsa", {"role_claim": "admin"}, {"admin": 1}, Scope("default", "ada", False), id="not true"),
+        pytest.param("rsa", {}, {"is_anonymous": True, "sts": "active"}, Scope("default", "ada", False), id="guest"),
         pytest.param("rsa", {}, {"role": "admin"}, Scope("default", "ada", False), id="no claims configured"),
         pytest.param("rsa", {"role_claim": "role"}, {"role": "not-admin"}, Scope("default", "ada", False), id="role"),
     ],
@@ -120,6 +124,7 @@ async def test_a_bad_token_is_refused_with_its_cause(start_jwt_server):
         (token(iss=None), "lacks the claim iss"),
         (token(aud="agents-2"), "audience"),
         (token(aud=None), "audience"),
+        (token(sts="pending"), "pending"),
         (token(sub=None), "claim sub"),
         (token(sub=""), "claim sub"),
         (token(sub="a\x00"), "claim sub"),
@@ -216,3 +221,18 @@ def test_a_weak_secret_stops_the_start(monkeypatch, secret):
     monkeypatch.setenv("TEST_JWT_SECRET", secret)
     with pytest.raises(StartupError, match="TEST_JWT_SECRET to a secret of at least 32 bytes"):
         TokenVerifier(Jwt(**JWT_CONFIG))
+
+
+async def test_guests_can_be_refused(issuer):
+    verifier = TokenVerifier(Jwt(**JWT_CONFIG | {"secret_env": None, "jwks_url": issuer.url}, allow_anonymous=False))
+    assert await verifier.verify(signed("rsa", claims(is_anonymous=False, firebase={"sign_in_provider": "password"})))
+    for guest in (claims(is_anonymous=True), claims(firebase={"sign_in_provider": "anonymous"})):
+        with pytest.raises(Unauthenticated, match="allow_anonymous"):
+            await verifier.verify(signed("rsa", guest))
+
+
+async def test_a_key_set_without_keys_says_so(issuer):
+    for body in ({"keys": []}, {"rsa": "-----BEGIN CERTIFICATE-----"}, {"keys": [public_jwk("rsa") | {"use": "enc"}]}):
+        issuer.body = json.dumps(body).encode()
+        with pytest.raises(Unauthenticated, match="lists no public key"):
+            await KeySet(issuer.url).key_for("rsa")

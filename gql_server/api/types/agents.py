@@ -23,6 +23,7 @@ from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.api.types.enums import AgentVisibility
 from gql_server.api.types.fields import about, field
 from gql_server.api.types.knowledge import KnowledgeBase
 from gql_server.db.database import Reader
@@ -112,6 +113,7 @@ class Agent(Node):
     name: str = field("Its name for display.")
     description: str | None = field("What it is for. Agents that may call it, or hand work to it, are told.")
     avatar: str | None = field("A URL or an emoji for your app to show. The server never fetches it.")
+    visibility: AgentVisibility = field("Who can reach it.")
     instructions: str | None = field(
         "Its system prompt. Null, without an error, unless the caller is an admin.", instructions
     )
@@ -159,7 +161,7 @@ class Team(Node):
     name: str = field("Its name for display.")
     description: str | None = field("What it is for.")
     leader: Agent = field("The member who answers a message to the team.", leader)
-    members: list[Agent] = field("All its agents, the leader included.", members)
+    members: list[Agent] = field("Its agents, the leader included. A user sees the public ones.", members)
     max_handoffs: int = field("The most hand-offs that one message may lead to.")
     version: int = field("Grows with each edit.")
     created_at: datetime = field("When it was made.")
@@ -204,6 +206,6 @@ def teams(
 @strawberry.type
 class AgentQueries:
     agent: Agent | None = field("One agent. Give exactly one of `id` and `handle`.", agent, ANY_CALLER)
-    agents: Connection[Agent] = field("The tenant's agents, oldest first.", agents, ANY_CALLER)
+    agents: Connection[Agent] = field("The agents that the caller can see, oldest first.", agents, ANY_CALLER)
     team: Team | None = field("One team. Give exactly one of `id` and `handle`.", team, ANY_CALLER)
-    teams: Connection[Team] = field("The tenant's teams, oldest first.", teams, ANY_CALLER)
+    teams: Connection[Team] = field("The teams whose leader the caller can see, oldest first.", teams, ANY_CALLER)
