@@ -6,6 +6,7 @@ from gql_server.auth.keys import delete_keys_of_user
 from gql_server.backend import Backend
 from gql_server.db.database import Transaction
 from gql_server.db.where import TENANT_WIDE
+from gql_server.files.references import discard_files_of
 from gql_server.runs.ending import abort_runs
 from gql_server.runs.state import unfinished_runs
 from gql_server.schedules.store import delete_schedules_of_owner
@@ -47,6 +48,7 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
         if erased is None:
             break
         total += erased
+    await discard_files_of(db, tenant, owner)
     await delete_deliveries_of(db, tenant, owner)
     return total
 
