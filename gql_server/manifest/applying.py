@@ -87,7 +87,7 @@ class _Application:
                 self._changes.append(Change("update", subject))
 
     async def _apply_agent(self, handle: str, entry: AgentEntry) -> None:
-        wanted = dict(entry, handle=handle)
+        wanted: dict[str, Any] = dict(entry, handle=handle)
         del wanted["instructions_file"]
         wanted["subagent_ids"] = self._ids_of(wanted.pop("subagents"))
         wanted["knowledge_base_ids"] = [self._base_ids[name] for name in wanted.pop("knowledge_bases")]
@@ -99,7 +99,7 @@ class _Application:
             self._note(f"agent {handle}", stored, entry)
 
     async def _apply_team(self, handle: str, entry: TeamEntry) -> None:
-        wanted = dict(entry, handle=handle)
+        wanted: dict[str, Any] = dict(entry, handle=handle)
         [wanted["leader_id"]] = leader = self._ids_of([wanted.pop("leader")])
         members = self._ids_of(wanted.pop("members"))
         wanted["member_ids"] = members if wanted["leader_id"] in members else leader + members

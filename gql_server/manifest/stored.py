@@ -57,8 +57,10 @@ async def dump_manifest(db: Database, tenant: str) -> Manifest:
         raise BadInput(f"The tenant {tenant!r} has no agents or knowledge bases. Check --tenant.")
     for base in stored.bases.values():
         stored.base_named(base.name)  # refuses a name that two share
-    return Manifest(
-        agents={agent.handle: stored.entry_of(agent) for agent in stored.agents.values()},
-        teams={team.handle: stored.entry_of(team) for team in stored.teams.values()},
-        knowledge_bases={base.name: stored.entry_of(base) for base in stored.bases.values()},
+    return Manifest.model_validate(
+        {
+            "agents": {agent.handle: stored.entry_of(agent) for agent in stored.agents.values()},
+            "teams": {team.handle: stored.entry_of(team) for team in stored.teams.values()},
+            "knowledge_bases": {base.name: stored.entry_of(base) for base in stored.bases.values()},
+        }
     )
