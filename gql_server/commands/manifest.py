@@ -33,7 +33,7 @@ def apply_command(target: Target, file: Path, tenant: str, dry_run: bool, prune:
     """Make a tenant's agents, teams and knowledge bases match a TOML file, all or nothing."""
     check_name(tenant, "--tenant")
     check_model(target.config, model)
-    loaded = load_manifest(file, target.config.limits)
+    loaded = asyncio.run(load_manifest(file, target.config))
     for warning in loaded.warnings:
         click.echo(f"warning: {warning}", err=True)
     changes = asyncio.run(_apply(target, loaded, Scope.admin(tenant), model, dry_run=dry_run, prune=prune))

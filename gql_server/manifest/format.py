@@ -10,7 +10,7 @@ import orjson
 import tomli_w
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, StrictBool, model_validator
 
-from gql_server.agents.rows import DEFAULT_MAX_HANDOFFS
+from gql_server.agents.rows import DEFAULT_MAX_HANDOFFS, Visibility
 from gql_server.config import RelativePath, Section
 from gql_server.values import Json, storable_json
 
@@ -67,6 +67,7 @@ class AgentEntry(Section):
     fallback_models: Names = []
     output_schema: JsonObject | None = None
     summarize_history: StrictBool = True
+    visibility: Visibility = "PUBLIC"
 
     @model_validator(mode="after")
     def _one_source_of_instructions(self) -> Self:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from pydantic.alias_generators import to_snake
 
-from gql_server.config import Limits
+from gql_server.config import Config
 from gql_server.config_file import read_toml
 from gql_server.errors import PASSING_FAULTS, ApiError, BadInput, StartupError
+from gql_server.files.converting import Converter
+from gql_server.files.media_types import DOCUMENT_SUFFIXES, media_type_of
+from gql_server.knowledge.store import LABEL_CHARACTERS
 from gql_server.manifest.format import AgentEntry, Manifest
 from gql_server.values import UNSTORABLE
-
-SUFFIXES = (".md", ".markdown", ".txt")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def at_key(path: Path, key: str) -> Iterator[None]:
         raise StartupError(f"{path}: {key}: {error.filename}: {error.strerror}.") from None
 
 
-def load_manifest(path: Path, limits: Limits) -> LoadedManifest:
+async def load_manifest(path: Path, config: Config) -> LoadedManifest:
     loaded = LoadedManifest(path, manifest := read_toml(path, Manifest))
     for handle, agent in manifest.agents.items():
         if agent.instructions_file:
@@ -59,21 +60,22 @@ def load_manifest(path: Path, limits: Limits) -> LoadedManifest:
             manifest.agents[handle] = agent.model_copy(update=read)
     for name, base in manifest.knowledge_bases.items():
         if base.folder:
-            loaded.folders[name] = _read_folder(loaded, f"knowledge_bases.{name}.folder", base.folder, limits)
+            loaded.folders[name] = await _read_folder(loaded, f"knowledge_bases.{name}.folder", base.folder, config)
     return loaded
 
 
-def _read_folder(loaded: LoadedManifest, key: str, folder: Path, limits: Limits) -> dict[str, FolderDocument]:
+async def _read_folder(loaded: LoadedManifest, key: str, folder: Path, config: Config) -> dict[str, FolderDocument]:
     with at_key(loaded.path, key):
         files = list(_files_in(folder))
-    documents = {}
+    converter, documents = Converter(config), {}
     for file in files:
         source = file.relative_to(folder).as_posix()
-        if file.suffix.lower() in SUFFIXES:
+        if file.suffix.lower() in DOCUMENT_SUFFIXES:
             with at_key(loaded.path, f"{key}: {source}"):
-                documents[source] = _read_document(file, limits)
+                documents[source] = await _read_document(file, converter)
         else:
-            loaded.warnings.append(f"{key}: {source} is left out. The kinds that are read: {', '.join(SUFFIXES)}.")
+            kinds = ", ".join(DOCUMENT_SUFFIXES)
+            loaded.warnings.append(f"{key}: {source} is left out. The kinds that are read: {kinds}.")
     return documents
 
 
@@ -84,8 +86,10 @@ def _files_in(folder: Path) -> Iterator[Path]:
             yield from _files_in(path) if path.is_dir() else [path]
 
 
-def _read_document(file: Path, limits: Limits) -> FolderDocument:
-    return FolderDocument(file.stem, _read_text(file))
+async def _read_document(file: Path, converter: Converter) -> FolderDocument:
+    with file.open("rb") as content:
+        read = await converter.convert("text", media_type_of(file.name), content)
+    return FolderDocument((read.title or file.stem)[:LABEL_CHARACTERS], read.text)
 
 
 def _read_text(file: Path) -> str:

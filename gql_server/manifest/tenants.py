@@ -1,7 +1,5 @@
 """Makes a tenant when it is first met, with what `tenants.manifest` declares."""
 
-import asyncio
-
 from gql_server.agents.store import create_tenant, ensure_tenant
 from gql_server.config import Config
 from gql_server.db.database import Database
@@ -15,7 +13,7 @@ async def provision_tenant(db: Database, config: Config, tenant: str, model: str
     if not config.tenants.manifest:
         await ensure_tenant(db, tenant, model)
     elif not await db.fetch("SELECT FROM tenants WHERE id = $1", tenant):
-        loaded = await asyncio.to_thread(load_manifest, config.tenants.manifest, config.limits)
+        loaded = await load_manifest(config.tenants.manifest, config)
         async with db.transaction() as tx:
             if await create_tenant(tx, tenant, model):
                 await apply_manifest(tx, config, tenant, loaded)
@@ -24,7 +22,7 @@ async def provision_tenant(db: Database, config: Config, tenant: str, model: str
 async def check_tenant_manifest(db: Database, config: Config, model: str) -> None:
     """Tries the manifest on a tenant that is never committed, so that a mistake stops the start and not a sign-in."""
     if config.tenants.manifest:
-        loaded = await asyncio.to_thread(load_manifest, config.tenants.manifest, config.limits)
+        loaded = await load_manifest(config.tenants.manifest, config)
         async with rehearsal(db) as tx:
             await create_tenant(tx, tenant := new_id(), model)
             await apply_manifest(tx, config, tenant, loaded)

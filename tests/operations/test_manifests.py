@@ -44,6 +44,7 @@ configuration = '{"temperature": 0.5, "stop": null}'
 fallback_models = ["echo"]
 output_schema = { type = "object", properties = { answer = { type = "string" } } }
 summarize_history = false
+visibility = "PRIVATE"
 
 [agents.second]
 name = "Second"
@@ -70,7 +71,7 @@ def manifest(tmp_path):
         "agents.toml": EXAMPLE,
         "prompts/billing.md": "Be exact.\n",
         "help/returns.md": "# Returns\n\nBring the bicycle back within 30 days.\n",
-        "help/more/hours.txt": "We open at nine.",
+        "help/more/hours.html": "<title>Hours</title><p>We open at <span>nine</span>.</p>",
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
@@ -79,7 +80,7 @@ def manifest(tmp_path):
 
 async def apply(backend, path, text, tenant="default"):
     path.write_bytes(text.encode())
-    loaded = load_manifest(path, OFFERS.limits)
+    loaded = await load_manifest(path, OFFERS)
     async with backend.db.transaction() as tx:
         return await apply_manifest(tx, OFFERS, tenant, loaded)
 
@@ -136,7 +137,7 @@ async def test_a_mistake_names_its_key_and_changes_nothing(backend, manifest):
         (EXAMPLE, "", "it declares nothing"),
     ]:
         with pytest.raises(StartupError) as raised:
-            await apply(backend, manifest, EXAMPLE.replace(old, new))
+            await apply(backend, manifest, EXAMPLE.replace(old, new).replace('folder = "help"', ""))
         assert str(raised.value).startswith(f"{manifest}: {cause}")
     for table in ("agents", "agent_versions", "handles", "teams", "knowledge_bases", "documents"):
         assert not await backend.db.fetch(f"SELECT FROM {table}")
@@ -157,6 +158,7 @@ async def test_the_commands_follow_a_file_as_it_changes(server, cli, database_ur
         [{"name": "Help"}],
     )
     [base] = state["knowledgeBases"]["nodes"]
+    assert "We open at nine." in base["documents"]["nodes"][0]["text"]
     search = "query($ids: [ID!]!, $text: String!) { searchKnowledge(knowledgeBaseIds: $ids, query: $text) { text } }"
     assert "30 days" in (await server.data(search, ids=[base["id"]], text="bicycle"))["searchKnowledge"][0]["text"]
 
@@ -169,7 +171,7 @@ async def test_the_commands_follow_a_file_as_it_changes(server, cli, database_ur
 
     manifest.write_text(EXAMPLE.replace("bicycle shop", "bakery"))
     (manifest.parent / "help/returns.md").write_text("# Returns\n\nBread cannot be returned.\n")
-    (manifest.parent / "help/more/hours.txt").unlink()
+    (manifest.parent / "help/more/hours.html").unlink()
     difference = await run("apply", "agents.toml", "--dry-run", "--prune")
     assert await server.data(STATE) == state
     assert [line for line in difference.splitlines() if not line.startswith("     ")] == [
@@ -179,7 +181,7 @@ async def test_the_commands_follow_a_file_as_it_changes(server, cli, database_ur
         "    +You answer the customers of a bakery.",
         "delete team old",
         "delete agent extra",
-        "delete document more/hours.txt in Help",
+        "delete document more/hours.html in Help",
         "Dry run, so nothing was changed. It would be: 0 created, 2 updated, 3 deleted.",
     ]
     assert (await run("apply", "agents.toml")).endswith(
