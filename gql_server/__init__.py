@@ -10,14 +10,17 @@ if TYPE_CHECKING:
     from gql_server.app import create_app
     from gql_server.config import Settings
     from gql_server.config_file import load_config
-    from gql_server.errors import RunFailure
+    from gql_server.errors import RunFailure, ToolError
     from gql_server.providers.interface import Reasoning, ToolFinished, ToolStarted, Usage
     from gql_server.providers.python.turn import Turn
+    from gql_server.tools.interface import ToolContext
 
 __all__ = [
     "Reasoning",
     "RunFailure",
     "Settings",
+    "ToolContext",
+    "ToolError",
     "ToolFinished",
     "ToolStarted",
     "Turn",
@@ -31,6 +34,8 @@ _HOMES = {
     "Settings": "config",
     "load_config": "config_file",
     "RunFailure": "errors",
+    "ToolError": "errors",
+    "ToolContext": "tools.interface",
     "Turn": "providers.python.turn",
 }
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from pydantic.alias_generators import to_snake
 
-from gql_server.agents.checks import provider_kinds
+from gql_server.agents.checks import OUTSIDE_KINDS, provider_kinds
+from gql_server.agents.placeholders import placeholder_warnings
 from gql_server.agents.rows import Agent
+from gql_server.agents.tool_listings import servers_of, unmatched_names
 from gql_server.config import Config, PythonProvider
 from gql_server.errors import RunFailure
 from gql_server.providers.hosted.limits import dropped_settings
@@ -16,12 +18,13 @@ from gql_server.providers.python.provider import is_function
 from gql_server.values import Json
 
 
-async def warnings_for(config: Config, agent: Agent) -> list[str]:
+async def warnings_for(config: Config, agent: Agent, listings: list[list[str]]) -> list[str]:
+    """`listings` are the tools' names of each of the agent's tool servers that a worker has reached."""
     # In a thread, because a model's profile or a Python agent may have to be imported.
-    return await asyncio.to_thread(lambda: list(dict.fromkeys(_warnings(config, agent))))
+    return await asyncio.to_thread(lambda: list(dict.fromkeys(_warnings(config, agent, listings))))
 
 
-def _warnings(config: Config, agent: Agent) -> Iterator[str]:
+def _warnings(config: Config, agent: Agent, listings: list[list[str]]) -> Iterator[str]:
     """Each begins with the name of the field that causes it, and a colon."""
     kinds = provider_kinds(config)
     for field, model in [("model", agent.model), *(("fallbackModels", model) for model in agent.fallback_models)]:
@@ -33,6 +36,8 @@ def _warnings(config: Config, agent: Agent) -> Iterator[str]:
         if kind in ("openai", "hosted", "echo", "acp"):  # the others are given the whole configuration
             yield from _about_configuration(agent, model, kind)
     yield from _about_tools(config, agent, kinds.get(agent.provider))
+    yield from _about_approvals(config, agent, listings, kinds.get(agent.provider))
+    yield from placeholder_warnings(agent.instructions or "", config.auth.jwt.tool_claims if config.auth.jwt else [])
 
 
 def _about_configuration(agent: Agent, model: str, kind: str) -> Iterator[str]:
@@ -76,3 +81,17 @@ def _about_tools(config: Config, agent: Agent, kind: str | None) -> Iterator[str
                 yield f"{field}: This has no effect, because '{agent.provider}' is not offered the server's tools."
     except RunFailure as failure:
         yield f"model: {failure.message}"
+
+
+def _about_approvals(config: Config, agent: Agent, listings: list[list[str]], kind: str | None) -> Iterator[str]:
+    if "ask_user" in agent.staff_approval_tools:
+        yield "staffApprovalTools: 'ask_user' has no effect, because a question always goes to the session's owner."
+    servers = servers_of(config, agent)
+    # The name may be that of a tool that is not known here: an outside agent's own, or one of a server not yet reached.
+    if len(listings) < len(servers) or (kind in OUTSIDE_KINDS and not servers):
+        return
+    server_tools = {name for listing in listings for name in listing}
+    effect = f", so every call to {', '.join(servers)} needs this approval" if servers else ""
+    for field, names in (("approvalTools", agent.approval_tools), ("staffApprovalTools", agent.staff_approval_tools)):
+        for name in unmatched_names(names, agent, server_tools):
+            yield f"{field}: '{name}' matches none of the agent's tools{effect}. Correct the name, or remove it."

@@ -1,7 +1,9 @@
 """The ASGI application."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -22,13 +24,17 @@ from gql_server.ops.service import Service
 from gql_server.scope import DEFAULT_TENANT
 
 
-def create_app(settings: Settings, **additions: Unpack[SchemaAdditions]) -> Starlette:
+def create_app(
+    settings: Settings, *, tools: Sequence[Callable[..., Any]] = (), **additions: Unpack[SchemaAdditions]
+) -> Starlette:
     """The whole server. Its lifespan migrates the database, and runs the feed and the worker.
 
+    `tools` are functions that agents can name as tools, each by its own name.
     `additions` are your own Strawberry types and extensions, which join the GraphQL schema.
 
     Starlette does not run the lifespan of a mounted app: enter `app.router.lifespan_context(app)` in your own.
     """
+    settings = replace(settings, config=settings.config.with_functions(tools))
     schema = extend_schema(**additions)
     gateway = Gateway(schema, graphiql=request_response(GRAPHIQL.index))
     service = Service(settings, gateway)

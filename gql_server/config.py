@@ -3,12 +3,22 @@
 import difflib
 import os
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    StrictBool,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 MIB = 1024 * 1024
@@ -59,6 +69,10 @@ Command = Annotated[list[str], Field(min_length=1)]
 Url = Annotated[str, AfterValidator(_check_url)]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "must be the name of an environment variable, not its value")]
 Name = Annotated[str, _matching(r"[\w.-]+", "a name may hold only letters, digits, '_', '-' and '.'")]
+Target = Annotated[str, _matching(r".+:[\w.]+", 'must be "module:attribute"')]
+# What the strictest of the model APIs takes.
+_TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+_TOOL_NAME_RULE = "a tool's name has up to 64 ASCII letters, digits, '_' and '-', and begins with a letter or '_'"
 
 
 class Section(BaseModel):
@@ -99,6 +113,7 @@ class AguiProvider(ProviderSection):
     kind: Literal["agui"]
     url: Url
     api_key_env: Variable | None = None
+    send_caller: StrictBool = True
 
 
 class AcpProvider(ProviderSection):
@@ -109,7 +124,7 @@ class AcpProvider(ProviderSection):
 
 class PythonProvider(ProviderSection):
     kind: Literal["python"]
-    target: Annotated[str, _matching(r".+:[\w.]+", 'must be "module:attribute"')]
+    target: Target
 
 
 ProviderConfig = Annotated[
@@ -122,10 +137,21 @@ class ToolServer(Section):
     pass_env: list[Variable] = []
     url: Url | None = None
     api_key_env: Variable | None = None
+    send_caller: StrictBool = True
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
         return self._need_one_of("command", "url")
+
+
+class FunctionTool(Section):
+    target: Target
+
+
+class GivenFunction(FunctionTool):
+    """A tool that was passed to `create_app`. Its `target` only names it in errors."""
+
+    function: Callable[..., Any]
 
 
 class Script(Section):
@@ -185,6 +211,7 @@ class Jwt(Section):
     subject_claim: str = "sub"
     role_claim: str | None = None
     admin_role: str = "admin"
+    tool_claims: list[str] = []
     allow_anonymous: bool = True
 
     @model_validator(mode="after")
@@ -278,6 +305,7 @@ class Pool(Section):
 
 class Config(Section):
     providers: dict[Name, ProviderConfig] = {}
+    tools: dict[Name, FunctionTool] = {}
     tool_servers: dict[Name, ToolServer] = {}
     scripts: dict[Name, Script] = {}
     webhooks: dict[Name, Webhook] = {}
@@ -308,7 +336,26 @@ class Config(Section):
                 raise ValueError(f'providers.{name}.kind: "hosted" is only for {", ".join(HOSTED_PROVIDERS)}')
         for name in self.tool_servers.keys() & BUILT_IN_TOOLS:
             raise ValueError(f"tool_servers.{name}: that tool is built in; choose another name")
+        for name in self.tools:
+            self._check_function_name(name)
         return self
+
+    def _check_function_name(self, name: str) -> None:
+        if not re.fullmatch(_TOOL_NAME, name):
+            raise ValueError(f"tools.{name}: {_TOOL_NAME_RULE}")
+        if name in (*BUILT_IN_TOOLS, "search_knowledge", *self.tool_servers):
+            raise ValueError(f"tools.{name}: a built-in tool or a tool server has that name; choose another")
+
+    def with_functions(self, functions: Iterable[Callable[..., Any]]) -> Self:
+        """A copy with these as further tools, each under its own name. Raises ValueError for a name that can't be."""
+        tools = dict(self.tools)
+        for function in functions:
+            name = getattr(function, "__name__", repr(function))
+            self._check_function_name(name)
+            if name in tools:
+                raise ValueError(f"tools.{name}: two tools have that name; rename one")
+            tools[name] = GivenFunction(target=f"{function.__module__}:{name}", function=function)
+        return self.model_copy(update={"tools": tools})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Whose rows a piece of work may touch."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 DEFAULT_TENANT = "default"
 
@@ -14,6 +14,8 @@ class Scope:
     # Owns the sessions made in this scope. Only an admin's may be empty.
     subject: str
     is_admin: bool = False
+    # The claims of the caller's token that tools are told.
+    claims: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def admin(cls, tenant: str) -> Self:

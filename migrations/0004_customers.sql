@@ -30,3 +30,26 @@ CREATE INDEX CONCURRENTLY messages_placed_late ON messages (tenant_id, placed_at
 -- The expression keeps this index and runs_ready apart: neither can serve the other's statements.
 CREATE INDEX CONCURRENTLY runs_ready_by_owner ON runs (tenant_id, provider, owner, coalesce(ready_at, 'infinity'))
     WHERE coalesce(ready_at, 'infinity') < 'infinity';
+
+ALTER TABLE agents ADD COLUMN staff_approval_tools text[] NOT NULL DEFAULT '{}';
+ALTER TABLE agent_versions ADD COLUMN staff_approval_tools text[] NOT NULL DEFAULT '{}';
+
+ALTER TABLE runs ADD COLUMN claims jsonb, ADD COLUMN context jsonb;
+
+ALTER TABLE interrupts
+    ADD COLUMN for_staff boolean NOT NULL DEFAULT false,
+    ADD COLUMN resolved_by text,
+    ADD COLUMN resolved_at timestamptz;
+CREATE INDEX CONCURRENTLY interrupts_by_age ON interrupts (tenant_id, created_at, id) WHERE created_at > '-infinity';
+CREATE INDEX CONCURRENTLY interrupts_by_owner ON interrupts (tenant_id, owner, created_at, id)
+    WHERE created_at > '-infinity';
+CREATE INDEX CONCURRENTLY interrupts_pending_by_age ON interrupts (tenant_id, created_at, id)
+    WHERE status = 'PENDING' AND created_at > '-infinity';
+CREATE INDEX CONCURRENTLY interrupts_for_staff_by_age ON interrupts (tenant_id, created_at, id)
+    WHERE for_staff AND created_at > '-infinity';
+
+-- Every name that the tools of a configured tool server answer to, as a worker last listed them.
+CREATE TABLE tool_listings (
+    server text PRIMARY KEY,
+    names text[] NOT NULL
+);

@@ -11,6 +11,8 @@ from gql_server.errors import BadInput, LimitExceeded
 
 _LONGEST_NAME = 200
 _MOST_FALLBACKS = 10
+# The kinds of provider that are agents, with tools of their own.
+OUTSIDE_KINDS = ("python", "agui", "acp")
 
 
 def provider_kinds(config: Config) -> dict[str, str]:
@@ -19,7 +21,7 @@ def provider_kinds(config: Config) -> dict[str, str]:
 
 
 def tool_names(config: Config) -> list[str]:
-    return [*BUILT_IN_TOOLS, *config.tool_servers]
+    return [*BUILT_IN_TOOLS, *config.tools, *config.tool_servers]
 
 
 def check_model(config: Config, model: str, field: str = "model") -> None:
@@ -66,10 +68,13 @@ def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
         _check_known(agent.setup_scripts, config.scripts, "script", "setupScripts")
     if "cleanup_scripts" in changed:
         _check_known(agent.cleanup_scripts, config.scripts, "script", "cleanupScripts")
-    # The tools of a tool server or of a Python agent are known only once it runs, so any name might be one of them.
-    has_own_tools = provider_kinds(config).get(agent.provider) == "python"
-    if "approval_tools" in changed and not has_own_tools and all(tool in BUILT_IN_TOOLS for tool in agent.tools):
-        _check_known(agent.approval_tools, agent.tools, "tool of this agent", "approvalTools")
+    # The tools of a tool server or of an outside agent are known only once it runs, so any name might be one of them.
+    if all(tool in BUILT_IN_TOOLS or tool in config.tools for tool in agent.tools):
+        kind = provider_kinds(config).get(agent.provider)
+        if "approval_tools" in changed and kind != "python":
+            _check_known(agent.approval_tools, agent.tools, "tool of this agent", "approvalTools")
+        if "staff_approval_tools" in changed and kind not in OUTSIDE_KINDS:
+            _check_known(agent.staff_approval_tools, agent.tools, "tool of this agent", "staffApprovalTools")
 
 
 def _check_known(names: Iterable[str], known: Collection[str], kind: str, field: str) -> None:

@@ -38,6 +38,7 @@ class Agent:
     output_schema: Json = None
     summarize_history: bool = True
     visibility: Visibility = "PUBLIC"
+    staff_approval_tools: list[str] = field(default_factory=list)
 
     @property
     def provider(self) -> str:

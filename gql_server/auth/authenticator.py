@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import OrderedDict
+from dataclasses import replace
 
 from gql_server.auth.caller import Caller
 from gql_server.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
@@ -73,7 +74,7 @@ class Authenticator:
             await self._meet(key.tenant_id)
             # A revocation heard meanwhile may be newer than the row.
             if revocations == self._revocations:
-                return self._caller(key.scope, key_id=key.id)
+                return replace(self._caller(key.scope, key_id=key.id), key_name=key.name or key.prefix)
 
     async def _bearer(self, token: str) -> Caller:
         if self._tokens is None:

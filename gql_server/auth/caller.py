@@ -16,6 +16,12 @@ class Caller:
     # When the caller's token ends, in seconds since the epoch.
     expires_at: float | None = None
     enqueue_rate: RateLimit | None = field(default=None, compare=False, repr=False)
+    key_name: str | None = None
+
+    @property
+    def name(self) -> str | None:
+        """Who it is, for the record. None where the server asks for no credential."""
+        return self.scope.subject or self.key_name
 
     @property
     def identity(self) -> Hashable:

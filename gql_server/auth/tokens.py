@@ -11,6 +11,7 @@ from gql_server.auth.keys import check_name
 from gql_server.config import Jwt
 from gql_server.errors import BadInput, StartupError, Unauthenticated
 from gql_server.scope import DEFAULT_TENANT, Scope
+from gql_server.values import storable_json
 
 SECRET_BYTES = 32
 # For `nbf` and `iat` only: a token is used the moment it is made, and the issuer's clock may be ahead.
@@ -92,7 +93,8 @@ class TokenVerifier:
         tenant = _name_in(claims, config.tenant_claim) if config.tenant_claim else DEFAULT_TENANT
         role = find_claim(claims, config.role_claim) if config.role_claim else None
         is_admin = role is True or _holds(role, config.admin_role)
-        return Scope(tenant, _name_in(claims, config.subject_claim), is_admin), expires_at
+        listed = {path: value for path in config.tool_claims if (value := find_claim(claims, path)) is not None}
+        return Scope(tenant, _name_in(claims, config.subject_claim), is_admin, storable_json(listed)), expires_at
 
     def close(self) -> None:
         if self._key_set:

@@ -32,6 +32,9 @@ WHERE tenant_id = $1 AND session_id = $2 AND finished_at IS NOT NULL
     AND (provider_state IS NOT NULL OR error_message IS NOT NULL AND $3 IN (prompt_id, reply_id))
 RETURNING id
 """
+_ERASE_CONTEXT = """
+UPDATE runs SET context = NULL WHERE tenant_id = $1 AND session_id = $2 AND prompt_id = $3 AND context IS NOT NULL
+"""
 
 
 async def _erase(change: SessionChange, message: Message) -> None:
@@ -42,6 +45,8 @@ async def _erase(change: SessionChange, message: Message) -> None:
     change.tx.put(MESSAGES, message)
     await forget_derived_text(change, message)
     await delete_reminders_set_in(change.tx, *change.key, message.id)
+    if message.role == "USER":
+        await change.tx.fetch(_ERASE_CONTEXT, *change.key, message.id)
     change.emit("MESSAGE_DELETED", message.id).role = message.role
     for (run_id,) in await change.tx.fetch(_ERASE_TEXT, *change.key, message.id, message.run_id):
         change.emit("RUN_CHANGED", run_id)

@@ -64,6 +64,10 @@ class Request:
     output_schema: Json = None
     # For an outside agent that can hold back calls to its own tools: those that need an approval.
     approval_tools: list[str] = field(default_factory=list)
+    # The rest of the run's `RunCaller`, for outside agents. No model is sent these.
+    claims: dict[str, Json] = field(default_factory=dict)
+    private_metadata: Json = None
+    untrusted_context: Json = None
     # Call it for any sign of life that makes no event, such as a ping, so that the silence is not taken for a stall.
     keep_alive: Callable[[], None] = lambda: None
 

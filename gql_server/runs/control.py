@@ -5,6 +5,7 @@ from gql_server.backend import Backend
 from gql_server.errors import Conflict
 from gql_server.runs.admission import require_agent_in_reach, require_not_taken_over, require_queue_room
 from gql_server.runs.attempts import withdraw_unfinished_step
+from gql_server.runs.callers import note_claims
 from gql_server.runs.ending import abort_runs, end_run, update_chain
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run, join_queue, unfinished_runs
@@ -81,6 +82,8 @@ async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
         run.status, run.finished_at, run.error_code, run.error_message = "QUEUED", None, None, None
         run.dropped = run.chain_finished = run.resumes = False
         run.last_attempt, run.seconds_used = run.attempt + backend.config.runs.attempts, 0
+        if run.kind == "TURN":
+            note_claims(run, scope)
         # The usual fix for a failed run is an edit of its agent.
         run.agent_version, run.provider = None, agents[0].provider
         await join_queue(change, run, prompt)

@@ -6,7 +6,7 @@ from gql_server.db.cursors import by_id, by_number, by_time
 from gql_server.db.database import Reader
 from gql_server.db.paging import Listing, Order, group_by
 from gql_server.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key
-from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run, RunKind, RunStatus
+from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, InterruptStatus, Run, RunKind, RunStatus
 from gql_server.scope import Scope
 from gql_server.sessions.listing import messages_by_id, visible_messages
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages
@@ -18,6 +18,9 @@ Chain = tuple[str, int, str]
 _RUNS_BY_AGE = Order("runs", "runs", RUNS.columns, RUNS.load, (by_time("created_at"), by_id("id")))
 _RUNS_BY_TURN = Order(
     "turns", "runs", RUNS.columns, RUNS.load, (by_number("turn"), by_number("hop")), parent="session_id"
+)
+_INTERRUPTS_BY_AGE = Order(
+    "interrupts", "interrupts", INTERRUPTS.columns, INTERRUPTS.load, (by_time("created_at"), by_id("id"))
 )
 _OWN_MESSAGES = """ARRAY[CASE WHEN runs.kind <> 'HANDOFF' THEN runs.prompt_id END]
     || runs.earlier_message_ids || runs.reply_id"""
@@ -49,6 +52,15 @@ def list_runs(
     if session_id is None:
         where = where.also(TENANT_WIDE)
     return Listing(_RUNS_BY_AGE, where.also(_IN_STATUS[status]) if status else where)
+
+
+def list_interrupts(scope: Scope, status: InterruptStatus | None, for_staff: bool | None) -> Listing[Interrupt]:
+    """The filters are spelled out for the partial indexes."""
+    where = in_scope("interrupts", scope).also(TENANT_WIDE)
+    where = where.also("status = 'PENDING'") if status == "PENDING" else where.given("status = {}", status)
+    if for_staff is not None:
+        where = where.also("for_staff" if for_staff else "NOT for_staff")
+    return Listing(_INTERRUPTS_BY_AGE, where)
 
 
 def list_turns(scope: Scope, *, include_dropped: bool) -> Listing[Run]:

@@ -80,6 +80,9 @@ class Run:
     joined_run_id: str | None = None
     # If it took such messages in: those and its earlier replies, which lie between `prompt_id` and `reply_id`.
     earlier_message_ids: list[str] = field(default_factory=list)
+    # For a TURN: the listed claims of its owner's token, and the `context` of its message.
+    claims: Json = None
+    context: Json = None
 
 
 @dataclass(slots=True)
@@ -104,6 +107,10 @@ class Interrupt:
     response: Json = None
     # The approver's edit of the call's arguments.
     arguments: Json = None
+    # Only an admin may answer or cancel it.
+    for_staff: bool = False
+    resolved_by: str | None = None
+    resolved_at: datetime | None = None
 
 
 RUNS = Table("runs", Run)

@@ -14,13 +14,13 @@ from gql_server.sessions.messages import read_message
 from gql_server.sessions.parts import joined_text
 from gql_server.sessions.tree import place
 
-# A message to another agent, or one with other client tools, needs a turn of its own.
+# A message to another agent, or one with other client tools or another context, needs a turn of its own.
 _STEERING = """tenant_id = $1 AND session_id = $2 AND finished_at IS NULL AND steers AND NOT is_head AND agent_id = $3
-AND (client_tools IS NULL OR client_tools = $4)"""
+AND (client_tools IS NULL OR client_tools = $4) AND (context IS NULL OR context = $5)"""
 
 
 def _arguments(run: Run) -> tuple[object, ...]:
-    return run.tenant_id, run.session_id, run.agent_id, run.client_tools
+    return run.tenant_id, run.session_id, run.agent_id, run.client_tools, run.context
 
 
 async def is_steered(db: Reader, run: Run) -> bool:

@@ -9,6 +9,7 @@ from gql_server.config import Limits
 from gql_server.db.database import Transaction
 from gql_server.errors import BadInput, Conflict
 from gql_server.runs.admission import require_agent_in_reach, require_not_taken_over, require_queue_room
+from gql_server.runs.callers import caller_of, note_claims
 from gql_server.runs.ending import abort_runs, end_run
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run, join_queue, new_run, unfinished_runs
@@ -39,6 +40,7 @@ def _check(limits: Limits, new: Enqueue) -> None:
     check_content(limits, new.content)
     check_label(new.channel, "channel")
     check_label(new.sender, "sender")
+    checked_metadata(limits, new.context, "context")
     check_size(limits, new.client_tools, "clientTools")
     names = [tool.name for tool in new.client_tools or ()]
     if len(set(names)) < len(names) or not all(map(_TOOL_NAME.fullmatch, names)):
@@ -150,6 +152,8 @@ async def start_turn(
 
     run = _new_turn(change, addressee)
     run.team_id = await _team_of_turn(change, addressee)
+    run.context = new.context
+    note_claims(run, scope)
     run.steers = new.if_busy == "STEER"
     run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
     message = new_message(change, "USER", "QUEUED", new.id)
@@ -197,5 +201,9 @@ async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
                 earlier.handoff_text,
                 earlier.client_tools,
             )
+            caller = await caller_of(tx, change.session, earlier)
+            # A context is erased with the message that a run answers, so only such a run may hold a copy.
+            run.claims, run.context = caller.claims or None, caller.untrusted_context if run.prompt_id else None
+        note_claims(run, scope)
         await join_queue(change, run, prompt)
     return run

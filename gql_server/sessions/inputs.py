@@ -104,6 +104,7 @@ class Enqueue:
     replaces_id: str | None = None
     metadata: Json = None
     client_tools: list[ClientTool] | None = None
+    context: Json = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,6 +73,8 @@ class ToolCallPart(CallPart):
 
     # Set if the call started a subagent.
     subrun_id: str | None = None
+    # What a model is shown in place of the result, if the tool gave both.
+    text: str = ""
 
 
 @dataclass(slots=True)

@@ -1,10 +1,33 @@
 """A tool that the server calls on a model's behalf."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import asdict, dataclass
+from typing import Self
 
 from gql_server.providers.interface import ToolSpec
+from gql_server.runs.callers import RunCaller
 from gql_server.values import Json
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolContext(RunCaller):
+    """Who a tool is called for. It comes from the server, never from the model. Later versions may add fields."""
+
+    # Unique to this call, and the same after an approval or a restart, so it can serve as an idempotency key.
+    call_id: str
+
+    @classmethod
+    def of(cls, caller: RunCaller, call_id: str) -> Self:
+        """A deep copy, so that a tool that changes its context changes no other's."""
+        return cls(**asdict(caller), call_id=call_id)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    # What clients read.
+    value: Json
+    # What the model reads, if that is something else.
+    text: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,10 +35,16 @@ class Tool:
     spec: ToolSpec
     # The entry of the agent's `tools` that brought it: its own name, or its tool server's.
     source: str
-    call: Callable[[dict[str, Json]], Awaitable[Json]]
+    call: Callable[[dict[str, Json], ToolContext], Awaitable[ToolResult]]
     # Its server's name for it, and what it would be called with and without a clash.
     other_names: tuple[str, ...] = ()
+    # What its server tells models about the use of its tools.
+    server_instructions: str = ""
 
-    def is_among(self, names: list[str]) -> bool:
+    @property
+    def names(self) -> set[str]:
+        return {self.spec.name, self.source, *self.other_names}
+
+    def is_among(self, names: Collection[str]) -> bool:
         """For `approvalTools`: a tool must not slip past its approval when a clash of names begins or ends."""
-        return any(name in names for name in (self.spec.name, self.source, *self.other_names))
+        return not self.names.isdisjoint(names)

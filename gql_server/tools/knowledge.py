@@ -1,16 +1,18 @@
 """search_knowledge, which an agent has when it has knowledge bases."""
 
+from functools import partial
+
 from pydantic import BaseModel, Field
 
 from gql_server.agents.rows import Agent
+from gql_server.agents.tool_listings import SEARCH_KNOWLEDGE
 from gql_server.db.database import Database
 from gql_server.errors import BadInput, LimitExceeded, ToolError
 from gql_server.knowledge.search import search_passages
+from gql_server.tasks import outlast_outage
 from gql_server.tools.built_in import built_in_tool
 from gql_server.tools.interface import Tool
 from gql_server.values import Json
-
-SEARCH_KNOWLEDGE = "search_knowledge"
 
 
 class _Search(BaseModel):
@@ -21,8 +23,10 @@ class _Search(BaseModel):
 def knowledge_tool(db: Database, agent: Agent) -> Tool:
     async def search(arguments: _Search) -> Json:
         try:
-            found = await search_passages(
-                db, agent.tenant_id, agent.knowledge_base_ids, arguments.query, arguments.limit
+            found = await outlast_outage(
+                partial(
+                    search_passages, db, agent.tenant_id, agent.knowledge_base_ids, arguments.query, arguments.limit
+                )
             )
         except (BadInput, LimitExceeded) as error:
             raise ToolError(error.message) from None

@@ -4,18 +4,21 @@ import asyncio
 import importlib
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gql_server.agents.rows import Agent
+from gql_server.agents.tool_listings import SEARCH_KNOWLEDGE, record_listing
 from gql_server.backend import Backend
 from gql_server.config import BUILT_IN_TOOLS
 from gql_server.errors import misconfigured
 from gql_server.schedules.store import SET_REMINDER
 from gql_server.sessions.rows import Session
 from gql_server.tools.files import file_tools
+from gql_server.tools.functions import load_function_tool
 from gql_server.tools.interface import Tool
-from gql_server.tools.knowledge import SEARCH_KNOWLEDGE, knowledge_tool
+from gql_server.tools.knowledge import knowledge_tool
 from gql_server.tools.reminders import reminder_tool
 from gql_server.workspace import Workspace
 
@@ -31,6 +34,14 @@ class Toolbox:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._servers: dict[str, McpServer] = {}
+        self._recorded: dict[str, set[str]] = {}
+        config = backend.config
+        # Not the loop's own few threads, or slow tools would hold up the worker's name look-ups and file reads.
+        self._threads = ThreadPoolExecutor(config.runs.concurrency, "tool")
+        self._functions = {
+            name: load_function_tool(name, section, config.directory, self._threads)
+            for name, section in config.tools.items()
+        }
 
     async def tools_for(self, agent: Agent, session: Session) -> list[Tool]:
         config = self._backend.config
@@ -41,13 +52,23 @@ class Toolbox:
         tools += [tool for tool in file_tools(workspace, config.runs.tool_result_bytes) if tool.source in agent.tools]
         if SET_REMINDER in agent.tools:
             tools.append(reminder_tool(self._backend, agent, session))
-        servers = [await self._server(name) for name in dict.fromkeys(agent.tools) if name not in BUILT_IN_TOOLS]
-        listings = await asyncio.gather(*(server.tools() for server in servers))
+        named = [name for name in dict.fromkeys(agent.tools) if name not in BUILT_IN_TOOLS]
+        tools += [self._functions[name] for name in named if name in self._functions]
+        listings = await asyncio.gather(*(self._listing(name) for name in named if name not in self._functions))
         taken = {"ask_user", SEARCH_KNOWLEDGE, *(tool.spec.name for tool in tools)}
         return tools + _named_apart([tool for listing in listings for tool in listing], taken)
 
     async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
         await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+    async def _listing(self, server: str) -> list[Tool]:
+        tools = await (await self._server(server)).tools()
+        names = {name for tool in tools for name in _possible_names(tool)}
+        if names != self._recorded.get(server):
+            await record_listing(self._backend.db, server, sorted(names))
+            self._recorded[server] = names
+        return tools
 
     async def _server(self, name: str) -> "McpServer":
         if name not in self._servers:
@@ -67,16 +88,22 @@ def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
     uses = Counter([*taken, *(tool.spec.name for tool in tools)])
     named = []
     for tool in tools:
-        plain, prefixed = _fit(tool.spec.name), _fit(f"{tool.source}_{tool.spec.name}")
+        _, plain, prefixed = other_names = _possible_names(tool)
         name = stem = plain if uses[tool.spec.name] == 1 else prefixed
         number = 1
         while name in taken or (name != tool.spec.name and name in uses):
             number += 1
             name = f"{stem[: _NAME_LENGTH - 6]}_{number}"
         taken.add(name)
-        named.append(replace(tool, spec=replace(tool.spec, name=name), other_names=(tool.spec.name, plain, prefixed)))
+        named.append(replace(tool, spec=replace(tool.spec, name=name), other_names=other_names))
     return named
 
 
-def _fit(name: str) -> str:
+def _possible_names(tool: Tool) -> tuple[str, str, str]:
+    """Its server's name for it, and what a model calls it without a clash and with one."""
+    return tool.spec.name, fit_name(tool.spec.name), fit_name(f"{tool.source}_{tool.spec.name}")
+
+
+def fit_name(name: str) -> str:
+    """The name in a form that every model API takes."""
     return _NOT_IN_NAMES.sub("_", name)[:_NAME_LENGTH]

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from gql_server.agents.rows import AGENT_VERSIONS, Agent
 from gql_server.backend import Backend
 from gql_server.db.database import Reader
+from gql_server.runs.callers import RunCaller, caller_of
 from gql_server.runs.handoffs import Teammates, teammates_of
+from gql_server.runs.interrupts import staff_approval_tools
 from gql_server.runs.queue import Claim
 from gql_server.runs.rows import Run
 from gql_server.sessions.rows import Session
@@ -25,6 +27,9 @@ class Assignment:
     # By the name that the model calls them.
     offers: dict[str, Offer]
     teammates: Teammates
+    caller: RunCaller
+    # The `staffApprovalTools` of its agent, and of the agents above a subagent.
+    staff_tools: set[str]
 
 
 class AgentVersions:
@@ -50,7 +55,8 @@ class AgentVersions:
 
 async def assignment_for(backend: Backend, toolbox: Toolbox, claim: Claim, agent: Agent) -> Assignment:
     run, session = claim.run, claim.session
-    offers = await offers_for(backend, toolbox, agent, session, run)
+    staff_tools = await staff_approval_tools(backend.db, run) if run.parent_id else set(agent.staff_approval_tools)
+    offers = await offers_for(backend, toolbox, agent, session, run, staff_tools)
     alone = run.parent_id or not (claim.in_a_team or set(session.agent_ids) - {run.agent_id})
     teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, session, run)
-    return Assignment(run, session, agent, offers, teammates)
+    return Assignment(run, session, agent, offers, teammates, await caller_of(backend.db, session, run), staff_tools)

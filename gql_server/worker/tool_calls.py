@@ -18,8 +18,8 @@ from gql_server.sessions.parts import (
     ToolCallPart,
 )
 from gql_server.tasks import cancel_all
-from gql_server.tools.interface import Tool
-from gql_server.values import Json, new_id, storable_json
+from gql_server.tools.interface import Tool, ToolContext
+from gql_server.values import Json, new_id, storable_json, storable_text
 from gql_server.worker.assignment import Assignment
 from gql_server.worker.offers import Offer
 from gql_server.worker.reply import Reply
@@ -46,6 +46,7 @@ class ToolCalls:
         self._reply = reply
         self._run = assignment.run
         self._offers = assignment.offers
+        self._caller = assignment.caller
 
     def _open(self) -> list[ToolCallPart]:
         return [
@@ -68,7 +69,7 @@ class ToolCalls:
             offer = self._offers.get(call.name)
             if fault := _fault(call, offer):
                 self._finish(call, "FAILED", fault)
-            elif offer and isinstance(offer.target, Tool) and (call.approved or not offer.needs_approval):
+            elif offer and isinstance(offer.target, Tool) and (call.approved or not offer.approver):
                 call.started = True
                 self._reply.mark_changed(call)
                 direct.append((call, offer.target))
@@ -83,17 +84,19 @@ class ToolCalls:
     async def _make(self, call: ToolCallPart, tool: Tool) -> None:
         seconds = self._config.tool_seconds
         try:
-            async with asyncio.timeout(seconds):
-                self._finish(call, "SUCCEEDED", await tool.call(call.arguments))
+            async with asyncio.timeout(seconds) as time_limit:
+                result = await tool.call(call.arguments, ToolContext.of(self._caller, call.id))
+            self._finish(call, "SUCCEEDED", result.value)
+            call.text = cut_to_utf8(storable_text(result.text), self._config.tool_result_bytes)
         except ToolError as error:
             self._finish(call, "FAILED", str(error))
-        except TimeoutError:
-            self._finish(
-                call, "FAILED", f"The tool timed out after {seconds:g} seconds. It may still have taken effect."
-            )
         except Exception:
-            logger.exception("A tool failed", extra={"run_id": self._run.id, "session_id": self._run.session_id})
-            self._finish(call, "FAILED", "The tool failed with an internal error.")
+            if time_limit.expired():
+                cause = f"The tool timed out after {seconds:g} seconds. It may still have taken effect."
+            else:
+                logger.exception("A tool failed", extra={"run_id": self._run.id, "session_id": self._run.session_id})
+                cause = "The tool failed with an internal error."
+            self._finish(call, "FAILED", cause)
         await self._reply.commit()
 
     def mark_waiting_calls(self) -> list[ToolCallPart]:
@@ -110,7 +113,8 @@ class ToolCalls:
 
     def start_waits(self, change: SessionChange, run: Run, waiting: list[ToolCallPart]) -> None:
         for call in waiting:
-            target = self._offers[call.name].target
+            offer = self._offers[call.name]
+            target = offer.target
             if call.subrun_id and isinstance(target, Agent):
                 start_subagent(
                     change, run, self._reply.stored_message(), target, call.arguments["task"], call.subrun_id
@@ -119,4 +123,5 @@ class ToolCalls:
                 open_interrupt(change, run, "QUESTION", {"question": call.arguments["question"]}, call)
             else:
                 kind: InterruptKind = "CLIENT_TOOL" if target == "CLIENT_TOOL" else "APPROVAL"
-                open_interrupt(change, run, kind, {"tool": call.name, "arguments": call.arguments}, call)
+                request = {"tool": call.name, "arguments": call.arguments}
+                open_interrupt(change, run, kind, request, call, for_staff=offer.approver == "STAFF")

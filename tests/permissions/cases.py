@@ -64,6 +64,7 @@ QUERIES = {
     "agentMessageCursor": [""],
     "run": each("id: $_", "run subrun"),
     "runs": [*paged("runsCursor"), "sessionId: $session", "agentId: $agent", "status: FAILED", "kind: SUBAGENT"],
+    "interrupts": ["", "status: PENDING", "forStaff: false"],
     "knowledgeBase": ["id: $base"],
     "knowledgeBases": [""],
     "document": ["id: $document"],

@@ -10,6 +10,7 @@ import pytest
 
 from tests.providers.chat import Chat
 from tests.support.clients import Client
+from tests.support.conversation import Conversation, create_agent
 from tests.support.model import ToolCall
 
 
@@ -76,3 +77,11 @@ async def test_tools_and_scripts(example, model, tmp_path):
     assert [(hit["text"], hit["source"]) for hit in searched[3]] == [("Refunds take a week.", "faq")]
     assert [role for role, _ in model.requests[1].turns] == ["user", "assistant", *["tool"] * 4]
     assert (model.requests[0].body["model"], model.requests[0].headers["authorization"]) == ("qwen3", "Bearer key")
+
+
+async def test_a_function_as_a_tool(example, model):
+    agent = await create_agent(example, "clerk", model="lab:qwen3", tools=["list_orders"])
+    chat = await Conversation.start(example, agentIds=[agent], owner="ada")
+    model.reply(ToolCall("list_orders", {"limit": 1}))
+    await chat.ask("What did I order last?")
+    assert model.requests[-1].turns[-1] == ("tool", '["teapot"]')

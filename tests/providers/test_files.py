@@ -19,7 +19,11 @@ def app(tmp_path):
 
 def tools(root, *paths):
     made = {tool.spec.name: tool for tool in file_tools(Workspace([root], list(map(str, paths))), 200)}
-    return lambda name, **arguments: made[name].call(arguments)
+
+    async def call(name, **arguments):
+        return (await made[name].call(arguments, None)).value
+
+    return call
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ class _AgentSettings:
     )
     tools: list[str] | None = change("Built-in tools and configured tool servers, by name; see `capabilities`.")
     approval_tools: list[str] | None = change("Tools, or whole tool servers, whose calls wait for approval.")
+    staff_approval_tools: list[str] | None = change("Tools, or whole tool servers, whose calls an admin must approve.")
     subagent_ids: list[strawberry.ID] | None = change("Agents that it may call as subagents.")
     knowledge_base_ids: list[strawberry.ID] | None = change("Knowledge bases that it can search.")
     setup_scripts: list[str] | None = change("Configured scripts to run before each of its runs.")
@@ -64,7 +65,14 @@ def _values(settings: _AgentSettings) -> dict[str, Any]:
     for name, public_name in (("subagent_ids", "subagentIds"), ("knowledge_base_ids", "knowledgeBaseIds")):
         if name in values:
             values[name] = distinct_ids(values[name], public_name)
-    for name in values.keys() & {"fallback_models", "tools", "approval_tools", "setup_scripts", "cleanup_scripts"}:
+    for name in values.keys() & {
+        "fallback_models",
+        "tools",
+        "approval_tools",
+        "staff_approval_tools",
+        "setup_scripts",
+        "cleanup_scripts",
+    }:
         values[name] = list(dict.fromkeys(values[name] or ()))
     return values
 

@@ -19,6 +19,7 @@ from gql_server.agents.listing import (
     teams_by_id,
     versions_by_number,
 )
+from gql_server.agents.tool_listings import listings_by_server, servers_of
 from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.common import Node
@@ -57,7 +58,12 @@ def fallback_models(root: rows.Agent, info: Info) -> list[str]:
 
 
 async def warnings(root: rows.Agent, info: Info) -> list[str]:
-    return await warnings_for(info.context.backend.config, root) if info.context.scope.is_admin else []
+    if not info.context.scope.is_admin:
+        return []
+    config = info.context.backend.config
+    return await warnings_for(
+        config, root, await info.context.loaders.each(listings_by_server, servers_of(config, root))
+    )
 
 
 def subagents(root: rows.Agent, info: Info) -> Awaitable[list[rows.Agent]]:
@@ -87,6 +93,7 @@ class AgentVersion:
     summarize_history: bool = field("Whether turns that no longer fit the model's window are summarised, or left out.")
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("The tools that waited for a person's approval.")
+    staff_approval_tools: list[str] = field("The tools that waited for an admin's approval.")
     configuration: JSON | None = field("Model settings such as `temperature`.")
     created_at: datetime = field("When this version was saved.", saved_at)
 
@@ -126,6 +133,7 @@ class Agent(Node):
     summarize_history: bool = field("Whether turns that no longer fit the model's window are summarised, or left out.")
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("Those of its tools that wait for a person's approval.")
+    staff_approval_tools: list[str] = field("Those of its tools that wait for an admin's approval.")
     subagents: list["Agent"] = field("Agents that it may call as subagents.", subagents)
     knowledge_bases: list[KnowledgeBase] = field(
         "What it can search. Empty unless the caller is an admin.", knowledge_bases

@@ -46,6 +46,9 @@ class EnqueueMessageInput:
     )
     metadata: JSON | None = field("Your app's own data.")
     client_tools: list[ClientToolInput] | None = field("Tools that the client offers for this turn.")
+    context: JSON | None = field(
+        "For tools: the page, the locale. It comes from the caller, so tools must not trust it."
+    )
 
 
 @strawberry.input(description="The answer to an interrupt.")
@@ -90,6 +93,7 @@ async def enqueue_message(info: Info, input: Annotated[EnqueueMessageInput, abou
         replaces_id=optional_id(input.replaces_id, "replacesId"),
         metadata=input.metadata,
         client_tools=tools or None,
+        context=input.context,
     )
     return await turns.enqueue_message(info.context.backend, info.context.scope, request)
 
@@ -112,12 +116,20 @@ async def resolve_interrupt(
     info: Info, input: Annotated[ResolveInterruptInput, about("The answer.")]
 ) -> rows.Interrupt:
     return await interrupts.resolve_interrupt(
-        info.context.backend, info.context.scope, parse_id(input.id), input.approved, input.response, input.arguments
+        info.context.backend,
+        info.context.scope,
+        parse_id(input.id),
+        input.approved,
+        input.response,
+        input.arguments,
+        info.context.caller.name,
     )
 
 
 async def cancel_interrupt(info: Info, id: Id) -> rows.Interrupt:
-    return await interrupts.cancel_interrupt(info.context.backend, info.context.scope, parse_id(id))
+    return await interrupts.cancel_interrupt(
+        info.context.backend, info.context.scope, parse_id(id), info.context.caller.name
+    )
 
 
 @strawberry.type

@@ -36,6 +36,10 @@ async def tool_call(root: rows.Interrupt, info: Info) -> Part | None:
     return next((part for part in parts if part.id == root.part_id and part.kind == "TOOL_CALL"), None)
 
 
+def resolved_by(root: rows.Interrupt, info: Info) -> str | None:
+    return root.resolved_by if info.context.scope.is_admin else None
+
+
 @strawberry.type(description="Something that a run needs from a person or a client. The run is parked until it has it.")
 class Interrupt(Node):
     run: RunRef = field("The run that asks.", interrupted_run)
@@ -47,6 +51,12 @@ class Interrupt(Node):
     approved: bool | None = field("The verdict on a resolved APPROVAL.")
     response: JSON | None = field("The answer, the client-side tool's result, or the reason for a denial.")
     created_at: datetime = field("When it was asked.")
+    for_staff: bool = field("True if only an admin can answer or cancel it. The session's owner sees that it waits.")
+    resolved_by: str | None = field(
+        "The subject, or the key's name, of whoever answered or cancelled it. Null unless the caller is an admin.",
+        resolved_by,
+    )
+    resolved_at: datetime | None = field("When someone answered or cancelled it.")
 
 
 @strawberry.type(description="The cause of a failure.")
@@ -202,6 +212,19 @@ def runs(
     return connect(info, found, first, after, last, before)
 
 
+def all_interrupts(
+    info: Info,
+    status: Annotated[enums.InterruptStatus | None, about("Only those in this status.")] = None,
+    for_staff: Annotated[bool | None, about("Only those that are for staff, or only those that are not.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Interrupt]]:
+    found = listing.list_interrupts(info.context.scope, status.value if status else None, for_staff)
+    return connect(info, found, first, after, last, before)
+
+
 async def queue_counts(info: Info) -> list[QueueCount]:
     counts = await queue.queue_counts(info.context.db, info.context.scope)
     return [QueueCount(status=enums.RunStatus(status), count=count) for status, count in counts.items()]
@@ -212,5 +235,10 @@ class RunQueries:
     run: Run | None = field("One run.", run, ANY_CALLER)
     runs: Connection[Run] = field(
         "Runs of every kind across sessions, oldest first. All filters combine.", runs, ANY_CALLER
+    )
+    interrupts: Connection[Interrupt] = field(
+        "Interrupts across sessions, oldest first. With `status: PENDING, forStaff: true` it is the staff's inbox.",
+        all_interrupts,
+        ANY_CALLER,
     )
     queue_counts: list[QueueCount] = field("How many runs there are, by status.", queue_counts, ANY_CALLER)

@@ -13,6 +13,7 @@ from gql_server.providers.endpoint import Endpoint
 from gql_server.providers.failures import agent_error, cut_short, redact
 from gql_server.providers.history import arguments_of, as_text, call_id_of, result_text, steps_of
 from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Usage
+from gql_server.runs.callers import RunCaller
 from gql_server.sessions.parts import (
     ReasoningPart,
     TextPart,
@@ -29,10 +30,11 @@ class Agui(Provider):
 
     def __init__(self, name: str, section: AguiProvider) -> None:
         self._name = name
+        self._sends_caller = section.send_caller
         self._endpoint = Endpoint(name, section.url, section.api_key_env)
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
-        sent = _input(request)
+        sent = _input(request, self._sends_caller)
         translator = Translator(request, sent)
         async with aclosing(
             self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True), request.keep_alive)
@@ -73,7 +75,19 @@ class Agui(Provider):
         yield from translator.read(received)
 
 
-def _input(request: Request) -> ag.RunAgentInput:
+def _caller(request: Request) -> RunCaller:
+    return RunCaller(
+        tenant=request.tenant,
+        owner=request.owner,
+        session_id=request.session_id,
+        run_id=request.run_id,
+        claims=request.claims,
+        private_metadata=request.private_metadata,
+        untrusted_context=request.untrusted_context,
+    )
+
+
+def _input(request: Request, with_caller: bool) -> ag.RunAgentInput:
     parked = Parked(**request.state or {})
     messages: dict[str, ag.Message] = {}
     if request.instructions:
@@ -84,7 +98,9 @@ def _input(request: Request) -> ag.RunAgentInput:
             # An agent that uses an id twice must not lose the earlier message by it.
             sent.id = f"{message.id}:{len(messages)}" if sent.id in messages else sent.id
             messages[sent.id] = sent
-    about = {"tenant": request.tenant, "owner": request.owner, "agent": request.agent_handle, "model": request.model}
+    about = {"agent": request.agent_handle, "model": request.model} | (
+        _caller(request).as_json() if with_caller else {}
+    )
     return ag.RunAgentInput(
         thread_id=request.session_id,
         run_id=new_id(),

@@ -3,8 +3,6 @@
 import asyncio
 import inspect
 import logging
-import pkgutil
-import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from copy import deepcopy
@@ -32,6 +30,7 @@ from gql_server.sessions.parts import (
     joined_text,
 )
 from gql_server.sessions.rows import Role
+from gql_server.targets import import_target
 
 logger = logging.getLogger(__name__)
 
@@ -69,10 +68,8 @@ class PythonAgent(Provider):
 
 
 def _import_target(name: str, section: PythonProvider, directory: Path) -> Any:
-    if str(directory) not in sys.path:
-        sys.path.append(str(directory))
     try:
-        return pkgutil.resolve_name(section.target)
+        return import_target(section.target, directory)
     except (Exception, SystemExit) as error:
         logger.exception("Provider '%s' could not import its target", name)
         raise misconfigured(f"Provider '{name}' could not import {section.target}. {_describe(error)}") from None
@@ -131,6 +128,9 @@ def _turn(request: Request) -> Turn:
         model=request.model,
         tenant=request.tenant,
         owner=request.owner,
+        claims=deepcopy(request.claims),
+        private_metadata=deepcopy(request.private_metadata),
+        untrusted_context=deepcopy(request.untrusted_context),
         session_id=request.session_id,
         run_id=request.run_id,
         accessible_paths=request.accessible_paths,

@@ -1,6 +1,6 @@
 """What a Python agent is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -25,3 +25,8 @@ class Turn:
     accessible_paths: list[str]
     # Results by call id, of the calls that an earlier attempt finished. The reply up to the last of them is kept.
     finished_calls: dict[str, Any]
+    # As in `ToolContext`: the listed claims of the owner's token, the session's `privateMetadata`, and the `context`
+    # of the message, in which its sender can put anything.
+    claims: dict[str, Any] = field(default_factory=dict)
+    private_metadata: Any = None
+    untrusted_context: Any = None

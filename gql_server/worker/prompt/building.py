@@ -168,7 +168,7 @@ class PromptBuilder:
             self._reply.store_later(store)
 
     def _request(self, model: str, messages: list[HistoryMessage]) -> Request:
-        run, agent = self._assignment.run, self._assignment.agent
+        run, agent, caller = self._assignment.run, self._assignment.agent, self._assignment.caller
         return Request(
             tenant=run.tenant_id,
             owner=run.owner,
@@ -184,7 +184,10 @@ class PromptBuilder:
             state=self._reply.provider_state,
             answers=self._reply.answers,
             output_schema=agent.output_schema,
-            approval_tools=agent.approval_tools,
+            approval_tools=[*agent.approval_tools, *self._assignment.staff_tools],
+            claims=caller.claims,
+            private_metadata=caller.private_metadata,
+            untrusted_context=caller.untrusted_context,
         )
 
 

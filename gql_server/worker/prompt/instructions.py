@@ -1,13 +1,19 @@
-"""The system prompt. It holds only what an admin or the server wrote."""
+"""The system prompt. It holds only what an admin, the server or a configured tool server wrote."""
 
 import orjson
 
+from gql_server.agents.placeholders import fill_placeholders
+from gql_server.tools.interface import Tool
 from gql_server.worker.assignment import Assignment
 
 
 def instructions_for(assignment: Assignment) -> str:
     agent, teammates = assignment.agent, assignment.teammates.by_handle.values()
-    sections = [agent.instructions or "", assignment.session.instructions or ""]
+    caller = assignment.caller.as_json()
+    sections = [fill_placeholders(text or "", caller) for text in (agent.instructions, assignment.session.instructions)]
+    tools = [offer.target for offer in assignment.offers.values() if isinstance(offer.target, Tool)]
+    advice = {tool.source: tool.server_instructions for tool in tools if tool.server_instructions}
+    sections += [f"About the tools of {server}:\n{text}" for server, text in advice.items()]
     if teammates:
         listed = "\n".join(f"- @{other.handle}: {other.description or other.name}" for other in teammates)
         sections.append(

@@ -45,7 +45,12 @@ def user_message(id: str, text: str) -> HistoryMessage:
 
 
 def shown_parts(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if not is_script(part)]
+    return [_as_shown(part) for part in parts if not is_script(part)]
+
+
+def _as_shown(part: Part) -> Part:
+    """A tool may give the model a text of its own, beside the result that clients read."""
+    return replace(part, result=part.text, text="") if isinstance(part, ToolCallPart) and part.text else part
 
 
 def end_of_history(run: Run) -> str | None:

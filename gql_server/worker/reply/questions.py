@@ -5,8 +5,15 @@ from dataclasses import dataclass, field
 from datetime import UTC
 
 from gql_server.backend import Backend
+from gql_server.config import PythonProvider
 from gql_server.providers.interface import Answer, Ask
-from gql_server.runs.interrupts import apply_answer, interrupt_exists, open_interrupt, undelivered_answers
+from gql_server.runs.interrupts import (
+    apply_answer,
+    interrupt_exists,
+    open_interrupt,
+    staff_approval_tools,
+    undelivered_answers,
+)
 from gql_server.runs.rows import Interrupt, Run
 from gql_server.runs.state import get_run, settle
 from gql_server.sessions.change import SessionChange
@@ -35,11 +42,20 @@ class Question:
         run = await get_run(change, self.draft.run.id)
         run = run if run and not run.finished_at else held
         ask = self.ask
-        interrupt = open_interrupt(change, run, ask.kind, storable_json(ask.request), self.call, self.id)
+        for_staff = ask.kind == "APPROVAL" and await self._is_for_staff(change, held)
+        request = storable_json(ask.request)
+        interrupt = open_interrupt(change, run, ask.kind, request, self.call, self.id, for_staff=for_staff)
         interrupt.outside_key = storable_text(ask.key)
         if ask.expires_at:
             interrupt.expires_at = ask.expires_at.replace(tzinfo=ask.expires_at.tzinfo or UTC)
         await settle(change, run)
+
+    async def _is_for_staff(self, change: SessionChange, held: Run) -> bool:
+        """Only a Python agent reliably names the tool. An approval that another asks for may be about any of them."""
+        tools = await staff_approval_tools(change.tx, held)
+        if self.call and isinstance(change.backend.config.providers.get(held.provider), PythonProvider):
+            return self.call.name in tools
+        return bool(tools)
 
 
 class Questions:
