@@ -100,7 +100,7 @@ async def test_cancelling_the_run_frees_the_session_and_leaves_whole_pairs(start
     assert (await chat.state())["pendingInterrupts"] == []
     assert await attempt(chat.client, "resolveInterrupt", id=interrupt["id"], approved=True) == "CONFLICT"
     await chat.ask("next")
-    assert [role for role, _ in model.requests[-1].turns] == ["user", "assistant", "tool", "user"]
+    assert [role for role, _ in model.requests[-1].turns] == ["user", "assistant", "tool", "assistant", "user"]
 
 
 async def test_bad_calls_are_results_and_results_are_bounded(start_clerk, model):

@@ -14,8 +14,8 @@ async def test_model_gets_instructions_goal_and_transcript(server, model):
     await chat.ask("one")
     await chat.ask("two")
     assert model.requests[-1].turns == [
-        ("system", "Be brief.\n\nThe goal of this session: Pass the exam"),
-        ("user", "one"),
+        ("system", "Be brief."),
+        ("user", "The goal of this session: Pass the exam\n\none"),
         ("assistant", "Reply to: one"),
         ("user", "two"),
     ]

@@ -58,7 +58,8 @@ class Player:
 
     def assert_prompt_is_transcript_before_reply(self):
         said = "".join(node.content for node in self.tree.transcript()[:-1])
-        assert "".join(text for _, text in self.model.requests[-1].turns).replace("\n", "") == said
+        shown = "".join(text for _, text in self.model.requests[-1].turns).replace("\n", "")
+        assert shown.removeprefix("[The conversation begins.]") == said
 
     async def append(self, beside=None):
         message = {"role": self.rng.choice(["USER", "ASSISTANT"]), "content": f"note {next(self.numbers)}"}
