@@ -12,6 +12,7 @@ from graphql import NonNullTypeNode, OperationDefinitionNode, OperationType, bui
 
 from gql_server.api.schema import schema
 from tests.support.chat import run_reaches, send
+from tests.support.files import upload_file
 from tests.support.model import ToolCall
 from tests.support.waiting import eventually
 from tests.support.world import create
@@ -22,7 +23,8 @@ BLOCK = re.compile(r"^ *```graphql( no-run)?\n(.*?)```", re.DOTALL | re.MULTILIN
 PAGES = {
     str(path.relative_to(ROOT)): blocks
     for path in sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
-    if (blocks := BLOCK.findall(path.read_text(encoding="utf-8")))
+    # That page's queries need its own schema, and tests/extending runs them.
+    if path.name != "extending.md" and (blocks := BLOCK.findall(path.read_text(encoding="utf-8")))
 }
 
 
@@ -53,6 +55,7 @@ class Values:
         self.known |= {
             "sessionId": session,
             "runId": run,
+            "fileId": await upload_file(server, "note.txt", b"A note"),
             "userMessageId": question,
             "messageId": reply,
             "agentId": agent,
