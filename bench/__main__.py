@@ -11,7 +11,7 @@ import click
 import uvloop
 
 from bench.lab import Lab, open_lab
-from bench.rows import delivery, importing, pages, scale, streaming, turns
+from bench.rows import delivery, importing, pages, scale, search, streaming, turns
 
 ROWS = {
     "page": pages.message_page,
@@ -23,6 +23,8 @@ ROWS = {
     "scale": scale.at_scale,
     "long-session": pages.long_session,
     "import": importing.import_growth,
+    "search-latency": search.search_latency,
+    "search-quality": search.search_quality,
 }
 
 
@@ -37,8 +39,11 @@ async def run_row(lab: Lab, name: str) -> None:
 @click.option("--quick", is_flag=True, help="Small sizes, to see that a row works. The figures mean little.")
 @click.option("--no-peers", is_flag=True, help="Measure only gql-server.")
 @click.option("--profile", type=click.Path(path_type=Path), help="Write py-spy's folded stacks into this directory.")
-def main(rows: tuple[str, ...], quick: bool, no_peers: bool, profile: Path | None) -> None:
+@click.option("--beir", type=click.Path(exists=True, path_type=Path), help="A test collection, for search-quality.")
+def main(rows: tuple[str, ...], quick: bool, no_peers: bool, profile: Path | None, beir: Path | None) -> None:
     """Run the given rows of the benchmark, or all. Exits with 1 if a row broke, not if it missed its target."""
+    if "search-quality" in rows and not beir:
+        raise click.UsageError("search-quality needs --beir FOLDER.")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # So that the servers are stopped, and the data removed.
@@ -46,7 +51,8 @@ def main(rows: tuple[str, ...], quick: bool, no_peers: bool, profile: Path | Non
     broken = []
     with open_lab(quick=quick, with_peers=not no_peers, profiles=profile) as lab:
         print(lab.description(), end="\n\n", flush=True)
-        for name in rows or ROWS:
+        lab.collection = beir
+        for name in rows or [name for name in ROWS if beir or name != "search-quality"]:
             started = time.monotonic()
             try:
                 uvloop.run(run_row(lab, name))

@@ -48,6 +48,9 @@ class Server:
 
 
 class Lab:
+    # A test collection for search, in the BEIR layout.
+    collection: Path | None = None
+
     def __init__(self, directory: Path, cluster: Cluster, quick: bool, with_peers: bool, profiles: Path | None) -> None:
         self.directory = directory
         self.cluster = cluster

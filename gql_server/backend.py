@@ -10,6 +10,7 @@ from gql_server.db.listener import Listener
 from gql_server.feed.doorbell import Doorbell
 from gql_server.feed.hub import Hub
 from gql_server.files.store import FileStore
+from gql_server.knowledge.embedders import Embedder, open_embedder
 from gql_server.tasks import background
 
 
@@ -22,16 +23,17 @@ class Backend:
     doorbell: Doorbell
     hub: Hub
     files: FileStore
+    embedder: Embedder | None
 
 
 @asynccontextmanager
 async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
     """The database must be migrated."""
     config = settings.config
-    async with open_database(settings.database_url, config) as db:
+    async with open_database(settings.database_url, config) as db, open_embedder(config) as embedder:
         listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
         doorbell = Doorbell(db)
         db.on_signal += [listener.deliver, doorbell.signal]
         hub = Hub(db, listener)
         async with background(listener.run(), doorbell.run(), hub.run()):
-            yield Backend(settings, config, db, listener, doorbell, hub, FileStore(db, config))
+            yield Backend(settings, config, db, listener, doorbell, hub, FileStore(db, config), embedder)

@@ -188,6 +188,20 @@ class Tenants(Section):
     manifest: RelativePath | None = None
 
 
+class Knowledge(Section):
+    embedding_model: Annotated[str, _matching(r"[^:]+:.+", 'must be "PROVIDER:MODEL" or "onnx:MODEL"')] | None = None
+    query_prefix: str = ""
+    passage_prefix: str = ""
+    query_seconds: PositiveFloat = 5
+    embedding_threads: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _needs_a_model(self) -> Self:
+        if self.model_fields_set and not self.embedding_model:
+            raise ValueError("its other keys have no effect without embedding_model")
+        return self
+
+
 class Uploads(Section):
     bucket: (
         Annotated[str, _matching(r"s3://[^/\s]+(/\S*)?", 'must be "s3://BUCKET" or "s3://BUCKET/PREFIX"')] | None
@@ -312,6 +326,7 @@ class Config(Section):
     files: Files = Files()
     tenants: Tenants = Tenants()
     uploads: Uploads = Uploads()
+    knowledge: Knowledge = Knowledge()
     auth: Auth = Auth()
     limits: Limits = Limits()
     runs: Runs = Runs()

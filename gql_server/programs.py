@@ -37,10 +37,10 @@ def find_or_install(name: str, spec: str, usable: Callable[[Path], bool] = lambd
     return next(filter(usable, find(name)), None) or install(spec) / name
 
 
-def install(spec: str) -> Path:
-    """Returns the directory that holds the package's programs."""
+def install(spec: str, *plugins: str) -> Path:
+    """Returns the directory that holds the package's programs. `plugins` are installed beside it."""
     # The prefix is baked into the binaries, so they are installed in place, and a marker says that it went through.
-    prefix = cache_dir() / re.sub(r"[^\w.]+", "-", spec).strip("-")
+    prefix = cache_dir() / re.sub(r"[^\w.]+", "-", " ".join([spec, *plugins])).strip("-")
     umask = os.umask(0o022)
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def install(spec: str) -> Path:
                 shutil.rmtree(prefix, ignore_errors=True)
                 # In a thread, because the caller's may have an event loop running.
                 with ThreadPoolExecutor() as thread:
-                    thread.submit(asyncio.run, _solve_and_install(spec, prefix)).result()
+                    thread.submit(asyncio.run, _solve_and_install([spec, *plugins], prefix)).result()
                 (prefix / COMPLETE).touch()
     except Exception as error:  # rattler's errors have no common base
         cause = " ".join(str(error).split())
@@ -63,13 +63,13 @@ def install(spec: str) -> Path:
     return prefix / "bin"
 
 
-async def _solve_and_install(spec: str, prefix: Path) -> None:
+async def _solve_and_install(specs: list[str], prefix: Path) -> None:
     import rattler
 
     downloads = prefix.parent / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
-        [spec],
+        specs,
         gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=True),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

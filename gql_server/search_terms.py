@@ -4,7 +4,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, combinations
 from operator import add, itemgetter
 
 import regex
@@ -12,7 +12,25 @@ import Stemmer  # type: ignore[import-not-found]
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
 _RUNS = regex.compile(rf"(?V1)([{_UNSPACED}]+|\p{{Emoji_Presentation}})|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)")
-_ACCENTS = regex.compile(r"[\u0300-\u036f\ufe0f]")
+_FIRST_RELEASE_ACCENTS = regex.compile(r"[\u0300-\u036f\ufe0f]")
+# The marks that writers may leave out, with the soft hyphen and Arabic's stretching line. Those that make another
+# letter stay: the vowel signs and viramas of Indic scripts, tones in Thai, and voicing in kana.
+_MARKS = regex.compile(
+    r"(?V1)[[[\p{Mn}&&[\p{Diacritic}\p{Inherited}\p{Arabic}\p{Hebrew}\p{Syriac}\p{Cyrillic}]]\u00ad\u0640]"
+    rf"--[\p{{ccc=Virama}}{_UNSPACED}\u3099\u309a]]"
+)
+# Letters whose mark Unicode does not take apart, and what people type for them.
+_PLAIN_LETTERS = str.maketrans(
+    dict(zip("łøđħŧðƀɨƶǥ\u0131\u0671", "lodhtdbizgi\u0627", strict=True)) | {"æ": "ae", "œ": "oe", "þ": "th"}
+)
+# A name such as fetchUserProfile, HTTPServer or v2, and its parts.
+_COMPOUND = regex.compile(
+    r"(?<![\p{L}\p{N}])(?=\p{L}*?(?:\p{Ll}\p{Lu}|\p{Lu}{2}\p{Ll}{2}|\p{L}\d))\p{L}++\d*+(?!\p{L})"
+)
+_PART = regex.compile(r"\p{Lu}+(?!\p{Ll})|\p{Lu}?\p{Ll}+|\d+")
+_MAY_HOLD_COMPOUND = re.compile(r"[a-z][A-Z0-9]|[A-Z][0-9]|[A-Z][A-Z][a-z]")
+_MOST_PARTS = 8
+_VERSION = re.compile(r"(?<![0-9.])[0-9]{1,9}(?:\.[0-9]{1,9}){1,5}")
 _LONGEST_TERM = 64
 _ASCII_WORDS = re.compile(rf"([a-z0-9]{{1,{_LONGEST_TERM}}})[a-z0-9]*")
 # Long text is taken in pieces that end between words, so that no one call keeps other threads waiting.
@@ -30,12 +48,16 @@ class _Stemmers(threading.local):
 _STEMMERS = _Stemmers()
 
 
-def _terms_by_run(text: str, *, single_characters: bool) -> Iterator[Iterable[str]]:
+def _terms_by_run(text: str, *, single_characters: bool, first_release: bool = False) -> Iterator[Iterable[str]]:
     """In batches, so that no Python runs for each character."""
     if text.isascii():  # the same terms, several times sooner
         yield _STEMMERS.english.stemWords(_ASCII_WORDS.findall(text.lower()))
         return
-    folded = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
+    folded = unicodedata.normalize("NFKD", text).casefold()
+    folded = (
+        _FIRST_RELEASE_ACCENTS.sub("", folded) if first_release else _MARKS.sub("", folded).translate(_PLAIN_LETTERS)
+    )
+    folded = unicodedata.normalize("NFC", folded)
     runs = _RUNS.findall(folded)
     yield _STEMMERS.english.stemWords([word[:_LONGEST_TERM] for _, word in runs if word])
     for unspaced in filter(None, map(itemgetter(0), runs)):
@@ -45,12 +67,42 @@ def _terms_by_run(text: str, *, single_characters: bool) -> Iterator[Iterable[st
             yield unspaced
 
 
+def _pieces(text: str) -> list[str]:
+    return _PIECES.findall(text) if len(text) > _PIECE_CHARACTERS else [text]
+
+
+def word_terms(text: str) -> Iterator[str]:
+    """A term for each word of the text."""
+    return chain.from_iterable(
+        terms for piece in _pieces(text) for terms in _terms_by_run(piece, single_characters=True)
+    )
+
+
+def inner_terms(text: str) -> Iterator[str]:
+    """Every run of parts in a compound name, so that a query finds "UserProfile" in it however that is capitalised."""
+    for piece in _pieces(text):
+        if piece.isascii() and not _MAY_HOLD_COMPOUND.search(piece):
+            continue
+        for name in _COMPOUND.findall(piece):
+            if len(name) <= _LONGEST_TERM and len(parts := _PART.findall(name)) <= _MOST_PARTS:
+                runs = ("".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2))
+                yield from word_terms(" ".join(run for run in runs if run != name and (len(run) > 1 or run.isdigit())))
+
+
+def version_terms(text: str) -> list[str]:
+    """Dotted numbers as a whole, which tell 2.10.3 from 3.10.2."""
+    return _VERSION.findall(text)
+
+
 def indexed_terms(text: str) -> Iterator[str]:
-    """The terms under which a text is found, with repeats."""
-    pieces = _PIECES.findall(text) if len(text) > _PIECE_CHARACTERS else [text]
-    return chain.from_iterable(terms for piece in pieces for terms in _terms_by_run(piece, single_characters=True))
+    """The terms under which a message is found, with repeats."""
+    return chain(word_terms(text), inner_terms(text))
 
 
-def query_terms(text: str) -> list[str]:
-    """The distinct terms that a search for this text asks for."""
-    return list(dict.fromkeys(chain.from_iterable(_terms_by_run(text, single_characters=False))))
+def query_terms(text: str, *, first_release: bool = False) -> list[str]:
+    """The distinct terms that a search for this text asks for.
+
+    With `first_release`, they are those of rows that have not been indexed anew since. A search asks for both.
+    """
+    batches = _terms_by_run(text, single_characters=False, first_release=first_release)
+    return list(dict.fromkeys(chain.from_iterable(batches)))

@@ -56,3 +56,45 @@ BEGIN
     RETURN NULL;
 END $$;
 CREATE TRIGGER file_released AFTER DELETE ON file_references FOR EACH ROW EXECUTE FUNCTION file_released();
+
+-- `status` and `error` tell how embedding with `embedding_model` went. The release before knows none of these columns.
+ALTER TABLE documents
+    ADD COLUMN version integer NOT NULL DEFAULT 1,
+    ADD COLUMN terms_version integer NOT NULL DEFAULT 1,
+    ADD COLUMN embedding_model text NOT NULL DEFAULT '',
+    ADD COLUMN status text NOT NULL DEFAULT 'INDEXING',
+    ADD COLUMN error text;
+CREATE INDEX CONCURRENTLY documents_by_source ON documents (knowledge_base_id, md5(source));
+CREATE INDEX CONCURRENTLY documents_by_index_state ON documents (terms_version, embedding_model);
+
+-- An edit by the release before counts as a version too, and has the document indexed anew.
+CREATE FUNCTION document_edited_unversioned() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.version = OLD.version + 1;
+    NEW.terms_version = 1;
+    NEW.embedding_model = '';
+    RETURN NEW;
+END $$;
+CREATE TRIGGER document_edited_unversioned BEFORE UPDATE ON documents FOR EACH ROW
+    WHEN (NEW.version = OLD.version AND NEW.updated_at <> OLD.updated_at) EXECUTE FUNCTION document_edited_unversioned();
+
+ALTER TABLE passages ADD COLUMN heading text, ADD COLUMN table_header text, ADD COLUMN page integer;
+
+-- `vector` is half-precision floats. `signs` has one bit for each, and finds the candidates that `vector` then ranks.
+CREATE TABLE passage_vectors (
+    tenant_id text NOT NULL,
+    document_id uuid NOT NULL,
+    start integer NOT NULL,
+    knowledge_base_id uuid NOT NULL,
+    model text NOT NULL,
+    signs bit varying NOT NULL,
+    vector bytea NOT NULL,
+    PRIMARY KEY (document_id, tenant_id, start),
+    FOREIGN KEY (document_id, tenant_id, start) REFERENCES passages ON DELETE CASCADE
+);
+ALTER TABLE passage_vectors ALTER COLUMN vector SET STORAGE EXTERNAL;
+CREATE INDEX passage_vectors_by_base ON passage_vectors (knowledge_base_id, model);
+
+-- Terms are now made in another way, so a worker goes through the stored messages.
+INSERT INTO jobs (tenant_id, id, kind, payload, created_at, due_at, status, attempts)
+SELECT 'default', gen_random_uuid(), 'reindex_messages', '{}', now(), now(), 'PENDING', 0 FROM messages LIMIT 1;

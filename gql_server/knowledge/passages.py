@@ -1,24 +1,17 @@
-"""Cuts documents into passages, and keeps the index of their terms."""
+"""Keeps the index of the terms in documents' passages."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-
-import regex
 
 from gql_server.db.database import Transaction
 from gql_server.db.tables import Table
+from gql_server.knowledge.cutting import cut_passages
 from gql_server.knowledge.rows import Document, KnowledgeBase
-from gql_server.search_terms import indexed_terms
+from gql_server.search_terms import inner_terms, version_terms, word_terms
 
-PASSAGE_CHARACTERS = 1200
-# Where to cut, best first: after a paragraph, a sentence, a line, a word. Each finds its last match.
-_BREAKS = [
-    regex.compile(pattern, regex.REVERSE)
-    for pattern in (r"\n[ \t\r]*\n", r"\p{Sentence_Terminal}\s|[\u3002\uff01\uff1f]", r"\n", r"\s")
-]
-_VISIBLE = regex.compile(r"[^\s\ufeff]")
+# Raise it when passages or their terms are made in another way. Workers then index every document anew.
+TERMS_VERSION = 2
 _PASSAGES_PER_WRITE = 50
 
 
@@ -32,6 +25,9 @@ class _IndexedPassage:
     term_count: int
     terms: list[int]
     frequencies: list[int]
+    heading: str | None
+    table_header: str | None
+    page: int | None
 
 
 _PASSAGES = Table("passages", _IndexedPassage, key=("tenant_id", "document_id", "start"), append_only=True)
@@ -42,30 +38,29 @@ def term_key(tenant: str, term: str) -> int:
     return int.from_bytes(hashlib.blake2b(f"{tenant}\n{term}".encode(), digest_size=8).digest(), signed=True)
 
 
-def cut_passages(text: str) -> Iterator[tuple[int, str]]:
-    """Each passage with its offset. Together they hold all of the text but the space between them."""
-    end = 0
-    while visible := _VISIBLE.search(text, end):
-        start = visible.start()
-        end = start + PASSAGE_CHARACTERS
-        if end < len(text):
-            cuts = (pattern.search(text, start + PASSAGE_CHARACTERS // 3, end) for pattern in _BREAKS)
-            end = next((cut.end() for cut in cuts if cut), end)
-        yield start, text[start:end].rstrip()
-
-
 async def index_document(tx: Transaction, base: KnowledgeBase, document: Document) -> None:
-    """Hold the base's lock, and put the base afterwards. The title counts as part of each passage."""
-    title_terms = list(indexed_terms(document.title))
+    """Hold the base's lock, and put the base afterwards. A passage also holds its title, headings and header."""
     passages_with: Counter[int] = Counter()
-    for count, (start, text) in enumerate(cut_passages(document.text), 1):
-        frequencies = Counter([*title_terms, *indexed_terms(text)])
-        terms = [term_key(base.tenant_id, term) for term in frequencies]
+    for count, cut in enumerate(cut_passages(document.text), 1):
+        text = "\n".join(filter(None, [document.title, cut.heading, cut.table_header, cut.text]))
+        frequencies = Counter(word_terms(text))
         length = frequencies.total()
+        frequencies.update([*inner_terms(text), *version_terms(text)])
+        terms = [term_key(base.tenant_id, term) for term in frequencies]
         tx.put(
             _PASSAGES,
             _IndexedPassage(
-                base.tenant_id, document.id, start, len(text), base.id, length, terms, list(frequencies.values())
+                tenant_id=base.tenant_id,
+                document_id=document.id,
+                start=cut.start,
+                length=len(cut.text),
+                knowledge_base_id=base.id,
+                term_count=length,
+                terms=terms,
+                frequencies=list(frequencies.values()),
+                heading=cut.heading,
+                table_header=cut.table_header,
+                page=cut.page,
             ),
         )
         passages_with.update(terms)

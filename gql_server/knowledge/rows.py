@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from gql_server.db.tables import Table
+
+DocumentStatus = Literal["INDEXING", "READY", "FAILED"]
 
 
 @dataclass(slots=True)
@@ -30,6 +33,13 @@ class Document:
     source: str | None
     created_at: datetime
     updated_at: datetime
+    version: int = 1
+    # The rules by which its passages and their terms were made.
+    terms_version: int = 1
+    # The model that `status` and `error` are about. It is empty until a worker has taken up this version.
+    embedding_model: str = ""
+    status: DocumentStatus = "INDEXING"
+    error: str | None = None
 
 
 KNOWLEDGE_BASES = Table("knowledge_bases", KnowledgeBase)

@@ -1,5 +1,6 @@
 """Creates, edits and deletes knowledge bases and their documents."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -10,13 +11,13 @@ from gql_server.agents.store import put_agent
 from gql_server.agents.versions import next_version
 from gql_server.config import Limits
 from gql_server.db.database import Database, Transaction
-from gql_server.errors import BadInput, LimitExceeded, NotFound
-from gql_server.knowledge.listing import documents_by_id
-from gql_server.knowledge.passages import index_document, unindex_document
+from gql_server.errors import BadInput, Conflict, LimitExceeded, NotFound
+from gql_server.knowledge.passages import TERMS_VERSION, index_document, unindex_document
 from gql_server.knowledge.rows import DOCUMENTS, KNOWLEDGE_BASES, Document, KnowledgeBase
 from gql_server.scope import Scope
 from gql_server.values import new_id
 
+DOCUMENTS_CHANNEL = "gql_documents"
 LABEL_CHARACTERS = 500
 NOTE_CHARACTERS = 4_000
 
@@ -71,27 +72,78 @@ async def add_document(
     document = Document(scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at)
     _check_document(document, limits)
     base.document_count += 1
-    tx.put(DOCUMENTS, document)
-    await index_document(tx, base, document)
-    tx.put(KNOWLEDGE_BASES, base)
+    await _save_document(tx, base, document, indexed=False)
     return document
 
 
-async def update_document(db: Database, scope: Scope, limits: Limits, id: str, changes: dict[str, Any]) -> Document:
+async def put_document(
+    tx: Transaction, scope: Scope, limits: Limits, knowledge_base_id: str, title: str, text: str, source: str
+) -> Document:
+    """Creates the document with this source, or replaces it. Of several, the oldest stays and the others go."""
+    _check_filled(source, "source")
+    await _edit_base(tx, scope, knowledge_base_id, "knowledgeBaseId")
+    same_source = await tx.fetch(
+        """SELECT id FROM documents WHERE tenant_id = $1 AND knowledge_base_id = $2 AND md5(source) = md5($3)
+        AND source = $3 ORDER BY created_at, id""",
+        scope.tenant,
+        knowledge_base_id,
+        source,
+    )
+    if not same_source:
+        return await add_document(tx, scope, limits, knowledge_base_id, title, text, source)
+    for (id,) in same_source[1:]:
+        await remove_document(tx, scope, id)
+    return await change_document(tx, scope, limits, same_source[0]["id"], {"title": title, "text": text})
+
+
+async def update_document(
+    db: Database, scope: Scope, limits: Limits, id: str, changes: dict[str, Any], expected_version: int | None = None
+) -> Document:
     async with db.transaction() as tx:
-        return await change_document(tx, scope, limits, id, changes)
+        return await change_document(tx, scope, limits, id, changes, expected_version)
 
 
-async def change_document(tx: Transaction, scope: Scope, limits: Limits, id: str, changes: dict[str, Any]) -> Document:
+async def change_document(
+    tx: Transaction, scope: Scope, limits: Limits, id: str, changes: dict[str, Any], expected_version: int | None = None
+) -> Document:
+    """An edit that changes nothing makes no new version, unless embedding has failed and so is tried again."""
     base, before = await _edit_document(tx, scope, id)
-    document = replace(before, updated_at=base.updated_at, **changes)
+    if expected_version not in (None, before.version):
+        raise Conflict(
+            f"The document is at version {before.version}, not {expected_version}. Read it again, and redo the edit.",
+            field="expectedVersion",
+        )
+    if replace(before, **changes) == before and not before.error:
+        return before
+    document = replace(before, updated_at=base.updated_at, version=before.version + 1, **changes)
     _check_document(document, limits)
-    tx.put(DOCUMENTS, document)
-    if (document.title, document.text) != (before.title, before.text):
+    indexed = (document.title, document.text, TERMS_VERSION) == (before.title, before.text, before.terms_version)
+    if not indexed:
         await unindex_document(tx, base, id)
+    await _save_document(tx, base, document, indexed=indexed)
+    return document
+
+
+async def reindex_document(db: Database, tenant: str, id: str) -> None:
+    """Cuts and indexes it by the present rules. That is no edit, so its version and its times stay."""
+    with suppress(NotFound):
+        async with db.transaction() as tx:
+            base, document = await _edit_document(tx, Scope.admin(tenant), id)
+            if document.terms_version < TERMS_VERSION:
+                sql = "SELECT updated_at FROM knowledge_bases WHERE tenant_id = $1 AND id = $2"
+                base.updated_at = await tx.fetchval(sql, tenant, base.id)
+                await unindex_document(tx, base, id)
+                await _save_document(tx, base, document, indexed=False)
+
+
+async def _save_document(tx: Transaction, base: KnowledgeBase, document: Document, *, indexed: bool) -> None:
+    """Its words can be found at the commit. A worker then has it embedded."""
+    document.terms_version, document.embedding_model, document.error = TERMS_VERSION, "", None
+    tx.put(DOCUMENTS, document)
+    if not indexed:
         await index_document(tx, base, document)
     tx.put(KNOWLEDGE_BASES, base)
-    return document
+    tx.signal(DOCUMENTS_CHANNEL)
 
 
 async def delete_document(db: Database, scope: Scope, id: str) -> None:
@@ -122,8 +174,10 @@ async def _edit_document(tx: Transaction, scope: Scope, id: str) -> tuple[Knowle
     sql = "SELECT knowledge_base_id FROM documents WHERE tenant_id = $1 AND id = $2"
     if base_id := await tx.fetchval(sql, scope.tenant, id):
         base = await _edit_base(tx, scope, base_id, "id")
-        if document := (await documents_by_id(tx, scope, [id])).get(id):
-            return base, document
+        # Locked before its passages are touched, which is the order in which the job that embeds them locks too.
+        sql = f"SELECT {DOCUMENTS.columns} FROM documents WHERE tenant_id = $1 AND id = $2 FOR NO KEY UPDATE"
+        if records := await tx.fetch(sql, scope.tenant, id):
+            return base, DOCUMENTS.load(records)[0]
     raise NotFound("document", field="id")
 
 

@@ -159,10 +159,14 @@ def list_messages(
         return Listing(order, where)
     if not (terms := query_terms(search)):
         return Listing(order, where.also("false"))
-    where, wanted = where.aside("{}::text[]", tuple(terms))
     holders = "'tenant ' || $1" if scope.owner is None else "'tenant ' || $1, 'owner ' || $2"
-    by_index = f"search_terms IS NOT NULL AND {_INDEXED_TERMS} @> ({wanted} || ARRAY[{holders}])"
-    return Listing(order, where, Search(f"messages.search_terms @> {wanted}", by_index))
+    of_a_row, by_index = [], []
+    for spelling in dict.fromkeys([tuple(terms), tuple(query_terms(search, first_release=True))]):
+        where, wanted = where.aside("{}::text[]", spelling)
+        of_a_row.append(f"messages.search_terms @> {wanted}")
+        by_index.append(f"{_INDEXED_TERMS} @> ({wanted} || ARRAY[{holders}])")
+    found = Search(f"({' OR '.join(of_a_row)})", f"search_terms IS NOT NULL AND ({' OR '.join(by_index)})")
+    return Listing(order, where, found)
 
 
 async def sessions_by_id(

@@ -8,6 +8,7 @@ from gql_server.agents.rows import Agent
 from gql_server.agents.tool_listings import SEARCH_KNOWLEDGE
 from gql_server.db.database import Database
 from gql_server.errors import BadInput, LimitExceeded, ToolError
+from gql_server.knowledge.embedders import Embedder
 from gql_server.knowledge.search import search_passages
 from gql_server.tasks import outlast_outage
 from gql_server.tools.built_in import built_in_tool
@@ -16,16 +17,22 @@ from gql_server.values import Json
 
 
 class _Search(BaseModel):
-    query: str = Field(min_length=1, max_length=1_000, description="Words that the passages should hold.")
+    query: str = Field(min_length=1, max_length=1_000, description="A question, or words to look for.")
     limit: int = Field(default=5, ge=1, le=20)
 
 
-def knowledge_tool(db: Database, agent: Agent) -> Tool:
+def knowledge_tool(db: Database, embedder: Embedder | None, agent: Agent) -> Tool:
     async def search(arguments: _Search) -> Json:
         try:
             found = await outlast_outage(
                 partial(
-                    search_passages, db, agent.tenant_id, agent.knowledge_base_ids, arguments.query, arguments.limit
+                    search_passages,
+                    db,
+                    agent.tenant_id,
+                    agent.knowledge_base_ids,
+                    arguments.query,
+                    arguments.limit,
+                    embedder,
                 )
             )
         except (BadInput, LimitExceeded) as error:
@@ -35,11 +42,13 @@ def knowledge_tool(db: Database, agent: Agent) -> Tool:
                 "text": hit.text,
                 "title": hit.title,
                 "source": hit.source,
+                **({"heading": hit.heading} if hit.heading else {}),
+                **({"page": hit.page} if hit.page else {}),
                 "documentId": hit.document_id,
                 "score": hit.score,
             }
             for hit in found
         ]
 
-    description = "Search your knowledge bases by keywords. Gives the best passages first, each with its source."
+    description = "Search your knowledge bases. Gives the best passages first, each with its source."
     return built_in_tool(SEARCH_KNOWLEDGE, description, _Search, search)

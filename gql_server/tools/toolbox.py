@@ -45,7 +45,7 @@ class Toolbox:
 
     async def tools_for(self, agent: Agent, session: Session) -> list[Tool]:
         config = self._backend.config
-        tools = [knowledge_tool(self._backend.db, agent)] if agent.knowledge_base_ids else []
+        tools = [knowledge_tool(self._backend.db, self._backend.embedder, agent)] if agent.knowledge_base_ids else []
         if not agent.tools:
             return tools
         workspace = Workspace(config.files.roots, session.accessible_paths)

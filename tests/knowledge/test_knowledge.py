@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gql_server.knowledge import search, store
-from gql_server.knowledge.passages import PASSAGE_CHARACTERS, cut_passages
+from gql_server.knowledge.cutting import PASSAGE_CHARACTERS, cut_passages
 from gql_server.scope import Scope
 from tests.support.chat import ask
 from tests.support.model import ToolCall
@@ -25,6 +25,7 @@ ARTICLES = {
     "返品": "商品の返品は三十日以内に受け付けます。",
     "Доставка": "Посылка приходит через неделю.",
 }
+PIECES = ["word ", "。", ". ", "\n", "\r\n\r\n", "字", " ", "\n# h", "\n```", "\n|a|\n|-|", "\f"]
 
 
 @pytest.fixture
@@ -149,10 +150,10 @@ async def test_pruned_search_gives_the_scores_of_plain_bm25(backend, monkeypatch
 
 
 @settings(derandomize=True, max_examples=50, deadline=None, database=None)
-@given(st.lists(st.tuples(st.sampled_from(["word ", "。", ". ", "\n", "\r\n\r\n", "字", " "]), st.integers(1, 900))))
+@given(st.lists(st.tuples(st.sampled_from(PIECES), st.integers(1, 900))))
 def test_passages_hold_all_of_the_text(runs):
     text = "".join(piece * count for piece, count in runs)
-    passages = list(cut_passages(text))
+    passages = [(cut.start, cut.text) for cut in cut_passages(text)]
     assert all(
         text.startswith(passage, start) and 0 < len(passage) <= PASSAGE_CHARACTERS for start, passage in passages
     )

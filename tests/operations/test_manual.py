@@ -25,6 +25,7 @@ TABLES = {
     "webhooks.NAME": [config.Webhook],
     "files": [config.Files],
     "tenants": [config.Tenants],
+    "knowledge": [config.Knowledge],
     "uploads": [config.Uploads],
     "runs": [config.Runs],
     "retention": [config.Retention],

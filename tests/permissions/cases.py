@@ -89,6 +89,9 @@ MUTATIONS = {
     "createKnowledgeBase": given('name: "new"'),
     "updateKnowledgeBase": given('id: $base, description: "new"'),
     "createDocument": given('knowledgeBaseId: $base, title: "new", text: "new"'),
+    "putDocument": given(
+        'knowledgeBaseId: $base, source: "new", text: "new"', 'knowledgeBaseId: $base, source: "new", fileId: $file'
+    ),
     "updateDocument": given('id: $document, title: "new"'),
     "createAgent": given(f"{NEW_AGENT}, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
     "updateAgent": given("id: $agent, subagentIds: [$helper], knowledgeBaseIds: [$base]"),

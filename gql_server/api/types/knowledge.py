@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable
 from datetime import datetime
+from enum import Enum
+from pathlib import PurePosixPath
 from typing import Annotated
 
 import strawberry
@@ -12,7 +14,8 @@ from gql_server.api.types.common import DeletePayload, Node, deleted, itself
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.fields import Id, about, change, changes_in, distinct_ids, field
 from gql_server.db.paging import Page, page_size
-from gql_server.errors import NotFound
+from gql_server.errors import BadInput, NotFound
+from gql_server.files.rows import files_by_id
 from gql_server.knowledge import rows, search, store
 from gql_server.knowledge.listing import documents_by_id, knowledge_bases_by_id, list_documents, list_knowledge_bases
 from gql_server.values import parse_id
@@ -37,12 +40,32 @@ def document_of(root: search.Passage, info: Info) -> Awaitable[rows.Document]:
     return info.context.loaders.get(documents_by_id, root.document_id)
 
 
+@strawberry.enum(description="Whether a document can be found by its meaning. Its words can be found in every status.")
+class DocumentStatus(Enum):
+    INDEXING = strawberry.enum_value("INDEXING", description="It waits to be embedded.")
+    READY = strawberry.enum_value("READY", description="It is embedded, or the server has no embedding model.")
+    FAILED = strawberry.enum_value("FAILED", description="Embedding was given up, and `error` says why.")
+
+
+def status_of(root: rows.Document, info: Info) -> rows.DocumentStatus:
+    if not (embedder := info.context.backend.embedder):
+        return "READY"
+    return root.status if root.embedding_model == embedder.name else "INDEXING"
+
+
+def error_of(root: rows.Document, info: Info) -> str | None:
+    return root.error if status_of(root, info) == "FAILED" else None
+
+
 @strawberry.type(description="A text in a knowledge base.")
 class Document(Node):
     knowledge_base: "KnowledgeBase" = field("The base that holds it.", base_of)
     title: str = field("Searched with its text, and shown to the agent with each passage.")
     source: str | None = field("Where it comes from, such as a URL, for the agent to cite. It is never fetched.")
-    text: str = field("Its whole text.")
+    text: str = field("Its whole text. A form feed ends each page of a PDF.")
+    version: int = field("Starts at 1, and grows with each edit.")
+    status: DocumentStatus = field("How far it has been indexed.", status_of)
+    error: str | None = field("Why its status is FAILED.", error_of)
     created_at: datetime = field("When it was added.")
     updated_at: datetime = field("When it was last edited.")
 
@@ -59,7 +82,9 @@ class KnowledgeBase(Node):
 
 @strawberry.type(description="A piece of a document that a search found.")
 class Passage:
-    text: str = field("The document's words.")
+    text: str = field("The document's words. Rows from the middle of a table come under its header.")
+    heading: str | None = field('The headings that it stands under, as in "Billing > Refunds".')
+    page: int | None = field("Its page, counted from 1, if the document has pages.")
     score: float = field("Higher is better. Scores compare only within one search.")
     document: Document = field("The document that it is from.", document_of)
 
@@ -91,6 +116,16 @@ class UpdateDocumentInput:
     title: str | None = change("Searched with its text.")
     text: str | None = change("Plain text or Markdown.")
     source: str | None = change("Where it comes from, such as a URL.")
+    expected_version: int | None = field("Fail with CONFLICT unless the document has this version.", default=None)
+
+
+@strawberry.input(description="A document to create or replace. Give one of `text` and `fileId`.")
+class PutDocumentInput:
+    knowledge_base_id: strawberry.ID = field("The base that holds it.")
+    source: str = field("Names the document within its base, such as a path or a URL. It is never fetched.")
+    title: str | None = field("By default the file's own title or its name, or else the source.", default=None)
+    text: str | None = field("Plain text or Markdown.", default=None)
+    file_id: strawberry.ID | None = field("An uploaded PDF, DOCX, HTML, Markdown, CSV or text file.", default=None)
 
 
 @strawberry.type(description="A knowledge base that was made or changed.")
@@ -127,7 +162,8 @@ async def search_knowledge(
     ids = distinct_ids(knowledge_base_ids, "knowledgeBaseIds")
     if len(await knowledge_bases_by_id(db, scope, ids)) < len(ids):
         raise NotFound("knowledge base", field="knowledgeBaseIds")
-    return await search.search_passages(db, scope.tenant, ids, query, page_size(limit, "limit"))
+    embedder = info.context.backend.embedder
+    return await search.search_passages(db, scope.tenant, ids, query, page_size(limit, "limit"), embedder)
 
 
 @strawberry.type
@@ -174,7 +210,26 @@ async def update_document(info: Info, input: Annotated[UpdateDocumentInput, abou
     context = info.context
     changes = changes_in(input, required=["title", "text"])
     limits = context.backend.config.limits
-    return await store.update_document(context.db, context.scope, limits, parse_id(input.id), changes)
+    return await store.update_document(
+        context.db, context.scope, limits, parse_id(input.id), changes, input.expected_version
+    )
+
+
+async def put_document(info: Info, input: Annotated[PutDocumentInput, about("The document.")]) -> rows.Document:
+    backend, scope = info.context.backend, info.context.scope
+    base_id = parse_id(input.knowledge_base_id, "knowledgeBaseId")
+    if input.text is not None and input.file_id is None:
+        text, own_title = input.text, input.source
+    elif input.text is None and input.file_id is not None:
+        if not (file := await info.context.loaders.find(files_by_id, parse_id(input.file_id, "fileId"))):
+            raise NotFound("file", field="fileId")
+        extracted = await backend.files.text(file)
+        text, own_title = extracted.text, extracted.title or PurePosixPath(file.name).stem
+    else:
+        raise BadInput("Give exactly one of text and fileId.", field="text")
+    title = own_title[: store.LABEL_CHARACTERS] if input.title is None else input.title
+    async with backend.db.transaction() as tx:
+        return await store.put_document(tx, scope, backend.config.limits, base_id, title, text, input.source)
 
 
 async def delete_document(info: Info, id: Id) -> DeletePayload:
@@ -198,6 +253,9 @@ class Mutation:
     )
     create_document: DocumentPayload = field(
         "Adds a document, which can be found at once. For admins.", create_document, ADMIN
+    )
+    put_document: DocumentPayload = field(
+        "Creates the document with this source, or replaces it. For admins.", put_document, ADMIN
     )
     update_document: DocumentPayload = field("Edits a document. For admins.", update_document, ADMIN)
     delete_document: DeletePayload = field("Deletes a document. For admins.", delete_document, ADMIN)
