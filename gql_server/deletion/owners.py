@@ -22,7 +22,7 @@ MESSAGE_BATCH = 500
 
 _LOCK_OLDEST = timed(f"""SELECT {SESSIONS.columns} FROM sessions
 WHERE tenant_id = $1 AND owner = $2 AND {TENANT_WIDE} AND created_at <= $3
-ORDER BY created_at, id LIMIT {SESSION_BATCH} FOR NO KEY UPDATE""")
+ORDER BY created_at, id LIMIT $4 FOR NO KEY UPDATE""")
 
 _DELETE_MESSAGES = """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY (ARRAY(
     SELECT id FROM messages WHERE tenant_id = $1 AND session_id = $2 LIMIT $3
@@ -55,7 +55,7 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
 
 async def _erase_batch(backend: Backend, tx: Transaction, tenant: str, owner: str, before: datetime) -> int | None:
     """Returns how many sessions it finished, or None if there was none left."""
-    if not (records := await tx.fetch(_LOCK_OLDEST, tenant, owner, before)):
+    if not (records := await tx.fetch(_LOCK_OLDEST, tenant, owner, before, SESSION_BATCH)):
         return None
     room = MESSAGE_BATCH
     for erased, record in enumerate(records):

@@ -1,8 +1,9 @@
 import pytest
 
 from gql_server.runs.tags import find_handoffs
+from tests.support import world
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate
+from tests.support.model import Gate, HttpError
 
 
 @pytest.mark.parametrize(
@@ -110,3 +111,45 @@ async def test_deleting_a_reply_erases_what_it_handed_off(server, model):
     assert model.requests[-1].turns == model.requests[-2].turns
     await mutate(server, "deleteMessage", plan["id"])
     assert "secret" not in str(await server.data("{ runs { nodes { handoffText chainText } } }"))
+
+
+async def test_a_session_keeps_its_team(server, model):
+    lead, ann, bob = [await create_agent(server, handle) for handle in ("lead", "ann", "bob")]
+    crew = await mutate(server, "createTeam", handle="crew", name="Crew", leaderId=lead, memberIds=[ann])
+    await mutate(server, "createTeam", handle="band", name="Band", leaderId=lead, memberIds=[bob], maxHandoffs=0)
+    model.script = lambda request: ["[@ann,bob: look]"] if request.body["model"] == "lead" else ["ok"]
+    addressed = (await mutate(server, "enqueueMessage", content="@crew go"))["session"]["id"]
+    for chat in (Conversation(server, addressed), await Conversation.start(server, teamId=crew["id"])):
+        turn = await chat.send("and now?")
+        await chat.when("COMPLETED")
+        assert [(run["name"], run["status"]) for run in (await read_run(server, turn))["handoffs"]] == [
+            ("Ann", "COMPLETED")
+        ]
+        session = await server.data("query($id: ID!) { session(id: $id) { team { id } } }", id=chat.id)
+        assert session == {"session": {"team": crew}}
+
+
+async def test_a_failed_handoff_is_retried_after_its_sibling_has_run(server, model):
+    chat = await start_team(server, model)
+    for step in ("[@ann,bob: look]", HttpError(400), "from bob", "from ann"):
+        model.reply(step)
+    turn = await chat.send("@crew go")
+    await chat.when("COMPLETED")
+    failed, _ = (await read_run(server, turn))["handoffs"]
+    await mutate(server, "retryRun", failed["id"])
+    await run_when(server, failed["id"], "COMPLETED")
+    assert (await chat.contents())[2:] == ["from bob", "from ann"]
+    assert (await read_run(server, turn))["chainFinished"]
+
+
+async def test_a_retry_at_the_cap_records_the_next_handoff_and_null_restores_the_cap(server, model):
+    chat = await start_team(server, model, 0, lead=["[@ann: ping]"], ann=["[@lead: pong]"])
+    turn = await chat.ask("@crew go")
+    await mutate(server, "retryRun", turn["handoffs"][0]["id"])
+    await chat.when("COMPLETED")
+    retried, stopped = (await read_run(server, turn["id"]))["handoffs"]
+    assert (retried["status"], stopped["error"]["code"]) == ("COMPLETED", "HANDOFF_LIMIT")
+
+    team = (await server.data('{ team(handle: "crew") { id } }'))["team"]
+    edited = await world.mutate(server, "updateTeam", "team { maxHandoffs }", **team, maxHandoffs=None)
+    assert edited == {"team": {"maxHandoffs": 20}}
