@@ -73,7 +73,8 @@ async def test_a_rare_value_is_found_without_reading_the_tenant(api, seed, analy
     await seed.save()
     db, minutes = api.backend.db, f"'{START}'::timestamptz + n * interval '1 minute'"
     for table, changes in {
-        "sessions": f"""'created_at', {minutes}, 'active_at', {minutes}, 'owner', CASE WHEN rare THEN 'bob' ELSE 'ada' END,
+        "sessions": f"""'created_at', {minutes}, 'active_at', {minutes},
+            'owner', CASE WHEN rare THEN 'bob' ELSE 'ada' END,
             'archived', rare, 'taken_over', rare, 'metadata', jsonb_build_object('rare', rare)""",
         "messages": f"""'created_at', {minutes}, 'placed_at', {minutes}, 'selected', true, 'sequence', n + 1,
             'channel', CASE WHEN rare THEN 'sms' ELSE 'api' END""",

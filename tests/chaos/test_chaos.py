@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.chaos import actors, background
+from tests.chaos import actors, background, takeovers
 from tests.chaos.faults import Faults
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror, create_agent
@@ -82,6 +82,7 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
     mirrors = {chat.id: Mirror(await chat.state()) for chat in chats}
     start = (await server.data("{ agentMessageCursor }"))["agentMessageCursor"]
     repeating = await background.start_schedules(server, agents["talker"], (await Conversation.start(server)).id)
+    staffed = await Conversation.start(server)
     records, newest_answers = [[], [], []], Counter()
     faults = Faults(random.Random(seed), private_postgres, servers, processes[2:], LEASE_SECONDS)
 
@@ -93,7 +94,10 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
         ]
         clients = [group.create_task(client) for client in clients]
         writers = [group.create_task(actors.write(rng.random(), servers, id, plans[id], agents)) for id in plans]
-        await faults.inject(until=lambda: all(writer.done() for writer in writers))
+        staff = group.create_task(
+            takeovers.take_over_repeatedly(rng.random(), servers, staffed.id, agents["talker"], sessions / 20)
+        )
+        await faults.inject(until=lambda: all(writer.done() for writer in (*writers, staff)))
         await eventually(lambda: background.assert_schedules_kept_going(url), 60)
         await background.stop_schedules(server, repeating)
 
@@ -119,6 +123,7 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
         mirrors[id].assert_equals(state)
         completed = assert_session(state, plans[id], script, recorded, newest_answers)
         assert completed == sorted(completed, key=place.get)
+    takeovers.assert_staff_alone_answered(await staffed.state(), staff.result(), script)
     ticks = await background.assert_every_tick_fired_once(url)
     events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)
     errors = [line for process in processes for line in process.logs.splitlines() if " ERROR " in line]
@@ -127,5 +132,5 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
     outcomes = await sql(url, "SELECT status, error_code, count(*), sum(attempt) FROM runs GROUP BY 1, 2")
     print(dict(faults.done), [tuple(outcome) for outcome in outcomes], f"{recorded.total()} tool calls")
     print(f"{ticks} turns by schedule, {events} events in {len(receiver.received)} requests")
-    assert len(stored) - ticks > 0.8 * sessions * each
+    assert len(stored) - ticks - 3 * takeovers.ROUNDS > 0.8 * sessions * each
     assert recorded

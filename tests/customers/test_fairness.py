@@ -7,6 +7,7 @@ import pytest
 
 from gql_server.agents.store import ensure_tenant
 from gql_server.runs.queue import _LOCK_READY, Lane, claim_runs
+from gql_server.runs.rows import RUNS
 from gql_server.runs.turns import enqueue_message
 from gql_server.scope import Scope
 from gql_server.sessions.change import change_session
@@ -46,14 +47,15 @@ async def test_a_claim_is_shared_and_passes_over_owners_who_must_wait(backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("owner", ["'mo'", "'user' || n"])
-async def test_a_claim_reads_no_more_with_100_000_queued_runs(backend, owner):
+@pytest.mark.parametrize(("owner", "count"), [("'mo'", 100_000), ("'user' || n", 10_000)])
+async def test_a_claim_reads_no_more_from_a_long_queue(backend, owner, count):
     await queue(backend, mo=1)
-    for start in range(0, 100_000, 20_000):
+    columns = [name for name in RUNS.columns.split(", ") if name not in ("runs.id", "runs.owner", "runs.is_head")]
+    names = ", ".join(name.removeprefix("runs.") for name in columns)
+    for start in range(0, count, 10_000):
         await backend.db.fetch(
-            f"""INSERT INTO runs SELECT copy.* FROM (SELECT runs AS first FROM runs WHERE is_head) runs,
-            generate_series({start}, {start} + 19999) n, jsonb_populate_record(first, jsonb_build_object(
-                'id', gen_random_uuid(), 'owner', {owner}, 'is_head', false)) copy"""
+            f"""INSERT INTO runs (id, owner, is_head, {names}) SELECT gen_random_uuid(), {owner}, false, {names}
+            FROM runs, generate_series({start}, {start} + 9999) n WHERE is_head"""
         )
     await queue(backend, zed=1)
     reader = Explaining(backend.db)

@@ -95,11 +95,6 @@ async def reminder(chat, admin, model):
     await chat.ask("remind me", agentId=await create_agent(admin, "butler", tools=["set_reminder"]))
 
 
-@plants("files")
-async def attachment(chat, admin, model):
-    await chat.ask("read it", fileIds=[await upload_file(chat.client, f"{MARKER}.txt", MARKER.encode())])
-
-
 async def places_with(db, text):
     """Every `table.column` in the database that holds the text, as text, inside JSON or as bytes."""
     columns = await db.fetch(
@@ -126,7 +121,8 @@ async def delete_each_session(admin, user, chats):
 
 
 async def erase_owner(admin, user, chats):
-    await upload_file(user, "never sent.txt", MARKER.encode())
+    await upload_file(user, f"{MARKER}.txt", MARKER.encode())
+    assert {"files.name", "file_chunks.bytes"} <= await places_with(admin.backend.db, MARKER)
     await world.create(admin, "createApiKey", "apiKey", role="USER", subject="ada", name=MARKER)
     schedule = {"agentId": await create_agent(admin, "daily"), "owner": "ada", "content": MARKER, "cron": "0 0 1 1 *"}
     await world.create(admin, "createSchedule", "schedule", **schedule)
