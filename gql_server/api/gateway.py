@@ -57,6 +57,10 @@ class Gateway:
         return self._service.transfers
 
     @property
+    def connections(self) -> Connections:
+        return self._service.connections
+
+    @property
     def subscriptions(self) -> int:
         return self._service.connections.subscriptions
 

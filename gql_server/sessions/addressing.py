@@ -74,6 +74,13 @@ async def first_agent(db: Reader, scope: Scope, session: Session | None, agent_i
     )
 
 
+async def agent_by_handle(db: Reader, scope: Scope, session: Session | None, handle: str) -> Addressee:
+    """An agent that the caller may address, or the leader of a team."""
+    if records := await db.fetch(_BY_HANDLE, *_reach(scope, session), handle.lower()):
+        return Addressee(*records[0])
+    raise NotFound("agent")
+
+
 async def addressee_of(
     db: Reader, scope: Scope, session: Session | None, agent_id: str | None, content: str = ""
 ) -> Addressee:

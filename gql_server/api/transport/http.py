@@ -65,7 +65,7 @@ async def serve_request(
     if method == "POST":
         await service.authenticator.authenticate(authorization)
     try:
-        request = _query_string(scope) if method == "GET" else await _body(headers, receive, limit)
+        request = _query_string(scope) if method == "GET" else await read_json_body(headers, receive, limit)
     except LimitExceeded as error:
         raise Refusal(400, error) from None
     caller = await service.authenticator.authenticate(authorization)
@@ -112,7 +112,7 @@ def _query_string(scope: Scope) -> dict[str, Any]:
     return request
 
 
-async def _body(headers: Headers, receive: Receive, limit: int) -> object:
+async def read_json_body(headers: Headers, receive: Receive, limit: int) -> object:
     # No form can send this type, and a foreign page's script only after a CORS preflight.
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise Refusal(415, BadInput("Send the request as Content-Type: application/json."))

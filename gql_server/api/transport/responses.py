@@ -25,7 +25,11 @@ class Refusal(Exception):
         self.error = error
 
 
+def status_of(error: ApiError) -> int:
+    return 503 if isinstance(error, PASSING_FAULTS) else STATUS_BY_CODE.get(error.code, 400)
+
+
 def error_response(error: ApiError, status: int | None = None) -> Response:
-    status = status or (503 if isinstance(error, PASSING_FAULTS) else STATUS_BY_CODE.get(error.code, 400))
+    status = status or status_of(error)
     body = RequestErrors.of(error).body()
     return Response(body, status, HEADERS_BY_STATUS.get(status), "application/json; charset=utf-8")
