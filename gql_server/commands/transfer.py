@@ -54,9 +54,10 @@ async def _showing_progress(verb: str, state: Callable[[], tuple[int, int]]) -> 
 def import_command(
     target: Target, file: IO[bytes], tenant: str, owner: str | None, agent: str | None, model: str
 ) -> None:
-    """Import conversations from a JSONL file, or from stdin with -.
+    """Import conversations from a JSONL, JSON or zip file, or from stdin with -.
 
-    The file may be OpenAI chat JSONL or an export of gql-server. Exits with 1 if any conversation was left out.
+    The file may hold OpenAI chats, ShareGPT, an export of ChatGPT, Claude or gql-server, or Nexus's event logs.
+    Exits with 1 if any conversation was left out.
     """
     check_name(tenant, "--tenant")
     check_model(target.config, model)

@@ -3,17 +3,23 @@
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
+from itertools import islice
 from typing import Literal
 
-from gql_server.transfer.lines import BadLine, Line, LineReader, storage_fault
-from gql_server.transfer.report import Progress
+from gql_server.transfer.lines import KINDS, BadLine, Line, LineReader, storage_fault
+from gql_server.transfer.report import Notice, Progress
 from gql_server.values import Json, fingerprint
 
-Shape = Literal["session", "record", "end", "conversation", "message", "unknown"]
+# Of our own format, of OpenAI's, of other products, and of none.
+Shape = Literal[
+    "session", "record", "end", "conversation", "message", "chatgpt", "claude", "sharegpt", "nexus", "unknown"
+]
 
 # Either one names the conversation of a message that has a line to itself.
 CONVERSATION_KEYS = ("conversation_id", "session_id")
 _BYTES_PER_TURN = 256 * 1024
+_LINES_PER_SCAN = 1_000
+_LINE = ", ".join(Line._fields)
 
 
 def shape_of(value: Json) -> Shape:
@@ -28,7 +34,22 @@ def shape_of(value: Json) -> Shape:
             return "conversation"
         case {"role": _}:
             return "message"
+        case {"mapping": _}:
+            return "chatgpt"
+        case {"chat_messages": _}:
+            return "claude"
+        case {"conversations": [] | [{"from": _} | {"role": _}, *_]} | {"items": [{"from": _}, *_]}:
+            return "sharegpt"
+        case {"type": "metadata", "data": {"id": str()}} | {"type": str(), "conversationId": str()}:
+            return "nexus"
     return "unknown"
+
+
+def _name_of(value: Json, shape: Shape, line: Line) -> Json:
+    """What the lines of one conversation have in common, where they may be mixed with those of others."""
+    if shape == "nexus":
+        return ["nexus", value["data"]["id"] if "conversationId" not in value else value["conversationId"]]
+    return next((value[key] for key in CONVERSATION_KEYS if value.get(key) is not None), ["document", line.document])
 
 
 class Contents:
@@ -43,10 +64,8 @@ class Contents:
         self._scratch = scratch
         self._unbroken_bytes = 0
         scratch.executescript(
-            """
-            CREATE TABLE lines (
-                conversation, number, offset, size, shape, PRIMARY KEY (conversation, number)
-            ) WITHOUT ROWID;
+            f"""
+            CREATE TABLE lines (conversation, {_LINE}, shape, PRIMARY KEY (conversation, number)) WITHOUT ROWID;
             CREATE TABLE names (name PRIMARY KEY, conversation) WITHOUT ROWID;
             CREATE TABLE repeats (digest PRIMARY KEY, count) WITHOUT ROWID;
             """
@@ -56,7 +75,10 @@ class Contents:
         """An unreadable line joins each conversation that it may belong to, so that none is imported in part."""
         current, previous = 0, "end"
         unreadable: Line | None = None
-        for line in self._reader.scan():
+        document = 0
+        async for line in self._scan():
+            if line.document != document:
+                document, previous, unreadable = line.document, "end", None
             try:
                 value = await self._parse(line)
             except BadLine:
@@ -66,21 +88,27 @@ class Contents:
             if shape == "message" and in_session:
                 shape = "record"
             if shape == "unknown":
-                if not in_session and previous != "message":
+                if not in_session and previous not in ("message", "nexus"):
                     current, previous = line.number, shape
                 unreadable = line
                 self._add(current, line, shape)
                 continue
 
-            if shape == "message":
-                name = next((value[key] for key in CONVERSATION_KEYS if value.get(key) is not None), None)
-                current = self._named(name, current if previous == "unknown" else line.number)
+            if shape in ("message", "nexus"):
+                current = self._named(_name_of(value, shape, line), current if previous == "unknown" else line.number)
                 if unreadable:
                     self._add(current, unreadable, "unknown")
-            elif shape in ("session", "conversation") or not (in_session or previous == "unknown"):
+            elif shape not in ("record", "end") or not (in_session or previous == "unknown"):
                 current = line.number
             self._add(current, line, shape)
             previous, unreadable = shape, None
+        await self._refuse_unknown_kind()
+
+    def notice(self, conversation: int, notice: Notice) -> Notice:
+        """The same, with its place told as the reader of the file would."""
+        sql = f"SELECT {_LINE} FROM lines WHERE conversation = ? AND number = ?"
+        line = Line(*self._scratch.execute(sql, (conversation, notice.line)).fetchone())
+        return Notice(notice.type, line.in_document, self._reader.label(line) + notice.message)
 
     def size(self, conversation: int) -> int:
         sql = "SELECT sum(size) FROM lines WHERE conversation = ?"
@@ -89,12 +117,14 @@ class Contents:
     def conversations(self) -> Iterator[int]:
         return (number for (number,) in self._scratch.execute("SELECT DISTINCT conversation FROM lines ORDER BY 1"))
 
-    def is_own_format(self, conversation: int) -> bool:
+    def shape(self, conversation: int) -> Shape:
+        """That of its first line."""
         sql = "SELECT shape FROM lines WHERE conversation = ? ORDER BY number LIMIT 1"
-        return self._scratch.execute(sql, (conversation,)).fetchone()[0] in ("session", "record", "end")
+        shape: Shape = self._scratch.execute(sql, (conversation,)).fetchone()[0]
+        return shape
 
     async def read(self, conversation: int, *, as_progress: bool = True) -> AsyncIterator[tuple[Line, Json]]:
-        sql = "SELECT number, offset, size FROM lines WHERE conversation = ? ORDER BY number"
+        sql = f"SELECT {_LINE} FROM lines WHERE conversation = ? ORDER BY number"
         for row in self._scratch.execute(sql, (conversation,)):
             line = Line(*row)
             yield line, await self._parse(line)
@@ -108,6 +138,24 @@ class Contents:
         )
         return int(self._scratch.execute("SELECT count FROM repeats WHERE digest = ?", (digest,)).fetchone()[0])
 
+    async def _scan(self) -> AsyncIterator[Line]:
+        lines = self._reader.scan()
+        while some := await asyncio.to_thread(list, islice(lines, _LINES_PER_SCAN)):
+            for line in some:
+                yield line
+
+    async def _refuse_unknown_kind(self) -> None:
+        """One error for the whole file, where no line of it is of a kind that we read."""
+        if self._scratch.execute("SELECT 1 FROM lines WHERE shape <> 'unknown' LIMIT 1").fetchone():
+            return
+        if row := self._scratch.execute(f"SELECT {_LINE} FROM lines ORDER BY conversation, number LIMIT 1").fetchone():
+            first, cause = Line(*row), ""
+            try:
+                await self._parse(first)
+            except BadLine as bad:
+                cause = f" {self._reader.label(first)}{bad.cause}"
+            raise BadLine(first.in_document, f"No conversation was found in the file. {KINDS}{cause}")
+
     async def _parse(self, line: Line) -> Json:
         self._unbroken_bytes += line.size + 100
         if self._unbroken_bytes > _BYTES_PER_TURN:
@@ -117,8 +165,7 @@ class Contents:
 
     def _add(self, conversation: int, line: Line, shape: Shape) -> None:
         self._scratch.execute(
-            "INSERT OR IGNORE INTO lines VALUES (?, ?, ?, ?, ?)",
-            (conversation, line.number, line.offset, line.size, shape),
+            "INSERT OR IGNORE INTO lines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (conversation, *line, shape)
         )
 
     def _named(self, name: Json, if_new: int) -> int:

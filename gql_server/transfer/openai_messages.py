@@ -77,7 +77,7 @@ class _ChatMessage(_Shape):
     tool_call_id: str | None = None
 
 
-def _parsed_arguments(arguments: Json) -> Json:
+def parsed_arguments(arguments: Json) -> Json:
     """The model's own text, where that is no JSON object."""
     try:
         parsed = orjson.loads(arguments)
@@ -136,14 +136,14 @@ class MessageAssembler:
             self._parts.append(TextPart(*self._next_place(), text=text))
         for call in chat.tool_calls or []:
             if call.function:
-                self._call(call.id, call.id, call.function.name, _parsed_arguments(call.function.arguments))
+                self._call(call.id, call.id, call.function.name, parsed_arguments(call.function.arguments))
             elif call.custom:
                 self._warnings.add(line, "A custom tool's call was kept as a function's call")
                 self._call(call.id, call.id, call.custom.name, call.custom.input)
             else:
                 raise BadLine(line, f"{where}The tool call {quoted(call.id)} has no function.")
         if legacy := chat.function_call:
-            self._call(legacy.name, f"call_{new_id()[-12:]}", legacy.name, _parsed_arguments(legacy.arguments))
+            self._call(legacy.name, f"call_{new_id()[-12:]}", legacy.name, parsed_arguments(legacy.arguments))
         return finished
 
     def finish(self) -> list[tuple[Message, int]]:

@@ -25,7 +25,7 @@ from gql_server.transfer.importing import Import, open_import
 
 NDJSON = "application/x-ndjson"
 # No form can send these types, and a foreign page's script only after a CORS preflight.
-_UPLOAD_TYPES = (NDJSON, "application/jsonl")
+_UPLOAD_TYPES = (NDJSON, "application/jsonl", "application/json", "application/zip", "application/x-zip-compressed")
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "x-accel-buffering": "no"}
 _PROGRESS_SECONDS = 0.25
 
@@ -72,7 +72,8 @@ async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
     if not caller.scope.is_admin:
         raise Forbidden("Only an admin can import.")
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _UPLOAD_TYPES:
-        raise Refusal(415, BadInput(f"Send the file as the request's body, with Content-Type: {NDJSON}."))
+        types = f"{NDJSON}, application/json or application/zip"
+        raise Refusal(415, BadInput(f"Send the file as the request's body, with Content-Type: {types}."))
     check_parameters(request, "owner", "agent")
     turn = stack.enter_context(gateway.transfers.admit(caller.identity))
     query = request.query_params

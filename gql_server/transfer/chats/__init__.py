@@ -1,0 +1,1 @@
+"""Reads the chats of other products. Each reader gives a `Chat`, which `storing` makes a session of."""
