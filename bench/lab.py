@@ -27,6 +27,8 @@ Size = TypeVar("Size")
 
 PRODUCT = "gql-server"
 ROW_SECONDS = 600
+# These rows first index, and perhaps embed, a whole collection.
+SEARCH_ROW_SECONDS = 3_600
 # Durable, as in production. Statements are counted only in a database that asks for it.
 POSTGRES_SETTINGS = {
     "fsync": "on",
@@ -79,11 +81,12 @@ class Lab:
     async def row(self, name: str) -> AsyncIterator[None]:
         """A fault on any socket ends the row."""
         self._row, self._faults = name, asyncio.Queue[str]()
+        seconds = SEARCH_ROW_SECONDS if name.startswith("search-") else ROW_SECONDS
 
         async def watch() -> None:
             raise WrongAnswer(await self._faults.get())
 
-        async with self.scope(), asyncio.timeout(ROW_SECONDS), asyncio.TaskGroup() as tasks:
+        async with self.scope(), asyncio.timeout(seconds), asyncio.TaskGroup() as tasks:
             watcher = tasks.create_task(watch())
             yield
             watcher.cancel()
