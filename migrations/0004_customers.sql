@@ -45,6 +45,8 @@ CREATE INDEX CONCURRENTLY interrupts_by_owner ON interrupts (tenant_id, owner, c
     WHERE created_at > '-infinity';
 CREATE INDEX CONCURRENTLY interrupts_pending_by_age ON interrupts (tenant_id, created_at, id)
     WHERE status = 'PENDING' AND created_at > '-infinity';
+CREATE INDEX CONCURRENTLY interrupts_staff_inbox ON interrupts (tenant_id, created_at, id)
+    WHERE for_staff AND status = 'PENDING' AND created_at > '-infinity';
 CREATE INDEX CONCURRENTLY interrupts_for_staff_by_age ON interrupts (tenant_id, created_at, id)
     WHERE for_staff AND created_at > '-infinity';
 

@@ -59,6 +59,7 @@ class AgentEntry(Section):
     instructions_file: RelativePath | None = None
     tools: Names = []
     approval_tools: Names = []
+    staff_approval_tools: Names = []
     subagents: Names = []
     knowledge_bases: Names = []
     setup_scripts: Names = []

@@ -170,7 +170,9 @@ class _Records:
                 record.text = part.text or None
             case CommandPart():
                 record.text, record.exit_code = part.text or None, part.exit_code
-            case ToolCallPart() | SubagentPart():
+            case ToolCallPart():
+                record.text, record.subrun_id = part.text or None, part.subrun_id
+            case SubagentPart():
                 record.subrun_id = part.subrun_id
             case _:
                 assert_never(part)
@@ -190,6 +192,9 @@ class _Records:
             arguments=interrupt.arguments,
             created_at=interrupt.created_at,
             expires_at=interrupt.expires_at,
+            for_staff=interrupt.for_staff or None,
+            resolved_by=interrupt.resolved_by if self._snapshot.scope.is_admin else None,
+            resolved_at=interrupt.resolved_at,
         )
 
     async def _agent(self, id: str | None) -> AgentRecord | None:

@@ -177,6 +177,9 @@ class RowBuilder:
             approved=record.approved,
             response=record.response,
             arguments=record.arguments,
+            for_staff=bool(record.for_staff),
+            resolved_by=record.resolved_by,
+            resolved_at=record.resolved_at,
         )
         self._writer.claim(interrupt.id, number)
         await self._writer.add(INTERRUPTS, interrupt, line.size)

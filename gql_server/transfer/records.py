@@ -189,6 +189,9 @@ class InterruptRecord(Record):
     arguments: Json = None
     created_at: Time
     expires_at: Time | None = None
+    for_staff: bool | None = None
+    resolved_by: str | None = None
+    resolved_at: Time | None = None
 
 
 class EndRecord(Record):

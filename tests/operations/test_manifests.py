@@ -36,6 +36,7 @@ avatar = "🦊"
 instructions = 'Quotes \"\"\" and \ stay.'
 tools = ["ask_user", "read_file", "write_file"]
 approval_tools = ["read_file"]
+staff_approval_tools = ["write_file"]
 subagents = ["second"]
 knowledge_bases = ["Help. Centre"]
 setup_scripts = ["install"]

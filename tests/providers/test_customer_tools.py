@@ -11,11 +11,12 @@ from starlette.routing import Route
 from gql_server import create_app
 from gql_server.auth.keys import create_key
 from gql_server.errors import StartupError
-from tests.providers.agents import shop
+from tests.providers.agents import functions, shop
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.clients import Client
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
 from tests.support.model import HttpError, ToolCall
+from tests.support.transfer import download, jsonl, upload
 
 FUNCTIONS = {name: {"target": f"{shop.__name__}:{name}"} for name in ("whoami", "orders", "refund", "misbehave")}
 CLAIMS = {"email": "ada@example.com", "app.plan": "pro"}
@@ -163,7 +164,7 @@ async def test_instructions_and_outside_agents_know_the_caller(start_shop, serve
 
 
 async def test_functions_as_tools(start_shop, model):
-    _, staff, ada = await start_shop(runs={"tool_seconds": 2})
+    _, staff, ada = await start_shop(runs={"tool_seconds": 1.5})
     chat = await Conversation.start(ada, agentIds=[await create_agent(staff, "clerk", tools=["orders", "misbehave"])])
     model.reply(
         ToolCall("orders", {"since": "2030-01-02"}),
@@ -176,7 +177,7 @@ async def test_functions_as_tools(start_shop, model):
     assert failed == [
         ("FAILED", "No such order."),
         *[("FAILED", "The tool failed with an internal error.")] * 2,
-        ("FAILED", "The tool timed out after 2 seconds. It may still have taken effect."),
+        ("FAILED", "The tool timed out after 1.5 seconds. It may still have taken effect."),
     ]
     offered = model.requests[0].body["tools"][0]["function"]
     assert (offered["description"], offered["parameters"]["required"]) == ("Lists the customer's orders.", ["since"])
@@ -228,6 +229,12 @@ async def test_only_staff_answer_their_approvals_and_the_inbox_says_who(start_sh
     assert [(one["resolvedBy"], bool(one["resolvedAt"])) for one in await inbox(ada)] == [(None, True)] * 3
     assert await inbox(staff, status="PENDING") == []
     assert [one["id"] for one in await inbox(staff, status="CANCELLED", forStaff=False)] == [own]
+
+    assert not any("resolvedBy" in line for line in await download(ada))
+    before, exported = await inbox(staff), await download(staff)
+    await mutate(staff, "deleteSession", chat.id)
+    await upload(staff, jsonl(*exported))
+    assert [one | {"id": None} for one in await inbox(staff)] == [one | {"id": None} for one in before]
     mistyped = {"handle": "x", "name": "x", "model": "echo", "tools": ["refund"], "staffApprovalTools": ["refunds"]}
     assert await attempt(staff, "createAgent", **mistyped) == "BAD_USER_INPUT"
 
@@ -287,3 +294,20 @@ async def test_a_name_that_matches_nothing_holds_back_every_call(start_shop, sho
     model.reply(*step)
     await chat.send("again")
     assert (len(await waiting(chat)), await warnings(staff, agent)) == (1, [])
+
+
+async def test_an_outside_agents_approvals_can_be_the_staffs(start_shop, coder, tmp_path):
+    own = {"kind": "python", "target": f"{functions.__name__}:clerk"}
+    _, staff, ada = await start_shop(providers={"own": own, "coder": coder}, files={"roots": [str(tmp_path)]})
+    cases = [
+        ("own", "shred", {"staffApprovalTools": ["shred"]}, "FORBIDDEN"),
+        ("own", "shred", {"approvalTools": ["shred"], "staffApprovalTools": ["other"]}, "RESOLVED"),
+        ("coder", "deploy", {"staffApprovalTools": ["deploy"]}, "FORBIDDEN"),
+    ]
+    for number, (provider, text, gates, expected) in enumerate(cases):
+        agent = await create_agent(staff, f"agent{number}", model=provider, **gates)
+        chat = await Conversation.start(staff, agentIds=[agent], owner="ada", accessiblePaths=[str(tmp_path)])
+        await chat.send(text)
+        [id] = await waiting(chat)
+        outcome = await attempt(ada, "resolveInterrupt", id=id, approved=False)
+        assert (outcome if isinstance(outcome, str) else outcome["interrupt"]["status"]) == expected
