@@ -105,7 +105,8 @@ async def create_session(backend: Backend, scope: Scope, new: NewSession) -> Ses
             return repeated
         change = await open_session(backend, tx, scope.tenant, new.owner or scope.subject, new.id)
         change.session.input_hash = input_hash
-        changes = {"agent_ids": []} | {name: value for name, value in asdict(new).items() if value is not None}
+        changes = {name: value for name, value in asdict(new).items() if value is not None}
+        changes.setdefault("agent_ids", [])
         if new.team_id:
             if not (team := (await teams_by_id(tx, scope, [new.team_id])).get(new.team_id)):
                 raise NotFound("team", field="teamId")

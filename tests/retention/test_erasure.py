@@ -35,6 +35,11 @@ async def plain_turn(chat, admin, model):
     await chat.ask(MARKER, metadata={"note": MARKER})
 
 
+@plants("runs.context")
+async def context_for_tools(chat, admin, model):
+    await chat.ask("hi", context={"page": MARKER})
+
+
 @plants("messages.rating_comment")
 async def rating(chat, admin, model):
     reply = (await chat.ask("hi"))["messages"]["nodes"][-1]["id"]
