@@ -23,7 +23,9 @@ from pydantic_core import PydanticCustomError
 
 MIB = 1024 * 1024
 
-BUILT_IN_TOOLS = ("read_file", "write_file", "list_files", "ask_user", "set_reminder")
+_RESERVED_TOOLS = ("read_file", "write_file", "list_files", "ask_user")
+# A configuration may be older than these, so its own tool of the same name takes the place of ours.
+_YIELDING_TOOLS = ("set_reminder", "remember", "forget", "search_sessions")
 # Hosted providers need no configuration, only their usual key variable.
 HOSTED_PROVIDERS = {
     "openai": "OPENAI_API_KEY",
@@ -107,6 +109,7 @@ class OpenAIProvider(ProviderSection):
     kind: Literal["openai"]
     base_url: Url
     api_key_env: Variable | None = None
+    inputs: list[Literal["image", "pdf"]] | None = None
 
 
 class AguiProvider(ProviderSection):
@@ -114,6 +117,7 @@ class AguiProvider(ProviderSection):
     url: Url
     api_key_env: Variable | None = None
     send_caller: StrictBool = True
+    inputs: list[Literal["image", "pdf"]] = ["image", "pdf"]
 
 
 class AcpProvider(ProviderSection):
@@ -276,6 +280,7 @@ class Limits(Section):
     statement_seconds: ShortSeconds = 30
     document_bytes: PositiveInt = 4 * MIB
     file_bytes: Annotated[PositiveInt, Field(le=1024 * MIB)] = 25 * MIB
+    files_per_message: PositiveInt = 20
     files_per_owner: PositiveInt = 10_000
     file_bytes_per_owner: PositiveInt = 1024 * MIB
     uploads_per_caller: PositiveInt = 32
@@ -349,16 +354,21 @@ class Config(Section):
                 raise ValueError("providers.echo: that provider is built in; choose another name")
             if provider.kind == "hosted" and name not in HOSTED_PROVIDERS:
                 raise ValueError(f'providers.{name}.kind: "hosted" is only for {", ".join(HOSTED_PROVIDERS)}')
-        for name in self.tool_servers.keys() & BUILT_IN_TOOLS:
+        for name in self.tool_servers.keys() & _RESERVED_TOOLS:
             raise ValueError(f"tool_servers.{name}: that tool is built in; choose another name")
         for name in self.tools:
             self._check_function_name(name)
         return self
 
+    @property
+    def built_in_tools(self) -> list[str]:
+        configured = {*self.tools, *self.tool_servers}
+        return [*_RESERVED_TOOLS, *(name for name in _YIELDING_TOOLS if name not in configured)]
+
     def _check_function_name(self, name: str) -> None:
         if not re.fullmatch(_TOOL_NAME, name):
             raise ValueError(f"tools.{name}: {_TOOL_NAME_RULE}")
-        if name in (*BUILT_IN_TOOLS, "search_knowledge", *self.tool_servers):
+        if name in (*_RESERVED_TOOLS, "search_knowledge", *self.tool_servers):
             raise ValueError(f"tools.{name}: a built-in tool or a tool server has that name; choose another")
 
     def with_functions(self, functions: Iterable[Callable[..., Any]]) -> Self:

@@ -6,7 +6,7 @@ import orjson
 
 from gql_server.agents.output_schemas import check_output_schema
 from gql_server.agents.rows import Agent
-from gql_server.config import BUILT_IN_TOOLS, HOSTED_PROVIDERS, Config
+from gql_server.config import HOSTED_PROVIDERS, Config
 from gql_server.errors import BadInput, LimitExceeded
 
 _LONGEST_NAME = 200
@@ -21,7 +21,7 @@ def provider_kinds(config: Config) -> dict[str, str]:
 
 
 def tool_names(config: Config) -> list[str]:
-    return [*BUILT_IN_TOOLS, *config.tools, *config.tool_servers]
+    return [*config.built_in_tools, *config.tools, *config.tool_servers]
 
 
 def check_model(config: Config, model: str, field: str = "model") -> None:
@@ -69,7 +69,7 @@ def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
     if "cleanup_scripts" in changed:
         _check_known(agent.cleanup_scripts, config.scripts, "script", "cleanupScripts")
     # The tools of a tool server or of an outside agent are known only once it runs, so any name might be one of them.
-    if all(tool in BUILT_IN_TOOLS or tool in config.tools for tool in agent.tools):
+    if all(tool in config.built_in_tools or tool in config.tools for tool in agent.tools):
         kind = provider_kinds(config).get(agent.provider)
         if "approval_tools" in changed and kind != "python":
             _check_known(agent.approval_tools, agent.tools, "tool of this agent", "approvalTools")

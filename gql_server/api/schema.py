@@ -12,8 +12,8 @@ from gql_server.api.types.capabilities import CapabilityQueries
 from gql_server.api.types.common import Node
 from gql_server.api.types.events import EVENT_TYPES
 from gql_server.api.types.fields import Id, field
-from gql_server.api.types.files import File
 from gql_server.api.types.keys import KeyMutations, KeyQueries
+from gql_server.api.types.memories import MemoryMutations, MemoryQueries
 from gql_server.api.types.message_mutations import MessageMutations
 from gql_server.api.types.messages import MessageQueries
 from gql_server.api.types.parts import PART_TYPES
@@ -27,6 +27,7 @@ from gql_server.api.types.team_mutations import TeamMutations
 from gql_server.api.types.webhooks import WebhookMutations, WebhookQueries
 from gql_server.files.rows import files_by_id
 from gql_server.knowledge.listing import documents_by_id, knowledge_bases_by_id
+from gql_server.memory.notes import memories_by_id
 from gql_server.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.schedules.listing import schedules_by_id
 from gql_server.sessions.listing import messages_by_id, sessions_by_id
@@ -45,6 +46,7 @@ _NODE_READS = (
     files_by_id,
     schedules_by_id,
     deliveries_by_id,
+    memories_by_id,
 )
 
 
@@ -68,6 +70,7 @@ class Query(
     KeyQueries,
     ScheduleQueries,
     WebhookQueries,
+    MemoryQueries,
 ):
     node: Node | None = field("The object with this id, of whatever type.", node, ANY_CALLER)
 
@@ -83,8 +86,9 @@ class Mutation(
     KeyMutations,
     ScheduleMutations,
     WebhookMutations,
+    MemoryMutations,
 ):
     pass
 
 
-schema = strawberry.Schema(Query, Mutation, Subscription, types=(File, *PART_TYPES, *EVENT_TYPES))
+schema = strawberry.Schema(Query, Mutation, Subscription, types=(*PART_TYPES, *EVENT_TYPES))

@@ -2,6 +2,8 @@
 
 from gql_server.backend import Backend
 from gql_server.errors import Conflict
+from gql_server.files.references import release_files
+from gql_server.memory.notes import forget_notes_of_run
 from gql_server.runs.control import cancel
 from gql_server.runs.state import get_run
 from gql_server.schedules.store import delete_reminders_set_in
@@ -45,6 +47,9 @@ async def _erase(change: SessionChange, message: Message) -> None:
     change.tx.put(MESSAGES, message)
     await forget_derived_text(change, message)
     await delete_reminders_set_in(change.tx, *change.key, message.id)
+    await release_files(change.tx, message.tenant_id, [message.id])
+    if message.run_id:
+        await forget_notes_of_run(change.tx, *change.key, message.run_id)
     if message.role == "USER":
         await change.tx.fetch(_ERASE_CONTEXT, *change.key, message.id)
     change.emit("MESSAGE_DELETED", message.id).role = message.role

@@ -3,30 +3,17 @@
 A reference goes with its message's row, and a trigger then has the purge look at the file.
 """
 
-from dataclasses import dataclass
-
 from gql_server.db.database import Reader, Transaction
-from gql_server.db.tables import Table
 from gql_server.db.where import in_scope_by_key
 from gql_server.errors import NotFound
 from gql_server.files.rows import FILES, File
 from gql_server.scope import Scope
 
 
-@dataclass(slots=True)
-class _Reference:
-    tenant_id: str
-    message_id: str
-    file_id: str
-
-
-_REFERENCES = Table("file_references", _Reference, key=("tenant_id", "message_id", "file_id"), append_only=True)
-
-
 async def keep_files(tx: Transaction, scope: Scope, message_id: str, ids: list[str]) -> list[File]:
     """Keeps the files, which must be the caller's, for as long as the message. Gives them in the order of `ids`.
 
-    The message's row may be written later in the transaction. Call this once for each message and file.
+    The message's row may be written later in the transaction.
     """
     where = in_scope_by_key("files", scope).among("id", ids).also("readable")
     # The lock keeps the purge away until the reference is committed.
@@ -36,8 +23,13 @@ async def keep_files(tx: Transaction, scope: Scope, message_id: str, ids: list[s
     found = {file.id: file for file in FILES.load(records)}
     if found.keys() != set(ids):
         raise NotFound("file", field="fileIds")
-    for id in found:
-        tx.put(_REFERENCES, _Reference(scope.tenant, message_id, id))
+    await tx.fetch(
+        """INSERT INTO file_references (tenant_id, message_id, file_id) SELECT $1, $2, unnest($3::uuid[])
+        ON CONFLICT DO NOTHING""",
+        scope.tenant,
+        message_id,
+        list(found),
+    )
     return [found[id] for id in ids]
 
 

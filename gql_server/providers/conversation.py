@@ -5,16 +5,20 @@ That is one system prompt, then user and assistant turns that alternate, from a 
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gql_server.providers.history import Step, call_id_of, steps_of
-from gql_server.providers.interface import HistoryMessage
+from gql_server.providers.history import Step, call_id_of, files_in, steps_of
+from gql_server.providers.interface import HistoryMessage, NativeFile
 from gql_server.sessions.parts import TextPart, ToolCallPart, joined_text
 
 # These fill the gaps that a greeting, a stop, a failure or a hand-off leaves.
 _BEGINS = "[The conversation begins.]"
 _NO_REPLY = "[The reply ended here.]"
 _GO_ON = "[Go on.]"
+_ONLY_FILES = "[See what is attached.]"
+# Most APIs take an image only from the user.
+_TOOL_FILES = "[These are the images that the tools gave. Go on with your reply.]"
 
 _USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 # Mistral's API and templates take nothing else.
@@ -26,6 +30,7 @@ _LONGEST_NAME = 64
 @dataclass(slots=True)
 class UserTurn:
     parts: list[TextPart] = field(default_factory=list)
+    files: list[NativeFile] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -64,10 +69,14 @@ def conversation_of(instructions: str, history: list[HistoryMessage], id_rule: r
                 step.calls = [_sendable(call, id_rule, used_ids) for call in step.calls]
                 if step.calls or joined_text(step.said):
                     _add_step(turns, step)
+                if step.files:
+                    _add_user_text(turns, _TOOL_FILES, step.files)
         elif message.role == "SYSTEM":
             system.append(joined_text(message.parts))
         elif (text := joined_text(message.parts)).strip():
-            _add_user_text(turns, text)
+            _add_user_text(turns, text, files_in(message))
+        elif files := files_in(message):
+            _add_user_text(turns, _ONLY_FILES, files)
     if not turns or (isinstance(turns[-1], AssistantTurn) and not turns[-1].steps[-1].calls):
         _add_user_text(turns, _GO_ON)
     return Conversation("\n\n".join(text for text in system if text.strip()), turns)
@@ -77,14 +86,15 @@ def _text_part(text: str) -> TextPart:
     return TextPart("", "", 0, "", text=text)
 
 
-def _add_user_text(turns: list[UserTurn | AssistantTurn], text: str) -> None:
+def _add_user_text(turns: list[UserTurn | AssistantTurn], text: str, files: Sequence[NativeFile] = ()) -> None:
     last = turns[-1] if turns else None
     if isinstance(last, UserTurn):
         last.parts.append(_text_part(text))
+        last.files += files
         return
     if last and last.steps[-1].calls:
         last.steps.append(Step([_text_part(_NO_REPLY)]))
-    turns.append(UserTurn([_text_part(text)]))
+    turns.append(UserTurn([_text_part(text)], list(files)))
 
 
 def _add_step(turns: list[UserTurn | AssistantTurn], step: Step) -> None:

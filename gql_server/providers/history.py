@@ -1,15 +1,18 @@
 """The transcript as prompts need it, and the JSON of calls and results."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import assert_never
 
 import orjson
 from pydantic_core import to_jsonable_python
 
-from gql_server.providers.interface import HistoryMessage
+from gql_server.providers.interface import HistoryMessage, NativeFile
 from gql_server.sessions.parts import (
     CommandPart,
+    FilePart,
+    Part,
     ReasoningPart,
     SubagentPart,
     TextPart,
@@ -25,6 +28,8 @@ class Step:
 
     said: list[TextPart | ReasoningPart] = field(default_factory=list)
     calls: list[ToolCallPart] = field(default_factory=list)
+    # The images that its calls gave.
+    files: list[NativeFile] = field(default_factory=list)
 
 
 def steps_of(message: HistoryMessage, *, open_calls: bool = False) -> list[Step]:
@@ -41,7 +46,10 @@ def steps_of(message: HistoryMessage, *, open_calls: bool = False) -> list[Step]
                     continue
             case ReasoningPart():
                 pass
-            case CommandPart() | SubagentPart():
+            case NativeFile() if steps:
+                steps[-1].files.append(part)
+                continue
+            case CommandPart() | SubagentPart() | FilePart():
                 continue
             case _:
                 assert_never(part)
@@ -54,6 +62,15 @@ def steps_of(message: HistoryMessage, *, open_calls: bool = False) -> list[Step]
         else:
             steps[-1].said.append(part)
     return [step for step in steps if step.calls or any(isinstance(part, TextPart) for part in step.said)]
+
+
+def files_in(message: HistoryMessage) -> list[NativeFile]:
+    return [part for part in message.parts if isinstance(part, NativeFile)]
+
+
+def in_words(parts: Iterable[Part]) -> str:
+    """Their text, with each file as its text or as a note."""
+    return "".join(part.text for part in parts if isinstance(part, TextPart | NativeFile))
 
 
 def last_user_text(history: list[HistoryMessage]) -> str:

@@ -1,18 +1,42 @@
 """What every provider is given, and the small stream of events that it yields."""
 
 import asyncio
+import base64
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import Literal, Protocol
 
 from gql_server.errors import RunFailure
 from gql_server.runs.rows import InterruptKind, InterruptStatus
 from gql_server.sessions.parts import (
+    FilePart,
     Part,
 )
 from gql_server.sessions.rows import Role
 from gql_server.values import Json
+
+FileKind = Literal["image", "pdf"]
+
+
+@dataclass(slots=True)
+class NativeFile(FilePart):
+    """A file of a kind that the provider takes as it is. Any other file reaches a provider as text."""
+
+    media_type: str = ""
+    content: bytes = field(default=b"", repr=False)
+    # What it takes of the window, as bytes of text.
+    size: int = 0
+    # Its text, or a note of what it is, for an outside agent that turns out not to take it.
+    text: str = ""
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    @property
+    def as_base64(self) -> str:
+        return base64.b64encode(self.content).decode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,5 +253,9 @@ class Provider(Protocol):
     async def context_window(self, model: str) -> int | None:
         """How many tokens this model takes, if that is known. It never raises."""
         return None
+
+    async def file_kinds(self, model: str) -> frozenset[FileKind]:
+        """Which files this model takes as they are. It never raises."""
+        return frozenset()
 
     async def close(self) -> None: ...

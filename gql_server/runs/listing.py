@@ -26,10 +26,12 @@ _OWN_MESSAGES = """ARRAY[CASE WHEN runs.kind <> 'HANDOFF' THEN runs.prompt_id EN
     || runs.earlier_message_ids || runs.reply_id"""
 _RUN_TRANSCRIPT = Order(
     "run transcript",
-    f"runs JOIN messages ON messages.tenant_id = runs.tenant_id AND messages.id = ANY ({_OWN_MESSAGES})",
+    # The LIMIT keeps it a look-up by key, where a join without statistics would read the tenant's messages.
+    f"""runs, unnest({_OWN_MESSAGES}) WITH ORDINALITY AS own (id, place),
+    LATERAL (SELECT * FROM messages WHERE tenant_id = runs.tenant_id AND id = own.id LIMIT 1) messages""",
     MESSAGE_COLUMNS,
     load_messages,
-    (by_number(f"(array_position({_OWN_MESSAGES}, messages.id) - 1)"),),
+    (by_number("(own.place::integer - 1)"),),
     parent="runs.id",
 )
 # Spelled out, because a partial index serves only a condition that the planner can see.

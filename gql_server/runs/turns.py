@@ -16,10 +16,11 @@ from gql_server.runs.state import get_run, join_queue, new_run, unfinished_runs
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import Addressee, addressee_of, first_agent, first_in_reach, sender_key_of
 from gql_server.sessions.appending import repeated_message, set_text
+from gql_server.sessions.attachments import attach_files, check_file_count, file_ids_in
 from gql_server.sessions.change import SessionChange, lock_message, lock_session
 from gql_server.sessions.ids import storing_message
 from gql_server.sessions.inputs import Enqueue, check_content, check_label, check_size, checked_metadata
-from gql_server.sessions.messages import read_message
+from gql_server.sessions.messages import parts_of, read_message
 from gql_server.sessions.rows import Message, Session
 from gql_server.sessions.staff import protect_staff_replies_after, protect_staff_reply
 from gql_server.sessions.store import open_session, read_session
@@ -37,7 +38,10 @@ class Enqueued:
 
 
 def _check(limits: Limits, new: Enqueue) -> None:
-    check_content(limits, new.content)
+    check_size(limits, new.content, "content")
+    check_file_count(limits, new.file_ids)
+    if not (new.file_ids or new.replaces_id):
+        check_content(limits, new.content)
     check_label(new.channel, "channel")
     check_label(new.sender, "sender")
     checked_metadata(limits, new.context, "context")
@@ -133,6 +137,11 @@ async def start_turn(
         change, replaced = await _lock_replaced(backend, tx, scope, new.replaces_id, new.session_id)
     elif new.session_id:
         change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
+    file_ids = new.file_ids or []
+    if replaced and new.file_ids is None:
+        file_ids = file_ids_in(await parts_of(tx, replaced))
+    if replaced and not file_ids:
+        check_content(limits, new.content)
     chooser = Scope.admin(scope.tenant) if scheduled else scope
     addressee = await addressee_of(tx, chooser, change.session if change else None, new.agent_id, new.content)
     if change is None:
@@ -160,7 +169,9 @@ async def start_turn(
     message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
     message.channel, message.sender, message.metadata = new.channel, new.sender, metadata
     message.input_hash = input_hash or None
-    change.put_message(message, set_text(message, new.content))
+    parts = message.parts = set_text(message, new.content) if new.content else []
+    await attach_files(change, message, file_ids)
+    change.put_message(message, parts)
     await join_queue(change, run, message)
     if change.session.taken_over:
         await end_run(change, run, "COMPLETED")

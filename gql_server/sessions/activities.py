@@ -33,7 +33,8 @@ def _load(records: list[Any]) -> list[Activity]:
 _ACTIVITIES = Order(
     "activities",
     """messages
-       JOIN parts ON parts.tenant_id = messages.tenant_id AND parts.message_id = messages.id AND parts.kind <> 'TEXT'
+       JOIN parts ON parts.tenant_id = messages.tenant_id AND parts.message_id = messages.id
+           AND parts.kind NOT IN ('TEXT', 'FILE')
        JOIN LATERAL (
            SELECT 0, CASE parts.kind WHEN 'REASONING' THEN 'THOUGHT' ELSE 'ACTION' END
            UNION ALL

@@ -1,6 +1,6 @@
 """Messages that an app makes elsewhere and keeps here."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from gql_server.backend import Backend
 from gql_server.config import Limits
@@ -23,6 +23,7 @@ from gql_server.sessions.messages import parts_of, read_message
 from gql_server.sessions.parts import (
     CallPart,
     CallStatus,
+    FilePart,
     Part,
     TextPart,
     joined_text,
@@ -76,6 +77,12 @@ def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -> list
         columns: dict[str, Json] = asdict(new) | place | filled_in
         parts.append(part_from_columns(**columns))
     return parts
+
+
+def _with_files_of(old: list[Part], new: list[Part]) -> list[Part]:
+    """An edit has no way to name a file, so the files stay."""
+    files = (part for part in old if isinstance(part, FilePart))
+    return [*new, *(replace(part, position=position) for position, part in enumerate(files, len(new)))]
 
 
 def _with_content(message: Message, parts: list[Part], content: str) -> list[Part]:
@@ -185,7 +192,7 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
         await _require_editable(change, message, edit)
         parts = await parts_of(tx, message)
         if edit.parts is not None:
-            parts = _parts_from(message, edit.parts, parts)
+            parts = _with_files_of(parts, _parts_from(message, edit.parts, parts))
         if edit.content is not None:
             parts = _with_content(message, parts, edit.content)
         if edit.metadata is not None:

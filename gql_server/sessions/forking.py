@@ -6,13 +6,16 @@ from typing import assert_never
 from gql_server.backend import Backend
 from gql_server.db.database import Transaction
 from gql_server.errors import Conflict
+from gql_server.files.references import keep_files
 from gql_server.scope import Scope
+from gql_server.sessions.attachments import file_ids_in
 from gql_server.sessions.change import SessionChange, lock_message
 from gql_server.sessions.inputs import check_label
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
 from gql_server.sessions.parts import (
     PARTS,
     CommandPart,
+    FilePart,
     ReasoningPart,
     SubagentPart,
     TextPart,
@@ -59,7 +62,7 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> Non
     fork.tx.put(MESSAGES, message)
     for part in original.parts or ():
         match part:
-            case TextPart() | ReasoningPart() | CommandPart():
+            case TextPart() | ReasoningPart() | CommandPart() | FilePart():
                 fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id()))
             case ToolCallPart():
                 fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id(), subrun_id=None))
@@ -110,5 +113,7 @@ async def _copy_branch(fork: SessionChange, last_id: str) -> dict[str, tuple[str
     for start in range(0, len(ids), _BATCH):
         for original in await _read(fork.tx, tenant, ids[start : start + _BATCH]):
             _copy(fork, original, copies)
+            if file_ids := file_ids_in(original.parts or []):
+                await keep_files(fork.tx, Scope.admin(tenant), copies[original.id], file_ids)
             placed[original.id] = copies[original.id], fork.session.last_sequence
     return placed

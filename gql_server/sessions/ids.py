@@ -19,6 +19,8 @@ NODE_TABLES = (
     "documents",
     "jobs",
     "schedules",
+    "files",
+    "memories",
 )
 
 _IS_TAKEN = "SELECT " + " OR ".join(

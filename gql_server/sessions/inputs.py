@@ -105,6 +105,8 @@ class Enqueue:
     metadata: Json = None
     client_tools: list[ClientTool] | None = None
     context: Json = None
+    # None is no files or, with `replaces_id`, those of the replaced message.
+    file_ids: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

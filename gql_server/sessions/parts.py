@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, get_args
 from gql_server.db.tables import Table
 from gql_server.values import Json
 
-PartKind = Literal["TEXT", "REASONING", "TOOL_CALL", "COMMAND", "SUBAGENT"]
+PartKind = Literal["TEXT", "REASONING", "TOOL_CALL", "COMMAND", "SUBAGENT", "FILE"]
 CallStatus = Literal["RUNNING", "AWAITING_INPUT", "SUCCEEDED", "FAILED", "DENIED", "ABORTED"]
 
 # Starts the call id of a set-up or clean-up script.
@@ -95,7 +95,17 @@ class SubagentPart(BasePart):
     subrun_id: str | None = None
 
 
-Part = TextPart | ReasoningPart | ToolCallPart | CommandPart | SubagentPart
+@dataclass(slots=True)
+class FilePart(BasePart):
+    """A file that a user attached, or an image that a tool of the same step gave."""
+
+    kind = "FILE"
+
+    file_id: str = ""
+    name: str = ""
+
+
+Part = TextPart | ReasoningPart | ToolCallPart | CommandPart | SubagentPart | FilePart
 # The parts whose text grows by deltas.
 StreamedPart = TextPart | ReasoningPart | CommandPart
 
@@ -140,6 +150,7 @@ class PartRow:
     started: bool = False
     provider_data: Json = None
     outside: bool = False
+    file_id: str | None = None
 
 
 _EMPTY_ROW = asdict(PartRow())

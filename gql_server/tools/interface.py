@@ -23,11 +23,18 @@ class ToolContext(RunCaller):
 
 
 @dataclass(frozen=True, slots=True)
+class ToolImage:
+    media_type: str
+    content: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class ToolResult:
     # What clients read.
     value: Json
     # What the model reads, if that is something else.
     text: str = ""
+    images: tuple[ToolImage, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ from gql_server.db.database import Database
 from gql_server.errors import BadInput, LimitExceeded, ToolError
 from gql_server.knowledge.embedders import Embedder
 from gql_server.knowledge.search import search_passages
+from gql_server.sessions.citations import take_markers
+from gql_server.sessions.rows import Session
 from gql_server.tasks import outlast_outage
 from gql_server.tools.built_in import built_in_tool
 from gql_server.tools.interface import Tool
@@ -21,7 +23,7 @@ class _Search(BaseModel):
     limit: int = Field(default=5, ge=1, le=20)
 
 
-def knowledge_tool(db: Database, embedder: Embedder | None, agent: Agent) -> Tool:
+def knowledge_tool(db: Database, embedder: Embedder | None, agent: Agent, session: Session) -> Tool:
     async def search(arguments: _Search) -> Json:
         try:
             found = await outlast_outage(
@@ -37,8 +39,10 @@ def knowledge_tool(db: Database, embedder: Embedder | None, agent: Agent) -> Too
             )
         except (BadInput, LimitExceeded) as error:
             raise ToolError(error.message) from None
+        markers = await outlast_outage(partial(take_markers, db, session, len(found))) if found else []
         return [
             {
+                "marker": marker,
                 "text": hit.text,
                 "title": hit.title,
                 "source": hit.source,
@@ -47,8 +51,11 @@ def knowledge_tool(db: Database, embedder: Embedder | None, agent: Agent) -> Too
                 "documentId": hit.document_id,
                 "score": hit.score,
             }
-            for hit in found
+            for marker, hit in zip(markers, found, strict=True)
         ]
 
-    description = "Search your knowledge bases. Gives the best passages first, each with its source."
+    description = (
+        "Search your knowledge bases. Gives the best passages first, each with its source and a marker. "
+        "Cite each passage that your reply uses by its marker in square brackets, as in [3]."
+    )
     return built_in_tool(SEARCH_KNOWLEDGE, description, _Search, search)

@@ -1,6 +1,7 @@
 """One MCP server: a connection that all runs of a worker share, made again when it breaks."""
 
 import asyncio
+import base64
 import logging
 import sys
 import time
@@ -22,7 +23,7 @@ from gql_server.http_faults import root_cause
 from gql_server.processes.launching import environment, kept_command, passed_secrets
 from gql_server.providers.failures import mask, read_key, redact
 from gql_server.providers.interface import ToolSpec
-from gql_server.tools.interface import Tool, ToolContext, ToolResult
+from gql_server.tools.interface import Tool, ToolContext, ToolImage, ToolResult
 from gql_server.values import Json
 
 logger = logging.getLogger(__name__)
@@ -93,7 +94,9 @@ class McpServer:
             cause = redact(str(error).partition("\n")[0], self._secrets)
             raise ToolError(f"The call was made, but its result does not fit the tool's schema. {cause}") from None
         value = _value(result.structured_content, text)
-        return ToolResult(value, "" if _says_the_same(text, value) else text)
+        images = [block for block in result.content if isinstance(block, types.ImageContent)]
+        decoded = tuple(ToolImage(image.mime_type, base64.b64decode(image.data)) for image in images)
+        return ToolResult(value, "" if _says_the_same(text, value) else text, decoded)
 
     async def _checked_connection(self, *, for_call: bool) -> tuple["_Connection", list[types.Tool]]:
         """A ping or a listing is safe to repeat and a call is not, so it is those that find a connection dead."""
@@ -243,6 +246,8 @@ def _block_text(block: types.ContentBlock) -> str:
     match block:
         case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
             return text
+        case types.ImageContent():
+            return "[The tool gave an image. If you can see images, it follows this result.]"
         case types.ResourceLink():
             return f"[{block.name}]({block.uri})"
     return f"[The tool gave {block.type} content, which is left out.]"

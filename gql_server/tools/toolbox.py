@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from gql_server.agents.rows import Agent
 from gql_server.agents.tool_listings import SEARCH_KNOWLEDGE, record_listing
 from gql_server.backend import Backend
-from gql_server.config import BUILT_IN_TOOLS
 from gql_server.errors import misconfigured
-from gql_server.schedules.store import SET_REMINDER
+from gql_server.runs.rows import Run
 from gql_server.sessions.rows import Session
 from gql_server.tools.files import file_tools
 from gql_server.tools.functions import load_function_tool
 from gql_server.tools.interface import Tool
 from gql_server.tools.knowledge import knowledge_tool
+from gql_server.tools.memory import memory_tools
 from gql_server.tools.reminders import reminder_tool
 from gql_server.workspace import Workspace
 
@@ -43,16 +43,23 @@ class Toolbox:
             for name, section in config.tools.items()
         }
 
-    async def tools_for(self, agent: Agent, session: Session) -> list[Tool]:
+    async def tools_for(self, agent: Agent, session: Session, run: Run) -> list[Tool]:
         config = self._backend.config
-        tools = [knowledge_tool(self._backend.db, self._backend.embedder, agent)] if agent.knowledge_base_ids else []
+        tools = (
+            [knowledge_tool(self._backend.db, self._backend.embedder, agent, session)]
+            if agent.knowledge_base_ids
+            else []
+        )
         if not agent.tools:
             return tools
         workspace = Workspace(config.files.roots, session.accessible_paths)
-        tools += [tool for tool in file_tools(workspace, config.runs.tool_result_bytes) if tool.source in agent.tools]
-        if SET_REMINDER in agent.tools:
-            tools.append(reminder_tool(self._backend, agent, session))
-        named = [name for name in dict.fromkeys(agent.tools) if name not in BUILT_IN_TOOLS]
+        built_in = [
+            *file_tools(workspace, config.runs.tool_result_bytes),
+            *memory_tools(self._backend.db, session, run),
+            reminder_tool(self._backend, agent, session),
+        ]
+        tools += [tool for tool in built_in if tool.source in agent.tools and tool.source in config.built_in_tools]
+        named = [name for name in dict.fromkeys(agent.tools) if name not in config.built_in_tools]
         tools += [self._functions[name] for name in named if name in self._functions]
         listings = await asyncio.gather(*(self._listing(name) for name in named if name not in self._functions))
         taken = {"ask_user", SEARCH_KNOWLEDGE, *(tool.spec.name for tool in tools)}

@@ -40,7 +40,7 @@ class AgentLoop:
         self._models = models
         self._assignment = assignment
         self._reply = reply
-        self._calls = ToolCalls(backend.config.runs, assignment, reply)
+        self._calls = ToolCalls(backend, assignment, reply)
         self._steps = Steps(backend, models, assignment, reply)
 
     async def run(self) -> LoopEnd:

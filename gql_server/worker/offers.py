@@ -40,7 +40,7 @@ async def offers_for(
     backend: Backend, toolbox: Toolbox, agent: Agent, session: Session, run: Run, staff_tools: set[str]
 ) -> dict[str, Offer]:
     """Where names clash the earlier offer stands, so a client's tool can't take the place of the server's."""
-    tools = await toolbox.tools_for(agent, session)
+    tools = await toolbox.tools_for(agent, session, run)
     for_owner = {*agent.approval_tools, *_servers_in_doubt(agent.approval_tools, agent, tools)}
     for_staff = staff_tools | _servers_in_doubt(agent.staff_approval_tools, agent, tools)
     offers = [

@@ -6,6 +6,7 @@ from functools import partial
 
 from gql_server.backend import Backend
 from gql_server.errors import RunFailure
+from gql_server.providers.history import files_in
 from gql_server.providers.interface import (
     ContextOverflow,
     HistoryMessage,
@@ -87,9 +88,13 @@ class Steps:
                     break
                 except PromptRejected as refusal:
                     explained = isinstance(refusal, ContextOverflow)
-                    if len(self._reply.parts) > recorded or not (
-                        explained or await self._may_be_too_long(model, prompt)
-                    ):
+                    if len(self._reply.parts) > recorded:
+                        raise
+                    if not explained and any(map(files_in, prompt.request.history)):
+                        self._prompts.attachments.send_as_text(model)
+                        prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
+                        continue
+                    if not (explained or await self._may_be_too_long(model, prompt)):
                         raise
                     shrink = _SHRINK_IF_TOO_LONG if explained else _SHRINK_IF_UNEXPLAINED
                     window = replace(window, byte_limit=int(prompt.size * shrink))

@@ -1,13 +1,15 @@
 """Makes the tool calls that a model asks for, or hands them to a person, a client or a subagent."""
 
 import asyncio
+import io
 import logging
+import mimetypes
 
 import orjson
 
 from gql_server.agents.rows import Agent
-from gql_server.config import Runs
-from gql_server.errors import ToolError
+from gql_server.backend import Backend
+from gql_server.errors import ApiError, ToolError
 from gql_server.runs.interrupts import open_interrupt
 from gql_server.runs.replies import cut_to_utf8
 from gql_server.runs.rows import InterruptKind, Run
@@ -18,7 +20,7 @@ from gql_server.sessions.parts import (
     ToolCallPart,
 )
 from gql_server.tasks import cancel_all
-from gql_server.tools.interface import Tool, ToolContext
+from gql_server.tools.interface import Tool, ToolContext, ToolImage
 from gql_server.values import Json, new_id, storable_json, storable_text
 from gql_server.worker.assignment import Assignment
 from gql_server.worker.offers import Offer
@@ -41,8 +43,9 @@ def _fault(call: ToolCallPart, offer: Offer | None) -> str | None:
 class ToolCalls:
     """Works from the reply's open parts alone, so it does the same after a park or a crash as after a step."""
 
-    def __init__(self, config: Runs, assignment: Assignment, reply: Reply) -> None:
-        self._config = config
+    def __init__(self, backend: Backend, assignment: Assignment, reply: Reply) -> None:
+        self._backend = backend
+        self._config = backend.config.runs
         self._reply = reply
         self._run = assignment.run
         self._offers = assignment.offers
@@ -86,6 +89,8 @@ class ToolCalls:
         try:
             async with asyncio.timeout(seconds) as time_limit:
                 result = await tool.call(call.arguments, ToolContext.of(self._caller, call.id))
+            for image in result.images[: self._backend.config.limits.files_per_message]:
+                await self._attach(call, image)
             self._finish(call, "SUCCEEDED", result.value)
             call.text = cut_to_utf8(storable_text(result.text), self._config.tool_result_bytes)
         except ToolError as error:
@@ -98,6 +103,16 @@ class ToolCalls:
                 cause = "The tool failed with an internal error."
             self._finish(call, "FAILED", cause)
         await self._reply.commit()
+
+    async def _attach(self, call: ToolCallPart, image: ToolImage) -> None:
+        """The image becomes a file of the session's owner, within their limits."""
+        run, name = self._run, call.name + (mimetypes.guess_extension(image.media_type) or "")
+        try:
+            content = io.BytesIO(image.content)
+            file = await self._backend.files.save(run.tenant_id, run.owner, name, image.media_type, content)
+        except ApiError as error:
+            raise ToolError(f"The call was made, but its image could not be kept. {error.message}") from None
+        self._reply.add_file(file, call.step)
 
     def mark_waiting_calls(self) -> list[ToolCallPart]:
         """The calls that a person, a browser or a subagent answers. Pass them to `start_waits` as the run parks."""

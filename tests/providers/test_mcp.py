@@ -31,7 +31,7 @@ def toolbox(closing, backend):
 
 async def tools_of(box, *names):
     agent = Agent("acme", "id", "helper", "Helper", "echo", None, None, tools=list(names))
-    return {tool.spec.name: tool for tool in await box.tools_for(agent, SimpleNamespace(accessible_paths=[]))}
+    return {tool.spec.name: tool for tool in await box.tools_for(agent, SimpleNamespace(accessible_paths=[]), None)}
 
 
 async def call(tool, arguments):

@@ -10,6 +10,7 @@ from strawberry.scalars import JSON
 from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.agents import Agent, author
+from gql_server.api.types.citations import Citation, citations
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import FinishReason, MessageState, Rating, Role
@@ -95,7 +96,12 @@ class Message(Node):
     )
     content: str = field("Its text parts, joined.")
     parts: list[MessagePart] = field(
-        "Its text, reasoning, tool calls and commands, in order.", parts, reads("tenant_id", "id")
+        "Its text, reasoning, tool calls, commands and files, in order.", parts, reads("tenant_id", "id")
+    )
+    citations: list[Citation] = field(
+        "The passages that a reply cites, in the order of their first use. A made-up marker has none.",
+        citations,
+        reads("id", "role", "content"),
     )
     revision: int = field("Grows by one with each change.")
     agent: Agent | None = field(

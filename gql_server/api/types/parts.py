@@ -9,7 +9,9 @@ from strawberry.scalars import JSON
 from gql_server.api.context import Info, SubjectGone
 from gql_server.api.types.enums import ToolCallStatus
 from gql_server.api.types.fields import field
+from gql_server.api.types.files import File
 from gql_server.api.types.references import RunRef
+from gql_server.files import rows as file_rows
 from gql_server.runs.listing import runs_by_id
 from gql_server.runs.rows import Run
 from gql_server.sessions import parts as stored
@@ -26,6 +28,7 @@ def _type_name(part: Part) -> str:
             | stored.ToolCallPart()
             | stored.CommandPart()
             | stored.SubagentPart()
+            | stored.FilePart()
         ):
             return type(part).__name__  # each has a GraphQL type of its name below
         case _:
@@ -50,6 +53,10 @@ def subagent_run(root: stored.SubagentPart, info: Info) -> Awaitable[Run]:
     if root.subrun_id is None:
         raise SubjectGone
     return info.context.loaders.get(runs_by_id, root.subrun_id)
+
+
+def file(root: stored.FilePart, info: Info) -> Awaitable[file_rows.File]:
+    return info.context.loaders.get(file_rows.files_by_id, root.file_id)
 
 
 @strawberry.interface(description="One step of a message. More kinds may be added: skip those that you don't know.")
@@ -98,4 +105,9 @@ class ToolCallPart(MessagePart):
     subrun: RunRef | None = field("Set when the call started a subagent.", subrun)
 
 
-PART_TYPES = (TextPart, ReasoningPart, CommandPart, SubagentPart, ToolCallPart)
+@strawberry.type(description="A file that was sent with the message, or an image that a tool gave.")
+class FilePart(MessagePart):
+    file: File = field("The file.", file)
+
+
+PART_TYPES = (TextPart, ReasoningPart, CommandPart, SubagentPart, ToolCallPart, FilePart)

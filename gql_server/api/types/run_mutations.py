@@ -9,7 +9,7 @@ from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.common import itself
 from gql_server.api.types.enums import BusyPolicy
-from gql_server.api.types.fields import Id, about, field, optional_id
+from gql_server.api.types.fields import Id, about, distinct_ids, field, optional_id
 from gql_server.api.types.messages import Message
 from gql_server.api.types.runs import Interrupt, Run
 from gql_server.api.types.sessions import Session
@@ -48,6 +48,10 @@ class EnqueueMessageInput:
     client_tools: list[ClientToolInput] | None = field("Tools that the client offers for this turn.")
     context: JSON | None = field(
         "For tools: the page, the locale. It comes from the caller, so tools must not trust it."
+    )
+    file_ids: list[strawberry.ID] | None = field(
+        "Uploads of the session's owner. With files, `content` may be empty. "
+        "Without this field, an edit by `replacesId` keeps the files of the message that it replaces."
     )
 
 
@@ -94,6 +98,7 @@ async def enqueue_message(info: Info, input: Annotated[EnqueueMessageInput, abou
         metadata=input.metadata,
         client_tools=tools or None,
         context=input.context,
+        file_ids=None if input.file_ids is None else distinct_ids(input.file_ids, "fileIds"),
     )
     return await turns.enqueue_message(info.context.backend, info.context.scope, request)
 

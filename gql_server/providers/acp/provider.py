@@ -6,6 +6,7 @@ import tempfile
 from asyncio.subprocess import Process
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import assert_never, cast
@@ -21,15 +22,25 @@ from gql_server.processes.launching import environment, kept_command, passed_sec
 from gql_server.providers.acp.client import AcpClient
 from gql_server.providers.acp.timeline import Timeline
 from gql_server.providers.failures import agent_error, http_failure, redact, unavailable
-from gql_server.providers.history import as_text
-from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Truncated, Usage
+from gql_server.providers.history import as_text, files_in, in_words
+from gql_server.providers.interface import (
+    FileKind,
+    HistoryMessage,
+    NativeFile,
+    Provider,
+    ProviderEvent,
+    Request,
+    Truncated,
+    Usage,
+)
 from gql_server.sessions.parts import (
     CommandPart,
+    FilePart,
+    Part,
     ReasoningPart,
     SubagentPart,
     TextPart,
     ToolCallPart,
-    joined_text,
 )
 from gql_server.workspace import Workspace
 
@@ -53,6 +64,9 @@ class Acp(Provider):
         self._section = section
         self._config = config
         self._about = schema.Implementation(name="gql-server", version=version("gql-server"))
+
+    async def file_kinds(self, model: str) -> frozenset[FileKind]:
+        return frozenset({"image"})
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         command = kept_command(self._section.command, self._config.directory, f"Provider '{self._name}'")
@@ -94,10 +108,9 @@ class Acp(Provider):
             session = await agent.new_session(cwd=str(directory), mcp_servers=[])
             if request.model:
                 await self._choose_model(agent, session, request.model)
+        takes = hello.agent_capabilities and hello.agent_capabilities.prompt_capabilities
         try:
-            return await agent.prompt(
-                session.session_id, [schema.TextContentBlock(type="text", text=text) for text in _prompt(request)]
-            )
+            return await agent.prompt(session.session_id, [*_blocks(request, with_images=bool(takes and takes.image))])
         except asyncio.CancelledError:
             with suppress(OSError):
                 async with asyncio.timeout(_GOODBYE_SECONDS):
@@ -156,24 +169,41 @@ async def _hang_up(connection: ClientSideConnection, turn: asyncio.Task[schema.P
             await connection.close()
 
 
-def _prompt(request: Request) -> Iterator[str]:
+def _blocks(request: Request, *, with_images: bool) -> Iterator[schema.TextContentBlock | schema.ImageContentBlock]:
+    for text in _prompt(request, with_images):
+        yield schema.TextContentBlock(type="text", text=text)
+    for message in request.history if with_images else ():
+        for file in files_in(message):
+            yield schema.ImageContentBlock(type="image", data=file.as_base64, mime_type=file.media_type)
+
+
+def _in_words(parts: list[Part], with_images: bool) -> str:
+    if not with_images:
+        return in_words(parts)
+    return in_words(
+        replace(part, text=f"\n[Image: {part.name}]") if isinstance(part, NativeFile) else part for part in parts
+    )
+
+
+def _prompt(request: Request, with_images: bool) -> Iterator[str]:
     """The transcript goes as text: a session that the agent kept would know nothing of edits, branches or replicas."""
     if request.instructions:
         yield f"<instructions>\n{request.instructions}\n</instructions>"
     earlier, last = request.history, _GO_ON
     if earlier and earlier[-1].role == "USER":
-        earlier, last = earlier[:-1], joined_text(earlier[-1].parts)
+        earlier, last = earlier[:-1], _in_words(earlier[-1].parts, with_images)
     if earlier:
-        yield "<earlier_conversation>\n" + "\n".join(map(_quoted, earlier)) + "\n</earlier_conversation>"
+        quoted = "\n".join(_quoted(message, with_images) for message in earlier)
+        yield f"<earlier_conversation>\n{quoted}\n</earlier_conversation>"
     yield last
 
 
-def _quoted(message: HistoryMessage) -> str:
+def _quoted(message: HistoryMessage, with_images: bool) -> str:
     lines = []
     for part in message.parts:
         match part:
-            case TextPart():
-                lines.append(part.text)
+            case TextPart() | FilePart():
+                lines.append(_in_words([part], with_images))
             case CommandPart():
                 lines.append(f"[Ran `{part.name}`: exit code {part.exit_code}]")
             case ToolCallPart():

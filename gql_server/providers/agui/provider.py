@@ -11,8 +11,8 @@ from gql_server.providers.agui.events import Translator
 from gql_server.providers.agui.interrupts import Parked, langgraph_command, resume_entries
 from gql_server.providers.endpoint import Endpoint
 from gql_server.providers.failures import agent_error, cut_short, redact
-from gql_server.providers.history import arguments_of, as_text, call_id_of, result_text, steps_of
-from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Usage
+from gql_server.providers.history import arguments_of, as_text, call_id_of, files_in, result_text, steps_of
+from gql_server.providers.interface import FileKind, HistoryMessage, NativeFile, Provider, ProviderEvent, Request, Usage
 from gql_server.runs.callers import RunCaller
 from gql_server.sessions.parts import (
     ReasoningPart,
@@ -31,7 +31,11 @@ class Agui(Provider):
     def __init__(self, name: str, section: AguiProvider) -> None:
         self._name = name
         self._sends_caller = section.send_caller
+        self._inputs = frozenset(section.inputs)
         self._endpoint = Endpoint(name, section.url, section.api_key_env)
+
+    async def file_kinds(self, model: str) -> frozenset[FileKind]:
+        return self._inputs
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         sent = _input(request, self._sends_caller)
@@ -114,10 +118,20 @@ def _input(request: Request, with_caller: bool) -> ag.RunAgentInput:
     )
 
 
+def _user_message(id: str, text: str, files: list[NativeFile]) -> ag.UserMessage:
+    parts: list[ag.ContentPart] = [ag.TextPart(text=text)] if text else []
+    for file in files:
+        source = ag.DataSource(value=file.as_base64, mime_type=file.media_type)
+        parts.append(ag.ImagePart(source=source) if file.is_image else ag.DocumentPart(source=source))
+    return ag.UserMessage(id=id, content=parts if files else text)
+
+
 def _messages(message: HistoryMessage, answered_by_resume: list[str]) -> Iterator[ag.Message]:
-    if message.role != "ASSISTANT":
-        kind = ag.UserMessage if message.role == "USER" else ag.SystemMessage
-        yield kind(id=message.id, content=joined_text(message.parts))
+    if message.role == "SYSTEM":
+        yield ag.SystemMessage(id=message.id, content=joined_text(message.parts))
+        return
+    if message.role == "USER":
+        yield _user_message(message.id, joined_text(message.parts), files_in(message))
         return
     kept = [part.provider_data for part in message.parts if isinstance(part.provider_data, dict)]
     encrypted = {data["agui_entity"]: data["encrypted_value"] for data in kept if "agui_entity" in data}
@@ -145,3 +159,5 @@ def _messages(message: HistoryMessage, answered_by_resume: list[str]) -> Iterato
         for call in step.calls:
             if not call.is_open and call.call_id not in answered_by_resume:
                 yield ag.ToolMessage(id=f"{call.id}:result", tool_call_id=call_id_of(call), content=result_text(call))
+        if step.files:
+            yield _user_message(step.files[0].id, "", step.files)

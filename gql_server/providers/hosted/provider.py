@@ -28,7 +28,7 @@ from gql_server.providers.hosted.pydantic_messages import (
     provider_data,
     pydantic_settings,
 )
-from gql_server.providers.interface import Provider, ProviderEvent, Request, ToolCall, Truncated, Usage
+from gql_server.providers.interface import FileKind, Provider, ProviderEvent, Request, ToolCall, Truncated, Usage
 
 _CACHED_MODELS = 100
 # These cache only what a request asks them to.
@@ -75,6 +75,12 @@ class Hosted(Provider):
 
     async def context_window(self, model: str) -> int | None:
         return (await self._model(model)).context_window if model else None
+
+    async def file_kinds(self, model: str) -> frozenset[FileKind]:
+        """What the model's profile does not rule out is tried. If that is refused, the worker sends text instead."""
+        profile = (await self._model(model)).profile if model else {}
+        flags: dict[FileKind, str] = {"image": "supports_image_input", "pdf": "supports_document_input"}
+        return frozenset(kind for kind, flag in flags.items() if profile.get(flag, True))
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         parts = PartStream(calls_come_last=True)

@@ -42,13 +42,18 @@ def model_messages(conversation: Conversation, provider: str | None) -> list[ai.
     messages: list[ai.ModelMessage] = []
     for turn in conversation.turns:
         if isinstance(turn, UserTurn):
-            messages.append(ai.ModelRequest([ai.UserPromptPart(turn.text)]))
+            messages.append(ai.ModelRequest([ai.UserPromptPart(user_content(turn))]))
             continue
         for step in turn.steps:
             messages.append(ai.ModelResponse(list(_response_parts(step, provider)), provider_name=provider))
             if results := [ai.ToolReturnPart(call.name, result_text(call), call.call_id) for call in step.calls]:
                 messages.append(ai.ModelRequest(results))
     return messages
+
+
+def user_content(turn: UserTurn) -> str | list[ai.UserContent]:
+    files = [ai.BinaryContent(file.content, media_type=file.media_type) for file in turn.files]
+    return [turn.text, *files] if files else turn.text
 
 
 def pydantic_settings(configuration: dict[str, Json], **defaults: Json) -> pydantic_ai.ModelSettings:

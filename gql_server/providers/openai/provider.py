@@ -12,7 +12,7 @@ from gql_server.errors import RunFailure
 from gql_server.providers.conversation import SHORT_ID, id_rule_for
 from gql_server.providers.endpoint import DONE, Endpoint
 from gql_server.providers.failures import cut_short, filtered, http_failure, unavailable
-from gql_server.providers.interface import ContextOverflow, Provider, ProviderEvent, Request, Text, Truncated
+from gql_server.providers.interface import ContextOverflow, FileKind, Provider, ProviderEvent, Request, Text, Truncated
 from gql_server.providers.openai.request import request_body
 from gql_server.providers.openai.stream import StreamReader
 from gql_server.providers.openai.windows import StatedWindows
@@ -30,11 +30,17 @@ class OpenAICompatible(Provider):
     def __init__(self, name: str, section: OpenAIProvider) -> None:
         self._name = name
         self._endpoint = Endpoint(name, section.base_url, section.api_key_env, "/chat/completions")
+        self._inputs = section.inputs
         self._windows = StatedWindows(self._endpoint)
         self._short_id_models: set[str] = set()
 
     async def context_window(self, model: str) -> int | None:
         return (await self._windows.of(model)).tokens
+
+    async def file_kinds(self, model: str) -> frozenset[FileKind]:
+        if self._inputs is None:
+            return frozenset({"image"} if await self._windows.sees_images(model) else ())
+        return frozenset(self._inputs)
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         source = f"{self._name}:{request.model}"
@@ -66,7 +72,7 @@ class OpenAICompatible(Provider):
     def _refuse_what_would_be_cut(self, model: str, body: Json) -> None:
         window = self._windows.known(model)
         if window.cuts_silently and window.tokens:
-            characters = sum(len(message["content"]) for message in body["messages"])
+            characters = sum(len(_text_of(message["content"])) for message in body["messages"])
             if characters > window.tokens * _MOST_CHARACTERS_PER_TOKEN:
                 raise ContextOverflow(
                     f"Provider '{self._name}' would cut this prompt to its window of {window.tokens:,} tokens. "
@@ -87,6 +93,10 @@ class OpenAICompatible(Provider):
 
     async def close(self) -> None:
         await self._endpoint.close()
+
+
+def _text_of(content: Json) -> str:
+    return str(content[0]["text"] if isinstance(content, list) else content)
 
 
 def _with_text_joined(events: Iterator[ProviderEvent]) -> Iterator[ProviderEvent]:

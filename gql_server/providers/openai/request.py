@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_snake
 
 from gql_server.providers.conversation import Conversation, UserTurn, conversation_of
 from gql_server.providers.history import Step, arguments_of, as_text, result_text
-from gql_server.providers.interface import Request
+from gql_server.providers.interface import NativeFile, Request
 from gql_server.providers.model_settings import model_settings
 from gql_server.providers.openai.stream import BLOCK_FIELDS, REASONING_FIELDS
 from gql_server.sessions.parts import Part, ToolCallPart, joined_text
@@ -46,7 +46,7 @@ def _messages(conversation: Conversation, source: str) -> Iterator[Json]:
         yield {"role": "system", "content": conversation.system}
     for turn in conversation.turns:
         if isinstance(turn, UserTurn):
-            yield {"role": "user", "content": turn.text}
+            yield {"role": "user", "content": _user_content(turn)}
             continue
         # A model that reasons between calls needs the reasoning of that whole turn back, its last answer's too.
         with_reasoning = any(step.calls for step in turn.steps)
@@ -56,6 +56,17 @@ def _messages(conversation: Conversation, source: str) -> Iterator[Json]:
             yield message | calls | (_reasoning(step, source) if with_reasoning else {})
             for call in step.calls:
                 yield {"role": "tool", "tool_call_id": call.call_id, "content": result_text(call)}
+
+
+def _user_content(turn: UserTurn) -> Json:
+    return [{"type": "text", "text": turn.text}, *map(_file_block, turn.files)] if turn.files else turn.text
+
+
+def _file_block(file: NativeFile) -> Json:
+    url = f"data:{file.media_type};base64,{file.as_base64}"
+    if file.is_image:
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"filename": file.name, "file_data": url}}
 
 
 def _kept(part: Part, source: str) -> dict[str, Json]:

@@ -1,4 +1,4 @@
-"""Asks a server how many tokens a model takes. OpenAI's protocol has no word for that, so each server has its own."""
+"""Asks a server what a model takes. OpenAI's protocol has no word for that, so each server has its own."""
 
 import asyncio
 import time
@@ -45,6 +45,14 @@ class StatedWindows:
                     seconds = _KEPT_SECONDS if stated or model in self._known else 1
                     self._known[model] = stated or self.known(model), time.monotonic() + seconds
         return self.known(model)
+
+    async def sees_images(self, model: str) -> bool:
+        """True unless llama.cpp or Ollama says otherwise. They refuse an image with a 500, as if only busy."""
+        with suppress(ConnectionError, *_ODD_ANSWER):
+            if self.known(model).cuts_silently:
+                return "vision" in (await self._endpoint.lookup("../api/show", body={"model": model}))["capabilities"]
+            return bool((await self._endpoint.lookup("../props", query={"model": model}))["modalities"]["vision"])
+        return True
 
     def _is_fresh(self, model: str) -> bool:
         return model in self._known and time.monotonic() < self._known[model][1]

@@ -13,8 +13,9 @@ from typing import Any, Literal
 from gql_server.config import PythonProvider
 from gql_server.errors import RunFailure, misconfigured
 from gql_server.providers.failures import agent_error, redact
-from gql_server.providers.history import jsonable
+from gql_server.providers.history import files_in, in_words, jsonable
 from gql_server.providers.interface import (
+    FileKind,
     Provider,
     ProviderEvent,
     Reasoning,
@@ -24,10 +25,9 @@ from gql_server.providers.interface import (
     ToolStarted,
     Usage,
 )
-from gql_server.providers.python.turn import Turn
+from gql_server.providers.python.turn import Turn, TurnFile
 from gql_server.sessions.parts import (
     calls_among,
-    joined_text,
 )
 from gql_server.sessions.rows import Role
 from gql_server.targets import import_target
@@ -48,6 +48,9 @@ class PythonAgent(Provider):
     def __init__(self, name: str, reply: _Reply) -> None:
         self._name = name
         self._reply = reply
+
+    async def file_kinds(self, model: str) -> frozenset[FileKind]:
+        return frozenset({"image", "pdf"})
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         try:
@@ -116,10 +119,12 @@ def _event(item: object) -> ProviderEvent:
 
 
 def _turn(request: Request) -> Turn:
-    history = [(_ROLES[message.role], joined_text(message.parts)) for message in request.history]
+    history = [(_ROLES[message.role], in_words(message.parts)) for message in request.history]
     last = max((place for place, (role, _) in enumerate(history) if role == "user"), default=None)
     own = [part for said in request.history[-1:] if said.role == "ASSISTANT" for part in calls_among(said.parts)]
+    files = [] if last is None else files_in(request.history[last])
     return Turn(
+        files=[TurnFile(name=file.name, media_type=file.media_type, content=file.content) for file in files],
         text="" if last is None else history[last][1],
         history=history[:last],
         instructions=request.instructions,

@@ -22,7 +22,13 @@ from pydantic_ai.exceptions import ModelAPIError
 
 from gql_server.providers.conversation import UserTurn, conversation_of, id_rule_for
 from gql_server.providers.history import as_text, jsonable, parse_arguments, result_text
-from gql_server.providers.hosted.pydantic_messages import PartStream, model_failure, model_messages, pydantic_settings
+from gql_server.providers.hosted.pydantic_messages import (
+    PartStream,
+    model_failure,
+    model_messages,
+    pydantic_settings,
+    user_content,
+)
 from gql_server.providers.interface import (
     Ask,
     ProviderEvent,
@@ -61,7 +67,7 @@ async def agent_events(
     else:
         # After a crash, or a call that the server made, it ends with results, and the agent goes on from them.
         if isinstance(last := conversation.turns[-1], UserTurn):
-            prompt = last.text
+            prompt = user_content(last)
             conversation.turns.pop()
         history = model_messages(conversation, getattr(agent.model, "system", None))
     shown = {answer.key for answer in request.answers} | set(request.state.get("server_ids", ()) if resumes else ())

@@ -5,6 +5,15 @@ from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class TurnFile:
+    """An image, scaled down, or a PDF."""
+
+    name: str
+    media_type: str
+    content: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Turn:
     """One message for an agent to answer, with its context. Later versions may add fields."""
 
@@ -30,3 +39,5 @@ class Turn:
     claims: dict[str, Any] = field(default_factory=dict)
     private_metadata: Any = None
     untrusted_context: Any = None
+    # The message's images and PDFs. `text` ends with the text of each attached file, or a note on it.
+    files: list[TurnFile] = field(default_factory=list)

@@ -12,8 +12,8 @@ from typing import assert_never
 import orjson
 
 from gql_server.providers.history import as_text
-from gql_server.providers.interface import HistoryMessage
-from gql_server.sessions.parts import CommandPart, Part, ReasoningPart, SubagentPart, TextPart, ToolCallPart
+from gql_server.providers.interface import HistoryMessage, NativeFile
+from gql_server.sessions.parts import CommandPart, FilePart, Part, ReasoningPart, SubagentPart, TextPart, ToolCallPart
 
 _PART_OVERHEAD = 12
 # What is left of an old tool result, with the note that says so.
@@ -41,7 +41,9 @@ def _size_without_result(part: Part) -> int:
             return _PART_OVERHEAD + len(part.text.encode())
         case ToolCallPart() | CommandPart():
             return 4 * _PART_OVERHEAD + len(orjson.dumps([part.name, part.arguments]))
-        case SubagentPart():
+        case NativeFile():
+            return part.size
+        case SubagentPart() | FilePart():
             return 0
         case _:
             assert_never(part)

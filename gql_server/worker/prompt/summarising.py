@@ -7,9 +7,9 @@ from typing import assert_never
 from gql_server.config import Config
 from gql_server.errors import RunFailure
 from gql_server.providers.history import as_text, result_text
-from gql_server.providers.interface import HistoryMessage, PromptRejected
+from gql_server.providers.interface import HistoryMessage, NativeFile, PromptRejected
 from gql_server.runs.rows import Run
-from gql_server.sessions.parts import CommandPart, ReasoningPart, SubagentPart, TextPart, ToolCallPart
+from gql_server.sessions.parts import CommandPart, FilePart, ReasoningPart, SubagentPart, TextPart, ToolCallPart
 from gql_server.worker.models import Models, Receiver
 from gql_server.worker.prompt.fitting import shortened
 from gql_server.worker.prompt.window import window_of
@@ -30,7 +30,7 @@ _SMALLEST_PIECE = 200
 def _lines(message: HistoryMessage) -> Iterator[str]:
     for part in message.parts:
         match part:
-            case TextPart():
+            case TextPart() | NativeFile():
                 yield f"{message.role.title()}: {part.text}\n"
             case ToolCallPart():
                 arguments, result = (
@@ -39,7 +39,7 @@ def _lines(message: HistoryMessage) -> Iterator[str]:
                 yield f"The assistant called {part.name} with {arguments}, and got: {result}\n"
             case CommandPart():
                 yield f"The assistant ran {shortened(part.name, _LONGEST_CALL)}: exit code {part.exit_code}\n"
-            case ReasoningPart() | SubagentPart():
+            case ReasoningPart() | SubagentPart() | FilePart():
                 pass
             case _:
                 assert_never(part)

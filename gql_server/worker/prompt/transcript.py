@@ -22,7 +22,10 @@ _SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
 _COLUMNS = """id, role, sequence, content, from_staff,
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
         (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
-    CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2) THEN
+    CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2)
+        OR role = 'USER'
+        AND (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1)
+    THEN
         (SELECT jsonb_agg(parts ORDER BY position) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
          HAVING bool_or(kind <> 'TEXT')) END AS parts"""
 

@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 from gql_server.backend import Backend
+from gql_server.files.references import keep_files
+from gql_server.files.rows import File
 from gql_server.providers.interface import Answer, ProviderEvent
 from gql_server.runs.queue import Claim
 from gql_server.runs.replies import load_reply
 from gql_server.runs.rows import Run
 from gql_server.runs.subagents import open_outside_subagents
+from gql_server.scope import Scope
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.messages import read_message
-from gql_server.sessions.parts import Part, subrun_of
+from gql_server.sessions.parts import FilePart, Part, subrun_of
 from gql_server.sessions.rows import Message
 from gql_server.tasks import outlast_outage
 from gql_server.values import Json
@@ -104,6 +107,14 @@ class Reply:
 
         if len(draft.parts) > kept:
             await self._writer.commit(cut)
+
+    def add_file(self, file: File, step: int) -> None:
+        async def keep(change: SessionChange, run: Run) -> None:
+            await keep_files(change.tx, Scope.admin(run.tenant_id), self.message_id, [file.id])
+
+        self.store_later(keep)
+        part = self._writer.main.add_part(FilePart)
+        part.file_id, part.name, part.step = file.id, file.name, step
 
     def mark_changed(self, part: Part) -> None:
         self._writer.main.mark_changed(part)

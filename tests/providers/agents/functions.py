@@ -101,3 +101,7 @@ clerk = Agent(FunctionModel(stream_function=_clerk_model), deps_type=Turn)
 async def shred(context: RunContext[Turn]) -> str:
     payments[context.deps.session_id].append("shredded")
     return "Shredded."
+
+
+async def list_files(turn: Turn):
+    return f"{turn.text}: " + ", ".join(f"{file.name} {file.media_type} {len(file.content)}" for file in turn.files)

@@ -1,0 +1,99 @@
+"""Short notes that agents keep on an owner, from one session to the next."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gql_server.db.database import Database, Reader
+from gql_server.db.tables import Table
+from gql_server.db.where import in_scope, in_scope_by_key
+from gql_server.errors import LimitExceeded, NotFound
+from gql_server.runs.rows import Run
+from gql_server.scope import Scope
+from gql_server.sessions.rows import Session
+from gql_server.values import new_id
+
+LONGEST_NOTE = 500
+MOST_NOTES = 50
+_MOST_LISTED = 1000
+
+
+@dataclass(slots=True)
+class Memory:
+    tenant_id: str
+    id: str
+    owner: str
+    # One owner, such as a bot, may have sessions for many senders. Each of those has notes of their own.
+    sender_key: str
+    # Where it was written. The note is deleted with that session, and with either message of that turn.
+    session_id: str
+    run_id: str
+    text: str
+    created_at: datetime
+
+    @property
+    def label(self) -> str:
+        """How a model names it. The end of an id is its random part."""
+        return self.id[-8:]
+
+
+MEMORIES = Table("memories", Memory)
+
+_OF_PERSON = "tenant_id = $1 AND owner = $2 AND sender_key = $3"
+
+
+def _person(session: Session) -> tuple[str, str, str]:
+    return session.tenant_id, session.owner, session.sender_key or ""
+
+
+async def notes_for(db: Reader, session: Session) -> list[Memory]:
+    """Those on the person whom this session is with, oldest first."""
+    sql = f"SELECT {MEMORIES.columns} FROM memories WHERE {_OF_PERSON} ORDER BY created_at, id"
+    return MEMORIES.load(await db.fetch(sql, *_person(session)))
+
+
+async def keep_note(db: Database, session: Session, run: Run, text: str, replaces: str | None) -> Memory:
+    """`replaces` is a label. The same text twice makes one note."""
+    async with db.transaction() as tx:
+        await tx.lock("memory", *_person(session))
+        notes = await notes_for(tx, session)
+        if replaces is not None and all(note.label != replaces for note in notes):
+            raise NotFound("note")
+        outdated = [note.id for note in notes if note.label == replaces or note.text == text]
+        if len(notes) - len(outdated) >= MOST_NOTES:
+            raise LimitExceeded(f"There are {MOST_NOTES} notes already. Replace or forget one.")
+        await tx.fetch("DELETE FROM memories WHERE tenant_id = $1 AND id = ANY ($2)", session.tenant_id, outdated)
+        tenant, owner, sender_key = _person(session)
+        now = await tx.fetchval("SELECT clock_timestamp()")
+        note = Memory(tenant, new_id(), owner, sender_key, session.id, run.root_id, text, now)
+        tx.put(MEMORIES, note)
+    return note
+
+
+async def forget_note(db: Reader, session: Session, label: str) -> None:
+    sql = f"DELETE FROM memories WHERE {_OF_PERSON} AND right(id::text, 8) = $4 RETURNING id"
+    if not await db.fetch(sql, *_person(session), label):
+        raise NotFound("note")
+
+
+async def forget_notes_of_run(db: Reader, tenant: str, session_id: str, run_id: str) -> None:
+    sql = "DELETE FROM memories WHERE tenant_id = $1 AND session_id = $2 AND run_id = $3"
+    await db.fetch(sql, tenant, session_id, run_id)
+
+
+async def list_memories(db: Reader, scope: Scope, owner: str | None) -> list[Memory]:
+    """Without `owner`, the caller's own."""
+    where = in_scope("memories", scope).also("owner = {}", scope.subject if owner is None else owner)
+    sql = f"SELECT {MEMORIES.columns} FROM memories WHERE {where.sql} ORDER BY created_at, id LIMIT {_MOST_LISTED}"
+    return MEMORIES.load(await db.fetch(sql, *where.args))
+
+
+async def memories_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Memory]:
+    where = in_scope_by_key("memories", scope).among("id", ids)
+    records = await db.fetch(f"SELECT {MEMORIES.columns} FROM memories WHERE {where.sql}", *where.args)
+    return {memory.id: memory for memory in MEMORIES.load(records)}
+
+
+async def delete_memory(db: Reader, scope: Scope, id: str) -> None:
+    where = in_scope_by_key("memories", scope).among("id", [id])
+    if not await db.fetch(f"DELETE FROM memories WHERE {where.sql} RETURNING id", *where.args):
+        raise NotFound("memory", field="id")
