@@ -11,6 +11,7 @@ from gql_server.feed.doorbell import Doorbell
 from gql_server.feed.hub import Hub
 from gql_server.files.store import FileStore
 from gql_server.knowledge.embedders import Embedder, open_embedder
+from gql_server.rates import EnqueueRates
 from gql_server.tasks import background
 
 
@@ -24,6 +25,7 @@ class Backend:
     hub: Hub
     files: FileStore
     embedder: Embedder | None
+    enqueue_rates: EnqueueRates
 
 
 @asynccontextmanager
@@ -36,4 +38,14 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
         db.on_signal += [listener.deliver, doorbell.signal]
         hub = Hub(db, listener)
         async with background(listener.run(), doorbell.run(), hub.run()):
-            yield Backend(settings, config, db, listener, doorbell, hub, FileStore(db, config), embedder)
+            yield Backend(
+                settings,
+                config,
+                db,
+                listener,
+                doorbell,
+                hub,
+                FileStore(db, config),
+                embedder,
+                EnqueueRates(config.limits),
+            )

@@ -1,5 +1,6 @@
 """Whose rows a piece of work may touch."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ class Scope:
     is_admin: bool = False
     # The claims of the caller's token that tools are told.
     claims: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    # The API key that the caller sent, if any.
+    key_id: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def admin(cls, tenant: str) -> Self:
@@ -26,3 +29,8 @@ class Scope:
     def owner(self) -> str | None:
         """The one owner whose sessions are visible, or None for the whole tenant."""
         return None if self.is_admin else self.subject
+
+    @property
+    def identity(self) -> Hashable:
+        """What the per-caller limits count by: a subject's tokens and keys share one allowance."""
+        return self, None if self.subject else self.key_id

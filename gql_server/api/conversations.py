@@ -50,7 +50,6 @@ async def enqueue_message(
         check_input(value, GraphQLString, name, context.backend.config.limits)
     if if_busy not in get_args(BusyPolicy):
         raise ValueError(f"if_busy must be one of {', '.join(get_args(BusyPolicy))}.")
-    context.caller.count_enqueue()
     request = Enqueue(
         id=optional_id(id, "id"),
         session_id=optional_id(session_id, "sessionId"),

@@ -3,11 +3,9 @@
 import logging
 import time
 from collections import OrderedDict
-from dataclasses import replace
 
 from gql_server.auth.caller import Caller
 from gql_server.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
-from gql_server.auth.rates import RateLimit
 from gql_server.auth.tokens import TokenVerifier
 from gql_server.backend import Backend
 from gql_server.errors import StartupError, Unauthenticated, Unavailable
@@ -24,12 +22,10 @@ CACHE_SECONDS = 60
 class Authenticator:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        auth, limits = backend.config.auth, backend.config.limits
+        auth = backend.config.auth
         self._tokens = TokenVerifier(auth.jwt) if auth.jwt else None
-        self._user_rate = RateLimit(limits.user_enqueues_per_minute)
-        self._admin_rate = RateLimit(limits.admin_enqueues_per_minute)
         self.is_open = not backend.settings.require_auth and auth.jwt is None
-        self._local_admin = self._caller(Scope.admin(DEFAULT_TENANT))
+        self._local_admin = Caller(Scope.admin(DEFAULT_TENANT))
         # By the credential's hash: the caller, and until when that holds.
         self._cache: OrderedDict[str, tuple[Caller, float]] = OrderedDict()
         self._known_tenants: set[str] = set()
@@ -74,14 +70,14 @@ class Authenticator:
             await self._meet(key.tenant_id)
             # A revocation heard meanwhile may be newer than the row.
             if revocations == self._revocations:
-                return replace(self._caller(key.scope, key_id=key.id), key_name=key.name or key.prefix)
+                return Caller(key.scope, key_name=key.name or key.prefix)
 
     async def _bearer(self, token: str) -> Caller:
         if self._tokens is None:
             raise Unauthenticated(f"An API key starts with {KEY_PREFIX}. To accept JWTs, configure auth.jwt.")
         scope, expires_at = await self._tokens.verify(token)
         await self._meet(scope.tenant)
-        return self._caller(scope, expires_at=expires_at)
+        return Caller(scope, expires_at=expires_at)
 
     async def _meet(self, tenant: str) -> None:
         if tenant not in self._known_tenants:
@@ -92,9 +88,6 @@ class Authenticator:
                 log.error("Cannot set up the tenant %r: %s", tenant, error)
                 raise Unavailable("The tenant could not be set up. The server's log says why.") from None
             self._known_tenants.add(tenant)
-
-    def _caller(self, scope: Scope, key_id: str | None = None, expires_at: float | None = None) -> Caller:
-        return Caller(scope, key_id, expires_at, self._admin_rate if scope.is_admin else self._user_rate)
 
     def _forget(self, key_id: str | None) -> None:
         """Drops that key, or every key after a gap in listening."""

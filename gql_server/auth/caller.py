@@ -1,21 +1,16 @@
 """Who is making a request."""
 
-import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from gql_server.auth.rates import RateLimit
-from gql_server.errors import LimitExceeded
 from gql_server.scope import Scope
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
     scope: Scope
-    key_id: str | None = None
     # When the caller's token ends, in seconds since the epoch.
     expires_at: float | None = None
-    enqueue_rate: RateLimit | None = field(default=None, compare=False, repr=False)
     key_name: str | None = None
 
     @property
@@ -25,14 +20,8 @@ class Caller:
 
     @property
     def identity(self) -> Hashable:
-        """What the per-caller limits count by: a subject's tokens and keys share one allowance."""
-        return self.scope, None if self.scope.subject else self.key_id
+        return self.scope.identity
 
-    def count_enqueue(self) -> None:
-        """Call before each mutation that queues a run."""
-        if self.enqueue_rate and (wait := self.enqueue_rate.take(self.identity)):
-            role = "admin" if self.scope.is_admin else "user"
-            raise LimitExceeded(
-                f"You have queued more than {self.enqueue_rate.per_minute} runs in a minute "
-                f"(limits.{role}_enqueues_per_minute). Try again in {math.ceil(wait)} s."
-            )
+    @property
+    def key_id(self) -> str | None:
+        return self.scope.key_id

@@ -9,8 +9,8 @@ from http.client import HTTPException
 
 import jwt
 
-from gql_server.auth.rates import RateLimit
 from gql_server.errors import Unauthenticated, Unavailable
+from gql_server.rates import RateLimit
 
 logger = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ class ApiKey:
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.tenant_id, self.subject, self.role == "ADMIN")
+        return Scope(self.tenant_id, self.subject, self.role == "ADMIN", key_id=self.id)
 
 
 API_KEYS = Table("api_keys", ApiKey)

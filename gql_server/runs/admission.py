@@ -1,4 +1,4 @@
-"""What may refuse a new run, whichever route asks for it."""
+"""What may refuse a new run in a session, whichever route asks for it. `Backend.enqueue_rates` is asked first."""
 
 from gql_server.errors import Conflict, Forbidden, LimitExceeded
 from gql_server.scope import Scope

@@ -63,6 +63,7 @@ async def _require_retryable(change: SessionChange, run: Run, prompt: Message | 
 
 
 async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
+    backend.enqueue_rates.count(scope)
     async with backend.db.transaction() as tx:
         change, run = await lock_session_of(backend, tx, scope, RUNS, id)
         prompt = await read_message(tx, scope.tenant, run.prompt_id)

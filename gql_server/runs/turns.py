@@ -123,8 +123,10 @@ async def start_turn(
 ) -> Enqueued:
     """`enqueue_message`, for a caller that commits more with it. Whatever may refuse a message belongs here.
 
-    The agent of a `scheduled` message was not chosen by the owner, so it may be private.
+    A `scheduled` message is the tenant's doing, not the owner's: its agent may be private, and it counts as an admin's.
     """
+    chooser = Scope.admin(scope.tenant) if scheduled else scope
+    backend.enqueue_rates.count(chooser)
     limits = backend.config.limits
     _check(limits, new)
     metadata = checked_metadata(limits, new.metadata)
@@ -142,7 +144,6 @@ async def start_turn(
         file_ids = file_ids_in(await parts_of(tx, replaced))
     if replaced and not file_ids:
         check_content(limits, new.content)
-    chooser = Scope.admin(scope.tenant) if scheduled else scope
     addressee = await addressee_of(tx, chooser, change.session if change else None, new.agent_id, new.content)
     if change is None:
         change = await _session_for_sender(backend, tx, scope, new, addressee)
@@ -180,6 +181,7 @@ async def start_turn(
 
 async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
     """The original stays selected until the new reply's first output, so a run that fails early hides nothing."""
+    backend.enqueue_rates.count(scope)
     async with backend.db.transaction() as tx:
         change, original = await lock_message(backend, tx, scope, id)
         if original.role != "ASSISTANT":

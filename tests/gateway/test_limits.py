@@ -3,12 +3,17 @@ import resource
 import time
 
 import psutil
+import pytest
 from graphql import get_introspection_query
 
-from gql_server.auth.rates import RateLimit
 from gql_server.config import MIB
+from gql_server.errors import LimitExceeded
+from gql_server.rates import RateLimit
+from gql_server.runs.turns import enqueue_message
+from gql_server.scope import Scope
+from gql_server.sessions.inputs import Enqueue
 from tests.gateway.operations import APPEND, REPLIES, VIEWER, code_of, new_session
-from tests.support.callers import Wire, token
+from tests.support.callers import Wire, new_key, token
 from tests.support.waiting import eventually
 
 ENQUEUE = 'mutation($id: ID) { enqueueMessage(input: {sessionId: $id, content: "hi"}) { run { id } message { id } } }'
@@ -136,6 +141,17 @@ async def test_enqueue_rate_per_caller(start_jwt_server):
         assert "limits.user_enqueues_per_minute" in (await ada.error(query))["message"]
     for claims in [{"sub": "bob"}, {"role": "admin"}, {"role": "admin"}]:
         assert await server.client(token(**claims)).data(ENQUEUE)
+
+
+async def test_the_rate_holds_for_every_route_and_each_admin_key(start_server):
+    server = await start_server({"limits": {"user_enqueues_per_minute": 1, "admin_enqueues_per_minute": 1}})
+    for _ in range(2):
+        admin = server.client((await new_key(server))[1])
+        assert await admin.data(ENQUEUE)
+        assert await admin.error_code(ENQUEUE) == "LIMIT_EXCEEDED"
+    assert await server.client((await new_key(server, "USER", "ada"))[1]).data(ENQUEUE)
+    with pytest.raises(LimitExceeded, match="user_enqueues_per_minute"):
+        await enqueue_message(server.backend, Scope("default", "ada"), Enqueue(content="by another route"))
 
 
 def test_a_rate_refills_evenly_and_forgets_idle_callers():

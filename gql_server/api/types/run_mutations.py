@@ -81,7 +81,6 @@ class InterruptPayload:
 
 
 async def enqueue_message(info: Info, input: Annotated[EnqueueMessageInput, about("The message.")]) -> turns.Enqueued:
-    info.context.caller.count_enqueue()
     tools = [
         ClientTool(name=tool.name, description=tool.description or "", parameters=tool.parameters)
         for tool in input.client_tools or ()
@@ -104,7 +103,6 @@ async def enqueue_message(info: Info, input: Annotated[EnqueueMessageInput, abou
 
 
 async def regenerate_message(info: Info, id: Id) -> rows.Run:
-    info.context.caller.count_enqueue()
     return await turns.regenerate_message(info.context.backend, info.context.scope, parse_id(id))
 
 
@@ -113,7 +111,6 @@ async def cancel_run(info: Info, id: Id) -> rows.Run:
 
 
 async def retry_run(info: Info, id: Id) -> rows.Run:
-    info.context.caller.count_enqueue()
     return await control.retry_run(info.context.backend, info.context.scope, parse_id(id))
 
 

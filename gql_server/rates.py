@@ -1,7 +1,12 @@
-"""A rate limit for each caller, counted in this process."""
+"""Rate limits for each caller, counted in this process."""
 
+import math
 import time
 from collections.abc import Callable, Hashable
+
+from gql_server.config import Limits
+from gql_server.errors import LimitExceeded
+from gql_server.scope import Scope
 
 WINDOW_SECONDS = 60
 
@@ -30,3 +35,20 @@ class RateLimit:
             return (1 - tokens) / per_second
         self._buckets[identity] = (tokens - 1, now)
         return 0
+
+
+class EnqueueRates:
+    """How fast each caller may queue runs."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._user_rate = RateLimit(limits.user_enqueues_per_minute)
+        self._admin_rate = RateLimit(limits.admin_enqueues_per_minute)
+
+    def count(self, scope: Scope) -> None:
+        """Counts one run, or refuses it."""
+        role, rate = ("admin", self._admin_rate) if scope.is_admin else ("user", self._user_rate)
+        if wait := rate.take(scope.identity):
+            raise LimitExceeded(
+                f"You have queued more than {rate.per_minute} runs in a minute "
+                f"(limits.{role}_enqueues_per_minute). Try again in {math.ceil(wait)} s."
+            )
