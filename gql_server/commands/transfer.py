@@ -98,8 +98,8 @@ def export_command(
     """Export sessions to a JSONL file, or to stdout."""
 
     async def run() -> None:
-        async with target.database() as db:
-            export = await open_export(db, Scope.admin(tenant), format, sessions, owner)
+        async with target.backend() as backend:
+            export = await open_export(backend, Scope.admin(tenant), format, sessions, owner)
             try:
                 with click.open_file(file, "wb") as output:
                     async with _showing_progress("Exporting", lambda: (export.done, export.total)):

@@ -28,7 +28,7 @@ def shape_of(value: Json) -> Shape:
             return "session"
         case {"type": "end"}:
             return "end"
-        case {"type": "run" | "interrupt"} | {"type": "message", "parts": _}:
+        case {"type": "file" | "run" | "interrupt"} | {"type": "message", "parts": _}:
             return "record"
         case {"messages": _} | [{"role": _}, *_]:
             return "conversation"

@@ -5,9 +5,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 
+from gql_server.backend import Backend
 from gql_server.db.database import Database
 from gql_server.db.where import TENANT_WIDE, Where, in_scope
 from gql_server.errors import BadInput, NotFound
+from gql_server.files.store import FileStore
 from gql_server.scope import Scope
 from gql_server.sessions.listing import sessions_by_id
 from gql_server.transfer.admission import TakeSlot
@@ -30,6 +32,7 @@ _SESSIONS_PER_READ = 500
 @dataclass(slots=True)
 class Export:
     db: Database
+    files: FileStore
     scope: Scope
     where: Where
     format: str
@@ -44,7 +47,7 @@ class Export:
                     await tx.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                     await tx.fetch("SET LOCAL jit = off")
                     if session := (await sessions_by_id(tx, self.scope, [session_id])).get(session_id):
-                        async for piece in FORMATS[self.format](Snapshot(tx, self.scope, session)):
+                        async for piece in FORMATS[self.format](Snapshot(tx, self.files, self.scope, session)):
                             spool.write(piece)
                 spool.seek(0)
                 while chunk := spool.read(_CHUNK_BYTES):
@@ -63,7 +66,7 @@ class Export:
 
 
 async def open_export(
-    db: Database, scope: Scope, format: str, session_ids: Sequence[str] = (), owner: str | None = None
+    backend: Backend, scope: Scope, format: str, session_ids: Sequence[str] = (), owner: str | None = None
 ) -> Export:
     """The named sessions, else all that the scope can see; oldest first."""
     if format not in FORMATS:
@@ -73,7 +76,7 @@ async def open_export(
         raise BadInput("A file in the format openai-messages is one conversation. Name one session.", field="session")
     where = in_scope("sessions", scope).given("owner = {}", owner)
     where = where.among("id", ids) if ids else where.also(TENANT_WIDE)
-    total = await db.fetchval(f"SELECT count(*) FROM sessions WHERE {where.sql}", *where.args)
+    total = await backend.db.fetchval(f"SELECT count(*) FROM sessions WHERE {where.sql}", *where.args)
     if total < len(ids):
         raise NotFound("session", field="session")
-    return Export(db, scope, where, format, total)
+    return Export(backend.db, backend.files, scope, where, format, total)

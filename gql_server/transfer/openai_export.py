@@ -6,6 +6,7 @@ from itertools import groupby
 import orjson
 
 from gql_server.sessions.parts import (
+    FilePart,
     Part,
     TextPart,
     ToolCallPart,
@@ -63,6 +64,7 @@ def _steps(message: Message) -> Iterator[tuple[ChatMessage, list[ToolCallPart]]]
         yield author | {"content": message.content}, []
     for parts in _split_after_calls(message.parts or []):
         texts = [part.text for part in parts if isinstance(part, TextPart) and part.text]
+        texts += [f"[Attached: {part.name}]" for part in parts if isinstance(part, FilePart) and message.role == "USER"]
         calls = [part for part in parts if isinstance(part, ToolCallPart) and message.role == "ASSISTANT"]
         content = [{"type": "text", "text": text} for text in texts] if len(texts) > 1 else "".join(texts)
         if calls:

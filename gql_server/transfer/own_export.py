@@ -1,13 +1,16 @@
 """Writes a session in the product's own format."""
 
+import base64
 from collections.abc import AsyncIterator
 from typing import assert_never
 
 from gql_server.agents.listing import authors_by_id, teams_by_id
+from gql_server.files.rows import File
 from gql_server.runs.rows import Interrupt, Run
 from gql_server.sessions.parts import (
     CallPart,
     CommandPart,
+    FilePart,
     Part,
     ReasoningPart,
     SubagentPart,
@@ -22,6 +25,7 @@ from gql_server.transfer.records import (
     EndRecord,
     ErrorRecord,
     FeedbackRecord,
+    FileRecord,
     InterruptRecord,
     MessageRecord,
     PartRecord,
@@ -37,7 +41,11 @@ from gql_server.transfer.snapshot import Snapshot
 async def session_lines(snapshot: Snapshot) -> AsyncIterator[bytes]:
     recorder = _Records(snapshot)
     yield _line(await recorder.session())
-    count = 0
+    files = await snapshot.files()
+    for file in files:
+        async for piece in _file_line(file, snapshot.store.chunks(file)):
+            yield piece
+    count = len(files)
     async for record in recorder.contents():
         count += 1
         yield _line(record)
@@ -46,6 +54,18 @@ async def session_lines(snapshot: Snapshot) -> AsyncIterator[bytes]:
 
 def _line(record: Record) -> bytes:
     return record.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+async def _file_line(file: File, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """In pieces, each of a multiple of three bytes, which base64 encodes without padding."""
+    yield _line(FileRecord(id=file.id, name=file.name, media_type=file.media_type)).removesuffix(b'"}\n')
+    rest = b""
+    async for chunk in chunks:
+        rest += chunk
+        whole = len(rest) - len(rest) % 3
+        yield base64.b64encode(rest[:whole])
+        rest = rest[whole:]
+    yield base64.b64encode(rest) + b'"}\n'
 
 
 def _feedback(message: Message) -> FeedbackRecord | None:
@@ -174,6 +194,8 @@ class _Records:
                 record.text, record.subrun_id = part.text or None, part.subrun_id
             case SubagentPart():
                 record.subrun_id = part.subrun_id
+            case FilePart():
+                record.file_id = part.file_id
             case _:
                 assert_never(part)
         return record

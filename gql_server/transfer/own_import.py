@@ -18,6 +18,7 @@ from gql_server.transfer.own_rows import RowBuilder
 from gql_server.transfer.records import (
     VERSION,
     EndRecord,
+    FileRecord,
     InterruptRecord,
     MessageRecord,
     Record,
@@ -127,6 +128,8 @@ class OwnConversation:
                 case {"type": "message"}:
                     record = await aside_if(has_long_list(value), partial(self._read, MessageRecord, value, line))
                     await builder.add_message(record, line)
+                case {"type": "file"}:
+                    await builder.add_file(self._read(FileRecord, value, line), line)
                 case {"type": "interrupt"}:
                     await builder.add_interrupt(self._read(InterruptRecord, value, line), line)
                 case {"type": "end"}:
@@ -134,7 +137,7 @@ class OwnConversation:
                         raise BadLine(line.number, f"records is {stated}, but the session has {count} lines within it.")
                     return
                 case _:
-                    raise BadLine(line.number, 'Within a session, "type" must be run, message, interrupt or end.')
+                    raise BadLine(line.number, 'Within a session, "type" must be file, run, message, interrupt or end.')
             count += 1
         raise BadLine(line.number, 'The session has no line of "type": "end" after this one. Is the file cut short?')
 

@@ -1,10 +1,14 @@
 """Turns the records of a session into rows, and refuses those that would break its trees."""
 
 import asyncio
+import base64
+import io
 
+from gql_server.files.rows import File
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.sessions.parts import (
     CallPart,
+    FilePart,
     Part,
     joined_text,
     part_from_columns,
@@ -14,9 +18,9 @@ from gql_server.transfer.bulk import LONG_LIST
 from gql_server.transfer.destination import Authors
 from gql_server.transfer.ledger import Ledger
 from gql_server.transfer.lines import BadLine, Line
-from gql_server.transfer.records import InterruptRecord, MessageRecord, PartRecord, RunRecord
+from gql_server.transfer.records import FileRecord, InterruptRecord, MessageRecord, PartRecord, RunRecord
 from gql_server.transfer.report import Warnings
-from gql_server.transfer.writer import SessionWriter
+from gql_server.transfer.writer import SessionWriter, on_line
 
 
 def _require(condition: object, line: int, cause: str) -> None:
@@ -35,6 +39,16 @@ class RowBuilder:
         self._ledger = ledger
         self._authors = authors
         self._warnings = warnings
+        # By their ids in the export. They get new ones, since a fork shares its files with another session.
+        self._files: dict[str, File] = {}
+
+    async def add_file(self, record: FileRecord, line: Line) -> None:
+        try:
+            content = await asyncio.to_thread(base64.b64decode, record.data, validate=True)
+        except ValueError:
+            raise BadLine(line.number, "data must be base64.") from None
+        with on_line(line.number):
+            self._files[record.id] = await self._writer.save_file(record.name, record.media_type, io.BytesIO(content))
 
     async def add_run(self, record: RunRecord, line: Line) -> None:
         session, ledger, number = self.session, self._ledger, line.number
@@ -203,7 +217,9 @@ class RowBuilder:
         where = f"parts.{position}"
         is_call = record.kind in ("TOOL_CALL", "COMMAND")
         _require(
-            record.kind == "TEXT" or message.role == "ASSISTANT", line, f"{where}: Only an assistant has such parts."
+            record.kind == "TEXT" or message.role == "ASSISTANT" or (record.kind, message.role) == ("FILE", "USER"),
+            line,
+            f"{where}: Only an assistant has such parts.",
         )
         _require(not is_call or record.status, line, f"{where}: A tool call or a command needs a status.")
         _require(record.subrun_id or record.kind != "SUBAGENT", line, f"{where}: A SUBAGENT part needs a subrunId.")
@@ -232,6 +248,10 @@ class RowBuilder:
             provider_data=record.provider_data,
             outside=bool(record.outside),
         )
+        if isinstance(part, FilePart):
+            if not (file := self._files.get(record.file_id or "")):
+                raise BadLine(line, f"{where}.fileId must name a file on an earlier line of this session.")
+            part.file_id, part.name = file.id, file.name
         if isinstance(part, CallPart) and part.is_open and message.run_id:
             part.status = "ABORTED"
         return part

@@ -140,6 +140,18 @@ class PartRecord(Record):
     approved: bool | None = None
     outside: bool | None = None
     provider_data: Json = None
+    file_id: Id | None = None
+
+
+class FileRecord(Record):
+    """It comes before the first message that has the file."""
+
+    type: Literal["file"] = "file"
+    id: Id
+    name: str
+    media_type: str
+    # In base64.
+    data: str = ""
 
 
 class FeedbackRecord(Record):

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from gql_server.db.database import Transaction
+from gql_server.files.rows import FILES, File
+from gql_server.files.store import FileStore
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.scope import Scope
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
@@ -24,8 +26,9 @@ def _in_session(table: str, column: str, shown: str = "true") -> str:
 class Snapshot:
     """`tx` must be REPEATABLE READ. A user gets no system messages: their children hang on the nearest other."""
 
-    def __init__(self, tx: Transaction, scope: Scope, session: Session) -> None:
+    def __init__(self, tx: Transaction, store: FileStore, scope: Scope, session: Session) -> None:
         self.tx = tx
+        self.store = store
         self.scope = scope
         self.session = session
 
@@ -37,6 +40,13 @@ class Snapshot:
             await load_parts(self.tx, messages)
             for message in messages:
                 yield message
+
+    async def files(self) -> list[File]:
+        sql = f"""SELECT {FILES.columns} FROM files WHERE tenant_id = $1 AND id IN (
+            SELECT file_id FROM messages JOIN file_references ON file_references.tenant_id = $1 AND message_id = id
+            WHERE messages.tenant_id = $1 AND session_id = $2
+        ) ORDER BY id"""
+        return FILES.load(await self.tx.fetch(sql, self.scope.tenant, self.session.id))
 
     async def messages(self) -> AsyncIterator[Message]:
         """Every branch and every subagent's transcript, by sequence number; then those that have none."""

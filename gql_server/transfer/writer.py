@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any
+from typing import IO, Any
 
 import asyncpg
 
@@ -11,7 +11,11 @@ from gql_server.backend import Backend
 from gql_server.db.database import Transaction
 from gql_server.db.tables import Table
 from gql_server.errors import ApiError
+from gql_server.files.references import keep_files
+from gql_server.files.rows import File
 from gql_server.runs.rows import INTERRUPTS, RUNS
+from gql_server.scope import Scope
+from gql_server.sessions.attachments import file_ids_in
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.ids import NODE_TABLES
 from gql_server.sessions.inputs import check_label, check_size, checked_metadata
@@ -101,6 +105,10 @@ class SessionWriter:
             # A plan made for a small table, a foreign key's check among them, would read all of it for each row.
             await self._tx.fetch("DISCARD PLANS")
 
+    async def save_file(self, name: str, media_type: str, content: IO[bytes]) -> File:
+        """Outside the transaction. If the import fails, the file is purged like any unused upload."""
+        return await self._backend.files.save(self.session.tenant_id, self.session.owner, name, media_type, content)
+
     async def add_message(self, message: Message, line: int, size: int) -> None:
         """Messages come in the order of their sequence numbers."""
         session, config = self.session, self._backend.config
@@ -110,6 +118,8 @@ class SessionWriter:
             message.metadata = checked_metadata(config.limits, message.metadata)
             if message.role != "ASSISTANT" and not message.in_subrun:
                 check_size(config.limits, message.content, "The message")
+            if file_ids := file_ids_in(message.parts or []):
+                await keep_files(self._tx, Scope.admin(session.tenant_id), message.id, file_ids)
         if len(message.content.encode()) > config.runs.reply_bytes:
             raise BadLine(line, f"The message is larger than runs.reply_bytes ({config.runs.reply_bytes:,}).")
 

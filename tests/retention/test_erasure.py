@@ -100,6 +100,19 @@ async def reminder(chat, admin, model):
     await chat.ask("remind me", agentId=await create_agent(admin, "butler", tools=["set_reminder"]))
 
 
+@plants("files.name", "file_chunks.bytes", "file_renditions.content", "parts.name")
+async def attachment(chat, admin, model):
+    await chat.ask("read", fileIds=[await upload_file(chat.client, f"{MARKER}.csv", f"a,b\n{MARKER},2".encode())])
+
+
+@plants("memories.text")
+async def note(chat, admin, model):
+    model.reply(ToolCall("remember", {"text": MARKER}))
+    keeper = await create_agent(admin, "keeper", tools=["remember"])
+    await chat.ask("remember that", agentId=keeper)
+    await chat.ask("what do you know?", agentId=keeper)
+
+
 async def places_with(db, text):
     """Every `table.column` in the database that holds the text, as text, inside JSON or as bytes."""
     columns = await db.fetch(

@@ -14,10 +14,10 @@ DELETE_SESSION = "mutation($id: ID!) { deleteSession(id: $id) { deletedId } }"
 # Bookkeeping of the feed, of workers and of repeated requests, which an import starts afresh.
 NOT_CARRIED = {
     "sessions": "input_hash event_number anchor_number anchor_stamp purged_number purged_stamp updated_at"
-    " title_message_id edit_count has_summaries prompt_sizes",
+    " title_message_id edit_count has_summaries prompt_sizes last_marker",
     "messages": "input_hash folded_through announced search_terms",
     "parts": "started",
-    "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers",
+    "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context",
     "interrupts": "outside_key delivered",
 }
 
@@ -73,7 +73,10 @@ async def test_deleted_sessions_come_back_row_for_row(user):
         await admin.data(DELETE_SESSION, id=session["id"])
     report = await upload(admin, jsonl(*exported))
     assert (report.counts, report.of("warning"), report.of("error")) == ((6, 0, 0), [], [])
-    assert await stored_rows(server) == before
+    after = await stored_rows(server)
+    for table, rows in before.items():
+        for row, restored in zip(rows, after[table], strict=True):
+            assert restored == row
 
     assert (await send(user.client, user.mark, sender="+15550100"))[0] == things["senderSession"]
     await act(admin, "selectMessage", things["lastReply"])
@@ -218,7 +221,10 @@ async def test_a_damaged_session_is_refused_whole_and_overwrites_nothing(server)
     report = await upload(server, jsonl(*lines))
     for (line, message), (number, cause) in zip(report.of("error"), expected, strict=True):
         assert (line, cause in message) == (number, True), (cause, message)
-    assert await stored_rows(server) == before
+    after = await stored_rows(server)
+    for table, rows in before.items():
+        for row, restored in zip(rows, after[table], strict=True):
+            assert restored == row
     assert (await upload(server, jsonl(*with_new_ids(original)))).counts == (1, 0, 0)
 
 

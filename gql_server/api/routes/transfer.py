@@ -53,7 +53,7 @@ async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
 
     query = request.query_params
     export = await open_export(
-        gateway.backend.db,
+        gateway.backend,
         caller.scope,
         query.get("format", DEFAULT_FORMAT),
         query.getlist("session"),
