@@ -88,7 +88,9 @@ def database_options(command: Callable[..., None]) -> Callable[..., None]:
         if data_dir and database_url:
             source = click.get_current_context().get_parameter_source
             if source("data_dir") == source("database_url"):
-                raise click.UsageError("Give either --data-dir or --database-url, not both.")
+                as_flags = source("data_dir") == ParameterSource.COMMANDLINE
+                names = "--data-dir or --database-url" if as_flags else "GQL_DATA_DIR or (GQL_)DATABASE_URL"
+                raise click.UsageError(f"Give either {names}, not both.")
             # A flag beats a variable.
             if source("data_dir") == ParameterSource.COMMANDLINE:
                 database_url = listen_url = None

@@ -39,6 +39,7 @@ def test_every_flag_has_its_variable_and_help():
         ({"GQL_DATA_DIR": "d"}, ["--database-url", "a"], "a"),
         ({"DATABASE_URL": "a"}, ["--data-dir", "d"], "None"),
         ({}, ["--database-url", "a", "--data-dir", "d"], "not both"),
+        ({"DATABASE_URL": "a", "GQL_DATA_DIR": "d"}, [], "GQL_DATA_DIR or (GQL_)DATABASE_URL, not both"),
     ],
 )
 def test_a_flag_beats_a_variable(variables, flags, expected, tmp_path, monkeypatch):
