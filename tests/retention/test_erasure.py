@@ -15,6 +15,7 @@ from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate
 from tests.support.files import upload_file
 from tests.support.model import Gate, HttpError, Reasoning, ToolCall
+from tests.support.postgres import places_with
 from tests.support.waiting import eventually
 
 MARKER = "zanzibarquokka"
@@ -111,19 +112,6 @@ async def note(chat, admin, model):
     keeper = await create_agent(admin, "keeper", tools=["remember"])
     await chat.ask("remember that", agentId=keeper)
     await chat.ask("what do you know?", agentId=keeper)
-
-
-async def places_with(db, text):
-    """Every `table.column` in the database that holds the text, as text, inside JSON or as bytes."""
-    columns = await db.fetch(
-        """SELECT table_name, column_name FROM information_schema.columns
-        JOIN information_schema.tables USING (table_schema, table_name)
-        WHERE table_schema = current_schema() AND table_type = 'BASE TABLE'"""
-    )
-    searches = (
-        f"""SELECT '{table}.{column}' FROM "{table}" WHERE "{column}"::text ~* $1""" for table, column in columns
-    )
-    return {place for (place,) in await db.fetch(" UNION ".join(searches), f"{text}|{text.encode().hex()}")}
 
 
 async def delete_each_message(admin, user, chats):
