@@ -1,5 +1,6 @@
 """Holds docs/configuration.md and docs/operations.md to the product."""
 
+import json
 import os
 import re
 import shlex
@@ -54,7 +55,7 @@ def test_every_key_is_listed_with_its_default(table):
     assert rows.keys() == fields.keys()
     for name, field in fields.items():
         if isinstance(field.default, int | float):
-            assert rows[name].strip() == f"`{field.default}`"
+            assert rows[name].strip() == f"`{json.dumps(field.default)}`"
 
 
 @pytest.mark.parametrize(("model", "page"), ELSEWHERE.items())
