@@ -11,7 +11,9 @@ import orjson
 
 from gql_server.config import Config
 from gql_server.db.pool import Connection, ConnectionPool
+from gql_server.db.schemas import find_schema
 from gql_server.db.tables import Table
+from gql_server.db.urls import connect, parse_url
 from gql_server.errors import StartupError, StatementTimeout, Unavailable
 
 Row = TypeVar("Row")
@@ -39,7 +41,7 @@ class Reader(Protocol):
 
 
 async def _connect(url: str, **options: Any) -> Connection:
-    connection: Connection = await asyncpg.connect(url, **options)
+    connection = await connect(url, **options)
     try:
         await connection.set_builtin_type_codec("uuid", schema="pg_catalog", codec_name="text", format="text")
         await connection.set_type_codec(
@@ -54,14 +56,15 @@ async def _connect(url: str, **options: Any) -> Connection:
 async def connect_once(url: str) -> Connection:
     """A connection for a command's start, where a failure is the operator's to fix."""
     try:
-        return await asyncpg.connect(url, timeout=10, statement_cache_size=0)
+        return await connect(url, timeout=10, statement_cache_size=0)
     except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        raise StartupError(f"Cannot connect to Postgres: {error or 'no answer in 10 s'}") from None
+        raise StartupError(f"Cannot connect to Postgres: {str(error) or 'no answer in time'}") from None
 
 
-async def is_behind_pooler(connection: Connection) -> bool:
+async def is_behind_pooler(connection: Connection, url: str) -> bool:
     """A pooler greets its clients with a process id of its own."""
-    return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
+    pid = await connection.fetchval("SELECT pg_backend_pid()")
+    return parse_url(url).behind_pooler or pid != connection.get_server_pid()
 
 
 @cache
@@ -152,8 +155,10 @@ class _Loan:
 class Database:
     """Every passing fault of Postgres or the pool leaves here as `Unavailable`."""
 
-    def __init__(self, pool: ConnectionPool, config: Config) -> None:
+    def __init__(self, pool: ConnectionPool, config: Config, local_schema: str | None = None) -> None:
+        """`local_schema` must be entered anew by each transaction, so then no statement runs outside one."""
         self.pool = pool
+        self._local_schema = local_schema
         # Each is called with the channel and payload of each signal of a committed transaction.
         self.on_signal: list[Callable[[str, str], None]] = []
         self._wait_seconds = config.database.wait_seconds
@@ -164,14 +169,16 @@ class Database:
             f"SET LOCAL statement_timeout = {int(config.limits.statement_seconds * 1000)}; "
             f"SET LOCAL idle_in_transaction_session_timeout = {int(max(config.runs.lease_seconds / 2, 2) * 1000)}"
         )
+        if local_schema:
+            self._begin += f"; SET LOCAL search_path = {local_schema}"
 
     async def fetch(self, sql: str, *args: Any) -> list[Record]:
-        async with _Loan(self.pool) as connection:
-            return await connection.fetch(sql, *args)
+        async with self.transaction() if self._local_schema else _Loan(self.pool) as reader:
+            return await reader.fetch(sql, *args)
 
     async def fetchval(self, sql: str, *args: Any) -> Any:
-        async with _Loan(self.pool) as connection:
-            return await connection.fetchval(sql, *args)
+        async with self.transaction() if self._local_schema else _Loan(self.pool) as reader:
+            return await reader.fetchval(sql, *args)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
@@ -216,23 +223,25 @@ class Database:
 async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
     probe = await connect_once(url)
     try:
-        behind_pooler = await is_behind_pooler(probe)
+        behind_pooler = await is_behind_pooler(probe, url)
+        schema = await find_schema(probe, parse_url(url).schema)
     finally:
         await probe.close()
-    connect = partial(
+    # Our statements are written for one plan each, and most take less time to run than to plan.
+    settings = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
+    if schema:
+        settings["search_path"] = schema
+    open_connection = partial(
         _connect,
         url,
         command_timeout=config.limits.statement_seconds,
         # A pooler would mix up named prepared statements.
         statement_cache_size=0 if behind_pooler else 500,
         max_cacheable_statement_size=0,
-        # Our statements are written for one plan each, and most take less time to run than to plan.
-        server_settings={}
-        if behind_pooler
-        else {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"},
+        server_settings={} if behind_pooler else settings,
     )
-    pool = ConnectionPool(connect, config.database.size, config.database.wait_seconds)
+    pool = ConnectionPool(open_connection, config.database.size, config.database.wait_seconds)
     try:
-        yield Database(pool, config)
+        yield Database(pool, config, schema if behind_pooler else None)
     finally:
         await pool.close()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import asyncpg
 
 from gql_server.db.database import CONNECTION_FAULTS, Database, Record
+from gql_server.db.urls import connect
 from gql_server.errors import PASSING_FAULTS
 from gql_server.tasks import wait_for_event
 
@@ -55,7 +56,7 @@ class Listener:
                 await asyncio.sleep(min(0.05 * 2 ** min(failures, 5), 1))
 
     async def _listen(self) -> None:
-        connection = await asyncpg.connect(
+        connection = await connect(
             self._url,
             timeout=self._ping_seconds,
             command_timeout=self._ping_seconds,

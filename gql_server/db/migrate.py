@@ -18,6 +18,8 @@ import asyncpg
 from gql_server.db.database import connect_once, is_behind_pooler
 from gql_server.db.migration_files import MIGRATIONS, Migration, Statement, read_migrations
 from gql_server.db.pool import Connection
+from gql_server.db.schemas import close_tables, enter_schema, find_schema, make_schema, revocations
+from gql_server.db.urls import parse_url
 from gql_server.errors import StartupError
 
 log = logging.getLogger(__name__)
@@ -49,24 +51,31 @@ async def migrate(url: str, directory: Path = MIGRATIONS) -> list[str]:
     migrations = read_migrations(directory)
     try:
         async with _connection(url) as guard:
+            named = parse_url(url).schema
             # Without the lock, so that an older program can restart while a newer one builds an index.
             async with guard.transaction(isolation="read_committed"):
                 await _check_server(guard)
-                if not _missing(migrations, await _progress(guard, migrations)):
+                await enter_schema(guard, await find_schema(guard, named))
+                progress = await _progress(guard, migrations)
+                if not _missing(migrations, progress) and not await revocations(guard, _tables(migrations, progress)):
                     return []
             async with _migration_lock(guard):
+                schema = await find_schema(guard, named)
+                await enter_schema(guard, schema)
                 progress = await _progress(guard, migrations)
                 missing = _missing(migrations, progress)
                 if not progress:
+                    await make_schema(guard, named)
                     await _build(guard, missing)
-                elif missing:
+                else:
                     await _drop_snapshot(guard)
-                    await _upgrade(url, missing, progress)
+                    await _upgrade(url, schema, migrations, progress)
             return [migration.name for migration in missing]
     except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise StartupError(
-            f"Cannot migrate the database: {cause}. gql-server needs a database of its own, where it may add tables."
+            f"Cannot migrate the database: {cause}. "
+            "gql-server needs a database of its own, or a schema named gql_server, where it may add tables."
         ) from None
 
 
@@ -110,6 +119,12 @@ def _missing(migrations: list[Migration], progress: dict[int, int | None]) -> li
     return [migration for migration in migrations if progress.get(migration.version, 0) is not None]
 
 
+def _tables(migrations: list[Migration], progress: dict[int, int | None]) -> list[str]:
+    """Those that we have made so far. One that a later statement names may be an app's."""
+    done = (migration.statements[: progress.get(migration.version, 0)] for migration in migrations)
+    return [statement.new_table for statements in done for statement in statements if statement.new_table]
+
+
 @asynccontextmanager
 async def _migration_lock(connection: Connection) -> AsyncIterator[None]:
     """Held by an open transaction, which is all that a transaction-mode pooler keeps together.
@@ -146,46 +161,52 @@ async def _build(connection: Connection, migrations: list[Migration]) -> None:
             else:
                 await connection.execute(statement.transactional_sql)
         await _record(connection, migration, None)
+    await close_tables(connection, _tables(migrations, await _progress(connection, migrations)))
 
 
-async def _upgrade(url: str, migrations: list[Migration], progress: dict[int, int | None]) -> None:
+async def _upgrade(url: str, schema: str | None, migrations: list[Migration], progress: dict[int, int | None]) -> None:
     async with _connection(url) as connection:
         async with connection.transaction():
-            behind_pooler = await is_behind_pooler(connection)
+            behind_pooler = await is_behind_pooler(connection, url)
         if not behind_pooler:  # A pooler would hand the settings on to its other clients.
             await connection.execute("SET statement_timeout = 0; SET lock_timeout = 0")
-        await _transact(connection, _PREPARE_LEDGER, partial(connection.execute, _PREPARE_LEDGER))
-        for migration in migrations:
+        await _transact(connection, schema, "REVOKE", partial(close_tables, connection, _tables(migrations, progress)))
+        await _transact(connection, schema, _PREPARE_LEDGER, partial(connection.execute, _PREPARE_LEDGER))
+        for migration in _missing(migrations, progress):
             log.info("Applying migration %s.", migration.name)
             done = progress.get(migration.version) or 0
             for number, statement in enumerate(migration.statements[done:], done + 1):
                 try:
-                    await _apply(connection, statement, partial(_record, connection, migration, number))
+                    await _apply(connection, schema, statement, partial(_record, connection, migration, number))
                 except asyncpg.PostgresError as error:
                     cause = str(error).partition("\n")[0]
                     raise StartupError(
                         f"Cannot migrate the database: {cause} (statement {number} of {migration.name}). "
                         "The next start goes on from that statement."
                     ) from None
-            await _transact(connection, _RECORD, partial(_record, connection, migration, None))
+            await _transact(connection, schema, _RECORD, partial(_record, connection, migration, None))
 
 
-async def _apply(connection: Connection, statement: Statement, record: Callable[[], Awaitable[None]]) -> None:
+async def _apply(
+    connection: Connection, schema: str | None, statement: Statement, record: Callable[[], Awaitable[None]]
+) -> None:
     """Runs one statement of an upgrade, and `record` to note it. What cannot commit with its note can be repeated."""
     sql = statement.sql
 
     async def run_and_record() -> None:
         await connection.execute(sql)
+        if statement.new_table:
+            await close_tables(connection, [statement.new_table])
         await record()
 
     if statement.concurrent_index:
-        await _retrying(sql, partial(_change_index, connection, statement))
+        await _retrying(sql, partial(_change_index, connection, schema, statement))
     elif statement.in_batches:
-        await _in_batches(lambda after: _transact(connection, sql, partial(connection.fetchval, sql, after)))
+        await _in_batches(lambda after: _transact(connection, schema, sql, partial(connection.fetchval, sql, after)))
     else:
-        await _transact(connection, sql, run_and_record)
+        await _transact(connection, schema, sql, run_and_record)
         return
-    await _transact(connection, _RECORD, record)
+    await _transact(connection, schema, _RECORD, record)
 
 
 async def _record(connection: Connection, migration: Migration, statements_done: int | None) -> None:
@@ -198,19 +219,24 @@ async def _in_batches(run_batch: Callable[[object], Awaitable[object]]) -> None:
         after = await run_batch(after)
 
 
-async def _change_index(connection: Connection, statement: Statement) -> None:
+async def _change_index(connection: Connection, schema: str | None, statement: Statement) -> None:
+    """Outside a transaction a pooler keeps no search path, so the statements name the schema."""
+    index = f"{schema}.{statement.concurrent_index}" if schema else statement.concurrent_index
     # A build that was cut off leaves an invalid index, or a whole one that was not recorded.
-    await connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {statement.concurrent_index}")
+    await connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {index}")
     if statement.sql.upper().startswith("CREATE"):
-        await connection.execute(statement.sql)
+        await connection.execute(statement.index_sql_in(schema) if schema else statement.sql)
 
 
-async def _transact(connection: Connection, sql: str, work: Callable[[], Awaitable[Result]]) -> Result:
+async def _transact(
+    connection: Connection, schema: str | None, sql: str, work: Callable[[], Awaitable[Result]]
+) -> Result:
     """Does the work in a transaction of its own, which gives way and tries again whenever it must wait for a lock."""
 
     async def attempt() -> Result:
         async with connection.transaction(isolation="read_committed"):
             await connection.execute(f"SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {_LOCK_TIMEOUT_MS}")
+            await enter_schema(connection, schema)
             return await work()
 
     return await _retrying(sql, attempt)

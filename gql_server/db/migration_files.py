@@ -18,6 +18,10 @@ _CONCURRENT = re.compile(
     r"(?P<command>(?:CREATE(?:\s+UNIQUE)?|DROP)\s+INDEX)\s+CONCURRENTLY\s+(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?P<index>\S+)",
     re.IGNORECASE,
 )
+_INDEXED_TABLE = re.compile(r"\sON\s+(?:ONLY\s+)?", re.IGNORECASE)
+_NEW_TABLE = re.compile(
+    r"CREATE\s+(?:UNLOGGED\s+|MATERIALIZED\s+)?(?:TABLE|VIEW|SEQUENCE)\s+(?:IF\s+NOT\s+EXISTS\s+)?(\w+)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,16 @@ class Statement:
         """The index that it builds or drops concurrently, which Postgres does only outside a transaction."""
         match = _CONCURRENT.match(self.sql)
         return match["index"] if match else None
+
+    @property
+    def new_table(self) -> str | None:
+        """The table, view or sequence that it creates."""
+        match = _NEW_TABLE.match(self.sql)
+        return match[1].lower() if match else None
+
+    def index_sql_in(self, schema: str) -> str:
+        """The same CREATE INDEX, with the schema of its table named."""
+        return _INDEXED_TABLE.sub(lambda on: f"{on[0]}{schema}.", self.sql, count=1)
 
     @property
     def transactional_sql(self) -> str:

@@ -97,6 +97,8 @@ async def index_vectors(db: Reader, url: str, model: str) -> None:
         try:
             if not await connection.fetchval("SELECT pg_try_advisory_lock(hashtextextended($1, 0))", name):
                 return
+            search_path = await db.fetchval("SHOW search_path")  # our tables may have a schema of their own
+            await connection.execute("SELECT set_config('search_path', $1, false)", search_path)
             with suppress(asyncpg.InsufficientPrivilegeError):
                 await connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
             if not (schema := await connection.fetchval(_PGVECTOR_SCHEMA)):

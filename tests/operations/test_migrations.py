@@ -94,10 +94,12 @@ async def test_a_failed_upgrade_names_its_statement_and_goes_on_from_there(datab
     assert await sql(database_url, "TABLE last") == []
 
 
-async def test_another_applications_table_is_named(empty_url):
+async def test_another_applications_table_is_named_where_no_schema_can_be_made(empty_url):
     await sql(empty_url, "CREATE TABLE sessions ()")
-    with pytest.raises(StartupError, match=r'"sessions" already exists.*database of its own'):
-        await migrate(empty_url)
+    await sql(empty_url, "CREATE ROLE lodger LOGIN")
+    await sql(empty_url, "GRANT CREATE ON SCHEMA public TO lodger")
+    with pytest.raises(StartupError, match=r'"sessions" already exists.*database of its own, or a schema'):
+        await migrate(empty_url.replace("postgres@", "lodger@"))
 
 
 async def test_a_role_that_may_not_create_tables_can_use_a_migrated_database(database_url):

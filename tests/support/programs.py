@@ -21,24 +21,28 @@ def pgbouncer():
     return next(programs.find("pgbouncer", [Path("/usr/sbin")]), None)
 
 
-def _unpack_debian_pgbouncer():
+def nginx():
+    return next(programs.find("nginx", [Path("/usr/sbin")]), None)
+
+
+def _unpack_debian(name):
     """Without root: unpacks the package, and the libraries that the machine lacks, into the cache."""
-    prefix = programs.cache_dir() / "pgbouncer"
+    prefix = programs.cache_dir() / name
     (prefix / "bin").mkdir(parents=True, exist_ok=True)
-    plan = subprocess.check_output(["apt-get", "-s", "install", "--no-install-recommends", "pgbouncer"], text=True)
+    plan = subprocess.check_output(["apt-get", "-s", "install", "--no-install-recommends", name], text=True)
     libraries = re.findall(r"^Inst (lib\S+)", plan, re.MULTILINE)
-    subprocess.run(["apt-get", "download", "pgbouncer", *libraries], cwd=prefix, check=True)
+    subprocess.run(["apt-get", "download", name, *libraries], cwd=prefix, check=True)
     for package in prefix.glob("*.deb"):
         subprocess.run(["dpkg", "--extract", package, prefix], check=True)
     library_path = os.pathsep.join(map(str, prefix.glob("usr/lib/*-linux-*")))
-    launcher = prefix / "bin/pgbouncer"
-    launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH="{library_path}" exec "{prefix}/usr/sbin/pgbouncer" "$@"\n')
+    launcher = prefix / "bin" / name
+    launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH="{library_path}" exec "{prefix}/usr/sbin/{name}" "$@"\n')
     launcher.chmod(0o755)
     (prefix / programs.COMPLETE).touch()
 
 
 def install_missing():
-    missing = [program.__name__ for program in (chromium, pgbouncer) if not program()]
+    missing = [program.__name__ for program in (chromium, pgbouncer, nginx) if not program()]
     has_apt = shutil.which("apt-get")
     if missing and has_apt and os.geteuid() == 0:
         subprocess.run(["apt-get", "update", "-qq"], check=True)
@@ -47,10 +51,11 @@ def install_missing():
         return
     if "chromium" in missing:
         subprocess.run([sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"], check=True)
-    if "pgbouncer" in missing and has_apt:
-        _unpack_debian_pgbouncer()
-    elif "pgbouncer" in missing:
-        print("PgBouncer is missing, so its tests will fail. Install it with your package manager.", file=sys.stderr)
+    for name in sorted(set(missing) - {"chromium"}):
+        if has_apt:
+            _unpack_debian(name)
+        else:
+            print(f"{name} is missing, so its tests will fail. Install it with your package manager.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Which machines and web pages may talk to the server at all."""
 
+import logging
 import re
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
@@ -10,11 +11,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gql_server.api.transport.responses import error_response
 from gql_server.errors import Forbidden
 
+logger = logging.getLogger(__name__)
+
 LOCAL_HOST = r"(?:(?:[a-z0-9-]+\.)*localhost|127(?:\.[0-9]{1,3}){3}|\[::1\])(?::[0-9]+)?"
 LOCAL_ORIGIN = f"https?://{LOCAL_HOST}"
 PROXY_HEADERS = frozenset([b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip", b"via"])
 # An orchestrator probes these under any name, and they tell nothing.
 PROBES = ("/healthz", "/readyz")
+_PROXY_ADVICE = (
+    " If the page is the server's own, a proxy must pass the browser's Host header: "
+    "in nginx, proxy_set_header Host $http_host."
+)
 FILE_PATH = re.compile(r"/files/[0-9a-f-]{36}$")
 
 
@@ -33,6 +40,7 @@ class Guard:
     def __init__(self, app: ASGIApp, allowed_origins: list[str], is_open: bool) -> None:
         self._app = app
         self._is_open = is_open
+        self._has_warned = False
         self._cors = CORSMiddleware(
             app,
             # An open server asks for no credential, so "*" would hand it to every page on the web.
@@ -55,11 +63,20 @@ class Guard:
             origin is not None and (self._is_open or scope["type"] == "websocket") and not self._allows(origin, headers)
         ):
             fault = "This web page's origin is not in auth.allowed_origins."
+            if not self._is_open:
+                fault += _PROXY_ADVICE
+                self._warn_of_origin()
 
         if not fault or scope["path"] in PROBES:
             await (self._app if origin is None else self._cors)(scope, receive, send)
         else:
             await error_response(Forbidden(fault))(scope, receive, send)
+
+    def _warn_of_origin(self) -> None:
+        """Once, because a browser shows no page the body of a refused WebSocket."""
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("A WebSocket was refused: its origin is not in auth.allowed_origins.%s", _PROXY_ADVICE)
 
     def _allows(self, origin: bytes, headers: dict[bytes, bytes]) -> bool:
         own_hosts = (headers.get(b"host"), headers.get(b"x-forwarded-host"))
