@@ -13,6 +13,7 @@ from starlette.routing import Route, request_response
 
 from gql_server.api.extended_schema import SchemaAdditions, extend_schema
 from gql_server.api.gateway import Gateway
+from gql_server.api.routes.chat import chat_routes
 from gql_server.api.routes.files import file_routes
 from gql_server.api.routes.transfer import transfer_routes
 from gql_server.api.transport.responses import error_response
@@ -43,6 +44,7 @@ def create_app(
             *gateway.routes,
             *transfer_routes(gateway),
             *file_routes(gateway),
+            *chat_routes(gateway),
             *health_routes(service, partial(_refuse_all_but_operators, gateway)),
             Route("/", CONSOLE.index),
             Route("/client.tgz", client_package),
