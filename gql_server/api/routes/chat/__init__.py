@@ -7,8 +7,8 @@ module only translates.
 from starlette.routing import Route
 
 from gql_server.api.gateway import Gateway
-from gql_server.api.routes.chat import agui, ai_sdk
+from gql_server.api.routes.chat import agui, ai_sdk, openai
 
 
 def chat_routes(gateway: Gateway) -> list[Route]:
-    return [*ai_sdk.routes(gateway), *agui.routes(gateway)]
+    return [*ai_sdk.routes(gateway), *agui.routes(gateway), *openai.routes(gateway)]
