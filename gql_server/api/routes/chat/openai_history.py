@@ -137,7 +137,6 @@ class History:
     async def start_turn(self, tools: list[ClientTool]) -> Follower:
         if self._instructions and not self._scope.is_admin:
             raise Forbidden("Only an admin can send system or developer messages.", field="messages")
-        self._caller.count_enqueue()
         message = self._blocks[-1].as_user_message
         new = Enqueue(
             id=id_for_history(self._scope, self._key(self._blocks)),

@@ -118,7 +118,6 @@ class Thread:
         is_same = stored is not None and stored.content == message.text and intent != "EDIT"
         if stored and is_same and intent == "SEND" and (run := await run_answering(backend.db, stored)):
             return run
-        caller.count_enqueue()
         if stored and is_same and (reply := await self._reply_to(stored)):
             await self.stop()
             return await turns.regenerate_message(backend, caller.scope, reply.id)
