@@ -184,6 +184,17 @@ class Webhook(Section):
     concurrency: PositiveInt = 16
 
 
+Dollars = Annotated[float, Field(ge=0, le=1e9, strict=True, allow_inf_nan=False)]
+
+
+class Price(Section):
+    """US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+
+
 class Files(Section):
     roots: list[RelativePath] = []
 
@@ -276,6 +287,7 @@ class Limits(Section):
     user_enqueues_per_minute: PositiveInt = 1_200
     admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100
+    calls_per_budget: PositiveInt = 4
     reminders_per_owner: PositiveInt = 20
     statement_seconds: ShortSeconds = 30
     document_bytes: PositiveInt = 4 * MIB
@@ -312,6 +324,7 @@ class Retention(Section):
     delta_seconds: PositiveFloat = 60
     event_days: PositiveFloat = 7
     message_days: PositiveFloat | None = None
+    request_days: PositiveFloat = 30
     webhook_days: PositiveFloat = 7
     interval_seconds: PositiveFloat = 10
 
@@ -328,6 +341,7 @@ class Config(Section):
     tool_servers: dict[Name, ToolServer] = {}
     scripts: dict[Name, Script] = {}
     webhooks: dict[Name, Webhook] = {}
+    prices: dict[str, Price] = {}
     files: Files = Files()
     tenants: Tenants = Tenants()
     uploads: Uploads = Uploads()
@@ -354,6 +368,9 @@ class Config(Section):
                 raise ValueError("providers.echo: that provider is built in; choose another name")
             if provider.kind == "hosted" and name not in HOSTED_PROVIDERS:
                 raise ValueError(f'providers.{name}.kind: "hosted" is only for {", ".join(HOSTED_PROVIDERS)}')
+        for model in self.prices:
+            if model.partition(":")[0] not in {"echo", *HOSTED_PROVIDERS, *self.providers}:
+                raise ValueError(f'prices.{model}: no such provider; name a model as agents do, "provider:model"')
         for name in self.tool_servers.keys() & _RESERVED_TOOLS:
             raise ValueError(f"tool_servers.{name}: that tool is built in; choose another name")
         for name in self.tools:

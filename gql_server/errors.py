@@ -18,6 +18,8 @@ class ApiError(Exception):
         super().__init__(message)
         self.message = message
         self.field = field
+        # More for the error's `extensions`.
+        self.details: dict[str, str] = {}
 
 
 class BadInput(ApiError):

@@ -8,6 +8,7 @@ _MODULES = {
     "documents": ("pypdfium2", "mammoth", "markdownify", "lxml", "PIL"),
     "embeddings": ("onnxruntime", "tokenizers", "huggingface_hub"),
     "s3": ("obstore",),
+    "traces": ("opentelemetry.sdk", "opentelemetry.exporter"),
 }
 
 

@@ -1,10 +1,11 @@
 """The way in: /graphql over every transport, and the checks before it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, closing
 from functools import cache
 
 import strawberry
+from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -22,7 +23,15 @@ from gql_server.auth.caller import Caller
 from gql_server.backend import Backend
 from gql_server.errors import ApiError
 from gql_server.tasks import background
+from gql_server.tracing import is_tracing, span
 from gql_server.transfer.admission import Admission
+
+
+async def _in_span(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Joins the trace that the request names, if it names one."""
+    attributes = {"http.request.method": "POST", "url.path": scope["path"], "url.scheme": scope.get("scheme")}
+    with span("POST", attributes, "SERVER", Headers(scope=scope)):
+        await app(scope, receive, send)
 
 
 class Gateway:
@@ -76,7 +85,12 @@ class Gateway:
         def configured() -> Guard:
             return Guard(app, self.backend.config.auth.allowed_origins, self._service.authenticator.is_open)
 
-        return lambda scope, receive, send: (app if scope["type"] == "lifespan" else configured())(scope, receive, send)
+        def guarded(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+            if is_tracing() and scope.get("method") == "POST":
+                return _in_span(configured(), scope, receive, send)
+            return (app if scope["type"] == "lifespan" else configured())(scope, receive, send)
+
+        return guarded
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":

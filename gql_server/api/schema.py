@@ -24,6 +24,7 @@ from gql_server.api.types.session_mutations import SessionMutations
 from gql_server.api.types.sessions import SessionQueries
 from gql_server.api.types.subscriptions import FeedQueries, Subscription
 from gql_server.api.types.team_mutations import TeamMutations
+from gql_server.api.types.usage import UsageMutations, UsageQueries
 from gql_server.api.types.webhooks import WebhookMutations, WebhookQueries
 from gql_server.files.rows import files_by_id
 from gql_server.knowledge.listing import documents_by_id, knowledge_bases_by_id
@@ -31,6 +32,7 @@ from gql_server.memory.notes import memories_by_id
 from gql_server.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.schedules.listing import schedules_by_id
 from gql_server.sessions.listing import messages_by_id, sessions_by_id
+from gql_server.usage.calls import calls_by_id
 from gql_server.values import parse_id
 from gql_server.webhooks.deliveries import deliveries_by_id
 
@@ -46,6 +48,7 @@ _NODE_READS = (
     files_by_id,
     schedules_by_id,
     deliveries_by_id,
+    calls_by_id,
     memories_by_id,
 )
 
@@ -70,6 +73,7 @@ class Query(
     KeyQueries,
     ScheduleQueries,
     WebhookQueries,
+    UsageQueries,
     MemoryQueries,
 ):
     node: Node | None = field("The object with this id, of whatever type.", node, ANY_CALLER)
@@ -86,6 +90,7 @@ class Mutation(
     KeyMutations,
     ScheduleMutations,
     WebhookMutations,
+    UsageMutations,
     MemoryMutations,
 ):
     pass

@@ -15,6 +15,8 @@ from gql_server.sessions.store import erase_session
 from gql_server.sessions.summaries import forget_summaries
 from gql_server.sessions.tree import refresh_last_message
 from gql_server.tasks import repeat
+from gql_server.usage.calls import close_abandoned_calls, purge_requests
+from gql_server.usage.sums import count_calls
 from gql_server.webhooks.deliveries import purge_deliveries
 
 BATCH = 500
@@ -43,6 +45,9 @@ async def purge(backend: Backend) -> None:
     now = await backend.db.fetchval("SELECT now()")
     await purge_deltas(backend.db, _ago(now, retention.delta_seconds))
     await purge_events(backend.db, _ago(now, retention.event_days * 86_400))
+    await purge_requests(backend.db, _ago(now, retention.request_days * 86_400))
+    await close_abandoned_calls(backend.db)
+    await count_calls(backend.db, backend.config.runs.lease_seconds)
     await purge_deliveries(backend.db, backend.config, _ago(now, retention.webhook_days * 86_400))
     if retention.message_days is not None:
         await _purge_conversations(backend, _ago(now, retention.message_days * 86_400))

@@ -15,6 +15,7 @@ from gql_server.errors import PASSING_FAULTS
 from gql_server.ops.service import Service
 from gql_server.runs.queue import queue_health
 from gql_server.webhooks.deliveries import webhook_backlog
+from gql_server.worker.metrics import FIRST_OUTPUT_SECONDS, RUN_SECONDS
 
 DATABASE_SECONDS = 2
 OUTCOMES = ("COMPLETED", "FAILED", "ABORTED")
@@ -83,6 +84,8 @@ class Readings(Collector):
             for status, count in {**dict.fromkeys(OUTCOMES, 0), **worker.outcomes}.items():
                 outcomes.add_metric([status.lower()], count)
             yield outcomes
+            yield from FIRST_OUTPUT_SECONDS.collect()
+            yield from RUN_SECONDS.collect()
         if gateway:
             yield GaugeMetricFamily("gql_subscribers", "Open subscriptions.", gateway.subscriptions)
             yield GaugeMetricFamily("gql_feed_lag_seconds", "Delay of the last event read.", backend.hub.lag_seconds)

@@ -14,6 +14,7 @@ from gql_server.errors import ApiError, StartupError
 from gql_server.manifest.tenants import check_tenant_manifest, provision_tenant
 from gql_server.ops.jobs import running_jobs
 from gql_server.scope import DEFAULT_TENANT
+from gql_server.tracing import exporting_traces
 from gql_server.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Service:
         if settings.listen_url:
             await (await connect_once(settings.listen_url)).close()
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(exporting_traces())
             self.backend = await stack.enter_async_context(open_backend(settings))
             if self.gateway:
                 await check_tenant_manifest(self.backend.db, settings.config, settings.model)

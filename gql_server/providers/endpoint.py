@@ -16,6 +16,7 @@ from gql_server.errors import RunFailure, misconfigured
 from gql_server.http_faults import parse_retry_after, root_cause
 from gql_server.providers.failures import cut_short, http_failure, read_key, unavailable
 from gql_server.providers.history import parse_json
+from gql_server.tracing import trace_headers
 from gql_server.values import Json
 
 # The data of the event with which OpenAI's protocol ends a stream.
@@ -122,7 +123,7 @@ class Endpoint:
                 return await session.post(
                     self._url,
                     data=data if len(data) < MIB else io.BytesIO(data),  # which aiohttp sends in pieces
-                    headers=self._headers,
+                    headers=self._headers | trace_headers(),
                     proxy=self._proxy,
                     allow_redirects=False,
                     trace_request_ctx=connection,

@@ -90,6 +90,16 @@ def as_text(value: Json) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
+def shortened(text: str, size: int) -> str:
+    """About `size` bytes: the text's start and its end, and a note of what is missing between them."""
+    encoded = text.encode()
+    if len(encoded) <= size:
+        return text
+    note = f"\n[Shortened to fit the context window. The whole had {len(encoded):,} bytes.]\n"
+    kept = max(size - len(note), 4)
+    return encoded[: kept * 3 // 4].decode(errors="ignore") + note + encoded[-(kept // 4) :].decode(errors="ignore")
+
+
 def jsonable(value: object) -> Json:
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 

@@ -4,6 +4,7 @@ from gql_server.errors import Conflict, Forbidden, LimitExceeded
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import is_out_of_reach
 from gql_server.sessions.change import SessionChange
+from gql_server.usage.budgets import budget_refusal
 
 
 def require_queue_room(change: SessionChange) -> None:
@@ -17,6 +18,11 @@ def require_queue_room(change: SessionChange) -> None:
 def require_not_taken_over(change: SessionChange) -> None:
     if change.session.taken_over:
         raise Conflict("Staff have taken this session over. No agent answers until they hand it back.")
+
+
+async def require_budget(change: SessionChange) -> None:
+    if refusal := await budget_refusal(change.tx, change.session.tenant_id, change.session.owner):
+        raise refusal
 
 
 async def require_agent_in_reach(change: SessionChange, scope: Scope, agent_id: str | None) -> None:

@@ -3,7 +3,7 @@
 from gql_server.agents.store import get_agents
 from gql_server.backend import Backend
 from gql_server.errors import Conflict
-from gql_server.runs.admission import require_agent_in_reach, require_not_taken_over, require_queue_room
+from gql_server.runs.admission import require_agent_in_reach, require_budget, require_not_taken_over, require_queue_room
 from gql_server.runs.attempts import withdraw_unfinished_step
 from gql_server.runs.callers import note_claims
 from gql_server.runs.ending import abort_runs, end_run, update_chain
@@ -13,6 +13,7 @@ from gql_server.scope import Scope
 from gql_server.sessions.change import SessionChange, lock_session_of
 from gql_server.sessions.messages import read_message
 from gql_server.sessions.rows import Message
+from gql_server.usage.budgets import announcing_refusal
 
 
 async def cancel(change: SessionChange, run: Run) -> None:
@@ -64,12 +65,13 @@ async def _require_retryable(change: SessionChange, run: Run, prompt: Message | 
 
 async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
     backend.enqueue_rates.count(scope)
-    async with backend.db.transaction() as tx:
+    async with announcing_refusal(backend.db, backend.config), backend.db.transaction() as tx:
         change, run = await lock_session_of(backend, tx, scope, RUNS, id)
         prompt = await read_message(tx, scope.tenant, run.prompt_id)
         await _require_retryable(change, run, prompt)
         require_not_taken_over(change)
         require_queue_room(change)
+        await require_budget(change)
         if not run.handoff_text:
             await require_agent_in_reach(change, scope, run.agent_id)
         agents = await get_agents(tx, scope.tenant, [run.agent_id] if run.agent_id else [])

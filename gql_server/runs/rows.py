@@ -83,6 +83,8 @@ class Run:
     # For a TURN: the listed claims of its owner's token, and the `context` of its message.
     claims: Json = None
     context: Json = None
+    # The span that queued it, while traces are on.
+    traceparent: str | None = None
 
 
 @dataclass(slots=True)

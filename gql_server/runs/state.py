@@ -7,6 +7,7 @@ from gql_server.sessions.change import SessionChange
 from gql_server.sessions.messages import read_message
 from gql_server.sessions.rows import Message, SessionStatus
 from gql_server.sessions.tree import place
+from gql_server.tracing import trace_headers
 from gql_server.values import new_id
 
 WORK_CHANNEL = "gql_work"
@@ -23,7 +24,9 @@ _SESSION_STATUS: dict[RunStatus, SessionStatus] = {
 
 def new_run(change: SessionChange, kind: RunKind, name: str, turn: int, id: str | None = None) -> Run:
     session, id = change.session, id or new_id()
-    return Run(session.tenant_id, id, session.id, session.owner, kind, name, id, turn, change.tick())
+    run = Run(session.tenant_id, id, session.id, session.owner, kind, name, id, turn, change.tick())
+    run.traceparent = trace_headers().get("traceparent")
+    return run
 
 
 def new_subrun(change: SessionChange, parent: Run, name: str, id: str | None = None) -> Run:

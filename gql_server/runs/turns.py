@@ -8,7 +8,7 @@ from gql_server.backend import Backend
 from gql_server.config import Limits
 from gql_server.db.database import Transaction
 from gql_server.errors import BadInput, Conflict
-from gql_server.runs.admission import require_agent_in_reach, require_not_taken_over, require_queue_room
+from gql_server.runs.admission import require_agent_in_reach, require_budget, require_not_taken_over, require_queue_room
 from gql_server.runs.callers import caller_of, note_claims
 from gql_server.runs.ending import abort_runs, end_run
 from gql_server.runs.rows import RUNS, Run
@@ -25,6 +25,8 @@ from gql_server.sessions.rows import Message, Session
 from gql_server.sessions.staff import protect_staff_replies_after, protect_staff_reply
 from gql_server.sessions.store import open_session, read_session
 from gql_server.sessions.tree import new_message, require_in_tree, switch_branch
+from gql_server.tracing import span
+from gql_server.usage.budgets import announcing_refusal, budget_refusal
 from gql_server.values import fingerprint
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -114,8 +116,9 @@ async def _first_result(tx: Transaction, scope: Scope, message: Message) -> Enqu
 
 
 async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enqueued:
-    async with storing_message(backend.db) as tx:
-        return await start_turn(backend, tx, scope, new)
+    with span("enqueueMessage", {"gql.tenant": scope.tenant}, "PRODUCER"):
+        async with announcing_refusal(backend.db, backend.config), storing_message(backend.db) as tx:
+            return await start_turn(backend, tx, scope, new)
 
 
 async def start_turn(
@@ -145,6 +148,8 @@ async def start_turn(
     if replaced and not file_ids:
         check_content(limits, new.content)
     addressee = await addressee_of(tx, chooser, change.session if change else None, new.agent_id, new.content)
+    # Asked before a new session is made, so that all is still written in one statement.
+    over_budget = await budget_refusal(tx, scope.tenant, change.session.owner if change else scope.subject)
     if change is None:
         change = await _session_for_sender(backend, tx, scope, new, addressee)
         if chooser.is_admin and not change.session.last_turn:
@@ -152,6 +157,8 @@ async def start_turn(
 
     if scheduled:
         require_not_taken_over(change)
+    if over_budget and not change.session.taken_over:
+        raise over_budget
     if new.if_busy == "INTERRUPT" and change.session.head_run_id:
         await abort_runs(change, await unfinished_runs(change))
     if new.if_busy == "REJECT" or replaced:
@@ -182,7 +189,7 @@ async def start_turn(
 async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
     """The original stays selected until the new reply's first output, so a run that fails early hides nothing."""
     backend.enqueue_rates.count(scope)
-    async with backend.db.transaction() as tx:
+    async with announcing_refusal(backend.db, backend.config), backend.db.transaction() as tx:
         change, original = await lock_message(backend, tx, scope, id)
         if original.role != "ASSISTANT":
             raise BadInput("Only a reply can be regenerated. To resend a message, use replacesId.", field="id")
@@ -190,6 +197,7 @@ async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
         protect_staff_reply(scope, original)
         require_not_taken_over(change)
         change.require_idle()
+        await require_budget(change)
         if original.parent_id is None:
             raise Conflict("Nothing comes before this reply, so there is nothing to answer again.", field="id")
         if not original.selected:

@@ -16,6 +16,7 @@ from gql_server.schedules.store import TICK_JOB, lock_schedule, put_schedule
 from gql_server.schedules.timing import next_tick
 from gql_server.scope import Scope
 from gql_server.sessions.inputs import Enqueue
+from gql_server.usage.budgets import announcing_refusal
 
 Clock = Callable[[Reader], Awaitable[datetime]]
 
@@ -49,7 +50,7 @@ class _Ticker:
     async def fire(self, attempt: JobAttempt) -> None:
         job = attempt.job
         try:
-            async with attempt.finishing() as tx:
+            async with announcing_refusal(self._backend.db, self._backend.config), attempt.finishing() as tx:
                 # Not locked, because the session comes first. Any edit meanwhile takes this attempt's lease.
                 found = await schedules_by_id(tx, Scope.admin(job.tenant_id), [job.payload["scheduleId"]])
                 if not (schedule := found.get(job.payload["scheduleId"])):

@@ -7,6 +7,7 @@ from gql_server.db.tables import Table
 from gql_server.scope import Scope
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.rows import SESSIONS
+from gql_server.usage.calls import forget_copied_messages
 
 NO_BOUND = 2**31 - 1
 
@@ -58,6 +59,7 @@ async def forget_summaries(change: SessionChange, since_sequence: int | None) ->
     """Call it when a message's text changes or goes. The next prompt summarises again from the one before."""
     if since_sequence is None:  # the message never joined the tree
         return
+    await forget_copied_messages(change.tx, *change.key)
     change.session.edit_count += 1
     change.tx.put(SESSIONS, change.session)
     if change.session.has_summaries:

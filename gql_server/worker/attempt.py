@@ -22,11 +22,14 @@ from gql_server.sessions.parts import (
 )
 from gql_server.tasks import outlast_outage
 from gql_server.tools.toolbox import Toolbox
+from gql_server.tracing import mark_failed
 from gql_server.worker.agent_loop import AgentLoop, LoopEnd
 from gql_server.worker.assignment import AgentVersions, assignment_for
+from gql_server.worker.metrics import RUN_SECONDS
 from gql_server.worker.models import Models
 from gql_server.worker.reply import Action, Batcher, Reply
 from gql_server.worker.scripts import run_script
+from gql_server.worker.spans import run_span
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +65,7 @@ class Attempt:
         try:
             if predecessors:
                 await asyncio.wait(predecessors)
-            with suppress(LeaseLost):
+            with run_span(self.run), suppress(LeaseLost):
                 await self._work_and_release()
         finally:
             await self.reply.close()
@@ -97,6 +100,7 @@ class Attempt:
             else:
                 logger.exception("A run met an unexpected error", extra=self._log_fields)
                 failure = RunFailure("INTERNAL", "The run met an internal error. The server's log has the cause.")
+        mark_failed(failure.code)
         logger.warning("An attempt failed with %s", failure.code, extra=self._log_fields)
         await self._run_clean_up(recorded=True)
         await self._release("FAILED", partial(self._fail, failure))
@@ -110,6 +114,8 @@ class Attempt:
 
         self.is_releasing = True
         await self.reply.commit_last(release)
+        if self.outcome in ("COMPLETED", "FAILED") and self.run.started_at:
+            RUN_SECONDS.labels(self.outcome.lower()).observe(max(time.time() - self.run.started_at.timestamp(), 0))
         logger.info("A run was released as %s", self.outcome, extra=self._log_fields)
 
     async def _work(self) -> LoopEnd:

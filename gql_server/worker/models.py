@@ -5,19 +5,25 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Literal
+from functools import partial
 
 from gql_server.backend import Backend
 from gql_server.errors import RunFailure
 from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Text, Usage
 from gql_server.providers.registry import Providers
+from gql_server.runs.leases import LeaseLost
 from gql_server.runs.rows import Run
 from gql_server.sessions.parts import TextPart
+from gql_server.stored_requests import copy_of
+from gql_server.tasks import outlast_outage
+from gql_server.usage.calls import ModelCall, Purpose, StoredRequest
+from gql_server.usage.prices import tariff_of
 from gql_server.values import storable_text
+from gql_server.worker.metering import Meter, store_finished_call, store_while_stopping
+from gql_server.worker.spans import model_span
 
 logger = logging.getLogger(__name__)
 
-Purpose = Literal["STEP", "SUMMARY", "TITLE"]
 Receiver = Callable[[ProviderEvent], Awaitable[None]]
 
 _LONGEST_WRITING = 200_000
@@ -25,6 +31,7 @@ _LONGEST_WRITING = 200_000
 
 class Models:
     def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._providers = Providers(backend.config)
         self._stall_seconds = backend.config.runs.stall_seconds
 
@@ -32,10 +39,39 @@ class Models:
         """`model` is as an agent names it: `provider` or `provider:name`."""
         return await self._providers.get(model.partition(":")[0])
 
-    async def ask(self, model: str, request: Request, receive: Receiver, *, purpose: Purpose) -> None:
-        """Sends one request, and passes each event of the answer to `receive`. Raises `RunFailure`."""
-        provider = await self.provider_of(model)
-        logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": request.run_id})
+    async def ask(
+        self, model: str, run: Run, request: Request, receive: Receiver, *, purpose: Purpose, stored: StoredRequest
+    ) -> ModelCall:
+        """Sends one request, and passes each event of the answer to `receive`. Raises `RunFailure` or `LeaseLost`.
+
+        The end of a call that fails is stored here. One that succeeds is returned, for the caller to store.
+        """
+        backend, provider = self._backend, await self.provider_of(model)
+        meter = Meter(run, model, purpose, request, await tariff_of(backend.config, model))
+        await meter.start(backend, stored)
+        logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": run.id})
+        with model_span(meter.call, run, request) as traced_events:
+
+            def see(event: ProviderEvent) -> Awaitable[None]:
+                meter.see(event)
+                if traced_events is not None:
+                    traced_events.append(event)
+                return receive(event)
+
+            try:
+                await self._stream(provider, request, see)
+            except RunFailure as failure:
+                meter.finish(failure.code)
+                await outlast_outage(partial(store_finished_call, backend, meter.call, failure.message))
+                raise
+            except BaseException as error:
+                meter.finish("ABORTED" if isinstance(error, asyncio.CancelledError | LeaseLost) else "INTERNAL")
+                await store_while_stopping(backend, meter.call)
+                raise
+            meter.finish()
+        return meter.call
+
+    async def _stream(self, provider: Provider, request: Request, receive: Receiver) -> None:
         try:
             async with asyncio.timeout(None) as stall:
                 watchdog = _Watchdog(stall, self._stall_seconds if provider.is_model else None)
@@ -88,7 +124,8 @@ class Models:
             settings={"cache": False},  # no later prompt begins like this one
             history=[HistoryMessage(run.id, "USER", [TextPart(run.tenant_id, run.id, 0, run.id, text=text)])],
         )
-        await self.ask(model, request, receive, purpose=purpose)
+        call = await self.ask(model, run, request, receive, purpose=purpose, stored=copy_of(request))
+        await outlast_outage(partial(store_finished_call, self._backend, call))
         if written := storable_text("".join(pieces)).strip():
             return written
         raise RunFailure("EMPTY_REPLY", f"The model wrote no {purpose.lower()}.")

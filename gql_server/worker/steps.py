@@ -12,6 +12,7 @@ from gql_server.providers.interface import (
     HistoryMessage,
     PromptRejected,
     ProviderEvent,
+    Request,
     Truncated,
     Usage,
 )
@@ -21,7 +22,7 @@ from gql_server.runs.state import put_run
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.rows import SESSIONS
 from gql_server.worker.assignment import Assignment
-from gql_server.worker.models import Models
+from gql_server.worker.models import Models, Receiver
 from gql_server.worker.prompt.building import Prompt, PromptBuilder
 from gql_server.worker.prompt.window import Window, window_of
 from gql_server.worker.reply import Reply
@@ -126,7 +127,7 @@ class Steps:
 
         request, recorded = prompt.request, len(self._reply.parts)
         try:
-            await self._models.ask(model, request, receive, purpose="STEP")
+            await self._call(model, prompt, request, receive)
         except PromptRejected as refusal:
             if (
                 request.output_schema is None
@@ -135,8 +136,13 @@ class Steps:
             ):
                 raise
             # Providers enforce only some schemas. The instructions hold it too, and the answer is validated anyway.
-            await self._models.ask(model, replace(request, output_schema=None), receive, purpose="STEP")
+            await self._call(model, prompt, replace(request, output_schema=None), receive)
         return answer
+
+    async def _call(self, model: str, prompt: Prompt, request: Request, receive: Receiver) -> None:
+        reply, run, stored = self._reply, self._assignment.run, self._prompts.for_the_record(prompt, request)
+        await reply.commit_finished_calls()
+        reply.store_call_later(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))
 
     async def _window(self, model: str) -> Window:
         if model not in self._windows:

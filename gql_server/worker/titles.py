@@ -8,6 +8,7 @@ from gql_server.backend import Backend
 from gql_server.errors import RunFailure
 from gql_server.jobs.kinds import JobAttempt, JobFailure, JobKind
 from gql_server.jobs.queue import enqueue_job
+from gql_server.runs.leases import LeaseLost
 from gql_server.runs.listing import runs_by_id
 from gql_server.runs.rows import Run
 from gql_server.scope import Scope
@@ -54,6 +55,8 @@ async def _write_title(backend: Backend, models: Models, model: str, attempt: Jo
     try:
         text = f"<message>\n{message.content[:_CHARACTERS_READ]}\n</message>"
         written = await models.write(model, run, purpose="TITLE", instructions=_INSTRUCTIONS, text=text)
+    except LeaseLost:  # the message has just been deleted
+        return
     except RunFailure as failure:
         cause = f"runs.title_model failed with {failure.code}."
         raise JobFailure(cause, retry=failure.transient, retry_after=failure.retry_after) from None

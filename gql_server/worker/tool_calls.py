@@ -25,6 +25,7 @@ from gql_server.values import Json, new_id, storable_json, storable_text
 from gql_server.worker.assignment import Assignment
 from gql_server.worker.offers import Offer
 from gql_server.worker.reply import Reply
+from gql_server.worker.spans import tool_span
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +86,11 @@ class ToolCalls:
                 await cancel_all(tasks)
 
     async def _make(self, call: ToolCallPart, tool: Tool) -> None:
+        with tool_span(call):
+            await self._call(call, tool)
+        await self._reply.commit()
+
+    async def _call(self, call: ToolCallPart, tool: Tool) -> None:
         seconds = self._config.tool_seconds
         try:
             async with asyncio.timeout(seconds) as time_limit:
@@ -102,7 +108,6 @@ class ToolCalls:
                 logger.exception("A tool failed", extra={"run_id": self._run.id, "session_id": self._run.session_id})
                 cause = "The tool failed with an internal error."
             self._finish(call, "FAILED", cause)
-        await self._reply.commit()
 
     async def _attach(self, call: ToolCallPart, image: ToolImage) -> None:
         """The image becomes a file of the session's owner, within their limits."""

@@ -7,9 +7,9 @@ from gql_server.agents.rows import Agent
 from gql_server.config import Runs
 from gql_server.errors import RunFailure
 from gql_server.providers.interface import HistoryMessage
+from gql_server.providers.stored_messages import user_message
 from gql_server.sessions.parts import Part, ReasoningPart, TextPart, ToolCallPart, is_script, joined_text
 from gql_server.values import Json, storable_json
-from gql_server.worker.prompt.transcript import user_message
 from gql_server.worker.reply import Reply
 
 _MOST_CUT_CALLS = 3

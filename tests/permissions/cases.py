@@ -6,7 +6,7 @@ in this order, and must succeed; so what destroys comes last.
 
 EVERY_NODE = (
     "session message reply queuedMessage systemMessage run subrun interrupt file "
-    "agent team base document delivery schedule"
+    "agent team base document delivery schedule modelCall"
 )
 EVERY_ROLE = "roles: [USER, ASSISTANT, SYSTEM]"
 
@@ -69,6 +69,8 @@ QUERIES = {
     "knowledgeBases": [""],
     "document": ["id: $document"],
     "schedules": [""],
+    "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],
+    "budgets": [""],
     "webhookDeliveries": ["", "status: PENDING"],
     "searchKnowledge": ['knowledgeBaseIds: [$base], query: "lore"'],
 }
@@ -85,6 +87,7 @@ MUTATIONS = {
     "createSchedule": given('agentId: $agent, sessionId: $session, content: "new", runAt: "2999-01-01T00:00:00Z"'),
     "updateSchedule": given("id: $schedule, paused: true"),
     "deleteSchedule": ["id: $schedule"],
+    "setBudget": given("tokens: 1e12"),
     "redeliverWebhook": ["id: $delivery"],
     "createKnowledgeBase": given('name: "new"'),
     "updateKnowledgeBase": given('id: $base, description: "new"'),
@@ -153,4 +156,5 @@ ADMIN_ONLY_TYPES = {
     "Passage",
     "Schedule",
     "WebhookDelivery",
+    "ModelCall",
 }

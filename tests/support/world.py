@@ -56,6 +56,7 @@ class Tenant:
         more = {"subagentIds": [helper], "tools": ["ask_user"], "knowledgeBaseIds": [base]}
         agent = await create(admin, "createAgent", "agent", handle="lead", **usual, **more)
         team = await create(admin, "createTeam", "team", handle="team", name=public, leaderId=agent, memberIds=[helper])
+        await mutate(admin, "setBudget", "__typename", tokens=1e12)
         self.things = {"agent": agent, "helper": helper, "team": team}
         self.admin_things = {"base": base, "document": document, "key": key}
         self.admin_things["delivery"] = await self._delivery()
@@ -141,6 +142,8 @@ class User:
         await create(
             admin, "appendMessage", "message", sessionId=session, role="SYSTEM", content=self.tenant.admin_mark
         )
+        calls = await admin.data("query($id: ID!) { run(id: $id) { modelCalls { id } } }", id=things["run"])
+        self.admin_things["modelCall"] = calls["run"]["modelCalls"][0]["id"]
         self.admin_things["schedule"] = await self._schedule()
         pages = await self.client.data(
             "{" + " ".join(f"{name} {{ pageInfo {{ startCursor }} }}" for name in LISTS) + "}"

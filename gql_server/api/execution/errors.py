@@ -95,7 +95,7 @@ def _bad_input(error: GraphQLError) -> BadInput:
 def _format(error: GraphQLError, cause: ApiError | GraphQLError | None) -> FormattedError:
     extensions: dict[str, Any] | None = {"code": "INTERNAL"}
     if isinstance(cause, ApiError):
-        extensions = {"code": cause.code, "field": cause.field} if cause.field else {"code": cause.code}
+        extensions = {"code": cause.code, **({"field": cause.field} if cause.field else {}), **cause.details}
     elif cause:
         extensions = cause.extensions
     message = storable_text(cause.message[:_MESSAGE_CHARACTERS]) if cause else _MASK

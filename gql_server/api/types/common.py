@@ -1,10 +1,13 @@
 """Types that several domains use."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import strawberry
 
+from gql_server.api.context import Info
 from gql_server.api.types.fields import field
+from gql_server.usage.calls import Spending, spending_of
 
 _LARGEST_INT = 2**31 - 1
 
@@ -29,14 +32,50 @@ class DeletePayload:
     deleted_id: strawberry.ID = field("The id of the deleted object.")
 
 
+@strawberry.type(description="The cause of a failure.")
+class RunError:
+    code: str = field("A stable name for the kind of cause. More may be added.")
+    message: str = field("The cause, in words.")
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """What a `Usage` is read from. It has its `spending`, or the ids of a session and a run to look that up by."""
+
+    read: int
+    written: int
+    spending: Spending | None = None
+    calls_of: tuple[str, str | None] = ("", None)
+
+
+def input_tokens(root: Tokens) -> int:
+    return min(root.read, _LARGEST_INT)
+
+
+def output_tokens(root: Tokens) -> int:
+    return min(root.written, _LARGEST_INT)
+
+
+async def _spending(root: Tokens, info: Info) -> Spending:
+    return root.spending or await info.context.loaders.get(spending_of, root.calls_of)
+
+
+async def cached_input_tokens(root: Tokens, info: Info) -> int:
+    return min((await _spending(root, info)).cached_input_tokens, _LARGEST_INT)
+
+
+async def cost(root: Tokens, info: Info) -> float | None:
+    return (await _spending(root, info)).cost
+
+
 @strawberry.type(description="Tokens that models have reported. A count stops at 2,147,483,647, the largest Int.")
 class Usage:
-    input_tokens: int = field("Tokens sent to the model.")
-    output_tokens: int = field("Tokens that the model wrote.")
-
-
-def usage(input_tokens: int, output_tokens: int) -> Usage:
-    return Usage(input_tokens=min(input_tokens, _LARGEST_INT), output_tokens=min(output_tokens, _LARGEST_INT))
+    input_tokens: int = field("Tokens sent to the model.", input_tokens)
+    output_tokens: int = field("Tokens that the model wrote.", output_tokens)
+    cached_input_tokens: int = field(
+        "Those of the input tokens that came from a provider's cache.", cached_input_tokens
+    )
+    cost: float | None = field("US dollars, with titles and estimated calls. Null if a price is not known.", cost)
 
 
 def deleted(id: str) -> DeletePayload:

@@ -9,6 +9,7 @@ import strawberry
 from gql_server.api.context import Info
 from gql_server.api.permissions import ADMIN, ANY_CALLER
 from gql_server.api.types.fields import Id, about, field
+from gql_server.api.types.usage import Budget, viewer_budget
 from gql_server.auth import keys
 from gql_server.scope import Scope
 from gql_server.values import parse_id
@@ -33,6 +34,7 @@ class Viewer:
     tenant: str = field("All that the caller sees belongs to it.")
     subject: str | None = field("Owns the sessions that the caller makes. An admin may have none.", subject)
     role: CallerRole = field("What the caller may reach.", role)
+    budget: Budget | None = field("The caller's own budget or else the default, with their use of it.", viewer_budget)
 
 
 @strawberry.type(description="An API key, without its secret.")

@@ -13,10 +13,11 @@ from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types import enums
 from gql_server.api.types.agents import Agent, AgentVersion, Team, agent_snapshot, author
-from gql_server.api.types.common import Node, Usage, usage
+from gql_server.api.types.common import Node, RunError, Tokens, Usage
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.fields import Id, about, field, optional_id
 from gql_server.api.types.messages import Message, session_of
+from gql_server.api.types.model_calls import ModelCall, model_calls
 from gql_server.api.types.parts import ToolCallPart, parts_of_message
 from gql_server.api.types.references import RunRef, SessionRef
 from gql_server.db.paging import Page
@@ -57,12 +58,6 @@ class Interrupt(Node):
         resolved_by,
     )
     resolved_at: datetime | None = field("When someone answered or cancelled it.")
-
-
-@strawberry.type(description="The cause of a failure.")
-class RunError:
-    code: str = field("A stable name for the kind of cause. More may be added.")
-    message: str = field("The cause, in words.")
 
 
 def error(root: rows.Run) -> RunError | None:
@@ -124,10 +119,10 @@ def interrupts(root: rows.Run, info: Info) -> Awaitable[list[rows.Interrupt]]:
     return info.context.loaders.get(listing.run_interrupts, root.id)
 
 
-def run_usage(root: rows.Run) -> Usage | None:
+def run_usage(root: rows.Run) -> Tokens | None:
     if root.input_tokens is None and root.output_tokens is None:
         return None
-    return usage(root.input_tokens or 0, root.output_tokens or 0)
+    return Tokens(root.input_tokens or 0, root.output_tokens or 0, calls_of=(root.session_id, root.id))
 
 
 def messages(
@@ -176,6 +171,9 @@ class Run(Node):
     interrupts: list[Interrupt] = field("All that it has asked for, oldest first.", interrupts)
     dropped: bool = field("True when it lies off the selected branch.")
     usage: Usage | None = field("Its own tokens, without its children's. Null if none were reported.", run_usage)
+    model_calls: list[ModelCall] = field(
+        "Its requests to models, oldest first. Empty unless the caller is an admin.", model_calls
+    )
     created_at: datetime = field("When it was queued.")
     started_at: datetime | None = field("When a worker first took it.")
     finished_at: datetime | None = field("When it ended.")

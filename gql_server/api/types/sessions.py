@@ -13,7 +13,7 @@ from gql_server.api.context import Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.activities import Activity
 from gql_server.api.types.agents import Agent, Team
-from gql_server.api.types.common import Node, Usage, usage
+from gql_server.api.types.common import Node, Tokens, Usage
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import ActivityType, SessionOrder, SessionStatus
 from gql_server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads
@@ -108,8 +108,8 @@ async def summarized_through_sequence(root: rows.Session, info: Info) -> int | N
     return found.sequence if found else None
 
 
-def session_usage(root: rows.Session) -> Usage:
-    return usage(root.input_tokens, root.output_tokens)
+def session_usage(root: rows.Session) -> Tokens:
+    return Tokens(root.input_tokens, root.output_tokens, calls_of=(root.id, None))
 
 
 def event_cursor(root: rows.Session) -> str:
@@ -160,7 +160,7 @@ class Session(Node):
     usage: Usage = field(
         "The tokens of all its runs, dropped ones and subagents included.",
         session_usage,
-        reads("input_tokens", "output_tokens"),
+        reads("id", "input_tokens", "output_tokens"),
     )
     event_cursor: str = field(
         "Pass it to `sessionEvents` to get all that this read did not show.",

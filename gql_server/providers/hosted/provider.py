@@ -29,6 +29,7 @@ from gql_server.providers.hosted.pydantic_messages import (
     pydantic_settings,
 )
 from gql_server.providers.interface import FileKind, Provider, ProviderEvent, Request, ToolCall, Truncated, Usage
+from gql_server.tracing import trace_headers
 
 _CACHED_MODELS = 100
 # These cache only what a request asks them to.
@@ -88,6 +89,8 @@ class Hosted(Provider):
         conversation = conversation_of(request.instructions, request.history, id_rule)
         # The queue retries, where a caller can see it.
         settings = pydantic_settings(request.settings, max_retries=0, cache=self._name in _ASK_FOR_CACHING)
+        if headers := trace_headers():
+            settings["extra_headers"] = settings.get("extra_headers", {}) | headers
         _keep_alive.set(request.keep_alive)
         try:
             model = await self._model(request.model)

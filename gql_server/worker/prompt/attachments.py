@@ -10,12 +10,12 @@ from gql_server.errors import NotFound
 from gql_server.files.converting import UnreadableFile
 from gql_server.files.media_types import IMAGE_TYPES, PDF
 from gql_server.files.rows import File, files_by_id
+from gql_server.providers.history import shortened
 from gql_server.providers.interface import FileKind, HistoryMessage, NativeFile
 from gql_server.scope import Scope
 from gql_server.sessions.parts import FilePart, Part, TextPart
 from gql_server.tasks import outlast_outage
 from gql_server.worker.models import Models
-from gql_server.worker.prompt.fitting import shortened
 
 # What an image or a page's picture takes of a window, as bytes of text: about 1,600 tokens.
 _IMAGE_SIZE = 5_000
@@ -48,6 +48,8 @@ class Attachments:
         self._backend = backend
         self._models = models
         self._kinds: dict[str, frozenset[FileKind]] = {}
+        # The stored parts whose place a form has taken, by their ids.
+        self.originals: dict[str, FilePart] = {}
         self._scope = Scope.admin(tenant)
         self._files: dict[str, File | None] = {}
         self._texts: dict[str, _Read] = {}
@@ -76,7 +78,7 @@ class Attachments:
                     native.append(form)
                 elif message.role == "ASSISTANT":  # the tool's result has a note on its image
                     form = replace(form, text="")
-                forms[part.id] = form
+                forms[part.id], self.originals[part.id] = form, part
         shown = [replace(message, parts=[forms.get(part.id, part) for part in message.parts]) for message in messages]
         return ShownFiles(shown, cut)
 

@@ -11,7 +11,7 @@ from typing import assert_never
 
 import orjson
 
-from gql_server.providers.history import as_text
+from gql_server.providers.history import as_text, shortened
 from gql_server.providers.interface import HistoryMessage, NativeFile
 from gql_server.sessions.parts import CommandPart, FilePart, Part, ReasoningPart, SubagentPart, TextPart, ToolCallPart
 
@@ -51,16 +51,6 @@ def _size_without_result(part: Part) -> int:
 
 def size_of(messages: list[HistoryMessage]) -> int:
     return sum(_size_without_result(part) + _result_size(part) for message in messages for part in message.parts)
-
-
-def shortened(text: str, size: int) -> str:
-    """About `size` bytes: the text's start and its end, and a note of what is missing between them."""
-    encoded = text.encode()
-    if len(encoded) <= size:
-        return text
-    note = f"\n[Shortened to fit the context window. The whole had {len(encoded):,} bytes.]\n"
-    kept = max(size - len(note), 4)
-    return encoded[: kept * 3 // 4].decode(errors="ignore") + note + encoded[-(kept // 4) :].decode(errors="ignore")
 
 
 def fit(messages: list[HistoryMessage], room: int) -> Fitted:

@@ -16,7 +16,9 @@ from gql_server.sessions.messages import read_message
 from gql_server.sessions.parts import FilePart, Part, subrun_of
 from gql_server.sessions.rows import Message
 from gql_server.tasks import outlast_outage
+from gql_server.usage.calls import MODEL_CALLS, ModelCall
 from gql_server.values import Json
+from gql_server.worker.metering import store_while_stopping
 from gql_server.worker.reply.batcher import Batcher
 from gql_server.worker.reply.draft import Draft
 from gql_server.worker.reply.questions import Questions
@@ -30,6 +32,7 @@ class Reply:
     def __init__(self, backend: Backend, batcher: Batcher, claim: Claim) -> None:
         self._backend = backend
         self._writer = Writer(backend, batcher, Draft(claim.run), claim.session.waiting_runs)
+        self._unstored_calls: dict[str, ModelCall] = {}
         self._questions = Questions(backend, self._writer)
         self._recorder = Recorder(self._writer, self._questions, backend.config.runs.reply_bytes)
 
@@ -145,6 +148,25 @@ class Reply:
         """Runs the action in the next commit, so that it costs no transaction of its own. It must be safe to repeat."""
         self._writer.deferred.append(action)
 
+    def store_call_later(self, call: ModelCall) -> None:
+        """With the next commit or, if the lease is lost before one, by `close`."""
+
+        def forget() -> None:
+            self._unstored_calls.pop(call.id, None)
+
+        async def store(change: SessionChange, run: Run) -> None:
+            change.tx.put(MODEL_CALLS, call)
+            change.tx.after_commit.append(forget)
+            change.emit("RUN_CHANGED", run.id)
+
+        self._unstored_calls[call.id] = call
+        self.store_later(store)
+
+    async def commit_finished_calls(self) -> None:
+        """So that the budgets know of them before the next call."""
+        if self._unstored_calls:
+            await self._writer.commit()
+
     async def commit_changed_parts(self) -> None:
         if self._writer.main.needs_commit:
             await self._writer.commit()
@@ -157,3 +179,5 @@ class Reply:
 
     async def close(self) -> None:
         await self._writer.close()
+        for call in list(self._unstored_calls.values()):
+            await store_while_stopping(self._backend, call)

@@ -1,0 +1,75 @@
+"""Usage by owner, agent, model and day; prices; and what is counted when a worker dies."""
+
+import pytest
+
+from gql_server.config import Config
+from gql_server.usage.prices import tariff_of
+from tests.support.conversation import Conversation, create_agent, run_when
+from tests.support.model import Gate, Usage
+from tests.support.postgres import sql
+from tests.support.usage import PRICES, calls_of, count_now, usage
+from tests.support.waiting import eventually
+
+
+async def test_groups_filters_and_who_sees_what(start_server, model, client_for):
+    server = await start_server(PRICES, require_auth=True)
+    admin, ada, bob = [await client_for(server, subject) for subject in (None, "ada", "bob")]
+    other = await create_agent(admin, "other")
+    await (await Conversation.start(ada)).ask("One")
+    await sql(server.settings.database_url, "UPDATE model_calls SET started_at = '2020-01-31T23:59:59Z'")
+    await count_now(server)
+    await (await Conversation.start(ada)).ask("Two")
+    await (await Conversation.start(bob)).ask("Three", agentId=other)
+
+    for _ in ("partly counted", "all counted"):
+        assert await usage(admin, "groupBy: [MODEL, OWNER, AGENT]", "owner model calls cost") == [
+            {"owner": "ada", "model": "lab:scripted", "calls": 2, "cost": 40},
+            {"owner": "bob", "model": "lab:other", "calls": 1, "cost": None},
+        ]
+        assert await usage(admin, f'agentId: "{other}", groupBy: [AGENT]', "agent { handle } calls") == [
+            {"agent": {"handle": "other"}, "calls": 1}
+        ]
+        assert await usage(admin, 'to: "2020-02-01T00:00:00Z", groupBy: [DAY]', "day calls") == [
+            {"day": "2020-01-31T00:00:00+00:00", "calls": 1}
+        ]
+        assert await usage(admin, 'from: "2020-02-01T00:00:00Z"', "calls") == [{"calls": 2}]
+        assert await usage(bob, "groupBy: [OWNER]", "owner calls") == [{"owner": "bob", "calls": 1}]
+        assert await usage(bob, 'owner: "ada"', "calls cost") == [{"calls": 0, "cost": None}]
+        await count_now(server)
+    for arguments in ('from: "2020-01-01T00:00:00"', 'from: "2021-01-01T00:00:00Z", to: "2020-01-01T00:00:00Z"'):
+        assert await admin.error_code(f"{{ usage({arguments}) {{ calls }} }}") == "BAD_USER_INPUT"
+
+
+async def test_prices_come_from_the_configuration_and_then_the_table():
+    providers = {
+        "local": {"kind": "openai", "base_url": "http://localhost:11434/v1"},
+        "direct": {"kind": "openai", "base_url": "https://api.openai.com/v1"},
+    }
+    config = Config.model_validate({"providers": providers, "prices": {"openai:gpt-4.1": {"input": 1, "output": 3}}})
+    for model in ("openai:gpt-4o", "direct:gpt-4o"):
+        assert (await tariff_of(config, model))(1_000, 100, 500) == pytest.approx(0.002875)
+    assert (await tariff_of(config, "openai:gpt-4.1"))(1_000_000, 1_000_000, 500) == 4
+    assert [await tariff_of(config, model) for model in ("local:gpt-4o", "openai:no-such", "echo")] == [None] * 3
+    with pytest.raises(ValueError, match="no such provider"):
+        Config.model_validate({"prices": {"gpt-4o": {"input": 1, "output": 1}}})
+
+
+async def test_the_call_of_a_killed_worker_is_estimated(start_server, spawn, model):
+    config = {"runs": {"lease_seconds": 2}, "retention": {"interval_seconds": 0.1}}
+    server, worker = await start_server(config, worker=False), await spawn("worker", config=config)
+    model.reply(gate := Gate())
+    model.reply("Hello", Usage(7, 3))
+    run_id = await (await Conversation.start(server)).send("x" * 400)
+    await gate.reached()
+    await worker.kill()
+    await start_server(config)
+    await run_when(server, run_id, "COMPLETED")
+
+    async def both_ended():
+        return (await usage(server))[0]["calls"] == 2
+
+    await eventually(both_ended)
+    lost, answered = await calls_of(server, run_id)
+    assert (lost["error"]["code"], lost["usageEstimated"], answered["usageEstimated"]) == ("WORKER_LOST", True, False)
+    assert lost["usage"]["inputTokens"] >= 100
+    assert await usage(server) == [{"calls": 2, "inputTokens": lost["usage"]["inputTokens"] + 7, "outputTokens": 3}]
