@@ -8,6 +8,7 @@ from gql_server.auth.caller import Caller
 from gql_server.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
 from gql_server.auth.tokens import TokenVerifier
 from gql_server.backend import Backend
+from gql_server.db.shares import borrower
 from gql_server.errors import StartupError, Unauthenticated, Unavailable
 from gql_server.manifest.tenants import provision_tenant
 from gql_server.scope import DEFAULT_TENANT, Scope
@@ -33,7 +34,15 @@ class Authenticator:
         backend.listener.on(REVOKED_CHANNEL, self._forget)
 
     async def authenticate(self, authorization: str | None) -> Caller:
-        """Takes the value of `Authorization`. Raises Unauthenticated, or Unavailable."""
+        """Takes the value of `Authorization`. Raises Unauthenticated, or Unavailable.
+
+        From here on, the running task borrows database connections within the caller's share.
+        """
+        caller = await self._caller_of(authorization)
+        borrower.set(caller.scope)
+        return caller
+
+    async def _caller_of(self, authorization: str | None) -> Caller:
         if not authorization:
             if self.is_open:
                 return self._local_admin

@@ -5,9 +5,11 @@ The server's modules are imported on use, so that the other commands start quick
 
 import ipaddress
 import logging
+import os
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -52,6 +54,12 @@ def log_options(command: Callable[..., None]) -> Callable[..., None]:
 @option("--no-worker", is_flag=True, help="Serve the API only, and leave runs to `gql-server worker`.")
 @option("--require-auth", is_flag=True, help="Refuse callers without an API key or a JWT.")
 @option("--metrics-port", type=PORT, help="A second port for /metrics, /healthz and /readyz, without authentication.")
+@option(
+    "--processes",
+    type=click.IntRange(1, 64),
+    default=1,
+    help="How many processes share the port. Each further one has the next metrics port.",
+)
 @database_options
 @log_options
 def serve(
@@ -62,6 +70,7 @@ def serve(
     no_worker: bool,
     require_auth: bool,
     metrics_port: int | None,
+    processes: int,
     log_format: str,
     log_level: str,
 ) -> None:
@@ -76,7 +85,11 @@ def serve(
     with ExitStack() as stack:
         url = target.database_url or stack.enter_context(host_database(target.data_dir))
         listener = stack.enter_context(bind(host, port, "--port"))
-        metrics = None if metrics_port is None else stack.enter_context(bind(host, metrics_port, "--metrics-port"))
+        # Port 0 stays 0, so that each process gets a free one.
+        ports = [metrics_port and metrics_port + number for number in range(processes)]
+        metrics, *more_metrics = (
+            None if each is None else stack.enter_context(bind(host, each, "--metrics-port")) for each in ports
+        )
         settings = Settings(
             database_url=url,
             listen_url=target.listen_url,
@@ -100,7 +113,26 @@ def serve(
             if metrics:
                 logger.info("Metrics are at %s/metrics", _url(metrics))
 
-        run_until_signalled(service, {listener: app, **_health_app(service, metrics)}, announce)
+        siblings = [partial(_serve_beside, settings, listener, own, log_format, log_level) for own in more_metrics]
+        run_until_signalled(service, {listener: app, **_health_app(service, metrics)}, announce, siblings)
+
+
+def _serve_beside(
+    settings: Settings, listener: socket.socket, metrics: socket.socket | None, log_format: str, log_level: str
+) -> None:
+    """A further process of `serve`."""
+    configure_logs(log_format, log_level)
+
+    from gql_server.app import create_app
+    from gql_server.ops.process import run_until_signalled
+
+    async def announce() -> None:
+        logger.info(
+            "Process %s is ready%s", os.getpid(), f", with metrics at {_url(metrics)}/metrics" if metrics else ""
+        )
+
+    app = create_app(settings)
+    run_until_signalled(app.state.service, {listener: app, **_health_app(app.state.service, metrics)}, announce)
 
 
 @click.command()

@@ -14,7 +14,7 @@ from gql_server.db.pool import Connection, ConnectionPool
 from gql_server.db.schemas import find_schema
 from gql_server.db.tables import Table
 from gql_server.db.urls import connect, parse_url
-from gql_server.errors import StartupError, StatementTimeout, Unavailable
+from gql_server.errors import StartupError
 
 Row = TypeVar("Row")
 Record = asyncpg.Record
@@ -134,7 +134,7 @@ class _Loan:
         try:
             self._connection = await self._pool.acquire()
         except (*CONNECTION_FAULTS, asyncpg.PostgresError) as error:
-            raise Unavailable("The database is busy or out of reach. Try again shortly.") from error
+            raise self._pool.faults.report(error, "no_connection") from error
         return self._connection
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
@@ -146,10 +146,10 @@ class _Loan:
         else:
             self._pool.release(self._connection)
         if isinstance(error, asyncpg.QueryCanceledError | TimeoutError):
-            raise StatementTimeout from error
+            raise self._pool.faults.report(error, "timeout") from error
         # A ValueError is asyncpg's DataError: our own bad argument.
         if isinstance(error, CONNECTION_FAULTS) and not isinstance(error, ValueError):
-            raise Unavailable("The connection to the database was lost. Try again shortly.") from error
+            raise self._pool.faults.report(error, "connection_lost") from error
 
 
 class Database:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import asyncpg
 
 from gql_server.db.database import CONNECTION_FAULTS, Database, Record
+from gql_server.db.pool import Connection
 from gql_server.db.urls import connect
 from gql_server.errors import PASSING_FAULTS
 from gql_server.tasks import wait_for_event
@@ -73,7 +74,7 @@ class Listener:
                 listening |= added
                 self._report_gap(list(added))
                 if not self._heard.is_set() or not self.healthy:
-                    await self._ping()
+                    await self._ping(connection)
                 self.healthy = True
                 self._heard.clear()
                 await wait_for_event(self._look_again, self._ping_seconds)
@@ -81,9 +82,15 @@ class Listener:
         finally:
             connection.terminate()
 
-    async def _ping(self) -> None:
+    async def _ping(self, connection: Connection) -> None:
         """Sent over another connection, so that it also finds a pooler that accepts LISTEN and delivers nothing."""
         self._heard.clear()
+        try:
+            await connection.execute("SELECT")
+        except TimeoutError:
+            # As after a failover. The pool's connections may be as silent, and all be waiting for an answer.
+            self._db.pool.drop_silent()
+            raise
         await self._db.probe("SELECT pg_notify($1, '')", self._ping_channel)
         async with asyncio.timeout(self._ping_seconds):
             await self._heard.wait()

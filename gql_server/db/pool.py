@@ -3,14 +3,25 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeAlias
 
 import asyncpg
 
+from gql_server.db.faults import Faults
+from gql_server.db.shares import Shares, borrower, take_place
+
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
+_Held: TypeAlias = list[tuple[Shares, Hashable]]
+
 _IDLE_SECONDS = 300
+_ANSWER_SECONDS = 2
+
+
+def _give_back(held: _Held) -> None:
+    for shares, key in held:
+        shares.give_back(key)
 
 
 class ConnectionPool:
@@ -18,10 +29,13 @@ class ConnectionPool:
 
     def __init__(self, connect: Callable[[], Awaitable[Connection]], size: int, wait_seconds: float) -> None:
         self.size = size
+        self.faults = Faults()
         self._connect = connect
         self._wait_seconds = wait_seconds
         self._places = asyncio.Semaphore(size)
-        self._lent: set[Connection] = set()
+        self._user_shares, self._tenant_shares = Shares(size // 2), Shares(size - size // 4)
+        # Each with the shares in which its borrower holds a place.
+        self._lent: dict[Connection, _Held] = {}
         # Each with the time of its return. The newest is lent first, so that a surplus grows old and is closed.
         self._idle: deque[tuple[Connection, float]] = deque()
         self._recoveries: set[asyncio.Task[None]] = set()
@@ -38,21 +52,25 @@ class ConnectionPool:
     async def acquire(self) -> Connection:
         """Raises TimeoutError after `wait_seconds`."""
         deadline = asyncio.get_running_loop().time() + self._wait_seconds
-        if self._places.locked():
-            async with asyncio.timeout_at(deadline):
-                await self._places.acquire()
-        else:
-            await self._places.acquire()
+        held: _Held = []
         try:
-            connection = self._take_idle() or await self._open(deadline)
+            for shares, key in self._shares_of_borrower():
+                await shares.take(key, deadline)
+                held.append((shares, key))
+            await take_place(self._places, deadline)
+            try:
+                connection = self._take_idle() or await self._open(deadline)
+            except BaseException:
+                self._places.release()
+                raise
         except BaseException:
-            self._places.release()
+            _give_back(held)
             raise
-        self._lent.add(connection)
+        self._lent[connection] = held
         return connection
 
     def release(self, connection: Connection) -> None:
-        self._lent.remove(connection)
+        _give_back(self._lent.pop(connection))
         self._places.release()
         now = time.monotonic()
         if connection.is_closed() or connection.is_in_transaction():
@@ -73,12 +91,31 @@ class ConnectionPool:
         for connection in (*self._lent, *(connection for connection, _ in self._idle)):
             connection.terminate()
 
+    def drop_silent(self) -> None:
+        """Closes the idle connections and, after a moment, those whose present loan has still not ended."""
+        while self._idle:
+            self._idle.pop()[0].terminate()
+
+        def end_loans(loans: dict[Connection, _Held]) -> None:
+            for connection, held in loans.items():
+                if self._lent.get(connection) is held:
+                    connection.terminate()
+
+        asyncio.get_running_loop().call_later(_ANSWER_SECONDS, end_loans, dict(self._lent))
+
     async def close(self) -> None:
         self._closed = True
         try:
             await asyncio.gather(*self._recoveries)
         finally:
             self.disconnect()
+
+    def _shares_of_borrower(self) -> _Held:
+        """An admin has all of the tenant's share, since an app's backend works for all of its users."""
+        if (scope := borrower.get()) is None:
+            return []
+        own: _Held = [] if scope.is_admin else [(self._user_shares, (scope.tenant, scope.subject))]
+        return [*own, (self._tenant_shares, scope.tenant)]
 
     def _take_idle(self) -> "Connection | None":
         while self._idle:

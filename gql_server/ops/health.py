@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from gql_server.db.faults import Cause
 from gql_server.errors import PASSING_FAULTS
 from gql_server.ops.service import Service
 from gql_server.runs.queue import queue_health
@@ -95,4 +97,8 @@ class Readings(Collector):
         connections.add_metric(["idle"], pool.idle)
         yield connections
         yield GaugeMetricFamily("gql_pool_max_connections", "The setting database.size.", pool.size)
+        faults = CounterMetricFamily("gql_database_faults", "Statements that failed, by cause.", labels=["cause"])
+        for cause in get_args(Cause):
+            faults.add_metric([cause], pool.faults.counts[cause])
+        yield faults
         yield from PROCESS_COLLECTOR.collect()

@@ -1,6 +1,8 @@
 """Runs an ASGI app under uvicorn, leaving signals and the order of shutdown to the caller."""
 
+import asyncio
 import errno
+import logging
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,6 +17,14 @@ from gql_server.tasks import background
 BACKLOG = 4096
 PING_SECONDS = 20
 REQUEST_GRACE_SECONDS = 3
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """A response is left unfinished on purpose, so that its client knows it to be cut short."""
+    return record.msg != "ASGI callable returned without completing response."
+
+
+logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
 
 
 def bind(host: str, port: int, flag: str) -> socket.socket:
@@ -50,7 +60,7 @@ async def listening(app: ASGIApp, listener: socket.socket, frame_bytes: int) -> 
         backlog=BACKLOG,
         # Longer than load balancers keep an idle connection, so that none sends a request into a closing one.
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=REQUEST_GRACE_SECONDS,
+        timeout_graceful_shutdown=REQUEST_GRACE_SECONDS + 1,
     )
     config.load()
     server = uvicorn.Server(config)
@@ -60,4 +70,12 @@ async def listening(app: ASGIApp, listener: socket.socket, frame_bytes: int) -> 
         async with background(server.main_loop()):
             yield
     finally:
+        # A stalled reader would hold the stop up, and uvicorn would report that as an error.
+        cutting = asyncio.get_running_loop().call_later(REQUEST_GRACE_SECONDS, _cut_connections, server)
         await server.shutdown()
+        cutting.cancel()
+
+
+def _cut_connections(server: uvicorn.Server) -> None:
+    for connection in list(server.server_state.connections):
+        connection.transport.abort()

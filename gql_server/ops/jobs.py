@@ -8,13 +8,13 @@ from gql_server.jobs.kinds import JobKind
 from gql_server.jobs.runner import JobRunner
 from gql_server.knowledge.indexing import indexing_jobs
 from gql_server.schedules.firing import tick_jobs
-from gql_server.sessions.reindexing import reindexing_jobs
+from gql_server.sessions.reindexing import long_message_jobs, reindexing_jobs
 from gql_server.worker.titles import title_jobs
 
 
 @asynccontextmanager
 async def running_jobs(backend: Backend) -> AsyncIterator[None]:
-    kinds: list[JobKind] = [tick_jobs(backend), reindexing_jobs(backend.db)]
+    kinds: list[JobKind] = [tick_jobs(backend), long_message_jobs(backend.db), reindexing_jobs(backend.db)]
     async with AsyncExitStack() as stack:
         direct_url = backend.settings.listen_url or backend.settings.database_url
         kinds += await stack.enter_async_context(

@@ -3,11 +3,12 @@
 import asyncio
 import gc
 import logging
+import multiprocessing
 import os
 import resource
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import uvloop
@@ -15,6 +16,7 @@ from starlette.types import ASGIApp
 
 from gql_server.ops.http_server import listening
 from gql_server.ops.service import Service
+from gql_server.ops.siblings import call_at_end, keep_running
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +35,13 @@ async def serving(service: Service, apps: Mapping[socket.socket, ASGIApp]) -> As
 
 
 def run_until_signalled(
-    service: Service, apps: Mapping[socket.socket, ASGIApp], announce: Callable[[], Awaitable[None]]
+    service: Service,
+    apps: Mapping[socket.socket, ASGIApp],
+    announce: Callable[[], Awaitable[None]],
+    siblings: Sequence[Callable[[], None]] = (),
 ) -> None:
+    """Each of `siblings` is run in a process of its own, for as long as this one."""
+
     async def run() -> None:
         stop = asyncio.Event()
 
@@ -48,12 +55,16 @@ def run_until_signalled(
         async with serving(service, apps):
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+            if parent := multiprocessing.parent_process():
+                call_at_end(parent.sentinel, stop.set)
+            keepers = [asyncio.create_task(keep_running(work, stop)) for work in siblings]
             # What exists now lives as long as the process; spare the collector from walking it.
             gc.freeze()
             gc.set_threshold(_OBJECTS_PER_COLLECTION)
             await announce()
             await stop.wait()
             logger.info("Draining. Ctrl-C stops at once.")
+        await asyncio.gather(*keepers)
         logger.info("Stopped.")
 
     _allow_many_sockets()

@@ -21,6 +21,7 @@ from gql_server.sessions.parts import (
     PARTS,
     Part,
 )
+from gql_server.sessions.reindexing import index_rest_later
 from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
 from gql_server.webhooks.events import notify_webhooks
 
@@ -101,6 +102,7 @@ class SessionChange:
             self.announce_session()
         message.folded_through = self.session.event_number
         self.tx.put(MESSAGES, message)
+        index_rest_later(self.tx, message)
         for part in changed_parts:
             self.tx.put(PARTS, part)
 

@@ -21,23 +21,31 @@ from gql_server.sessions.parts import (
     TextPart,
     ToolCallPart,
 )
+from gql_server.sessions.reindexing import index_rest_later
 from gql_server.sessions.rows import MESSAGES, Message, Session
 from gql_server.sessions.store import open_session, repeated_session
 from gql_server.sessions.summaries import copy_summaries
 from gql_server.sessions.tree import place, require_in_tree
 from gql_server.values import fingerprint, new_id
 
-_BATCH = 200
+# A batch is read, indexed and written without a pause for other callers.
+_BATCH_BYTES = 128 * 1024
+_BYTES_PER_ROW = 600
 
-_BRANCH = """
+_BRANCH = f"""
 WITH RECURSIVE way AS (
-    SELECT id, parent_id, sequence, deleted FROM messages WHERE tenant_id = $1 AND id = $2
+    SELECT id, parent_id, sequence, deleted, octet_length(content) AS size FROM messages
+    WHERE tenant_id = $1 AND id = $2
     UNION ALL
     SELECT parent.* FROM way, LATERAL (
-        SELECT id, parent_id, sequence, deleted FROM messages WHERE tenant_id = $1 AND id = way.parent_id LIMIT 1
+        SELECT id, parent_id, sequence, deleted, octet_length(content) FROM messages
+        WHERE tenant_id = $1 AND id = way.parent_id LIMIT 1
     ) parent
 )
-SELECT id FROM way WHERE NOT deleted ORDER BY sequence
+SELECT array_agg(id) FROM (
+    SELECT id, sum(size + {_BYTES_PER_ROW}) OVER (ORDER BY sequence) / {_BATCH_BYTES} AS batch
+    FROM way WHERE NOT deleted
+) placed GROUP BY batch ORDER BY batch
 """
 
 
@@ -60,6 +68,7 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> Non
     )
     place(fork, message)
     fork.tx.put(MESSAGES, message)
+    index_rest_later(fork.tx, message)
     for part in original.parts or ():
         match part:
             case TextPart() | ReasoningPart() | CommandPart() | FilePart():
@@ -107,11 +116,11 @@ async def fork_session(
 async def _copy_branch(fork: SessionChange, last_id: str) -> dict[str, tuple[str, int]]:
     """Returns each copy's id and sequence number, by its original's id."""
     tenant = fork.session.tenant_id
-    ids = [id for (id,) in await fork.tx.fetch(_BRANCH, tenant, last_id)]
-    copies = {id: new_id() for id in ids}
+    batches = [ids for (ids,) in await fork.tx.fetch(_BRANCH, tenant, last_id)]
+    copies = {id: new_id() for ids in batches for id in ids}
     placed = {}
-    for start in range(0, len(ids), _BATCH):
-        for original in await _read(fork.tx, tenant, ids[start : start + _BATCH]):
+    for ids in batches:
+        for original in await _read(fork.tx, tenant, ids):
             _copy(fork, original, copies)
             if file_ids := file_ids_in(original.parts or []):
                 await keep_files(fork.tx, Scope.admin(tenant), copies[original.id], file_ids)

@@ -1,14 +1,16 @@
-"""Makes the search terms of stored messages anew. The migration that changes how terms are made enqueues this job."""
+"""Makes search terms in the background: of a long message, and of all when a migration changes their form."""
 
 import asyncio
 from functools import partial
 
-from gql_server.db.database import Database, Record
+from gql_server.db.database import Database, Record, Transaction
 from gql_server.jobs.kinds import JobAttempt, JobKind
 from gql_server.jobs.queue import enqueue_job
 from gql_server.search_terms import indexed_terms
+from gql_server.sessions.rows import INDEXED_AT_ONCE, Message, searched_text
 from gql_server.values import Json
 
+_INDEX_ONE = "index_message"
 _BATCH = 200
 _BATCHES_PER_JOB = 50
 
@@ -24,6 +26,32 @@ UPDATE messages SET search_terms = fresh.terms FROM (
     JOIN messages USING (id, tenant_id) WHERE search_terms = made.old FOR NO KEY UPDATE OF messages SKIP LOCKED
 ) fresh WHERE messages.ctid = fresh.ctid
 """
+
+
+def index_rest_later(tx: Transaction, message: Message) -> None:
+    """Call it whenever a message's row is written."""
+    if len(searched_text(message)) > INDEXED_AT_ONCE:
+        enqueue_job(tx, message.tenant_id, _INDEX_ONE, {"id": message.id}, key=message.id)
+
+
+def long_message_jobs(db: Database) -> JobKind:
+    return JobKind(name=_INDEX_ONE, handle=partial(_index_one, db), concurrency=1, retry_seconds=[5] * 100)
+
+
+async def _index_one(db: Database, attempt: JobAttempt) -> None:
+    key = attempt.job.tenant_id, attempt.job.payload["id"]
+    for content, revision in await db.fetch(
+        "SELECT content, revision FROM messages WHERE tenant_id = $1 AND id = $2", *key
+    ):
+        terms = await asyncio.to_thread(_terms_of, content)
+        async with attempt.finishing() as tx:
+            sql = """UPDATE messages SET search_terms = $4
+            WHERE tenant_id = $1 AND id = $2 AND revision = $3 AND NOT deleted"""
+            await tx.fetch(sql, *key, revision, terms or None)
+
+
+def _terms_of(content: str) -> list[str]:
+    return list(set(indexed_terms(content)))
 
 
 def reindexing_jobs(db: Database) -> JobKind:

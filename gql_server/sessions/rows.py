@@ -121,15 +121,22 @@ class Message:
         return self.selected and not self.deleted
 
 
+# The characters of a message that are indexed in its own transaction. A job indexes the rest of a longer one.
+INDEXED_AT_ONCE = 32_768
+
+
 def _stored_content(message: Message) -> str:
     # While it streams the text is in its parts alone, so that each step does not write all of it again.
     return "" if message.state == "STREAMING" else message.content
 
 
+def searched_text(message: Message) -> str:
+    """Search reads transcripts only."""
+    return "" if message.sequence is None or message.in_subrun else _stored_content(message)
+
+
 def _search_terms(message: Message) -> list[str] | None:
-    if message.sequence is None or message.in_subrun:  # search reads transcripts only
-        return None
-    return list(set(indexed_terms(_stored_content(message)))) or None
+    return list(set(indexed_terms(searched_text(message)[:INDEXED_AT_ONCE]))) or None
 
 
 SESSIONS = Table("sessions", Session)

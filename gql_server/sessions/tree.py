@@ -56,8 +56,9 @@ SELECT count(*) FROM changed WHERE {_COUNTED}
 """
 
 # A run lies where its reply does; without one, where the message does that it answers or regenerates.
+# IS TRUE makes the planner hash `moved`. Without statistics, it would join with a nested loop.
 _UPDATE_DROPPED_RUNS = """
-WITH moved AS (
+WITH moved AS MATERIALIZED (
     SELECT id, NOT dropped AS dropped FROM runs root
     WHERE tenant_id = $1 AND session_id = $2 AND parent_id IS NULL
         AND dropped = (
@@ -66,8 +67,8 @@ WITH moved AS (
                 AND sequence IS NOT NULL
         )
 )
-UPDATE runs SET dropped = moved.dropped FROM moved
-WHERE runs.tenant_id = $1 AND runs.session_id = $2 AND runs.root_id = moved.id RETURNING runs.id
+UPDATE runs SET dropped = root_id IN (SELECT id FROM moved WHERE dropped)
+WHERE tenant_id = $1 AND session_id = $2 AND (root_id IN (SELECT id FROM moved)) IS TRUE RETURNING id
 """
 
 

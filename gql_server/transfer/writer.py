@@ -22,6 +22,7 @@ from gql_server.sessions.inputs import check_label, check_size, checked_metadata
 from gql_server.sessions.parts import (
     PARTS,
 )
+from gql_server.sessions.reindexing import index_rest_later
 from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
 from gql_server.transfer.bulk import aside_if
 from gql_server.transfer.lines import BadLine
@@ -135,6 +136,7 @@ class SessionWriter:
             if not message.deleted and message.role != "SYSTEM":
                 session.last_message_id = message.id
                 session.message_count += 1
+        index_rest_later(self._tx, message)
         self.messages += not message.deleted
         self._rows[PARTS] += message.parts or []
         await self.add(MESSAGES, message, size + _BYTES_PER_ROW * len(message.parts or []))

@@ -6,7 +6,7 @@ in this order, and must succeed; so what destroys comes last.
 
 EVERY_NODE = (
     "session message reply queuedMessage systemMessage run subrun interrupt file "
-    "agent team base document delivery schedule modelCall"
+    "agent team base document delivery schedule modelCall memory"
 )
 EVERY_ROLE = "roles: [USER, ASSISTANT, SYSTEM]"
 
@@ -71,6 +71,7 @@ QUERIES = {
     "schedules": [""],
     "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],
     "budgets": [""],
+    "memories": ["", 'owner: "ada"'],
     "webhookDeliveries": ["", "status: PENDING"],
     "searchKnowledge": ['knowledgeBaseIds: [$base], query: "lore"'],
 }
@@ -88,6 +89,7 @@ MUTATIONS = {
     "updateSchedule": given("id: $schedule, paused: true"),
     "deleteSchedule": ["id: $schedule"],
     "setBudget": given("tokens: 1e12"),
+    "deleteMemory": ["id: $memory"],
     "redeliverWebhook": ["id: $delivery"],
     "createKnowledgeBase": given('name: "new"'),
     "updateKnowledgeBase": given('id: $base, description: "new"'),
@@ -118,6 +120,7 @@ MUTATIONS = {
         'sessionId: $busySession, content: "new", ifBusy: INTERRUPT',
         *each('sessionId: $session, content: "new", replacesId: $_', "message systemMessage"),
         'replacesId: $message, content: "new"',
+        'content: "new", fileIds: [$file]',
     ),
     "regenerateMessage": each("id: $_", "lastReply"),
     "retryRun": ["id: $failedRun"],

@@ -102,12 +102,14 @@ class User:
         things["file"] = await upload_file(self.client, f"{self.mark}.txt", self.mark.encode())
         things["message"], things["run"] = await self._turn("session", "delegate", "COMPLETED")
         await self._turn("session", "hand off", "COMPLETED", "@team ")
-        _, last_run = await self._turn("session", "thanks", "COMPLETED")
+        _, last_run = await self._turn("session", "thanks", "COMPLETED", fileIds=[things["file"]])
         things["lastReply"] = (await self._run(last_run))["messages"]["nodes"][-1]["id"]
         _, things["failedRun"] = await self._turn("failedSession", "fail", "FAILED")
+        parked = {}
         for name, interrupt in [("busySession", "interrupt"), ("spareSession", "spareInterrupt")]:
             _, run = await self._turn(name, "ask", "INTERRUPTED")
             things[interrupt] = (await self._run(run))["interrupts"][0]["id"]
+            parked[name] = run
         things["queuedMessage"], things["queuedRun"] = await self._turn("busySession", "wait", "QUEUED")
         things["senderSession"] = await create(
             self.client, "enqueueMessage", "session", content=self.mark, sender="+15550100"
@@ -127,7 +129,7 @@ class User:
                 omissions = '{"summarized_messages": 2, "dropped_messages": 0, "shortened_results": 0}'
             WHERE id = $1""",
             things["queuedRun"],
-            things["run"],
+            parked["busySession"],
             self.mark,
         )
         # Only an outside agent makes this kind of part.
@@ -144,12 +146,26 @@ class User:
         )
         calls = await admin.data("query($id: ID!) { run(id: $id) { modelCalls { id } } }", id=things["run"])
         self.admin_things["modelCall"] = calls["run"]["modelCalls"][0]["id"]
+        passages = [{"marker": 1, "title": self.mark, "text": self.mark}]
+        parts = [{"toolCall": {"name": "search_knowledge", "result": passages}}, {"text": "See [1]."}]
+        await create(admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts)
+        things["memory"] = await self._memory(self.subject, self.mark)
+        await self._memory("", self.tenant.admin_mark)
         self.admin_things["schedule"] = await self._schedule()
         pages = await self.client.data(
             "{" + " ".join(f"{name} {{ pageInfo {{ startCursor }} }}" for name in LISTS) + "}"
         )
         things |= {f"{name}Cursor": page["pageInfo"]["startCursor"] for name, page in pages.items()}
         await eventually(self._is_settled)
+
+    async def _memory(self, owner, text):
+        [(id,)] = await sql(
+            self.tenant.server.settings.database_url,
+            """INSERT INTO memories VALUES ($1, gen_random_uuid(), $2, '', $3, gen_random_uuid(), $4, now())
+            RETURNING id::text""",
+            *(self.tenant.name, owner, self.things["session"], text),
+        )
+        return id
 
     async def _schedule(self):
         """One in their session, with an earlier tick on record."""
@@ -174,8 +190,8 @@ class User:
         agents = [self.tenant.things["agent"]]
         return await create(self.client, "createSession", "session", id=self._id(name), agentIds=agents, **fields)
 
-    async def _turn(self, session, word, status, address=""):
-        fields = {
+    async def _turn(self, session, word, status, address="", **more):
+        fields = more | {
             "id": self._id(session + word),
             "sessionId": self.things[session],
             "content": f"{address}{self.mark} {word}",
