@@ -1,13 +1,18 @@
 """/chat/{handle}, with the AI SDK's `useChat`."""
 
+import asyncio
+import json
+
 import pytest
 
 from tests.chat_protocols.stored import only_session
+from tests.support.conversation import Conversation
 from tests.support.model import Drop, Gate, HttpError, Reasoning, ToolCall
 
 pytestmark = pytest.mark.timeout(300)
 
 CHAT_ID = "my chat/1"
+AGENTS = "{ agents { nodes { id handle } } }"
 
 
 def brief(part):
@@ -141,3 +146,23 @@ async def test_a_subagents_approval_and_a_question_left_open(start_shop, start_d
     await shows(driver, ("tool-ask_user", "input-available", None))
     await say(driver, "Never mind")
     await shows(driver, "Reply to: Never mind")
+
+
+async def test_a_turn_with_steering_and_a_hand_off_is_one_message(start_shop, model):
+    server, gate = await start_shop(), Gate()
+    agents = {agent["handle"]: agent["id"] for agent in (await server.data(AGENTS))["agents"]["nodes"]}
+    chat = await Conversation.start(server, agentIds=[agents["clerk"], agents["boss"]])
+    model.reply("Looking.", gate, ToolCall("find_order"))
+    model.reply("[@boss: Decide]")
+    model.reply("Agreed.")
+    message = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Go"}]}
+    streaming = asyncio.create_task(server.http.post("/chat/clerk", json={"id": chat.id, "messages": [message]}))
+    await gate.reached()
+    await chat.send("Quickly", ifBusy="STEER")
+    gate.release()
+    chunks = [json.loads(line[6:]) for line in (await streaming).text.splitlines() if line.startswith("data: {")]
+    said = ["Looking.", "[@boss: Decide]", "Agreed."]
+    assert [chunk["delta"] for chunk in chunks if "delta" in chunk] == said
+    _, reply, steering = loaded = (await server.http.get(f"/chat/clerk/{chat.id}")).json()
+    assert [part for part in outline(loaded)[1] if isinstance(part, str)] == said
+    assert (reply["id"], outline([steering])) == (chunks[0]["messageId"], [["Quickly"]])

@@ -142,6 +142,16 @@ async def test_a_staff_approval_cannot_be_answered_here(start_shop, model):
     assert (await chat.state())["pendingInterrupts"] == [asked]
 
 
+async def test_a_spent_budget_refuses_a_message(start_shop):
+    server = await start_shop(auth={})
+    ada = server.client(token())
+    await server.admin.data('mutation { setBudget(input: {owner: "ada", tokens: 10}) { __typename } }')
+    assert "Reply to: " in (await AI_SDK.send(ada, chat="first")).text
+    for protocol in (AI_SDK, AGUI, OPENAI):
+        assert (await protocol.refusal(ada))[0] == 402
+    await only_session(ada)
+
+
 async def test_an_allow_list_closes_the_routes_to_users(start_shop, tmp_path):
     (tmp_path / "allowed.json").write_text(json.dumps({"me": "{ viewer { role } }"}))
     server = await start_shop(auth={"allowed_operations": [str(tmp_path / "allowed.json")]})

@@ -49,7 +49,13 @@ class Guard:
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             allow_private_network=True,
-            expose_headers=["Content-Disposition", "Retry-After", "X-Session-Count"],
+            expose_headers=[
+                "Content-Disposition",
+                "Retry-After",
+                "X-Session-Count",
+                "X-Session-Id",
+                "X-Ignored-Parameters",
+            ],
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,6 +7,7 @@ from gql_server.errors import PASSING_FAULTS, ApiError
 
 STATUS_BY_CODE = {
     "UNAUTHENTICATED": 401,
+    "BUDGET_EXCEEDED": 402,
     "FORBIDDEN": 403,
     "NOT_FOUND": 404,
     "CONFLICT": 409,
