@@ -155,6 +155,7 @@ async def test_claude_keeps_branches_tools_and_the_text_of_attachments(server):
     assert outline(second)[:2] == [(0, "REASONING", "Add."), (0, "TOOL_CALL", "repl", {"code": "10"}, "FAILED", "no")]
 
     older = [{"uuid": str(n), "sender": ("human", "assistant")[n % 2], "text": str(n)} for n in range(3)]
+    older[2] |= {"text": "", "content": [{"type": "voice_note", "transcript": "2"}], "files": ["note.m4a"]}
     await upload(server, as_json([{"chat_messages": older}, {"chat_messages": []}]), owner="bob")
     [chat] = await download(server, format="openai", owner="bob")
     assert [message["content"] for message in chat["messages"]] == ["0", "1", "2"]

@@ -14,6 +14,7 @@ class _Block(BaseModel):
     type: str
     text: str | None = None
     thinking: str | None = None
+    transcript: str | None = None
     id: str | None = None
     name: str | None = None
     input: Json = None
@@ -34,7 +35,7 @@ class _Message(BaseModel):
     text: str | None = None
     content: list[_Block] | None = None
     attachments: list[_Attachment] | None = None
-    files: list[_Attachment] | None = None
+    files: list[_Attachment | str] | None = None
     created_at: Time | None = None
 
 
@@ -68,9 +69,11 @@ def _blocks(message: _Message, warn: Callable[[str], None]) -> Iterator[Block]:
     # `text` repeats the blocks, with a placeholder for each that is no text.
     for block in message.content or [_Block(type="text", text=message.text)]:
         match block.type:
-            case "text" | "voice_note":
+            case "text":
                 if block.text:
                     yield Text(block.text)
+            case "voice_note" if spoken := block.text or block.transcript:
+                yield Text(spoken)
             case "thinking":
                 if block.thinking:
                     yield Reasoning(block.thinking)
@@ -95,6 +98,8 @@ def _attached_texts(message: _Message, warn: Callable[[str], None]) -> Iterator[
     """The export has the text that Claude read from a document, and no file."""
     read = {attachment.file_name for attachment in message.attachments or [] if attachment.extracted_content}
     for attachment in [*(message.attachments or []), *(message.files or [])]:
+        if isinstance(attachment, str):
+            attachment = _Attachment(file_name=attachment)
         if attachment.extracted_content:
             yield Text(f"\n\n[Attached: {attachment.file_name or 'text'}]\n{attachment.extracted_content}")
         elif attachment.file_name not in read:
