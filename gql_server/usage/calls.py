@@ -69,7 +69,7 @@ async def start_call(
     """Checks the budgets and records the call, in one statement. A budget that is returned is used up."""
     sql = "SELECT start_model_call($1, $2, $3, $4)"
     verdict = await db.fetchval(sql, MODEL_CALLS.dump(call), *request, most_in_flight)
-    return Budget.from_state(verdict) if isinstance(verdict, dict) else verdict  # type: ignore[no-any-return]
+    return Budget.from_state(verdict) if isinstance(verdict, dict) else verdict
 
 
 _OUTCOME = """first_output_at, finished_at, finish_reason, error_code,

@@ -118,5 +118,7 @@ async def usage_rows(
     for columns in map(dict, records):
         day = columns.get("day")
         columns["day"] = day and datetime.combine(day, time(), UTC)
-        rows.append(UsageRow(**columns | {key: columns.get(key) or None for key in ("owner", "agent_id")}))
+        for key in ("owner", "agent_id"):
+            columns[key] = columns.get(key) or None
+        rows.append(UsageRow(**columns))
     return rows

@@ -24,6 +24,7 @@ TABLES = {
     "tool_servers.NAME": [config.ToolServer],
     "scripts.NAME": [config.Script],
     "webhooks.NAME": [config.Webhook],
+    "prices.MODEL": [config.Price],
     "files": [config.Files],
     "tenants": [config.Tenants],
     "knowledge": [config.Knowledge],
@@ -81,7 +82,7 @@ async def test_every_metric_is_listed(start_server, stack, monkeypatch):
     monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
     receiver = await stack.enter_async_context(Receiver())
     server = await start_server({"webhooks": {"app": receiver.webhook("app", "run.failed")}})
-    served = re.findall(r"^gql_\w+", (await server.http.get("/metrics")).text, re.MULTILINE)
+    served = re.findall(r"^# TYPE (gql_\w+)(?<!_created) ", (await server.http.get("/metrics")).text, re.MULTILINE)
     assert set(served) == set(re.findall(r"`(gql_\w+)`", OPERATIONS))
 
 

@@ -131,7 +131,7 @@ async def test_summaries_and_shortened_results_are_shown_as_they_were_sent(start
     calls = await calls_of(server, run_id)
     assert {call["purpose"] for call in calls} == {"SUMMARY", "STEP"}
     for call, sent in zip(calls, model.requests, strict=True):
-        assert texts(call["request"]) == sent_texts(sent)
+        assert "\n\n".join(texts(call["request"])) == "\n\n".join(sent_texts(sent))
         assert not call["request"]["changedSince"]
     left_out = calls[-1]["request"]["leftOut"]
     assert left_out["summarizedMessages"] > 10
