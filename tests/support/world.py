@@ -147,7 +147,10 @@ class User:
         calls = await admin.data("query($id: ID!) { run(id: $id) { modelCalls { id } } }", id=things["run"])
         self.admin_things["modelCall"] = calls["run"]["modelCalls"][0]["id"]
         passages = [{"marker": 1, "title": self.mark, "text": self.mark}]
-        parts = [{"toolCall": {"name": "search_knowledge", "result": passages}}, {"text": "See [1]."}]
+        parts = [
+            {"toolCall": {"toolCallId": "1", "name": "search_knowledge", "result": passages}},
+            {"text": "See [1]."},
+        ]
         await create(admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts)
         things["memory"] = await self._memory(self.subject, self.mark)
         await self._memory("", self.tenant.admin_mark)

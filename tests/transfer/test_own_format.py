@@ -16,7 +16,7 @@ NOT_CARRIED = {
     "sessions": "input_hash event_number anchor_number anchor_stamp purged_number purged_stamp updated_at"
     " title_message_id edit_count has_summaries prompt_sizes last_marker",
     "messages": "input_hash folded_through announced search_terms",
-    "parts": "started",
+    "parts": "started file_id",
     "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context",
     "interrupts": "outside_key delivered",
 }
