@@ -33,6 +33,7 @@ const cache = new InMemoryCache({
         agents: pagedNodes(),
         teams: pagedNodes(),
         knowledgeBases: pagedNodes(),
+        schedules: pagedNodes(),
       },
     },
     KnowledgeBase: { fields: { documents: pagedNodes() } },

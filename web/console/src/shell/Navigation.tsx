@@ -1,4 +1,4 @@
-import { Activity, BookOpen, Bot, Braces, LogOut, MessagesSquare, Users } from "lucide-react";
+import { Activity, BookOpen, Bot, Braces, Inbox, LogOut, MessagesSquare, Users } from "lucide-react";
 import { Link, useLocation } from "wouter";
 
 import { credential, signOut } from "@/api/credential";
@@ -10,6 +10,7 @@ import { ThemeButton } from "./ThemeButton";
 
 const SECTIONS = [
   { href: "/", label: "Sessions", icon: MessagesSquare, adminOnly: false },
+  { href: "/inbox", label: "Inbox", icon: Inbox, adminOnly: true },
   { href: "/agents", label: "Agents", icon: Bot, adminOnly: true },
   { href: "/teams", label: "Teams", icon: Users, adminOnly: true },
   { href: "/knowledge", label: "Knowledge", icon: BookOpen, adminOnly: true },

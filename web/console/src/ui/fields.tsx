@@ -1,8 +1,11 @@
+import { TriangleAlert } from "lucide-react";
 import { type ComponentProps, type ReactNode, useId } from "react";
 
 interface FieldProps<Value> {
   label: string;
   hint?: ReactNode;
+  /** Why the saved value will not work as it reads. */
+  warnings?: string[];
   value: Value;
   onChange: (value: Value) => void;
 }
@@ -17,36 +20,46 @@ export interface Option {
 interface LabelledProps {
   label: string;
   hint: ReactNode;
+  warnings: string[] | undefined;
   children: (ids: { id: string; "aria-describedby": string | undefined }) => ReactNode;
 }
 
-function Labelled({ label, hint, children }: LabelledProps) {
+export function Warnings({ texts = [] }: { texts: string[] | undefined }) {
+  return texts.map((text) => (
+    <p key={text} className="field-warning">
+      <TriangleAlert /> {text}
+    </p>
+  ));
+}
+
+function Labelled({ label, hint, warnings, children }: LabelledProps) {
   const id = useId();
-  const hintId = hint ? `${id}-hint` : undefined;
+  const hintId = hint || warnings?.length ? `${id}-hint` : undefined;
   return (
     <div className="field">
       <label htmlFor={id}>{label}</label>
       {children({ id, "aria-describedby": hintId })}
-      {hint && (
-        <p id={hintId} className="hint">
+      {hintId && (
+        <div id={hintId} className="hint">
           {hint}
-        </p>
+          <Warnings texts={warnings} />
+        </div>
       )}
     </div>
   );
 }
 
-export function TextField({ label, hint, onChange, ...rest }: FieldProps<string> & Native<"input">) {
+export function TextField({ label, hint, warnings, onChange, ...rest }: FieldProps<string> & Native<"input">) {
   return (
-    <Labelled label={label} hint={hint}>
+    <Labelled label={label} hint={hint} warnings={warnings}>
       {(ids) => <input autoComplete="off" {...ids} {...rest} onChange={(event) => onChange(event.target.value)} />}
     </Labelled>
   );
 }
 
-export function TextArea({ label, hint, onChange, ...rest }: FieldProps<string> & Native<"textarea">) {
+export function TextArea({ label, hint, warnings, onChange, ...rest }: FieldProps<string> & Native<"textarea">) {
   return (
-    <Labelled label={label} hint={hint}>
+    <Labelled label={label} hint={hint} warnings={warnings}>
       {(ids) => <textarea {...ids} {...rest} onChange={(event) => onChange(event.target.value)} />}
     </Labelled>
   );
@@ -54,9 +67,9 @@ export function TextArea({ label, hint, onChange, ...rest }: FieldProps<string> 
 
 type SelectProps = FieldProps<string> & Native<"select"> & { options: Option[] };
 
-export function Select({ label, hint, options, onChange, ...rest }: SelectProps) {
+export function Select({ label, hint, warnings, options, onChange, ...rest }: SelectProps) {
   return (
-    <Labelled label={label} hint={hint}>
+    <Labelled label={label} hint={hint} warnings={warnings}>
       {(ids) => (
         <select {...ids} {...rest} onChange={(event) => onChange(event.target.value)}>
           {options.map((option) => (
@@ -73,7 +86,7 @@ export function Select({ label, hint, options, onChange, ...rest }: SelectProps)
 type PickerProps = FieldProps<string[]> & { options: Option[]; whenEmpty: ReactNode };
 
 /** Picks any number of options, and keeps them in the order picked. */
-export function Picker({ label, hint, options, whenEmpty, value, onChange }: PickerProps) {
+export function Picker({ label, hint, warnings, options, whenEmpty, value, onChange }: PickerProps) {
   const toggle = (item: string) =>
     onChange(value.includes(item) ? value.filter((other) => other !== item) : [...value, item]);
   return (
@@ -90,6 +103,7 @@ export function Picker({ label, hint, options, whenEmpty, value, onChange }: Pic
         </div>
       )}
       <p className="hint">{options.length > 0 ? hint : whenEmpty}</p>
+      <Warnings texts={warnings} />
     </fieldset>
   );
 }
