@@ -8,6 +8,7 @@ import pytest
 
 from tests.chaos import actors, background, takeovers
 from tests.chaos.faults import Faults
+from tests.chaos.usage import assert_usage_matches_the_model
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror, create_agent
 from tests.support.postgres import sql
@@ -126,6 +127,7 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
     takeovers.assert_staff_alone_answered(await staffed.state(), staff.result(), script)
     ticks = await background.assert_every_tick_fired_once(url)
     events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)
+    print(await eventually(lambda: assert_usage_matches_the_model(url, model), 60))
     errors = [line for process in processes for line in process.logs.splitlines() if " ERROR " in line]
     assert not [line for line in errors if "graceful shutdown" not in line]  # uvicorn's, when a start is given up
 

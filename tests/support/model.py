@@ -109,6 +109,8 @@ class ScriptedModel:
 
     def __init__(self):
         self.requests = []
+        # How many answers it has sent to their end, with their usage.
+        self.finished = 0
         self.script = lambda request: ["Reply to: ", request.last_user_text]
         self._replies = deque()
         self._handlers = set()
@@ -182,6 +184,7 @@ class ScriptedModel:
                 case _:
                     stream.send(step)
                     await writer.drain()
+        self.finished += 1
         return stream.end()
 
 
