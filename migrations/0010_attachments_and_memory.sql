@@ -23,3 +23,6 @@ CREATE TABLE memories (
 );
 CREATE INDEX memories_by_owner ON memories (owner, tenant_id, sender_key);
 CREATE INDEX memories_by_session ON memories (session_id);
+
+-- Set where a MESSAGE_CHANGED event concerns one part of a streaming reply.
+ALTER TABLE events ADD COLUMN part_id uuid, ADD COLUMN revision integer, ADD COLUMN superseded boolean;

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gql_server.errors import CursorInvalid
@@ -60,9 +60,18 @@ class Entry:
     age: float = 0
     part_id: str | None = None
     revision: int | None = None
+    superseded: bool | None = None
     text: str | None = None
     # Work that one live subscriber has begun on behalf of all. A crowd is woken when it is done.
     under_way: tuple[asyncio.Event, ...] = ()
+    _as_part_event: "Entry | None" = None
+
+    def as_part_event(self) -> "Entry":
+        """The same object for every subscriber, so that they share its result."""
+        if self.kind != "MESSAGE_CHANGED" or self.part_id is None:
+            return self
+        self._as_part_event = self._as_part_event or replace(self, kind="PART_CHANGED", under_way=())
+        return self._as_part_event
 
 
 class Interest(NamedTuple):
@@ -74,6 +83,7 @@ class Interest(NamedTuple):
     channel: str | None = None
     roles: frozenset[str] | None = None
     whole_session: bool = False
+    part_events: bool = False
 
     def ends_with(self, entry: Entry) -> bool:
         return (entry.kind == "SESSION_DELETED" and entry.session_id == self.session_id) or (
@@ -84,7 +94,7 @@ class Interest(NamedTuple):
         if self.owner is not None and entry.role == "SYSTEM":
             return False
         if self.whole_session:
-            return True
+            return self.part_events or not entry.superseded
         if self.owner is not None and entry.owner != self.owner:
             return False
         if self.roles is None:

@@ -10,7 +10,7 @@ from gql_server.feed.entries import Entry, Interest, Log, Place, format_cursor
 PAGE_SIZE = 200
 
 _EVENT_FIELDS = """stamp, kind, session_id, subject_id, owner, kept_through, role, completes, agent_id, channel,
-    date_part('epoch', now() - created_at)"""
+    date_part('epoch', now() - created_at), part_id, revision, superseded"""
 
 _READ_SESSIONS = f"""
 SELECT event_number, anchor_number, anchor_stamp, purged_number, purged_stamp,

@@ -10,6 +10,8 @@ from gql_server.db.tables import Table
 EventKind = Literal[
     "MESSAGE_CHANGED",
     "MESSAGE_DELTA",
+    # Never stored: how a MESSAGE_CHANGED with a part is shown to those who ask for it.
+    "PART_CHANGED",
     "MESSAGE_DELETED",
     "RUN_CHANGED",
     "INTERRUPT_CHANGED",
@@ -44,6 +46,11 @@ class Event:
     channel: str | None = None
     # It gets a position in the tenant's feed after the commit.
     published: bool = False
+    # Set if only this part changed. `kept_through` is then the length that its text had at `revision`.
+    part_id: str | None = None
+    revision: int | None = None
+    # A later event of the same commit is about the same message, so one who is sent whole messages needs only that.
+    superseded: bool | None = None
 
 
 @dataclass(slots=True)

@@ -92,7 +92,7 @@ class SessionChange:
         """Stores a message and announces it. With `changed_parts`, its stored parts must hold all its text."""
         message.revision += 1
         event = self.emit("MESSAGE_CHANGED", message.id)
-        event.role = message.role
+        event.role, event.part_id, event.superseded = message.role, None, None
         if message.state == "COMPLETE" and message.sequence and not message.in_subrun and not message.announced:
             message.announced = event.completes = event.published = True
             event.agent_id, event.channel = message.agent_id, message.channel
@@ -105,6 +105,19 @@ class SessionChange:
         index_rest_later(self.tx, message)
         for part in changed_parts:
             self.tx.put(PARTS, part)
+
+    def put_part(self, message: Message, changed_parts: Iterable[Part], part_id: str, text_length: int) -> None:
+        """`put_message` for a streaming reply, in which only that part is new to subscribers."""
+        key: tuple[EventKind, str] = "MESSAGE_CHANGED", message.id
+        earlier = self._latest.get(key)
+        if not message.revision or (earlier and not earlier.part_id):
+            self.put_message(message, changed_parts)
+            return
+        if earlier:
+            self._latest.pop(key).superseded = True
+        self.put_message(message, changed_parts)
+        event = self._latest[key]
+        event.part_id, event.revision, event.kept_through = part_id, message.revision, text_length
 
     def add_delta(self, message: Message, part_id: str, text: str) -> None:
         """Announces text that `put_message` stores in this same change."""

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from gql_server.db.database import Reader
+from gql_server.scope import Scope
 from gql_server.sessions.parts import (
     PARTS,
     Part,
@@ -86,3 +87,14 @@ async def read_message(db: Reader, tenant: str, id: str | None) -> Message | Non
         return None
     records = await db.fetch(f"SELECT {MESSAGE_COLUMNS} FROM messages WHERE tenant_id = $1 AND id = $2", tenant, id)
     return next(iter(load_messages(records)), None)
+
+
+async def parts_by_id(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -> dict[tuple[str, str], Part]:
+    """By message id and part id, which must come from an event that the caller was given."""
+    records = await db.fetch(
+        f"""SELECT {PARTS.columns} FROM unnest($2::uuid[], $3::uuid[]) wanted (message, part),
+        LATERAL (SELECT * FROM parts WHERE tenant_id = $1 AND message_id = message AND id = part LIMIT 1) parts""",
+        scope.tenant,
+        *zip(*keys, strict=True),
+    )
+    return {(part.message_id, part.id): part for part in PARTS.load(records)}

@@ -45,11 +45,21 @@ async def _only(entry: Entry) -> Entries:
     yield entry
 
 
-async def session_events(backend: Backend, scope: Scope, session_id: str, after: str | None) -> Entries:
+async def _with_part_events(entries: Entries) -> Entries:
+    async with aclosing(entries):
+        async for entry in entries:
+            yield entry.as_part_event()
+            del entry  # It holds its results, and the next may be hours away.
+
+
+async def session_events(
+    backend: Backend, scope: Scope, session_id: str, after: str | None, *, part_events: bool = False
+) -> Entries:
     log = Log(scope.tenant, session_id)
     if session := await read_session(backend.db, scope, session_id):
-        interest = Interest(owner=scope.owner, session_id=session_id, whole_session=True)
-        return await _follow(backend, log, interest, after, _end_of(session))
+        interest = Interest(owner=scope.owner, session_id=session_id, whole_session=True, part_events=part_events)
+        entries = await _follow(backend, log, interest, after, _end_of(session))
+        return _with_part_events(entries) if part_events else entries
     # A subscriber that was away when its session was deleted still gets the last event.
     last_events = await backend.db.fetch(
         """SELECT number, stamp, kind FROM events

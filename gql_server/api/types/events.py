@@ -1,6 +1,7 @@
 """What subscriptions deliver. A feed entry holds ids, and its subject is read when it is delivered."""
 
 from collections.abc import Awaitable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import strawberry
@@ -8,6 +9,7 @@ import strawberry
 from gql_server.api.context import Info, SubjectGone
 from gql_server.api.types.fields import field
 from gql_server.api.types.messages import Message
+from gql_server.api.types.parts import MessagePart
 from gql_server.api.types.runs import Interrupt, Run
 from gql_server.api.types.sessions import Session
 from gql_server.feed.entries import Entry
@@ -15,10 +17,13 @@ from gql_server.runs import rows as run_rows
 from gql_server.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.sessions import rows
 from gql_server.sessions.listing import messages_by_id, sessions_by_id
+from gql_server.sessions.messages import parts_by_id
+from gql_server.sessions.parts import Part, StreamedPart
 
 _TYPE_NAMES = {
     "MESSAGE_CHANGED": "MessageChanged",
     "MESSAGE_DELTA": "MessageDelta",
+    "PART_CHANGED": "PartChanged",
     "MESSAGE_DELETED": "MessageDeleted",
     "RUN_CHANGED": "RunChanged",
     "INTERRUPT_CHANGED": "InterruptChanged",
@@ -43,6 +48,12 @@ def message(root: Entry | PolledMessage, info: Info) -> Awaitable[rows.Message] 
     if isinstance(root, PolledMessage):
         return root.message
     return info.context.loaders.get(messages_by_id, _subject(root))
+
+
+async def part(root: Entry, info: Info) -> Part:
+    """A text is cut to what it was at the event's revision, since the deltas that follow bring the rest."""
+    found = await info.context.loaders.get(parts_by_id, (_subject(root), root.part_id or ""))
+    return replace(found, text=found.text[: root.kept_through]) if isinstance(found, StreamedPart) else found
 
 
 def run(root: Entry, info: Info) -> Awaitable[run_rows.Run]:
@@ -113,6 +124,16 @@ class MessageDelta(SessionEvent):
     text: str = field("What is added to the part's `text`, or to a command's `output`.")
 
 
+@strawberry.type(
+    description="One part is new or has changed. Sent in place of MessageChanged while a reply streams, where "
+    "`partEvents` is true. Add or replace the part if you hold `revision - 1`; otherwise skip it."
+)
+class PartChanged(SessionEvent):
+    subject_id: strawberry.ID = field("The message that the part is in.", name="messageId")
+    revision: int = field("The message's revision with this change.")
+    part: MessagePart = field("The part. A new one goes at the end.", part)
+
+
 @strawberry.type(description="A message was deleted.")
 class MessageDeleted(SessionEvent):
     subject_id: strawberry.ID = field("The id that it had.", name="messageId")
@@ -148,6 +169,7 @@ class SessionDeleted(SessionEvent):
 EVENT_TYPES = (
     MessageChanged,
     MessageDelta,
+    PartChanged,
     MessageDeleted,
     RunChanged,
     InterruptChanged,

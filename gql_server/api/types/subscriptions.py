@@ -98,10 +98,15 @@ async def agent_message(
 
 
 async def session_events(
-    info: Info, session_id: Annotated[strawberry.ID, about("The session.")], after: Resume = None
+    info: Info,
+    session_id: Annotated[strawberry.ID, about("The session.")],
+    after: Resume = None,
+    part_events: Annotated[
+        bool, about("Send `PartChanged`, so that a long reply is not sent again for each part.")
+    ] = False,
 ) -> AsyncIterator[Entry]:
     return await streams.session_events(
-        info.context.backend, info.context.scope, parse_id(session_id, "sessionId"), after
+        info.context.backend, info.context.scope, parse_id(session_id, "sessionId"), after, part_events=part_events
     )
 
 

@@ -1,7 +1,7 @@
 """A reply in its worker's memory: its parts, and the changes to them that are not stored yet."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from gql_server.runs.interrupts import mark_delivered
 from gql_server.runs.replies import begin_reply
@@ -34,8 +34,17 @@ class TextAdded:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
 class PartChanged:
-    """Any other change. Subscribers get a MessageChanged, and only a commit can store it."""
+    """Any other change. Only a commit can store it. Without a part, subscribers get the whole message."""
+
+    part_id: str | None = None
+    # Of the part's text at that moment. The rest follows as deltas.
+    text_length: int = 0
+
+    @classmethod
+    def of(cls, part: Part) -> Self:
+        return cls(part.id, len(part.text) if isinstance(part, StreamedPart) else 0)
 
 
 class Progress(NamedTuple):
@@ -84,7 +93,10 @@ class Draft:
 
     def mark_changed(self, part: Part) -> None:
         self._unstored_parts[part.position] = part
-        self._unannounced.append(PartChanged())
+        last = self._unannounced[-1] if self._unannounced else None
+        if isinstance(last, PartChanged) and last.part_id == part.id:
+            self._unannounced.pop()
+        self._unannounced.append(PartChanged.of(part))
 
     def find_call(self, call_id: str | None) -> ToolCallPart | CommandPart | None:
         return next((call for call in reversed(calls_among(self.parts)) if call.call_id == call_id), None)
@@ -156,9 +168,12 @@ class Draft:
         message.revision, message.parts = max(message.revision, self._revision), self.parts
         # Copies, because the stream goes on while the transaction is written.
         changed = [replace(part) for part in self._unstored_parts.values()]
-        for item in self._unannounced if self.needs_commit else [*self._unannounced, PartChanged()]:
+        folding = [] if self.needs_commit else [PartChanged.of(changed[-1]) if changed else PartChanged()]
+        for item in [*self._unannounced, *folding]:
             if isinstance(item, TextAdded):
                 change.add_delta(message, item.part.id, item.text)
+            elif item.part_id:
+                change.put_part(message, changed, item.part_id, item.text_length)
             else:
                 change.put_message(message, changed)
         self._revision, self._unannounced, self._unstored_parts = message.revision, [], {}
