@@ -39,3 +39,9 @@ CREATE TABLE summaries (
     PRIMARY KEY (session_id, tenant_id, dropped, sequence),
     FOREIGN KEY (session_id, tenant_id) REFERENCES sessions ON DELETE CASCADE
 );
+
+-- The providers that workers have. Each worker renews its own, so that the others leave those runs to it.
+CREATE TABLE provider_offers (
+    provider text PRIMARY KEY,
+    expires_at timestamptz NOT NULL
+);
