@@ -11,7 +11,7 @@ import click
 import uvloop
 
 from bench.lab import Lab, open_lab
-from bench.rows import delivery, importing, pages, scale, search, streaming, turns
+from bench.rows import delivery, importing, pages, scale, search, streaming, turns, usage
 
 ROWS = {
     "page": pages.message_page,
@@ -21,6 +21,7 @@ ROWS = {
     "first-delta": turns.first_delta,
     "streaming": streaming.streaming_replies,
     "scale": scale.at_scale,
+    "usage": usage.monthly_usage,
     "long-session": pages.long_session,
     "import": importing.import_growth,
     "search-latency": search.search_latency,

@@ -1,0 +1,59 @@
+"""A month's usage, against a page of messages."""
+
+from bench import servers
+from bench.data import TENANT, create_store
+from bench.lab import Lab
+from bench.meter import in_turns
+from bench.report import Report, expect
+from bench.rows.pages import NEWEST, warm_up
+from gql_server.backend import open_backend
+from gql_server.config import Config, Settings
+from gql_server.usage.sums import count_calls
+
+OWNERS = 1_000
+STRETCH_SECONDS = 0.25
+FIELDS = "{ owner model day calls inputTokens outputTokens cost }"
+QUERIES = {
+    "the tenant's total": f"{{ usage {FIELDS} }}",
+    "by day and model": f"{{ usage(groupBy: [DAY, MODEL]) {FIELDS} }}",
+    "one owner by day": f'{{ usage(owner: "user-7", groupBy: [DAY]) {FIELDS} }}',
+    f"by owner, {OWNERS:,} rows": f"{{ usage(groupBy: [OWNER]) {FIELDS} }}",
+}
+
+# Every owner uses both models on every day, which makes as many rows as there can be.
+_CALLS = f"""INSERT INTO model_calls (tenant_id, id, session_id, run_id, owner, model, purpose, started_at, finished_at,
+    input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated)
+SELECT $1, id, id, id, 'user-' || n % {OWNERS}, 'lab:' || n / {OWNERS * 30} % 2, 'STEP', at, at, 900, 100, 0,
+    0.002, false
+FROM generate_series($2::integer, $3 - 1) n, CAST(md5(n::text) AS uuid) id,
+    CAST(now() - make_interval(days => n / {OWNERS} % 30) AS timestamptz) at"""
+_LOADED_AT_ONCE = 20_000
+
+
+async def monthly_usage(lab: Lab) -> Report:
+    calls = lab.size(1_000_000, 20_000)
+    report = Report(f"Usage over {calls:,} calls in a month, against a page of messages")
+    store = await create_store(lab)
+    async with store.loading():
+        (session,) = await store.add_sessions(1, 100, with_parts=False)
+    settings = Settings(database_url=store.url, config=Config.model_validate({"limits": {"statement_seconds": 600}}))
+    async with open_backend(settings) as backend:
+        for start in range(0, calls, _LOADED_AT_ONCE):
+            await backend.db.fetch(_CALLS, TENANT, start, start + _LOADED_AT_ONCE)
+            await count_calls(backend.db, 0)
+        await backend.db.fetch("VACUUM ANALYZE model_calls, usage_days")
+    server = await servers.product(lab, store)
+    page, _ = await warm_up(lab, server, store.user_key, NEWEST, {"id": session}, 1, STRETCH_SECONDS)
+    stretches = {"a page": page}
+    for work, query in QUERIES.items():
+        stretches[work], data = await warm_up(lab, server, store.admin_key, query, {}, 1, STRETCH_SECONDS)
+        counted = sum(row["calls"] for row in data["usage"])
+        expect(counted, calls // OWNERS if "user-7" in query else calls, f"calls in {work}")
+    samples = await in_turns(stretches, lab.size(6, 2))
+    for work, sample in samples.items():
+        report.add(work, sample)
+    for work in QUERIES:
+        report.target(
+            f"{work}: p50 ÷ a page's", samples[work].percentile(50) / samples["a page"].percentile(50), "at most", 10
+        )
+    return report
