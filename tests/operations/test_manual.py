@@ -83,7 +83,7 @@ async def test_every_metric_is_listed(start_server, stack, monkeypatch):
     receiver = await stack.enter_async_context(Receiver())
     server = await start_server({"webhooks": {"app": receiver.webhook("app", "run.failed")}})
     served = re.findall(r"^# TYPE (gql_\w+)(?<!_created) ", (await server.http.get("/metrics")).text, re.MULTILINE)
-    assert set(served) == set(re.findall(r"`(gql_\w+)`", OPERATIONS))
+    assert set(served) == set(re.findall(r"`(gql_\w+)`", OPERATIONS)) - {"gql_server"}  # the package
 
 
 async def test_backing_up_and_restoring(spawn, postgres):
