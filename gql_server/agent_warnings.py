@@ -94,4 +94,6 @@ def _about_approvals(config: Config, agent: Agent, listings: list[list[str]], ki
     effect = f", so every call to {', '.join(servers)} needs this approval" if servers else ""
     for field, names in (("approvalTools", agent.approval_tools), ("staffApprovalTools", agent.staff_approval_tools)):
         for name in unmatched_names(names, agent, server_tools):
-            yield f"{field}: '{name}' matches none of the agent's tools{effect}. Correct the name, or remove it."
+            binds_subagents = agent.subagent_ids and field == "staffApprovalTools"
+            advice = "Unless it is a subagent's tool, correct" if binds_subagents else "Correct"
+            yield f"{field}: '{name}' matches none of the agent's tools{effect}. {advice} the name, or remove it."

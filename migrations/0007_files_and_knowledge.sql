@@ -67,12 +67,13 @@ ALTER TABLE parts ADD COLUMN file_id uuid;
 
 -- The number of the last passage that a search of this session gave to a model.
 ALTER TABLE sessions ADD COLUMN last_marker integer NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN memory_key text;
 
 CREATE TABLE memories (
     tenant_id text NOT NULL,
     id uuid NOT NULL,
     owner text NOT NULL,
-    sender_key text NOT NULL,
+    memory_key text NOT NULL,
     session_id uuid NOT NULL,
     run_id uuid NOT NULL,
     text text NOT NULL,
@@ -80,7 +81,7 @@ CREATE TABLE memories (
     PRIMARY KEY (id, tenant_id),
     FOREIGN KEY (session_id, tenant_id) REFERENCES sessions ON DELETE CASCADE
 );
-CREATE INDEX memories_by_owner ON memories (owner, tenant_id, sender_key);
+CREATE INDEX memories_by_owner ON memories (owner, tenant_id, memory_key);
 CREATE INDEX memories_by_session ON memories (session_id);
 
 -- `status` and `error` tell how embedding with `embedding_model` went. The release before knows none of these columns.

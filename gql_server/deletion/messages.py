@@ -3,7 +3,7 @@
 from gql_server.backend import Backend
 from gql_server.errors import Conflict
 from gql_server.files.references import release_files
-from gql_server.memory.notes import forget_notes_of_run
+from gql_server.memory.notes import forget_notes_from
 from gql_server.runs.control import cancel
 from gql_server.runs.state import get_run
 from gql_server.schedules.store import delete_reminders_set_in
@@ -18,7 +18,7 @@ from gql_server.sessions.tree import gave_title, refresh_last_message
 _ERASE_TEXT = """
 WITH parts AS (DELETE FROM parts WHERE tenant_id = $1 AND message_id = $3),
 deltas AS (DELETE FROM deltas WHERE tenant_id = $1 AND session_id = $2 AND message_id = $3),
-interrupts AS (DELETE FROM interrupts WHERE tenant_id = $1 AND run_id = $4 AND message_id = $3)
+interrupts AS (DELETE FROM interrupts WHERE tenant_id = $1 AND run_id = $4 AND coalesce(message_id, $3) = $3)
 UPDATE runs SET handoff_text = NULL
 WHERE tenant_id = $1 AND session_id = $2 AND handoff_text IS NOT NULL
     AND $3 IN (prompt_id, (SELECT in_reply_to_id FROM messages WHERE tenant_id = $1 AND id = runs.regenerates_id))
@@ -28,10 +28,11 @@ RETURNING id
 # A provider's state may hold any part of the conversation, and its error may quote what it was sent.
 _ERASE_ECHOES = """
 UPDATE runs SET provider_state = NULL,
-    error_message = CASE WHEN error_message IS NOT NULL AND $3 IN (prompt_id, reply_id)
+    error_message = CASE WHEN error_message IS NOT NULL AND $3 = ANY (earlier_message_ids || prompt_id || reply_id)
         THEN 'The details were deleted with a message.' ELSE error_message END
 WHERE tenant_id = $1 AND session_id = $2 AND finished_at IS NOT NULL
-    AND (provider_state IS NOT NULL OR error_message IS NOT NULL AND $3 IN (prompt_id, reply_id))
+    AND (provider_state IS NOT NULL
+        OR error_message IS NOT NULL AND $3 = ANY (earlier_message_ids || prompt_id || reply_id))
 RETURNING id
 """
 _ERASE_CONTEXT = """
@@ -48,8 +49,7 @@ async def _erase(change: SessionChange, message: Message) -> None:
     await forget_derived_text(change, message)
     await delete_reminders_set_in(change.tx, *change.key, message.id)
     await release_files(change.tx, message.tenant_id, [message.id])
-    if message.run_id:
-        await forget_notes_of_run(change.tx, *change.key, message.run_id)
+    await forget_notes_from(change.tx, message)
     if message.role == "USER":
         await change.tx.fetch(_ERASE_CONTEXT, *change.key, message.id)
     change.emit("MESSAGE_DELETED", message.id).role = message.role

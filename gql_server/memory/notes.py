@@ -9,7 +9,7 @@ from gql_server.db.where import in_scope, in_scope_by_key
 from gql_server.errors import LimitExceeded, NotFound
 from gql_server.runs.rows import Run
 from gql_server.scope import Scope
-from gql_server.sessions.rows import Session
+from gql_server.sessions.rows import Message, Session
 from gql_server.values import new_id
 
 LONGEST_NOTE = 500
@@ -22,9 +22,9 @@ class Memory:
     tenant_id: str
     id: str
     owner: str
-    # One owner, such as a bot, may have sessions for many senders. Each of those has notes of their own.
-    sender_key: str
-    # Where it was written. The note is deleted with that session, and with either message of that turn.
+    # The session's `person_key`.
+    memory_key: str
+    # Where it was written. The note is deleted with that session, and with any message of that turn.
     session_id: str
     run_id: str
     text: str
@@ -38,11 +38,11 @@ class Memory:
 
 MEMORIES = Table("memories", Memory)
 
-_OF_PERSON = "tenant_id = $1 AND owner = $2 AND sender_key = $3"
+_OF_PERSON = "tenant_id = $1 AND owner = $2 AND memory_key = $3"
 
 
 def _person(session: Session) -> tuple[str, str, str]:
-    return session.tenant_id, session.owner, session.sender_key or ""
+    return session.tenant_id, session.owner, session.person_key
 
 
 async def notes_for(db: Reader, session: Session) -> list[Memory]:
@@ -62,9 +62,9 @@ async def keep_note(db: Database, session: Session, run: Run, text: str, replace
         if len(notes) - len(outdated) >= MOST_NOTES:
             raise LimitExceeded(f"There are {MOST_NOTES} notes already. Replace or forget one.")
         await tx.fetch("DELETE FROM memories WHERE tenant_id = $1 AND id = ANY ($2)", session.tenant_id, outdated)
-        tenant, owner, sender_key = _person(session)
+        tenant, owner, memory_key = _person(session)
         now = await tx.fetchval("SELECT clock_timestamp()")
-        note = Memory(tenant, new_id(), owner, sender_key, session.id, run.root_id, text, now)
+        note = Memory(tenant, new_id(), owner, memory_key, session.id, run.root_id, text, now)
         tx.put(MEMORIES, note)
     return note
 
@@ -75,9 +75,19 @@ async def forget_note(db: Reader, session: Session, label: str) -> None:
         raise NotFound("note")
 
 
-async def forget_notes_of_run(db: Reader, tenant: str, session_id: str, run_id: str) -> None:
-    sql = "DELETE FROM memories WHERE tenant_id = $1 AND session_id = $2 AND run_id = $3"
-    await db.fetch(sql, tenant, session_id, run_id)
+async def forget_notes_from(db: Reader, message: Message) -> None:
+    """Those that were written in its turn, or by a run that answered it anew or took it in."""
+    await db.fetch(
+        """DELETE FROM memories WHERE tenant_id = $1 AND session_id = $2 AND (
+            SELECT $3 = prompt_id OR $3 = ANY (earlier_message_ids)
+                OR turn = (SELECT turn FROM runs WHERE tenant_id = $1 AND id = $4)
+            FROM runs WHERE tenant_id = $1 AND id = memories.run_id
+        )""",
+        message.tenant_id,
+        message.session_id,
+        message.id,
+        message.run_id,
+    )
 
 
 async def list_memories(db: Reader, scope: Scope, owner: str | None) -> list[Memory]:

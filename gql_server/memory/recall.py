@@ -8,13 +8,15 @@ from gql_server.scope import Scope
 from gql_server.sessions.listing import list_messages
 from gql_server.sessions.rows import Message, Session
 
-_SAME_SENDER = "(SELECT coalesce(sender_key, '') FROM sessions WHERE tenant_id = $1 AND id = messages.session_id) = {}"
+_SAME_PERSON = """(
+    SELECT coalesce(memory_key, sender_key, '') FROM sessions WHERE tenant_id = $1 AND id = messages.session_id
+) = {}"""
 
 
 async def search_other_sessions(db: Reader, session: Session, words: str, limit: int) -> list[Message]:
     """The newest messages that hold all the words, and that the owner could read too."""
     owner = Scope(session.tenant_id, session.owner)
     found = list_messages(owner, None, None, None, words, in_session=False)
-    where = found.where.also("messages.session_id <> {}", session.id).also(_SAME_SENDER, session.sender_key or "")
+    where = found.where.also("messages.session_id <> {}", session.id).also(_SAME_PERSON, session.person_key)
     pages = await read_pages(db, owner, [""], replace(found, where=where), Window(limit, backward=True))
     return pages[""].rows[::-1]

@@ -87,6 +87,15 @@ async def _lock_replaced(
     return change, replaced
 
 
+def _note_person(session: Session, scope: Scope, new: Enqueue) -> None:
+    if session.last_turn or session.memory_key is not None:
+        return
+    session.memory_key = new.memory_key
+    # An API key that names nobody may be working for anybody, so such a session shares no memory.
+    if scope.key_id and not (session.owner or session.person_key):
+        session.memory_key = session.id
+
+
 def _new_turn(change: SessionChange, addressee: Addressee) -> Run:
     change.session.last_turn += 1
     run = new_run(change, "TURN", addressee.name, change.session.last_turn)
@@ -167,6 +176,7 @@ async def start_turn(
     if replaced:
         await switch_branch(change, replaced.parent_id, asked_by=scope)
 
+    _note_person(change.session, scope, new)
     run = _new_turn(change, addressee)
     run.team_id = await _team_of_turn(change, addressee)
     run.context = new.context

@@ -105,7 +105,7 @@ async def fork_session(
         session.agent_ids, session.accessible_paths = source.agent_ids, source.accessible_paths
         session.granted_agent_ids, session.team_id = source.granted_agent_ids, source.team_id
         session.instructions, session.private_metadata = source.instructions, source.private_metadata
-        session.input_hash = input_hash
+        session.input_hash, session.memory_key = input_hash, source.person_key or None
         copies = await _copy_branch(fork, message_id)
         await copy_summaries(change, fork, copies)
         if not title and source.title_message_id in copies:

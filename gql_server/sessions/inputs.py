@@ -107,6 +107,8 @@ class Enqueue:
     context: Json = None
     # None is no files or, with `replaces_id`, those of the replaced message.
     file_ids: list[str] | None = None
+    # For a session's first turn: its `Session.memory_key`.
+    memory_key: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -68,6 +68,13 @@ class Session:
     team_id: str | None = None
     taken_over: bool = False
     archived: bool = False
+    # Tells apart the people whom one owner, such as a bot, stands for. None leaves that to `sender_key`.
+    memory_key: str | None = None
+
+    @property
+    def person_key(self) -> str:
+        """An owner's sessions with the same key share their notes, and can search each other."""
+        return (self.sender_key or "") if self.memory_key is None else self.memory_key
 
     def admits(self, agent: Agent) -> bool:
         """Whether its owner may have this agent among its agents."""

@@ -56,8 +56,10 @@ class Toolbox:
         built_in = [
             *file_tools(workspace, config.runs.tool_result_bytes),
             *memory_tools(self._backend.db, session, run),
-            reminder_tool(self._backend, agent, session),
         ]
+        # A subagent's reminder would start it on its own, free of the approvals that its caller binds it to.
+        if not run.parent_id:
+            built_in.append(reminder_tool(self._backend, agent, session))
         tools += [tool for tool in built_in if tool.source in agent.tools and tool.source in config.built_in_tools]
         named = [name for name in dict.fromkeys(agent.tools) if name not in config.built_in_tools]
         tools += [self._functions[name] for name in named if name in self._functions]

@@ -107,6 +107,7 @@ class OwnConversation:
             instructions=record.instructions,
             private_metadata=record.private_metadata,
             taken_over=bool(record.taken_over),
+            memory_key=record.memory_key,
             archived=bool(record.archived),
             status="STOPPED" if record.status in ("RUNNING", "INTERRUPTED") else record.status,
             input_tokens=record.usage.input_tokens,

@@ -85,6 +85,7 @@ class SessionRecord(Record):
     granted_agent_ids: list[Id] | None = None
     # Whether a message without a session id, from the sender of its messages, goes to this session.
     continued_by_sender: bool = False
+    memory_key: Annotated[str, Field(max_length=200)] | None = None
     usage: UsageRecord = UsageRecord()
     created_at: Time
     updated_at: Time

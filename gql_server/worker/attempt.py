@@ -25,6 +25,7 @@ from gql_server.tools.toolbox import Toolbox
 from gql_server.tracing import mark_failed
 from gql_server.worker.agent_loop import AgentLoop, LoopEnd
 from gql_server.worker.assignment import AgentVersions, assignment_for
+from gql_server.worker.metering import PATIENCE_SECONDS, NoRoomForCall
 from gql_server.worker.metrics import RUN_SECONDS
 from gql_server.worker.models import Models
 from gql_server.worker.reply import Action, Batcher, Reply
@@ -92,6 +93,10 @@ class Attempt:
             return
         except LeaseLost:
             raise
+        except NoRoomForCall:
+            await self._run_clean_up(recorded=True)
+            await self._release("HANDED_BACK", partial(requeue, same_attempt=True, delay=PATIENCE_SECONDS))
+            return
         except RunFailure as error:
             failure = error
         except Exception:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -30,12 +31,17 @@ logger = logging.getLogger(__name__)
 _BYTES_PER_TOKEN = 4
 _LARGEST_COUNT = 2**31 - 1
 _LONGEST_WAIT_FOR_ROOM = 1.0
+PATIENCE_SECONDS = 5
 _LAST_WRITE_SECONDS = 2
 
 
 def _bounded(tokens: int, most: int = _LARGEST_COUNT) -> int:
     """The counts are another server's word."""
     return min(max(int(tokens), 0), most)
+
+
+class NoRoomForCall(Exception):
+    """The owner's other calls keep this one waiting, so its run should give up its place in the worker."""
 
 
 class Meter:
@@ -51,10 +57,12 @@ class Meter:
         self._count(self._sent // _BYTES_PER_TOKEN + 1, 0, 0)
 
     async def start(self, backend: Backend, request: StoredRequest) -> None:
-        """Waits while the owner has too many calls in flight. Raises `RunFailure` or `LeaseLost`."""
-        call, wait = self.call, 0.05
+        """Waits while the owner has too many calls in flight. Raises `RunFailure`, `LeaseLost` or `NoRoomForCall`."""
+        call, wait, deadline = self.call, 0.05, time.monotonic() + PATIENCE_SECONDS
         start = partial(start_call, backend.db, call, request, backend.config.limits.calls_per_budget)
         while (verdict := await outlast_outage(start)) == "TOO_MANY_CALLS":
+            if call.purpose != "TITLE" and time.monotonic() > deadline:
+                raise NoRoomForCall
             await asyncio.sleep(wait * random.uniform(0.5, 1))
             call.started_at, wait = datetime.now(UTC), min(wait * 2, _LONGEST_WAIT_FOR_ROOM)
         if verdict == "LEASE_LOST":

@@ -1,4 +1,5 @@
 from tests.api.seeding import ids
+from tests.support.files import upload_file
 from tests.support.world import create
 
 
@@ -19,7 +20,11 @@ async def test_node_finds_every_type(api, ada, seed):
     things["Document"] = await create(api, "createDocument", "document", knowledgeBaseId=base, title="A", text="B")
 
     implementers = (await api.data('{ __type(name: "Node") { possibleTypes { name } } }'))["__type"]["possibleTypes"]
-    assert {type["name"] for type in implementers} == things.keys()
+    things["File"] = await upload_file(api, "a.txt", b"text")
+    tick = {"agentId": agent.id, "content": "A", "runAt": "2999-01-01T00:00:00Z"}
+    things["Schedule"] = await create(api, "createSchedule", "schedule", **tick)
+    # Only a worker makes these. The permission walk reads them by id.
+    assert {type["name"] for type in implementers} == things.keys() | {"Memory", "ModelCall", "WebhookDelivery"}
     for name, id in things.items():
         data = await api.data("query($id: ID!) { node(id: $id) { __typename id } }", id=id.upper())
         assert data["node"] == {"__typename": name, "id": id}

@@ -56,8 +56,8 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
     engine = Engine(schema, Limits(query_cost=10**12, query_aliases=10**4))
     context = partial(Context, server.backend, Caller(Scope.admin("acme")))
     bodies = b""
-    for _ in range(60):
-        query, variables = writer.write()
+    every_part = "{ messages { nodes { parts { __typename id } } } }"
+    for query, variables in [(every_part, {}), *(writer.write() for _ in range(60))]:
         body = await engine.execute(engine.prepare(query), variables, context())
         assert_same_result(
             orjson.loads(body),

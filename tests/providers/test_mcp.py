@@ -31,7 +31,10 @@ def toolbox(closing, backend):
 
 async def tools_of(box, *names):
     agent = Agent("acme", "id", "helper", "Helper", "echo", None, None, tools=list(names))
-    return {tool.spec.name: tool for tool in await box.tools_for(agent, SimpleNamespace(accessible_paths=[]), None)}
+    return {
+        tool.spec.name: tool
+        for tool in await box.tools_for(agent, SimpleNamespace(accessible_paths=[]), SimpleNamespace(parent_id=None))
+    }
 
 
 async def call(tool, arguments):

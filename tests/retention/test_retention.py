@@ -175,7 +175,7 @@ async def test_a_long_lived_session_loses_its_start_and_goes_on(server, model):
     assert (len(deleted), old in deleted) == (4, True)
 
     await ask(server, "third", sessionId=id)
-    assert [message["content"] for message in model.requests[-1].messages] == ["first", "third"]
+    assert [message["content"] for message in model.requests[-1].messages] == ["first\n\nthird"]
     elsewhere = server.client((await new_key(server, tenant="other"))[1])
     assert (await upload(elsewhere, jsonl(*await download(server)))).counts == (1, 0, 0)
 

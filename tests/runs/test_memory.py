@@ -1,6 +1,7 @@
 """Notes on an owner, and the search of their earlier sessions."""
 
 import json
+import uuid
 
 import pytest
 
@@ -98,3 +99,48 @@ async def test_a_bots_senders_share_no_memory(people, model):
     await say("+1", "My code is swordfish.", ToolCall("remember", {"text": "Code: swordfish."}))
     assert "Code: swordfish." in (await say("+1", "Hi.")).partition("My code")[0]
     assert "swordfish" not in await say("+2", "Hi.", ToolCall("search_sessions", {"query": "code"}))
+
+
+async def test_memory_keeps_to_one_person_on_every_way_in(people, model):
+    admin, ada, _, agent = people
+
+    async def knows(ask, *args):
+        await ask(*args)
+        return "Code: swordfish." in model.requests[-1].turns[0][1]
+
+    async def in_chat(id):
+        message = {"id": "1", "role": "user", "parts": [{"type": "text", "text": "Hi."}]}
+        await ada.http.post("/chat/keeper", json={"id": id, "messages": [message], "trigger": "submit-message"})
+
+    async def as_user(user):
+        body = {"model": "keeper", "user": user, "messages": [{"role": "user", "content": uuid.uuid4().hex}]}
+        await admin.http.post("/v1/chat/completions", json=body)
+
+    async def without_owner(_):
+        await (await Conversation.start(admin, agentIds=[agent])).ask("Hi.")
+
+    async def in_fork_of(sender):
+        sent = await mutate(admin, "enqueueMessage", content="Hi.", agentId=agent, sender=sender)
+        await run_when(admin, sent["run"]["id"], "COMPLETED")
+        await Conversation(admin, (await mutate(admin, "forkSession", messageId=sent["message"]["id"]))["id"]).ask(
+            "Hi."
+        )
+
+    for ask, first, same, other in [
+        (in_chat, "one", "two", None),
+        (as_user, "alice", "alice", "bob"),
+        (without_owner, "", None, "anybody"),
+        (in_fork_of, "+1", "+1", "+2"),
+    ]:
+        model.reply(ToolCall("remember", {"text": "Code: swordfish."}))
+        await ask(first)
+        assert same is None or await knows(ask, same)
+        assert other is None or not await knows(ask, other)
+
+
+async def test_a_subagent_sets_no_reminder(people, model):
+    admin, ada, *_ = people
+    helper = await create_agent(admin, "helper", tools=["set_reminder", "remember"])
+    model.reply(ToolCall("helper", {"task": "later"}))
+    await (await Conversation.start(ada, agentIds=[await create_agent(admin, "boss", subagentIds=[helper])])).ask("go")
+    assert [tool["function"]["name"] for tool in model.requests[1].body["tools"]] == ["remember"]

@@ -22,7 +22,7 @@ from gql_server.sessions.forking import fork_session
 from gql_server.sessions.histories import id_for_history, reply_that_followed
 from gql_server.sessions.inputs import ClientTool, Enqueue, NewMessage, NewPart, NewSession
 from gql_server.sessions.store import create_session, delete_session, read_session
-from gql_server.values import Json, storable_json
+from gql_server.values import Json, fingerprint, storable_json
 
 CHANNEL = "openai"
 # Each is a transaction of its own.
@@ -145,6 +145,7 @@ class History:
             agent_id=self._agent_id,
             channel=CHANNEL,
             metadata={"user": self._user} if self._user else None,
+            memory_key=fingerprint([self._user]) if self._user else None,
             client_tools=tools or None,
         )
         run = await self._continue_session(new) or await self._start_session(new)

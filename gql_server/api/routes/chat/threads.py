@@ -131,6 +131,8 @@ class Thread:
             metadata={CLIENT_ID: id},
             client_tools=tools or None,
             context=context,
+            # A user's chats are all theirs. An admin may be relaying each chat for another person.
+            memory_key=None if caller.scope.is_admin else "",
         )
         by_session_id = self.session is not None and self.session.id == self.id.lower()
         new = replace(new, session_id=self.id.lower()) if by_session_id else replace(new, sender=self.id)
