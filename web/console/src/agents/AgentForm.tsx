@@ -11,6 +11,8 @@ import {
 import { useKnowledgeBases } from "@/knowledge/useKnowledgeBases";
 import { Picker, Select, TextArea, TextField } from "@/ui/fields";
 import { Form, FormSection } from "@/ui/Form";
+import { count } from "@/ui/format";
+import { Notice } from "@/ui/Notice";
 import { namesAsOptions, nodesAsOptions } from "@/ui/options";
 import { showSuccess } from "@/ui/toast";
 import { useVersionedDraft } from "@/ui/useVersionedDraft";
@@ -18,12 +20,23 @@ import { useVersionedDraft } from "@/ui/useVersionedDraft";
 import { toDraft, toInput } from "./draft";
 import { useAgents } from "./useAgents";
 
+const VISIBILITIES = [
+  { value: "PUBLIC", label: "Public: any user can talk to it" },
+  { value: "PRIVATE", label: "Private: only where an admin adds it" },
+];
+const LONG_HISTORIES = [
+  { value: "summarise", label: "Summarise the oldest turns" },
+  { value: "drop", label: "Leave the oldest turns out" },
+];
+
 interface AgentFormProps {
+  /** Reads the agent again, to show what the server says of it. */
+  reload: () => Promise<unknown>;
   agent: AgentDetailsFragment | undefined;
   capabilities: CapabilitiesQuery["capabilities"];
 }
 
-export function AgentForm({ agent, capabilities }: AgentFormProps) {
+export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
   const client = useApolloClient();
   const [, navigate] = useLocation();
   const { agents = [] } = useAgents();
@@ -39,12 +52,26 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
     },
     async write(values, target) {
       const input = toInput(values);
-      if (target) await client.mutate({ mutation: UpdateAgentDocument, variables: { input: { ...input, ...target } } });
-      else await client.mutate({ mutation: CreateAgentDocument, variables: { input } });
+      const saved = target
+        ? (await client.mutate({ mutation: UpdateAgentDocument, variables: { input: { ...input, ...target } } })).data
+            ?.updateAgent.agent
+        : (await client.mutate({ mutation: CreateAgentDocument, variables: { input } })).data?.createAgent.agent;
       showSuccess(`${input.name} is saved.`);
-      navigate("/agents");
+      if (!saved?.warnings.length) navigate("/agents");
+      else if (target) await reload();
+      else navigate(`/agents/${saved.id}`);
     },
   });
+
+  const warnings = agent?.warnings ?? [];
+  const warningsOf = (name: string) =>
+    warnings.filter((text) => text.startsWith(`${name}: `)).map((text) => text.slice(name.length + 2));
+  const field = <Name extends keyof typeof draft>(name: Name) => ({ ...bind(name), warnings: warningsOf(name) });
+  const warned = warnings.length > 0 && (
+    <Notice tone="warning" title={`Saved with ${count(warnings.length, "warning")}`}>
+      Each stands beside the field that causes it.
+    </Notice>
+  );
 
   // What the agent already has stays on offer, so that it can be taken away after it left the configuration.
   const tools = namesAsOptions([...capabilities.tools, ...(agent?.tools ?? [])]);
@@ -53,11 +80,13 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
   function pickTools(picked: string[]) {
     const dropped = draft.tools.filter((tool) => !picked.includes(tool));
     bind("tools").onChange(picked);
-    bind("approvalTools").onChange(draft.approvalTools.filter((tool) => !dropped.includes(tool)));
+    for (const name of ["approvalTools", "staffApprovalTools"] as const) {
+      bind(name).onChange(draft[name].filter((tool) => !dropped.includes(tool)));
+    }
   }
 
   return (
-    <Form submitLabel="Save agent" notice={conflict} onSubmit={save} onCancel={() => navigate("/agents")}>
+    <Form submitLabel="Save agent" notice={conflict || warned} onSubmit={save} onCancel={() => navigate("/agents")}>
       <FormSection title="Identity" hint="How people and other agents know it.">
         <div className="field-row">
           <TextField label="Name" required autoFocus={!agent} {...bind("name")} />
@@ -65,19 +94,37 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
           <TextField label="Avatar" placeholder="An emoji" {...bind("avatar")} />
         </div>
         <TextField label="Description" hint="Other agents read it to know when to ask." {...bind("description")} />
+        <Select label="Visibility" options={VISIBILITIES} {...bind("visibility")} />
       </FormSection>
       <FormSection title="Model" hint="Providers come from the server’s configuration.">
         <div className="field-row">
           <Select label="Provider" options={namesAsOptions([...providers, draft.provider])} {...bind("provider")} />
-          <TextField label="Model name" placeholder="If the provider has several" {...bind("modelName")} />
+          <TextField
+            label="Model name"
+            placeholder="If the provider has several"
+            {...bind("modelName")}
+            warnings={warningsOf("model")}
+          />
         </div>
-        <TextArea label="Instructions" className="tall" {...bind("instructions")} />
+        <TextArea
+          label="Fallback models"
+          hint="One on each line, as provider:model. They are tried in order when the model is unavailable."
+          {...field("fallbackModels")}
+        />
+        <TextArea label="Instructions" className="tall" {...field("instructions")} />
         <TextArea
           label="Model settings"
           className="mono"
           placeholder='{ "temperature": 0.2 }'
-          {...bind("configuration")}
+          {...field("configuration")}
         />
+        <TextArea
+          label="Output schema"
+          hint="A JSON Schema that each reply must satisfy."
+          className="mono"
+          {...field("outputSchema")}
+        />
+        <Select label="When a session outgrows the model’s window" options={LONG_HISTORIES} {...bind("longHistory")} />
       </FormSection>
       <FormSection title="Abilities" hint="What it may use while it answers.">
         <Picker
@@ -86,13 +133,14 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
           whenEmpty="None are configured."
           value={draft.tools}
           onChange={pickTools}
+          warnings={warningsOf("tools")}
         />
         <Picker
           label="Needs approval"
           hint="Each call waits for a person."
           options={namesAsOptions([...draft.tools, ...draft.approvalTools])}
           whenEmpty="Pick a tool first."
-          {...bind("approvalTools")}
+          {...field("approvalTools")}
         />
         {draft.tools.length > 0 && (
           <TextField
@@ -103,16 +151,30 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
           />
         )}
         <Picker
+          label="Needs staff approval"
+          hint="Each call waits in the inbox for an admin."
+          options={namesAsOptions([...draft.tools, ...draft.staffApprovalTools])}
+          whenEmpty="Pick a tool first."
+          {...field("staffApprovalTools")}
+        />
+        {draft.tools.length > 0 && (
+          <TextField
+            label="Also needs staff approval"
+            hint="Single tools of a tool server, by name, with commas between them."
+            {...bind("typedStaffApprovalTools")}
+          />
+        )}
+        <Picker
           label="Knowledge"
           options={nodesAsOptions(knowledgeBases)}
           whenEmpty={<Link href="/knowledge">Add a knowledge base to pick it here.</Link>}
-          {...bind("knowledgeBaseIds")}
+          {...field("knowledgeBaseIds")}
         />
         <Picker
           label="Subagents"
           options={nodesAsOptions(agents.filter(({ id }) => id !== agent?.id))}
           whenEmpty="Other agents show up here, to be called as tools."
-          {...bind("subagentIds")}
+          {...field("subagentIds")}
         />
       </FormSection>
       <FormSection title="Scripts" hint="They run around each of its runs, in the order picked.">

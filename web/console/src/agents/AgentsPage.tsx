@@ -1,5 +1,6 @@
 import { Bot } from "lucide-react";
 
+import { NoModelNotice } from "@/server/NoModelNotice";
 import { Avatar } from "@/ui/Avatar";
 import { Card } from "@/ui/Card";
 import { NewLink, Page } from "@/ui/Page";
@@ -12,6 +13,7 @@ export function AgentsPage() {
   const create = <NewLink href="/agents/new">New agent</NewLink>;
   return (
     <Page title="Agents" subtitle="A model, its instructions, and what it may use." actions={create}>
+      {agents && agents.length > 0 && <NoModelNotice agents={agents} />}
       {!agents && <Pending error={error} />}
       {agents?.length === 0 && (
         <EmptyState icon={Bot} title="No agents yet">

@@ -1,5 +1,5 @@
 import type { AgentDetailsFragment, CreateAgentInput } from "@/api/generated";
-import { jsonText, parseJson } from "@/ui/format";
+import { jsonText, nonBlankLines, parseJson } from "@/ui/format";
 import { idsOf } from "@/ui/options";
 
 export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider: string) {
@@ -14,9 +14,15 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
     provider,
     modelName: modelName.join(":"),
     configuration: agent?.configuration ? jsonText(agent.configuration) : "",
+    visibility: String(agent?.visibility ?? "PUBLIC"),
+    fallbackModels: agent?.fallbackModels.join("\n") ?? "",
+    outputSchema: agent?.outputSchema ? jsonText(agent.outputSchema) : "",
+    longHistory: agent?.summarizeHistory === false ? "drop" : "summarise",
     tools: agent?.tools ?? [],
     approvalTools: agent?.approvalTools ?? [],
     typedApprovalTools: "",
+    staffApprovalTools: agent?.staffApprovalTools ?? [],
+    typedStaffApprovalTools: "",
     subagentIds: idsOf(agent?.subagents ?? []),
     knowledgeBaseIds: idsOf(agent?.knowledgeBases ?? []),
     setupScripts: agent?.setupScripts ?? [],
@@ -24,11 +30,18 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
   };
 }
 
+const withTyped = (picked: string[], typed: string) => [...new Set([...picked, ...(typed.match(/[^\s,]+/g) ?? [])])];
+
 export function toInput(values: ReturnType<typeof toDraft>): CreateAgentInput {
-  const { provider, modelName, typedApprovalTools, ...draft } = values;
+  const { provider, modelName, typedApprovalTools, typedStaffApprovalTools, longHistory, ...draft } = values;
   return {
     ...draft,
-    approvalTools: [...new Set([...draft.approvalTools, ...(typedApprovalTools.match(/[^\s,]+/g) ?? [])])],
+    approvalTools: withTyped(draft.approvalTools, typedApprovalTools),
+    staffApprovalTools: withTyped(draft.staffApprovalTools, typedStaffApprovalTools),
+    visibility: draft.visibility === "PRIVATE" ? "PRIVATE" : "PUBLIC",
+    fallbackModels: nonBlankLines(draft.fallbackModels),
+    outputSchema: draft.outputSchema.trim() ? parseJson(draft.outputSchema, "Output schema") : null,
+    summarizeHistory: longHistory === "summarise",
     description: draft.description || null,
     avatar: draft.avatar || null,
     instructions: draft.instructions || null,

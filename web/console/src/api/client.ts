@@ -33,7 +33,6 @@ const cache = new InMemoryCache({
         agents: pagedNodes(),
         teams: pagedNodes(),
         knowledgeBases: pagedNodes(),
-        schedules: pagedNodes(),
       },
     },
     KnowledgeBase: { fields: { documents: pagedNodes() } },

@@ -1,10 +1,20 @@
 import { useApolloClient } from "@apollo/client/react";
 import { useState, useTransition } from "react";
 
+import { authorization } from "@/api/credential";
 import { errorMessage } from "@/api/errors";
-import { CreateDocumentDocument, KnowledgeBaseDocument } from "@/api/generated";
+import { KnowledgeBaseDocument, PutDocumentDocument } from "@/api/generated";
 import { FileDrop } from "@/ui/FileDrop";
 import { Notice } from "@/ui/Notice";
+
+async function upload(file: File) {
+  const body = new FormData();
+  body.set("file", file);
+  const response = await fetch("files", { method: "POST", headers: authorization, body });
+  const { id, errors } = (await response.json().catch(() => ({}))) as { id?: string; errors?: { message: string }[] };
+  if (!id) throw new Error(errors?.[0]?.message ?? `The server answered with status ${response.status}.`);
+  return id;
+}
 
 export function DocumentUpload({ baseId }: { baseId: string }) {
   const client = useApolloClient();
@@ -15,8 +25,8 @@ export function DocumentUpload({ baseId }: { baseId: string }) {
     const refused = [];
     for (const file of files) {
       try {
-        const input = { knowledgeBaseId: baseId, title: file.name, text: await readText(file) };
-        await client.mutate({ mutation: CreateDocumentDocument, variables: { input } });
+        const input = { knowledgeBaseId: baseId, source: file.name, fileId: await upload(file) };
+        await client.mutate({ mutation: PutDocumentDocument, variables: { input } });
       } catch (error) {
         refused.push(`${file.name}: ${errorMessage(error)}`);
       }
@@ -32,7 +42,7 @@ export function DocumentUpload({ baseId }: { baseId: string }) {
         multiple
         onFiles={(files) => startAdding(() => add(files))}
       >
-        Plain text or Markdown, in UTF-8. Each file becomes a document.
+        PDF, DOCX, HTML, Markdown, CSV or text. A file replaces an earlier one of the same name.
       </FileDrop>
       {refusals.length > 0 && (
         <Notice tone="danger" title="Not added">
@@ -41,14 +51,4 @@ export function DocumentUpload({ baseId }: { baseId: string }) {
       )}
     </>
   );
-}
-
-/** `File.text()` would replace the bytes it can't read, and say nothing. */
-async function readText(file: File) {
-  const bytes = await file.arrayBuffer();
-  try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  } catch (error) {
-    throw new Error("This is not UTF-8 text.", { cause: error });
-  }
 }

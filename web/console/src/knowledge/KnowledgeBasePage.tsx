@@ -13,6 +13,7 @@ import { Time } from "@/ui/Time";
 
 import { DocumentDialog } from "./DocumentDialog";
 import { DocumentUpload } from "./DocumentUpload";
+import { IndexingState } from "./IndexingState";
 import { KnowledgeBaseDialog } from "./KnowledgeBaseDialog";
 import { TrialSearch } from "./TrialSearch";
 
@@ -46,7 +47,9 @@ export function KnowledgeBasePage({ id }: { id: string }) {
       {editing === "base" && <KnowledgeBaseDialog base={base} onClose={close} />}
       {typeof editing === "object" && <DocumentDialog baseId={id} id={editing.documentId} onClose={close} />}
       <DocumentUpload baseId={id} />
-      {nodes.length > 0 && <TrialSearch baseId={id} />}
+      {nodes.length > 0 && (
+        <TrialSearch baseId={id} contents={nodes.map((each) => each.updatedAt + each.status).join()} />
+      )}
       <div className="section-head">
         <h2>{count(base.documentCount, "document")}</h2>
         <Button icon={Plus} onClick={() => setEditing({})}>
@@ -59,6 +62,8 @@ export function KnowledgeBasePage({ id }: { id: string }) {
             <FileText />
             <strong className="truncate">{document.title}</strong>
             <span className="hint truncate wide-only">{document.source}</span>
+            {document.error && <span className="run-error">{document.error}</span>}
+            <IndexingState document={document} />
             <Time value={document.updatedAt} />
             <IconButton icon={Pencil} label="Edit document" onClick={() => setEditing({ documentId: document.id })} />
             <DeleteButton

@@ -1,4 +1,4 @@
-import { skipToken, useQuery } from "@apollo/client/react";
+import { useQuery } from "@apollo/client/react";
 import { useState } from "react";
 import { useDebounce } from "use-debounce";
 
@@ -6,14 +6,10 @@ import { SearchKnowledgeDocument } from "@/api/generated";
 import { TextField } from "@/ui/fields";
 import { Notice } from "@/ui/Notice";
 
-export function TrialSearch({ baseId }: { baseId: string }) {
+/** It searches again whenever `contents` changes. */
+export function TrialSearch({ baseId, contents }: { baseId: string; contents: string }) {
   const [typed, setTyped] = useState("");
   const [query] = useDebounce(typed.trim(), 200);
-  const { data, error } = useQuery(
-    SearchKnowledgeDocument,
-    query ? { variables: { id: baseId, query }, fetchPolicy: "no-cache" } : skipToken,
-  );
-  const passages = query ? data?.searchKnowledge : undefined;
   return (
     <search className="fields">
       <TextField
@@ -23,6 +19,16 @@ export function TrialSearch({ baseId }: { baseId: string }) {
         value={typed}
         onChange={setTyped}
       />
+      {query && <Passages key={contents} id={baseId} query={query} />}
+    </search>
+  );
+}
+
+function Passages(variables: { id: string; query: string }) {
+  const { data, error } = useQuery(SearchKnowledgeDocument, { variables, fetchPolicy: "no-cache" });
+  const passages = data?.searchKnowledge;
+  return (
+    <>
       {error && <Notice tone="danger">{error.message}</Notice>}
       {passages?.length === 0 && <p className="hint">No passage has any of these words.</p>}
       <ul className="rows" aria-label="Passages">
@@ -33,6 +39,6 @@ export function TrialSearch({ baseId }: { baseId: string }) {
           </li>
         ))}
       </ul>
-    </search>
+    </>
   );
 }

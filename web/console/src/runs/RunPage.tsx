@@ -1,46 +1,72 @@
 import { useMutation, useQuery } from "@apollo/client/react";
 import { isUnfinished } from "gql-server-client";
 import { CircleStop, CornerLeftUp } from "lucide-react";
+import { useCallback, useMemo } from "react";
 import { Link } from "wouter";
 
-import { CancelRunDocument, RunDocument } from "@/api/generated";
+import { CancelRunDocument, RunSessionDocument, SessionChangesDocument } from "@/api/generated";
+import { eventsOf, useLiveRead } from "@/api/live";
+import { JsonBlock } from "@/markdown/CodeBlock";
 import { titleOf } from "@/sessions/labels";
+import { useIsAdmin } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
+import { Facts } from "@/ui/Facts";
 import { duration, tokens } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
+import { ownerHref } from "@/usage/ownerHref";
 
-import { canRetry, KIND_LABELS, POLLING, timesOf } from "./lifecycle";
+import { canRetry, KIND_LABELS, timesOf } from "./lifecycle";
+import { readRun } from "./readRun";
 import { RetryButton } from "./RetryButton";
 import { RunTree } from "./RunTree";
 import { useNow } from "./useNow";
 
+/** The run is read again whenever its session changes. */
+function useLiveRun(id: string) {
+  const found = useQuery(RunSessionDocument, { variables: { id }, fetchPolicy: "no-cache" });
+  const sessionId = found.data?.run?.session.id;
+  const changes = useMemo(
+    () => (sessionId ? eventsOf(SessionChangesDocument, { id: sessionId }) : undefined),
+    [sessionId],
+  );
+  const { data, error } = useLiveRead(
+    useCallback(() => readRun(id), [id]),
+    changes,
+  );
+  return { data: found.data?.run === null ? null : data, error: found.error ?? error };
+}
+
 export function RunPage({ id }: { id: string }) {
   const now = useNow();
-  const { data, error, refetch } = useQuery(RunDocument, { variables: { id }, fetchPolicy: "no-cache", ...POLLING });
+  const isAdmin = useIsAdmin();
+  const { data, error } = useLiveRun(id);
   const [cancel] = useMutation(CancelRunDocument, { variables: { id } });
-  if (!data) return <Pending error={error} />;
-  const { run } = data;
-  if (!run) return <NotFound noun="run" back="/runs" />;
+  if (data === undefined) return <Pending error={error} />;
+  if (data === null) return <NotFound noun="run" back="/runs" />;
 
+  const { run, callerId, tree } = data;
+  const { agent, session } = run;
   const { created, started, finished } = timesOf(run, now);
-  const caller = run.parent ?? run.origin;
+  const toolCalls = run.messages.nodes
+    .flatMap(({ parts }) => parts)
+    .filter((part) => part.__typename === "ToolCallPart");
   const subtitle = (
     <>
       <StatusBadge status={run.status} />
-      <Link href={`/sessions/${run.session.id}`} className="truncate">
-        {titleOf(run.session)}
+      <Link href={`/sessions/${session.id}`} className="truncate">
+        {titleOf(session)}
       </Link>
     </>
   );
   const actions = (
     <>
-      {canRetry(run) && <RetryButton runId={id} onRetried={() => refetch()} />}
+      {canRetry(run) && <RetryButton runId={id} />}
       {isUnfinished(run) && (
-        <Button icon={CircleStop} onClick={() => cancel().then(() => refetch())}>
+        <Button icon={CircleStop} onClick={() => cancel()}>
           Stop
         </Button>
       )}
@@ -49,34 +75,64 @@ export function RunPage({ id }: { id: string }) {
   const facts = {
     Created: <Time value={run.createdAt} exact />,
     Waited: duration(started - created),
-    Took: duration(finished - started),
+    [run.attempt > 1 ? "From first attempt to last" : "Took"]: duration(finished - started),
     Attempts: run.attempt,
     Tokens: run.usage ? tokens(run.usage) : "Not reported",
+    Model: run.fallbackModel ?? run.agentSnapshot?.model,
+    Agent: isAdmin && agent && !agent.deleted && (
+      <Link href={`/agents/${agent.id}`}>
+        {agent.name}
+        {run.agentVersion && `, version ${run.agentVersion}`}
+      </Link>
+    ),
+    Owner: isAdmin && session.owner !== "" && <Link href={ownerHref(session.owner)}>{session.owner}</Link>,
   };
   return (
-    <Page title={`${run.agent?.name ?? run.name} · ${KIND_LABELS[run.kind]}`} back="/runs" {...{ subtitle, actions }}>
+    <Page title={`${agent?.name ?? run.name} · ${KIND_LABELS[run.kind]}`} back="/runs" {...{ subtitle, actions }}>
       {run.error && (
         <Notice tone="danger" title={run.error.code}>
           {run.error.message}
         </Notice>
       )}
-      <dl className="facts">
-        {Object.entries(facts).map(([name, value]) => (
-          <div key={name}>
-            <dt>{name}</dt>
-            <dd>{value}</dd>
-          </div>
-        ))}
-      </dl>
+      {run.lastError && (
+        <Notice tone="warning" title="The last attempt failed">
+          {run.lastError.message}{" "}
+          {run.nextAttemptAt && (
+            <>
+              Next attempt: <Time value={run.nextAttemptAt} exact />
+            </>
+          )}
+        </Notice>
+      )}
+      <Facts facts={facts} />
       <div className="section-head">
-        <h2>Subagents and hand-offs</h2>
-        {caller && (
-          <Link href={`/runs/${caller.id}`} className="button">
+        <h2>Timeline</h2>
+        {callerId && (
+          <Link href={`/runs/${callerId}`} className="button">
             <CornerLeftUp /> The run that started it
           </Link>
         )}
       </div>
-      <RunTree run={run} now={now} />
+      <RunTree nodes={tree} now={now} />
+      {toolCalls.length > 0 && (
+        <div className="section-head">
+          <h2>Its tool calls</h2>
+        </div>
+      )}
+      <ul className="rows" aria-label="Tool calls">
+        {toolCalls.map((call) => (
+          <li key={call.id}>
+            <details className="tool-details">
+              <summary>
+                <code>{call.name}</code> <StatusBadge status={call.status} />
+              </summary>
+              <JsonBlock label="Arguments" value={call.arguments} />
+              <JsonBlock label="Result" value={call.result} />
+            </details>
+          </li>
+        ))}
+      </ul>
+      <JsonBlock label="Output" value={run.output} />
     </Page>
   );
 }

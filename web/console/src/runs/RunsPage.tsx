@@ -2,28 +2,30 @@ import { useQuery } from "@apollo/client/react";
 import { Activity } from "lucide-react";
 import { useState } from "react";
 
+import { errorMessage } from "@/api/errors";
 import { RunsDocument, type RunStatus } from "@/api/generated";
-import { Button } from "@/ui/Button";
+import { POLLING } from "@/api/live";
+import { Notice } from "@/ui/Notice";
 import { Page } from "@/ui/Page";
+import { Pager } from "@/ui/Pager";
 import { EmptyState, Pending } from "@/ui/states";
 import { lookOf } from "@/ui/status";
 import { StatusBadge } from "@/ui/StatusBadge";
 
-import { POLLING } from "./lifecycle";
 import { RunsTable } from "./RunsTable";
 
 const STATUSES: RunStatus[] = ["QUEUED", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "ABORTED"];
 
 export function RunsPage() {
   const [status, setStatus] = useState<RunStatus>();
-  const [cursors, setCursors] = useState<(string | null)[]>([]);
+  const [cursors, setCursors] = useState<string[]>([]);
   const { data, previousData, error, refetch } = useQuery(RunsDocument, {
     variables: { status, before: cursors.at(-1) },
     fetchPolicy: "no-cache",
     ...POLLING,
   });
   const shown = data ?? previousData;
-  if (!shown || error) return <Pending error={error} />;
+  if (!shown) return <Pending error={error} />;
 
   const { nodes, pageInfo } = shown.runs;
   function filter(picked: RunStatus) {
@@ -32,6 +34,11 @@ export function RunsPage() {
   }
   return (
     <Page title="Runs" subtitle="Every turn, hand-off and subagent call, newest first.">
+      {error && (
+        <Notice tone="warning" title="This list may be out of date">
+          {errorMessage(error)}
+        </Notice>
+      )}
       <div className="stats" role="group" aria-label="Filter by status">
         {STATUSES.map((each) => (
           <button key={each} type="button" className="stat" aria-pressed={each === status} onClick={() => filter(each)}>
@@ -47,19 +54,7 @@ export function RunsPage() {
           {status ? "Choose the count again to see all runs." : "Send a message in a session, and its run shows here."}
         </EmptyState>
       )}
-      {(cursors.length > 0 || pageInfo.hasPreviousPage) && (
-        <div className="buttons">
-          <Button disabled={cursors.length === 0} onClick={() => setCursors(cursors.slice(0, -1))}>
-            Newer
-          </Button>
-          <Button
-            disabled={!pageInfo.hasPreviousPage}
-            onClick={() => data && setCursors([...cursors, pageInfo.startCursor])}
-          >
-            Older
-          </Button>
-        </div>
-      )}
+      <Pager cursors={cursors} older={pageInfo.hasPreviousPage && pageInfo.startCursor} onChange={setCursors} />
     </Page>
   );
 }

@@ -48,7 +48,7 @@ export function RunsTable({ runs, onRetried }: { runs: RunsQuery["runs"]["nodes"
               <td>
                 <Time value={run.createdAt} />
               </td>
-              <td>{run.startedAt && duration(finished - started)}</td>
+              <td>{run.attempt > 1 ? `${run.attempt} attempts` : run.startedAt && duration(finished - started)}</td>
               <td>{run.usage && tokens(run.usage)}</td>
             </tr>
           );

@@ -1,12 +1,13 @@
-import type { RunKind, RunSummaryFragment } from "@/api/generated";
-
-/** Runs have no subscription across sessions. */
-export const POLLING = { pollInterval: 2000, skipPollAttempt: () => document.hidden } as const;
+import type { RunInSessionFragment, RunKind, RunSummaryFragment } from "@/api/generated";
 
 export const KIND_LABELS: Record<RunKind, string> = { TURN: "Turn", HANDOFF: "Hand-off", SUBAGENT: "Subagent" };
 
-export const canRetry = (run: RunSummaryFragment) =>
-  (run.status === "FAILED" || run.status === "ABORTED") && run.kind !== "SUBAGENT" && !run.dropped;
+/** The server retries a run only while nothing has followed it, and while an agent may answer. */
+export function canRetry({ id, status, kind, dropped, agent, origin, session }: RunInSessionFragment) {
+  const [latest] = session.runs.nodes;
+  const isLatest = kind === "TURN" ? latest?.id === id : kind === "HANDOFF" && latest?.origin?.id === origin?.id;
+  return (status === "FAILED" || status === "ABORTED") && isLatest && !dropped && !agent?.deleted && !session.takenOver;
+}
 
 /** When it was created, started and finished, in milliseconds; `now` for what is yet to come. */
 export function timesOf(run: RunSummaryFragment, now: number) {

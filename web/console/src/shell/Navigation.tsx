@@ -1,4 +1,16 @@
-import { Activity, BookOpen, Bot, Braces, Inbox, LogOut, MessagesSquare, Users } from "lucide-react";
+import {
+  Activity,
+  BookOpen,
+  Bot,
+  Braces,
+  CalendarClock,
+  ChartColumn,
+  Inbox,
+  LogOut,
+  MessagesSquare,
+  Users,
+  Wrench,
+} from "lucide-react";
 import { Link, useLocation } from "wouter";
 
 import { credential, signOut } from "@/api/credential";
@@ -15,6 +27,9 @@ const SECTIONS = [
   { href: "/teams", label: "Teams", icon: Users, adminOnly: true },
   { href: "/knowledge", label: "Knowledge", icon: BookOpen, adminOnly: true },
   { href: "/runs", label: "Runs", icon: Activity, adminOnly: false },
+  { href: "/usage", label: "Usage", icon: ChartColumn, adminOnly: true },
+  { href: "/schedules", label: "Schedules", icon: CalendarClock, adminOnly: true },
+  { href: "/setup", label: "Setup", icon: Wrench, adminOnly: true },
 ];
 
 export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {

@@ -1,6 +1,7 @@
 import { Route, Switch } from "wouter";
 
 import { NotFound } from "@/ui/states";
+import { ownerFrom } from "@/usage/ownerHref";
 
 import { lazyAdminPage, lazyPage } from "./lazyPage";
 
@@ -14,6 +15,12 @@ const KnowledgePage = lazyAdminPage(async () => (await import("@/knowledge/Knowl
 const KnowledgeBasePage = lazyAdminPage(async () => (await import("@/knowledge/KnowledgeBasePage")).KnowledgeBasePage);
 const RunsPage = lazyPage(async () => (await import("@/runs/RunsPage")).RunsPage);
 const RunPage = lazyPage(async () => (await import("@/runs/RunPage")).RunPage);
+const UsagePage = lazyAdminPage(async () => (await import("@/usage/UsagePage")).UsagePage);
+const OwnerPage = lazyAdminPage(async () => (await import("@/usage/OwnerPage")).OwnerPage);
+const SchedulesPage = lazyAdminPage(async () => (await import("@/schedules/SchedulesPage")).SchedulesPage);
+const StartPage = lazyAdminPage(async () => (await import("@/server/StartPage")).StartPage);
+const KeysPage = lazyAdminPage(async () => (await import("@/server/KeysPage")).KeysPage);
+const WebhooksPage = lazyAdminPage(async () => (await import("@/server/WebhooksPage")).WebhooksPage);
 
 export function Pages() {
   return (
@@ -27,7 +34,15 @@ export function Pages() {
       <Route path="/knowledge/:id">{({ id }) => <KnowledgeBasePage key={id} id={id} />}</Route>
       <Route path="/runs" component={RunsPage} />
       <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={id} />}</Route>
-      <Route path={/^\/(?:sessions\/(?<id>[^/]+))?$/}>{({ id }) => <SessionsPage id={id} />}</Route>
+      <Route path="/usage" component={UsagePage} />
+      <Route path="/usage/owners/:owner">{({ owner }) => <OwnerPage key={owner} owner={ownerFrom(owner)} />}</Route>
+      <Route path="/schedules" component={SchedulesPage} />
+      <Route path="/setup" component={StartPage} />
+      <Route path="/setup/keys" component={KeysPage} />
+      <Route path="/setup/webhooks" component={WebhooksPage} />
+      <Route path={/^\/(?:sessions\/(?<id>[^/]+)(?:\/messages\/(?<messageId>[^/]+))?)?$/}>
+        {({ id, messageId }) => <SessionsPage {...{ id, messageId }} />}
+      </Route>
       <Route>
         <NotFound noun="page" back="/" />
       </Route>

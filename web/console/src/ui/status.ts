@@ -1,8 +1,8 @@
 import type { ToolCallStatus } from "gql-server-client";
 
-import type { RunStatus, SessionStatus } from "@/api/generated";
+import type { DeliveryStatus, DocumentStatus, RunStatus, SessionStatus } from "@/api/generated";
 
-export type Status = SessionStatus | RunStatus | ToolCallStatus;
+export type Status = SessionStatus | RunStatus | ToolCallStatus | DocumentStatus | DeliveryStatus;
 
 interface Look {
   label: string;
@@ -21,6 +21,10 @@ const LOOKS: Partial<Record<string, Look>> = {
   DENIED: { label: "Denied", tone: "danger" },
   STOPPED: { label: "Stopped", tone: "neutral" },
   ABORTED: { label: "Stopped", tone: "neutral" },
+  INDEXING: { label: "Indexing", tone: "accent" },
+  READY: { label: "Ready", tone: "success" },
+  PENDING: { label: "Pending", tone: "warning" },
+  DELIVERED: { label: "Delivered", tone: "success" },
 } satisfies Record<Status, Look>;
 
 /** Enums gain members over time; one that this build doesn't know shows under its own name. */

@@ -1,0 +1,187 @@
+"""Agents' versions, schedules, keys, webhooks, a run's page, usage, owners and the first steps."""
+
+import json
+import re
+
+from aiohttp import web
+from playwright.async_api import expect
+
+from tests.support.callers import new_key
+from tests.support.chat import run_reaches, send
+from tests.support.console import create_agent, create_session
+from tests.support.files import pdf
+from tests.support.model import Gate, HttpError, ToolCall
+from tests.support.receiver import SECRET, Receiver
+from tests.support.usage import PRICES
+
+AGENT = '{ agent(handle: "clerk") { instructions visibility fallbackModels staffApprovalTools outputSchema version } }'
+
+
+def rows(console, name):
+    return console.page.get_by_role("list", name=name, exact=True).get_by_role("listitem")
+
+
+async def test_an_agents_warnings_stand_beside_their_field_and_a_version_is_restored(console, server):
+    clerk = await create_agent(server, "Clerk", instructions="Greet.\nBe brief.\nSign off.", tools=["read_file"])
+    before = (await server.data(AGENT))["agent"]
+    await console.open(server.url, f"/agents/{clerk}")
+    await console.field("Instructions").fill("Greet.\nBe thorough.\nSign off.")
+    await console.field("Visibility").select_option("PRIVATE")
+    await console.field("Fallback models").fill("lab:spare\n")
+    await console.field("Output schema").fill('{"type": "object"}')
+    await console.field("Model settings").fill('{"temprature": 1}')
+    await console.pick("Needs staff approval", "read_file")
+    await console.button("Save agent").press("Enter")
+    await expect(console.field("Model settings")).to_have_accessible_description(re.compile("Did you mean temperature"))
+    assert (await server.data(AGENT))["agent"] == {
+        "instructions": "Greet.\nBe thorough.\nSign off.",
+        "visibility": "PRIVATE",
+        "fallbackModels": ["lab:spare"],
+        "staffApprovalTools": ["read_file"],
+        "outputSchema": {"type": "object"},
+        "version": 2,
+    }
+    await console.field("Model settings").scroll_into_view_if_needed()
+    await console.audit("agent-warning")
+
+    await console.button("Versions").press("Enter")
+    lines = console.dialog.get_by_role("group", name="Instructions").locator(".diff > *")
+    await expect(lines).to_have_text(["Greet.", "\u2212 Be thorough.", "+ Be brief.", "Sign off."])
+    await console.audit("agent-versions")
+    await console.button("Restore version 1").press("Enter")
+    await expect(console.field("Instructions")).to_have_value(before["instructions"])
+    assert (await server.data(AGENT))["agent"]["version"] == 3
+
+
+async def test_first_steps_files_schedules_keys_and_deliveries(console, stack, start_server, monkeypatch):
+    monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
+    receiver = await stack.enter_async_context(Receiver())
+    receiver.answers["crm"] = lambda: web.Response(status=500)
+    server = await start_server({"webhooks": {"crm": receiver.webhook("crm", "run.completed")}}, model="echo")
+    page = console.page
+    await console.open(server.url, "/agents")
+    await console.link("Attach a model").press("Enter")
+    await expect(page.locator("pre").last).to_contain_text(f'url: "{server.url}"')
+    await console.audit("start")
+    await console.field("Client").select_option("GraphQL")
+    assert (await server.data(await page.locator("pre").last.inner_text()))["enqueueMessage"]["session"]["id"]
+
+    await console.link("Webhooks").press("Enter")
+    await expect(rows(console, "Deliveries")).to_contain_text(re.compile("run.completed.*HTTP 500.*Pending", re.S))
+    await console.audit("webhooks")
+    del receiver.answers["crm"]
+    await console.button("Send again").press("Enter")
+    await expect(rows(console, "Deliveries")).to_contain_text("Delivered")
+
+    await console.link("API keys").press("Enter")
+    await console.button("New key").press("Enter")
+    await console.field("Name").fill("Phone app")
+    await console.field("Acts as").fill("ada")
+    await page.keyboard.press("Enter")
+    secret = await page.get_by_role("alert").locator("code").inner_text()
+    assert await server.client(secret).data("{ viewer { subject } }") == {"viewer": {"subject": "ada"}}
+    await console.audit("keys")
+    await console.button("Revoke").press("Enter")
+    await console.button("Revoke", console.dialog).click()
+    await expect(rows(console, "API keys")).to_contain_text("Revoked")
+
+    await console.link("Schedules").press("Enter")
+    await console.button("New schedule").press("Enter")
+    await console.field("Agent").select_option(index=1)
+    await console.field("Message").fill("Write the yearly report")
+    await console.field("Cron expression").fill("yearly please")
+    await page.keyboard.press("Enter")
+    await expect(console.dialog.get_by_role("alert")).to_contain_text("cron")
+    await console.audit("schedule")
+    await console.field("Cron expression").fill("30 9 1 7 *")
+    await page.keyboard.press("Enter")
+    await expect(rows(console, "Schedules")).to_contain_text("Next: Jul 1")
+    await console.audit("schedules")
+    await console.button("Pause").press("Enter")
+    await expect(rows(console, "Schedules")).to_contain_text("Paused")
+    await console.delete("Delete schedule")
+    await expect(console.heading("No schedules yet")).to_be_visible()
+
+    base = await server.data('mutation { createKnowledgeBase(input: {name: "Handbook"}) { knowledgeBase { id } } }')
+    await console.open(server.url, f"/knowledge/{base['createKnowledgeBase']['knowledgeBase']['id']}")
+    for text in "Refunds take five days.", "Refunds take two days.":
+        file = {"name": "refunds.pdf", "mimeType": "application/pdf", "buffer": pdf(text)}
+        await console.field("Choose or drop files").set_input_files(file)
+        await expect(rows(console, "Documents")).to_contain_text("Ready")
+        await console.field("Try a search").fill("refund")
+        await expect(rows(console, "Passages")).to_contain_text(text)
+    await console.audit("knowledge-files")
+
+
+async def test_a_runs_page_follows_it_and_shows_each_prompt(console, server, model):
+    names = ["Lead", "Writer", "Editor"]
+    agent_ids = [await create_agent(server, name, instructions=f"You are the {name}.") for name in names]
+    session_id = await create_session(server, agentIds=agent_ids)
+    model.reply(gate := Gate(), "[@writer: Draft it]")
+    model.reply("[@editor: Check it]")
+    _, run_id = await send(server, "We need a manual", sessionId=session_id)
+    await console.open(server.url, f"/runs/{run_id}")
+    tree = rows(console, "Run tree")
+    await expect(tree).to_contain_text("Running")
+    gate.release()
+    await expect(tree).to_contain_text([re.compile(f"{name}.*Completed.*Model call.*10 in") for name in names])
+    assert [await row.get_attribute("aria-level") for row in await tree.all()] == ["1", "2", "3"]
+    await console.button("Model call lab:writer").press("Enter")
+    await expect(console.dialog.locator("pre")).to_contain_text(["You are the Writer.", "Draft it"])
+    await console.audit("model-call")
+    await console.page.keyboard.press("Escape")
+
+    model.reply(HttpError(400, "No such model"))
+    session_id, failed = await send(server, "First")
+    await console.open(server.url, f"/runs/{failed}")
+    await expect(console.button("Retry")).to_be_visible()
+    await send(server, "Second", sessionId=session_id)
+    await expect(console.button("Retry")).to_have_count(0)
+
+
+async def test_usage_budgets_and_an_owners_erasure(console, start_server, model):
+    server = await start_server(PRICES)
+    page, owner = console.page, "ada/100%25 é?"
+    ada = server.client((await new_key(server, "USER", owner))[1])
+    clerk = await create_agent(server, "Clerk", model="lab:scripted", tools=["remember"])
+    model.reply(ToolCall("remember", {"text": "Lives in Oslo."}))
+    _, run_id = await send(ada, "I live in Oslo", agentId=clerk)
+    await run_reaches(server, run_id, "COMPLETED")
+    model.reply(HttpError(400, "No such model"))
+    await run_reaches(server, (await send(server, "A bad one"))[1], "FAILED")
+
+    await console.open(server.url, f"/runs/{run_id}")
+    await expect(rows(console, "Run tree")).to_contain_text(
+        re.compile(r"Model call.*\$20.00Tools and waiting.*Model call")
+    )
+    await expect(rows(console, "Tool calls")).to_contain_text("remember Done")
+    await console.audit("waterfall")
+
+    await console.link("Usage").press("Enter")
+    await console.button("Failures 1").press("Enter")
+    await expect(rows(console, "By owner")).to_have_text(["No owner1", f"{owner}0"])
+    await console.button("Cost $40.00").press("Enter")
+    await expect(rows(console, "By agent").first).to_have_text("Clerk$40.00")
+    await expect(page.get_by_role("img", name=": $40.00")).to_have_count(1)
+    await console.button("Set a budget").press("Enter")
+    await console.field("For").select_option("OWNER")
+    await console.field("Owner").fill(owner)
+    await console.field("Tokens").fill("20")
+    await page.keyboard.press("Enter")
+    await expect(rows(console, "Budgets")).to_contain_text("30 of 20 tokens · each monthUsed up")
+    await console.audit("usage")
+    await console.delete("Delete budget")
+    await expect(rows(console, "Budgets")).to_have_count(0)
+
+    await console.link(owner).press("Enter")
+    await page.reload()
+    await expect(rows(console, "Their sessions")).to_contain_text("I live in Oslo")
+    await expect(rows(console, "Notes")).to_contain_text("Lives in Oslo.")
+    await console.audit("owner")
+    await console.delete("Delete note")
+    await expect(rows(console, "Notes")).to_have_count(0)
+    await console.button("Erase").press("Enter")
+    await console.button("Erase", console.dialog).click()
+    await expect(page.get_by_text("is erased, with 1 session")).to_be_visible()
+    left = await server.data(f"{{ sessions(owner: {json.dumps(owner)}) {{ totalCount }} }}")
+    assert left == {"sessions": {"totalCount": 0}}

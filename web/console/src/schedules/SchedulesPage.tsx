@@ -1,0 +1,104 @@
+import { useMutation, useQuery } from "@apollo/client/react";
+import { CalendarClock, Pause, Pencil, Play, Plus } from "lucide-react";
+import { useState } from "react";
+import { Link } from "wouter";
+
+import {
+  DeleteScheduleDocument,
+  type ScheduleRowFragment,
+  SchedulesDocument,
+  UpdateScheduleDocument,
+} from "@/api/generated";
+import { POLLING } from "@/api/live";
+import { Avatar } from "@/ui/Avatar";
+import { Button, IconButton } from "@/ui/Button";
+import { DeleteButton } from "@/ui/DeleteButton";
+import { Page } from "@/ui/Page";
+import { Pager } from "@/ui/Pager";
+import { EmptyState, Pending } from "@/ui/states";
+import { lookOf } from "@/ui/status";
+import { Time } from "@/ui/Time";
+
+import { ScheduleDialog } from "./ScheduleDialog";
+
+const refetching = { refetchQueries: [SchedulesDocument], awaitRefetchQueries: true };
+
+export function SchedulesPage() {
+  const [cursors, setCursors] = useState<string[]>([]);
+  const [editing, setEditing] = useState<{ schedule?: ScheduleRowFragment }>();
+  const { data, error } = useQuery(SchedulesDocument, {
+    variables: { before: cursors.at(-1) },
+    fetchPolicy: "no-cache",
+    ...POLLING,
+  });
+  const page = data?.schedules;
+  const create = (
+    <Button variant="primary" icon={Plus} onClick={() => setEditing({})}>
+      New schedule
+    </Button>
+  );
+  return (
+    <Page title="Schedules" subtitle="Messages that are sent to agents at set times." actions={create}>
+      {editing && <ScheduleDialog schedule={editing.schedule} onClose={() => setEditing(undefined)} />}
+      {!page && <Pending error={error} />}
+      {page?.nodes.length === 0 && (
+        <EmptyState icon={CalendarClock} title="No schedules yet">
+          Choose New schedule. Reminders that agents set show here too.
+        </EmptyState>
+      )}
+      <ul className="rows" aria-label="Schedules">
+        {page?.nodes.toReversed().map((schedule) => (
+          <Row key={schedule.id} schedule={schedule} onEdit={() => setEditing({ schedule })} />
+        ))}
+      </ul>
+      <Pager
+        cursors={cursors}
+        older={page?.pageInfo.hasPreviousPage && page.pageInfo.startCursor}
+        onChange={setCursors}
+      />
+    </Page>
+  );
+}
+
+function Row({ schedule, onEdit }: { schedule: ScheduleRowFragment; onEdit: () => void }) {
+  const { id, agent, cron, paused, nextRunAt, lastRun } = schedule;
+  const [toggle] = useMutation(UpdateScheduleDocument, {
+    variables: { input: { id, paused: !paused } },
+    ...refetching,
+  });
+  const [remove] = useMutation(DeleteScheduleDocument, { variables: { id }, ...refetching });
+  const once = schedule.isReminder ? "Reminder" : "Once";
+  return (
+    <li className="record">
+      <Avatar name={agent.name} avatar={agent.avatar} />
+      <div className="record-text">
+        <strong className="truncate">{schedule.content}</strong>
+        <p className="hint">
+          {agent.name}
+          {schedule.owner && ` for ${schedule.owner}`} · {cron ? <code>{`${cron} ${schedule.timeZone}`}</code> : once}
+        </p>
+      </div>
+      <div className="hint">
+        {nextRunAt ? (
+          <p>
+            Next: <Time value={nextRunAt} exact />
+          </p>
+        ) : (
+          <p>{paused ? "Paused" : "No run is left"}</p>
+        )}
+        {lastRun && <Link href={`/runs/${lastRun.id}`}>Last run: {lookOf(lastRun.status).label}</Link>}
+      </div>
+      <div className="buttons">
+        {(paused || nextRunAt) && (
+          <IconButton icon={paused ? Play : Pause} label={paused ? "Resume" : "Pause"} onClick={() => toggle()} />
+        )}
+        <IconButton icon={Pencil} label="Edit schedule" onClick={onEdit} />
+        <DeleteButton
+          label="Delete schedule"
+          consequence="It starts no more runs. The sessions that it made stay."
+          onDelete={() => remove()}
+        />
+      </div>
+    </li>
+  );
+}

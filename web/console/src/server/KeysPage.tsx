@@ -1,0 +1,105 @@
+import { useMutation, useQuery } from "@apollo/client/react";
+import { KeyRound, Plus } from "lucide-react";
+import { useState } from "react";
+
+import { ApiKeysDocument, CreateApiKeyDocument, RevokeApiKeyDocument } from "@/api/generated";
+import { Button, CopyButton } from "@/ui/Button";
+import { ConfirmButton } from "@/ui/ConfirmButton";
+import { Dialog } from "@/ui/Dialog";
+import { Select, TextField } from "@/ui/fields";
+import { Form } from "@/ui/Form";
+import { Notice } from "@/ui/Notice";
+import { EmptyState, Pending } from "@/ui/states";
+import { Time } from "@/ui/Time";
+import { useDraft } from "@/ui/useDraft";
+
+import { SetupPage } from "./SetupPage";
+
+const ROLES = [
+  { value: "USER", label: "User: only their own sessions" },
+  { value: "ADMIN", label: "Admin: everything" },
+];
+
+export function KeysPage() {
+  const { data, error } = useQuery(ApiKeysDocument, { fetchPolicy: "no-cache" });
+  const [revoke] = useMutation(RevokeApiKeyDocument, { refetchQueries: [ApiKeysDocument] });
+  const [creating, setCreating] = useState(false);
+  const [secret, setSecret] = useState<string>();
+  const create = (
+    <Button variant="primary" icon={Plus} onClick={() => setCreating(true)}>
+      New key
+    </Button>
+  );
+  return (
+    <SetupPage actions={create}>
+      {creating && <KeyDialog onCreated={setSecret} onClose={() => setCreating(false)} />}
+      {secret && (
+        <Notice
+          tone="warning"
+          title="Copy the key now. It is not shown again."
+          actions={<CopyButton label="Copy the key" text={secret} />}
+        >
+          <code>{secret}</code>
+        </Notice>
+      )}
+      {!data && <Pending error={error} />}
+      {data?.apiKeys.length === 0 && (
+        <EmptyState icon={KeyRound} title="No API keys yet">
+          Your backend needs an admin’s key. End users can have keys too, or sign in with your JWTs.
+        </EmptyState>
+      )}
+      <ul className="rows" aria-label="API keys">
+        {data?.apiKeys.toReversed().map(({ id, name, role, subject, prefix, createdAt, revokedAt }) => (
+          <li key={id} className="record">
+            <div className="record-text">
+              <strong className="truncate">{name ?? "Unnamed key"}</strong>
+              <p className="hint">
+                <code>{prefix}…</code> · {role === "ADMIN" ? "Admin" : "User"} {subject}
+              </p>
+            </div>
+            <Time value={createdAt} />
+            {revokedAt ? (
+              <span className="tag">Revoked</span>
+            ) : (
+              <ConfirmButton
+                label="Revoke"
+                question={`Revoke ${name ?? prefix}?`}
+                consequence="Whatever uses this key is signed out at once. That can’t be undone."
+                onConfirm={() => revoke({ variables: { id } })}
+              />
+            )}
+          </li>
+        ))}
+      </ul>
+    </SetupPage>
+  );
+}
+
+function KeyDialog({ onCreated, onClose }: { onCreated: (secret?: string) => void; onClose: () => void }) {
+  const [create] = useMutation(CreateApiKeyDocument, { refetchQueries: [ApiKeysDocument], fetchPolicy: "no-cache" });
+  const { draft, bind } = useDraft({ name: "", role: "USER", subject: "" });
+  const role = draft.role === "ADMIN" ? "ADMIN" : "USER";
+
+  async function save() {
+    const { data } = await create({
+      variables: { input: { role, name: draft.name || null, subject: draft.subject.trim() || null } },
+    });
+    onCreated(data?.createApiKey.secret);
+    onClose();
+  }
+
+  return (
+    <Dialog title="New API key" onClose={onClose}>
+      <Form submitLabel="Create" onSubmit={save} onCancel={onClose}>
+        <TextField label="Name" {...bind("name")} />
+        <Select label="Role" options={ROLES} {...bind("role")} />
+        <TextField
+          label="Acts as"
+          hint="The owner of the sessions that it makes."
+          required={role === "USER"}
+          {...bind("subject")}
+        />
+      </Form>
+    </Dialog>
+  );
+}

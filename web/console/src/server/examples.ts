@@ -1,0 +1,74 @@
+export const PROVIDER_EXAMPLE = `[providers.local]
+kind = "openai"
+base_url = "http://127.0.0.1:11434/v1"`;
+
+/** The shortest code that gets a reply from an agent, for each kind of client. `url` is the server's. */
+export const clientExamples = (url: string, handle: string) => [
+  {
+    name: "React",
+    language: "typescript",
+    install: `npm install ${url}/client.tgz`,
+    code: `import { createChatClient } from "gql-server-client";
+import { useSession } from "gql-server-client/react";
+
+const client = createChatClient({ url: "${url}" });
+
+export default function App() {
+  const chat = useSession(client);
+  return (
+    <main>
+      {chat.messages.map(({ id, content }) => <p key={id}>{content}</p>)}
+      <button onClick={() => chat.send("@${handle} Hello!")}>Say hello</button>
+    </main>
+  );
+}`,
+  },
+  {
+    name: "AI SDK",
+    language: "typescript",
+    install: "npm install ai @ai-sdk/react",
+    code: `import { useChat } from "@ai-sdk/react";
+import { DefaultChatTransport } from "ai";
+
+const transport = new DefaultChatTransport({ api: "${url}/chat/${handle}" });
+
+export default function App() {
+  const { messages, sendMessage } = useChat({ transport });
+  return (
+    <main>
+      {messages.map(({ id, parts }) => <p key={id}>{parts.map((part) => part.type === "text" && part.text)}</p>)}
+      <button onClick={() => sendMessage({ text: "Hello!" })}>Say hello</button>
+    </main>
+  );
+}`,
+  },
+  {
+    name: "AG-UI",
+    language: "javascript",
+    install: "npm install @ag-ui/client",
+    code: `import { HttpAgent } from "@ag-ui/client";
+
+const agent = new HttpAgent({ url: "${url}/agui/${handle}" });
+agent.addMessage({ id: "first", role: "user", content: "Hello!" });
+console.log((await agent.runAgent()).newMessages.at(-1).content);`,
+  },
+  {
+    name: "OpenAI’s SDK",
+    language: "python",
+    install: "pip install openai",
+    code: `from openai import OpenAI
+
+client = OpenAI(base_url="${url}/v1", api_key="none")
+reply = client.chat.completions.create(model="${handle}", messages=[{"role": "user", "content": "Hello!"}])
+print(reply.choices[0].message.content)`,
+  },
+  {
+    name: "GraphQL",
+    language: "graphql",
+    code: `mutation {
+  enqueueMessage(input: { content: "@${handle} Hello!" }) {
+    session { id eventCursor }
+  }
+}`,
+  },
+];

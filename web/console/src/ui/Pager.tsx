@@ -1,0 +1,24 @@
+import { Button } from "./Button";
+
+interface PagerProps {
+  /** Those that led to the page that is shown. The last is its own. */
+  cursors: string[];
+  /** Leads to the next page, if there is one. */
+  older: string | null | false | undefined;
+  onChange: (cursors: string[]) => void;
+}
+
+/** For a list that is read again and again, and so shows one page at a time. */
+export function Pager({ cursors, older, onChange }: PagerProps) {
+  if (cursors.length === 0 && !older) return null;
+  return (
+    <div className="buttons">
+      <Button disabled={cursors.length === 0} onClick={() => onChange(cursors.slice(0, -1))}>
+        Newer
+      </Button>
+      <Button disabled={!older} onClick={() => older && older !== cursors.at(-1) && onChange([...cursors, older])}>
+        Older
+      </Button>
+    </div>
+  );
+}

@@ -1,0 +1,132 @@
+import { useMutation, useQuery } from "@apollo/client/react";
+import { Pencil, Plus } from "lucide-react";
+import { useState } from "react";
+import { Link } from "wouter";
+
+import { type BudgetRowFragment, BudgetsDocument, SetBudgetDocument } from "@/api/generated";
+import { Button, IconButton } from "@/ui/Button";
+import { DeleteButton } from "@/ui/DeleteButton";
+import { Dialog } from "@/ui/Dialog";
+import { Select, TextField, Warnings } from "@/ui/fields";
+import { Form } from "@/ui/Form";
+import { count } from "@/ui/format";
+import { Pending } from "@/ui/states";
+import { Time } from "@/ui/Time";
+import { useDraft } from "@/ui/useDraft";
+
+import { dollars } from "./measures";
+import { ownerHref } from "./ownerHref";
+
+const MOST_BUDGETS = 500;
+const SCOPES = { EACH_USER: "Each user", OWNER: "One owner", TENANT: "Everyone together" };
+const PERIODS = { MONTH: "Each month", DAY: "Each day" };
+
+const asOptions = (labels: Record<string, string>) =>
+  Object.entries(labels).map(([value, label]) => ({ value, label }));
+const targetOf = ({ scope, owner }: { scope: string; owner: string | null }) => ({
+  wholeTenant: scope === "TENANT",
+  owner: scope === "OWNER" ? owner : null,
+});
+
+export function Budgets() {
+  const { data, error } = useQuery(BudgetsDocument, { variables: { first: MOST_BUDGETS }, fetchPolicy: "no-cache" });
+  const [editing, setEditing] = useState<{ budget?: BudgetRowFragment }>();
+  return (
+    <>
+      <div className="section-head">
+        <h2>Budgets</h2>
+        <Button icon={Plus} onClick={() => setEditing({})}>
+          Set a budget
+        </Button>
+      </div>
+      {editing && <BudgetDialog budget={editing.budget} onClose={() => setEditing(undefined)} />}
+      {!data && <Pending error={error} />}
+      {data?.budgets.length === 0 && (
+        <p className="hint">None is set. Past a budget, new messages are refused until the next period.</p>
+      )}
+      <ul className="rows" aria-label="Budgets">
+        {data?.budgets.map((budget) => (
+          <Row key={`${budget.scope}:${budget.owner}`} budget={budget} onEdit={() => setEditing({ budget })} />
+        ))}
+      </ul>
+      {data && data.budgets.length >= MOST_BUDGETS && <p className="hint">Only the first {MOST_BUDGETS} are shown.</p>}
+    </>
+  );
+}
+
+function Row({ budget, onEdit }: { budget: BudgetRowFragment; onEdit: () => void }) {
+  const { scope, owner, tokens, cost } = budget;
+  const [remove] = useMutation(SetBudgetDocument, {
+    variables: { input: targetOf(budget) },
+    refetchQueries: [BudgetsDocument],
+  });
+  // The default binds each user apart, so it has no use of its own.
+  const used = (amount: string) => (scope === "EACH_USER" ? "" : `${amount} of `);
+  const caps = [
+    tokens !== null && used(budget.tokensUsed.toLocaleString()) + count(tokens, "token"),
+    cost !== null && used(dollars(budget.costUsed)) + dollars(cost),
+    PERIODS[budget.period].toLowerCase(),
+  ];
+  return (
+    <li className="record">
+      <div className="record-text">
+        <strong className="truncate">{owner ? <Link href={ownerHref(owner)}>{owner}</Link> : SCOPES[scope]}</strong>
+        <p className="hint">{caps.filter(Boolean).join(" · ")}</p>
+        <Warnings texts={budget.warnings} />
+      </div>
+      {budget.exceeded && (
+        <span className="badge" data-tone="danger">
+          Used up
+        </span>
+      )}
+      <span className="hint">
+        Starts anew: <Time value={budget.resetsAt} />
+      </span>
+      <div className="buttons">
+        <IconButton icon={Pencil} label="Edit budget" onClick={onEdit} />
+        <DeleteButton
+          label="Delete budget"
+          consequence="This cap no longer holds. Other budgets still do."
+          onDelete={() => remove()}
+        />
+      </div>
+    </li>
+  );
+}
+
+function BudgetDialog({ budget, onClose }: { budget?: BudgetRowFragment; onClose: () => void }) {
+  const [setBudget] = useMutation(SetBudgetDocument, { refetchQueries: [BudgetsDocument] });
+  const stored: Record<"scope" | "owner" | "period" | "tokens" | "cost", string> = {
+    scope: budget?.scope ?? "EACH_USER",
+    owner: budget?.owner ?? "",
+    period: budget?.period ?? "MONTH",
+    tokens: String(budget?.tokens ?? ""),
+    cost: String(budget?.cost ?? ""),
+  };
+  const { draft, bind } = useDraft(stored);
+
+  async function save() {
+    if (!draft.tokens && !draft.cost) throw new Error("Give a cap in tokens, in dollars, or both.");
+    const caps = { tokens: draft.tokens ? Number(draft.tokens) : null, cost: draft.cost ? Number(draft.cost) : null };
+    await setBudget({
+      variables: { input: { ...targetOf(draft), ...caps, period: draft.period === "DAY" ? "DAY" : "MONTH" } },
+    });
+    onClose();
+  }
+
+  return (
+    <Dialog title={budget ? "Edit budget" : "Set a budget"} onClose={onClose}>
+      <Form submitLabel="Save" onSubmit={save} onCancel={onClose}>
+        <div className="field-row">
+          <Select label="For" options={asOptions(SCOPES)} disabled={!!budget} {...bind("scope")} />
+          <Select label="Starts anew" options={asOptions(PERIODS)} {...bind("period")} />
+        </div>
+        {draft.scope === "OWNER" && <TextField label="Owner" required disabled={!!budget} {...bind("owner")} />}
+        <div className="field-row">
+          <TextField label="Tokens" type="number" min={0} {...bind("tokens")} />
+          <TextField label="US dollars" type="number" min={0} step="any" {...bind("cost")} />
+        </div>
+      </Form>
+    </Dialog>
+  );
+}

@@ -1,0 +1,86 @@
+import { useMutation, useQuery } from "@apollo/client/react";
+import { useState } from "react";
+import { Link, useLocation } from "wouter";
+
+import { DeleteMemoryDocument, EraseOwnerDocument, OwnerDocument } from "@/api/generated";
+import { titleOf } from "@/sessions/labels";
+import { ConfirmButton } from "@/ui/ConfirmButton";
+import { DeleteButton } from "@/ui/DeleteButton";
+import { count } from "@/ui/format";
+import { Page } from "@/ui/Page";
+import { Pager } from "@/ui/Pager";
+import { Pending } from "@/ui/states";
+import { StatusBadge } from "@/ui/StatusBadge";
+import { Time } from "@/ui/Time";
+import { showSuccess } from "@/ui/toast";
+
+import { UsageCharts } from "./UsageCharts";
+
+export function OwnerPage({ owner }: { owner: string }) {
+  const [, navigate] = useLocation();
+  const [cursors, setCursors] = useState<string[]>([]);
+  const { data, previousData, error } = useQuery(OwnerDocument, {
+    variables: { owner, after: cursors.at(-1) },
+    fetchPolicy: "no-cache",
+  });
+  const [deleteMemory] = useMutation(DeleteMemoryDocument, { refetchQueries: [OwnerDocument] });
+  const [eraseOwner] = useMutation(EraseOwnerDocument, { variables: { owner } });
+  const shown = data ?? previousData;
+  if (!shown || error) return <Pending error={error} />;
+
+  const { sessions, memories } = shown;
+  async function erase() {
+    const erased = (await eraseOwner()).data?.eraseOwner.sessions ?? 0;
+    showSuccess(`${owner} is erased, with ${count(erased, "session")}.`);
+    navigate("/usage");
+  }
+  const eraser = (
+    <ConfirmButton
+      label="Erase"
+      question={`Erase ${owner}?`}
+      consequence={`All that is theirs is deleted for good: ${count(sessions.totalCount, "session")}, and their notes, files and schedules.`}
+      onConfirm={erase}
+    />
+  );
+  return (
+    <Page title={owner} subtitle="Owner" back="/usage" actions={eraser}>
+      <div className="section-head">
+        <h2>{count(sessions.totalCount, "session")}</h2>
+      </div>
+      <ul className="rows" aria-label="Their sessions">
+        {sessions.nodes.map((session) => (
+          <li key={session.id} className="record">
+            <Link href={`/sessions/${session.id}`} className="record-text truncate">
+              {titleOf(session)}
+            </Link>
+            <StatusBadge status={session.status} />
+            <Time value={session.activeAt} />
+          </li>
+        ))}
+      </ul>
+      <Pager
+        cursors={cursors}
+        older={sessions.pageInfo.hasNextPage && sessions.pageInfo.endCursor}
+        onChange={setCursors}
+      />
+      <div className="section-head">
+        <h2>What agents remember</h2>
+      </div>
+      {memories.length === 0 && <p className="hint">No agent has kept a note on this owner.</p>}
+      <ul className="rows" aria-label="Notes">
+        {memories.map(({ id, text, createdAt }) => (
+          <li key={id} className="record">
+            <p className="record-text plain-text">{text}</p>
+            <Time value={createdAt} />
+            <DeleteButton
+              label="Delete note"
+              consequence="Agents are no longer told this."
+              onDelete={() => deleteMemory({ variables: { id } })}
+            />
+          </li>
+        ))}
+      </ul>
+      <UsageCharts owner={owner} />
+    </Page>
+  );
+}

@@ -1,0 +1,93 @@
+import { useQuery } from "@apollo/client/react";
+import { useState } from "react";
+
+import { UsageSumsDocument } from "@/api/generated";
+import { count } from "@/ui/format";
+import { Notice } from "@/ui/Notice";
+import { Pending } from "@/ui/states";
+
+import { DAY_MS, DayChart, Ranking } from "./charts";
+import { MEASURES } from "./measures";
+import { ownerHref } from "./ownerHref";
+
+const PERIODS = [7, 30, 90];
+const NAMES = Object.keys(MEASURES) as (keyof typeof MEASURES)[];
+
+/** One owner's usage, or the whole tenant's. */
+export function UsageCharts({ owner }: { owner?: string }) {
+  const [today] = useState(() => Math.floor(Date.now() / DAY_MS));
+  const [days, setDays] = useState(30);
+  const [shown, setShown] = useState<keyof typeof MEASURES>("Tokens");
+  const from = (today - days + 1) * DAY_MS;
+  const { data, error } = useQuery(UsageSumsDocument, {
+    variables: { from: new Date(from).toISOString(), owner, byOwner: owner === undefined },
+    fetchPolicy: "no-cache",
+  });
+  const total = data?.total[0];
+  const measure = MEASURES[shown];
+  return (
+    <>
+      <div className="section-head">
+        <h2>Model calls</h2>
+        <select aria-label="Period" value={days} onChange={(event) => setDays(Number(event.target.value))}>
+          {PERIODS.map((period) => (
+            <option key={period} value={period}>
+              Last {period} days
+            </option>
+          ))}
+        </select>
+      </div>
+      {!total && <Pending error={error} />}
+      {total && (
+        <>
+          <div className="stats" role="group" aria-label="What the charts show">
+            {NAMES.map((name) => (
+              <button
+                key={name}
+                type="button"
+                className="stat"
+                aria-pressed={name === shown}
+                onClick={() => setShown(name)}
+              >
+                <span className="hint">{name}</span>
+                <strong>{MEASURES[name].format(MEASURES[name].of(total))}</strong>
+              </button>
+            ))}
+          </div>
+          {total.unpricedCalls > 0 && (
+            <Notice tone="neutral">
+              The cost leaves out {count(total.unpricedCalls, "call")} without a known price. Add the model under
+              [prices] in gql-server.toml.
+            </Notice>
+          )}
+          <DayChart rows={data.days} {...{ from, days, measure }} />
+          {total.calls > 0 && (
+            <div className="cards">
+              <Ranking
+                title="By agent"
+                measure={measure}
+                rows={data.agents.map((row) => ({ ...row, label: row.agent?.name ?? "No agent" }))}
+              />
+              <Ranking
+                title="By model"
+                measure={measure}
+                rows={data.models.map((row) => ({ ...row, label: row.model ?? "" }))}
+              />
+              {data.owners && (
+                <Ranking
+                  title="By owner"
+                  measure={measure}
+                  rows={data.owners.map((row) =>
+                    row.owner
+                      ? { ...row, label: row.owner, href: ownerHref(row.owner) }
+                      : { ...row, label: "No owner" },
+                  )}
+                />
+              )}
+            </div>
+          )}
+        </>
+      )}
+    </>
+  );
+}
