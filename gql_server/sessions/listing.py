@@ -59,6 +59,9 @@ _TRANSCRIPT = Order(
 )
 # As in the index messages_search.
 _INDEXED_TERMS = "(search_terms || ARRAY['tenant ' || tenant_id, 'owner ' || owner])"
+# `@>` compares each term with each of a message's, so the terms after these many are looked up by hashing.
+_COMPARED_TERMS = 16
+_AND_HAS_TERMS = " AND NOT EXISTS (SELECT unnest({}::text[]) EXCEPT SELECT unnest(search_terms))"
 # As in the index messages_by_channel, in place of TENANT_WIDE.
 _CHANNEL_WIDE = "placed_at > '-infinity'"
 # The latest place in the list of any message that was made before a time. Only one that was queued lies much later.
@@ -162,9 +165,12 @@ def list_messages(
     holders = "'tenant ' || $1" if scope.owner is None else "'tenant ' || $1, 'owner ' || $2"
     of_a_row, by_index = [], []
     for spelling in dict.fromkeys([tuple(terms), tuple(query_terms(search, first_release=True))]):
-        where, wanted = where.aside("{}::text[]", spelling)
-        of_a_row.append(f"messages.search_terms @> {wanted}")
-        by_index.append(f"{_INDEXED_TERMS} @> ({wanted} || ARRAY[{holders}])")
+        where, wanted = where.aside("{}::text[]", spelling[:_COMPARED_TERMS])
+        has_rest = ""
+        if rest := spelling[_COMPARED_TERMS:]:
+            where, has_rest = where.aside(_AND_HAS_TERMS, rest)
+        of_a_row.append(f"messages.search_terms @> {wanted}{has_rest}")
+        by_index.append(f"{_INDEXED_TERMS} @> ({wanted} || ARRAY[{holders}]){has_rest}")
     found = Search(f"({' OR '.join(of_a_row)})", f"search_terms IS NOT NULL AND ({' OR '.join(by_index)})")
     return Listing(order, where, found)
 
@@ -179,10 +185,14 @@ async def sessions_by_id(
     return {session.id: session for session in load(records)}
 
 
-async def messages_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Message]:
+async def messages_by_id(
+    db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
+) -> dict[str, Message]:
+    """Given `attributes`, the messages may lack all others."""
+    columns, load = narrow_messages(attributes | {"id"}) if attributes else (MESSAGE_COLUMNS, load_messages)
     where = visible_messages(scope).among("messages.id", ids)
-    records = await db.fetch(f"SELECT {MESSAGE_COLUMNS} FROM messages WHERE {where.sql}", *where.args)
-    return {message.id: message for message in load_messages(records)}
+    records = await db.fetch(f"SELECT {columns} FROM messages WHERE {where.sql}", *where.args)
+    return {message.id: message for message in load(records)}
 
 
 async def queued_messages(db: Reader, scope: Scope, session_ids: list[str]) -> dict[str, list[Message]]:

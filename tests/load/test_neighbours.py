@@ -1,6 +1,7 @@
 """What one caller asks for, however large, leaves the others served."""
 
 import asyncio
+import random
 
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, mutate
@@ -56,3 +57,10 @@ async def test_a_long_message_is_indexed_outside_its_transaction(start_server):
         return await found(api, "elephant") == 2
 
     await eventually(is_whole)
+
+
+async def test_a_search_of_thousands_of_terms_still_needs_each(server, chat):
+    draw = random.Random(1)
+    text = "".join(chr(draw.randrange(0x4E00, 0x9FA5)) for _ in range(30_000))
+    await chat.append("USER", text)
+    assert (await found(server, text[:10_000]), await found(server, text[:9_990] + " absent")) == (1, 0)

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+from gql_server.worker import metering
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 from tests.support.model import Gate, ToolCall
 from tests.support.postgres import sql
@@ -94,7 +95,10 @@ async def test_a_run_and_its_subagent_stop_before_their_next_call(server, model)
     await run_when(server, run["id"], "COMPLETED")
 
 
-async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_flight(start_server, model, client_for):
+async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_flight(
+    start_server, model, client_for, monkeypatch
+):
+    monkeypatch.setattr(metering, "PATIENCE_SECONDS", 600)
     servers = [await start_server({"runs": {"concurrency": 25}}, require_auth=True) for _ in range(2)]
     admin, clients = await client_for(servers[0]), [await client_for(server, "ada") for server in servers]
     await set_budget(admin, tokens=1)
@@ -116,3 +120,16 @@ async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_fli
     await eventually(lambda: reach({"COMPLETED": 4, "BUDGET_EXCEEDED": 46}))
     assert len(model.requests) == 4
     assert await usage(admin) == [{"calls": 4, "inputTokens": 40, "outputTokens": 20}]
+
+
+async def test_runs_that_wait_for_room_leave_the_worker_to_others(start_server, model, client_for, monkeypatch):
+    monkeypatch.setattr(metering, "PATIENCE_SECONDS", 0.1)
+    server = await start_server({"runs": {"concurrency": 3}, "limits": {"calls_per_budget": 1}}, require_auth=True)
+    admin, ada, bob = [await client_for(server, subject) for subject in (None, "ada", "bob")]
+    await set_budget(admin, period="DAY", tokens=10_000)
+    model.reply(held := Gate(), "At last.")
+    for _ in range(3):
+        await ada.data(SEND)
+    await eventually(lambda: model.requests)
+    await (await Conversation.start(bob)).ask("Hi")
+    held.release()

@@ -47,7 +47,7 @@ def _subject(entry: Entry) -> str:
 def message(root: Entry | PolledMessage, info: Info) -> Awaitable[rows.Message] | rows.Message:
     if isinstance(root, PolledMessage):
         return root.message
-    return info.context.loaders.get(messages_by_id, _subject(root))
+    return info.context.loaders.get(messages_by_id, _subject(root), info.context.attributes)
 
 
 async def part(root: Entry, info: Info) -> Part:
