@@ -218,6 +218,45 @@ async def test_edits_deletions_and_other_branches(jwt_server, open_chat):
         await chat.equals_database(last=on_return)
 
 
+async def test_a_message_is_shown_without_what_lies_between_it_and_the_end(jwt_server, open_chat):
+    user = jwt_server.client(token())
+    texts = [f"old {number}" for number in range(360)]
+    session_id = await users.create_session(user)
+    ids = await users.append_history(user, session_id, len(texts))
+    chat = await open_chat(user, session_id)
+    driver = chat.driver
+
+    async def holds(contents, *, at_end):
+        await driver.until(lambda: chat.contents == contents and ("newerCursor" not in driver.view) == at_end)
+
+    assert await driver.call("act", "showMessage", ids[110]) is True
+    await holds(texts[10:210], at_end=False)
+
+    # What changes beyond the loaded stretch leaves no gap, and reaches a page that was read before it.
+    loading = await chat.hold("response", "loadNewer")
+    await users.append(user, session_id, "new")
+    for position in (300, 209):
+        texts[position] = f"edited {position}"
+        await users.edit(user, ids[position], texts[position])
+    await holds(texts[10:210], at_end=False)
+    await driver.call("release")
+    await driver.finish(loading)
+    await holds(texts[10:310], at_end=False)
+
+    other = await users.append(user, session_id, "another way", alternativeToId=ids[320])
+    await holds([*texts[10:320], "another way"], at_end=True)
+    assert await driver.call("act", "showMessage", ids[350]) is False
+    await chat.act("selectAlternative", other, 0)
+    await chat.shows("old 359", "new")
+
+    await chat.act("showMessage", ids[0])
+    await holds(texts[:100], at_end=False)
+    await chat.act("send", "Back")
+    await chat.shows("new", "Back", "Reply to: Back")
+    await users.delete(user, ids[0])
+    assert "no such message" in (await driver.outcome(driver.begin("act", "showMessage", ids[0])))["error"]
+
+
 @pytest.mark.parametrize("options", [{}, {"newSession": {"title": "Mine"}}])
 async def test_the_first_messages_make_one_session_or_none(jwt_server, open_chat, options):
     user = jwt_server.client(token())
@@ -268,6 +307,28 @@ async def test_stop_retry_rate_and_the_end_of_a_session(jwt_server, model, open_
 
     await user.data("mutation ($id: ID!) { deleteSession(id: $id) { deletedId } }", id=session_id)
     await driver.until(lambda: driver.view["status"] == "gone")
+
+
+async def test_files_go_with_a_message_and_come_back_when_it_is_refused(jwt_server, open_chat):
+    chat = await open_chat(jwt_server.client(token()), None)
+    driver = chat.driver
+    texts = {"list.txt": "milk", "plan.txt": "shop"}
+    await driver.call("attach", texts)
+    await chat.act("setDraft", "nul \0")
+    assert "U+0000" in (await driver.outcome(driver.begin("act", "sendDraft")))["error"]
+    assert len(driver.view["draftFiles"]) == 2
+
+    async def sent_files(content):
+        await driver.until(lambda: chat.contents[:1] == [content] and len(chat.contents) == 2)
+        await driver.until(lambda: "activeRun" not in driver.view)
+        files = [part["file"] for part in driver.view["messages"][0]["parts"] if "file" in part]
+        return {file["name"]: await driver.call("download", file) for file in files}
+
+    await chat.act("setDraft", "")
+    await chat.act("sendDraft")
+    assert (await sent_files(""), driver.view["draftFiles"]) == (texts, [])
+    await chat.act("resend", driver.view["messages"][0]["id"], "Read these")
+    assert await sent_files("Read these") == texts
 
 
 async def test_apollo_and_urql_share_its_socket(jwt_server, open_chat):

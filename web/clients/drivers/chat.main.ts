@@ -25,8 +25,8 @@ globalThis.fetch = async (...args) => {
   return response;
 };
 
-// Reads travel on the socket. This holds back the answer to one for older messages, and lets events pass it.
-function holdOlderPages({ socket }: ChatClient) {
+// Reads travel on the socket. This holds back the answer to one for a page of messages, and lets events pass it.
+function holdPages({ socket }: ChatClient) {
   const iterate = socket.iterate.bind(socket);
   async function* late(request: Parameters<typeof iterate>[0]) {
     for await (const result of iterate(request)) {
@@ -35,18 +35,21 @@ function holdOlderPages({ socket }: ChatClient) {
     }
   }
   socket.iterate = ((request) =>
-    request.operationName === "OlderMessages" ? late(request) : iterate(request)) as typeof iterate;
+    /^(Older|Newer)Messages$/.test(request.operationName ?? "") ? late(request) : iterate(request)) as typeof iterate;
 }
 
 serve({
   open(url: string, id: string | null) {
     client = createChatClient({ url, token: getToken });
-    holdOlderPages(client);
+    holdPages(client);
     chat = client.session(id ?? undefined);
     chat.subscribe(() => report("view", chat.getState()));
     report("view", chat.getState());
   },
   act: (action: keyof SessionActions, ...args: never[]) => (chat[action] as (...args: never[]) => unknown)(...args),
+  attach: (texts: Record<string, string>) =>
+    chat.setDraftFiles(Object.entries(texts).map(([name, text]) => new File([text], name, { type: "text/plain" }))),
+  download: async (file: { url: string }) => (await fetch(client.fileUrl(file))).text(),
   async apollo(url: string, id: string, after: string) {
     const apollo = createApollo(client, url, getToken);
     apollo

@@ -70,6 +70,18 @@ export function createApi({ url, token, lazy = true }: ChatClientOptions) {
     return dataOf(await post(endpoint, body, { "Content-Type": "application/json" })) as Data;
   }
 
+  /** Returns the stored file's id. */
+  async function upload(file: File) {
+    const form = new FormData();
+    form.set("file", file);
+    const { id, errors } = (await post(new URL("files", base).href, form)) as Result & { id?: string };
+    if (!id) throw errorOf(errors);
+    return id;
+  }
+
+  /** A file's `url` starts at the server's root, which may be on another host or under a prefix. */
+  const fileUrl = ({ url }: { url: string }) => new URL(url.replace(/^\//, ""), base).href;
+
   async function post(to: string, body: BodyInit, own: Record<string, string> = {}): Promise<Result> {
     const request = { method: "POST", body, headers: { ...own, ...(await headers()) } };
     const response = await fetch(to, request).catch((cause: unknown) => {
@@ -82,7 +94,7 @@ export function createApi({ url, token, lazy = true }: ChatClientOptions) {
     })) as Result;
   }
 
-  return { socket, connection, subscribe, query, mutate };
+  return { socket, connection, subscribe, query, mutate, upload, fileUrl };
 }
 
 function dataOf({ data, errors }: Result) {

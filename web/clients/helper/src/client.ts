@@ -11,6 +11,8 @@ export interface ChatClient {
   readonly session: (id?: string) => SessionStore;
   /** A new store that lists the caller's sessions. */
   readonly sessions: (filter?: SessionFilter) => SessionListStore;
+  /** The address from which this page can load the file of a `FilePart`. */
+  readonly fileUrl: (file: { url: string }) => string;
   readonly connection: Store<Connection>;
   /** Its graphql-ws client, which Apollo, urql or Relay can share. */
   readonly socket: Client;
@@ -33,5 +35,5 @@ export function createChatClient(options: ChatClientOptions): ChatClient {
   }
 
   const sessions = (filter: SessionFilter = {}) => createSessionListStore(api, filter);
-  return { session, sessions, connection: api.connection, socket: api.socket };
+  return { session, sessions, fileUrl: api.fileUrl, connection: api.connection, socket: api.socket };
 }

@@ -13,7 +13,9 @@ import { backoff } from "../retry.js";
 import type { Update } from "../store.js";
 import { isSending, type Message, type SessionState } from "./state.js";
 
-export interface SendOptions extends Omit<EnqueueMessageInput, "id" | "sessionId" | "content" | "replacesId"> {
+export interface SendOptions extends Omit<EnqueueMessageInput, "id" | "sessionId" | "content" | "replacesId" | "fileIds"> {
+  /** They are uploaded first, and go with the message. */
+  files?: File[] | undefined;
   /** The settings of the session, if this message starts one. */
   newSession?: Omit<CreateSessionInput, "id"> | undefined;
 }
@@ -23,7 +25,10 @@ interface Outgoing {
   /** The id of the session that `newSession` makes. */
   newSessionId: string;
   content: string;
-  options: SendOptions;
+  files: File[];
+  /** Of the files that have been uploaded so far. */
+  fileIds: string[];
+  options: Omit<SendOptions, "files">;
 }
 
 const TRIES = 3;
@@ -59,11 +64,11 @@ export class Outbox {
     return [...this.waiting].some(({ id }) => id === messageId);
   }
 
-  private outgoing(content: string, options: SendOptions): Outgoing {
+  private outgoing(content: string, { files = [], ...options }: SendOptions): Outgoing {
     const earlier = this.unconfirmed;
     this.unconfirmed = undefined;
-    if (earlier?.content === content && JSON.stringify(earlier.options) === JSON.stringify(options)) return earlier;
-    return { id: uuid(), newSessionId: uuid(), content, options };
+    const message = { id: uuid(), newSessionId: uuid(), content, files, fileIds: [], options };
+    return earlier && isRepeat(earlier, message) ? earlier : message;
   }
 
   private async deliver(message: Outgoing) {
@@ -87,9 +92,10 @@ export class Outbox {
     this.waiting.delete(message);
   }
 
-  private async enqueue({ id, newSessionId, content, options: { newSession, ...options } }: Outgoing) {
+  private async enqueue({ id, newSessionId, content, files, fileIds, options: { newSession, ...options } }: Outgoing) {
+    for (const file of files.slice(fileIds.length)) fileIds.push(await this.api.upload(file));
     const post = (sessionId: string | undefined) =>
-      this.api.mutate(SendMessage, { input: { ...options, id, sessionId, content } });
+      this.api.mutate(SendMessage, { input: { ...options, id, sessionId, content, fileIds } });
     const sessionId = this.getState().id;
     if (sessionId) return void (await post(sessionId));
     // The server makes the session and its first message in one step, unless the session needs settings.
@@ -115,8 +121,14 @@ export class Outbox {
       ...state,
       messages: state.messages.filter((held) => !unsent.some(({ id }) => id === held.id)),
       draft: [...unsent.map(({ content }) => content), state.draft].filter(Boolean).join("\n"),
+      draftFiles: [...unsent.flatMap(({ files }) => files), ...state.draftFiles],
     }));
   }
+}
+
+function isRepeat(earlier: Outgoing, message: Outgoing) {
+  const summary = ({ content, files, options }: Outgoing) => JSON.stringify([content, files.length, options]);
+  return summary(earlier) === summary(message) && earlier.files.every((file, index) => file === message.files[index]);
 }
 
 function optimistic({ id, content, options }: Outgoing): Message {
@@ -129,6 +141,7 @@ function optimistic({ id, content, options }: Outgoing): Message {
     content,
     parts: [{ __typename: "TextPart", id, text: content }],
     inTranscript: false,
+    fromStaff: false,
     alternativeIndex: 0,
     alternativeCount: 1,
     metadata: options.metadata ?? {},

@@ -21,10 +21,12 @@ export interface SessionState {
   /** Why following, or the latest action, failed. */
   error: ChatError | undefined;
   session: Session | undefined;
-  /** The loaded end of the transcript, then the `QUEUED` messages, then those that are `SENDING`. */
+  /** The loaded stretch of the transcript, then the `QUEUED` messages, then those that are `SENDING`. */
   messages: Message[];
   /** Set while there are older messages to load. */
   olderCursor: string | undefined;
+  /** Set while the loaded stretch stops short of the end, as after `showMessage`. */
+  newerCursor: string | undefined;
   /** The latest turns and hand-offs, oldest first. */
   runs: Run[];
   /** The run that is working, waiting for an answer, or next in line. */
@@ -35,6 +37,8 @@ export interface SessionState {
   subagentMessages: Partial<Record<string, Message[]>>;
   /** What is typed and not sent. Messages that could not be sent come back here. */
   draft: string;
+  /** The files that go with the draft. */
+  draftFiles: File[];
 }
 
 export const emptyState = (id: string | undefined): SessionState => ({
@@ -44,11 +48,13 @@ export const emptyState = (id: string | undefined): SessionState => ({
   session: undefined,
   messages: [],
   olderCursor: undefined,
+  newerCursor: undefined,
   runs: [],
   activeRun: undefined,
   interrupts: [],
   subagentMessages: {},
   draft: "",
+  draftFiles: [],
 });
 
 export const isSending = ({ state }: Message) => state === "SENDING";
@@ -58,6 +64,19 @@ export const isUnfinished = ({ status }: Pick<Run, "status">) =>
 
 export const olderCursorOf = ({ pageInfo }: Generated.TranscriptPageFragment) =>
   (pageInfo.hasPreviousPage && pageInfo.startCursor) || undefined;
+
+export const newerCursorOf = ({ pageInfo }: Generated.TranscriptPageFragment) =>
+  (pageInfo.hasNextPage && pageInfo.endCursor) || undefined;
+
+export const lastSequenceOf = ({ messages }: SessionState) =>
+  messages.findLast(({ inTranscript }) => inTranscript)?.sequence ?? 0;
+
+/** The state with the page that follows the loaded stretch. */
+export function withNewer(state: SessionState, page: Generated.TranscriptPageFragment): SessionState {
+  const others = state.messages.filter((held) => !page.nodes.some(({ id }) => id === held.id));
+  const end = others.findLastIndex(({ inTranscript }) => inTranscript) + 1;
+  return { ...state, messages: others.toSpliced(end, 0, ...page.nodes), newerCursor: newerCursorOf(page) };
+}
 
 /** The state with a newly read transcript, queue, runs and interrupts. */
 export function withRead(
@@ -123,8 +142,10 @@ function withMessage(state: SessionState, changed: Message): SessionState {
   }
 
   const sequence = message.sequence ?? 0;
-  // One from before the loaded pages would leave a gap. It comes with its own page.
-  const isLoaded = !state.olderCursor || sequence >= (state.messages[0]?.sequence ?? 0);
+  // One from outside the loaded pages would leave a gap. It comes with its own page.
+  const isLoaded =
+    (!state.olderCursor || sequence >= (state.messages[0]?.sequence ?? 0)) &&
+    (!state.newerCursor || sequence <= lastSequenceOf(state));
   if (!message.inTranscript || !isLoaded) return { ...state, messages: others };
   return { ...state, messages: after((other) => other.sequence !== null && other.sequence < sequence) };
 }

@@ -12,8 +12,9 @@ import { emptyState, isSending, type SessionState } from "./state.js";
 /** An action that fails rejects with a `ChatError` and also sets the state's `error`, so you need not catch it. */
 export interface SessionActions {
   readonly setDraft: (text: string) => void;
-  /** Sends the draft, and empties it. A blank draft is not sent. */
-  readonly sendDraft: (options?: SendOptions) => Promise<void>;
+  readonly setDraftFiles: (files: Iterable<File>) => void;
+  /** Sends the draft with its files, and empties it. A blank draft without files is not sent. */
+  readonly sendDraft: (options?: Omit<SendOptions, "files">) => Promise<void>;
   readonly send: (content: string, options?: SendOptions) => Promise<void>;
   /** Cancels the active run. */
   readonly stop: () => Promise<void>;
@@ -21,7 +22,7 @@ export interface SessionActions {
   readonly retry: (runId: string) => Promise<void>;
   /** Asks for another reply, as an alternative to this one. */
   readonly regenerate: (messageId: string) => Promise<void>;
-  /** Sends other words as an alternative to a user's message. */
+  /** Sends other words as an alternative to a user's message, with the same files. */
   readonly resend: (messageId: string, content: string) => Promise<void>;
   /** Switches to the branch of the message's alternative at this index, from 0 to `alternativeCount - 1`. */
   readonly selectAlternative: (messageId: string, index: number) => Promise<void>;
@@ -38,6 +39,11 @@ export interface SessionActions {
   /** Declines to answer an interrupt. */
   readonly dismiss: (interruptId: string) => Promise<void>;
   readonly loadOlder: () => Promise<void>;
+  readonly loadNewer: () => Promise<void>;
+  /** Loads the transcript around this message, and not what lies between. False if it is not in the transcript. */
+  readonly showMessage: (messageId: string) => Promise<boolean>;
+  /** Goes back to the transcript's end after `showMessage`. Sending does that too. */
+  readonly showLatest: () => Promise<void>;
   /** Fills `subagentMessages` for this run. */
   readonly loadSubagent: (runId: string) => Promise<void>;
 }
@@ -50,32 +56,62 @@ export interface SessionStore extends Store<SessionState>, SessionActions {}
 export function createSessionStore(api: Api, id: string | undefined, onMade: (id: string) => void): SessionStore {
   let watched: AbortSignal | undefined;
   let reader: SessionReader | undefined;
+  let reading: AbortController | undefined;
+  /** The sequence at which the reader began, unless that was the end. */
+  let beganAt: number | undefined;
+  /** The message that was last asked for, so that a slow answer about an earlier one moves nothing. */
+  let wantedId: string | undefined;
 
   const { store, update } = createStore(emptyState(id), (signal) => {
     watched = signal;
     signal.addEventListener("abort", forget);
     // Those that were stored meanwhile come with the transcript.
     update((state) => ({ ...state, messages: state.messages.filter(({ id }) => outbox.holds(id)) }));
-    follow();
+    void follow();
   });
   const { getState } = store;
 
   const outbox = new Outbox(api, getState, update, (id) => {
     onMade(id);
     update((state) => ({ ...state, id }));
-    follow();
+    void follow();
   });
 
-  function follow() {
+  /** Starts over at the end, or at this sequence. Resolves once that is shown, or can't be. */
+  async function follow(sequence?: number) {
     const { id } = getState();
     if (!id || !watched) return;
-    reader = new SessionReader(api, id, getState, update, watched);
-    void reader.follow();
+    beganAt = sequence;
+    reading?.abort();
+    reading = new AbortController();
+    const next = new SessionReader(api, id, getState, update, AbortSignal.any([watched, reading.signal]));
+    reader = next;
+    await new Promise<void>((resolve) => void next.follow(sequence, resolve).then(resolve));
+  }
+
+  async function showMessage(id: string) {
+    wantedId = id;
+    const isHeld = () => getState().messages.some((held) => held.id === id && held.inTranscript);
+    const { message } = await api.query(operations.MessagePlace, { id });
+    if (!message || message.session.id !== getState().id)
+      throw new ChatError("This session has no such message. It may have been deleted.", "NOT_FOUND");
+    if (message.inTranscript && wantedId === id && !isHeld()) await follow(message.sequence ?? undefined);
+    return message.inTranscript;
+  }
+
+  async function showLatest() {
+    wantedId = undefined;
+    if (beganAt !== undefined) await follow();
+  }
+
+  function send(content: string, options: SendOptions) {
+    void showLatest();
+    return outbox.send(content, options);
   }
 
   function forget() {
-    watched = reader = undefined;
-    update(({ id, draft, messages }) => ({ ...emptyState(id), draft, messages: messages.filter(isSending) }));
+    watched = reader = wantedId = undefined;
+    update(({ id, draft, draftFiles, messages }) => ({ ...emptyState(id), draft, draftFiles, messages: messages.filter(isSending) }));
   }
 
   /** While the session can't be followed, `error` goes on saying why. */
@@ -99,27 +135,28 @@ export function createSessionStore(api: Api, id: string | undefined, onMade: (id
     await api.mutate(operation, variables);
   }
 
-  const setDraft = (draft: string) => update((state) => ({ ...state, draft }));
-
   return {
     ...store,
-    setDraft,
+    setDraft: (draft) => update((state) => ({ ...state, draft })),
+    setDraftFiles: ([...draftFiles]) => update((state) => ({ ...state, draftFiles })),
     sendDraft: action(async (options = {}) => {
-      const { draft } = getState();
-      if (!draft.trim()) return;
-      setDraft("");
-      await outbox.send(draft, options);
+      const { draft, draftFiles: files } = getState();
+      if (!draft.trim() && files.length === 0) return;
+      update((state) => ({ ...state, draft: "", draftFiles: [] }));
+      await send(draft, { ...options, files });
     }),
-    send: action((content, options = {}) => outbox.send(content, options)),
+    send: action((content, options = {}) => send(content, options)),
     stop: action(async () => {
       const { activeRun } = getState();
       if (activeRun) await write(operations.CancelRun, { id: activeRun.id });
     }),
     retry: action((id) => write(operations.RetryRun, { id })),
     regenerate: action((id) => write(operations.RegenerateMessage, { id })),
-    resend: action((replacesId, content) =>
-      write(operations.SendMessage, { input: { id: uuid(), replacesId, content } }),
-    ),
+    resend: action((replacesId, content) => {
+      const parts = getState().messages.find(({ id }) => id === replacesId)?.parts ?? [];
+      const fileIds = parts.flatMap((part) => (part.__typename === "FilePart" ? [part.file.id] : []));
+      return write(operations.SendMessage, { input: { id: uuid(), replacesId, content, fileIds } });
+    }),
     selectAlternative: action(async (id, index) => {
       const { message } = await api.query(operations.Alternatives, { id });
       const chosen = message?.alternatives[index];
@@ -133,6 +170,9 @@ export function createSessionStore(api: Api, id: string | undefined, onMade: (id
     resolve: action((id, answer) => write(operations.ResolveInterrupt, { input: { ...answer, id } })),
     dismiss: action((id) => write(operations.CancelInterrupt, { id })),
     loadOlder: () => reported(reader?.loadOlder() ?? Promise.resolve()),
+    loadNewer: () => reported(reader?.loadNewer() ?? Promise.resolve()),
+    showMessage: action(showMessage),
+    showLatest,
     loadSubagent: (runId) => reported(reader?.loadSubagent(runId) ?? Promise.resolve()),
   };
 }
