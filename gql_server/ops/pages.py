@@ -67,7 +67,7 @@ def _compressed(path: Path) -> bytes:
     return gzip.compress(path.read_bytes(), compresslevel=6)
 
 
-CONSOLE = WebApp("console", "assets", f"{POLICY}; style-src 'self'; font-src 'self'; img-src 'self'")
+CONSOLE = WebApp("console", "assets", f"{POLICY}; style-src 'self'; font-src 'self'; img-src 'self' blob:")
 # Its editor writes style elements, and its style sheet embeds fonts and icons.
 GRAPHIQL = WebApp(
     "graphiql",

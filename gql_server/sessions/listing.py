@@ -64,6 +64,7 @@ _COMPARED_TERMS = 16
 _AND_HAS_TERMS = " AND NOT EXISTS (SELECT unnest({}::text[]) EXCEPT SELECT unnest(search_terms))"
 # As in the index messages_by_channel, in place of TENANT_WIDE.
 _CHANNEL_WIDE = "placed_at > '-infinity'"
+_SESSION_STATUS = "(SELECT status FROM sessions WHERE sessions.tenant_id = $1 AND sessions.id = messages.session_id)"
 # The latest place in the list of any message that was made before a time. Only one that was queued lies much later.
 _PLACED_BY = """messages.placed_at <= greatest({0}::timestamptz + interval '1 second', (
     SELECT placed_at FROM messages WHERE tenant_id = $1 AND placed_at - created_at > interval '1 second'
@@ -141,6 +142,7 @@ def list_messages(
     rating: Rating | None = None,
     created_after: datetime | None = None,
     created_before: datetime | None = None,
+    session_status: SessionStatus | None = None,
 ) -> Listing[Message]:
     """With `in_session`, its parent is a session."""
     if in_session:
@@ -154,6 +156,7 @@ def list_messages(
         where = where.given("messages.placed_at > {}", created_after).given(_PLACED_BY, created_before)
     where = where.given(unweighed("messages.created_at > {}"), created_after)
     where = where.given(unweighed("messages.created_at < {}"), created_before)
+    where = where.given(unweighed(f"{_SESSION_STATUS} = {{}}"), session_status)
     # A bad reply is often regenerated, and must still be found by its rating.
     where = where.also("messages.rating = {}", rating) if rating else where.also("messages.selected")
     for column, value in (("agent_id", agent_id), ("channel", channel), ("role", role)):

@@ -13,7 +13,7 @@ from gql_server.api.types.agents import Agent, author
 from gql_server.api.types.citations import Citation, citations
 from gql_server.api.types.common import Node
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.api.types.enums import FinishReason, MessageState, Rating, Role
+from gql_server.api.types.enums import FinishReason, MessageState, Rating, Role, SessionStatus
 from gql_server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads
 from gql_server.api.types.parts import MessagePart, parts
 from gql_server.api.types.references import RunRef, SessionRef
@@ -137,6 +137,7 @@ def messages(
     rating: Annotated[Rating | None, about("Only replies rated so, also those off the selected branch.")] = None,
     created_after: Annotated[datetime | None, about("Only those with a later `createdAt`.")] = None,
     created_before: Annotated[datetime | None, about("Only those with an earlier `createdAt`.")] = None,
+    session_status: Annotated[SessionStatus | None, about("Only those of sessions in this status.")] = None,
     first: First = None,
     after: After = None,
     last: Last = None,
@@ -154,6 +155,7 @@ def messages(
         rating=rating.value if rating else None,
         created_after=in_utc(created_after, "createdAfter"),
         created_before=in_utc(created_before, "createdBefore"),
+        session_status=session_status.value if session_status else None,
     )
     return connect(info, found, first, after, last, before, parent=session or "")
 

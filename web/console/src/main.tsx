@@ -9,7 +9,10 @@ import { useHashLocation } from "wouter/use-hash-location";
 import { client } from "./api/client";
 import { App } from "./shell/App";
 import { ErrorBoundary } from "./ui/ErrorBoundary";
+import { ignoreRepeatedGestures } from "./ui/gestures";
 import { Pending } from "./ui/states";
+
+ignoreRepeatedGestures();
 
 createRoot(document.getElementById("root") as HTMLElement).render(
   <StrictMode>

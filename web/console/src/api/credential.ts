@@ -1,3 +1,5 @@
+import { forgetAllKept } from "@/ui/kept";
+
 const STORAGE_KEY = "gql-server.key";
 
 /** Kept for this tab only. Changing it reloads the page, so that nothing read with another key stays in memory. */
@@ -15,6 +17,7 @@ export function forgetCredential() {
 }
 
 export function signOut() {
+  forgetAllKept();
   forgetCredential();
   location.reload();
 }

@@ -1,50 +1,58 @@
 import { useSession } from "gql-server-client/react";
 import { useMemo } from "react";
+import { useLocation } from "wouter";
 
 import { chatClient } from "@/api/chatClient";
 import { SessionHeader } from "@/sessions/SessionHeader";
 import { NotFound, Pending } from "@/ui/states";
 
 import { Composer } from "./Composer";
-import { InterruptCard } from "./InterruptCard";
-import { QueuedMessage } from "./QueuedMessage";
+import { MessageElsewhere } from "./MessageElsewhere";
+import { useSummary } from "./Summary";
 import { Transcript } from "./Transcript";
+import { useAddress } from "./useAddress";
 import { ChatContext } from "./useChat";
+import { Waiting } from "./Waiting";
 
-export function Chat({ id }: { id: string }) {
+/** With `messageId`, it opens at that message. Otherwise it opens at its end. */
+export function Chat({ id, messageId }: { id: string; messageId: string | undefined }) {
+  const [, navigate] = useLocation();
+  const store = chatClient.session(id);
   const chat = useSession(chatClient, id);
+  const { found, lookAgain } = useAddress(store, messageId);
+  const summary = useSummary(chat);
   const { runs, activeRun, subagentMessages } = chat;
+  const takenOver = chat.session?.takenOver ?? false;
+  const forStaff = chat.interrupts.length > 0 && chat.interrupts.every((interrupt) => interrupt.forStaff);
   const scope = useMemo(
-    () => ({ store: chatClient.session(id), runs, activeRun, subagentMessages }),
-    [id, runs, activeRun, subagentMessages],
+    () => ({ store, runs, activeRun, subagentMessages, takenOver, forStaff }),
+    [store, runs, activeRun, subagentMessages, takenOver, forStaff],
   );
   if (chat.status === "gone") return <NotFound noun="session" back="/" />;
   if (chat.status !== "ready") return <Pending error={chat.error} />;
 
-  const queued = chat.messages.filter(({ state }) => state === "QUEUED");
+  const toLatest = () => navigate(`/sessions/${id}`, { replace: true });
+  function send(ifBusy?: "STEER") {
+    if (messageId) toLatest();
+    return chat.sendDraft({ ifBusy });
+  }
+  const isOnItsWay = messageId ? !found : Boolean(chat.newerCursor);
   return (
     <ChatContext value={scope}>
       {chat.session && <SessionHeader session={chat.session} />}
-      <Transcript messages={chat.messages} olderCursor={chat.olderCursor} />
+      {isOnItsWay ? (
+        <Pending />
+      ) : (
+        <Transcript key={messageId} chat={chat} summary={summary} markedId={messageId} onLatest={toLatest} />
+      )}
       <div className="dock">
-        <div className="waiting">
-          {chat.interrupts.map((interrupt) => (
-            <InterruptCard key={interrupt.id} interrupt={interrupt} />
-          ))}
-          {queued.length > 0 && (
-            <ul className="queue" aria-label="Queued messages">
-              {queued.map((message) => (
-                <QueuedMessage key={message.id} message={message} />
-              ))}
-            </ul>
-          )}
-        </div>
+        {found && !found.inTranscript && <MessageElsewhere {...found} onSelected={lookAgain} />}
+        <Waiting interrupts={chat.interrupts} messages={chat.messages} />
         <Composer
-          text={chat.draft}
+          chat={chat}
           placeholder={activeRun ? "Queue a follow-up…" : "Write a message…"}
-          onChange={chat.setDraft}
-          onSend={chat.sendDraft}
-          onStop={activeRun && chat.stop}
+          onSend={() => send()}
+          onSteer={activeRun?.status === "RUNNING" ? () => send("STEER") : undefined}
         />
       </div>
     </ChatContext>

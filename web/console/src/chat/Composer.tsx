@@ -1,50 +1,94 @@
-import { ArrowUp, CircleStop } from "lucide-react";
-import { type ReactNode, type SubmitEvent, useRef } from "react";
+import type { Chat } from "gql-server-client/react";
+import { ArrowUp, CircleStop, CornerDownRight, Paperclip } from "lucide-react";
+import { type ClipboardEvent, type ReactNode, type SubmitEvent, useEffect, useEffectEvent, useRef } from "react";
 
-import { Button } from "@/ui/Button";
+import { Button, IconButton } from "@/ui/Button";
+import { keep, kept, useAskBeforeUnload } from "@/ui/kept";
+import { Settling } from "@/ui/Settling";
 import { showError } from "@/ui/toast";
 
+import { DraftFiles } from "./Files";
 import { submitOnEnter } from "./submitOnEnter";
+import { useDroppedFiles } from "./useDroppedFiles";
 
 interface ComposerProps {
-  text: string;
+  chat: Chat;
   placeholder: string;
-  onChange: (text: string) => void;
   onSend: () => Promise<unknown>;
-  onStop?: () => Promise<unknown>;
+  onSteer?: () => Promise<unknown>;
   children?: ReactNode;
 }
 
-export function Composer({ text, placeholder, onChange, onSend, onStop, children }: ComposerProps) {
+export function Composer({ chat, placeholder, onSend, onSteer, children }: ComposerProps) {
+  const { draft, draftFiles, activeRun } = chat;
   const input = useRef<HTMLTextAreaElement>(null);
+  const picker = useRef<HTMLInputElement>(null);
+  const attach = (files: Iterable<File>) => chat.setDraftFiles([...draftFiles, ...files]);
+  const isDropping = useDroppedFiles(attach);
+  const isEmpty = !draft.trim() && draftFiles.length === 0;
+  useKeptDraft(chat);
 
-  function send(event: SubmitEvent) {
-    event.preventDefault();
-    if (!text.trim()) return;
+  function sendBy(send: () => Promise<unknown>) {
+    if (isEmpty) return;
     input.current?.focus();
-    onSend().catch(showError);
+    send().catch(showError);
+  }
+
+  function submit(event: SubmitEvent) {
+    event.preventDefault();
+    sendBy(onSend);
+  }
+
+  function paste(event: ClipboardEvent) {
+    const { files, types } = event.clipboardData;
+    // Word and Excel put a picture of the copied text beside it.
+    if (files.length === 0 || (types.includes("text/plain") && types.includes("text/html"))) return;
+    event.preventDefault();
+    attach(files);
   }
 
   return (
-    <form className="composer" onSubmit={send}>
+    <form className="composer" data-dropping={isDropping} onSubmit={submit}>
+      <DraftFiles files={draftFiles} onChange={chat.setDraftFiles} />
       <textarea
         ref={input}
         aria-label="Message"
-        placeholder={placeholder}
+        placeholder={isDropping ? "Drop files to attach them" : placeholder}
         rows={1}
-        value={text}
+        value={draft}
         autoFocus={matchMedia("(pointer: fine)").matches}
-        onChange={(event) => onChange(event.target.value)}
+        onChange={(event) => chat.setDraft(event.target.value)}
         onKeyDown={submitOnEnter}
+        onPaste={paste}
       />
       <div className="composer-bar">
         <div className="composer-options">
-          {children ?? <span className="hint wide-only">Start with @handle to address an agent or a team</span>}
+          <IconButton icon={Paperclip} label="Attach files" onClick={() => picker.current?.click()} />
+          <input
+            ref={picker}
+            type="file"
+            multiple
+            hidden
+            onChange={({ target }) => {
+              attach(target.files ?? []);
+              target.value = "";
+            }}
+          />
+          {children ?? (
+            <span className="hint truncate wide-only">Start with @handle to address an agent or a team</span>
+          )}
         </div>
-        {onStop && (
-          <Button icon={CircleStop} onClick={onStop}>
-            Stop
+        {onSteer && !isEmpty && (
+          <Button icon={CornerDownRight} title="The agent reads it at its next step" onClick={() => sendBy(onSteer)}>
+            Steer
           </Button>
+        )}
+        {activeRun && (
+          <Settling subject={activeRun.id}>
+            <Button icon={CircleStop} onClick={chat.stop}>
+              Stop
+            </Button>
+          </Settling>
         )}
         <Button
           type="submit"
@@ -52,9 +96,18 @@ export function Composer({ text, placeholder, onChange, onSend, onStop, children
           variant="primary"
           icon={ArrowUp}
           aria-label="Send"
-          disabled={!text.trim()}
+          disabled={isEmpty}
         />
       </div>
     </form>
   );
+}
+
+/** The client package holds a draft in memory. This lets it outlast a reload, and asks about what can't. */
+function useKeptDraft({ id, draft, draftFiles, messages, setDraft }: Chat) {
+  const key = `composer:${id ?? "new"}`;
+  const restore = useEffectEvent(() => draft || setDraft((kept(key) as string | undefined) ?? ""));
+  useEffect(() => void restore(), [key]);
+  useEffect(() => keep(key, draft || undefined), [key, draft]);
+  useAskBeforeUnload(draftFiles.length > 0 || messages.some(({ state }) => state === "SENDING"));
 }

@@ -1,27 +1,32 @@
 import type { Answer, Interrupt } from "gql-server-client";
 import { Check, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
-import { useState } from "react";
 
 import { JsonBlock } from "@/markdown/CodeBlock";
+import { Markdown } from "@/markdown/Markdown";
 import { Button } from "@/ui/Button";
 import { TextArea } from "@/ui/fields";
 import { Form } from "@/ui/Form";
 import { jsonText, parseJson } from "@/ui/format";
+import { useDraft } from "@/ui/useDraft";
 
 import { useChat } from "./useChat";
 
 interface Props {
   interrupt: Interrupt;
+  typed: ReturnType<typeof useTyped>;
   resolve: (answer: Answer) => Promise<unknown>;
 }
 
+const useTyped = ({ id }: Interrupt) => useDraft({ response: "", arguments: null as string | null }, `interrupt:${id}`);
+
 export function InterruptCard({ interrupt }: { interrupt: Interrupt }) {
   const { store } = useChat();
-  const resolve = (answer: Answer) => store.resolve(interrupt.id, answer);
+  const typed = useTyped(interrupt);
+  const resolve = (answer: Answer) => store.resolve(interrupt.id, answer).then(typed.discard);
   const Body = interrupt.kind === "APPROVAL" ? Approval : Question;
   return (
     <section className="interrupt" aria-label="Waiting for you">
-      <Body interrupt={interrupt} resolve={resolve} />
+      <Body interrupt={interrupt} typed={typed} resolve={resolve} />
     </section>
   );
 }
@@ -34,15 +39,15 @@ function wordsOf({ request }: Interrupt) {
   return [question, message, title].find((value) => typeof value === "string");
 }
 
-function Approval({ interrupt, resolve }: Props) {
-  const [reason, setReason] = useState("");
-  const [edited, setEdited] = useState<string>();
+function Approval({ interrupt, typed, resolve }: Props) {
+  const { value: reason, onChange: setReason } = typed.bind("response");
+  const { value: edited, onChange: setEdited } = typed.bind("arguments");
   const call = interrupt.toolCall;
   const words = wordsOf(interrupt);
   // An ACP agent offers options, and can't take edited arguments.
   const editable = call && !fieldsOf(interrupt.request).options;
   const approve = async () =>
-    resolve({ approved: true, arguments: edited === undefined ? undefined : parseJson(edited, "Arguments") });
+    resolve({ approved: true, arguments: edited === null ? undefined : parseJson(edited, "Arguments") });
   return (
     <>
       <h2>
@@ -57,9 +62,10 @@ function Approval({ interrupt, resolve }: Props) {
             "for approval"
           )}
         </span>
+        {interrupt.forStaff && <span className="tag">Staff only</span>}
       </h2>
-      {words && <p className="plain-text">{words}</p>}
-      {edited === undefined ? (
+      {words && <Markdown text={words} />}
+      {edited === null ? (
         <JsonBlock label={call ? "Arguments" : "Request"} value={call ? call.arguments : interrupt.request} />
       ) : (
         <TextArea label="Arguments" className="mono" value={edited} onChange={setEdited} autoFocus />
@@ -71,7 +77,7 @@ function Approval({ interrupt, resolve }: Props) {
           value={reason}
           onChange={(event) => setReason(event.target.value)}
         />
-        {editable && edited === undefined && (
+        {editable && edited === null && (
           <Button variant="plain" onClick={() => setEdited(jsonText(call.arguments))}>
             Edit arguments
           </Button>
@@ -86,8 +92,8 @@ function Approval({ interrupt, resolve }: Props) {
 }
 
 /** A question, or a client-side tool, whose result a person gives here in the app's place. */
-function Question({ interrupt, resolve }: Props) {
-  const [response, setResponse] = useState("");
+function Question({ interrupt, typed, resolve }: Props) {
+  const { value: response, onChange: setResponse } = typed.bind("response");
   const { store } = useChat();
   const isTool = interrupt.kind === "CLIENT_TOOL";
   const words = wordsOf(interrupt);
@@ -95,12 +101,12 @@ function Question({ interrupt, resolve }: Props) {
   const wantsJson = schema != null && fieldsOf(schema).type !== "string";
   const answer = () => resolve({ response: wantsJson ? parseJson(response, "Your answer") : response });
   return (
-    <Form submitLabel="Answer" onSubmit={answer} onCancel={() => store.dismiss(interrupt.id)}>
+    <Form submitLabel="Answer" onSubmit={answer} onCancel={() => store.dismiss(interrupt.id).then(typed.discard)}>
       <h2>
         <MessageCircleQuestion />
         {interrupt.run.name} {isTool ? "waits for a tool that runs in your app" : "has a question"}
       </h2>
-      {words ? <p className="plain-text">{words}</p> : <JsonBlock label="Request" value={interrupt.request} />}
+      {words ? <Markdown text={words} /> : <JsonBlock label="Request" value={interrupt.request} />}
       {wantsJson && <JsonBlock label="Answer in JSON of this schema" value={schema} />}
       <input
         aria-label={isTool ? "Result" : "Your answer"}

@@ -1,24 +1,35 @@
 import type { Message } from "gql-server-client";
-import { Activity, ChevronLeft, ChevronRight, GitFork } from "lucide-react";
+import { Activity, ChevronLeft, ChevronRight, GitFork, Link } from "lucide-react";
 import type { ReactNode } from "react";
 import { useLocation } from "wouter";
 
+import { messageHref } from "@/sessions/labels";
 import { CopyButton, IconButton } from "@/ui/Button";
 
 import { textOf } from "./text";
 import { useChat } from "./useChat";
 
-export function MessageActions({ message, children }: { message: Message; children: ReactNode }) {
+interface Props {
+  message: Message;
+  /** Shown also while the pointer is elsewhere. */
+  lasting?: ReactNode;
+  children: ReactNode;
+}
+
+export function MessageActions({ message, lasting, children }: Props) {
   const [, navigate] = useLocation();
   const { store } = useChat();
   const runId = message.run?.id;
+  const address = `#${messageHref(store.getState().id ?? "", message.id)}`;
   const fork = async () => navigate(`/sessions/${await store.fork(message.id)}`);
   return (
     <footer className="message-actions">
       {message.alternativeCount > 1 && <AlternativeSwitch message={message} />}
+      {lasting}
       <div className="on-hover">
         <CopyButton label="Copy message" text={textOf(message)} />
         {children}
+        <CopyButton icon={Link} label="Copy link" text={new URL(address, location.href).href} />
         <IconButton icon={GitFork} label="Fork from here" onClick={fork} />
         {runId && <IconButton icon={Activity} label="Show run" onClick={() => navigate(`/runs/${runId}`)} />}
       </div>

@@ -1,29 +1,56 @@
+import type { Message } from "gql-server-client";
 import { useState } from "react";
 
 import { Form } from "@/ui/Form";
+import { useKept } from "@/ui/kept";
 
 import { submitOnEnter } from "./submitOnEnter";
+import { textOf } from "./text";
 
-interface MessageEditorProps {
+interface Edit {
   text: string;
-  submitLabel: string;
-  onSave: (text: string) => Promise<unknown>;
-  onClose: () => void;
+  isOpen: boolean;
 }
 
-export function MessageEditor({ text, submitLabel, onSave, onClose }: MessageEditorProps) {
-  const [draft, setDraft] = useState(text);
+/** An edit outlives its row, which goes when it scrolls out of view or when a queued message joins the transcript. */
+export function useMessageEdit(message: Message) {
+  const [edit, setEdit] = useKept<Edit>(`message:${message.id}`);
+  const [wantsFocus, setWantsFocus] = useState(false);
+  const text = edit?.text ?? textOf(message);
+  return {
+    text,
+    wantsFocus,
+    isOpen: edit?.isOpen ?? false,
+    isSetAside: edit?.isOpen === false,
+    open() {
+      setWantsFocus(true);
+      setEdit({ text, isOpen: true });
+    },
+    change: (text: string) => setEdit({ text, isOpen: true }),
+    setAside: () => setEdit(text === textOf(message) ? undefined : { text, isOpen: false }),
+    discard: () => setEdit(undefined),
+  };
+}
+
+interface MessageEditorProps {
+  edit: ReturnType<typeof useMessageEdit>;
+  submitLabel: string;
+  onSave: (text: string) => Promise<unknown>;
+}
+
+export function MessageEditor({ edit, submitLabel, onSave }: MessageEditorProps) {
+  const { text } = edit;
   return (
     <div className="message-editor">
-      <Form submitLabel={submitLabel} onSubmit={() => onSave(draft).then(onClose)} onCancel={onClose}>
+      <Form submitLabel={submitLabel} onSubmit={() => onSave(text).then(edit.discard)} onCancel={edit.discard}>
         <textarea
           aria-label="Edited message"
-          value={draft}
+          value={text}
           required
-          autoFocus
-          onFocus={({ target }) => target.setSelectionRange(draft.length, draft.length)}
-          onChange={(event) => setDraft(event.target.value)}
-          onKeyDown={(event) => (event.key === "Escape" ? onClose() : submitOnEnter(event))}
+          autoFocus={edit.wantsFocus}
+          onFocus={({ target }) => target.setSelectionRange(text.length, text.length)}
+          onChange={(event) => edit.change(event.target.value)}
+          onKeyDown={(event) => (event.key === "Escape" ? edit.setAside() : submitOnEnter(event))}
         />
       </Form>
     </div>

@@ -1,15 +1,17 @@
 import type { Message } from "gql-server-client";
 import { Pencil, RefreshCw, Settings2 } from "lucide-react";
-import { memo, useState } from "react";
+import { memo } from "react";
 
 import { Avatar } from "@/ui/Avatar";
 import { IconButton } from "@/ui/Button";
 import { Time } from "@/ui/Time";
 
+import { MessageFiles } from "./Files";
 import { Fold } from "./Fold";
 import { MessageActions } from "./MessageActions";
-import { MessageEditor } from "./MessageEditor";
+import { MessageEditor, useMessageEdit } from "./MessageEditor";
 import { Parts } from "./Parts";
+import { Rating } from "./Rating";
 import { textOf } from "./text";
 import { useChat } from "./useChat";
 
@@ -32,8 +34,8 @@ export const MessageRow = memo(function MessageRow({ message }: { message: Messa
 });
 
 function UserMessage({ message }: { message: Message }) {
-  const { store, activeRun, runs } = useChat();
-  const [editing, setEditing] = useState(false);
+  const { store, activeRun, runs, takenOver } = useChat();
+  const edit = useMessageEdit(message);
   const text = textOf(message);
   const resend = (content: string) => store.resend(message.id, content);
   // The latest turn's failure is shown at the end, where it can be retried.
@@ -42,23 +44,25 @@ function UserMessage({ message }: { message: Message }) {
 
   return (
     <article className="message" data-role="USER" aria-label="You">
-      {editing ? (
-        <MessageEditor text={text} submitLabel="Resend" onSave={resend} onClose={() => setEditing(false)} />
+      <MessageFiles message={message} />
+      {edit.isOpen ? (
+        <MessageEditor edit={edit} submitLabel="Resend" onSave={resend} />
       ) : (
-        <p className="bubble">{text}</p>
+        text && <p className="bubble">{text}</p>
       )}
+      {edit.isSetAside && <span className="tag">Unsaved edit</span>}
       {failure && <p className="hint">Not answered: {failure.message}</p>}
       <MessageActions message={message}>
-        <IconButton icon={Pencil} label="Edit" disabled={Boolean(activeRun)} onClick={() => setEditing(true)} />
+        <IconButton icon={Pencil} label="Edit" disabled={Boolean(activeRun) || takenOver} onClick={edit.open} />
       </MessageActions>
     </article>
   );
 }
 
 function Reply({ message }: { message: Message }) {
-  const { store, activeRun } = useChat();
-  const name = message.agent?.name ?? "Assistant";
-  const note = STATE_NOTES[message.state];
+  const { store, activeRun, takenOver } = useChat();
+  const name = message.fromStaff ? "Staff" : (message.agent?.name ?? "Assistant");
+  const note = message.finishReason === "LENGTH" ? "Cut short" : STATE_NOTES[message.state];
   return (
     <article className="message" data-role="ASSISTANT" aria-label={name} aria-busy={message.state === "STREAMING"}>
       <header className="byline">
@@ -67,14 +71,18 @@ function Reply({ message }: { message: Message }) {
         <Time value={message.createdAt} />
         {message.run?.kind === "HANDOFF" && <span className="tag">Hand-off</span>}
         {note && <span className="tag">{note}</span>}
+        {message.run?.fallbackModel && (
+          <span className="hint truncate">Answered by {message.run.fallbackModel}, a fallback</span>
+        )}
       </header>
       <Parts message={message} />
+      {message.feedback?.comment && <p className="task hint">{message.feedback.comment}</p>}
       {message.state !== "STREAMING" && (
-        <MessageActions message={message}>
+        <MessageActions message={message} lasting={<Rating message={message} />}>
           <IconButton
             icon={RefreshCw}
             label="Regenerate"
-            disabled={Boolean(activeRun)}
+            disabled={Boolean(activeRun) || takenOver || message.agent?.deleted}
             onClick={() => store.regenerate(message.id)}
           />
         </MessageActions>

@@ -6,6 +6,8 @@ import { CodeBlock, JsonBlock } from "@/markdown/CodeBlock";
 import { Markdown } from "@/markdown/Markdown";
 import { StatusBadge } from "@/ui/StatusBadge";
 
+import { Citations } from "./Citations";
+import { FileButton } from "./Files";
 import { Fold } from "./Fold";
 import { SubagentCard } from "./SubagentCard";
 
@@ -13,16 +15,26 @@ type PartOf<Name> = Extract<Part, { __typename: Name }>;
 
 export function Parts({ message }: { message: Message }) {
   const growing = message.state === "STREAMING" ? message.parts.at(-1) : undefined;
+  const paused = message.run?.status === "INTERRUPTED" || message.run?.status === "QUEUED";
   return (
     <div className="parts">
-      {message.parts.map((part) => (
-        <PartView key={part.id} part={part} growing={part === growing} />
-      ))}
+      <Citations citations={message.citations}>
+        {message.parts.map((part) => (
+          <PartView key={part.id} part={part} growing={part === growing} paused={paused} />
+        ))}
+      </Citations>
     </div>
   );
 }
 
-const PartView = memo(function PartView({ part, growing }: { part: Part; growing: boolean }) {
+interface PartProps {
+  part: Part;
+  growing: boolean;
+  /** Its run is not at work, so a call without a result has yet to start. */
+  paused: boolean;
+}
+
+const PartView = memo(function PartView({ part, growing, paused }: PartProps) {
   switch (part.__typename) {
     case "TextPart":
       return <Markdown text={part.text} />;
@@ -35,17 +47,31 @@ const PartView = memo(function PartView({ part, growing }: { part: Part; growing
         </Fold>
       );
     case "ToolCallPart":
-      return part.subrun ? <SubagentCard run={part.subrun} task={part.arguments} /> : <ToolCall call={part} />;
+      return part.subrun ? (
+        <SubagentCard run={part.subrun} task={part.arguments} />
+      ) : (
+        <ToolCall call={part} paused={paused} />
+      );
     case "CommandPart":
       return <Command command={part} />;
+    case "FilePart":
+      return <FileButton file={part.file} />;
     case "SubagentPart":
       return <SubagentCard run={part.run} />;
   }
 });
 
-function ToolCall({ call }: { call: PartOf<"ToolCallPart"> }) {
+function ToolCall({ call, paused }: { call: PartOf<"ToolCallPart">; paused: boolean }) {
+  const status =
+    paused && call.status === "RUNNING" ? (
+      <span className="badge" data-tone="neutral">
+        Waiting
+      </span>
+    ) : (
+      <StatusBadge status={call.status} />
+    );
   return (
-    <Fold icon={<Wrench />} title={<code>{call.name}</code>} aside={<StatusBadge status={call.status} />}>
+    <Fold icon={<Wrench />} title={<code>{call.name}</code>} aside={status}>
       <JsonBlock label="Arguments" value={call.arguments} />
       <JsonBlock label="Result" value={call.result} />
     </Fold>

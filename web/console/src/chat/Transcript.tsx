@@ -1,6 +1,6 @@
 import type { SessionState } from "gql-server-client";
 import { ArrowDown, MessageSquare } from "lucide-react";
-import { useEffect, useEffectEvent } from "react";
+import { useEffect, useEffectEvent, useLayoutEffect } from "react";
 import { Virtualizer } from "virtua";
 
 import { Button } from "@/ui/Button";
@@ -8,17 +8,32 @@ import { EmptyState } from "@/ui/states";
 
 import { MessageRow } from "./MessageRow";
 import { SendingMessage } from "./SendingMessage";
+import { type Summary, SummaryMark } from "./Summary";
 import { TurnStatus } from "./TurnStatus";
 import { useChat } from "./useChat";
-import { useOlderPages } from "./useOlderPages";
+import { usePages } from "./usePages";
 import { useStickToEnd } from "./useStickToEnd";
 
-export function Transcript({ messages, olderCursor }: Pick<SessionState, "messages" | "olderCursor">) {
+interface TranscriptProps {
+  chat: Pick<SessionState, "messages" | "olderCursor" | "newerCursor">;
+  summary: Summary;
+  /** The message to open at, in place of the end. */
+  markedId: string | undefined;
+  /** Asks for the end, while that is not loaded. */
+  onLatest: () => void;
+}
+
+export function Transcript({ chat, summary, markedId, onLatest }: TranscriptProps) {
+  const { messages, newerCursor } = chat;
   const { activeRun } = useChat();
   const rows = messages.filter(({ inTranscript }) => inTranscript);
   const sending = messages.filter(({ state }) => state === "SENDING");
-  const { scroller, content, atEnd, toEnd } = useStickToEnd();
-  const olderPages = useOlderPages(scroller, rows, olderCursor);
+  const marked = rows.findIndex(({ id }) => id === markedId);
+  const { scroller, content, atEnd, toEnd } = useStickToEnd({ startsAtEnd: marked < 0, hasEnd: !newerCursor });
+  const pages = usePages(scroller, rows, chat);
+
+  const showMarked = useEffectEvent(() => marked >= 0 && pages.ref.current?.scrollToIndex(marked, { offset: -48 }));
+  useLayoutEffect(() => void showMarked(), []);
 
   const lastSent = sending.at(-1)?.id;
   useEffect(() => {
@@ -26,7 +41,7 @@ export function Transcript({ messages, olderCursor }: Pick<SessionState, "messag
   }, [lastSent, toEnd]);
 
   // A reader who has kept their place at the end, by unfolding or switching something there, follows the next reply.
-  const followIfAtEnd = useEffectEvent(() => atEnd && toEnd());
+  const followIfAtEnd = useEffectEvent(() => atEnd && !newerCursor && toEnd());
   const runId = activeRun?.id;
   useEffect(() => {
     if (runId) followIfAtEnd();
@@ -36,13 +51,20 @@ export function Transcript({ messages, olderCursor }: Pick<SessionState, "messag
     <div className="transcript">
       <div ref={scroller} className="transcript-scroll" role="region" aria-label="Transcript" tabIndex={0}>
         <div ref={content}>
-          <Virtualizer data={rows} scrollRef={scroller} bufferSize={600} itemSize={120} {...olderPages}>
-            {(message) => <MessageRow key={message.id} message={message} />}
+          <Virtualizer data={rows} scrollRef={scroller} bufferSize={600} itemSize={120} {...pages}>
+            {(message) => (
+              <div key={message.id} aria-current={message.id === markedId || undefined}>
+                <MessageRow message={message} />
+                {summary?.summary && message.sequence === summary.summarizedThroughSequence && (
+                  <SummaryMark text={summary.summary} />
+                )}
+              </div>
+            )}
           </Virtualizer>
           {sending.map((message) => (
             <SendingMessage key={message.id} message={message} />
           ))}
-          <TurnStatus />
+          {!newerCursor && <TurnStatus last={sending.at(-1) ?? rows.at(-1)} />}
           {rows.length + sending.length === 0 && !activeRun && (
             <EmptyState icon={MessageSquare} title="Nothing said yet">
               Write the first message below.
@@ -50,8 +72,8 @@ export function Transcript({ messages, olderCursor }: Pick<SessionState, "messag
           )}
         </div>
       </div>
-      {!atEnd && (
-        <Button className="to-end" icon={ArrowDown} onClick={toEnd}>
+      {(!atEnd || newerCursor) && (
+        <Button className="to-end" icon={ArrowDown} onClick={newerCursor ? onLatest : toEnd}>
           Latest
         </Button>
       )}

@@ -1,42 +1,70 @@
-import type { Run } from "gql-server-client";
+import type { Message, Run } from "gql-server-client";
 
 import { RetryButton } from "@/runs/RetryButton";
+import { useIsAdmin } from "@/shell/viewer";
+import { Button } from "@/ui/Button";
 import { Notice } from "@/ui/Notice";
+import { Time } from "@/ui/Time";
 
 import { useChat } from "./useChat";
 
+const nameOf = (run: Run) => run.agent?.name ?? run.name;
+
 /** What the latest turn is doing, or why it ended early. */
-export function TurnStatus() {
-  const { runs, activeRun } = useChat();
+export function TurnStatus({ last }: { last: Message | undefined }) {
+  const { store, runs, activeRun, takenOver, forStaff } = useChat();
+  const isAdmin = useIsAdmin();
   const kept = runs.filter((run) => !run.dropped);
   const chain = kept.slice(kept.findLastIndex((run) => run.kind === "TURN"));
   const stopped = chain.find((run) => run.status === "ABORTED");
+  const retry = (run: Run) => !takenOver && !run.agent?.deleted && <RetryButton runId={run.id} />;
+  const goOn = !takenOver && !last?.agent?.deleted && (
+    <Button onClick={() => store.send("Continue from where you stopped.", { agentId: last?.agent?.id })}>
+      Continue
+    </Button>
+  );
   return (
     <div className="message turn-status">
       <p role="status" className="activity" data-working={activeRun?.status === "RUNNING"}>
-        {activeRun && activityOf(activeRun)}
+        {activeRun && !activeRun.lastError && activityOf(activeRun, forStaff && !isAdmin)}
+        {takenOver && "Staff have taken over, so no agent answers."}
       </p>
-      {!activeRun && chain.map((run) => run.status === "FAILED" && <Failure key={run.id} run={run} />)}
+      {activeRun?.lastError && (
+        <Notice tone="warning" title={`${nameOf(activeRun)} will try again`}>
+          {activeRun.lastError.message}{" "}
+          {activeRun.nextAttemptAt && (
+            <p>
+              Next attempt: <Time value={activeRun.nextAttemptAt} exact />
+            </p>
+          )}
+        </Notice>
+      )}
+      {!activeRun &&
+        chain.map(
+          (run) =>
+            run.status === "FAILED" && (
+              <Notice key={run.id} tone="danger" title={`${nameOf(run)} failed`} actions={retry(run)}>
+                {run.error?.message} <code>{run.error?.code}</code>
+              </Notice>
+            ),
+        )}
       {!activeRun && stopped && (
-        <Notice tone="neutral" actions={<RetryButton runId={stopped.id} />}>
+        <Notice tone="neutral" actions={retry(stopped)}>
           This reply was stopped.
+        </Notice>
+      )}
+      {!activeRun && last?.finishReason === "LENGTH" && last.state === "COMPLETE" && (
+        <Notice tone="neutral" actions={goOn}>
+          This reply was cut at the model’s token limit.
         </Notice>
       )}
     </div>
   );
 }
 
-function activityOf(run: Run) {
-  const name = run.agent?.name ?? run.name;
-  if (run.status === "INTERRUPTED") return `${name} is waiting for you`;
-  if (run.status === "QUEUED" && !run.startedAt) return "Waiting for a worker…";
+function activityOf(run: Run, waitsForStaff: boolean) {
+  const name = nameOf(run);
+  if (run.status === "INTERRUPTED") return `${name} is waiting for ${waitsForStaff ? "staff" : "you"}`;
+  if (run.status === "QUEUED") return "Waiting for a worker…";
   return run.attempt > 1 ? `${name} is working (attempt ${run.attempt})…` : `${name} is working…`;
-}
-
-function Failure({ run }: { run: Run }) {
-  return (
-    <Notice tone="danger" title={`${run.agent?.name ?? run.name} failed`} actions={<RetryButton runId={run.id} />}>
-      {run.error?.message} <code>{run.error?.code}</code>
-    </Notice>
-  );
 }

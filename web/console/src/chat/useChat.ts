@@ -4,6 +4,9 @@ import { createContext, use } from "react";
 /** What rows need of the open chat. It leaves out `messages`, so that a token renders only its own row again. */
 export interface ChatScope extends Pick<SessionState, "runs" | "activeRun" | "subagentMessages"> {
   store: SessionStore;
+  takenOver: boolean;
+  /** Whether only staff can answer what the session waits for. */
+  forStaff: boolean;
 }
 
 export const ChatContext = createContext<ChatScope | null>(null);

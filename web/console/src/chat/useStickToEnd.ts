@@ -1,4 +1,4 @@
-import { useCallback, useLayoutEffect, useRef, useState } from "react";
+import { useCallback, useEffectEvent, useLayoutEffect, useRef, useState } from "react";
 
 const SLACK_PX = 24;
 /** How long after a turn of the wheel, a swipe or a key press the view may still be moving because of it. */
@@ -7,12 +7,13 @@ const UPWARD_KEYS = new Set(["ArrowUp", "PageUp", "Home"]);
 /** Controls that change what lies below them. The reader wants to see that change from its top. */
 const KEEPS_PLACE = "[aria-busy=false] [aria-expanded=false], .alternatives button";
 
-/** Keeps a scroller at its end while its content grows, until the reader scrolls up. */
-export function useStickToEnd() {
+/** Keeps a scroller at its end while its content grows, until the reader scrolls up. `hasEnd`: the end is loaded. */
+export function useStickToEnd({ startsAtEnd, hasEnd }: { startsAtEnd: boolean; hasEnd: boolean }) {
   const scroller = useRef<HTMLDivElement>(null);
   const content = useRef<HTMLDivElement>(null);
-  const sticking = useRef(true);
-  const [atEnd, setAtEnd] = useState(true);
+  const sticking = useRef(startsAtEnd);
+  const [atEnd, setAtEnd] = useState(startsAtEnd);
+  const canStick = useEffectEvent(() => hasEnd);
 
   const toEnd = useCallback(() => {
     sticking.current = true;
@@ -36,7 +37,7 @@ export function useStickToEnd() {
       // The virtual list moves the view too, in either direction, but only when the content's height changes.
       const byReader = nextRange === range || isReaderScrolling();
       if (byReader && moved < 0 && distance > 1) sticking.current = false;
-      if (moved > 0 && distance < SLACK_PX) sticking.current = true;
+      if (moved > 0 && distance < SLACK_PX && canStick()) sticking.current = true;
       if (sticking.current && distance > 1) toEnd();
       [top, range] = [element.scrollTop, element.scrollHeight - element.clientHeight];
       setAtEnd(sticking.current || distance < SLACK_PX);

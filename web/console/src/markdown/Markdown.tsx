@@ -1,17 +1,19 @@
 import { ImageOff } from "lucide-react";
 import { memo, type ReactNode, useDeferredValue } from "react";
-import ReactMarkdown, { type Components } from "react-markdown";
+import ReactMarkdown, { type Components, type Options } from "react-markdown";
 import remarkGfm from "remark-gfm";
 
 import { ErrorBoundary } from "@/ui/ErrorBoundary";
 
 import { CodeBlock } from "./CodeBlock";
+import { Markers, remarkMarkers } from "./markers";
 
-const PLUGINS = [remarkGfm];
+// A single tilde is far more often a range, as in 5~10, than a deletion.
+const PLUGINS: Options["remarkPlugins"] = [[remarkGfm, { singleTilde: false }], remarkMarkers];
 
-const webAddressOnly = (url: string) => (/^(https?:\/\/|mailto:)/i.test(url) ? url : undefined);
+export const webAddressOnly = (url: string) => (/^(https?:\/\/|mailto:)/i.test(url) ? url : undefined);
 
-function ExternalLink({ href, children }: { href?: string; children?: ReactNode }) {
+export function ExternalLink({ href, children }: { href?: string; children?: ReactNode }) {
   if (!href) return <span>{children}</span>;
   return (
     <a href={href} title={href} target="_blank" rel="noreferrer">
@@ -22,6 +24,7 @@ function ExternalLink({ href, children }: { href?: string; children?: ReactNode 
 
 const COMPONENTS: Components = {
   a: ExternalLink,
+  cite: Markers,
   // Loading an image would send its URL, and whatever the model put there, to another host.
   img: ({ src, alt }) => (
     <ExternalLink href={src}>
@@ -54,7 +57,7 @@ const Parsed = memo(function Parsed({ text }: { text: string }) {
 /** Raw HTML shows as text. While tokens come faster than they can be parsed, some are shown together. */
 export function Markdown({ text }: { text: string }) {
   return (
-    <div className="markdown">
+    <div className="markdown" dir="auto">
       {/* The parser runs out of stack on text that nests thousands deep, as from a model caught in a loop. */}
       <ErrorBoundary fallback={() => <p className="plain-text">{text}</p>}>
         <Parsed text={useDeferredValue(text)} />

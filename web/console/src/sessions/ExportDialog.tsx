@@ -1,3 +1,4 @@
+import type { Session } from "gql-server-client";
 import { useState } from "react";
 
 import { Dialog } from "@/ui/Dialog";
@@ -15,13 +16,13 @@ const ONE_SESSION_FORMATS = [
   { value: "openai-messages", label: "OpenAI messages JSONL", hint: "The selected branch, one message a line." },
 ];
 
-export function ExportDialog({ sessionId, onClose }: { sessionId?: string; onClose: () => void }) {
+export function ExportDialog({ session, onClose }: { session?: Session; onClose: () => void }) {
   const [format, setFormat] = useState("gql-server");
-  const formats = sessionId ? ONE_SESSION_FORMATS : FORMATS;
+  const formats = session ? ONE_SESSION_FORMATS : FORMATS;
   const hint = formats.find(({ value }) => value === format)?.hint;
   return (
-    <Dialog title={sessionId ? "Export session" : "Export all sessions"} onClose={onClose}>
-      <Form submitLabel="Download" onSubmit={() => exportSessions(format, sessionId).then(onClose)} onCancel={onClose}>
+    <Dialog title={session ? "Export session" : "Export all sessions"} onClose={onClose}>
+      <Form submitLabel="Download" onSubmit={() => exportSessions(format, session).then(onClose)} onCancel={onClose}>
         <Select label="Format" hint={hint} options={formats} value={format} onChange={setFormat} />
       </Form>
     </Dialog>

@@ -6,6 +6,8 @@ import { Dialog } from "@/ui/Dialog";
 import { FileDrop } from "@/ui/FileDrop";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
+import type { Toast } from "@/ui/toast";
+import { useBackgroundWork } from "@/ui/useBackgroundWork";
 
 import { type ImportProblem, type ImportProgress, importSessions } from "./transfer";
 
@@ -24,17 +26,32 @@ function withLine(report: Report, line: ImportProgress | ImportProblem): Report 
   return { ...report, problems, problemCount: report.problemCount + 1 };
 }
 
+function asToast(file: File, { progress, problems, problemCount, failure }: Report): Toast {
+  const lines = [
+    `${file.name}: ${count(progress?.imported ?? 0, "session")} imported, ${progress?.failed ?? 0} left out.`,
+    failure,
+    ...problems.map(({ line, message }) => `Line ${line}: ${message}`),
+    problemCount > problems.length && `And ${problemCount - problems.length} more.`,
+  ];
+  return { tone: failure || problemCount > 0 ? "danger" : "success", text: lines.filter(Boolean).join("\n") };
+}
+
 export function ImportDialog({ onClose }: { onClose: () => void }) {
   const [report, setReport] = useState<Report>();
   const running = report && !report.failure && report.progress?.type !== "done";
 
-  function start([file]: File[]) {
-    if (!file) return;
-    setReport({ problems: [], problemCount: 0 });
-    importSessions(file, (line) => setReport((held) => held && withLine(held, line))).catch((error: unknown) =>
-      setReport((held) => held && { ...held, failure: errorMessage(error) }),
-    );
+  async function run(file: File): Promise<Toast> {
+    let latest: Report = { problems: [], problemCount: 0 };
+    setReport(latest);
+    try {
+      await importSessions(file, (line) => setReport((latest = withLine(latest, line))));
+    } catch (error) {
+      setReport((latest = { ...latest, failure: errorMessage(error) }));
+    }
+    return asToast(file, latest);
   }
+  const inBackground = useBackgroundWork();
+  const start = ([file]: File[]) => file && void inBackground(() => run(file));
 
   return (
     <Dialog title="Import sessions" onClose={onClose}>

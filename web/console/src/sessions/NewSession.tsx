@@ -1,6 +1,6 @@
 import { useSession } from "gql-server-client/react";
 import { Bot, FolderOpen } from "lucide-react";
-import { useState } from "react";
+import { useEffect, useState } from "react";
 import { Redirect } from "wouter";
 
 import { useAgents } from "@/agents/useAgents";
@@ -12,6 +12,8 @@ import { useTeams } from "@/teams/useTeams";
 import { Avatar } from "@/ui/Avatar";
 import { IconButton } from "@/ui/Button";
 import { nonBlankLines } from "@/ui/format";
+import { keep } from "@/ui/kept";
+import { nodesAsOptions } from "@/ui/options";
 import { NewLink, PageHeader } from "@/ui/Page";
 import { EmptyState, Pending } from "@/ui/states";
 
@@ -24,6 +26,10 @@ export function NewSession() {
   const { teams = [] } = useTeams();
   const [chosenId, setChosenId] = useState<string>();
   const [paths, setPaths] = useState<string>();
+  // What was typed while the first message was on its way has moved to the session.
+  useEffect(() => {
+    if (chat.id) keep("composer:new", undefined);
+  }, [chat.id]);
   if (chat.id) return <Redirect to={`/sessions/${chat.id}`} />;
   if (!agents) return <Pending error={error} />;
 
@@ -60,7 +66,7 @@ export function NewSession() {
         {chat.messages.map((message) => (
           <SendingMessage key={message.id} message={message} />
         ))}
-        <Composer text={chat.draft} placeholder={`Message ${chosen.name}…`} onChange={chat.setDraft} onSend={start}>
+        <Composer chat={chat} placeholder={`Message ${chosen.name}…`} onSend={start}>
           <select aria-label="Talk to" value={chosen.id} onChange={(event) => setChosenId(event.target.value)}>
             <Options label="Agents" nodes={agents} />
             {teams.length > 0 && <Options label="Teams" nodes={teams} />}
@@ -80,12 +86,12 @@ export function NewSession() {
   );
 }
 
-function Options({ label, nodes }: { label: string; nodes: { id: string; name: string }[] }) {
+function Options({ label, nodes }: { label: string; nodes: { id: string; name: string; handle: string }[] }) {
   return (
     <optgroup label={label}>
-      {nodes.map(({ id, name }) => (
-        <option key={id} value={id}>
-          {name}
+      {nodesAsOptions(nodes).map(({ value, label }) => (
+        <option key={value} value={value}>
+          {label}
         </option>
       ))}
     </optgroup>

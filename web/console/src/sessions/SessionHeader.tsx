@@ -45,7 +45,7 @@ export function SessionHeader({ session }: { session: Session }) {
     <>
       <PageHeader title={titleOf(session)} back="/" subtitle={subtitle} actions={actions} />
       {dialog === "settings" && <SettingsDialog session={session} onClose={close} />}
-      {dialog === "export" && <ExportDialog sessionId={id} onClose={close} />}
+      {dialog === "export" && <ExportDialog session={session} onClose={close} />}
     </>
   );
 }

@@ -1,4 +1,3 @@
-import { skipToken, useQuery } from "@apollo/client/react";
 import type { SessionFilter, SessionRow } from "gql-server-client";
 import { useSessions } from "gql-server-client/react";
 import { MessagesSquare, SearchX } from "lucide-react";
@@ -6,13 +5,13 @@ import { type KeyboardEvent, memo } from "react";
 import { Link } from "wouter";
 
 import { chatClient } from "@/api/chatClient";
-import { MessageSearchDocument } from "@/api/generated";
 import { Button } from "@/ui/Button";
 import { EmptyState, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
 
-import { excerpt, lastWords, titleOf } from "./labels";
+import { excerpt, lastWords, messageHref, titleOf } from "./labels";
+import { useMessageSearch } from "./useMessageSearch";
 
 function moveByArrow(event: KeyboardEvent<HTMLElement>) {
   if (event.key !== "ArrowDown" && event.key !== "ArrowUp") return;
@@ -21,15 +20,16 @@ function moveByArrow(event: KeyboardEvent<HTMLElement>) {
   links[links.findIndex((link) => link === event.target) + (event.key === "ArrowDown" ? 1 : -1)]?.focus();
 }
 
-export function SessionList({ search, status, currentId }: SessionFilter & { currentId: string | undefined }) {
+export interface Current {
+  currentId: string | undefined;
+  currentMessageId: string | undefined;
+}
+
+export function SessionList({ search, status, currentId, currentMessageId }: SessionFilter & Current) {
   const list = useSessions(chatClient, { search, status });
   const { sessions } = list;
-  const found = useQuery(
-    MessageSearchDocument,
-    search ? { variables: { search }, fetchPolicy: "no-cache" } : skipToken,
-  );
-  const messages = (search && found.data?.messages.nodes) || [];
-  const hits = messages.filter(({ session }) => !status || session.status === status).reverse();
+  const found = useMessageSearch(search, status);
+  const { hits } = found;
 
   if (list.status !== "ready" || found.error) return <Pending error={list.error ?? found.error} />;
   if (sessions.length + hits.length === 0) {
@@ -59,23 +59,39 @@ export function SessionList({ search, status, currentId }: SessionFilter & { cur
       {hits.length > 0 && <h3>In messages</h3>}
       <ul>
         {hits.map(({ id, session, content }) => (
-          <Row key={id} session={session} preview={excerpt(content, search)} />
+          <Row
+            key={id}
+            session={session}
+            messageId={id}
+            current={id === currentMessageId}
+            preview={excerpt(content, search)}
+          />
         ))}
       </ul>
+      {found.loadMore && (
+        <Button variant="plain" onClick={found.loadMore}>
+          Show more messages
+        </Button>
+      )}
     </div>
   );
 }
 
 interface RowProps {
   session: SessionRow;
-  current?: boolean;
+  messageId?: string;
+  current: boolean;
   preview?: string;
 }
 
-const Row = memo(function Row({ session, current, preview }: RowProps) {
+const Row = memo(function Row({ session, messageId, current, preview }: RowProps) {
   return (
     <li>
-      <Link href={`/sessions/${session.id}`} className="session-row" aria-current={current && "page"}>
+      <Link
+        href={messageId ? messageHref(session.id, messageId) : `/sessions/${session.id}`}
+        className="session-row"
+        aria-current={current && "page"}
+      >
         <span className="session-line">
           <strong className="truncate">{titleOf(session)}</strong>
           <Time value={session.activeAt} />

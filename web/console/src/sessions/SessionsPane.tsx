@@ -10,11 +10,11 @@ import { lookOf } from "@/ui/status";
 
 import { ExportDialog } from "./ExportDialog";
 import { ImportDialog } from "./ImportDialog";
-import { SessionList } from "./SessionList";
+import { type Current, SessionList } from "./SessionList";
 
 const STATUSES: SessionStatus[] = ["RUNNING", "INTERRUPTED", "FAILED", "COMPLETED", "STOPPED", "IDLE"];
 
-export function SessionsPane({ currentId }: { currentId: string | undefined }) {
+export function SessionsPane(current: Current) {
   const isAdmin = useIsAdmin();
   const [typed, setTyped] = useState("");
   const [search] = useDebounce(typed.trim(), 200);
@@ -66,7 +66,7 @@ export function SessionsPane({ currentId }: { currentId: string | undefined }) {
           ))}
         </select>
       </search>
-      <SessionList search={search || undefined} status={status} currentId={currentId} />
+      <SessionList search={search || undefined} status={status} {...current} />
       {dialog === "import" && <ImportDialog onClose={() => setDialog(undefined)} />}
       {dialog === "export" && <ExportDialog onClose={() => setDialog(undefined)} />}
     </section>

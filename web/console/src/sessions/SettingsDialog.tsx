@@ -17,12 +17,20 @@ export function SettingsDialog({ session, onClose }: { session: Session; onClose
   const isAdmin = useIsAdmin();
   const { agents } = useAgents();
   const [updateSession] = useMutation(UpdateSessionDocument);
-  const { draft, bind, changed } = useDraft({
-    title: session.title ?? "",
-    goal: session.goal ?? "",
-    agentIds: idsOf(session.agents),
-    paths: session.accessiblePaths.join("\n"),
-  });
+  const { draft, bind, changed, discard, restored } = useDraft(
+    {
+      title: session.title ?? "",
+      goal: session.goal ?? "",
+      agentIds: idsOf(session.agents),
+      paths: session.accessiblePaths.join("\n"),
+    },
+    `session:${session.id}`,
+  );
+
+  function close() {
+    discard();
+    onClose();
+  }
 
   // Only what was edited is sent, so a rename can't undo what someone else changed meanwhile.
   async function save() {
@@ -34,12 +42,12 @@ export function SettingsDialog({ session, onClose }: { session: Session; onClose
       accessiblePaths: changed("paths") ? nonBlankLines(draft.paths) : undefined,
     };
     await updateSession({ variables: { input } });
-    onClose();
+    close();
   }
 
   return (
     <Dialog title="Session settings" onClose={onClose}>
-      <Form submitLabel="Save" onSubmit={save} onCancel={onClose}>
+      <Form submitLabel="Save" notice={restored} onSubmit={save} onCancel={close}>
         <TextField label="Title" {...bind("title")} />
         <TextArea label="Goal" hint="Every agent in the session is told." {...bind("goal")} />
         <Picker

@@ -12,3 +12,5 @@ export function excerpt(text: string, search = "") {
   const start = Math.max(0, text.toLowerCase().indexOf(word) - 12);
   return (start > 0 ? "…" : "") + text.slice(start, start + 120);
 }
+
+export const messageHref = (sessionId: string, messageId: string) => `/sessions/${sessionId}/messages/${messageId}`;

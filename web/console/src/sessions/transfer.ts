@@ -1,4 +1,5 @@
 import { authorization } from "@/api/credential";
+import { refusalMessage } from "@/api/errors";
 
 export interface ImportProgress {
   type: "progress" | "done";
@@ -20,8 +21,7 @@ type ReportLine = ImportProgress | ImportProblem | { type: "aborted"; message: s
 async function accepted(request: Promise<Response>) {
   const response = await request;
   if (response.ok) return response;
-  const body = (await response.json().catch(() => ({}))) as { errors?: { message: string }[] };
-  throw new Error(body.errors?.[0]?.message ?? `The server answered with status ${response.status}.`);
+  throw new Error(refusalMessage(response.status, await response.text()));
 }
 
 async function* lines(body: NonNullable<Response["body"]>) {
@@ -47,12 +47,12 @@ export async function importSessions(file: File, onReport: (line: ImportProgress
 }
 
 /** Fetched rather than linked to, because a link can't carry the key. */
-export async function exportSessions(format: string, session: string | undefined) {
-  const query = new URLSearchParams(session ? { format, session } : { format });
+export async function exportSessions(format: string, session: { id: string; title: string | null } | undefined) {
+  const query = new URLSearchParams(session ? { format, session: session.id } : { format });
   const response = await accepted(fetch(`export?${query}`, { headers: authorization }));
   const link = document.createElement("a");
   link.href = URL.createObjectURL(await response.blob());
-  link.download = `${session ?? "sessions"}.${format}.jsonl`;
+  link.download = `${session ? (session.title ?? session.id) : "sessions"}.${format}.jsonl`;
   link.click();
   URL.revokeObjectURL(link.href);
 }

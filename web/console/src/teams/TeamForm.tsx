@@ -29,7 +29,7 @@ export function TeamForm({ team }: { team: TeamDetailsFragment | undefined }) {
   const client = useApolloClient();
   const [, navigate] = useLocation();
   const agents = nodesAsOptions(useAgents().agents ?? []);
-  const { draft, bind, conflict, save } = useVersionedDraft({
+  const { draft, bind, notice, save, cancel } = useVersionedDraft({
     noun: "team",
     stored: team,
     toDraft,
@@ -41,12 +41,12 @@ export function TeamForm({ team }: { team: TeamDetailsFragment | undefined }) {
       if (target) await client.mutate({ mutation: UpdateTeamDocument, variables: { input: { ...input, ...target } } });
       else await client.mutate({ mutation: CreateTeamDocument, variables: { input } });
       showSuccess(`${input.name} is saved.`);
-      navigate("/teams");
     },
+    onClose: () => navigate("/teams"),
   });
 
   return (
-    <Form submitLabel="Save team" notice={conflict} onSubmit={save} onCancel={() => navigate("/teams")}>
+    <Form submitLabel="Save team" notice={notice} onSubmit={save} onCancel={cancel}>
       <FormSection title="Identity" hint="A message that starts with its @handle goes to the leader.">
         <div className="field-row">
           <TextField label="Name" required autoFocus={!team} {...bind("name")} />

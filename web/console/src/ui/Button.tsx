@@ -1,6 +1,7 @@
 import { Check, Copy, type LucideIcon } from "lucide-react";
-import { type ComponentProps, useState, useTransition } from "react";
+import { type ComponentProps, type MouseEvent, use, useState, useTransition } from "react";
 
+import { IsSettling } from "./Settling";
 import { showError } from "./toast";
 
 interface ButtonProps extends Omit<ComponentProps<"button">, "onClick"> {
@@ -12,8 +13,9 @@ interface ButtonProps extends Omit<ComponentProps<"button">, "onClick"> {
 
 export function Button({ icon: Icon, variant, onClick, children, className = "", ...rest }: ButtonProps) {
   const [pending, startTransition] = useTransition();
-  function click() {
-    if (pending) return;
+  const resting = use(IsSettling) || pending || Boolean(rest["aria-disabled"]);
+  function click(event: MouseEvent) {
+    if (resting) return event.preventDefault();
     const result = onClick?.();
     if (result instanceof Promise) startTransition(() => result.then(() => undefined, showError));
   }
@@ -22,9 +24,9 @@ export function Button({ icon: Icon, variant, onClick, children, className = "",
       type="button"
       className={`button ${className}`}
       data-variant={variant}
-      aria-disabled={pending || undefined}
       onClick={click}
       {...rest}
+      aria-disabled={resting || undefined}
     >
       {Icon && <Icon />}
       {children}
@@ -36,7 +38,7 @@ export function IconButton({ label, ...rest }: ButtonProps & { icon: LucideIcon;
   return <Button className="icon-only" variant="plain" aria-label={label} title={label} {...rest} />;
 }
 
-export function CopyButton({ label, text }: { label: string; text: string }) {
+export function CopyButton({ label, text, icon = Copy }: { label: string; text: string; icon?: LucideIcon }) {
   const [copied, setCopied] = useState(false);
   async function copy() {
     if (!isSecureContext) throw new Error("The browser allows copying only over HTTPS or on localhost.");
@@ -44,5 +46,5 @@ export function CopyButton({ label, text }: { label: string; text: string }) {
     setCopied(true);
     setTimeout(() => setCopied(false), 1500);
   }
-  return <IconButton icon={copied ? Check : Copy} label={copied ? "Copied" : label} onClick={copy} />;
+  return <IconButton icon={copied ? Check : icon} label={copied ? "Copied" : label} onClick={copy} />;
 }

@@ -1,5 +1,5 @@
 import { Trash2 } from "lucide-react";
-import { useState } from "react";
+import { type ReactNode, useState } from "react";
 
 import { IconButton } from "./Button";
 import { Dialog } from "./Dialog";
@@ -7,7 +7,7 @@ import { Form } from "./Form";
 
 interface DeleteButtonProps {
   label: string;
-  consequence: string;
+  consequence: ReactNode;
   onDelete: () => Promise<unknown>;
 }
 

@@ -2,19 +2,18 @@ import { useReactiveVar } from "@apollo/client/react";
 import { CircleAlert, CircleCheck, X } from "lucide-react";
 
 import { IconButton } from "./Button";
-import { toast } from "./toast";
+import { dismiss, toasts } from "./toast";
 
 export function Toaster() {
-  const shown = useReactiveVar(toast);
   return (
     <div className="toaster" aria-live="polite">
-      {shown && (
-        <div className="toast" data-tone={shown.tone}>
-          {shown.tone === "danger" ? <CircleAlert /> : <CircleCheck />}
-          <span>{shown.text}</span>
-          <IconButton icon={X} label="Dismiss" onClick={() => toast(null)} />
+      {useReactiveVar(toasts).map((toast) => (
+        <div key={toast.text} className="toast" data-tone={toast.tone}>
+          {toast.tone === "danger" ? <CircleAlert /> : <CircleCheck />}
+          <span className="plain-text">{toast.text}</span>
+          <IconButton icon={X} label="Dismiss" onClick={() => dismiss(toast)} />
         </div>
-      )}
+      ))}
     </div>
   );
 }

@@ -6,6 +6,11 @@ export function tokens(usage: { inputTokens: number; outputTokens: number }) {
   return `${compact.format(usage.inputTokens)} in · ${compact.format(usage.outputTokens)} out`;
 }
 
+export function bytes(size: number) {
+  if (size < 1000) return count(size, "byte");
+  return size < 1e6 ? `${Math.round(size / 1000)} kB` : `${(size / 1e6).toFixed(1)} MB`;
+}
+
 export function duration(milliseconds: number) {
   if (milliseconds < 1000) return `${Math.max(0, Math.round(milliseconds))} ms`;
   if (milliseconds < 60_000) return `${(milliseconds / 1000).toFixed(1)} s`;

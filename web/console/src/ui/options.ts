@@ -3,7 +3,12 @@ import type { Option } from "./fields";
 export const namesAsOptions = (names: string[]): Option[] =>
   [...new Set(names)].map((name) => ({ value: name, label: name }));
 
-export const nodesAsOptions = (nodes: { id: string; name: string }[]): Option[] =>
-  nodes.map(({ id, name }) => ({ value: id, label: name }));
+/** Those that share a name are told apart by their handles. */
+export function nodesAsOptions(nodes: { id: string; name: string; handle?: string }[]): Option[] {
+  return nodes.map(({ id, name, handle }) => {
+    const isAmbiguous = handle && nodes.some((other) => other.name === name && other.id !== id);
+    return { value: id, label: isAmbiguous ? `${name} (@${handle})` : name };
+  });
+}
 
 export const idsOf = (nodes: { id: string }[]) => nodes.map((node) => node.id);

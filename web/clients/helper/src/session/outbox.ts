@@ -147,6 +147,7 @@ function optimistic({ id, content, options }: Outgoing): Message {
     metadata: options.metadata ?? {},
     createdAt: new Date().toISOString(),
     finishReason: null,
+    citations: [],
     feedback: null,
     agent: null,
     run: null,

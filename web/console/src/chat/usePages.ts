@@ -1,4 +1,4 @@
-import type { Message } from "gql-server-client";
+import type { Message, SessionState } from "gql-server-client";
 import { type RefObject, useEffect, useEffectEvent, useRef, useState } from "react";
 import type { VirtualizerHandle } from "virtua";
 
@@ -10,15 +10,16 @@ const LOAD_AHEAD_PX = 2500;
 /** Deletions can leave too few rows to scroll. */
 const FEWEST_ROWS = 20;
 
-/** Reads the next older page as the top comes near. Returns the props that the list needs for that. */
-export function useOlderPages(
+/** Reads the next page as either end of the loaded rows comes near. Returns the props that the list needs for that. */
+export function usePages(
   scroller: RefObject<HTMLElement | null>,
   rows: Message[],
-  olderCursor: string | undefined,
+  { olderCursor, newerCursor }: Pick<SessionState, "olderCursor" | "newerCursor">,
 ) {
   const { store } = useChat();
   const shift = useGrewAtStart(rows);
   const [nearTopOf, setNearTopOf] = useState<string>();
+  const [nearEndOf, setNearEndOf] = useState<string>();
   const ref = useRef<VirtualizerHandle>(null);
   // From the row that was at the top when a page came in, to the end.
   const tail = useRef<ReturnType<typeof tailFrom>>(null);
@@ -44,6 +45,11 @@ export function useOlderPages(
     if (wanted) store.loadOlder().catch(showError);
   }, [wanted, store]);
 
+  const wantedNewer = nearEndOf === newerCursor || rows.length < FEWEST_ROWS ? newerCursor : undefined;
+  useEffect(() => {
+    if (wantedNewer) store.loadNewer().catch(showError);
+  }, [wantedNewer, store]);
+
   // Until scrolling pauses, the list then keeps its distance from the end, so measuring a row below moves the view.
   function undoDrift() {
     const before = tail.current;
@@ -60,6 +66,8 @@ export function useOlderPages(
     onScroll: (offset: number) => {
       undoDrift();
       setNearTopOf(offset < LOAD_AHEAD_PX ? olderCursor : undefined);
+      const below = (ref.current?.scrollSize ?? Infinity) - offset;
+      setNearEndOf(below < LOAD_AHEAD_PX + innerHeight ? newerCursor : undefined);
     },
     onScrollEnd: () => {
       tail.current = null;

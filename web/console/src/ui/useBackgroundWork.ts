@@ -1,0 +1,22 @@
+import { useEffect, useRef } from "react";
+
+import { show, type Toast } from "./toast";
+
+/**
+ * Returns a function that runs work which may outlast its view. If the view has gone by the end, a lasting toast gives
+ * the outcome. Until then the browser asks before it reloads or closes the page, which would stop the work.
+ */
+export function useBackgroundWork() {
+  const isShown = useRef(false);
+  useEffect(() => {
+    isShown.current = true;
+    return () => void (isShown.current = false);
+  }, []);
+
+  return async (work: () => Promise<Toast>) => {
+    const ask = (event: Event) => event.preventDefault();
+    addEventListener("beforeunload", ask);
+    const outcome = await work().finally(() => removeEventListener("beforeunload", ask));
+    if (!isShown.current) show({ ...outcome, lasting: true });
+  };
+}
