@@ -104,7 +104,12 @@ async def test_import_and_export(console, server, tmp_path):
     await console.audit("import")
     await console.field("Choose or drop a JSONL file").set_input_files(file)
     await expect(console.dialog).to_contain_text("0 sessions imported, 1 already there")
-    await console.button("Done").click()
+    held = []
+    await console.page.route("**/import", lambda route: held.append(route))
+    await console.field("Choose or drop a JSONL file").set_input_files(file)
+    await console.button("Go on in the background").click()
+    await (await eventually(lambda: held))[0].continue_()
+    await expect(console.page.locator(".toast")).to_contain_text("chats.jsonl: 0 sessions imported, 1 left out. Line 2")
 
     await console.sessions.get_by_role("link", name="Is it on?").click()
     await console.button("Export session").click()
@@ -112,6 +117,7 @@ async def test_import_and_export(console, server, tmp_path):
     async with console.page.expect_download() as download:
         await console.button("Download").click()
     await (await download.value).save_as(tmp_path / "exported")
+    assert (await download.value).suggested_filename.startswith("Is it on")
     exported = json.loads((tmp_path / "exported").read_text())
     assert exported["messages"] == json.loads(conversation("Is it on?", "Yes."))["messages"]
 
@@ -197,3 +203,54 @@ async def test_switching_an_alternative_early_in_a_long_chat_keeps_the_view(cons
         await expect(console.message(shown)).to_be_in_viewport()
         await console.page.evaluate(TEN_FRAMES)
         assert await question.bounding_box() == approx(before, abs=1)
+
+
+async def test_a_search_hit_opens_the_transcript_at_its_message(console, server):
+    page = console.page
+    texts = [f"Message {number}." + (" A needle." if 300 <= number < 330 else "") for number in range(2000)]
+    session_id = await import_session(server, texts)
+    read = []
+    page.on("websocket", lambda socket: socket.on("framereceived", read.append))
+    await console.open(server.url)
+    await console.field("Search sessions").fill("needle")
+    hits = console.sessions.get_by_role("link", name="needle")
+    await console.field("Status").select_option(label="Failed")
+    await expect(console.heading("No matches")).to_be_visible()
+    await console.field("Status").select_option(label="Any status")
+    await expect(hits).to_have_count(20)
+    await console.button("Show more messages").click()
+    await expect(hits).to_have_count(30)
+    await hits.last.click()
+    marked = console.transcript.locator("[aria-current]")
+    await expect(marked).to_have_text("Message 300. A needle.")
+    await expect(marked).to_be_in_viewport()
+    await console.audit("hit")
+    await page.reload()
+    await expect(marked).to_be_in_viewport()
+    address = page.url
+
+    # An edit outlasts its row, and scrolling on reads the next page and no more.
+    await console.button("Edit", marked).click()
+    await console.field("Edited message").fill("Changed my mind")
+    await console.transcript.focus()
+
+    async def reaches_the_next_page():
+        await console.transcript.evaluate("(scroller) => scroller.scrollBy(0, 600)")
+        return await console.message("Message 410.").count()
+
+    await eventually(reaches_the_next_page)
+    await expect(marked).to_have_count(0)
+    assert "Message 1000." not in "".join(read)
+    await console.button("Latest").click()
+    await expect(console.message("Message 1999.")).to_be_in_viewport()
+    await page.goto(address)
+    await expect(console.field("Edited message")).to_have_value("Changed my mind")
+    await console.button("Resend").click()
+    await expect(console.message("Reply to: Changed my mind")).to_be_visible()
+
+    await page.reload()
+    await expect(page.get_by_text("This message is on another branch")).to_be_visible()
+    await console.button("Switch to that branch").click()
+    await expect(marked).to_be_in_viewport()
+    await console.open(server.url, f"/sessions/{session_id}/messages/{session_id}")
+    await expect(page.get_by_role("alert")).to_contain_text("no such message")

@@ -75,8 +75,9 @@ export function createApi({ url, token, lazy = true }: ChatClientOptions) {
     const form = new FormData();
     form.set("file", file);
     const { id, errors } = (await post(new URL("files", base).href, form)) as Result & { id?: string };
-    if (!id) throw errorOf(errors);
-    return id;
+    if (id) return id;
+    const { message, code } = errorOf(errors);
+    throw new ChatError(message.includes(file.name) ? message : `${file.name}: ${message}`, code);
   }
 
   /** A file's `url` starts at the server's root, which may be on another host or under a prefix. */
