@@ -98,15 +98,15 @@ async def test_import_and_export(console, server, tmp_path):
     file = {"name": "chats.jsonl", "mimeType": "application/octet-stream", "buffer": lines.encode()}
     await console.open(server.url)
     await console.button("Import sessions").click()
-    await console.field("Choose or drop a JSONL file").set_input_files(file)
+    await console.field("Choose or drop a file").set_input_files(file)
     await expect(console.dialog).to_contain_text("1 session imported, 0 already there, 1 left out.")
     await expect(console.dialog.get_by_role("listitem")).to_contain_text("Line 2")
     await console.audit("import")
-    await console.field("Choose or drop a JSONL file").set_input_files(file)
+    await console.field("Choose or drop a file").set_input_files(file)
     await expect(console.dialog).to_contain_text("0 sessions imported, 1 already there")
     held = []
     await console.page.route("**/import", lambda route: held.append(route))
-    await console.field("Choose or drop a JSONL file").set_input_files(file)
+    await console.field("Choose or drop a file").set_input_files(file)
     await console.button("Go on in the background").click()
     await (await eventually(lambda: held))[0].continue_()
     await expect(console.page.locator(".toast")).to_contain_text("chats.jsonl: 0 sessions imported, 1 left out. Line 2")

@@ -59,8 +59,9 @@ export function ImportDialog({ onClose }: { onClose: () => void }) {
         {running ? (
           <progress aria-label="Importing" value={report.progress?.bytes} max={report.progress?.totalBytes} />
         ) : (
-          <FileDrop label="Choose or drop a JSONL file" onFiles={start}>
-            OpenAI chat JSONL, or an export from gql-server. Importing a file twice adds nothing.
+          <FileDrop label="Choose or drop a file" onFiles={start}>
+            An export from gql-server, ChatGPT, Claude or Nexus, or OpenAI or ShareGPT chats, as JSON, JSONL or a zip.
+            Importing a file twice adds nothing.
           </FileDrop>
         )}
         {report && <Outcome {...report} />}
