@@ -3,6 +3,7 @@ import { useMemo } from "react";
 import { useLocation } from "wouter";
 
 import { chatClient } from "@/api/chatClient";
+import { useStaffReply } from "@/inbox/useStaffReply";
 import { SessionHeader } from "@/sessions/SessionHeader";
 import { NotFound, Pending } from "@/ui/states";
 
@@ -15,12 +16,13 @@ import { ChatContext } from "./useChat";
 import { Waiting } from "./Waiting";
 
 /** With `messageId`, it opens at that message. Otherwise it opens at its end. */
-export function Chat({ id, messageId }: { id: string; messageId: string | undefined }) {
+export function Chat({ id, messageId }: { id: string; messageId?: string }) {
   const [, navigate] = useLocation();
   const store = chatClient.session(id);
   const chat = useSession(chatClient, id);
   const { found, lookAgain } = useAddress(store, messageId);
   const summary = useSummary(chat);
+  const replyAsStaff = useStaffReply(chat);
   const { runs, activeRun, subagentMessages } = chat;
   const takenOver = chat.session?.takenOver ?? false;
   const forStaff = chat.interrupts.length > 0 && chat.interrupts.every((interrupt) => interrupt.forStaff);
@@ -32,9 +34,11 @@ export function Chat({ id, messageId }: { id: string; messageId: string | undefi
   if (chat.status !== "ready") return <Pending error={chat.error} />;
 
   const toLatest = () => navigate(`/sessions/${id}`, { replace: true });
-  function send(ifBusy?: "STEER") {
+  async function send(ifBusy?: "STEER") {
     if (messageId) toLatest();
-    return chat.sendDraft({ ifBusy });
+    if (!replyAsStaff) return chat.sendDraft({ ifBusy });
+    if (chat.draftFiles.length > 0) throw new Error("An answer from staff can’t have files. Remove them to send it.");
+    return replyAsStaff();
   }
   const isOnItsWay = messageId ? !found : Boolean(chat.newerCursor);
   return (
@@ -50,7 +54,7 @@ export function Chat({ id, messageId }: { id: string; messageId: string | undefi
         <Waiting interrupts={chat.interrupts} messages={chat.messages} />
         <Composer
           chat={chat}
-          placeholder={activeRun ? "Queue a follow-up…" : "Write a message…"}
+          placeholder={replyAsStaff ? "Answer as staff…" : activeRun ? "Queue a follow-up…" : "Write a message…"}
           onSend={() => send()}
           onSteer={activeRun?.status === "RUNNING" ? () => send("STEER") : undefined}
         />

@@ -5,6 +5,7 @@ import { useState } from "react";
 import { useLocation } from "wouter";
 
 import { DeleteSessionDocument } from "@/api/generated";
+import { TakeoverButton } from "@/inbox/TakeoverButton";
 import { IconButton } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
 import { count, tokens } from "@/ui/format";
@@ -32,6 +33,7 @@ export function SessionHeader({ session }: { session: Session }) {
   );
   const actions = (
     <>
+      <TakeoverButton session={session} />
       <IconButton icon={Settings2} label="Session settings" onClick={() => setDialog("settings")} />
       <IconButton icon={Download} label="Export session" onClick={() => setDialog("export")} />
       <DeleteButton

@@ -1,9 +1,11 @@
 import { useQuery } from "@apollo/client/react";
 import { useConnection } from "gql-server-client/react";
 import { LoaderCircle } from "lucide-react";
+import { useState } from "react";
 
 import { chatClient } from "@/api/chatClient";
-import { ViewerDocument } from "@/api/generated";
+import { ViewerDocument, type ViewerQuery } from "@/api/generated";
+import { keepFor } from "@/ui/kept";
 import { Pending } from "@/ui/states";
 import { Toaster } from "@/ui/Toaster";
 
@@ -25,8 +27,14 @@ export function App() {
         )}
       </div>
       {data && <Navigation viewer={data.viewer} />}
-      <main>{data ? <Pages /> : <Pending error={error} />}</main>
+      <main>{data ? <PagesFor viewer={data.viewer} /> : <Pending error={error} />}</main>
       <Toaster />
     </div>
   );
+}
+
+function PagesFor({ viewer: { tenant, role, subject } }: { viewer: ViewerQuery["viewer"] }) {
+  // Before any page reads what was kept.
+  useState(() => keepFor(JSON.stringify([tenant, role, subject])));
+  return <Pages />;
 }
