@@ -10,7 +10,7 @@ export const MarkerView = createContext<(marker: string) => ReactNode>((marker) 
 /** A remark plugin that makes a `cite` element of each marker in prose. */
 export function remarkMarkers() {
   return (tree: Parameters<typeof findAndReplace>[0]) =>
-    findAndReplace(tree, [MARKERS, (value: string) => ({ type: "text", value, data: { hName: "cite" } })], {
+    findAndReplace(tree, [MARKERS, (value: string) => ({ type: "inlineCode", value, data: { hName: "cite" } })], {
       ignore: ["link", "linkReference"],
     });
 }
