@@ -108,8 +108,19 @@ async def test_steering_the_summary_and_a_wait_for_the_next_attempt(console, sta
     for number in range(10):
         await chat.append("USER", f"Question {number}" + " and so on" * 30)
         await chat.append("ASSISTANT", f"Answer {number}")
-    model.reply("They asked ten things.")
-    model.reply("Looking.", gate := Gate(), ToolCall("missing"))
+    gate = Gate()
+
+    def script(request):
+        text = request.last_user_text
+        if request.turns[-1][1].startswith("<summary_so_far>"):
+            return ["They asked ten things."]
+        scripted = {
+            "Go on": ["Looking.", gate, ToolCall("missing")],
+            "More": [HttpError(429, "Slow down", retry_after=600)],
+        }
+        return scripted.get(text, [f"Reply to: {text}"])
+
+    model.script = script
     await console.open(server.url, f"/sessions/{chat.id}")
     await console.send("Go on")
     await expect(console.message("Looking.")).to_be_visible()
@@ -123,7 +134,6 @@ async def test_steering_the_summary_and_a_wait_for_the_next_attempt(console, sta
 
     await console.button("The agent sees a summary in place of everything above").click()
     await expect(console.transcript).to_contain_text("They asked ten things.")
-    model.reply(HttpError(429, "Slow down", retry_after=600))
     await console.send("More")
     await expect(console.transcript.get_by_role("alert")).to_contain_text("Slow down")
     await expect(console.transcript.get_by_role("alert")).to_contain_text("Next attempt")
@@ -131,9 +141,7 @@ async def test_steering_the_summary_and_a_wait_for_the_next_attempt(console, sta
     await console.audit("summary")
 
 
-async def test_a_user_sees_a_staff_approval_as_waiting_and_no_retry_for_a_deleted_agent(
-    console, start_server, model
-):
+async def test_a_user_sees_a_staff_approval_as_waiting_and_no_retry_for_a_deleted_agent(console, start_server, model):
     server = await start_server(require_auth=True)
     admin = server.client((await create_key(server.backend.db, "default", "ADMIN"))[1])
     _, secret = await create_key(server.backend.db, "default", "USER", "ada")
