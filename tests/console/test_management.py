@@ -25,7 +25,17 @@ async def test_knowledge_and_agents(console, server):
     await expect(page.get_by_role("alert")).to_contain_text("photo.jpg: ")
     await console.button("Edit document").click()
     await console.field("Title").fill("Refund policy")
+    await page.keyboard.press("Escape")
+    await console.button("Edit document").click()
+    await expect(console.field("Title")).to_have_value("Refund policy")
+    listed = await server.data("{ knowledgeBases { nodes { documents { nodes { id } } } } }")
+    [document] = listed["knowledgeBases"]["nodes"][0]["documents"]["nodes"]
+    moving = 'mutation($id: ID!) { updateDocument(input: {id: $id, source: "elsewhere"}) { __typename } }'
+    await server.data(moving, **document)
     await console.button("Save").click()
+    await expect(console.dialog).to_be_hidden()
+    saved = await server.data("query($id: ID!) { document(id: $id) { title source } }", **document)
+    assert saved == {"document": {"title": "Refund policy", "source": "elsewhere"}}
     await expect(page.get_by_role("list", name="Documents")).to_contain_text("Refund policy")
     await console.field("Try a search").fill("refund")
     await expect(page.get_by_role("list", name="Passages")).to_contain_text("Refunds take five days.")
@@ -68,6 +78,7 @@ async def test_knowledge_and_agents(console, server):
 
     await card.click()
     await console.field("Instructions").fill("Be kind.")
+    await console.field("Name").fill("Mine")
     await server.data(RENAME % "Agent", id=agent["id"], name="Theirs")
     await console.button("Save agent").click()
     await expect(page.get_by_role("alert")).to_contain_text("Someone else changed this agent")
@@ -76,7 +87,7 @@ async def test_knowledge_and_agents(console, server):
     await console.audit("agent")
     await console.button("Overwrite with mine").click()
     await card.click()
-    assert (await server.data(AGENT))["agent"] == agent | {"instructions": "Be kind."}
+    assert (await server.data(AGENT))["agent"] == agent | {"name": "Mine", "instructions": "Be kind."}
 
     await console.delete("Delete agent")
     await expect(page.locator(".card")).to_contain_text(["@default"])
@@ -124,6 +135,7 @@ async def test_teams(console, server, model):
 
     await card.click()
     await console.field("Most hand-offs in a turn").fill("3")
+    await console.field("Name").fill("Mine")
     team = (await server.data('{ team(handle: "docs") { id } }'))["team"]
     await server.data(RENAME % "Team", id=team["id"], name="Manuals")
     await console.button("Save team").click()

@@ -1,4 +1,4 @@
-import { skipToken, useMutation, useQuery } from "@apollo/client/react";
+import { skipToken, useApolloClient, useMutation, useQuery } from "@apollo/client/react";
 
 import {
   CreateDocumentDocument,
@@ -11,7 +11,7 @@ import { Dialog } from "@/ui/Dialog";
 import { TextArea, TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
 import { Pending } from "@/ui/states";
-import { useDraft } from "@/ui/useDraft";
+import { useVersionedDraft } from "@/ui/useVersionedDraft";
 
 interface Props {
   baseId: string;
@@ -31,23 +31,28 @@ export function DocumentDialog({ id, ...props }: Props & { id: string | undefine
 }
 
 function DocumentForm({ stored, baseId, onClose }: Props & { stored: DocumentTextQuery["document"] }) {
+  const client = useApolloClient();
   const [create] = useMutation(CreateDocumentDocument, { refetchQueries: [KnowledgeBaseDocument] });
   const [update] = useMutation(UpdateDocumentDocument);
-  const { draft, bind } = useDraft({
-    title: stored?.title ?? "",
-    source: stored?.source ?? "",
-    text: stored?.text ?? "",
+  const { bind, notice, save, cancel } = useVersionedDraft({
+    noun: "document",
+    place: baseId,
+    stored: stored ?? undefined,
+    toDraft: (held) => ({ title: held?.title ?? "", source: held?.source ?? "", text: held?.text ?? "" }),
+    async readLatest({ id }) {
+      const { data } = await client.query({ query: DocumentTextDocument, variables: { id }, fetchPolicy: "no-cache" });
+      return data?.document;
+    },
+    async write(draft, target) {
+      const input = { ...draft, source: draft.source || null };
+      if (target) await update({ variables: { input: { ...input, ...target } } });
+      else await create({ variables: { input: { knowledgeBaseId: baseId, ...input } } });
+    },
+    onClose,
   });
 
-  async function save() {
-    const input = { ...draft, source: draft.source || null };
-    if (stored) await update({ variables: { input: { id: stored.id, ...input } } });
-    else await create({ variables: { input: { knowledgeBaseId: baseId, ...input } } });
-    onClose();
-  }
-
   return (
-    <Form submitLabel="Save" onSubmit={save} onCancel={onClose}>
+    <Form submitLabel="Save" notice={notice} onSubmit={save} onCancel={cancel}>
       <TextField label="Title" required {...bind("title")} />
       <TextField label="Source" hint="Where it comes from, for the agent to cite." {...bind("source")} />
       <TextArea label="Text" className="tall" required {...bind("text")} />
