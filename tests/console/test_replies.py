@@ -129,7 +129,8 @@ async def test_steering_the_summary_and_a_wait_for_the_next_attempt(console, sta
     await expect(console.page.get_by_role("list", name="Queued messages")).to_contain_text("In French")
     gate.release()
     await expect(console.message("Reply to: In French")).to_be_visible()
-    assert [role for role, _ in model.requests[-1].turns[-2:]] == ["tool", "user"]
+    steered, steering = (await server.data("{ runs { nodes { id joinedRun { id } } } }"))["runs"]["nodes"]
+    assert steering["joinedRun"] == {"id": steered["id"]}
     assert (await transcript(server, chat.id))[-3:] == ["Looking.", "In French", "Reply to: In French"]
 
     await console.button("The agent sees a summary in place of everything above").click()

@@ -24,7 +24,7 @@ export function eventsOf<Data, Variables extends OperationVariables>(
 ) {
   return defer(() => client.subscribe({ query, variables, fetchPolicy: "no-cache" })).pipe(
     tap(({ error }) => {
-      if (error) throw error;
+      if (error) throw error as Error;
     }),
   );
 }

@@ -1,4 +1,4 @@
-import { useQuery } from "@apollo/client/react";
+import { skipToken, useQuery } from "@apollo/client/react";
 import type { Message, Part } from "gql-server-client";
 import { Download, FileText, X } from "lucide-react";
 import { type ReactNode, useCallback, useState } from "react";
@@ -78,7 +78,7 @@ function Preview({ file }: { file: StoredFile }) {
 
 /** The URL that came with the message expires while a session stays open. */
 function useFreshUrl({ id }: StoredFile, { skip = false } = {}) {
-  const { data, error } = useQuery(FileUrlDocument, { variables: { id }, fetchPolicy: "no-cache", skip });
+  const { data, error } = useQuery(FileUrlDocument, skip ? skipToken : { variables: { id }, fetchPolicy: "no-cache" });
   if (data?.node?.__typename === "File") return { url: chatClient.fileUrl(data.node) };
   return { error: error ?? (data && "This file has been deleted.") };
 }

@@ -22,7 +22,7 @@ export function useMessageEdit(message: Message) {
     wantsFocus,
     isOpen: edit?.isOpen ?? false,
     isSetAside: edit?.isOpen === false,
-    open() {
+    open: () => {
       setWantsFocus(true);
       setEdit({ text, isOpen: true });
     },

@@ -1,4 +1,4 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { skipToken, useMutation, useQuery } from "@apollo/client/react";
 import { Link } from "wouter";
 
 import { errorMessage } from "@/api/errors";
@@ -17,7 +17,10 @@ interface Props {
 /** Stands in for the message that the address names, when that is not in the transcript. */
 export function MessageElsewhere({ messageId: id, error, onSelected }: Props) {
   const { activeRun } = useChat();
-  const { data } = useQuery(MessageElsewhereDocument, { variables: { id }, fetchPolicy: "no-cache", skip: !!error });
+  const { data } = useQuery(
+    MessageElsewhereDocument,
+    error ? skipToken : { variables: { id }, fetchPolicy: "no-cache" },
+  );
   const [select] = useMutation(SelectMessageDocument, { variables: { id } });
   if (error) return <Notice tone="warning">{errorMessage(error)}</Notice>;
   const message = data?.message;

@@ -15,7 +15,10 @@ export function Button({ icon: Icon, variant, onClick, children, className = "",
   const [pending, startTransition] = useTransition();
   const resting = use(IsSettling) || pending || Boolean(rest["aria-disabled"]);
   function click(event: MouseEvent) {
-    if (resting) return event.preventDefault();
+    if (resting) {
+      event.preventDefault();
+      return;
+    }
     const result = onClick?.();
     if (result instanceof Promise) startTransition(() => result.then(() => undefined, showError));
   }

@@ -49,7 +49,8 @@ export function useVersionedDraft<Stored extends { id: string; version: number }
     const theirs = toDraft(latest);
     if (latest.version !== overruled?.version && clashesWith(theirs).length > 0) {
       setShown(latest);
-      return setConflict(latest);
+      setConflict(latest);
+      return;
     }
     try {
       await write(withEdits(theirs, edits), { id: latest.id, expectedVersion: latest.version });
