@@ -66,7 +66,8 @@ async def test_citations_ratings_cuts_fallbacks_and_text_as_written(console, ser
     agent = await create_agent(server, "Help", knowledgeBaseIds=[base], fallbackModels=["lab:spare"])
     model.reply(HttpError(429, retry_after=600))
     model.reply(ToolCall("search_knowledge", {"query": "refunds"}))
-    model.reply("A week [1], or 5~10 and 20~30 days [7].\n\nשלום עולם!\n\nAnd", Finish("length"))
+    hebrew = "שלום"
+    model.reply(f"A week [1], or 5~10 and 20~30 days [7].\n\n{hebrew}!\n\nAnd", Finish("length"))
     session_id, _ = await send(server, "How long?", agentId=agent)
     await console.open(server.url, f"/sessions/{session_id}")
     reply = console.message("A week")
@@ -78,7 +79,7 @@ async def test_citations_ratings_cuts_fallbacks_and_text_as_written(console, ser
         text.selectNodeContents(line);
         return Math.abs(text.getBoundingClientRect().right - line.getBoundingClientRect().right) < 2;
     }"""
-    assert await reply.get_by_text("שלום").evaluate(starts_on_the_right)
+    assert await reply.get_by_text(hebrew).evaluate(starts_on_the_right)
 
     await console.button("Source 1").click()
     await expect(console.dialog).to_contain_text("Refunds take a week.From handbook.md")

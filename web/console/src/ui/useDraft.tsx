@@ -23,6 +23,7 @@ export function useDraft<Draft extends object>(stored: Draft, keptAs?: string) {
   const key = keptAs ?? ownKey;
   const [held, setEdits] = useKept<Edits<Draft>>(key);
   const [wasHeld, setWasHeld] = useState(held !== undefined);
+  if (wasHeld && !held) setWasHeld(false);
   const edits: Edits<Draft> = held ?? {};
   const draft = withEdits(stored, edits);
 
@@ -38,10 +39,7 @@ export function useDraft<Draft extends object>(stored: Draft, keptAs?: string) {
     update(name, (earlier) => (isSame(to, stored[name]) ? undefined : { from: stored[name], ...earlier, to }));
   }
 
-  function discard() {
-    setEdits(undefined);
-    setWasHeld(false);
-  }
+  const discard = () => setEdits(undefined);
 
   return {
     draft,
