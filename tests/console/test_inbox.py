@@ -3,6 +3,62 @@
 from playwright.async_api import expect
 
 from tests.support.callers import new_key
+from tests.support.chat import run_reaches, send, transcript
+from tests.support.console import create_agent
+from tests.support.model import ToolCall
+
+
+async def customer(server, name):
+    return server.client((await new_key(server, "USER", name))[1])
+
+
+async def press(button):
+    await expect(button).to_be_enabled()
+    await button.press("Enter")
+
+
+async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console, server, model):
+    page = console.page
+    clerk = await create_agent(server, "Clerk", tools=["read_file"], staffApprovalTools=["read_file"])
+    ada, bob = await customer(server, "ada"), await customer(server, "bob")
+    await console.open(server.url, "/inbox")
+    await expect(console.heading("Nothing is waiting")).to_be_visible()
+
+    model.reply(ToolCall("read_file", {"path": "a.txt"}), ToolCall("read_file", {"path": "b.txt"}))
+    _, adas_run = await send(ada, "Where is my invoice?", agentId=clerk)
+    await run_reaches(server, adas_run, "INTERRUPTED")
+    model.reply(ToolCall("read_file", {"path": "c.txt"}))
+    bobs_session, _ = await send(bob, "Where is my parcel?", agentId=clerk)
+    waiting = page.get_by_role("list", name="Waiting for an answer").get_by_role("link")
+    await expect(waiting).to_contain_text(["ada", "ada", "bob"])
+    await expect(waiting.first).to_contain_text("Clerk asks to run read_file")
+    await waiting.first.press("Enter")
+    await expect(console.button("Approve")).to_be_visible()
+    await console.audit("inbox")
+    await press(console.button("Deny"))
+    await expect(waiting).to_have_count(2)
+    await expect(page.locator(".interrupt")).to_contain_text("b.txt")
+    await press(console.button("Approve"))
+    await expect(waiting).to_have_count(1)
+    await run_reaches(server, adas_run, "COMPLETED")
+
+    await waiting.press("Enter")
+    await expect(console.message("Where is my parcel?")).to_be_visible()
+    await press(console.button("Take over"))
+    await expect(waiting).to_have_count(0)
+    await send(bob, "Is anyone there?", sessionId=bobs_session)
+    taken = page.get_by_role("list", name="Taken over").get_by_role("link")
+    await expect(taken).to_contain_text("Is anyone there?Unanswered")
+    await console.send("It comes today.")
+    await expect(taken).to_contain_text("It comes today.")
+    await expect(taken).not_to_contain_text("Unanswered")
+    await console.audit("taken-over")
+    last = await bob.data("query($id: ID!) { session(id: $id) { lastMessage { fromStaff } } }", id=bobs_session)
+    assert last["session"]["lastMessage"] == {"fromStaff": True}
+    await press(console.button("Hand back"))
+    await expect(console.heading("Nothing is waiting")).to_be_visible()
+    await run_reaches(server, (await send(bob, "Thanks", sessionId=bobs_session))[1], "COMPLETED")
+    assert (await transcript(bob, bobs_session))[-1] == "Reply to: Thanks"
 
 
 async def test_a_section_is_loaded_when_opened_and_a_user_is_told_which_are_for_admins(console, server):

@@ -8,13 +8,14 @@ import {
   CreateAgentDocument,
   UpdateAgentDocument,
 } from "@/api/generated";
+import { readFresh } from "@/api/live";
 import { useKnowledgeBases } from "@/knowledge/useKnowledgeBases";
 import { Picker, Select, TextArea, TextField } from "@/ui/fields";
 import { Form, FormSection } from "@/ui/Form";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
 import { namesAsOptions, nodesAsOptions } from "@/ui/options";
-import { showSuccess } from "@/ui/toast";
+import { showError, showSuccess } from "@/ui/toast";
 import { useVersionedDraft } from "@/ui/useVersionedDraft";
 
 import { toDraft, toInput } from "./draft";
@@ -43,12 +44,13 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
   const { knowledgeBases = [] } = useKnowledgeBases();
   const providers = capabilities.providers.map(({ name }) => name);
 
-  const { draft, bind, conflict, save } = useVersionedDraft({
+  const { draft, bind, notice, save, cancel } = useVersionedDraft({
     noun: "agent",
     stored: agent,
     toDraft: (stored) => toDraft(stored, providers[0] ?? ""),
     async readLatest({ id }) {
-      return (await client.query({ query: AgentDocument, variables: { id }, fetchPolicy: "no-cache" })).data?.agent;
+      const latest = (await readFresh(AgentDocument, { id })).agent;
+      return latest?.deleted ? null : latest;
     },
     async write(values, target) {
       const input = toInput(values);
@@ -58,10 +60,15 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
         : (await client.mutate({ mutation: CreateAgentDocument, variables: { input } })).data?.createAgent.agent;
       showSuccess(`${input.name} is saved.`);
       if (!saved?.warnings.length) navigate("/agents");
-      else if (target) await reload();
+      else if (target) reload().catch(showError);
       else navigate(`/agents/${saved.id}`);
     },
   });
+
+  function leave() {
+    cancel();
+    navigate("/agents");
+  }
 
   const warnings = agent?.warnings ?? [];
   const warningsOf = (name: string) =>
@@ -86,7 +93,7 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
   }
 
   return (
-    <Form submitLabel="Save agent" notice={conflict || warned} onSubmit={save} onCancel={() => navigate("/agents")}>
+    <Form submitLabel="Save agent" notice={notice || warned} onSubmit={save} onCancel={leave}>
       <FormSection title="Identity" hint="How people and other agents know it.">
         <div className="field-row">
           <TextField label="Name" required autoFocus={!agent} {...bind("name")} />

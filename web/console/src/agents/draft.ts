@@ -14,7 +14,7 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
     provider,
     modelName: modelName.join(":"),
     configuration: agent?.configuration ? jsonText(agent.configuration) : "",
-    visibility: String(agent?.visibility ?? "PUBLIC"),
+    visibility: agent?.visibility === "PRIVATE" ? "PRIVATE" : "PUBLIC",
     fallbackModels: agent?.fallbackModels.join("\n") ?? "",
     outputSchema: agent?.outputSchema ? jsonText(agent.outputSchema) : "",
     longHistory: agent?.summarizeHistory === false ? "drop" : "summarise",

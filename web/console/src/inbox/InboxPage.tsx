@@ -1,6 +1,6 @@
 import { Inbox } from "lucide-react";
 import { useCallback, useState } from "react";
-import { defer, startWith, switchMap } from "rxjs";
+import { defer, interval, mergeWith, startWith, switchMap } from "rxjs";
 
 import { InboxChangesDocument, InboxCursorDocument, InboxDocument } from "@/api/generated";
 import { eventsOf, readFresh, useLiveRead } from "@/api/live";
@@ -10,9 +10,13 @@ import { EmptyState, Pending } from "@/ui/states";
 
 import { InboxList } from "./InboxList";
 
+/** The list's feed is silent when one of a session's several requests is answered, since its status stays. */
+const RECHECK_MS = 3000;
+
 // The cursor comes before the first read, so that no change falls between them.
 const changes = defer(() => readFresh(InboxCursorDocument, {})).pipe(
   switchMap(({ agentMessageCursor: after }) => eventsOf(InboxChangesDocument, { after }).pipe(startWith(null))),
+  mergeWith(interval(RECHECK_MS)),
 );
 
 export function InboxPage({ id }: { id: string | undefined }) {

@@ -2,26 +2,29 @@ import { useApolloClient } from "@apollo/client/react";
 import { useState, useTransition } from "react";
 
 import { authorization } from "@/api/credential";
-import { errorMessage } from "@/api/errors";
+import { errorMessage, refusalMessage } from "@/api/errors";
 import { KnowledgeBaseDocument, PutDocumentDocument } from "@/api/generated";
 import { FileDrop } from "@/ui/FileDrop";
+import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
+import { showError, type Toast } from "@/ui/toast";
+import { useBackgroundWork } from "@/ui/useBackgroundWork";
 
 async function upload(file: File) {
   const body = new FormData();
   body.set("file", file);
   const response = await fetch("files", { method: "POST", headers: authorization, body });
-  const { id, errors } = (await response.json().catch(() => ({}))) as { id?: string; errors?: { message: string }[] };
-  if (!id) throw new Error(errors?.[0]?.message ?? `The server answered with status ${response.status}.`);
-  return id;
+  if (!response.ok) throw new Error(refusalMessage(response.status, await response.text()));
+  return ((await response.json()) as { id: string }).id;
 }
 
 export function DocumentUpload({ baseId }: { baseId: string }) {
   const client = useApolloClient();
   const [adding, startAdding] = useTransition();
   const [refusals, setRefusals] = useState<string[]>([]);
+  const inBackground = useBackgroundWork();
 
-  async function add(files: File[]) {
+  async function add(files: File[]): Promise<Toast> {
     const refused = [];
     for (const file of files) {
       try {
@@ -32,7 +35,9 @@ export function DocumentUpload({ baseId }: { baseId: string }) {
       }
     }
     setRefusals(refused);
-    await client.refetchQueries({ include: [KnowledgeBaseDocument] });
+    client.refetchQueries({ include: [KnowledgeBaseDocument] }).catch(showError);
+    const added = `${count(files.length - refused.length, "document")} added.`;
+    return { tone: refused.length > 0 ? "danger" : "success", text: [added, ...refused].join("\n") };
   }
 
   return (
@@ -40,7 +45,7 @@ export function DocumentUpload({ baseId }: { baseId: string }) {
       <FileDrop
         label={adding ? "Adding…" : "Choose or drop files"}
         multiple
-        onFiles={(files) => startAdding(() => add(files))}
+        onFiles={(files) => startAdding(() => inBackground(() => add(files)))}
       >
         PDF, DOCX, HTML, Markdown, CSV or text. A file replaces an earlier one of the same name.
       </FileDrop>

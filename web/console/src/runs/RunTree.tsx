@@ -61,7 +61,7 @@ export function RunTree({ nodes, now }: { nodes: TreeNode[]; now: number }) {
                   <div key={call.id} className="tree-calls">
                     {followsTools && (
                       <div className="tree-row">
-                        <span className="hint" style={indent(2)}>
+                        <span className="hint gap-name" style={indent(2)}>
                           Tools and waiting
                         </span>
                         <span />

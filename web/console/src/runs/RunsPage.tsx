@@ -5,6 +5,7 @@ import { useState } from "react";
 import { errorMessage } from "@/api/errors";
 import { RunsDocument, type RunStatus } from "@/api/generated";
 import { POLLING } from "@/api/live";
+import { useKept } from "@/ui/kept";
 import { Notice } from "@/ui/Notice";
 import { Page } from "@/ui/Page";
 import { Pager } from "@/ui/Pager";
@@ -17,7 +18,7 @@ import { RunsTable } from "./RunsTable";
 const STATUSES: RunStatus[] = ["QUEUED", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "ABORTED"];
 
 export function RunsPage() {
-  const [status, setStatus] = useState<RunStatus>();
+  const [status, setStatus] = useKept<RunStatus>("runs shown");
   const [cursors, setCursors] = useState<string[]>([]);
   const { data, previousData, error, refetch } = useQuery(RunsDocument, {
     variables: { status, before: cursors.at(-1) },

@@ -31,8 +31,13 @@ export function ScheduleDialog({ schedule, onClose }: { schedule?: ScheduleRowFr
     timeZone: schedule?.timeZone ?? Intl.DateTimeFormat().resolvedOptions().timeZone,
     owner: "",
   };
-  const { draft, bind, changed } = useDraft(stored);
+  const { draft, bind, changed, discard, restored } = useDraft(stored, `schedule:${schedule?.id ?? "new"}`);
   const repeats = draft.repetition === "repeatedly";
+
+  function close() {
+    discard();
+    onClose();
+  }
 
   async function save() {
     const { agentId, content, cron, runAt, timeZone, owner } = draft;
@@ -44,12 +49,12 @@ export function ScheduleDialog({ schedule, onClose }: { schedule?: ScheduleRowFr
       const input = { agentId, content, timeZone, owner: owner.trim() || null, ...(repeats ? { cron } : { runAt }) };
       await create({ variables: { input } });
     }
-    onClose();
+    close();
   }
 
   return (
     <Dialog title={schedule ? "Edit schedule" : "New schedule"} onClose={onClose}>
-      <Form submitLabel="Save" onSubmit={save} onCancel={onClose}>
+      <Form submitLabel="Save" notice={restored} onSubmit={save} onCancel={close}>
         {!schedule && (
           <div className="field-row">
             <Select

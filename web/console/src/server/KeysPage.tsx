@@ -77,20 +77,25 @@ export function KeysPage() {
 
 function KeyDialog({ onCreated, onClose }: { onCreated: (secret?: string) => void; onClose: () => void }) {
   const [create] = useMutation(CreateApiKeyDocument, { refetchQueries: [ApiKeysDocument], fetchPolicy: "no-cache" });
-  const { draft, bind } = useDraft({ name: "", role: "USER", subject: "" });
+  const { draft, bind, discard, restored } = useDraft({ name: "", role: "USER", subject: "" }, "API key");
   const role = draft.role === "ADMIN" ? "ADMIN" : "USER";
+
+  function close() {
+    discard();
+    onClose();
+  }
 
   async function save() {
     const { data } = await create({
       variables: { input: { role, name: draft.name || null, subject: draft.subject.trim() || null } },
     });
     onCreated(data?.createApiKey.secret);
-    onClose();
+    close();
   }
 
   return (
     <Dialog title="New API key" onClose={onClose}>
-      <Form submitLabel="Create" onSubmit={save} onCancel={onClose}>
+      <Form submitLabel="Create" notice={restored} onSubmit={save} onCancel={close}>
         <TextField label="Name" {...bind("name")} />
         <Select label="Role" options={ROLES} {...bind("role")} />
         <TextField

@@ -36,6 +36,7 @@ export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {
   const [path] = useLocation();
   const sections = SECTIONS.filter((section) => viewer.role === "ADMIN" || !section.adminOnly);
   const current = sections.findLast((section) => path.startsWith(section.href));
+  const name = viewer.subject || "Admin";
   return (
     <nav className="navigation" aria-label="Sections">
       <img src={logo} alt="gql-server" title={`gql-server · tenant ${viewer.tenant}`} width={32} height={32} />
@@ -46,6 +47,11 @@ export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {
         </Link>
       ))}
       <div className="navigation-tools">
+        {credential && (
+          <p className="viewer truncate wide-only" title={`Signed in as ${name}, in tenant ${viewer.tenant}`}>
+            {name}
+          </p>
+        )}
         <a className="button icon-only" data-variant="plain" href="graphql" title="GraphiQL" aria-label="GraphiQL">
           <Braces />
         </a>

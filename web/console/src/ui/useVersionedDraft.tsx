@@ -84,7 +84,7 @@ export function useVersionedDraft<Stored extends { id: string; version: number }
   ) : (
     restored
   );
-  return { draft, bind, notice, conflict: notice, save: () => save(), cancel: close };
+  return { draft, bind, notice, save: () => save(), cancel: close };
 }
 
 /** `knowledgeBaseIds` becomes "knowledge bases". */

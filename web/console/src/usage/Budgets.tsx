@@ -103,7 +103,15 @@ function BudgetDialog({ budget, onClose }: { budget?: BudgetRowFragment; onClose
     tokens: String(budget?.tokens ?? ""),
     cost: String(budget?.cost ?? ""),
   };
-  const { draft, bind } = useDraft(stored);
+  const { draft, bind, discard, restored } = useDraft(
+    stored,
+    `budget:${budget ? `${budget.scope}:${budget.owner}` : "new"}`,
+  );
+
+  function close() {
+    discard();
+    onClose();
+  }
 
   async function save() {
     if (!draft.tokens && !draft.cost) throw new Error("Give a cap in tokens, in dollars, or both.");
@@ -111,12 +119,12 @@ function BudgetDialog({ budget, onClose }: { budget?: BudgetRowFragment; onClose
     await setBudget({
       variables: { input: { ...targetOf(draft), ...caps, period: draft.period === "DAY" ? "DAY" : "MONTH" } },
     });
-    onClose();
+    close();
   }
 
   return (
     <Dialog title={budget ? "Edit budget" : "Set a budget"} onClose={onClose}>
-      <Form submitLabel="Save" onSubmit={save} onCancel={onClose}>
+      <Form submitLabel="Save" notice={restored} onSubmit={save} onCancel={close}>
         <div className="field-row">
           <Select label="For" options={asOptions(SCOPES)} disabled={!!budget} {...bind("scope")} />
           <Select label="Starts anew" options={asOptions(PERIODS)} {...bind("period")} />

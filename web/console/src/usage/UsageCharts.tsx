@@ -40,7 +40,7 @@ export function UsageCharts({ owner }: { owner?: string }) {
       {!total && <Pending error={error} />}
       {total && (
         <>
-          <div className="stats" role="group" aria-label="What the charts show">
+          <div className="stats measures" role="group" aria-label="What the charts show">
             {NAMES.map((name) => (
               <button
                 key={name}
