@@ -112,8 +112,9 @@ async def test_a_tool_server_added_meanwhile_is_offered_and_its_single_tools_can
     await console.pick("Tools", "tickets")
     await console.field("Also needs approval").fill("close_ticket, refund ")
     await console.button("Save agent").click()
-    await console.page.get_by_role("link", name="@helper").click()
-    await expect(console.field("refund")).to_be_checked()
+    # The form stays open, because no tool of these names is known yet.
+    await expect(console.page.get_by_role("alert").filter(has_text="Saved with")).to_be_visible()
+    await expect(console.page.get_by_role("group", name="Needs approval").get_by_label("refund")).to_be_checked()
     assert (await server.data(AGENT))["agent"]["approvalTools"] == ["close_ticket", "refund"]
 
 
