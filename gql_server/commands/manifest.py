@@ -25,8 +25,8 @@ _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant tha
 @click.command("apply")
 @click.argument("file", type=click.Path(path_type=Path))
 @_tenant_option
-@click.option("--dry-run", is_flag=True, help="Print the difference, and change nothing.")
-@click.option("--prune", is_flag=True, help="Also delete what the file lacks.")
+@option("--dry-run", is_flag=True, help="Print the difference, and change nothing.")
+@option("--prune", is_flag=True, help="Also delete what the file lacks.")
 @option("--model", default="echo", help="The model of the default agent, if the tenant is new.")
 @database_options
 def apply_command(target: Target, file: Path, tenant: str, dry_run: bool, prune: bool, model: str) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gql_server.knowledge.cutting import cut_passages
 from gql_server.search_terms import indexed_terms, query_terms
+from tests.support.conversation import Conversation
 from tests.support.files import pdf, upload_file
 from tests.support.waiting import eventually
 from tests.support.world import create, mutate
@@ -76,7 +77,11 @@ async def test_a_source_is_replaced_and_an_edit_from_a_stale_copy_conflicts(serv
 async def test_the_manual_and_passages_with_pages_and_table_headers(server):
     base = await create(server, "createKnowledgeBase", "knowledgeBase", name="Help")
     file = await upload_file(server, "Kettle.pdf", pdf("Fill it.", "", "Descale it monthly."))
-    variables = {"knowledgeBaseId": base, "fileId": file}
+    variables = {
+        "knowledgeBaseId": base,
+        "fileId": file,
+        "messageId": await (await Conversation.start(server)).append("USER", "Hi"),
+    }
     variables["agentId"] = (await server.data('{ agent(handle: "default") { id } }'))["agent"]["id"]
     for page in ("knowledge.md", "files.md"):
         for example in re.findall(

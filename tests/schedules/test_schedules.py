@@ -34,7 +34,8 @@ async def after_ticks(server, id, count):
         [schedule] = [schedule for schedule in await schedules(server) if schedule["id"] == id]
         return len(schedule["ticks"]["nodes"]) >= count and schedule
 
-    return await eventually(check)
+    await eventually(check)
+    return await check()  # the schedule itself may have been read before that tick
 
 
 async def make_due(server, id, due_at, lost_attempts=0):

@@ -2,6 +2,7 @@ import threading
 
 from gql_server import search_terms
 from tests.support.transfer import download, jsonl, upload
+from tests.support.waiting import eventually
 
 SEARCH = "query($search: String) { messages(search: $search) { totalCount } }"
 
@@ -19,6 +20,11 @@ async def test_a_huge_message_is_indexed_whole_and_off_the_event_loop(server, mo
     with monkeypatch.context() as patch:
         patch.setattr(search_terms, "_terms_by_run", watched)
         assert (await upload(server, jsonl({"role": "assistant", "content": text}))).counts == (1, 0, 0)
+
+        async def is_indexed():
+            return not await server.backend.db.fetch("SELECT FROM jobs")
+
+        await eventually(is_indexed)
     assert threads
     assert threading.current_thread() not in threads
     assert await server.data(SEARCH, search=" ".join(words)) == {"messages": {"totalCount": 1}}
