@@ -95,6 +95,8 @@ export function withEvent(state: SessionState, event: SessionEvent): SessionStat
   switch (event.__typename) {
     case "MessageDelta":
       return mapMessages(state, (held) => (held.id === event.messageId ? applyDelta(held, event) : held));
+    case "PartChanged":
+      return mapMessages(state, (held) => (held.id === event.messageId ? withPart(held, event) : held));
     case "MessageChanged":
       return withMessage(state, event.message);
     case "MessageDeleted":
@@ -117,6 +119,14 @@ export function withEvent(state: SessionState, event: SessionEvent): SessionStat
 function withRuns(state: SessionState, runs: Run[]): SessionState {
   const unfinished = runs.filter(isUnfinished);
   return { ...state, runs, activeRun: unfinished.find((run) => run.startedAt) ?? unfinished[0] };
+}
+
+/** Like a delta, it applies only to the revision before it. */
+function withPart(message: Message, { revision, part }: { revision: number; part: Part }): Message {
+  if (revision !== message.revision + 1) return message;
+  const parts = upsert(message.parts, part);
+  const content = parts.map((each) => (each.__typename === "TextPart" ? each.text : "")).join("");
+  return { ...message, revision, parts, content };
 }
 
 /** A read can be ahead of the events, so a message never goes back to an earlier revision. */
