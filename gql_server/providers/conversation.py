@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gql_server.providers.history import Step, call_id_of, files_in, steps_of
+from gql_server.providers.history import Step, as_text, call_id_of, files_in, result_text, steps_of
 from gql_server.providers.interface import HistoryMessage, NativeFile
 from gql_server.sessions.parts import TextPart, ToolCallPart, joined_text
 
@@ -80,6 +80,21 @@ def conversation_of(instructions: str, history: list[HistoryMessage], id_rule: r
     if not turns or (isinstance(turns[-1], AssistantTurn) and not turns[-1].steps[-1].calls):
         _add_user_text(turns, _GO_ON)
     return Conversation("\n\n".join(text for text in system if text.strip()), turns)
+
+
+def with_calls_as_text(conversation: Conversation) -> Conversation:
+    """For a chat template that has no place for a tool's result. The user's turn then brings it."""
+    turns: list[UserTurn | AssistantTurn] = []
+    for turn in conversation.turns:
+        if isinstance(turn, UserTurn):
+            _add_user_text(turns, turn.text, turn.files)
+            continue
+        for step in turn.steps:
+            calls = [f"[Called {call.name} with {as_text(call.arguments)}]" for call in step.calls]
+            _add_step(turns, Step([_text_part("\n".join([joined_text(step.said), *calls]).strip())]))
+            for call in step.calls:
+                _add_user_text(turns, f"[The result of {call.name}]\n{result_text(call)}")
+    return Conversation(conversation.system, turns)
 
 
 def _text_part(text: str) -> TextPart:

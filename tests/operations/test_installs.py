@@ -49,7 +49,7 @@ async def test_an_installed_package_serves_replies_and_pages(source, versions, s
     run(UV, "venv", "--python", sys.executable, venv)
     if versions == LOWEST:
         # From the project's file, because to uv the dependencies of a wheel are not direct ones.
-        run(UV, "pip", "install", "--python", venv, versions, "--requirement", "pyproject.toml")
+        run(UV, "pip", "install", "--python", venv, versions, "--requirement", "pyproject.toml", "--extra", "all")
         run(UV, "pip", "install", "--python", venv, "--no-deps", package)
         run(venv / "bin/python", "-c", IMPORT_EVERYTHING, cwd=tmp_path)
     else:

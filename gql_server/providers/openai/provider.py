@@ -20,6 +20,8 @@ from gql_server.values import Json
 
 # How Mistral's templates refuse a call id. A local model's name need not tell that it has one of them.
 _WANTS_SHORT_IDS = re.compile(r"length (of )?9\b")
+# How llama.cpp reports any error of a chat template, and how the templates without tools refuse a result.
+_TEMPLATE_FAILED = re.compile(r"While executing \w+ at line|roles must alternate")
 # No tokenizer fits ordinary text into fewer tokens than this implies.
 _MOST_CHARACTERS_PER_TOKEN = 6
 
@@ -44,9 +46,11 @@ class OpenAICompatible(Provider):
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         source = f"{self._name}:{request.model}"
+        calls_as_text = False
         while True:
             id_rule = SHORT_ID if request.model in self._short_id_models else id_rule_for(request.model)
-            body, reader = request_body(request, source, id_rule), StreamReader(source)
+            body = request_body(request, source, id_rule, calls_as_text=calls_as_text)
+            reader = StreamReader(source)
             self._refuse_what_would_be_cut(request.model, body)
             try:
                 async with aclosing(self._endpoint.events(body, request.keep_alive)) as reads:
@@ -55,9 +59,12 @@ class OpenAICompatible(Provider):
                             yield event
                 break
             except RunFailure as failure:
-                if id_rule is SHORT_ID or not _WANTS_SHORT_IDS.search(failure.message):
+                if id_rule is not SHORT_ID and _WANTS_SHORT_IDS.search(failure.message):
+                    self._short_id_models.add(request.model)
+                elif _TEMPLATE_FAILED.search(failure.message) and any(m["role"] == "tool" for m in body["messages"]):
+                    calls_as_text = True
+                else:
                     raise
-                self._short_id_models.add(request.model)
         if reader.usage:
             yield reader.usage
         if reader.finish in (None, "error", "abort"):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic.alias_generators import to_snake
 
-from gql_server.providers.conversation import Conversation, UserTurn, conversation_of
+from gql_server.providers.conversation import Conversation, UserTurn, conversation_of, with_calls_as_text
 from gql_server.providers.history import Step, arguments_of, as_text, result_text
 from gql_server.providers.interface import NativeFile, Request
 from gql_server.providers.model_settings import model_settings
@@ -16,7 +16,7 @@ from gql_server.values import Json
 _FIELD_NAMES = {"stop_sequences": "stop", "thinking": "reasoning_effort"}
 
 
-def request_body(request: Request, source: str, id_rule: re.Pattern[str]) -> Json:
+def request_body(request: Request, source: str, id_rule: re.Pattern[str], *, calls_as_text: bool) -> Json:
     """`source` names this provider and model. Reasoning goes back only to the one that made it."""
     settings = model_settings(request.settings)
     extra_body = settings.pop("extra_body", {})
@@ -24,9 +24,10 @@ def request_body(request: Request, source: str, id_rule: re.Pattern[str]) -> Jso
     body = {_FIELD_NAMES.get(name, name): value for name, value in settings.items()}
     if "max_tokens" in body and "max_completion_tokens" in map(to_snake, request.settings):
         body["max_completion_tokens"] = body.pop("max_tokens")
+    conversation = conversation_of(request.instructions, request.history, id_rule)
     body |= {
         "model": request.model,
-        "messages": list(_messages(conversation_of(request.instructions, request.history, id_rule), source)),
+        "messages": list(_messages(with_calls_as_text(conversation) if calls_as_text else conversation, source)),
         "stream": True,
         "stream_options": {"include_usage": True},
     }
