@@ -167,7 +167,7 @@ END $$;
 CREATE FUNCTION start_model_call(columns jsonb, request jsonb, copies_messages boolean, most_in_flight integer)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    started model_calls := jsonb_populate_record(NULL::model_calls, columns || '{"counted": false}');
+    started model_calls := jsonb_populate_record(NULL::model_calls, columns);
     exceeded jsonb;
 BEGIN
     IF EXISTS (SELECT FROM budgets_of(started.tenant_id, started.owner)) THEN
@@ -197,7 +197,12 @@ BEGIN
     IF NOT FOUND THEN
         RETURN '"LEASE_LOST"';
     END IF;
-    INSERT INTO model_calls SELECT started.* ON CONFLICT DO NOTHING;
+    -- By name, so that a column which a later release adds gets its default.
+    INSERT INTO model_calls (tenant_id, id, session_id, run_id, lease_number, owner, agent_id, model, purpose, started_at,
+        input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated)
+    VALUES (started.tenant_id, started.id, started.session_id, started.run_id, started.lease_number, started.owner,
+        started.agent_id, started.model, started.purpose, started.started_at, started.input_tokens, started.output_tokens,
+        started.cached_input_tokens, started.cost, started.usage_estimated) ON CONFLICT DO NOTHING;
     INSERT INTO model_requests (tenant_id, call_id, run_id, created_at, request, copies_messages)
     VALUES (started.tenant_id, started.id, started.run_id, now(), request, copies_messages) ON CONFLICT DO NOTHING;
     RETURN '"STARTED"';

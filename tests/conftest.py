@@ -24,6 +24,15 @@ def pytest_addoption(parser):
     parser.addoption("--chaos-seed", type=int, default=1, help="the seed of the chaos test")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts a browser, Node or a command of ours takes seconds, so it belongs to the slow tier."""
+    for item in items:
+        runs_node = item.path.parent.name in ("clients", "chat_protocols")
+        if runs_node or not {"browser", "spawn", "cli"}.isdisjoint(item.fixturenames):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     directory = tmp_path_factory.mktemp("postgres")

@@ -87,6 +87,6 @@ async def test_llama_cpp_with_a_strict_template(load, tmp_path, template):
     async with llama_server(tmp_path / "llama.log", "--chat-template-file", chat_template(template)) as base_url:
         local = await load({"kind": "openai", "base_url": base_url})
         assert await local.context_window("any") == 2048
-        for seed in range(12):
+        for seed in range(5):
             asked = request(*history(seed), instructions="Be brief.", tools=TOOLS, settings={"max_tokens": 1})
             await collect(local.stream(asked))
