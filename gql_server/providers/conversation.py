@@ -24,7 +24,8 @@ _USUAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 # Mistral's API and templates take nothing else.
 SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])")
-_LONGEST_NAME = 64
+# What the strictest of the model APIs takes as a tool's name.
+LONGEST_TOOL_NAME = 64
 
 
 @dataclass(slots=True)
@@ -56,6 +57,11 @@ def id_rule_for(model: str) -> re.Pattern[str]:
         return SHORT_ID
     # Kimi copies the form of the ids that it is shown, and its servers parse only their own.
     return re.compile(r"[\w.:-]+") if "kimi" in model.lower() else _USUAL_ID
+
+
+def fit_name(name: str) -> str:
+    """A tool's name in a form that every model API takes."""
+    return _NOT_IN_NAMES.sub("_", name)[:LONGEST_TOOL_NAME]
 
 
 def conversation_of(instructions: str, history: list[HistoryMessage], id_rule: re.Pattern[str]) -> Conversation:
@@ -132,4 +138,4 @@ def _sendable(call: ToolCallPart, id_rule: re.Pattern[str], used_ids: set[str]) 
     if call_id in used_ids or not id_rule.fullmatch(call_id):
         call_id = hashlib.blake2b(call.id.encode()).hexdigest()[:9]
     used_ids.add(call_id)
-    return replace(call, call_id=call_id, name=_NOT_IN_NAMES.sub("_", call.name)[:_LONGEST_NAME])
+    return replace(call, call_id=call_id, name=fit_name(call.name))

@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,6 +11,7 @@ from gql_server.agents.rows import Agent
 from gql_server.agents.tool_listings import SEARCH_KNOWLEDGE, record_listing
 from gql_server.backend import Backend
 from gql_server.errors import misconfigured
+from gql_server.providers.conversation import LONGEST_TOOL_NAME, fit_name
 from gql_server.runs.rows import Run
 from gql_server.sessions.rows import Session
 from gql_server.tools.files import file_tools
@@ -24,10 +24,6 @@ from gql_server.workspace import Workspace
 
 if TYPE_CHECKING:
     from gql_server.tools.mcp_server import McpServer
-
-# What the strictest of the model APIs takes as a tool's name.
-_NAME_LENGTH = 64
-_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]|^(?![A-Za-z_])")
 
 
 class Toolbox:
@@ -102,7 +98,7 @@ def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
         number = 1
         while name in taken or (name != tool.spec.name and name in uses):
             number += 1
-            name = f"{stem[: _NAME_LENGTH - 6]}_{number}"
+            name = f"{stem[: LONGEST_TOOL_NAME - 6]}_{number}"
         taken.add(name)
         named.append(replace(tool, spec=replace(tool.spec, name=name), other_names=other_names))
     return named
@@ -111,8 +107,3 @@ def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
 def _possible_names(tool: Tool) -> tuple[str, str, str]:
     """Its server's name for it, and what a model calls it without a clash and with one."""
     return tool.spec.name, fit_name(tool.spec.name), fit_name(f"{tool.source}_{tool.spec.name}")
-
-
-def fit_name(name: str) -> str:
-    """The name in a form that every model API takes."""
-    return _NOT_IN_NAMES.sub("_", name)[:_NAME_LENGTH]

@@ -7,11 +7,12 @@ from gql_server.agents.rows import Agent
 from gql_server.agents.store import get_agents
 from gql_server.agents.tool_listings import unmatched_names
 from gql_server.backend import Backend
+from gql_server.providers.conversation import fit_name
 from gql_server.providers.interface import ToolSpec
 from gql_server.runs.rows import InterruptKind, Run
 from gql_server.sessions.rows import Session
 from gql_server.tools.interface import Tool
-from gql_server.tools.toolbox import Toolbox, fit_name
+from gql_server.tools.toolbox import Toolbox
 from gql_server.values import Json
 
 
