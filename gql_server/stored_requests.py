@@ -11,7 +11,7 @@ from typing import assert_never
 import orjson
 
 from gql_server.db.database import Reader
-from gql_server.providers.history import as_text, shortened
+from gql_server.providers.history import shortened
 from gql_server.providers.interface import HistoryMessage, Request
 from gql_server.providers.stored_messages import COLUMNS, SAID, message_from, shown_parts, summary_message
 from gql_server.sessions.parts import (
@@ -26,7 +26,7 @@ from gql_server.sessions.parts import (
 )
 from gql_server.sessions.summaries import Summary
 from gql_server.usage.calls import ModelCall, StoredRequest
-from gql_server.values import Json, storable_json
+from gql_server.values import Json, as_text, storable_json
 
 # By parent, since the selected branch may have changed. The walk ends at $3, or where retention has cut it.
 _RANGE = f"""

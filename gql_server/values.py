@@ -77,3 +77,7 @@ def storable_json(value: Json, depth: int = 100) -> Json:
             return str(value)
         case _:
             return value
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else orjson.dumps(value).decode()

@@ -8,9 +8,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gql_server.providers.history import Step, as_text, call_id_of, files_in, result_text, steps_of
+from gql_server.providers.history import Step, call_id_of, files_in, result_text, steps_of
 from gql_server.providers.interface import HistoryMessage, NativeFile
 from gql_server.sessions.parts import TextPart, ToolCallPart, joined_text
+from gql_server.values import as_text
 
 # These fill the gaps that a greeting, a stop, a failure or a hand-off leaves.
 _BEGINS = "[The conversation begins.]"

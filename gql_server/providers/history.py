@@ -19,7 +19,7 @@ from gql_server.sessions.parts import (
     ToolCallPart,
     joined_text,
 )
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 
 @dataclass(slots=True)
@@ -84,10 +84,6 @@ def call_id_of(call: ToolCallPart) -> str:
 def arguments_of(call: ToolCallPart) -> dict[str, Json]:
     """Servers refuse a history with malformed arguments. The call's result says what was wrong with them."""
     return call.arguments if isinstance(call.arguments, dict) else {}
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
 def shortened(text: str, size: int) -> str:

@@ -14,7 +14,7 @@ from gql_server.sessions.parts import (
 from gql_server.sessions.rows import Message
 from gql_server.transfer.openai_messages import OPENAI_METADATA
 from gql_server.transfer.snapshot import Snapshot
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 ChatMessage = dict[str, Json]
 
@@ -87,12 +87,8 @@ def _split_after_calls(parts: list[Part]) -> Iterator[list[Part]]:
         yield piece
 
 
-def _as_text(value: Json) -> str:
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
-
-
 def _call(part: ToolCallPart) -> Json:
-    arguments = _as_text({} if part.arguments is None else part.arguments)
+    arguments = as_text({} if part.arguments is None else part.arguments)
     return {"id": part.call_id or part.id, "type": "function", "function": {"name": part.name, "arguments": arguments}}
 
 
@@ -101,5 +97,5 @@ def _has_result(part: ToolCallPart) -> bool:
 
 
 def _result(part: ToolCallPart) -> ChatMessage:
-    content = _as_text(part.result) if _has_result(part) else NO_RESULT
+    content = as_text(part.result) if _has_result(part) else NO_RESULT
     return {"role": "tool", "tool_call_id": part.call_id or part.id, "content": content}

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from gql_server.providers.history import as_text, call_id_of, result_text, steps_of
+from gql_server.providers.history import call_id_of, result_text, steps_of
 from gql_server.providers.interface import HistoryMessage, ProviderEvent, Request, Text, ToolCall
 from gql_server.runs.rows import Run
 from gql_server.sessions.parts import TextPart, ToolCallPart
 from gql_server.tracing import captures_text, mark_failed, span
 from gql_server.usage.calls import ModelCall
-from gql_server.values import Json, storable_json
+from gql_server.values import Json, as_text, storable_json
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

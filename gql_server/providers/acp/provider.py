@@ -22,7 +22,7 @@ from gql_server.processes.launching import environment, kept_command, passed_sec
 from gql_server.providers.acp.client import AcpClient
 from gql_server.providers.acp.timeline import Timeline
 from gql_server.providers.failures import agent_error, http_failure, redact, unavailable
-from gql_server.providers.history import as_text, files_in, in_words
+from gql_server.providers.history import files_in, in_words
 from gql_server.providers.interface import (
     FileKind,
     HistoryMessage,
@@ -42,6 +42,7 @@ from gql_server.sessions.parts import (
     TextPart,
     ToolCallPart,
 )
+from gql_server.values import as_text
 from gql_server.workspace import Workspace
 
 logger = logging.getLogger(__name__)

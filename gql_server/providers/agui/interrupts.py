@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from ag_ui import core as ag
 
-from gql_server.providers.history import as_text, parse_arguments
+from gql_server.providers.history import parse_arguments
 from gql_server.providers.interface import Answer, Ask, ToolStarted
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from gql_server.providers.agui.events import Translator
 from gql_server.providers.agui.interrupts import Parked, langgraph_command, resume_entries
 from gql_server.providers.endpoint import Endpoint
 from gql_server.providers.failures import agent_error, cut_short, redact
-from gql_server.providers.history import arguments_of, as_text, call_id_of, files_in, result_text, steps_of
+from gql_server.providers.history import arguments_of, call_id_of, files_in, result_text, steps_of
 from gql_server.providers.interface import FileKind, HistoryMessage, NativeFile, Provider, ProviderEvent, Request, Usage
 from gql_server.runs.callers import RunCaller
 from gql_server.sessions.parts import (
@@ -19,7 +19,7 @@ from gql_server.sessions.parts import (
     TextPart,
     joined_text,
 )
-from gql_server.values import Json, new_id
+from gql_server.values import Json, as_text, new_id
 
 _EVENT: TypeAdapter[ag.Event] = TypeAdapter(ag.Event)
 _KNOWN_TYPES = {kind.value for kind in ag.EventType}

@@ -17,7 +17,7 @@ from gql_server.errors import RunFailure
 from gql_server.http_faults import root_cause
 from gql_server.providers.conversation import Conversation, UserTurn
 from gql_server.providers.failures import http_failure, redact, unavailable
-from gql_server.providers.history import Step, arguments_of, as_text, result_text
+from gql_server.providers.history import Step, arguments_of, result_text
 from gql_server.providers.interface import (
     ContextOverflow,
     EndPart,
@@ -29,7 +29,7 @@ from gql_server.providers.interface import (
 )
 from gql_server.providers.model_settings import model_settings
 from gql_server.sessions.parts import Part, TextPart
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 # The banner also turns on a daily version check, and the server contacts nothing that was not configured.
 pydantic_ai.BANNER_ENABLED = False

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pydantic.alias_generators import to_snake
 
 from gql_server.providers.conversation import Conversation, UserTurn, conversation_of, with_calls_as_text
-from gql_server.providers.history import Step, arguments_of, as_text, result_text
+from gql_server.providers.history import Step, arguments_of, result_text
 from gql_server.providers.interface import NativeFile, Request
 from gql_server.providers.model_settings import model_settings
 from gql_server.providers.openai.stream import BLOCK_FIELDS, REASONING_FIELDS
 from gql_server.sessions.parts import Part, ToolCallPart, joined_text
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 _FIELD_NAMES = {"stop_sequences": "stop", "thinking": "reasoning_effort"}
 

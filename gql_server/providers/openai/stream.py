@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gql_server.providers.history import as_text, parse_arguments
+from gql_server.providers.history import parse_arguments
 from gql_server.providers.interface import EndPart, HeldBack, ProviderEvent, Reasoning, Text, ToolCall, Usage
 from gql_server.providers.openai.think_tags import ThinkTags
-from gql_server.values import Json, new_id
+from gql_server.values import Json, as_text, new_id
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 # Signed or encrypted reasoning, from OpenRouter and from LiteLLM. Each wants it back whole, under the same name.

@@ -21,7 +21,7 @@ from pydantic_ai.capabilities import PrepareTools, ReinjectSystemPrompt
 from pydantic_ai.exceptions import ModelAPIError
 
 from gql_server.providers.conversation import UserTurn, conversation_of, id_rule_for
-from gql_server.providers.history import as_text, jsonable, parse_arguments, result_text
+from gql_server.providers.history import jsonable, parse_arguments, result_text
 from gql_server.providers.hosted.pydantic_messages import (
     PartStream,
     model_failure,
@@ -46,7 +46,7 @@ from gql_server.runs.rows import InterruptKind
 from gql_server.sessions.parts import (
     ToolCallPart,
 )
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 _UNANSWERED = "Nobody answered."
 

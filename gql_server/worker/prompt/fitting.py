@@ -11,9 +11,10 @@ from typing import assert_never
 
 import orjson
 
-from gql_server.providers.history import as_text, shortened
+from gql_server.providers.history import shortened
 from gql_server.providers.interface import HistoryMessage, NativeFile
 from gql_server.sessions.parts import CommandPart, FilePart, Part, ReasoningPart, SubagentPart, TextPart, ToolCallPart
+from gql_server.values import as_text
 
 _PART_OVERHEAD = 12
 # What is left of an old tool result, with the note that says so.

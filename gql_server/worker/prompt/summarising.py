@@ -6,10 +6,11 @@ from typing import assert_never
 
 from gql_server.config import Config
 from gql_server.errors import RunFailure
-from gql_server.providers.history import as_text, result_text, shortened
+from gql_server.providers.history import result_text, shortened
 from gql_server.providers.interface import HistoryMessage, NativeFile, PromptRejected
 from gql_server.runs.rows import Run
 from gql_server.sessions.parts import CommandPart, FilePart, ReasoningPart, SubagentPart, TextPart, ToolCallPart
+from gql_server.values import as_text
 from gql_server.worker.models import Models, Receiver
 from gql_server.worker.prompt.window import window_of
 

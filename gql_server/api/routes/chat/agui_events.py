@@ -7,12 +7,11 @@ from typing import assert_never
 import orjson
 
 from gql_server.api.routes.chat import following
-from gql_server.api.routes.chat.endpoint import as_text
 from gql_server.api.routes.chat.following import Call, Prose, name_and_input, output_of, step_of
 from gql_server.runs.rows import Interrupt, Run
 from gql_server.runs.turn_state import TurnState
 from gql_server.sessions.parts import Part, TextPart
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 _APPROVAL_SCHEMA = {
     "type": "object",

@@ -86,10 +86,6 @@ def json_response(value: Json, status: int = 200, headers: Mapping[str, str] | N
     return Response(orjson.dumps(value), status, {"cache-control": "no-store", **(headers or {})}, "application/json")
 
 
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
-
-
 class ChatEndpoint:
     """A handler that `waits` for a run counts as one of its caller's sockets, and ends with their credential."""
 

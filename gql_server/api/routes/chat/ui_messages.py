@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from gql_server.api.routes.chat.endpoint import ChatRequest, as_text
+from gql_server.api.routes.chat.endpoint import ChatRequest
 from gql_server.api.routes.chat.following import Call, name_and_input, output_of
 from gql_server.api.routes.chat.threads import Thread
 from gql_server.files.rows import files_by_id
@@ -15,7 +15,7 @@ from gql_server.sessions.client_ids import client_id_of
 from gql_server.sessions.messages import load_parts
 from gql_server.sessions.parts import FilePart, Part, ReasoningPart, TextPart, joined_text
 from gql_server.sessions.rows import Message
-from gql_server.values import Json
+from gql_server.values import Json, as_text
 
 
 def call_input(call: Call) -> dict[str, Json]:
