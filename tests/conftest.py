@@ -22,6 +22,7 @@ LAB_MODEL = "lab:scripted"
 def pytest_addoption(parser):
     parser.addoption("--long-chaos", action="store_true", help="2,000 messages over 100 sessions in the chaos test")
     parser.addoption("--chaos-seed", type=int, default=1, help="the seed of the chaos test")
+    parser.addoption("--firefox", action="store_true", help="run the browser tests in Firefox, not in Chromium")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -143,18 +144,23 @@ def cli(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def browser_url(tmp_path_factory):
-    with running_browser(tmp_path_factory.mktemp("browser")) as url:
+def browser_name(pytestconfig):
+    return "firefox" if pytestconfig.getoption("firefox") else "chromium"
+
+
+@pytest.fixture(scope="session")
+def browser_url(browser_name, tmp_path_factory):
+    with running_browser(browser_name, tmp_path_factory.mktemp("browser")) as url:
         yield url
 
 
 @pytest.fixture
-async def browser(browser_url):
-    """A connection to this worker's one Chromium. Each `new_page` has a fresh context, which ends with the test."""
+async def browser(browser_name, browser_url):
+    """A connection to this worker's one browser. Each `new_page` has a fresh context, which ends with the test."""
     from playwright.async_api import async_playwright
 
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.connect(browser_url)
+        browser = await playwright[browser_name].connect(browser_url)
         yield browser
         await browser.close()
 

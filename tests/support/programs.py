@@ -17,6 +17,11 @@ def chromium():
     return next(filter(None, map(shutil.which, CHROMIUM_NAMES)), None)
 
 
+def firefox():
+    """Only `pytest --firefox` needs it, so it is not installed with the others."""
+    return shutil.which("firefox-esr") or shutil.which("firefox")
+
+
 def pgbouncer():
     return next(programs.find("pgbouncer", [Path("/usr/sbin")]), None)
 
