@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gql_server.errors import CursorInvalid
-from gql_server.feed.rows import EventKind
+from gql_server.feed.rows import SESSION_KINDS, EventKind
 
 _CURSOR = re.compile(r"([0-9a-f]{8})-([0-9a-f]{1,15})-([0-9a-f]{1,15})-([0-9a-f]{1,15})")
 
@@ -75,7 +75,7 @@ class Entry:
 
 
 class Interest(NamedTuple):
-    """The entries that a subscriber wants. Of a tenant's feed: completed messages of `roles`, or else sessions."""
+    """The entries that a subscriber wants. Of a tenant's feed: completed messages of `roles`, or else `kinds`."""
 
     owner: str | None = None
     session_id: str | None = None
@@ -84,6 +84,7 @@ class Interest(NamedTuple):
     roles: frozenset[str] | None = None
     whole_session: bool = False
     part_events: bool = False
+    kinds: tuple[EventKind, ...] = SESSION_KINDS
 
     def ends_with(self, entry: Entry) -> bool:
         return (entry.kind == "SESSION_DELETED" and entry.session_id == self.session_id) or (
@@ -98,7 +99,7 @@ class Interest(NamedTuple):
         if self.owner is not None and entry.owner != self.owner:
             return False
         if self.roles is None:
-            return entry.kind in ("SESSION_CHANGED", "SESSION_DELETED")
+            return entry.kind in self.kinds
         return (
             entry.completes
             and entry.role in self.roles

@@ -105,7 +105,7 @@ def _condition(interest: Interest, args: list[Any]) -> str:
         return f"${len(args)}"
 
     if interest.roles is None:
-        wanted = "kind IN ('SESSION_CHANGED', 'SESSION_DELETED')"
+        wanted = f"kind = ANY({bind(list(interest.kinds))})"
     else:
         wanted = f"completes AND role = ANY({bind(sorted(interest.roles))})"
     for column in ("owner", "session_id", "agent_id", "channel"):

@@ -22,6 +22,10 @@ EventKind = Literal[
     "AGENT_DELETED",
 ]
 
+# What a list of sessions follows, and what one follows that also shows their runs or interrupts.
+SESSION_KINDS: tuple[EventKind, ...] = ("SESSION_CHANGED", "SESSION_DELETED")
+SESSION_AND_RUN_KINDS: tuple[EventKind, ...] = (*SESSION_KINDS, "RUN_CHANGED", "INTERRUPT_CHANGED")
+
 
 def new_stamp() -> int:
     """Tells an event from another that got the same number after a backup was restored."""

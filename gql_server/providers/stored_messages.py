@@ -17,7 +17,7 @@ SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
 COLUMNS = """id, role, sequence, content, from_staff,
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
         (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
-    CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2)
+    CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2 OR from_staff)
         OR role = 'USER'
         AND (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1)
     THEN
@@ -53,8 +53,12 @@ def _with_result(part: Part) -> Part:
 def message_from(record: Record) -> HistoryMessage | None:
     id, content = record["id"], record["content"]
     if record["from_staff"]:
-        labelled = TextPart("", id, 0, id, text=f"{STAFF_LABEL}\n{content}")
-        return HistoryMessage(id, "ASSISTANT", [labelled]) if content else None
+        # Model APIs take no files in the assistant's role.
+        files = [f"[Attached: {part['name']}]" for part in record["parts"] or () if part["kind"] == "FILE"]
+        text = "\n".join(filter(None, [content, *files]))
+        return (
+            HistoryMessage(id, "ASSISTANT", [TextPart("", id, 0, id, text=f"{STAFF_LABEL}\n{text}")]) if text else None
+        )
     if record["other_agent"]:
         return user_message(id, f"@{record['other_agent']} said:\n{content}") if content else None
     if not record["parts"]:

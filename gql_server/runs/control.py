@@ -82,6 +82,8 @@ async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
         if prompt and prompt.sequence is None:
             prompt.state = "QUEUED"
             change.put_message(prompt)
+        if run.started_at and run.finished_at:
+            run.idle_seconds = (run.idle_seconds or 0) + max((change.now - run.finished_at).total_seconds(), 0)
         run.status, run.finished_at, run.error_code, run.error_message = "QUEUED", None, None, None
         run.dropped = run.chain_finished = run.resumes = False
         run.last_attempt, run.seconds_used = run.attempt + backend.config.runs.attempts, 0

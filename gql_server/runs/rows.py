@@ -85,6 +85,8 @@ class Run:
     context: Json = None
     # The span that queued it, while traces are on.
     traceparent: str | None = None
+    # The time between `started_at` and now in which it lay ended, before `retryRun`.
+    idle_seconds: float | None = None
 
 
 @dataclass(slots=True)

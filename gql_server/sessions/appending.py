@@ -8,6 +8,7 @@ from gql_server.db.database import Transaction
 from gql_server.errors import BadInput, Conflict, Forbidden, NotFound, SessionBusy
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import addressee_of
+from gql_server.sessions.attachments import attach_files, check_file_count
 from gql_server.sessions.change import SessionChange, lock_message, lock_session
 from gql_server.sessions.ids import id_conflict, reserve_id, storing_message
 from gql_server.sessions.inputs import (
@@ -140,6 +141,7 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
     _check(limits, scope, new.role, new)
     check_label(new.channel, "channel")
     check_label(new.sender, "sender")
+    check_file_count(limits, new.file_ids)
     input_hash = fingerprint(["append", scope.subject, new])
     async with storing_message(backend.db) as tx:
         if repeated := await repeated_message(tx, scope, new.id, input_hash):
@@ -157,7 +159,12 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
                 message.in_reply_to_id, message.channel, message.sender = before.id, before.channel, before.sender
         message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
-        parts = _parts_from(message, [*(new.parts or ()), *text], [])
+        parts = message.parts = _parts_from(message, [*(new.parts or ()), *text], [])
+        if new.file_ids and not (new.role == "USER" or message.from_staff):
+            raise BadInput(
+                "Only a USER message, or a reply in a session that is taken over, can have files.", field="fileIds"
+            )
+        await attach_files(change, message, new.file_ids or [])
         _set_parts(limits, message, parts, new.state)
         place(change, message)
         change.put_message(message, parts)

@@ -14,7 +14,7 @@ from gql_server.db.database import Record, Transaction
 from gql_server.db.tables import Table
 from gql_server.errors import NotFound, SessionBusy
 from gql_server.feed.entries import Log
-from gql_server.feed.rows import DELTAS, EVENTS, Delta, Event, EventKind, new_stamp
+from gql_server.feed.rows import DELTAS, EVENTS, SESSION_AND_RUN_KINDS, Delta, Event, EventKind, new_stamp
 from gql_server.scope import Scope
 from gql_server.sessions.messages import read_message
 from gql_server.sessions.parts import (
@@ -157,6 +157,9 @@ class SessionChange:
             return
         # Numbering is what notifies, and a sweep finds what is unnumbered: so no commit goes unannounced.
         self._events[session.anchor_number].published = True
+        # Lists need one event of the commit in the tenant's feed. Mostly it is that same last one.
+        if listed := [event for event in self._events.values() if event.kind in SESSION_AND_RUN_KINDS]:
+            listed[-1].published = True
         for event in self._events.values():
             self.tx.put(EVENTS, event)
         if not deleted:

@@ -69,6 +69,7 @@ class NewMessage:
     channel: str | None = None
     sender: str | None = None
     metadata: Json = None
+    file_ids: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

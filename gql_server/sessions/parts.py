@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any, ClassVar, Literal, get_args
 
@@ -58,13 +59,28 @@ class CallPart(BasePart):
     started: bool = False
     # An outside agent makes this call, not the server.
     outside: bool = False
+    # Only a call that a run has made has these.
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        # Parts that are read along with their message come as JSON, in which times are text.
+        if isinstance(self.started_at, str):
+            self.started_at = datetime.fromisoformat(self.started_at)
+        if isinstance(self.finished_at, str):
+            self.finished_at = datetime.fromisoformat(self.finished_at)
 
     @property
     def is_open(self) -> bool:
         return self.status in ("RUNNING", "AWAITING_INPUT")
 
+    def start(self) -> None:
+        self.started, self.started_at = True, datetime.now(UTC)
+
     def finish(self, status: CallStatus, result: Json) -> None:
         self.status, self.result = status, result
+        if self.started_at and not self.finished_at:
+            self.finished_at = max(self.started_at, datetime.now(UTC))
 
 
 @dataclass(slots=True)
@@ -151,6 +167,8 @@ class PartRow:
     provider_data: Json = None
     outside: bool = False
     file_id: str | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
 
 
 _EMPTY_ROW = asdict(PartRow())

@@ -11,6 +11,7 @@ from gql_server.db.paging import page_size
 from gql_server.errors import BadInput, NotFound
 from gql_server.feed.entries import Entry, Interest, Log, Place, format_cursor, parse_cursor
 from gql_server.feed.reading import feed_end, read_log
+from gql_server.feed.rows import SESSION_AND_RUN_KINDS, SESSION_KINDS
 from gql_server.scope import Scope
 from gql_server.sessions.inputs import MessageFilter, check_label
 from gql_server.sessions.rows import Session
@@ -108,9 +109,12 @@ async def agent_messages(backend: Backend, scope: Scope, wanted: MessageFilter, 
     return await _follow(backend, Log(scope.tenant), await _interest_in(backend, scope, wanted), after, end)
 
 
-async def session_list_events(backend: Backend, scope: Scope, after: str | None) -> Entries:
+async def session_list_events(
+    backend: Backend, scope: Scope, after: str | None, *, run_events: bool = False
+) -> Entries:
     end = await feed_end(backend.db, scope.tenant)
-    return await _follow(backend, Log(scope.tenant), Interest(owner=scope.owner), after, end)
+    interest = Interest(owner=scope.owner, kinds=SESSION_AND_RUN_KINDS if run_events else SESSION_KINDS)
+    return await _follow(backend, Log(scope.tenant), interest, after, end)
 
 
 async def agent_message_page(

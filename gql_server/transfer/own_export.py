@@ -147,6 +147,7 @@ class _Records:
             created_at=run.created_at,
             started_at=run.started_at,
             finished_at=run.finished_at,
+            idle_seconds=run.idle_seconds,
         )
 
     async def _message(self, message: Message) -> MessageRecord:
@@ -186,6 +187,7 @@ class _Records:
             record.name, record.call_id, record.arguments = part.name or None, part.call_id or None, part.arguments
             record.status, record.result = part.status, part.result
             record.approved, record.outside = part.approved or None, part.outside or None
+            record.started_at, record.finished_at = part.started_at, part.finished_at
         match part:
             case TextPart() | ReasoningPart():
                 record.text = part.text or None

@@ -90,6 +90,7 @@ class RowBuilder:
             client_tools=[tool.model_dump() for tool in record.client_tools] if record.client_tools else None,
             started_at=record.started_at,
             finished_at=record.finished_at or session.active_at,
+            idle_seconds=record.idle_seconds,
         )
         if run.status in ("QUEUED", "RUNNING", "INTERRUPTED"):
             run.status = "ABORTED"
@@ -247,6 +248,8 @@ class RowBuilder:
             started=True,
             provider_data=record.provider_data,
             outside=bool(record.outside),
+            started_at=record.started_at,
+            finished_at=record.finished_at if record.started_at else None,
         )
         if isinstance(part, FilePart):
             if not (file := self._files.get(record.file_id or "")):

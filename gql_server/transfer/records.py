@@ -124,6 +124,7 @@ class RunRecord(Record):
     created_at: Time
     started_at: Time | None = None
     finished_at: Time | None = None
+    idle_seconds: Annotated[float, Field(ge=0, lt=2**40)] | None = None
 
 
 class PartRecord(Record):
@@ -142,6 +143,8 @@ class PartRecord(Record):
     outside: bool | None = None
     provider_data: Json = None
     file_id: Id | None = None
+    started_at: Time | None = None
+    finished_at: Time | None = None
 
 
 class FileRecord(Record):

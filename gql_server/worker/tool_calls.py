@@ -74,7 +74,7 @@ class ToolCalls:
             if fault := _fault(call, offer):
                 self._finish(call, "FAILED", fault)
             elif offer and isinstance(offer.target, Tool) and (call.approved or not offer.approver):
-                call.started = True
+                call.start()
                 self._reply.mark_changed(call)
                 direct.append((call, offer.target))
         if direct:

@@ -1,7 +1,9 @@
 from tests.support.world import create, mutate
 
 VERSIONS = """query($id: ID!, $first: Int, $before: Int) {
-  agent(id: $id) { versions(first: $first, before: $before) { version model instructions configuration createdAt } }
+  agent(id: $id) { versions(first: $first, before: $before) {
+    version model instructions configuration createdAt subagents { id } knowledgeBases { id }
+  } }
 }"""
 RESTORE = """mutation($id: ID!, $version: Int!) { restoreAgent(id: $id, version: $version) {
   agent { handle version model instructions configuration subagents { id } knowledgeBases { id } }
@@ -25,6 +27,8 @@ async def test_versions_are_listed_and_restored(api, ada):
     newer, older = await versions()
     assert newer.items() >= (second | {"version": 2}).items()
     assert older.items() >= (first | {"version": 1, "model": "echo"}).items()
+    assert (older["subagents"], older["knowledgeBases"]) == ([{"id": lost}, {"id": kept}], [{"id": base}])
+    assert newer["subagents"] == newer["knowledgeBases"] == []
     assert older["createdAt"] < newer["createdAt"]
     assert (await versions(first=1), await versions(before=2), await versions(before=1)) == ([newer], [older], [])
     assert await versions(ada) == []

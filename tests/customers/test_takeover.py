@@ -1,5 +1,6 @@
 from gql_server.providers.stored_messages import STAFF_LABEL
 from tests.support.conversation import Conversation, Mirror, attempt, create_agent, mutate, read_run
+from tests.support.files import upload_file
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 
@@ -22,15 +23,24 @@ async def test_staff_take_over_answer_and_hand_back(server, ada, model):
     sent = [await chat.send("hello?", ifBusy="REJECT"), await chat.send("@default you, then")]
     assert [(await read_run(ada, id))["status"] for id in (active, *queued, *sent)] == ["ABORTED"] + ["COMPLETED"] * 4
     assert await attempt(ada, "regenerateMessage", (await chat.messages())[1]["id"]) == "CONFLICT"
-    await staff.append("ASSISTANT", "Sam here.")
+    label, own = [await upload_file(server, "label.txt", b"To Oslo", **whose) for whose in ({"owner": "ada"}, {})]
+    reply = {"sessionId": chat.id, "role": "ASSISTANT"}
+    assert await attempt(server, "appendMessage", **reply, fileIds=[own]) == "NOT_FOUND"
+    await staff.append("ASSISTANT", "Sam here.", fileIds=[label])
+    got = await ada.data("{ sessions { nodes { lastMessage { parts { ... on FilePart { file { url } } } } } } }")
+    assert (await ada.http.get(got["sessions"]["nodes"][0]["lastMessage"]["parts"][1]["file"]["url"])).text == "To Oslo"
     await chat.shows("help", "Let me", "a person", "please", "hello?", "@default you, then", "Sam here.")
     shown = await ada.data("{ sessions(takenOver: true) { nodes { takenOver lastMessage { fromStaff } } } }")
     assert shown["sessions"]["nodes"] == [{"takenOver": True, "lastMessage": {"fromStaff": True}}]
 
     await mutate(server, "handBackSession", chat.id)
     assert len(model.requests) == 1
+    assert await attempt(server, "appendMessage", **reply, fileIds=[label]) == "BAD_USER_INPUT"
     await chat.ask("thanks")
-    assert model.requests[1].turns[-2:] == [("assistant", f"{STAFF_LABEL}\nSam here."), ("user", "thanks")]
+    assert model.requests[1].turns[-2:] == [
+        ("assistant", f"{STAFF_LABEL}\nSam here.\n[Attached: label.txt]"),
+        ("user", "thanks"),
+    ]
     state = await chat.state()
     await mirror.follow(events, chat, state["eventCursor"])
     mirror.assert_equals(state)

@@ -1,9 +1,18 @@
 import asyncio
+from datetime import datetime
 
 import pytest
 
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 from tests.support.model import HttpError, ToolCall
+
+RUN_EVENTS = """subscription($after: String) {
+    sessionListEvents(after: $after, runEvents: true) { session { pendingInterrupts { id } } }
+}"""
+TIMES = """query($id: ID!) { run(id: $id) {
+    startedAt finishedAt idleSeconds interrupts { resolvedAt }
+    messages { nodes { parts { ... on ToolCallPart { startedAt finishedAt } } } }
+} }"""
 
 
 @pytest.fixture
@@ -34,7 +43,12 @@ async def test_parallel_calls_get_an_interrupt_each(start_clerk, model, tmp_path
     assert a["request"] == {"tool": "write_file", "arguments": {"path": "a", "content": "text"}}
     assert await attempt(server, "resolveInterrupt", id=a["id"]) == "BAD_USER_INPUT"
 
+    cursor = (await server.data("{ agentMessageCursor }"))["agentMessageCursor"]
+    live = await server.subscribe(RUN_EVENTS, after=cursor)
     await asyncio.gather(*(mutate(server, "resolveInterrupt", id=a["id"], approved=True) for _ in range(3)))
+    # The session's own fields stay as they were, and a list is told all the same.
+    for events in live, await server.subscribe(RUN_EVENTS, after=cursor):
+        assert len((await events.next())["session"]["pendingInterrupts"]) == 3
     assert await attempt(server, "resolveInterrupt", id=a["id"], approved=False) == "CONFLICT"
     await mutate(server, "resolveInterrupt", id=b["id"], approved=True, arguments={"path": "B", "content": "edited"})
     await mutate(server, "resolveInterrupt", id=c["id"], approved=False, response="too risky")
@@ -47,6 +61,10 @@ async def test_parallel_calls_get_an_interrupt_each(start_clerk, model, tmp_path
     assert [status for status, _ in calls(run)] == ["SUCCEEDED", "SUCCEEDED", "DENIED", "ABORTED"]
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "text", "B": "edited"}
     assert "too risky" in model.requests[-1].turns[-2][1]
+    timed = (await server.data(TIMES, id=run_id))["run"]
+    made, _, denied, cancelled, _ = timed["messages"]["nodes"][-1]["parts"]
+    assert timed["interrupts"][-1]["resolvedAt"] < made["startedAt"] < made["finishedAt"] < timed["finishedAt"]
+    assert denied == cancelled == {"startedAt": None, "finishedAt": None}
 
 
 async def test_an_approved_tool_runs_once_through_a_failure_and_a_retry(start_clerk, model, tmp_path):
@@ -58,8 +76,17 @@ async def test_an_approved_tool_runs_once_through_a_failure_and_a_retry(start_cl
     await mutate(chat.client, "resolveInterrupt", id=interrupt["id"], approved=True)
     await run_when(chat.client, run_id, "FAILED")
     (tmp_path / "a").unlink()
+    await chat.client.backend.db.fetch(
+        "UPDATE runs SET started_at = started_at - interval '1 h', finished_at = finished_at - interval '1 h'"
+    )
+    failed = (await chat.client.data(TIMES, id=run_id))["run"]
     await mutate(chat.client, "retryRun", run_id)
     run = await run_when(chat.client, run_id, "COMPLETED")
+    retried = (await chat.client.data(TIMES, id=run_id))["run"]
+    between = datetime.fromisoformat(retried["finishedAt"]) - datetime.fromisoformat(failed["finishedAt"])
+    assert failed["idleSeconds"] == 0
+    assert 3600 < retried["idleSeconds"] < between.total_seconds()
+    assert retried["messages"]["nodes"][-1]["parts"][0] == failed["messages"]["nodes"][-1]["parts"][0]
     assert [status for status, _ in calls(run)] == ["SUCCEEDED"]
     assert not (tmp_path / "a").exists()
 

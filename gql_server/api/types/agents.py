@@ -83,6 +83,8 @@ class AgentVersion:
     version: int = field("Its number, from 1.")
     name: str = field("The agent's name for display.")
     description: str | None = field("What the agent was for.")
+    avatar: str | None = field("A URL or an emoji.")
+    visibility: AgentVisibility = field("Who could reach it.")
     model: str = field("`provider` or `provider:model`.")
     instructions: str | None = field("The system prompt.")
     fallback_models: list[str] = field(
@@ -94,6 +96,12 @@ class AgentVersion:
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("The tools that waited for a person's approval.")
     staff_approval_tools: list[str] = field("The tools that waited for an admin's approval.")
+    subagents: list["Agent"] = field("The agents that it could call, without those that were deleted since.", subagents)
+    knowledge_bases: list[KnowledgeBase] = field(
+        "What it could search, without the bases that were deleted since.", knowledge_bases
+    )
+    setup_scripts: list[str] = field("The scripts that ran before each of its runs, in order.")
+    cleanup_scripts: list[str] = field("The scripts that ran after each of its runs, in order.")
     configuration: JSON | None = field("Model settings such as `temperature`.")
     created_at: datetime = field("When this version was saved.", saved_at)
 

@@ -58,6 +58,9 @@ class AppendMessageInput:
     channel: str | None = field("Where it was said.")
     sender: str | None = field("Who wrote on that channel.")
     metadata: JSON | None = field("Your app's own data.")
+    file_ids: list[strawberry.ID] | None = field(
+        "Files of the session's owner, from `POST /files`. Only for a USER message or a reply from staff."
+    )
 
 
 @strawberry.input(description="A field that is left out or null stays as it is.")
@@ -115,6 +118,7 @@ async def append_message(info: Info, input: Annotated[AppendMessageInput, about(
         channel=input.channel,
         sender=input.sender,
         metadata=input.metadata,
+        file_ids=[parse_id(id, "fileIds") for id in input.file_ids or ()] or None,
     )
     return await appending.append_message(info.context.backend, info.context.scope, new)
 

@@ -1,6 +1,7 @@
 """The steps of a message."""
 
 from collections.abc import Awaitable
+from datetime import datetime
 from typing import Any, assert_never
 
 import strawberry
@@ -88,6 +89,8 @@ class CommandPart(MessagePart):
     text: str = field("What it has printed. Deltas append to it.", name="output")
     exit_code: int | None = field("Null while it runs, and if it ended without one.")
     status: ToolCallStatus = field("How far it has come.")
+    started_at: datetime | None = field("When it began. Null unless a run ran it.")
+    finished_at: datetime | None = field("When it ended. Null while it runs, and if `startedAt` is.")
 
 
 @strawberry.type(description="A subagent that an outside agent routed to without a tool call.")
@@ -103,6 +106,11 @@ class ToolCallPart(MessagePart):
     status: ToolCallStatus = field("How far it has come.")
     result: JSON | None = field("What the tool gave back, or its error.")
     subrun: RunRef | None = field("Set when the call started a subagent.", subrun)
+    started_at: datetime | None = field(
+        "When the server or an outside agent made the call. Null if it was not made, and if a person, a client or "
+        "one of the agent's `subagents` answers it: the interrupt or the subrun has those times."
+    )
+    finished_at: datetime | None = field("When it got its result or error. Null until then, and if `startedAt` is.")
 
 
 @strawberry.type(description="A file that was sent with the message, or an image that a tool gave.")

@@ -83,6 +83,10 @@ def omissions(root: rows.Run) -> Omissions | None:
     return Omissions(**root.omissions) if root.omissions else None
 
 
+def idle_seconds(root: rows.Run) -> float:
+    return root.idle_seconds or 0
+
+
 def joined_run(root: rows.Run, info: Info) -> MaybeRun:
     return info.context.loaders.find(listing.runs_by_id, root.joined_run_id) if root.joined_run_id else None
 
@@ -177,6 +181,9 @@ class Run(Node):
     created_at: datetime = field("When it was queued.")
     started_at: datetime | None = field("When a worker first took it.")
     finished_at: datetime | None = field("When it ended.")
+    idle_seconds: float = field(
+        "How long, since `startedAt`, it lay failed or aborted before `retryRun` queued it again.", idle_seconds
+    )
 
 
 @strawberry.type(description="The number of runs in one status.")

@@ -114,8 +114,14 @@ async def live_session(info: Info, id: Id) -> AsyncIterator[rows.Session]:
     return await streams.live_session(info.context.backend, info.context.scope, parse_id(id))
 
 
-async def session_list_events(info: Info, after: Resume = None) -> AsyncIterator[Entry]:
-    return await streams.session_list_events(info.context.backend, info.context.scope, after)
+async def session_list_events(
+    info: Info,
+    after: Resume = None,
+    run_events: Annotated[
+        bool, about("Also send a session when only one of its runs or interrupts has changed.")
+    ] = False,
+) -> AsyncIterator[Entry]:
+    return await streams.session_list_events(info.context.backend, info.context.scope, after, run_events=run_events)
 
 
 @strawberry.type(description="Streams. From a cursor, each goes on exactly where it stopped.")

@@ -141,14 +141,14 @@ class Recorder:
         call = draft.find_call(call_id)
         if not (isinstance(call, part_class) and call.is_open):
             call = draft.add_part(part_class)
-            call.call_id, call.outside, call.started = call_id, True, True
+            call.call_id, call.outside = call_id, True
+            call.start()
         call.name = storable_text(name)
         draft.mark_changed(call)
         return call
 
     async def _finish_call(self, draft: Draft, call: ToolCallPart | CommandPart, status: CallStatus) -> None:
-        if call.status not in ("DENIED", "ABORTED"):
-            call.status = status
+        call.finish(call.status if call.status in ("DENIED", "ABORTED") else status, call.result)
         draft.mark_changed(call)
         if not is_script(call) and not self.requested_calls:
             self.finish_step()
