@@ -80,7 +80,7 @@ SUBSCRIPTIONS = {
     "agentMessage": FEED,
     "sessionEvents": ["sessionId: $session", "sessionId: $session, after: $eventCursor"],
     "liveSession": ["id: $session"],
-    "sessionListEvents": ["", "after: $feedCursor"],
+    "sessionListEvents": ["", "after: $feedCursor", "after: $feedCursor, runEvents: true"],
 }
 
 MUTATIONS = {
@@ -108,6 +108,7 @@ MUTATIONS = {
     "forkSession": given("messageId: $reply", "messageId: $systemMessage"),
     "appendMessage": given(
         'sessionId: $session, role: USER, content: "new", agentId: $agent',
+        "sessionId: $session, role: USER, fileIds: [$file]",
         *each('sessionId: $session, role: USER, content: "new", alternativeToId: $_', "message systemMessage"),
     ),
     "updateMessage": given(*each('id: $_, content: "new"', "message queuedMessage systemMessage")),
