@@ -52,13 +52,13 @@ async def notes_for(db: Reader, session: Session) -> list[Memory]:
 
 
 async def keep_note(db: Database, session: Session, run: Run, text: str, replaces: str | None) -> Memory:
-    """`replaces` is a label. The same text twice makes one note."""
+    """`replaces` is a label. The same text twice makes one note, so it is safe to repeat."""
     async with db.transaction() as tx:
         await tx.lock("memory", *_person(session))
         notes = await notes_for(tx, session)
-        if replaces is not None and all(note.label != replaces for note in notes):
-            raise NotFound("note")
         outdated = [note.id for note in notes if note.label == replaces or note.text == text]
+        if replaces is not None and not outdated:
+            raise NotFound("note")
         if len(notes) - len(outdated) >= MOST_NOTES:
             raise LimitExceeded(f"There are {MOST_NOTES} notes already. Replace or forget one.")
         await tx.fetch("DELETE FROM memories WHERE tenant_id = $1 AND id = ANY ($2)", session.tenant_id, outdated)

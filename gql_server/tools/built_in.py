@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gql_server.errors import ToolError
+from gql_server.errors import PASSING_FAULTS, ToolError
 from gql_server.providers.interface import ToolSpec
 from gql_server.tools.interface import Tool, ToolContext, ToolResult
 from gql_server.values import Json
@@ -16,7 +16,10 @@ _A = TypeVar("_A", bound=BaseModel)
 
 def built_in_tool(name: str, description: str, model: type[_A], work: Callable[[_A], Awaitable[Json]]) -> Tool:
     async def call(arguments: dict[str, Json], _: ToolContext) -> ToolResult:
-        return ToolResult(await work(parse_arguments(model, arguments)))
+        try:
+            return ToolResult(await work(parse_arguments(model, arguments)))
+        except PASSING_FAULTS as fault:
+            raise ToolError(f"{fault.message} The call may still have taken effect.") from None
 
     return Tool(ToolSpec(name, description, schema_of(model)), name, call)
 

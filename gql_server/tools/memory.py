@@ -37,8 +37,9 @@ def memory_tools(db: Database, session: Session, run: Run) -> list[Tool]:
     async def remember(note: _Remember) -> Json:
         if not (text := " ".join(storable_text(note.text).split())):
             raise ToolError("The note is blank.")
+        keep = partial(keep_note, db, session, run, text, note.replaces or None)
         try:
-            return {"id": (await keep_note(db, session, run, text, note.replaces or None)).label}
+            return {"id": (await outlast_outage(keep)).label}
         except NotFound:
             raise ToolError(_NO_SUCH_NOTE) from None
         except LimitExceeded as error:
@@ -46,7 +47,7 @@ def memory_tools(db: Database, session: Session, run: Run) -> list[Tool]:
 
     async def forget(note: _Forget) -> Json:
         try:
-            await forget_note(db, session, note.id)
+            await outlast_outage(partial(forget_note, db, session, note.id))
         except NotFound:
             raise ToolError(_NO_SUCH_NOTE) from None
         return "The note is deleted."
