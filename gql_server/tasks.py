@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from gql_server.errors import PASSING_FAULTS
+from gql_server.errors import PASSING_FAULTS, StatementTimeout
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _PAUSE_SECONDS = 0.25
+# A statement that is too slow every time is no passing fault, and would load the database for ever.
+TIMEOUT_RETRIES = 3
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
@@ -54,9 +56,13 @@ async def repeat(step: Callable[[], Awaitable[object]], every: float | None, wak
 
 
 async def outlast_outage(operation: Callable[[], Awaitable[Result]]) -> Result:
-    """Repeats an operation, which must be safe to repeat, until the database answers."""
+    """Repeats an operation, which must be safe to repeat, until the database answers or has timed it out too often."""
+    timeouts = 0
     while True:
         try:
             return await operation()
-        except PASSING_FAULTS:
+        except PASSING_FAULTS as fault:
+            timeouts += isinstance(fault, StatementTimeout)
+            if timeouts > TIMEOUT_RETRIES:
+                raise
             await asyncio.sleep(_PAUSE_SECONDS)

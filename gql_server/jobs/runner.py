@@ -106,6 +106,8 @@ class JobRunner:
             try:
                 failure = await _try(attempt)
             except Unavailable:
+                # A full disk refuses the job's writes and not its claim, so without a pause this would spin.
+                await asyncio.sleep(_POLL_SECONDS)
                 await outlast_outage(attempt.hand_back)
             else:
                 await outlast_outage(partial(self._record, attempt, failure))
