@@ -20,7 +20,7 @@ LAB_MODEL = "lab:scripted"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long-chaos", action="store_true", help="2,000 messages over 100 sessions in the chaos test")
+    parser.addoption("--chaos-messages", type=int, default=480, help="how many messages the chaos test sends")
     parser.addoption("--chaos-seed", type=int, default=1, help="the seed of the chaos test")
     parser.addoption("--firefox", action="store_true", help="run the browser tests in Firefox, not in Chromium")
 

@@ -2,28 +2,52 @@
 
 import asyncio
 import random
+import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from uuid import UUID
 
 import httpx2
 import websockets
 
-from tests.support.conversation import AGENT_MESSAGES, EVENTS, attempt
+from gql_server.sessions.rows import INDEXED_AT_ONCE
+from tests.support.conversation import AGENT_MESSAGES, EVENTS, Mirror, attempt
+from tests.support.files import post_file
 from tests.support.model import Drop, HttpError, ToolCall
 
 # A plan's kind, its share of the messages, and the agent that it goes to.
 KINDS = {
-    "plain": (70, "talker"),
+    "plain": (54, "talker"),
     "overloaded": (5, "talker"),
     "dropped": (5, "talker"),
     "refused": (2, "talker"),
     "cancelled": (4, "talker"),
+    "long": (4, "talker"),
+    "file": (2, "talker"),
     "tool": (6, "clerk"),
     "approval": (4, "careful"),
+    "staff": (3, "guarded"),
     "subagent": (4, "boss"),
+    "note": (4, "keeper"),
+    "lookup": (3, "librarian"),
 }
+# The tool that each agent calls before it answers, and the name of its argument.
+CALLS = {
+    **dict.fromkeys(["clerk", "careful", "guarded"], ("record", "entry")),
+    "boss": ("careful", "task"),
+    "keeper": ("remember", "text"),
+    "librarian": ("search_knowledge", "query"),
+}
+PART_EVENTS = EVENTS.replace("after: $after)", "after: $after, partEvents: true)").replace(
+    "... on MessageDeleted",
+    """... on PartChanged { messageId revision part {
+      __typename id ... on TextPart { text } ... on ToolCallPart { name arguments status result subrun { id } }
+    } }
+    ... on MessageDeleted""",
+)
+RATE = 'mutation($id: ID!) { rateMessage(input: {id: $id, rating: DOWN, comment: "Wrong."}) { __typename } }'
 NETWORK_FAULTS = (OSError, httpx2.TransportError, websockets.WebSocketException)
 
 
@@ -33,30 +57,63 @@ class Plan:
     kind: str
     pause: float
     run_id: str | None = None
+    # The id of the reply that was rated after this message was sent.
+    rated: str | None = None
+
+    @property
+    def label(self):
+        return f"{self.kind} {self.id}"
 
     @property
     def content(self):
-        return f"{self.kind} {self.id}"
+        """A long one overfills the model's window, and has a last word that only a job can index."""
+        if self.kind == "long":
+            return f"{self.label}{' and on' * (INDEXED_AT_ONCE // 7)} {self.last_word}"
+        return self.label
+
+    @property
+    def last_word(self):
+        return f"last{self.id[-12:]}"
+
+    @property
+    def mark(self):
+        """What a summary keeps of it."""
+        return self.id[:8]
+
+    @property
+    def file_mark(self):
+        return self.id[-8:]
+
+
+def new_id(rng):
+    return str(UUID(int=rng.getrandbits(128)))
 
 
 def plan_messages(rng, count, seconds_apart):
     kinds = rng.choices(list(KINDS), [share for share, _ in KINDS.values()], k=count)
-    return [Plan(str(UUID(int=rng.getrandbits(128))), kind, rng.uniform(0, 2 * seconds_apart)) for kind in kinds]
+    return [Plan(new_id(rng), kind, rng.uniform(0, 2 * seconds_apart)) for kind in kinds]
 
 
 class Script:
     """Each answer's words carry its request's number, so that text from two attempts can't pass for one."""
 
     def __init__(self):
+        # Both by the label of the newest message: the answers given, and the marks that the prompts held.
         self.answers = defaultdict(list)
+        self.shown = defaultdict(set)
 
     def __call__(self, request):
-        content, agent = request.last_user_text, request.body["model"]
-        kind, answers = content.split()[0], self.answers[content]
-        if agent != "talker" and request.turns[-1][0] != "tool":
-            return [
-                ToolCall("careful", {"task": content}) if agent == "boss" else ToolCall("record", {"entry": content})
-            ]
+        agent, turns = request.body["model"], request.turns
+        marks = set(re.findall(r"\b[0-9a-f]{8}\b", " ".join(text for _, text in turns)))
+        if agent == "scribe":
+            return " ".join(["Of", *sorted(marks)])
+        said = next(text for role, text in reversed(turns) if role == "user")
+        label = re.findall(r"\btick\b|\b[a-z]+ [0-9a-f-]{36}", said)[-1]
+        kind, answers = label.split()[0], self.answers[label]
+        self.shown[label] |= marks
+        if agent in CALLS and turns[-1][0] != "tool":
+            tool, argument = CALLS[agent]
+            return [0.2 * (kind == "steer"), ToolCall(tool, {argument: label})]
         words = [f"{len(answers)}.{number} " for number in range(5)]
         answers.append("".join(words))
         if kind == "refused":
@@ -84,20 +141,38 @@ async def must(rng, servers, name, id=None, /, **input):
     return result
 
 
-async def write(seed, servers, session_id, plans, agents):
+async def send(rng, servers, id, kind, **input):
+    """Returns the run's id."""
+    return (await must(rng, servers, "enqueueMessage", id=id, **{"content": f"{kind} {id}"} | input))["run"]["id"]
+
+
+async def write(seed, servers, session_id, plans, agents, mirror):
     rng = random.Random(seed)
     for plan in plans:
         await asyncio.sleep(plan.pause)
-        input = {
-            "id": plan.id,
-            "sessionId": session_id,
-            "content": plan.content,
-            "agentId": agents[KINDS[plan.kind][1]],
-        }
-        plan.run_id = (await must(rng, servers, "enqueueMessage", **input))["run"]["id"]
+        input = {"sessionId": session_id, "content": plan.content, "agentId": agents[KINDS[plan.kind][1]]}
+        if plan.kind == "file":
+            input["fileIds"] = [await persist(rng, servers, partial(_upload, plan.file_mark, session_id))]
+        plan.run_id = await send(rng, servers, plan.id, plan.kind, **input)
         if plan.kind == "cancelled":
             await asyncio.sleep(rng.uniform(0, 0.3))
             await must(rng, servers, "cancelRun", plan.run_id)
+        # Not the newest, whose run may not have ended.
+        replies = [message["id"] for message in mirror.messages if message["role"] == "ASSISTANT"][:-1]
+        if rng.random() < 0.1 and replies:
+            assert await persist(rng, servers, partial(_rate, replies[-1])) == "RATED"
+            plan.rated = replies[-1]
+
+
+async def _upload(text, owner, server):
+    response = await post_file(server, "note.txt", text.encode(), owner=owner)
+    assert response.status_code in (201, 503), response.text
+    return response.json().get("id", "UNAVAILABLE")
+
+
+async def _rate(id, server):
+    response = await server.execute(RATE, id=id)
+    return response["errors"][0]["extensions"]["code"] if "errors" in response else "RATED"
 
 
 async def approve_all(seed, servers):
@@ -130,6 +205,28 @@ async def follow(seed, servers, query, variables, handle):
         await asyncio.sleep(0.2)
 
 
+class PartMirror(Mirror):
+    """For a subscriber with `partEvents`."""
+
+    part_changes = 0
+
+    async def apply(self, event, conversation):
+        if event["__typename"] == "PartChanged":
+            message = self._messages.get(event["messageId"])
+            if message and message["revision"] == event["revision"] - 1:
+                parts = list({part["id"]: part for part in [*message["parts"], event["part"]]}.values())
+                content = "".join(part["text"] for part in parts if part["__typename"] == "TextPart")
+                message.update(parts=parts, content=content, revision=event["revision"])
+                self.part_changes += 1
+        await super().apply(event, conversation)
+
+
+def has_ended(mirror, plans):
+    runs = [mirror._runs.get(plan.run_id, {}) for plan in plans]
+    assert all(run.get("status") in ("COMPLETED", "FAILED", "ABORTED") for run in runs), runs
+    return True
+
+
 def follow_session(seed, servers, session_id, mirror, newest_answers):
     """Notes, for each reply, the number of the newest answer that it has shown."""
 
@@ -141,7 +238,8 @@ def follow_session(seed, servers, session_id, mirror, newest_answers):
                 assert words == [f"{answer}.{number}" for number in range(len(words))], "attempts were joined"
                 newest_answers[message["id"]] = max(newest_answers[message["id"]], answer)
 
-    return follow(seed, servers, EVENTS, lambda: {"id": session_id, "after": mirror.cursor}, handle)
+    query = PART_EVENTS if isinstance(mirror, PartMirror) else EVENTS
+    return follow(seed, servers, query, lambda: {"id": session_id, "after": mirror.cursor}, handle)
 
 
 def follow_replies(seed, servers, start, received):

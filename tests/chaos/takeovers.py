@@ -3,9 +3,8 @@
 import asyncio
 import random
 from dataclasses import dataclass
-from uuid import UUID
 
-from tests.chaos.actors import must
+from tests.chaos.actors import must, new_id, send
 
 ROUNDS = 8
 
@@ -19,19 +18,15 @@ class Round:
 
 async def take_over_repeatedly(seed, servers, session_id, agent_id, seconds_apart):
     rng, rounds = random.Random(seed), []
-
-    async def send(id, kind):
-        input = {"id": id, "sessionId": session_id, "agentId": agent_id, "content": f"{kind} {id}"}
-        return (await must(rng, servers, "enqueueMessage", **input))["run"]["id"]
-
+    place = {"sessionId": session_id, "agentId": agent_id}
     for _ in range(ROUNDS):
-        *before, during, reply = ids = [str(UUID(int=rng.getrandbits(128))) for _ in range(4)]
+        *before, during, reply = ids = [new_id(rng) for _ in range(4)]
         await asyncio.sleep(rng.uniform(0, 2 * seconds_apart))
         for id in before:
-            await send(id, "early")
+            await send(rng, servers, id, "early", **place)
         await asyncio.sleep(rng.uniform(0, 0.4))
         await must(rng, servers, "takeOverSession", session_id)
-        rounds.append(Round(ids, await send(during, "unheard")))
+        rounds.append(Round(ids, await send(rng, servers, during, "unheard", **place)))
         await must(rng, servers, "appendMessage", id=reply, sessionId=session_id, role="ASSISTANT", content="Staff")
         await must(rng, servers, "handBackSession", session_id)
     return rounds
@@ -48,4 +43,4 @@ def assert_staff_alone_answered(state, rounds, script):
         during, reply = round.ids[-2:]
         assert ids[ids.index(during) + 1] == reply
         assert (runs[round.run_during]["status"], runs[round.run_during]["attempt"]) == ("COMPLETED", 0)
-        assert not [question for question in script.answers if during in question]
+        assert f"unheard {during}" not in script.answers

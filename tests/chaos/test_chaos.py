@@ -6,40 +6,47 @@ from collections import Counter
 
 import pytest
 
-from tests.chaos import actors, background, takeovers
+from gql_server.tasks import background as running
+from tests.chaos import actors, background, features, steering, takeovers, usage
 from tests.chaos.faults import Faults
-from tests.chaos.usage import assert_usage_matches_the_model
 from tests.support import ledger
-from tests.support.conversation import Conversation, Mirror, create_agent
+from tests.support.conversation import Conversation, Mirror
 from tests.support.postgres import sql
 from tests.support.receiver import ENV, Receiver
 from tests.support.waiting import eventually
 
 LEASE_SECONDS = 2
 ATTEMPTS = 5
+MESSAGES_PER_SECOND = 20
+# A longer run has more sessions, not longer ones, and starts each when another has ended. So its time grows linearly.
+SESSION_LENGTH, SESSIONS_AT_ONCE = 12, 60
+# There is one session with takeovers, and one with steering, for this many others.
+SESSIONS_PER_SPECIAL = 100
 
 
 def assert_session(state, plans, script, recorded, newest_answers):
     """Returns the ids of its complete replies."""
     runs, messages = state["runs"]["nodes"], state["messages"]["nodes"]
     assert [run["id"] for run in runs] == [plan.run_id for plan in plans]
-    completed = []
+    completed, said = [], set()
     for plan, run in zip(plans, runs, strict=True):
         if messages and messages[0]["id"] == plan.id:
             assert messages.pop(0)["content"] == plan.content
+            said |= {plan.mark, plan.file_mark} if plan.kind == "file" else {plan.mark}
         else:
             assert (plan.kind, run["status"], run["dropped"]) == ("cancelled", "ABORTED", True)
             continue
         reply = messages.pop(0) if messages and messages[0]["role"] == "ASSISTANT" else None
-        assert recorded[plan.content] <= 1, f"{plan} made its call twice"
+        assert recorded[plan.label] <= 1, f"{plan} made its call twice"
         if run["status"] == "COMPLETED":
             assert plan.kind != "refused"
             assert reply["state"] == "COMPLETE"
-            assert reply["content"] == script.answers[plan.content][newest_answers[reply["id"]]]
+            assert reply["content"] == script.answers[plan.label][newest_answers[reply["id"]]]
+            assert said <= script.shown[plan.label], "a message or a file was neither shown nor summarised"
             calls = [part for part in reply["parts"] if part["__typename"] == "ToolCallPart"]
-            assert len(calls) == (plan.kind in ("tool", "approval", "subagent"))
-            if calls and calls[0]["status"] == "SUCCEEDED" and plan.kind != "subagent":
-                assert recorded[plan.content] == 1
+            assert len(calls) == (actors.KINDS[plan.kind][1] in actors.CALLS)
+            if calls and calls[0]["status"] == "SUCCEEDED" and plan.kind not in ("subagent", "lookup"):
+                assert recorded[plan.label] == 1
             completed.append(reply["id"])
         elif run["status"] == "ABORTED":
             assert plan.kind == "cancelled"
@@ -53,16 +60,27 @@ def assert_session(state, plans, script, recorded, newest_answers):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(0)  # its limit depends on its length
 async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
-    seed = request.config.getoption("--chaos-seed")
-    sessions, each = (100, 20) if request.config.getoption("--long-chaos") else (40, 12)
+    seed, messages = request.config.getoption("--chaos-seed"), request.config.getoption("--chaos-messages")
+    async with asyncio.timeout(600 + 4 * messages / MESSAGES_PER_SECOND):
+        await run_chaos(seed, -(-messages // SESSION_LENGTH), private_postgres, spawn, stack, model, tmp_path)
+
+
+async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_path):
     rng, url, script = random.Random(seed), private_postgres.url, actors.Script()
     model.script = script
     receiver = await stack.enter_async_context(Receiver())
     config = {
         "webhooks": {"chaos": background.flaky_webhook(random.Random(seed), receiver)},
-        "runs": {"lease_seconds": LEASE_SECONDS, "attempts": ATTEMPTS},
+        "providers": {"lab": model.provider | {"context_tokens": 8_000}},
+        "prices": {f"lab:{name}": usage.PRICE for name in ("talker", "scribe", *actors.CALLS)},
+        "runs": {
+            "lease_seconds": LEASE_SECONDS,
+            "attempts": ATTEMPTS,
+            "summary_model": "lab:scribe",
+            "title_model": "lab:scribe",
+        },
         "retention": {"delta_seconds": 1, "interval_seconds": 1},
         "tool_servers": {"ledger": ledger.tool_server(ledger_path := tmp_path / "ledger")},
     }
@@ -72,33 +90,53 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
     )
     servers, server = processes[:2], processes[0]
 
-    agents = {
-        "talker": await create_agent(server, "talker"),
-        "clerk": await create_agent(server, "clerk", tools=["ledger"]),
-        "careful": await create_agent(server, "careful", tools=["ledger"], approvalTools=["record"]),
-    }
-    agents["boss"] = await create_agent(server, "boss", subagentIds=[agents["careful"]])
-    chats = [await Conversation.start(server) for _ in range(sessions)]
-    plans = {chat.id: actors.plan_messages(rng, each, seconds_apart=sessions / 20) for chat in chats}
-    mirrors = {chat.id: Mirror(await chat.state()) for chat in chats}
+    agents = await features.create_agents(server)
+    await usage.set_budgets(server)
+    ids, seconds_apart = (
+        [actors.new_id(rng) for _ in range(sessions)],
+        min(sessions, SESSIONS_AT_ONCE) / MESSAGES_PER_SECOND,
+    )
+    chats = [await Conversation.start(server, id=id, owner=id) for id in ids]
+    plans = {id: actors.plan_messages(rng, SESSION_LENGTH, seconds_apart) for id in ids}
+    mirrors = {chat.id: rng.choice([Mirror, actors.PartMirror])(await chat.state()) for chat in chats}
     start = (await server.data("{ agentMessageCursor }"))["agentMessageCursor"]
     repeating = await background.start_schedules(server, agents["talker"], (await Conversation.start(server)).id)
-    staffed = await Conversation.start(server)
-    records, newest_answers = [[], [], []], Counter()
+    specials = range(-(-sessions // SESSIONS_PER_SPECIAL))
+    staffed, steered = [[await Conversation.start(server) for _ in specials] for _ in range(2)]
+    thrifty = await Conversation.start(server, owner=usage.THRIFTY)
+    records, newest_answers, unwritten = [[], [], []], Counter(), set(ids)
     faults = Faults(random.Random(seed), private_postgres, servers, processes[2:], LEASE_SECONDS)
+    places = asyncio.Semaphore(SESSIONS_AT_ONCE)
+
+    def follow(id):
+        return actors.follow_session(id, servers, id, mirrors[id], newest_answers)
+
+    async def converse(id):
+        async with places:
+            follower = group.create_task(follow(id))
+            await actors.write(id, servers, id, plans[id], agents, mirrors[id])
+            unwritten.remove(id)
+            await eventually(lambda: actors.has_ended(mirrors[id], plans[id]), 180)
+            follower.cancel()
+
+    async def each(chats, act, agent):
+        return [
+            await act(f"{seed} {agent} {n}", servers, chat.id, agents[agent], seconds_apart)
+            for n, chat in enumerate(chats)
+        ]
 
     async with asyncio.TaskGroup() as group:
         clients = [
             actors.approve_all(rng.random(), servers),
             *(actors.follow_replies(rng.random(), servers, start, record) for record in records),
-            *(actors.follow_session(rng.random(), servers, id, mirrors[id], newest_answers) for id in mirrors),
         ]
         clients = [group.create_task(client) for client in clients]
-        writers = [group.create_task(actors.write(rng.random(), servers, id, plans[id], agents)) for id in plans]
-        staff = group.create_task(
-            takeovers.take_over_repeatedly(rng.random(), servers, staffed.id, agents["talker"], sessions / 20)
-        )
-        await faults.inject(until=lambda: all(writer.done() for writer in (*writers, staff)))
+        conversations = [group.create_task(converse(id)) for id in ids]
+        staff = group.create_task(each(staffed, takeovers.take_over_repeatedly, "talker"))
+        steerer = group.create_task(each(steered, steering.steer_repeatedly, "clerk"))
+        spender = group.create_task(usage.spend_until_refused(rng.random(), servers, thrifty.id, agents["talker"]))
+        await faults.inject(until=lambda: not unwritten and staff.done() and steerer.done())
+        await asyncio.wait([*conversations, spender])
         await eventually(lambda: background.assert_schedules_kept_going(url), 60)
         await background.stop_schedules(server, repeating)
 
@@ -107,11 +145,15 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
             return True
 
         await eventually(all_finished, 180)
+        await eventually(lambda: features.assert_jobs_are_done(url), 60)
         states = {chat.id: await chat.state() for chat in chats}
         stored = await sql(
             url, "SELECT id::text, content FROM messages WHERE role = 'ASSISTANT' AND state = 'COMPLETE' AND selected"
         )
-        await eventually(lambda: all(mirrors[id].cursor == state["eventCursor"] for id, state in states.items()))
+        for id, state in states.items():
+            if mirrors[id].cursor != (end := state["eventCursor"]):
+                async with running(follow(id)):
+                    await eventually(lambda id=id, end=end: mirrors[id].cursor == end)
         await eventually(lambda: all(len(record) >= len(stored) for record in records))
         for client in clients:
             client.cancel()
@@ -119,20 +161,29 @@ async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
     assert records[0] == records[1] == records[2]
     delivered = [(event["message"]["id"], event["message"]["content"]) for event in records[0]]
     assert sorted(delivered) == sorted(map(tuple, stored))
-    recorded, place = Counter(ledger.entries(ledger_path)), {id: place for place, (id, _) in enumerate(delivered)}
+    notes = [text for (text,) in await sql(url, "SELECT text FROM memories")]
+    recorded = Counter(ledger.entries(ledger_path) + notes)
+    place = {id: place for place, (id, _) in enumerate(delivered)}
+    answered = 0
     for id, state in states.items():
         mirrors[id].assert_equals(state)
         completed = assert_session(state, plans[id], script, recorded, newest_answers)
         assert completed == sorted(completed, key=place.get)
-    takeovers.assert_staff_alone_answered(await staffed.state(), staff.result(), script)
+        answered += len(completed)
+    assert any(mirror.part_changes for mirror in mirrors.values() if isinstance(mirror, actors.PartMirror))
+    for chat, rounds in zip(staffed, staff.result(), strict=True):
+        takeovers.assert_staff_alone_answered(await chat.state(), rounds, script)
+    joined = await steering.assert_each_was_heard_once(steered, steerer.result(), script)
+    print(await features.assert_features_held(url, server, plans), f"{joined} messages joined a run")
     ticks = await background.assert_every_tick_fired_once(url)
     events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)
-    print(await eventually(lambda: assert_usage_matches_the_model(url, model), 60))
+    print(await eventually(lambda: usage.assert_usage_matches_the_model(url, model), 60))
+    await usage.assert_the_budget_held(url)
     errors = [line for process in processes for line in process.logs.splitlines() if " ERROR " in line]
     assert not [line for line in errors if "graceful shutdown" not in line]  # uvicorn's, when a start is given up
 
     outcomes = await sql(url, "SELECT status, error_code, count(*), sum(attempt) FROM runs GROUP BY 1, 2")
     print(dict(faults.done), [tuple(outcome) for outcome in outcomes], f"{recorded.total()} tool calls")
     print(f"{ticks} turns by schedule, {events} events in {len(receiver.received)} requests")
-    assert len(stored) - ticks - 3 * takeovers.ROUNDS > 0.8 * sessions * each
+    assert answered > 0.8 * sessions * SESSION_LENGTH
     assert recorded

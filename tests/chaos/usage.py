@@ -1,6 +1,50 @@
-"""What the chaos test expects of usage."""
+"""The budgets of the chaos test, and what it expects of usage."""
 
+import asyncio
+import random
+
+from tests.chaos.actors import new_id, persist
+from tests.support.conversation import attempt
 from tests.support.postgres import sql
+from tests.support.usage import set_budget
+
+THRIFTY, ALLOWANCE = "thrifty", 150
+# As the model reports them, at a dollar for each token.
+TOKENS_PER_CALL = 15
+PRICE = {"input": 1e6, "output": 1e6}
+
+
+async def set_budgets(server):
+    """Every call is checked against two budgets. One owner's is small enough to run out."""
+    await set_budget(server, tokens=1e12)
+    await set_budget(server, wholeTenant=True, cost=1e12)
+    await set_budget(server, owner=THRIFTY, tokens=ALLOWANCE)
+
+
+async def spend_until_refused(seed, servers, session_id, agent_id):
+    rng = random.Random(seed)
+    for _ in range(90):
+        id = new_id(rng)
+        input = {"id": id, "sessionId": session_id, "agentId": agent_id, "content": f"spending {id}"}
+        result = await persist(rng, servers, lambda server, input=input: attempt(server, "enqueueMessage", **input))
+        if result == "BUDGET_EXCEEDED":
+            return
+        assert isinstance(result, dict), result
+        await asyncio.sleep(1)
+    raise AssertionError("The budget never ran out.")
+
+
+async def assert_the_budget_held(url):
+    """A call whose worker was lost counts only once it is closed, so the next one may start before that."""
+    [(reported, total)] = await sql(
+        url,
+        """SELECT sum(input_tokens + output_tokens) FILTER (WHERE NOT usage_estimated),
+            sum(input_tokens + output_tokens) FROM model_calls WHERE owner = $1""",
+        THRIFTY,
+    )
+    # Two calls can be in flight: a turn's, and the title's.
+    assert (reported or 0) < ALLOWANCE + 2 * TOKENS_PER_CALL
+    assert total >= ALLOWANCE
 
 
 async def assert_usage_matches_the_model(url, model):
@@ -8,6 +52,12 @@ async def assert_usage_matches_the_model(url, model):
 
     A report is lost if its worker dies before storing it. That call must then be on record as an estimate.
     """
+    # A title's call has no lease, so a lost one would stay open for ten minutes.
+    await sql(
+        url,
+        """UPDATE model_calls SET started_at = started_at - interval '10 minutes'
+        WHERE purpose = 'TITLE' AND finished_at IS NULL AND NOT EXISTS (SELECT FROM jobs WHERE kind = 'title')""",
+    )
     [(open_calls, reported, estimated, read, written, estimated_read, estimated_written)] = await sql(
         url,
         """SELECT count(*) FILTER (WHERE NOT counted), count(*) FILTER (WHERE NOT usage_estimated),
@@ -24,6 +74,6 @@ async def assert_usage_matches_the_model(url, model):
     [(in_runs,)] = await sql(url, "SELECT sum(input_tokens) FROM runs")
     assert in_runs <= 10 * reported
     for view in ("tenant_usage", "owner_usage"):
-        [sums] = await sql(url, f"SELECT sum(calls), sum(input_tokens), sum(output_tokens) FROM {view}")
-        assert tuple(sums) == (reported + estimated, read, written)
+        [sums] = await sql(url, f"SELECT sum(calls), sum(input_tokens), sum(output_tokens), sum(cost) FROM {view}")
+        assert tuple(sums) == (reported + estimated, read, written, read + written)
     return {"requests": len(model.requests), "finished": model.finished, "reported": reported, "estimated": estimated}

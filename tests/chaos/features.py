@@ -1,0 +1,47 @@
+"""The agents of the chaos test, and what must hold of its ratings, indexes, titles and summaries."""
+
+from tests.support.conversation import create_agent
+from tests.support.postgres import sql
+from tests.support.world import create
+
+SEARCH = "query($word: String!) { messages(search: $word) { nodes { id } } }"
+_COUNTS = """SELECT (SELECT count(*) FROM summaries) AS summaries, (SELECT count(*) FROM memories) AS notes,
+    (SELECT count(*) FROM sessions WHERE title LIKE 'Of %') AS titles,
+    (SELECT count(*) FROM file_references) AS files,
+    (SELECT count(*) FROM interrupts WHERE for_staff AND approved) AS staff_approvals,
+    (SELECT count(*) FROM parts WHERE name = 'search_knowledge' AND result::text LIKE '%shelf%') AS lookups"""
+
+
+async def create_agents(server):
+    base = await create(server, "createKnowledgeBase", "knowledgeBase", name="Library")
+    await create(server, "createDocument", "document", knowledgeBaseId=base, title="Index", text="A lookup: top shelf.")
+    settings = {
+        "talker": {},
+        "clerk": {"tools": ["ledger"]},
+        "careful": {"tools": ["ledger"], "approvalTools": ["record"]},
+        "guarded": {"tools": ["ledger"], "staffApprovalTools": ["record"]},
+        "keeper": {"tools": ["remember"]},
+        "librarian": {"knowledgeBaseIds": [base]},
+    }
+    agents = {name: await create_agent(server, name, summarizeHistory=True, **own) for name, own in settings.items()}
+    return agents | {"boss": await create_agent(server, "boss", summarizeHistory=True, subagentIds=[agents["careful"]])}
+
+
+async def assert_jobs_are_done(url):
+    assert await sql(url, "SELECT kind, error FROM jobs WHERE kind IN ('title', 'index_message')") == []
+    return True
+
+
+async def assert_features_held(url, server, plans_by_session):
+    """Returns how often each was used."""
+    plans = [plan for plans in plans_by_session.values() for plan in plans]
+    rated = await sql(url, "SELECT id::text FROM messages WHERE rating = 'DOWN' AND rating_comment = 'Wrong.'")
+    assert {id for (id,) in rated} == {plan.rated for plan in plans if plan.rated}
+    long = [plan for plan in plans if plan.kind == "long"]
+    for plan in long:
+        assert (await server.data(SEARCH, word=plan.last_word))["messages"]["nodes"] == [{"id": plan.id}]
+    [counts] = await sql(url, _COUNTS)
+    assert counts["files"] == sum(plan.kind == "file" for plan in plans)
+    used = {"ratings": len(rated), "long messages": len(long), **counts}
+    assert all(used.values()), used
+    return used
