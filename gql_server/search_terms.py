@@ -33,9 +33,10 @@ _MOST_PARTS = 8
 _VERSION = re.compile(r"(?<![0-9.])[0-9]{1,9}(?:\.[0-9]{1,9}){1,5}")
 _LONGEST_TERM = 64
 _ASCII_WORDS = re.compile(rf"([a-z0-9]{{1,{_LONGEST_TERM}}})[a-z0-9]*")
-# Long text is taken in pieces that end between words, so that no one call keeps other threads waiting.
-_PIECE_CHARACTERS = 65_536
-_PIECES = regex.compile(rf"(?s).{{1,{_PIECE_CHARACTERS}}}[\p{{L}}\p{{N}}\p{{M}}]*")
+# Long text is taken in pieces that end between words, so that the work can pause between them.
+_PIECE_CHARACTERS = 4_096
+_OVERLAP = 256
+_REST_OF_WORD = regex.compile(rf"[\p{{L}}\p{{N}}\p{{M}}]{{0,{_OVERLAP}}}")
 
 
 class _Stemmers(threading.local):
@@ -67,26 +68,32 @@ def _terms_by_run(text: str, *, single_characters: bool, first_release: bool = F
             yield unspaced
 
 
-def _pieces(text: str) -> list[str]:
-    return _PIECES.findall(text) if len(text) > _PIECE_CHARACTERS else [text]
+def _pieces(text: str) -> Iterator[str]:
+    """Where no word ends, as in Chinese, they overlap, so that no pair of neighbours is lost."""
+    start = 0
+    while (cut := start + _PIECE_CHARACTERS) < len(text):
+        rest = _REST_OF_WORD.match(text, cut)
+        assert rest
+        yield text[start : rest.end()]
+        start = cut if len(rest[0]) == _OVERLAP else rest.end()
+    yield text[start:]
 
 
 def word_terms(text: str) -> Iterator[str]:
     """A term for each word of the text."""
-    return chain.from_iterable(
-        terms for piece in _pieces(text) for terms in _terms_by_run(piece, single_characters=True)
-    )
+    return chain.from_iterable(_terms_by_run(text, single_characters=True))
 
 
 def inner_terms(text: str) -> Iterator[str]:
     """Every run of parts in a compound name, so that a query finds "UserProfile" in it however that is capitalised."""
-    for piece in _pieces(text):
-        if piece.isascii() and not _MAY_HOLD_COMPOUND.search(piece):
-            continue
-        for name in _COMPOUND.findall(piece):
-            if len(name) <= _LONGEST_TERM and len(parts := _PART.findall(name)) <= _MOST_PARTS:
-                runs = ("".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2))
-                yield from word_terms(" ".join(run for run in runs if run != name and (len(run) > 1 or run.isdigit())))
+    if text.isascii() and not _MAY_HOLD_COMPOUND.search(text):
+        return iter(())
+    inner: list[str] = []
+    for name in _COMPOUND.findall(text):
+        if len(name) <= _LONGEST_TERM and len(parts := _PART.findall(name)) <= _MOST_PARTS:
+            runs = ("".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2))
+            inner += (run for run in runs if run != name and (len(run) > 1 or run.isdigit()))
+    return word_terms(" ".join(inner))
 
 
 def version_terms(text: str) -> list[str]:
@@ -95,8 +102,9 @@ def version_terms(text: str) -> list[str]:
 
 
 def indexed_terms(text: str) -> Iterator[str]:
-    """The terms under which a message is found, with repeats."""
-    return chain(word_terms(text), inner_terms(text))
+    """The terms under which a message is found, with some repeats."""
+    pieces = (" ".join(set(piece.split())) for piece in _pieces(text))
+    return chain.from_iterable(terms(piece) for piece in pieces for terms in (word_terms, inner_terms))
 
 
 def query_terms(text: str, *, first_release: bool = False) -> list[str]:

@@ -45,7 +45,12 @@ async def _connect(url: str, **options: Any) -> Connection:
     try:
         await connection.set_builtin_type_codec("uuid", schema="pg_catalog", codec_name="text", format="text")
         await connection.set_type_codec(
-            "jsonb", schema="pg_catalog", encoder=lambda value: orjson.dumps(value).decode(), decoder=orjson.loads
+            "jsonb",
+            schema="pg_catalog",
+            # A version byte and then UTF-8, which spares a large value two conversions.
+            format="binary",
+            encoder=lambda value: b"\x01" + orjson.dumps(value),
+            decoder=lambda data: orjson.loads(data[1:]),
         )
     except BaseException:
         connection.terminate()
@@ -106,7 +111,7 @@ class Transaction:
         if self._unwritten:
             unwritten, self._unwritten = self._unwritten, {}
             tables = tuple(sorted(unwritten, key=lambda table: table.name))
-            rows = ([table.dump(row) for row in unwritten[table].values()] for table in tables)
+            rows = [await table.dump_all(unwritten[table].values()) for table in tables]
             await self.connection.execute(_write_sql(tables), *rows)
 
     async def fetch(self, sql: str, *args: Any) -> list[Record]:

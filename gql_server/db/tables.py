@@ -7,6 +7,8 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
+from gql_server.pacing import distinct, paced
+
 Row = TypeVar("Row")
 
 # Field metadata for an attribute that is no column. Such fields come last.
@@ -24,17 +26,19 @@ class Table(Generic[Row]):
         key: tuple[str, ...] = ("tenant_id", "id"),
         append_only: bool = False,
         derived: dict[str, Callable[[Row], Any]] | None = None,
+        derived_sets: dict[str, Callable[[Row], Iterable[str]]] | None = None,
     ) -> None:
-        """`derived` columns are computed from the row whenever it is written."""
+        """Derived columns are computed whenever the row is written. A set is slow to make, and null if empty."""
         self.name = name
         self.row_type = row_type
         self.key_of = attrgetter(*key)
         self._derived = derived or {}
+        self._derived_sets = derived_sets or {}
         self._stored = [field.name for field in fields(row_type) if field.metadata.get("stored", True)]  # type: ignore[arg-type]
         self._values_of = attrgetter(*self._stored)
         self.columns = ", ".join(f"{name}.{column}" for column in self._stored)
 
-        written = list(dict.fromkeys([*self._stored, *self._derived]))
+        written = list(dict.fromkeys([*self._stored, *self._derived, *self._derived_sets]))
         changes = ", ".join(f"{column} = EXCLUDED.{column}" for column in written if column not in key)
         self._written = ", ".join(written)
         self._on_conflict = "" if append_only else f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
@@ -54,10 +58,20 @@ class Table(Generic[Row]):
         return [self.row_type(*record) for record in records]
 
     def dump(self, row: Row) -> dict[str, Any]:
+        """Without the derived sets."""
         values = dict(zip(self._stored, self._values_of(row), strict=True))
         for column, derive in self._derived.items():
             values[column] = derive(row)
         return values
+
+    async def dump_all(self, rows: Iterable[Row]) -> list[dict[str, Any]]:
+        """For `insert_sql` and `write_sql`."""
+        dumped = []
+        async for row in paced(rows):
+            dumped.append(values := self.dump(row))
+            for column, derive in self._derived_sets.items():
+                values[column] = await distinct(derive(row)) or None
+        return dumped
 
     def insert_sql(self, parameter: int) -> str:
         """Inserts the JSON array of dumped rows in that parameter. A column that they lack gets its default."""

@@ -8,11 +8,13 @@ from gql_server.db.database import Transaction
 from gql_server.db.tables import Table
 from gql_server.knowledge.cutting import cut_passages
 from gql_server.knowledge.rows import Document, KnowledgeBase
+from gql_server.pacing import batches, paced
 from gql_server.search_terms import inner_terms, version_terms, word_terms
 
 # Raise it when passages or their terms are made in another way. Workers then index every document anew.
 TERMS_VERSION = 2
 _PASSAGES_PER_WRITE = 50
+_TERMS_PER_WRITE = 20_000
 
 
 @dataclass(slots=True)
@@ -41,7 +43,7 @@ def term_key(tenant: str, term: str) -> int:
 async def index_document(tx: Transaction, base: KnowledgeBase, document: Document) -> None:
     """Hold the base's lock, and put the base afterwards. A passage also holds its title, headings and header."""
     passages_with: Counter[int] = Counter()
-    for count, cut in enumerate(cut_passages(document.text), 1):
+    async for count, cut in paced(enumerate(cut_passages(document.text), 1)):
         text = "\n".join(filter(None, [document.title, cut.heading, cut.table_header, cut.text]))
         frequencies = Counter(word_terms(text))
         length = frequencies.total()
@@ -74,33 +76,36 @@ async def index_document(tx: Transaction, base: KnowledgeBase, document: Documen
 async def unindex_document(tx: Transaction, base: KnowledgeBase, document_id: str) -> None:
     """Hold the base's lock, and put the base afterwards."""
     passages_with: Counter[int] = Counter()
-    for length, terms in await tx.fetch(
+    passages = await tx.fetch(
         "DELETE FROM passages WHERE tenant_id = $1 AND document_id = $2 RETURNING term_count, terms",
         base.tenant_id,
         document_id,
-    ):
+    )
+    async for length, terms in paced(passages):
         passages_with.subtract(terms)
         base.passage_count -= 1
         base.term_count -= length
     await _count_terms(tx, base, passages_with)
-    await tx.fetch(
-        "DELETE FROM knowledge_terms "
-        "WHERE tenant_id = $1 AND knowledge_base_id = $2 AND term = ANY ($3) AND passage_count = 0",
-        base.tenant_id,
-        base.id,
-        list(passages_with),
-    )
+    for terms in batches(passages_with, _TERMS_PER_WRITE):
+        await tx.fetch(
+            "DELETE FROM knowledge_terms "
+            "WHERE tenant_id = $1 AND knowledge_base_id = $2 AND term = ANY ($3) AND passage_count = 0",
+            base.tenant_id,
+            base.id,
+            terms,
+        )
 
 
 async def _count_terms(tx: Transaction, base: KnowledgeBase, changes: Counter[int]) -> None:
-    await tx.fetch(
-        """
-        INSERT INTO knowledge_terms AS known SELECT $1, $2, * FROM unnest($3::bigint[], $4::integer[])
-        ON CONFLICT (tenant_id, knowledge_base_id, term)
-        DO UPDATE SET passage_count = known.passage_count + EXCLUDED.passage_count
-        """,
-        base.tenant_id,
-        base.id,
-        list(changes),
-        list(changes.values()),
-    )
+    for terms in batches(changes, _TERMS_PER_WRITE):
+        await tx.fetch(
+            """
+            INSERT INTO knowledge_terms AS known SELECT $1, $2, * FROM unnest($3::bigint[], $4::integer[])
+            ON CONFLICT (tenant_id, knowledge_base_id, term)
+            DO UPDATE SET passage_count = known.passage_count + EXCLUDED.passage_count
+            """,
+            base.tenant_id,
+            base.id,
+            terms,
+            [changes[term] for term in terms],
+        )

@@ -1,11 +1,11 @@
 """Makes search terms in the background: of a long message, and of all when a migration changes their form."""
 
-import asyncio
 from functools import partial
 
 from gql_server.db.database import Database, Record, Transaction
 from gql_server.jobs.kinds import JobAttempt, JobKind
 from gql_server.jobs.queue import enqueue_job
+from gql_server.pacing import distinct, paced
 from gql_server.search_terms import indexed_terms
 from gql_server.sessions.rows import INDEXED_AT_ONCE, Message, searched_text
 from gql_server.values import Json
@@ -43,15 +43,11 @@ async def _index_one(db: Database, attempt: JobAttempt) -> None:
     for content, revision in await db.fetch(
         "SELECT content, revision FROM messages WHERE tenant_id = $1 AND id = $2", *key
     ):
-        terms = await asyncio.to_thread(_terms_of, content)
+        terms = await distinct(indexed_terms(content))
         async with attempt.finishing() as tx:
-            sql = """UPDATE messages SET search_terms = $4
+            sql = """UPDATE messages SET search_terms = string_to_array($4, ' ')
             WHERE tenant_id = $1 AND id = $2 AND revision = $3 AND NOT deleted"""
-            await tx.fetch(sql, *key, revision, terms or None)
-
-
-def _terms_of(content: str) -> list[str]:
-    return list(set(indexed_terms(content)))
+            await tx.fetch(sql, *key, revision, " ".join(terms) or None)
 
 
 def reindexing_jobs(db: Database) -> JobKind:
@@ -63,16 +59,16 @@ async def _reindex(db: Database, attempt: JobAttempt) -> None:
     for _ in range(_BATCHES_PER_JOB):
         if not (messages := await db.fetch(_NEXT, *after)):
             return
-        if changes := await asyncio.to_thread(_changes, messages):
+        if changes := await _changes(messages):
             await db.fetch(_SAVE, changes)
         after = messages[-1][:2]
     async with attempt.finishing() as tx:
         enqueue_job(tx, attempt.job.tenant_id, attempt.kind.name, {"after": after})
 
 
-def _changes(messages: list[Record]) -> list[Json]:
+async def _changes(messages: list[Record]) -> list[Json]:
     return [
-        {"id": id, "tenant_id": tenant, "old": old, "terms": list(terms)}
-        for id, tenant, content, old in messages
-        if old and (terms := set(indexed_terms(content))) != set(old)
+        {"id": id, "tenant_id": tenant, "old": old, "terms": terms}
+        async for id, tenant, content, old in paced(messages)
+        if old and set(terms := await distinct(indexed_terms(content))) != set(old)
     ]

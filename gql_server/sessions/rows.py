@@ -1,5 +1,6 @@
 """Sessions and messages as they are stored."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -142,9 +143,11 @@ def searched_text(message: Message) -> str:
     return "" if message.sequence is None or message.in_subrun else _stored_content(message)
 
 
-def _search_terms(message: Message) -> list[str] | None:
-    return list(set(indexed_terms(searched_text(message)[:INDEXED_AT_ONCE]))) or None
+def _search_terms(message: Message) -> Iterable[str]:
+    return indexed_terms(text) if (text := searched_text(message)[:INDEXED_AT_ONCE]) else ()
 
 
 SESSIONS = Table("sessions", Session)
-MESSAGES = Table("messages", Message, derived={"content": _stored_content, "search_terms": _search_terms})
+MESSAGES = Table(
+    "messages", Message, derived={"content": _stored_content}, derived_sets={"search_terms": _search_terms}
+)

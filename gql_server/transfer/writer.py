@@ -24,7 +24,6 @@ from gql_server.sessions.parts import (
 )
 from gql_server.sessions.reindexing import index_rest_later
 from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
-from gql_server.transfer.bulk import aside_if
 from gql_server.transfer.lines import BadLine
 
 TICK = timedelta(microseconds=1)
@@ -154,11 +153,7 @@ class SessionWriter:
         claimed = self._lines_of_ids
         if claimed and (taken := await self._tx.fetchval(_FIRST_TAKEN, self.session.tenant_id, list(claimed))):
             raise id_taken(claimed[taken], taken)
-        # Dumping a message finds its search terms.
-        dumped = await aside_if(
-            self._bytes > 2 * _BATCH_BYTES,
-            lambda: [[table.dump(row) for row in self._rows[table]] for table in _TABLES],
-        )
+        dumped = [await table.dump_all(self._rows[table]) for table in _TABLES]
         try:
             await self._tx.fetch(_INSERT, *dumped)
         except asyncpg.UniqueViolationError:

@@ -3,7 +3,7 @@ from itertools import product
 
 from gql_server.db.paging import Window, read_pages
 from gql_server.scope import Scope
-from gql_server.search_terms import indexed_terms
+from gql_server.search_terms import indexed_terms, query_terms
 from gql_server.sessions.listing import list_messages
 from tests.api.explaining import Explaining
 from tests.api.seeding import ids
@@ -110,4 +110,10 @@ async def test_rare_and_common_words_read_few_rows(api, seed):
 
 def test_ascii_text_gives_the_same_terms_alone_as_beside_other_scripts():
     text = "".join(map(chr, range(1, 128))) + " Deployments snake_case 3.14 " + "x" * 100
-    assert [*indexed_terms(text), "я"] == list(indexed_terms(f"{text} я"))
+    assert sorted([*indexed_terms(text), "я"]) == sorted(indexed_terms(f"{text} я"))
+
+
+def test_a_long_text_loses_no_term_where_it_is_cut():
+    unspaced, words = "".join(map(chr, range(0x4E00, 0x9FA5))), [f"{n}" * 9 for n in range(3_000)]
+    assert set(indexed_terms(unspaced)) == {*unspaced, *query_terms(unspaced)}
+    assert set(indexed_terms("-".join(words))) == set(words)
