@@ -29,12 +29,14 @@ class Http(asyncio.Protocol):
         content = orjson.dumps(body)
         return f"POST {path} HTTP/1.1\r\n{self._headers}Content-Length: {len(content)}\r\n\r\n".encode() + content
 
+    async def connect(self) -> None:
+        await asyncio.get_running_loop().create_connection(lambda: self, HOST, self._port)
+
     async def send(self, request: bytes) -> bytes:
-        loop = asyncio.get_running_loop()
         if self._transport is None:
-            await loop.create_connection(lambda: self, HOST, self._port)
+            await self.connect()
         assert self._transport is not None
-        self._response, self._chunks = loop.create_future(), []
+        self._response, self._chunks = asyncio.Future(), []
         self._transport.write(request)
         return await self._response
 

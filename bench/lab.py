@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -25,7 +25,7 @@ from gql_server.db.cluster import Cluster, socket_url
 
 Size = TypeVar("Size")
 
-PRODUCT = "gql-server"
+PRODUCT, BASELINE = "gql-server", "baseline"
 ROW_SECONDS = 600
 # These rows first index, and perhaps embed, a whole collection.
 SEARCH_ROW_SECONDS = 3_600
@@ -52,6 +52,9 @@ class Server:
 class Lab:
     # A test collection for search, in the BEIR layout.
     collection: Path | None = None
+    # The command of another gql-server, to run as one more peer.
+    baseline: Path | None = None
+    repeats = 1
 
     def __init__(self, directory: Path, cluster: Cluster, quick: bool, with_peers: bool, profiles: Path | None) -> None:
         self.directory = directory
@@ -86,7 +89,7 @@ class Lab:
         async def watch() -> None:
             raise WrongAnswer(await self._faults.get())
 
-        async with self.scope(), asyncio.timeout(seconds), asyncio.TaskGroup() as tasks:
+        async with self.scope(), asyncio.timeout(seconds * self.repeats), asyncio.TaskGroup() as tasks:
             watcher = tasks.create_task(watch())
             yield
             watcher.cancel()
@@ -125,6 +128,9 @@ class Lab:
             )
 
         def stop(failure: type[BaseException] | None, *_: object) -> None:
+            with suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(process.pid).children() if process.poll() is None else []:
+                    child.kill()
             process.kill()
             process.wait()
             if failure:

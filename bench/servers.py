@@ -1,4 +1,4 @@
-"""Starts the product and its peers, each as one process on loopback. Peers are installed into a cache on first use."""
+"""Starts the product and its peers, on loopback. Peers are installed into a cache on first use."""
 
 import os
 import shutil
@@ -10,8 +10,9 @@ from urllib.parse import parse_qs, urlsplit
 
 from bench.clients import HOST
 from bench.data import Store
-from bench.lab import PRODUCT, Lab, Server
-from bench.report import WrongAnswer
+from bench.lab import BASELINE, PRODUCT, Lab, Server
+from bench.meter import quiet
+from bench.report import WrongAnswer, expect
 from gql_server import programs
 
 HERE = Path(__file__).parent
@@ -19,15 +20,44 @@ COMMAND = Path(sys.executable).with_name(PRODUCT)
 UVICORN = ("-m", "uvicorn", "--host", HOST, "--loop=uvloop", "--http=httptools", "--no-access-log")
 # One caller stands in for thousands. The limits are still counted, only never reached.
 LIMITS = "[limits]\nsockets_per_user = 100_000\nuser_enqueues_per_minute = 1_000_000\n"
+BUDGETS = """mutation {
+    eachUser: setBudget(input: {period: DAY, tokens: 1000000000}) { budget { tokens } }
+    tenant: setBudget(input: {wholeTenant: true, tokens: 1000000000}) { budget { tokens } }
+}"""
 
 
-async def product(lab: Lab, store: Store, model: Server | None = None) -> Server:
-    """It runs a worker only if it has a model, which is then the provider `lab`."""
+async def product(lab: Lab, store: Store, model: Server | None = None, *, processes: int = 1) -> Server:
+    """Only with a model, which is the provider `lab`, does it run a worker. Users and tenants then have budgets."""
+    name = PRODUCT if processes == 1 else f"{PRODUCT}, {processes} processes"
+    server = await _serve(lab, name, [COMMAND, "serve", "--processes", processes], store, model)
+    if processes > 1:
+        server.processes += server.processes[0].children()
+        await quiet(server.processes)
+    for key in store.admin_keys.values() if model else []:
+        client = lab.http(server, key)
+        expect((await client.post("/graphql", {"query": BUDGETS})).get("errors"), None, "errors of setBudget")
+        client.close()
+    return server
+
+
+async def versions(lab: Lab, store: Store, model: Server | None = None) -> list[Server]:
+    """The product, and the baseline if there is one. That gets a copy of the store as it is now, and no budget."""
+    if not lab.baseline:
+        return [await product(lab, store, model)]
+    copy = await store.copy(lab, lab.baseline)
+    return [await product(lab, store, model), await _serve(lab, BASELINE, [lab.baseline, "serve"], copy, model)]
+
+
+async def _serve(lab: Lab, name: str, command: list[object], store: Store, model: Server | None) -> Server:
     provider = f'[providers.lab]\nkind = "openai"\nbase_url = "http://{HOST}:{model.port}/v1"\n' if model else ""
     config = lab.directory / "gql-server.toml"
     config.write_text(LIMITS + provider)
     flags = ["--require-auth", "--database-url", store.url, "--config", config, *([] if model else ["--no-worker"])]
-    return await _guarded(lab, await lab.serve(PRODUCT, [COMMAND, "serve", *flags, "--port"]))
+    return await _guarded(lab, await lab.serve(name, [*command, *flags, "--port"]))
+
+
+async def graphql_peers(lab: Lab, store: Store) -> list[Server]:
+    return [await start(lab, store) for start in (mercurius, postgraphile, strawberry) if lab.with_peers]
 
 
 async def scripted_model(lab: Lab) -> Server:
@@ -72,7 +102,7 @@ async def aegra(lab: Lab, store: Store, model: Server) -> Server:
         "OTEL_TARGETS": "",
         "LANGSMITH_TRACING": "false",
         "MODEL_URL": f"http://{HOST}:{model.port}/v1",
-        "USER_KEY": store.user_key,
+        "USER_KEYS": " ".join(user.key for user in store.users),
     }
     server = await lab.serve("Aegra", [directory / "venv/bin/python", *UVICORN, "aegra_api.main:app", "--port"], env)
     server.processes += redis.processes

@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 from bench import servers
 from bench.clients import Http, event_of
-from bench.data import Store, create_store, text
-from bench.lab import PRODUCT, Lab, Server
+from bench.data import USERS, Store, create_store, text
+from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import Sample, in_turns, quiet, resident_bytes
 from bench.report import Report, expect
 from gql_server.values import new_id
@@ -66,13 +66,11 @@ class Audience:
                 self._all_arrived.set()
 
 
-async def fan_out(lab: Lab) -> Report:
-    subscribers, events, rounds = lab.size(1_000, 200), lab.size(20, 10), lab.size(4, 2)
-    report = Report(f"Deliveries of {rounds * events} events, one after the other, to {subscribers:,} subscribers")
+async def fan_out(lab: Lab) -> AsyncIterator[Report]:
+    subscribers, events, rounds = lab.size(1_000, 200), lab.size(15, 10), lab.size(4, 2)
     store = await create_store(lab)
     await store.connection.execute(PEER_TABLE)
-    (session,) = await store.add_sessions(1)
-    peers = [servers.mercurius, servers.postgraphile, servers.strawberry] if lab.with_peers else []
+    session, *_ = await store.add_sessions(USERS, 10, users=USERS)
 
     async def deliver(server: Server, audience: Audience) -> Sample:
         with lab.measure(server) as sample:
@@ -81,19 +79,21 @@ async def fan_out(lab: Lab) -> Report:
         return sample
 
     stretches = {}
-    for start in [servers.product, *peers]:
-        server = await start(lab, store)
+    for server in await servers.versions(lab, store) + await servers.graphql_peers(lab, store):
         audience = Audience(lab, server, store, AGENT_MESSAGE)
         await audience.join([session] * subscribers)
         for _ in range(events):
             await audience.publish(session, subscribers, Sample())
         stretches[server.name] = partial(deliver, server, audience)
-    samples = await in_turns(stretches, rounds)
-    for name, sample in samples.items():
-        report.add(name, sample)
-    if lab.with_peers:
-        report.faster(samples[PRODUCT], "Mercurius", samples["Mercurius"], 1.5)
-    return report
+    for _ in range(lab.repeats):
+        report = Report(f"Deliveries of {rounds * events} events, one after the other, to {subscribers:,} subscribers")
+        samples = await in_turns(stretches, rounds)
+        for name, sample in samples.items():
+            report.add(name, sample)
+        for peer, times in {"Mercurius": 1.5, BASELINE: None}.items():
+            if peer in samples:
+                report.faster(samples[PRODUCT], peer, samples[peer], times)
+        yield report
 
 
 async def idle_subscribers(lab: Lab) -> Report:

@@ -1,16 +1,18 @@
 """Pages of messages over HTTP."""
 
 import asyncio
+from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import orjson
 
 from bench import servers
 from bench.clients import Http
-from bench.data import create_store
-from bench.lab import PRODUCT, Lab, Server
+from bench.data import USERS, Store, create_store
+from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import Sample, Stretch, in_turns
 from bench.report import Report, expect
 
@@ -27,12 +29,23 @@ async def warm_up(
     lab: Lab, server: Server, key: str, query: str, variables: dict[str, Any], connections: int, seconds: float
 ) -> tuple[Stretch, Any]:
     """Gives a stretch of asking again and again, and the answer, which must be the same each time."""
-    clients = [lab.http(server, key) for _ in range(connections)]
-    request = clients[0].request("/graphql", {"query": query, "variables": variables})
-    answer = await clients[0].send(request)
-    expect(orjson.loads(answer).get("errors"), None, f"errors from {server.name}")
+    stretch, (data,) = await _warm_up(lab, server, query, [(key, variables)], connections, seconds)
+    return stretch, data
+
+
+async def _warm_up(
+    lab: Lab, server: Server, query: str, callers: list[tuple[str, dict[str, Any]]], connections: int, seconds: float
+) -> tuple[Stretch, list[Any]]:
+    """The callers, each a key and its variables, take turns on the connections."""
+    clients = [lab.http(server, "") for _ in range(connections)]
+    requests = [Http(server.port, key).request("/graphql", {"query": query, "variables": own}) for key, own in callers]
+    answers = [await clients[0].send(request) for request in requests]
+    for answer in answers:
+        expect(orjson.loads(answer).get("errors"), None, f"errors from {server.name}")
+    exchanges: Iterator[tuple[bytes, bytes]] = cycle(zip(requests, answers, strict=True))
 
     async def ask(client: Http) -> None:
+        request, answer = next(exchanges)
         expect(await client.send(request), answer, f"a later answer of {server.name}")
 
     async def stretch() -> Sample:
@@ -41,7 +54,7 @@ async def warm_up(
         return sample
 
     await asyncio.gather(*(Sample().repeat(partial(ask, client), 3 * seconds) for client in clients))
-    return stretch, orjson.loads(answer)["data"]
+    return stretch, [orjson.loads(answer)["data"] for answer in answers]
 
 
 def _comparable(page: dict[str, Any]) -> object:
@@ -54,25 +67,38 @@ def _comparable(page: dict[str, Any]) -> object:
     return nodes, info["hasNextPage"], info["hasPreviousPage"]
 
 
-async def message_page(lab: Lab) -> Report:
-    report = Report(f"A page of {PAGE_SIZE} messages, 16 connections")
-    store = await create_store(lab)
+async def store_of_pages(lab: Lab) -> Store:
+    """Every user has a session that is longer than a page."""
+    store, users = await create_store(lab), lab.size(USERS, 20)
     async with store.loading():
-        session, *_ = await store.add_sessions(100, 200)
-    peers = [servers.mercurius, servers.postgraphile, servers.strawberry] if lab.with_peers else []
+        await store.add_sessions(users, 80, users=users)
+    return store
+
+
+async def page_stretches(lab: Lab, store: Store, sessions: list[str], contenders: list[Server]) -> dict[str, Stretch]:
+    """Each user reads the first page of their session. All servers must give the same pages."""
+    callers = [(store.owners[session].key, {"id": session}) for session in sessions]
     stretches, pages = {}, {}
-    for start in [servers.product, *peers]:
-        server = await start(lab, store)
-        stretch, data = await warm_up(lab, server, store.user_key, OLDEST, {"id": session}, 16, lab.size(1, 0.3))
-        stretches[server.name], pages[server.name] = stretch, _comparable(data["session"]["messages"])
-        expect(pages[server.name], pages[PRODUCT], f"the page of {server.name}")
-    samples = await in_turns(stretches, lab.size(6, 3))
-    for name, sample in samples.items():
-        report.add(name, sample)
-    for peer, times in {"PostGraphile": 2, "Strawberry": 6, "Mercurius": None}.items():
-        if peer in samples:
-            report.faster(samples[PRODUCT], peer, samples[peer], times)
-    return report
+    for server in contenders:
+        stretches[server.name], answers = await _warm_up(lab, server, OLDEST, callers, 16, lab.size(1, 0.3))
+        pages[server.name] = [_comparable(data["session"]["messages"]) for data in answers]
+        expect(pages[server.name], pages[PRODUCT], f"the pages of {server.name}")
+    return stretches
+
+
+async def message_page(lab: Lab) -> AsyncIterator[Report]:
+    store = await store_of_pages(lab)
+    contenders = await servers.versions(lab, store) + await servers.graphql_peers(lab, store)
+    stretches = await page_stretches(lab, store, list(store.owners), contenders)
+    for _ in range(lab.repeats):
+        report = Report(f"A page of {PAGE_SIZE} messages, {len(store.owners)} users on 16 connections")
+        samples = await in_turns(stretches, lab.size(4, 3))
+        for name, sample in samples.items():
+            report.add(name, sample)
+        for peer, times in {"PostGraphile": 2.5, "Mercurius": 0.75, "Strawberry": 6, BASELINE: None}.items():
+            if peer in samples:
+                report.faster(samples[PRODUCT], peer, samples[peer], times)
+        yield report
 
 
 async def long_session(lab: Lab) -> Report:

@@ -1,15 +1,16 @@
-"""The same work on a large store, and on one a tenth of its size."""
+"""Reads of a large store: a replay, a search, and several kinds of work against a store a tenth of its size."""
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from functools import partial
 
 import psutil
 
 from bench import servers
 from bench.clients import event_of
-from bench.data import COMMON_WORD, RARE_MATCHES, RARE_WORD, STAMP, TENANT, Store, create_store
-from bench.lab import Lab, Server
+from bench.data import COMMON_WORD, RARE_MATCHES, RARE_WORD, STAMP, TENANT, USERS, Store, create_store
+from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import Sample, Stretch, in_turns
 from bench.report import Report, expect
 from bench.rows.pages import NEWEST, PAGE_SIZE, SELECTION, warm_up
@@ -42,11 +43,55 @@ async def at_scale(lab: Lab) -> Report:
     return report
 
 
-async def _prepare(lab: Lab, messages: int) -> dict[str, Stretch]:
+async def replay(lab: Lab) -> AsyncIterator[Report]:
+    store, _ = await _large_store(lab, 10_000)
+    stretches = {server.name: partial(_replay, lab, server, store) for server in await servers.versions(lab, store)}
+    await in_turns(stretches, 1)
+    for _ in range(lab.repeats):
+        report = Report(f"A replay of {REPLAYED} events, with the opening of its socket")
+        samples = await in_turns(stretches, lab.size(4, 2))
+        for name, sample in samples.items():
+            report.add(name, sample)
+        if lab.baseline:
+            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], 0.25)
+        yield report
+
+
+async def rare_word(lab: Lab) -> AsyncIterator[Report]:
+    messages = lab.size(100_000, 20_000)
+    store, _ = await _large_store(lab, messages)
+    stretches = {}
+    for server in await servers.versions(lab, store):
+        for kind, word, found in (("rare", RARE_WORD, RARE_MATCHES), ("common", COMMON_WORD, PAGE_SIZE)):
+            stretch, data = await warm_up(lab, server, store.user_key, SEARCH, {"text": word}, 1, STRETCH_SECONDS)
+            expect(len(data["messages"]["edges"]), found, f"messages with a {kind} word")
+            stretches[f"{server.name}, {kind}"] = stretch
+    for _ in range(lab.repeats):
+        report = Report(f"A search of a user's {messages:,} messages for one word")
+        samples = await in_turns(stretches, lab.size(4, 2))
+        for name, sample in samples.items():
+            report.add(name, sample)
+        rare = samples[f"{PRODUCT}, rare"]
+        report.sooner(rare, "a common word", samples[f"{PRODUCT}, common"], None)
+        if lab.baseline:
+            report.sooner(rare, BASELINE, samples[f"{BASELINE}, rare"], 4 / 14)
+        yield report
+
+
+async def _large_store(lab: Lab, messages: int, backlog: int = 0) -> tuple[Store, list[str]]:
+    """One user has that many messages, in the sessions that are returned. The others have a tenth as many in all."""
     store = await create_store(lab)
     async with store.loading():
+        # Each batch of messages has its own with the rare word, but none of these is the first user's.
+        await store.add_sessions(USERS, messages // 10 // USERS, with_parts=False, users=USERS)
         sessions = await store.add_sessions(messages // SESSION_LENGTH, SESSION_LENGTH, with_parts=False)
-        await store.add_backlog(messages // 10)
+        if backlog:
+            await store.add_backlog(backlog)
+    return store, sessions
+
+
+async def _prepare(lab: Lab, messages: int) -> dict[str, Stretch]:
+    store, sessions = await _large_store(lab, messages, backlog=messages // 10)
     server = await servers.product(lab, store)
     stretches = {}
     for work, query, variables, found in (
@@ -65,10 +110,10 @@ async def _prepare(lab: Lab, messages: int) -> dict[str, Stretch]:
 
 async def _replay(lab: Lab, server: Server, store: Store) -> Sample:
     """A client that comes back, and catches up with the end of the feed."""
-    position = store.messages - REPLAYED
+    position = await store.connection.fetchval("SELECT feed_position FROM tenants WHERE id = $1", TENANT) - REPLAYED
     after = format_cursor(Log(TENANT), Place(position, position, STAMP))
 
-    async def replay() -> None:
+    async def catch_up() -> None:
         frames = asyncio.Queue[bytes]()
         subscriber = await lab.subscribe(server, store.user_key, frames.put_nowait, REPLAY, after=after)
         ids = {event_of(await frames.get())["message"]["id"] for _ in range(REPLAYED)}
@@ -76,7 +121,7 @@ async def _replay(lab: Lab, server: Server, store: Store) -> Sample:
         expect(len(ids), REPLAYED, "distinct messages in a replay")
 
     with lab.measure(server) as sample:
-        await sample.repeat(replay, 2 * STRETCH_SECONDS)
+        await sample.repeat(catch_up, 2 * STRETCH_SECONDS)
     return sample
 
 

@@ -107,11 +107,11 @@ async def search_latency(lab: Lab) -> Report:
         await (await lab.connect(backend.settings.database_url)).execute("VACUUM ANALYZE")
         words = await _time(report, backend, base, size, "words", None)
         scan = await _time(report, backend, base, size, "words and meaning, scanned", embedder)
-        report.targets.append({"": f"{size:,}: scanned ÷ words", "measured": scan / words})
+        report.figure(f"{size:,}: scanned ÷ words", scan / words)
         await index_vectors(db, backend.settings.database_url, embedder.name)
         if await db.fetch("SELECT FROM pg_indexes WHERE indexdef LIKE '%hnsw%'"):
             indexed = await _time(report, backend, base, size, "words and meaning, pgvector", embedder)
-            report.targets.append({"": f"{size:,}: pgvector ÷ words", "measured": indexed / words})
+            report.figure(f"{size:,}: pgvector ÷ words", indexed / words)
     return report
 
 

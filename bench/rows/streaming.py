@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 
 from bench import servers
 from bench.clients import event_of
-from bench.data import create_store
-from bench.lab import Lab
-from bench.meter import quiet
+from bench.data import USERS, User, create_store
+from bench.lab import BASELINE, PRODUCT, Lab, Server
+from bench.meter import Sample, quiet
 from bench.model import TOKENS_PER_SECOND, age_of
 from bench.report import Report, expect
 from bench.rows.turns import ENQUEUE, STREAM
@@ -42,35 +43,49 @@ class Reply:
         self.first_at = self.first_at or self.last_at
 
 
-async def streaming_replies(lab: Lab) -> Report:
+async def streaming_replies(lab: Lab) -> AsyncIterator[Report]:
     count, tokens = lab.size(500, 50), lab.size(20, 3) * TOKENS_PER_SECOND
-    report = Report(f"Tokens of {count} replies at once, {TOKENS_PER_SECOND} a second each; latency is the lag")
     store = await create_store(lab)
-    server = await servers.product(lab, store, await servers.scripted_model(lab))
-    replies = {session: Reply() for session in await store.add_sessions(count)}
+    batches = [await store.add_sessions(count, users=USERS) for _ in range(lab.repeats)]
+    versions = await servers.versions(lab, store, await servers.scripted_model(lab))
+    for sessions in batches:
+        report = Report(f"Tokens of {count} replies at once, {TOKENS_PER_SECOND} a second each; latency is the lag")
+        samples = {}
+        for server in versions:
+            wal_before = await store.connection.fetchval("SELECT pg_current_wal_insert_lsn()")
+            async with lab.scope():
+                sample, replies = await _stream(lab, server, {id: store.owners[id] for id in sessions}, tokens)
+            wal = await store.connection.fetchval("SELECT pg_current_wal_insert_lsn()") - wal_before
+            report.add(server.name, sample, worst_ms=max(sample.latencies) * 1e3, WAL_bytes_each=wal / sample.count)
+            samples[server.name] = sample
+            if server.name == PRODUCT:
+                first_end = min(reply.last_at for reply in replies)
+                at_once = sum(reply.first_at < first_end for reply in replies)
+                report.target("replies streaming at once", at_once, "at least", count)
+                behind = sum(max(reply.lags) > BEHIND_SECONDS for reply in replies)
+                report.target(f"replies that were ever {BEHIND_SECONDS} s behind", behind, "at most", 0)
+        if lab.baseline:
+            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], 100 / 273)
+            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], 250 / 497, rank=99)
+        yield report
+
+
+async def _stream(lab: Lab, server: Server, owners: dict[str, User], tokens: int) -> tuple[Sample, list[Reply]]:
+    replies = {session: Reply() for session in owners}
     for session, reply in replies.items():
-        await lab.subscribe(server, store.user_key, reply.on_frame, STREAM, id=session)
+        await lab.subscribe(server, owners[session].key, reply.on_frame, STREAM, id=session)
     await quiet(server.processes)
 
     async def start(number: int, session: str) -> None:
         await asyncio.sleep(number / STARTS_PER_SECOND)
-        await lab.http(server, store.user_key).graphql(ENQUEUE, id=session, content=f"paced {tokens}")
+        await lab.http(server, owners[session].key).graphql(ENQUEUE, id=session, content=f"paced {tokens}")
 
-    wal_before = await store.connection.fetchval("SELECT pg_current_wal_insert_lsn()")
     with lab.measure(server) as sample:
         await asyncio.gather(*(start(number, session) for number, session in enumerate(replies)))
         await asyncio.wait([reply.final for reply in replies.values()])
-    wal = await store.connection.fetchval("SELECT pg_current_wal_insert_lsn()") - wal_before
     for reply in replies.values():
         final = reply.final.result()
         expect((final["state"], len(reply.tokens)), ("COMPLETE", tokens), "a reply's state and tokens")
         expect(reply.tokens, final["content"].split(), "the streamed text")
         sample.latencies += reply.lags
-    report.add(server.name, sample, worst_ms=max(sample.latencies) * 1e3, WAL_bytes_each=wal / sample.count)
-    first_end = min(reply.last_at for reply in replies.values())
-    report.target(
-        "replies streaming at once", sum(each.first_at < first_end for each in replies.values()), "at least", count
-    )
-    behind = sum(max(reply.lags) > BEHIND_SECONDS for reply in replies.values())
-    report.target(f"replies that were ever {BEHIND_SECONDS} s behind", behind, "at most", 0)
-    return report
+    return sample, list(replies.values())

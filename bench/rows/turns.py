@@ -2,16 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 from bench import servers
 from bench.clients import Http, event_of
-from bench.data import create_store
-from bench.lab import Lab, Server
-from bench.meter import Sample, quiet
+from bench.data import USERS, Store, create_store
+from bench.lab import BASELINE, PRODUCT, Lab, Server
+from bench.meter import Sample, Stretch, in_turns, quiet
 from bench.model import REPLY
 from bench.report import Report, expect
 
+SESSIONS_AT_ONCE, TURNS_EACH = 100, 5
 ENQUEUE = """mutation ($id: ID!, $content: String!) {
     enqueueMessage(input: {sessionId: $id, content: $content}) { message { id } }
 }"""
@@ -25,63 +28,96 @@ STREAM = """subscription ($id: ID!) {
 }"""
 
 Turn = Callable[[Http, str], Awaitable[str]]
+# Sessions that have had no turn yet, each with its owner's key.
+Batch = dict[str, str]
 
 
 def _aegra_run(script: str) -> dict[str, object]:
     return {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": script}]}}
 
 
-async def whole_turns(lab: Lab) -> Report:
-    count, rounds = lab.size(100, 20), lab.size(8, 3)
-    report = Report(f"Whole turns with an instant model: {count} sessions at once, {rounds} turns each")
-    store, model = await create_store(lab), await servers.scripted_model(lab)
+async def new_batches(lab: Lab, store: Store, size: int) -> list[Batch]:
+    """One to warm up with, and one for each repeat. Each session of a batch has another owner."""
+    batches = [await store.add_sessions(size, users=USERS) for _ in range(1 + lab.repeats)]
+    return [{session: store.owners[session].key for session in sessions} for sessions in batches]
 
-    async def measure(server: Server, sessions: list[str], turn: Turn) -> Sample:
-        async def converse(client: Http, session: str, turns: int, sample: Sample) -> None:
-            for _ in range(turns):
-                started = time.monotonic()
-                expect(await turn(client, session), REPLY, f"a reply of {server.name}")
-                sample.latencies.append(time.monotonic() - started)
 
-        await asyncio.gather(*(converse(lab.http(server, store.user_key), each, 1, Sample()) for each in sessions))
+async def _aegra_batches(lab: Lab, server: Server, like: list[Batch]) -> list[Batch]:
+    async with lab.scope():
+        return [
+            {(await lab.http(server, key).post("/threads", {}))["thread_id"]: key for key in batch.values()}
+            for batch in like
+        ]
+
+
+async def _conversing(lab: Lab, server: Server, batches: list[Batch], turn: Turn) -> Stretch:
+    """Warms up with the first batch. Each stretch then has turns in all sessions of the next, at once."""
+    unused = iter(batches)
+
+    async def converse(client: Http, session: str, turns: int, sample: Sample) -> None:
+        for _ in range(turns):
+            started = time.monotonic()
+            expect(await turn(client, session), REPLY, f"a reply of {server.name}")
+            sample.latencies.append(time.monotonic() - started)
+        client.close()
+
+    async def stretch(turns: int) -> Sample:
         with lab.measure(server) as sample:
             await asyncio.gather(
-                *(converse(lab.http(server, store.user_key), each, rounds, sample) for each in sessions)
+                *(converse(lab.http(server, key), session, turns, sample) for session, key in next(unused).items())
             )
-        report.add(server.name, sample)
+        await quiet(server.processes)
         return sample
 
-    replies = {session: asyncio.Queue[str]() for session in await store.add_sessions(count)}
+    await stretch(1)
+    return partial(stretch, lab.size(TURNS_EACH, 3))
+
+
+async def our_turns(lab: Lab, server: Server, store: Store, batches: list[Batch]) -> Stretch:
+    """A turn ends when its reply reaches the subscriber to its tenant's feed."""
+    replies = defaultdict[str, asyncio.Queue[str]](asyncio.Queue)
 
     def on_reply(frame: bytes) -> None:
         message = event_of(frame)["message"]
         replies[message["session"]["id"]].put_nowait(message["content"])
 
-    async def our_turn(client: Http, session: str) -> str:
+    async def turn(client: Http, session: str) -> str:
         await client.graphql(ENQUEUE, id=session, content="instant")
         return await replies[session].get()
 
-    async def aegra_turn(client: Http, thread: str) -> str:
-        state = await client.post(f"/threads/{thread}/runs/wait", _aegra_run("instant"))
-        return str(state["messages"][-1]["content"] if "messages" in state else state)
-
-    async with lab.scope():
-        server = await servers.product(lab, store, model)
-        await lab.subscribe(server, store.user_key, on_reply, REPLIES)
-        await quiet(server.processes)
-        ours = await measure(server, list(replies), our_turn)
-    if lab.with_peers:
-        server = await servers.aegra(lab, store, model)
-        client = lab.http(server, store.user_key)
-        threads = [(await client.post("/threads", {}))["thread_id"] for _ in range(count)]
-        report.faster(ours, "Aegra", await measure(server, threads, aegra_turn), 5)
-    return report
+    for key in store.admin_keys.values():
+        await lab.subscribe(server, key, on_reply, REPLIES)
+    await quiet(server.processes)
+    return await _conversing(lab, server, batches, turn)
 
 
-async def first_delta(lab: Lab) -> Report:
-    count, warm_up = lab.size(30, 5), lab.size(15, 3)
-    report = Report(f"From enqueue to the reply's first text, on an idle server, {count} times")
+async def _aegra_turn(client: Http, thread: str) -> str:
+    state = await client.post(f"/threads/{thread}/runs/wait", _aegra_run("instant"))
+    return str(state["messages"][-1]["content"] if "messages" in state else state)
+
+
+async def whole_turns(lab: Lab) -> AsyncIterator[Report]:
     store, model = await create_store(lab), await servers.scripted_model(lab)
+    batches = await new_batches(lab, store, lab.size(SESSIONS_AT_ONCE, 20))
+    versions = await servers.versions(lab, store, model)
+    stretches = {server.name: await our_turns(lab, server, store, batches) for server in versions}
+    if lab.with_peers:
+        aegra = await servers.aegra(lab, store, model)
+        stretches["Aegra"] = await _conversing(lab, aegra, await _aegra_batches(lab, aegra, batches), _aegra_turn)
+    for _ in range(lab.repeats):
+        report = Report(f"Whole turns with an instant model: {len(batches[0])} users at once")
+        samples = await in_turns(stretches, 1)
+        for name, sample in samples.items():
+            report.add(name, sample)
+        for peer, times in {"Aegra": 10, BASELINE: None}.items():
+            if peer in samples:
+                report.faster(samples[PRODUCT], peer, samples[peer], times)
+        yield report
+
+
+async def first_delta(lab: Lab) -> AsyncIterator[Report]:
+    store, model = await create_store(lab), await servers.scripted_model(lab)
+    batches = await new_batches(lab, store, lab.size(20, 5))
     arrivals: list[float] = []
     completed = asyncio.Event()
 
@@ -91,12 +127,11 @@ async def first_delta(lab: Lab) -> Report:
             if b'"COMPLETE"' in data:
                 completed.set()
 
-    async def measure(server: Server, sessions: list[str], turn: Callable[[Http, str], Awaitable[None]]) -> Sample:
-        client = lab.http(server, store.user_key)
-        for session in sessions[:warm_up]:
-            await turn(client, session)
+    async def measure(server: Server, turn: Callable[[Http, str], Awaitable[None]], batch: Batch) -> Sample:
         with lab.measure(server) as sample:
-            for n, session in enumerate(sessions[warm_up:]):
+            for n, (session, key) in enumerate(batch.items()):
+                client = lab.http(server, key)
+                await client.connect()
                 # Uneven, so that no poll could stay in step with it.
                 await asyncio.sleep(0.1 + n * 0.037 % 0.1)
                 arrivals.clear()
@@ -104,8 +139,6 @@ async def first_delta(lab: Lab) -> Report:
                 await turn(client, session)
                 expect(bool(arrivals), True, f"that the reply of {server.name} arrives")
                 sample.latencies.append(arrivals[0] - started)
-        report.add(server.name, sample)
-        del report.results[-1]["per second"]
         return sample
 
     async def our_turn(client: Http, session: str) -> None:
@@ -118,16 +151,26 @@ async def first_delta(lab: Lab) -> Report:
         run = _aegra_run("pause") | {"stream_mode": ["messages-tuple"]}
         await client.send(client.request(f"/threads/{thread}/runs/stream", run))
 
-    async with lab.scope():
-        server = await servers.product(lab, store, model)
-        sessions = await store.add_sessions(warm_up + count)
-        for session in sessions:
-            await lab.subscribe(server, store.user_key, on_bytes, STREAM, id=session)
+    stretches: dict[str, list[Stretch]] = {}
+    for server in await servers.versions(lab, store, model):
+        for batch in batches:
+            for session, key in batch.items():
+                await lab.subscribe(server, key, on_bytes, STREAM, id=session)
         await quiet(server.processes)
-        ours = await measure(server, sessions, our_turn)
+        stretches[server.name] = [partial(measure, server, our_turn, batch) for batch in batches]
     if lab.with_peers:
-        server = await servers.aegra(lab, store, model)
-        client = lab.http(server, store.user_key)
-        theirs = await measure(server, [(await client.post("/threads", {}))["thread_id"] for _ in sessions], aegra_turn)
-        report.target("p50 ÷ Aegra's", ours.percentile(50) / theirs.percentile(50), "at most", 1 / 3)
-    return report
+        aegra = await servers.aegra(lab, store, model)
+        threads = await _aegra_batches(lab, aegra, batches)
+        stretches["Aegra"] = [partial(measure, aegra, aegra_turn, batch) for batch in threads]
+    for warm_up, *_ in stretches.values():
+        await warm_up()
+    for repeat in range(1, len(batches)):
+        report = Report(f"From enqueue to the reply's first text, on an idle server, for {len(batches[0])} users")
+        samples = {name: await own[repeat]() for name, own in stretches.items()}
+        for name, sample in samples.items():
+            report.add(name, sample)
+            del report.results[-1]["per second"]
+        for peer, share in {"Aegra": 0.25, BASELINE: None}.items():
+            if peer in samples:
+                report.sooner(samples[PRODUCT], peer, samples[peer], share)
+        yield report
