@@ -190,15 +190,21 @@ async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
                         assert found[f"{kind}__totalCount"] == len(found[f"{kind}__nodes"])
         await witness.crawl()
 
+    async def read_streams_of(*readers):
+        for (subscription, witness), (name, arguments) in zip(subscriptions, streams * len(witnesses), strict=True):
+            if witness in readers and name != "agentMessage" and "$busySession" not in arguments:
+                await events_until_deletion(subscription, witness)
+
     for name, cases in MUTATIONS.items():
+        if name == "eraseOwner":
+            # It deletes her key, which closes her sockets at once, whatever is still on its way to them.
+            await read_streams_of(other_ada_sees)
         for witness in [other_admin_sees] if is_for_admins("Mutation", name) else [bob_sees, other_ada_sees]:
             result = await witness.ask("Mutation", name, cases[0])
             assert not code_of(result), (name, result)
     await witnesses[0].ask("Mutation", "deleteSession", "id: $session")
 
-    for (subscription, witness), stream in zip(subscriptions, streams * len(witnesses), strict=True):
-        if stream[0] != "agentMessage" and "$busySession" not in stream[1]:
-            await events_until_deletion(subscription, witness)
+    await read_streams_of(*(witness for witness in witnesses if witness is not other_ada_sees))
     for subscription, witness in subscriptions:
         while not subscription.frames.empty():
             if (frame := subscription.frames.get_nowait())["type"] == "next":
