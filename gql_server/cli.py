@@ -10,6 +10,7 @@ from gql_server.commands.manifest import apply_command, dump_command
 from gql_server.commands.serve import serve, worker
 from gql_server.commands.transfer import export_command, import_command
 from gql_server.errors import ApiError, StartupError
+from gql_server.ops.collector import collect_seldom
 
 EXPECTED = (StartupError, ApiError)
 
@@ -32,6 +33,7 @@ class Commands(click.Group):
 @click.version_option(package_name="gql-server")
 def main() -> None:
     """The backend for products built on AI agents. Start with `gql-server serve`."""
+    collect_seldom()
 
 
 for command in (

@@ -8,8 +8,6 @@ from tempfile import TemporaryFile
 from typing import IO
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from gql_server.agents.checks import check_model
 from gql_server.auth.keys import check_name
@@ -27,6 +25,10 @@ _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant tha
 @asynccontextmanager
 async def _showing_progress(verb: str, state: Callable[[], tuple[int, int]]) -> AsyncIterator[Callable[[str], None]]:
     """A bar on a terminal, else a line every few seconds. Gives a function that prints above it."""
+    # Here, so that the other commands start sooner.
+    from rich.console import Console
+    from rich.progress import Progress
+
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     bar = Progress(console=console, transient=True, redirect_stdout=False)
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
@@ -62,17 +63,17 @@ class Migration:
 
 
 def read_migrations(directory: Path = MIGRATIONS) -> list[Migration]:
-    return [_read(path) for path in sorted(directory.glob("*.sql"))]
+    return [_parse(path.name, path.read_text(encoding="utf-8")) for path in sorted(directory.glob("*.sql"))]
 
 
-def _read(path: Path) -> Migration:
-    text = path.read_text(encoding="utf-8")
+@cache
+def _parse(name: str, text: str) -> Migration:
     statements = [
         Statement(match["sql"], _has_directive(match["comments"], "in batches"))
         for match in _STATEMENT.finditer(text)
         if match["sql"]
     ]
-    return Migration(int(path.name.partition("_")[0]), path.name, statements, _has_directive(text, "incompatible"))
+    return Migration(int(name.partition("_")[0]), name, statements, _has_directive(text, "incompatible"))
 
 
 def _has_directive(text: str, directive: str) -> bool:

@@ -1,7 +1,6 @@
 """A server or worker process, from its start to the end of its drain."""
 
 import asyncio
-import gc
 import logging
 import multiprocessing
 import os
@@ -14,14 +13,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import uvloop
 from starlette.types import ASGIApp
 
+from gql_server.ops.collector import collect_seldom
 from gql_server.ops.http_server import listening
 from gql_server.ops.service import Service
 from gql_server.ops.siblings import call_at_end, keep_running
 
 logger = logging.getLogger(__name__)
-
-# At Python's 700, each fan-out or burst of requests starts collections that find nothing but objects in use.
-_OBJECTS_PER_COLLECTION = 20_000
 
 
 @asynccontextmanager
@@ -58,9 +55,7 @@ def run_until_signalled(
             if parent := multiprocessing.parent_process():
                 call_at_end(parent.sentinel, stop.set)
             keepers = [asyncio.create_task(keep_running(work, stop)) for work in siblings]
-            # What exists now lives as long as the process; spare the collector from walking it.
-            gc.freeze()
-            gc.set_threshold(_OBJECTS_PER_COLLECTION)
+            collect_seldom()
             await announce()
             await stop.wait()
             logger.info("Draining. Ctrl-C stops at once.")
