@@ -5,10 +5,12 @@ BIN := .venv/bin
 INSTALL := PAGES_BUILT_LATER=1 $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable
 # Tests start the server many times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
-# Builds the pages, installs the npm tools, and puts Node on PATH for the rest of the line.
-WITH_NODE := node_dir=$$($(BIN)/python web/build.py --tools) && export PATH="$$node_dir:$$PATH" &&
+# Puts Node on PATH for the rest of the line.
+WITH_NODE := node_dir=$$($(BIN)/python -c 'from web.build import node_dir; print(node_dir())') && \
+	export PATH="$$node_dir:$$PATH" &&
+WEB_LINTS := lint-web-console lint-web-clients
 
-.PHONY: run test test-slow lint schema bench pins
+.PHONY: run test test-slow lint lint-python $(WEB_LINTS) web-tools programs schema bench pins
 
 run: .venv/.run
 	@$(BIN)/python web/build.py
@@ -16,17 +18,28 @@ run: .venv/.run
 
 test: TIER := not slow
 test-slow: TIER := slow
-test test-slow: .venv/.dev
-	$(BIN)/python -m tests.support.programs
+test test-slow: programs web-tools
 	$(WITH_NODE) $(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(TIER)' $(ARGS)
 
-lint: .venv/.dev
+lint: lint-python $(WEB_LINTS)
+
+lint-python: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/gql-server schema | diff -u schema.graphql - || { echo 'schema.graphql is stale: run make schema'; exit 1; }
-	$(WITH_NODE) for package in web/*/package.json; do npm --prefix $${package%/*} run --if-present lint || exit 1; done
+
+$(WEB_LINTS): lint-web-%: web-tools
+	$(WITH_NODE) npm --prefix web/$* run lint
+
+# The pages, and the npm packages of tests and linters.
+web-tools: .venv/.dev
+	$(BIN)/python web/build.py --tools
+
+# Chromium, PgBouncer and nginx, where they are missing.
+programs: .venv/.dev
+	$(BIN)/python -m tests.support.programs
 
 schema: .venv/.run
 	schema=$$($(BIN)/gql-server schema) && printf '%s\n' "$$schema" > schema.graphql

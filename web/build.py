@@ -1,7 +1,7 @@
 """Builds the web pages and the client package into gql_server/static, where their sources have changed.
 
 python web/build.py            the pages and the package
-python web/build.py --tools    also the npm packages that tests and linters use; prints Node's directory
+python web/build.py --tools    also the npm packages that tests and linters use
 """
 
 import hashlib
@@ -102,7 +102,6 @@ if __name__ == "__main__":
         if "--tools" in sys.argv:
             for package in sorted(WEB.glob("*/package.json")):
                 install_packages(package.parent, tools=True)
-            print(node_dir())
         for page in SOURCES:
             build(page)
     except (StartupError, subprocess.CalledProcessError) as error:
