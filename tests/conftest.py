@@ -1,5 +1,4 @@
 import itertools
-import shutil
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -8,10 +7,11 @@ import tomli_w
 
 from gql_server.backend import open_backend
 from gql_server.config import Config, Settings
+from gql_server.ops.collector import collect_seldom
 from tests.support.browser import running_browser
 from tests.support.conversation import Conversation
 from tests.support.model import ScriptedModel
-from tests.support.postgres import Postgres
+from tests.support.postgres import temporary_postgres
 from tests.support.processes import Process, run_command
 from tests.support.servers import running_server
 from tests.support.waiting import in_own_task
@@ -32,30 +32,41 @@ def pytest_collection_modifyitems(items):
         runs_node = item.path.parent.name in ("clients", "chat_protocols")
         if runs_node or not {"browser", "spawn", "cli"}.isdisjoint(item.fixturenames):
             item.add_marker("slow")
+    # The long tests go first, so that no worker begins one when the others are about to finish.
+    items.sort(key=_time_allowed, reverse=True)
+
+
+def _time_allowed(item):
+    marker = item.get_closest_marker("timeout")
+    return marker.args[0] if marker else 0
+
+
+def pytest_sessionstart():
+    collect_seldom()
+
+
+def pytest_collection_finish():
+    collect_seldom()
 
 
 @pytest.fixture(scope="session")
-def postgres(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("postgres")
-    with Postgres(directory) as postgres:
+def postgres():
+    with temporary_postgres() as postgres:
         yield postgres
-    shutil.rmtree(directory)
 
 
 @pytest.fixture
-def private_postgres(tmp_path_factory):
+def private_postgres():
     """One that the test may stop and start. Its `url` names a migrated database."""
-    directory = tmp_path_factory.mktemp("postgres")
-    with Postgres(directory) as postgres:
+    with temporary_postgres() as postgres:
         yield postgres
-    shutil.rmtree(directory)
 
 
 @pytest.fixture
 async def database_url(postgres):
     url = await postgres.create_database()
     yield url
-    await postgres.drop_database(url)
+    postgres.discard_database(url)
 
 
 @pytest.fixture
