@@ -12,6 +12,7 @@ from tests.support.chat import ask
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
+GRAPHIQL = "gql_server/static/graphiql"
 PINNED, LOWEST = "--constraint=constraints.txt", "--resolution=lowest-direct"
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, gql_server
@@ -32,13 +33,15 @@ def built_wheel(directory):
 
 
 def git_url(directory):
-    """A repository of the files as they are now, committed or not."""
+    """A repository of the files as they are now, committed or not. The install must build the console."""
     for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0"):
         if (ROOT / name).is_file():
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, directory / name)
+    # GraphiQL has no packages for development only, so its build would be the very same as the checkout's.
+    shutil.copytree(ROOT / GRAPHIQL, directory / GRAPHIQL)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    for command in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "Snapshot"]):
+    for command in (["init"], ["add", "."], ["add", "--force", GRAPHIQL], ["commit", "--no-verify", "-m", "Snapshot"]):
         run("git", *identity, *command, cwd=directory)
     return f"git+{directory.as_uri()}"
 
