@@ -18,6 +18,8 @@ DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 500
 # How many rows a search reads in order, for each one that it wants, before it turns to its own index.
 _NEAR_ROWS_PER_MATCH = 100
+# How many it reads to see whether matches come that often.
+_SAMPLED_ROWS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,8 @@ class Search(NamedTuple):
     of_a_row: str
     # The same for the listing's rows, as an index that knows no order serves it.
     by_index: str
+    # Whether that index finds few rows outside the listing, so that it is the quicker way to a rare match.
+    is_selective: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,16 +211,25 @@ def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int, *
     if listing.search:
         # The planner can't tell a rare word from a common one reliably, and a wrong guess reads the whole list. So
         # the rows nearby are tried first, which a common word or a short list settles; only then is the search's
-        # own index asked.
-        reach = f"{limit} * {_NEAR_ROWS_PER_MATCH}"
+        # own index asked. Postgres reads `nearby` only as far as it is used.
+        reach = depth = f"{limit} * {_NEAR_ROWS_PER_MATCH}"
+        if listing.search.is_selective:
+            enough = _SAMPLED_ROWS // _NEAR_ROWS_PER_MATCH
+            sampled = (
+                f"SELECT FROM (SELECT * FROM nearby LIMIT {_SAMPLED_ROWS}) sample WHERE matches OFFSET {enough - 1}"
+            )
+            depth = f"CASE WHEN EXISTS ({sampled}) THEN {reach} ELSE least({_SAMPLED_ROWS}, {reach}) END"
         rows = f"""FROM {order.source} WHERE ctid = ANY (ARRAY(
             WITH nearby AS MATERIALIZED (
                 SELECT ctid AS row_id, {listing.search.of_a_row} AS matches, {keys} {rows} {in_order} LIMIT {reach}
+            ), depth AS MATERIALIZED (
+                SELECT {depth} AS rows
             ), near AS MATERIALIZED (
-                SELECT row_id FROM nearby WHERE matches LIMIT {limit}
+                SELECT row_id FROM (SELECT * FROM nearby LIMIT (TABLE depth)) tried WHERE matches LIMIT {limit}
             ), far AS MATERIALIZED (
                 SELECT row_id, {keys} FROM {_found(order, listing.search)} WHERE {where.sql}
-                AND CASE WHEN (SELECT count(*) FROM near) < {limit} THEN (SELECT count(*) FROM nearby) = {reach} END
+                AND CASE WHEN (SELECT count(*) FROM near) < {limit}
+                    THEN EXISTS (SELECT FROM nearby OFFSET (TABLE depth) - 1) END
             )
             SELECT row_id FROM near UNION (SELECT row_id FROM far {in_order} LIMIT {limit})
         ))"""

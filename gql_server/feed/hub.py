@@ -1,16 +1,18 @@
 """Reads each log once per process, and fans it out."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 
 from gql_server.db.database import Database
 from gql_server.db.listener import Listener
-from gql_server.feed.entries import Entry, Interest, Log, Place
+from gql_server.feed.entries import Interest, Log, Place
+from gql_server.feed.follower import Follower
 from gql_server.feed.reading import LogPage, read_log, read_sessions
 from gql_server.feed.topic import Topic
-from gql_server.tasks import background, outlast_outage, repeat
+from gql_server.tasks import background, repeat
 
 _LOGS_PER_READ = 500
 
@@ -33,62 +35,26 @@ class Hub:
         async with background(repeat(self._drop_old_entries, 1)):
             await repeat(self._read_unread, None, self._wake)
 
-    async def follow(self, log: Log, interest: Interest, place: Place, end: Place) -> AsyncGenerator[Entry, None]:
-        """Every entry of interest after `place`: replay and live in one loop. `end` is the log's end as just read."""
-        topic = self._join(log, end)
-        try:
-            while True:
-                if topic.error:
-                    raise topic.error
-                # What was written before this subscriber came is read anew: results shared then may be stale by now.
-                live = place.number >= end.number
-                if live and place.number >= topic.end.number:
-                    waiter = topic.wait(interest)
-                    try:
-                        entries = [await waiter]
-                    except asyncio.CancelledError:
-                        topic.forget(interest, waiter)
-                        raise
-                    if entries[0].place.number > place.number:
-                        place = entries[0].place
-                    else:
-                        entries.clear()
-                elif live and (entry := topic.following.get(place.number)):
-                    entries, place = [entry], entry.place
-                else:
-                    page = await outlast_outage(partial(read_log, self._db, log, place, interest))
-                    if page.error:
-                        raise page.error
-                    if page.end.number <= place.number:  # the session and all its events are gone
-                        return
-                    entries, place = page.entries, page.end
-                    entries.reverse()
-                # Each is let go once it is sent: an entry holds its results, and the next may be hours away.
-                while entries:
-                    entry = entries.pop()
-                    if interest.covers(entry):
-                        yield entry
-                    if interest.ends_with(entry):
-                        return
-                    del entry
-        finally:
-            self._leave(log, topic)
+    def follow(self, log: Log, interest: Interest, place: Place, end: Place) -> Follower:
+        """The entries of interest after `place`. `end` is the log's end as just read."""
+        return Follower(self._db, log, interest, place, end, self._joining(log, end))
 
-    def _join(self, log: Log, end: Place) -> Topic:
+    @contextmanager
+    def _joining(self, log: Log, end: Place) -> Iterator[Topic]:
         topic = self._topics.get(log)
         if topic is None or topic.error:
             topic = self._topics[log] = Topic(end)
             self.mark_unread(log)  # something may have been announced since `end` was read
         topic.subscribers += 1
         self.subscribers += 1
-        return topic
-
-    def _leave(self, log: Log, topic: Topic) -> None:
-        topic.subscribers -= 1
-        self.subscribers -= 1
-        if not topic.subscribers and self._topics.get(log) is topic:
-            del self._topics[log]
-            self._unread.pop(log, None)
+        try:
+            yield topic
+        finally:
+            topic.subscribers -= 1
+            self.subscribers -= 1
+            if not topic.subscribers and self._topics.get(log) is topic:
+                del self._topics[log]
+                self._unread.pop(log, None)
 
     def mark_unread(self, log: Log) -> None:
         if log in self._topics:

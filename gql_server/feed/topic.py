@@ -1,6 +1,7 @@
 """The newest entries of one log, and the subscribers of this process that wait for more."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
@@ -13,6 +14,9 @@ _CROWD = 20
 _HEAD_START_SECONDS = 0.02
 
 Waiter = asyncio.Future[Entry]
+# Hands an entry to a subscriber without waking its task, or says False.
+Offer = Callable[[Entry], bool]
+Waiters = dict[Waiter, Offer]
 
 _waking: set[asyncio.Task[None]] = set()
 
@@ -27,22 +31,19 @@ class Topic:
         # Each kept entry, under the number before it. A subscriber that is further behind reads the table.
         self.following: dict[int, Entry] = {}
         # By session id, owner or None, so that an entry wakes no subscriber to other sessions.
-        self._waiters: dict[str | None, dict[Interest, set[Waiter]]] = {}
+        self._waiters: dict[str | None, dict[Interest, Waiters]] = {}
 
-    def wait(self, interest: Interest) -> Waiter:
-        """A future for the next entry of interest. One that is given up must be passed to `forget`."""
+    def wait(self, interest: Interest, offer: Offer) -> Waiter:
+        """A future for the next entry of interest that `offer` does not take. Pass it to `forget` to give it up."""
         waiter: Waiter = asyncio.get_running_loop().create_future()
-        try:
-            self._waiters[interest.session_id or interest.owner][interest].add(waiter)
-        except KeyError:
-            self._waiters.setdefault(interest.session_id or interest.owner, {})[interest] = {waiter}
+        self._waiting_for(interest)[waiter] = offer
         return waiter
 
     def forget(self, interest: Interest, waiter: Waiter) -> None:
         route = interest.session_id or interest.owner
         waiters = self._waiters.get(route, {}).get(interest)
         if waiters is not None:
-            waiters.discard(waiter)
+            waiters.pop(waiter, None)
             if not waiters:
                 self._take(route, interest)
 
@@ -53,7 +54,7 @@ class Topic:
         for route in routes:
             for interest in list(self._waiters.get(route, ())):
                 if interest.covers(entry) or interest.ends_with(entry):
-                    _wake(self._take(route, interest), entry)
+                    self._wake(interest, self._take(route, interest), entry)
         if len(self.following) > 2 * _KEPT_ENTRIES:
             self.following = dict(islice(self.following.items(), _KEPT_ENTRIES, None))
 
@@ -65,31 +66,42 @@ class Topic:
         for route, groups in list(self._waiters.items()):
             for interest in list(groups):
                 for waiter in self._take(route, interest):
-                    waiter.set_exception(error)
+                    if not waiter.done():
+                        waiter.set_exception(error)
 
-    def _take(self, route: str | None, interest: Interest) -> list[Waiter]:
+    def _waiting_for(self, interest: Interest) -> Waiters:
+        return self._waiters.setdefault(interest.session_id or interest.owner, {}).setdefault(interest, {})
+
+    def _take(self, route: str | None, interest: Interest) -> Waiters:
         groups = self._waiters[route]
         waiters = groups.pop(interest)
         if not groups:
             del self._waiters[route]
-        return [waiter for waiter in waiters if not waiter.done()]
+        return waiters
 
+    def _wake(self, interest: Interest, waiters: Waiters, entry: Entry) -> None:
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(entry)
+                if len(waiters) >= _CROWD:
+                    _waking.add(task := asyncio.create_task(self._serve_the_rest(interest, waiters, entry)))
+                    task.add_done_callback(_waking.discard)
+                    return
 
-def _wake(waiters: list[Waiter], entry: Entry) -> None:
-    is_crowd = len(waiters) >= _CROWD
-    for waiter in waiters[:1] if is_crowd else waiters:
-        waiter.set_result(entry)
-    if is_crowd:
-        _waking.add(task := asyncio.create_task(_wake_the_rest(waiters, entry)))
-        task.add_done_callback(_waking.discard)
-
-
-async def _wake_the_rest(waiters: list[Waiter], entry: Entry) -> None:
-    """Woken with the first, each would find its result under way, and have to sleep and wake again."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_HEAD_START_SECONDS):
-            for work in entry.under_way:
-                await work.wait()
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_result(entry)
+    async def _serve_the_rest(self, interest: Interest, waiters: Waiters, entry: Entry) -> None:
+        """Once the first has the result, the others can send it without waking."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HEAD_START_SECONDS):
+                for work in entry.under_way:
+                    await work.wait()
+        # Those who wait on must have missed nothing meanwhile.
+        can_wait_on = self.end == entry.place and not (self.error or interest.ends_with(entry))
+        served = {}
+        for waiter, offer in waiters.items():
+            if not waiter.done():
+                if can_wait_on and offer(entry):
+                    served[waiter] = offer
+                else:
+                    waiter.set_result(entry)
+        if served:
+            self._waiting_for(interest).update(served)

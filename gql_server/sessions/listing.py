@@ -174,8 +174,8 @@ def list_messages(
             where, has_rest = where.aside(_AND_HAS_TERMS, rest)
         of_a_row.append(f"messages.search_terms @> {wanted}{has_rest}")
         by_index.append(f"{_INDEXED_TERMS} @> ({wanted} || ARRAY[{holders}]){has_rest}")
-    found = Search(f"({' OR '.join(of_a_row)})", f"search_terms IS NOT NULL AND ({' OR '.join(by_index)})")
-    return Listing(order, where, found)
+    indexed = f"search_terms IS NOT NULL AND ({' OR '.join(by_index)})"
+    return Listing(order, where, Search(f"({' OR '.join(of_a_row)})", indexed, is_selective=not in_session))
 
 
 async def sessions_by_id(

@@ -10,6 +10,7 @@ from gql_server.backend import Backend
 from gql_server.db.paging import page_size
 from gql_server.errors import BadInput, NotFound
 from gql_server.feed.entries import Entry, Interest, Log, Place, format_cursor, parse_cursor
+from gql_server.feed.follower import Follower
 from gql_server.feed.reading import feed_end, read_log
 from gql_server.feed.rows import SESSION_AND_RUN_KINDS, SESSION_KINDS
 from gql_server.scope import Scope
@@ -18,7 +19,7 @@ from gql_server.sessions.rows import Session
 from gql_server.sessions.store import read_session
 from gql_server.tasks import outlast_outage
 
-Entries = AsyncGenerator[Entry, None]
+Entries = Follower | AsyncGenerator[Entry, None]
 
 _LIVE_SESSION_INTERVAL = 0.2
 
@@ -42,15 +43,8 @@ async def _follow(backend: Backend, log: Log, interest: Interest, after: str | N
     return backend.hub.follow(log, interest, place, end)
 
 
-async def _only(entry: Entry) -> Entries:
+async def _only(entry: Entry) -> AsyncGenerator[Entry, None]:
     yield entry
-
-
-async def _with_part_events(entries: Entries) -> Entries:
-    async with aclosing(entries):
-        async for entry in entries:
-            yield entry.as_part_event()
-            del entry  # It holds its results, and the next may be hours away.
 
 
 async def session_events(
@@ -59,8 +53,7 @@ async def session_events(
     log = Log(scope.tenant, session_id)
     if session := await read_session(backend.db, scope, session_id):
         interest = Interest(owner=scope.owner, session_id=session_id, whole_session=True, part_events=part_events)
-        entries = await _follow(backend, log, interest, after, _end_of(session))
-        return _with_part_events(entries) if part_events else entries
+        return await _follow(backend, log, interest, after, _end_of(session))
     # A subscriber that was away when its session was deleted still gets the last event.
     last_events = await backend.db.fetch(
         """SELECT number, stamp, kind FROM events

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from weakref import WeakKeyDictionary
 
 from gql_server.feed.entries import Entry
@@ -32,3 +33,25 @@ async def share_result(entry: Entry, audience: str, execute: Callable[[Entry], A
     finally:
         done.set()
     return body
+
+
+async def share_results(
+    entries: list[Entry], audience: str, execute: Callable[[list[Entry]], Awaitable[list[bytes]]]
+) -> None:
+    """Executes the entries together, up to the first that another has begun. `execute` may leave out the last ones."""
+    entries = list(takewhile(lambda entry: audience not in _results.get(entry, ()), entries))
+    if len(entries) < 2:
+        return
+    done = asyncio.Event()
+    for entry in entries:
+        _results.setdefault(entry, {})[audience] = done
+        entry.under_way += (done,)
+    bodies: list[bytes] = []
+    try:
+        bodies = await execute(entries)
+    finally:
+        for entry, body in zip(entries, bodies, strict=False):
+            _results[entry][audience] = body
+        for entry in entries[len(bodies) :]:
+            del _results[entry][audience]
+        done.set()

@@ -10,15 +10,16 @@ from graphql import ExecutionResult
 from graphql.execution.values import VariableValues
 
 from gql_server.api.context import Context, SubjectGone
+from gql_server.api.execution.batches import FIRST_BATCH, SKIPPED, execute_batch, largest_batch
 from gql_server.api.execution.errors import RequestErrors, encode_result
 from gql_server.api.execution.hooks import Hooks
 from gql_server.api.execution.info import Extras
 from gql_server.api.execution.operation import Operation, OperationCache
-from gql_server.api.execution.sharing import finished_result, share_result
+from gql_server.api.execution.sharing import finished_result, share_result, share_results
 from gql_server.errors import StatementTimeout, Unavailable
 from gql_server.feed.entries import Entry
+from gql_server.feed.follower import Follower
 
-_SKIPPED = b""
 _FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 2
 # A selection that is too slow every time is no passing fault, and would load the database for ever.
@@ -34,6 +35,8 @@ class Subscription:
 
     __slots__ = (
         "_audience",
+        "_batch_size",
+        "_batched_through",
         "_cache",
         "_events",
         "_extras",
@@ -67,6 +70,7 @@ class Subscription:
         self._cache = cache
         self._on_close: Callable[[], None] | None = on_close
         self._last_digest = b""
+        self._batch_size, self._batched_through = FIRST_BATCH, 0
 
     def __aiter__(self) -> "Subscription":
         return self
@@ -77,6 +81,7 @@ class Subscription:
                 event = await self._events.__anext__()
                 if self._audience and isinstance(event, Entry):
                     if (body := finished_result(event, self._audience)) is None:
+                        await self._work_ahead(event, self._audience)
                         body = await share_result(event, self._audience, self._result_of)
                 elif self._operation.has_built_in_source and not isinstance(event, Entry):
                     body = await self._if_changed(event)
@@ -97,16 +102,46 @@ class Subscription:
         if close := getattr(self._events, "aclose", None):
             await close()
 
+    def send_directly(self, send: Callable[[bytes], bool]) -> None:
+        """While the iterator waits, `send` may be offered a shared result. It says False to get it the usual way."""
+        if isinstance(self._events, Follower) and (audience := self._audience):
+
+            def shortcut(entry: Entry) -> bool:
+                body = finished_result(entry, audience)
+                return send(body) if body else False
+
+            self._events.shortcut = shortcut
+
+    async def _work_ahead(self, entry: Entry, audience: str) -> None:
+        """No entry is in two batches, so a batch that fails costs at most as much again. A delta reads nothing."""
+        events = self._events
+        if (
+            not isinstance(events, Follower)
+            or entry.kind == "MESSAGE_DELTA"
+            or entry.place.number <= self._batched_through
+        ):
+            return
+        size = min(self._batch_size, largest_batch(self._operation, self._variables))
+        if upcoming := [each for each in events.upcoming(max(size - 1, 0)) if each.kind != "MESSAGE_DELTA"]:
+            await share_results([entry, *upcoming], audience, self._execute_batch)
+
+    async def _execute_batch(self, entries: list[Entry]) -> list[bytes]:
+        bodies = await execute_batch(self._operation, self._variables, self._make_context, entries)
+        self._cache.keep(self._operation)
+        self._batched_through = entries[-1].place.number
+        self._batch_size = max(self._batch_size, 4 * len(entries)) if len(bodies) == len(entries) else 2
+        return bodies
+
     async def _result_of(self, event: Any) -> bytes:
         result = await self._execute(event)
-        return _SKIPPED if result is None else await self._encode(result)
+        return SKIPPED if result is None else await self._encode(result)
 
     async def _if_changed(self, snapshot: Any) -> bytes:
         if (result := await self._execute(snapshot)) is None:
-            return _SKIPPED
+            return SKIPPED
         body = encode_result(result)
         if (digest := blake2b(body, digest_size=16).digest()) == self._last_digest:
-            return _SKIPPED
+            return SKIPPED
         self._last_digest = digest
         return await self._encode(result) if self._hooks else body
 

@@ -1,0 +1,73 @@
+"""Subscribers that are behind, or many alike, take short ways. What they get must be the same."""
+
+import asyncio
+
+from gql_server.api.execution import batches
+from gql_server.db.database import Database
+from gql_server.scope import Scope
+from gql_server.sessions.streams import session_events
+from gql_server.tasks import cancel_all
+from tests.support.conversation import mutate
+from tests.support.waiting import eventually
+
+MESSAGES = """subscription($after: String) {
+    agentMessage(roles: [USER], after: $after) { message { id content session { id } } }
+}"""
+
+
+async def contents(subscription, count):
+    return [(await subscription.next())["message"]["content"] for _ in range(count)]
+
+
+async def test_a_replay_reads_in_batches_past_deleted_and_large_messages(server, chat, monkeypatch):
+    start = (await server.data("{ agentMessageCursor }"))["agentMessageCursor"]
+    texts = [str(number) for number in range(30)]
+    texts[27] = "x" * 5_000
+    ids = [await chat.append("USER", text) for text in texts]
+    await server.data("mutation($id: ID!) { deleteMessage(id: $id) { deletedId } }", id=ids[3])
+    del texts[3]
+    reads, fetch = [], Database.fetch
+
+    def counting(db, sql, *args):
+        reads.extend([sql] if "FROM messages" in sql else [])
+        return fetch(db, sql, *args)
+
+    monkeypatch.setattr(Database, "fetch", counting)
+    monkeypatch.setattr(batches, "_CHARACTERS", 10_000)
+    assert await contents(await server.subscribe(MESSAGES, after=start), 29) == texts
+    # Two batches, and then the large message and the two after it, each by itself.
+    assert len(reads) == 5
+
+
+async def test_a_shortcut_passes_over_only_what_it_took(server, chat):
+    followers = [await session_events(server.backend, Scope.admin("default"), chat.id, None) for _ in range(25)]
+    seen, taken = [[] for _ in followers], []
+
+    async def read(follower, cursors):
+        def shortcut(entry):
+            if takes := entry.place.number % 3 > 0:
+                cursors.append(entry.cursor)
+                taken.append(entry)
+            return takes
+
+        follower.shortcut = shortcut
+        async for entry in follower:
+            cursors.append(entry.cursor)
+
+    reading = [asyncio.create_task(read(*each)) for each in zip(followers, seen, strict=True)]
+    await eventually(lambda: server.backend.hub.subscribers == 25)
+    start = (await chat.state())["eventCursor"]
+    for title in "abcdef":
+        await mutate(server, "updateSession", id=chat.id, title=title)
+    await chat.ask("Several events in one commit")
+    await chat.append("USER", "the end")
+    end = (await chat.state())["eventCursor"]
+    await eventually(lambda: all(cursors[-1:] == [end] for cursors in seen))
+    alone, expected = await session_events(server.backend, Scope.admin("default"), chat.id, start), []
+    while end not in expected:
+        expected.append((await anext(alone)).cursor)
+    assert taken
+    assert seen == [expected] * 25
+    await alone.aclose()
+    await cancel_all(reading)
+    assert not server.backend.hub._topics
