@@ -1,11 +1,12 @@
 """What a process shares among its requests and runs."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from gql_server.config import Config, Settings
-from gql_server.db.database import Database, open_database
+from gql_server.db.database import Database, Transaction, open_database
 from gql_server.db.listener import Listener
 from gql_server.feed.doorbell import Doorbell
 from gql_server.feed.hub import Hub
@@ -26,6 +27,8 @@ class Backend:
     files: FileStore
     embedder: Embedder | None
     enqueue_rates: EnqueueRates
+    # This process's worker, if it has one. It is offered the `Claim` of a run that is being queued, and may take it.
+    run_takers: list[Callable[[Transaction, Any], bool]] = field(default_factory=list)
 
 
 @asynccontextmanager

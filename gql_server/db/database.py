@@ -10,6 +10,7 @@ import asyncpg
 import orjson
 
 from gql_server.config import Config
+from gql_server.db.batches import Batches
 from gql_server.db.pool import Connection, ConnectionPool
 from gql_server.db.schemas import find_schema
 from gql_server.db.tables import Table
@@ -85,6 +86,8 @@ class Transaction:
         self.connection = connection
         self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
+        # Also after a commit whose outcome is unknown.
+        self.after_failure: list[Callable[[], None]] = []
         self.signals: set[tuple[str, str]] = set()
         self._unwritten: dict[Table[Any], dict[object, Any]] = {}
         self._known: dict[tuple[Table[Any], object], Any] = {}
@@ -106,6 +109,22 @@ class Transaction:
     async def select(self, table: Table[Row], condition: str, *args: Any) -> list[Row]:
         records = await self.fetch(f"SELECT {table.columns} FROM {table.name} WHERE {condition}", *args)
         return [self.track(table, row) for row in table.load(records)]
+
+    def prepare_commit(self) -> None:
+        for callback in self.before_commit:
+            callback()
+
+    def settle_failure(self) -> None:
+        for callback in self.after_failure:
+            callback()
+
+    def take_over(self, other: "Transaction") -> None:
+        """Adds the unwritten rows and the callbacks of one that is prepared to commit, and shares no row with this."""
+        for table, rows in other._unwritten.items():
+            self._unwritten.setdefault(table, {}).update(rows)
+        self.after_commit += other.after_commit
+        self.after_failure += other.after_failure
+        self.signals |= other.signals
 
     async def flush(self) -> None:
         if self._unwritten:
@@ -163,6 +182,7 @@ class Database:
     def __init__(self, pool: ConnectionPool, config: Config, local_schema: str | None = None) -> None:
         """`local_schema` must be entered anew by each transaction, so then no statement runs outside one."""
         self.pool = pool
+        self.batches = Batches()
         self._local_schema = local_schema
         # Each is called with the channel and payload of each signal of a committed transaction.
         self.on_signal: list[Callable[[str, str], None]] = []
@@ -186,17 +206,19 @@ class Database:
             return await reader.fetchval(sql, *args)
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Transaction]:
+    async def transaction(self, *, lock_seconds: float | None = None) -> AsyncIterator[Transaction]:
+        """`lock_seconds` bounds each wait for a lock."""
+        begin = f"{self._begin}; SET LOCAL lock_timeout = {int(lock_seconds * 1000)}" if lock_seconds else self._begin
         async with _Loan(self.pool) as connection:
             transaction = Transaction(connection)
             try:
-                await connection.execute(self._begin)
+                await connection.execute(begin)
                 yield transaction
-                for callback in transaction.before_commit:
-                    callback()
+                transaction.prepare_commit()
                 await transaction.flush()
                 await connection.execute("COMMIT")
             except BaseException:
+                transaction.settle_failure()
                 await self._roll_back(connection)
                 raise
             finally:
@@ -246,7 +268,9 @@ async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
         server_settings={} if behind_pooler else settings,
     )
     pool = ConnectionPool(open_connection, config.database.size, config.database.wait_seconds)
+    database = Database(pool, config, schema if behind_pooler else None)
     try:
-        yield Database(pool, config, schema if behind_pooler else None)
+        yield database
     finally:
+        await database.batches.close()
         await pool.close()

@@ -6,11 +6,21 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from gql_server.backend import Backend
+from gql_server.db.database import Record, Transaction
+from gql_server.db.group_commit import group_transaction
 from gql_server.errors import NotFound
 from gql_server.runs.attempts import retry_or_fail
 from gql_server.runs.rows import RUNS, Run
 from gql_server.scope import Scope
-from gql_server.sessions.change import SessionChange, lock_session_of
+from gql_server.sessions.change import (
+    SESSION_WIDTH,
+    SessionChange,
+    change_from,
+    lock_session_of,
+    one_for_each_session,
+    timed,
+)
+from gql_server.sessions.rows import SESSIONS
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +39,17 @@ WITH held AS (
 )
 SELECT place FROM held
 """
+
+_LOCK_FREE_RUNS = timed(f"""
+SELECT {SESSIONS.columns}, {RUNS.columns}, place
+FROM unnest($1::text[], $2::uuid[], $3::integer[]) WITH ORDINALITY asked (tenant, id, number, place), LATERAL (
+    SELECT * FROM sessions WHERE tenant_id = asked.tenant
+    AND id = (SELECT session_id FROM runs WHERE tenant_id = asked.tenant AND id = asked.id)
+    FOR NO KEY UPDATE SKIP LOCKED
+) sessions, LATERAL (
+    SELECT * FROM runs WHERE tenant_id = sessions.tenant_id AND id = asked.id
+    AND (lease_number = asked.number AND lease_expires_at IS NOT NULL) IS TRUE FOR NO KEY UPDATE SKIP LOCKED
+) runs""")
 
 # After a restart of Postgres, living workers get a moment to renew what ran out meanwhile.
 _ABANDONED = """
@@ -52,9 +73,20 @@ class LeaseLost(Exception):
     """The run was cancelled, deleted, ended or given to another worker."""
 
 
+async def _lock_free_runs(tx: Transaction, leases: list[Lease]) -> list[Record | None]:
+    records = await tx.fetch(_LOCK_FREE_RUNS, *zip(*leases, strict=True))
+    return one_for_each_session(records, len(leases))
+
+
 @asynccontextmanager
-async def fenced(backend: Backend, lease: Lease) -> AsyncIterator[tuple[SessionChange, Run]]:
-    """A change that is made only while the lease holds."""
+async def fenced(backend: Backend, lease: Lease, *, in_group: bool = False) -> AsyncIterator[tuple[SessionChange, Run]]:
+    """A change that is made only while the lease holds. One that is `in_group` must be quick."""
+    if in_group:
+        async with group_transaction(backend.db, _lock_free_runs, lease) as seat:
+            if seat:
+                tx, record = seat
+                yield change_from(backend, tx, record), tx.track(RUNS, Run(*record[SESSION_WIDTH:-2]))
+                return
     async with backend.db.transaction() as tx:
         try:
             change, run = await lock_session_of(backend, tx, Scope.admin(lease.tenant), RUNS, lease.run_id)

@@ -12,11 +12,13 @@ from gql_server.backend import Backend
 from gql_server.db.database import Reader
 from gql_server.db.where import TENANT_WIDE, in_scope
 from gql_server.runs.ending import end_run
+from gql_server.runs.replies import Origin
 from gql_server.runs.rows import RUNS, Run, RunStatus
 from gql_server.runs.state import put_run
 from gql_server.scope import Scope
+from gql_server.sessions.addressing import Addressee
 from gql_server.sessions.change import SESSION_WIDTH, SessionChange, change_from, timed
-from gql_server.sessions.rows import SESSIONS, Session
+from gql_server.sessions.rows import SESSIONS, Message, Session
 
 
 class Lane(NamedTuple):
@@ -31,6 +33,8 @@ class Claim:
     # It waited for a child or an interrupt, and goes on where it was.
     was_parked: bool
     in_a_team: bool
+    # Of the message that it answers.
+    origin: Origin | None
 
 
 def _lanes_after(name: str, start: str) -> str:
@@ -78,6 +82,8 @@ SELECT claimed.*, EXISTS (
     SELECT FROM teams WHERE tenant_id = lane.tenant AND claimed.claimed_agent = ANY (member_ids)
 ), (
     SELECT version FROM agents WHERE tenant_id = lane.tenant AND id = claimed.claimed_agent AND NOT deleted
+), (
+    SELECT ARRAY[channel, sender] FROM messages WHERE tenant_id = lane.tenant AND id = claimed.prompt_id
 ) FROM unnest($1::text[], $2::text[], $3::integer[], $4::text[]) lane (tenant, provider, quota, last_owner), LATERAL (
     WITH RECURSIVE {_owners("later", "owner > lane.last_owner", "true")},
     {_owners("earlier", "true", "owner <= lane.last_owner")},
@@ -119,7 +125,6 @@ async def claim_runs(
     backend: Backend, quotas: dict[Lane, int], last_owners: Mapping[Lane, str] | None = None
 ) -> list[Claim]:
     """Shares each lane's quota among its owners, beginning after the one that was served last. Some may be left."""
-    lease = timedelta(seconds=backend.config.runs.lease_seconds)
     claims = []
     changes: dict[tuple[str, str], SessionChange] = {}
     async with backend.db.transaction() as tx:
@@ -131,22 +136,33 @@ async def claim_runs(
             [(last_owners or {}).get(lane, "") for lane in quotas],
         )
         for record in records:
-            *run_columns, _, in_a_team, agent_version, _ = record[SESSION_WIDTH:]
+            *run_columns, _, in_a_team, agent_version, origin, _ = record[SESSION_WIDTH:]
             run = tx.track(RUNS, Run(*run_columns))
             key = run.tenant_id, run.session_id
             change = changes[key] = changes.get(key) or change_from(backend, tx, record)
             if agent_version is None:
                 await end_run(change, run, "ABORTED")
                 continue
-            was_parked = run.status == "RUNNING"
-            run.status, run.started_at = "RUNNING", run.started_at or change.now
-            run.agent_version = run.agent_version or agent_version
-            run.attempt += not run.resumes
-            run.lease_number += 1
-            run.resumes, run.ready_at, run.lease_expires_at = False, None, change.now + lease
-            put_run(change, run)
-            claims.append(Claim(run, change.session, was_parked, in_a_team))
+            claims.append(Claim(run, change.session, run.status == "RUNNING", in_a_team, origin and Origin(*origin)))
+            _lease(change, run, agent_version)
     return claims
+
+
+def claim_at_once(change: SessionChange, run: Run, addressee: Addressee, prompt: Message) -> None:
+    """Gives a new run that is ready to this process's worker, if that has room, so that it never waits in the queue."""
+    claim = Claim(run, change.session, False, addressee.in_a_team, Origin(prompt.channel, prompt.sender))
+    if run.ready_at and any(take(change.tx, claim) for take in change.backend.run_takers):
+        _lease(change, run, addressee.version)
+
+
+def _lease(change: SessionChange, run: Run, agent_version: int) -> None:
+    run.status, run.started_at = "RUNNING", run.started_at or change.now
+    run.agent_version = run.agent_version or agent_version
+    run.attempt += not run.resumes
+    run.lease_number += 1
+    run.resumes, run.ready_at = False, None
+    run.lease_expires_at = change.now + timedelta(seconds=change.backend.config.runs.lease_seconds)
+    put_run(change, run)
 
 
 async def queue_counts(db: Reader, scope: Scope) -> dict[RunStatus, int]:

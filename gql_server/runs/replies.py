@@ -1,5 +1,7 @@
 """Changes to a run's reply that are made from the database, when no worker is writing it."""
 
+from typing import NamedTuple
+
 from gql_server.runs.rows import Run
 from gql_server.sessions.change import SessionChange
 from gql_server.sessions.messages import parts_of, read_message
@@ -19,23 +21,28 @@ NOT_MADE = "This call was not made, because the run ended."
 CUT_SHORT = "The run ended before this call did. It may or may not have taken effect."
 
 
-async def begin_reply(change: SessionChange, run: Run, id: str) -> Message:
-    """Gives the run its reply, at its first output. The caller stores both."""
+class Origin(NamedTuple):
+    """Where a message came from. Its reply carries the same."""
+
+    channel: str
+    sender: str | None
+
+
+async def begin_reply(change: SessionChange, run: Run, id: str, prompt_origin: Origin | None) -> Message:
+    """Gives the run its reply, at its first output. The caller stores both. `prompt_origin` saves a statement."""
     reply = new_message(change, "ASSISTANT", "STREAMING", id)
     reply.run_id, reply.agent_id, reply.in_subrun, run.reply_id = run.id, run.agent_id, bool(run.parent_id), id
     reply.is_team_message = bool(run.team_id or run.handoff_text)
     # After steering, the reply answers the message that was taken in last, and is no alternative to anything.
     steered_by = run.earlier_message_ids[-1] if run.earlier_message_ids else None
     reply.in_reply_to_id = steered_by or run.prompt_id
-    for source in await change.tx.fetch(
-        "SELECT channel, sender, parent_id, in_reply_to_id FROM messages WHERE tenant_id = $1 AND id = $2",
-        run.tenant_id,
-        steered_by or run.regenerates_id or run.prompt_id,
-    ):
-        reply.channel, reply.sender = source["channel"], source["sender"]
+    if prompt_origin and not (steered_by or run.regenerates_id):
+        reply.channel, reply.sender = prompt_origin
+    elif source := await read_message(change.tx, run.tenant_id, steered_by or run.regenerates_id or run.prompt_id):
+        reply.channel, reply.sender = source.channel, source.sender
         if run.regenerates_id and not steered_by:
-            reply.in_reply_to_id = source["in_reply_to_id"]
-            await switch_branch(change, source["parent_id"])
+            reply.in_reply_to_id = source.in_reply_to_id
+            await switch_branch(change, source.parent_id)
     if reply.in_subrun:
         reply.parent_id = run.prompt_id
     place(change, reply)

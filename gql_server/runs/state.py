@@ -81,7 +81,12 @@ async def unfinished_runs(change: SessionChange, limit: int | None = None) -> li
 def make_ready(change: SessionChange, run: Run, delay: float = 0) -> None:
     run.lease_expires_at, run.ready_at = None, change.now + timedelta(seconds=delay)
     put_run(change, run)
-    change.signal(WORK_CHANNEL)
+
+    def wake_workers() -> None:
+        if run.ready_at:  # or else this same transaction has claimed it
+            change.signal(WORK_CHANNEL)
+
+    change.tx.before_commit.append(wake_workers)
 
 
 async def place_prompt(change: SessionChange, run: Run, prompt: Message | None = None) -> bool:

@@ -1,23 +1,26 @@
 """Starts turns: a message and the run that answers it, or another answer to an old one."""
 
 import re
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 
 from gql_server.agents.listing import teams_by_id
 from gql_server.backend import Backend
-from gql_server.config import Limits
 from gql_server.db.database import Transaction
+from gql_server.db.group_commit import GroupFailed, group_transaction
 from gql_server.errors import BadInput, Conflict
 from gql_server.runs.admission import require_agent_in_reach, require_budget, require_not_taken_over, require_queue_room
 from gql_server.runs.callers import caller_of, note_claims
 from gql_server.runs.ending import abort_runs, end_run
+from gql_server.runs.grouped_sends import Send, is_plain, lock_for_sends
+from gql_server.runs.queue import claim_at_once
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import get_run, join_queue, new_run, unfinished_runs
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import Addressee, addressee_of, first_agent, first_in_reach, sender_key_of
 from gql_server.sessions.appending import repeated_message, set_text
 from gql_server.sessions.attachments import attach_files, check_file_count, file_ids_in
-from gql_server.sessions.change import SessionChange, lock_message, lock_session
+from gql_server.sessions.change import SessionChange, change_from, lock_message, lock_session
 from gql_server.sessions.ids import storing_message
 from gql_server.sessions.inputs import Enqueue, check_content, check_label, check_size, checked_metadata
 from gql_server.sessions.messages import parts_of, read_message
@@ -39,13 +42,16 @@ class Enqueued:
     session: Session
 
 
-def _check(limits: Limits, new: Enqueue) -> None:
+def _check(backend: Backend, sender: Scope, new: Enqueue) -> None:
+    backend.enqueue_rates.count(sender)
+    limits = backend.config.limits
     check_size(limits, new.content, "content")
     check_file_count(limits, new.file_ids)
     if not (new.file_ids or new.replaces_id):
         check_content(limits, new.content)
     check_label(new.channel, "channel")
     check_label(new.sender, "sender")
+    checked_metadata(limits, new.metadata)
     checked_metadata(limits, new.context, "context")
     check_size(limits, new.client_tools, "clientTools")
     names = [tool.name for tool in new.client_tools or ()]
@@ -124,26 +130,33 @@ async def _first_result(tx: Transaction, scope: Scope, message: Message) -> Enqu
     return Enqueued(message, runs[0], session)
 
 
+def _input_hash(scope: Scope, new: Enqueue) -> str:
+    return fingerprint(["enqueue", scope.subject, new]) if new.id else ""
+
+
 async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enqueued:
     with span("enqueueMessage", {"gql.tenant": scope.tenant}, "PRODUCER"):
+        _check(backend, scope, new)
+        if is_plain(new):
+            with suppress(GroupFailed):
+                async with group_transaction(backend.db, lock_for_sends, Send(scope, new)) as seat:
+                    if seat:
+                        tx, (record, addressee) = seat
+                        return await _add_turn(change_from(backend, tx, record), scope, new, addressee, [])
         async with announcing_refusal(backend.db, backend.config), storing_message(backend.db) as tx:
-            return await start_turn(backend, tx, scope, new)
+            return await _start_turn(backend, tx, scope, new, scheduled=False)
 
 
-async def start_turn(
-    backend: Backend, tx: Transaction, scope: Scope, new: Enqueue, *, scheduled: bool = False
-) -> Enqueued:
-    """`enqueue_message`, for a caller that commits more with it. Whatever may refuse a message belongs here.
+async def start_scheduled_turn(backend: Backend, tx: Transaction, scope: Scope, new: Enqueue) -> Enqueued:
+    """The message is the tenant's doing, not the owner's: its agent may be private, and it counts as an admin's."""
+    _check(backend, Scope.admin(scope.tenant), new)
+    return await _start_turn(backend, tx, scope, new, scheduled=True)
 
-    A `scheduled` message is the tenant's doing, not the owner's: its agent may be private, and it counts as an admin's.
-    """
-    chooser = Scope.admin(scope.tenant) if scheduled else scope
-    backend.enqueue_rates.count(chooser)
-    limits = backend.config.limits
-    _check(limits, new)
-    metadata = checked_metadata(limits, new.metadata)
-    input_hash = fingerprint(["enqueue", scope.subject, new]) if new.id else ""
-    if repeated := await repeated_message(tx, scope, new.id, input_hash):
+
+async def _start_turn(backend: Backend, tx: Transaction, scope: Scope, new: Enqueue, *, scheduled: bool) -> Enqueued:
+    """Finds and locks all that the message refers to."""
+    chooser, limits = Scope.admin(scope.tenant) if scheduled else scope, backend.config.limits
+    if repeated := await repeated_message(tx, scope, new.id, _input_hash(scope, new)):
         return await _first_result(tx, scope, repeated)
 
     change, replaced = None, None
@@ -170,12 +183,18 @@ async def start_turn(
         raise over_budget
     if new.if_busy == "INTERRUPT" and change.session.head_run_id:
         await abort_runs(change, await unfinished_runs(change))
-    if new.if_busy == "REJECT" or replaced:
+    if replaced:
+        change.require_idle()
+        await switch_branch(change, replaced.parent_id, asked_by=scope)
+    return await _add_turn(change, scope, new, addressee, file_ids)
+
+
+async def _add_turn(
+    change: SessionChange, scope: Scope, new: Enqueue, addressee: Addressee, file_ids: list[str]
+) -> Enqueued:
+    if new.if_busy == "REJECT":
         change.require_idle()
     require_queue_room(change)
-    if replaced:
-        await switch_branch(change, replaced.parent_id, asked_by=scope)
-
     _note_person(change.session, scope, new)
     run = _new_turn(change, addressee)
     run.team_id = await _team_of_turn(change, addressee)
@@ -185,15 +204,19 @@ async def start_turn(
     run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
     message = new_message(change, "USER", "QUEUED", new.id)
     message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
-    message.channel, message.sender, message.metadata = new.channel, new.sender, metadata
-    message.input_hash = input_hash or None
+    message.channel, message.sender = new.channel, new.sender
+    message.metadata = {} if new.metadata is None else new.metadata
+    message.input_hash = _input_hash(scope, new) or None
     parts = message.parts = set_text(message, new.content) if new.content else []
     await attach_files(change, message, file_ids)
     change.put_message(message, parts)
     await join_queue(change, run, message)
     if change.session.taken_over:
         await end_run(change, run, "COMPLETED")
-    return Enqueued(message, run, change.session)
+    # The sender is shown the run as it was queued, whichever worker gets it.
+    enqueued = Enqueued(message, replace(run), change.session)
+    claim_at_once(change, run, addressee, message)
+    return enqueued
 
 
 async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:

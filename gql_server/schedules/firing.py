@@ -9,7 +9,7 @@ from gql_server.db.database import Reader, Transaction
 from gql_server.errors import PASSING_FAULTS, ApiError
 from gql_server.jobs.kinds import JobAttempt, JobKind
 from gql_server.jobs.queue import Job
-from gql_server.runs.turns import start_turn
+from gql_server.runs.turns import start_scheduled_turn
 from gql_server.schedules.listing import schedules_by_id
 from gql_server.schedules.rows import TICKS, Schedule, ScheduleTick, TickOutcome
 from gql_server.schedules.store import TICK_JOB, lock_schedule, put_schedule
@@ -60,7 +60,7 @@ class _Ticker:
                     return
                 scope = Scope(schedule.tenant_id, schedule.owner)
                 message = await _message_for(tx, schedule)
-                started = await start_turn(self._backend, tx, scope, message, scheduled=True)
+                started = await start_scheduled_turn(self._backend, tx, scope, message)
                 await self._record(tx, job, "STARTED", run_id=started.run.id)
         except PASSING_FAULTS:
             raise

@@ -18,16 +18,28 @@ class Addressee(NamedTuple):
     agent_id: str
     name: str
     provider: str
+    version: int
+    in_a_team: bool
     team_id: str | None = None
 
 
-_AGENT = "SELECT agents.id, agents.name, split_part(agents.model, ':', 1)"
+_AGENT = """SELECT agents.id, agents.name, split_part(agents.model, ':', 1), agents.version,
+EXISTS (SELECT FROM teams WHERE teams.tenant_id = agents.tenant_id AND agents.id = ANY (member_ids))"""
 
-# $2 holds the private agents that the caller may address, or NULL for all of them.
-_IN_REACH = "(visibility = 'PUBLIC' OR $2::uuid[] IS NULL OR agents.id = ANY($2))"
 
-_FIRST_OF = f"""{_AGENT} FROM agents WHERE tenant_id = $1 AND id = ANY($3) AND NOT deleted AND {_IN_REACH}
-ORDER BY array_position($3, id) LIMIT 1"""
+def _in_reach(granted: str) -> str:
+    """`granted` is SQL for the private agents that the caller may address, or NULL for all of them."""
+    return f"(visibility = 'PUBLIC' OR {granted} IS NULL OR agents.id = ANY({granted}))"
+
+
+def first_in_reach_sql(*, tenant: str, granted: str, agent_ids: str) -> str:
+    """A query for the columns of an `Addressee`, from the SQL of its arguments."""
+    return f"""{_AGENT} FROM agents WHERE tenant_id = {tenant} AND id = ANY({agent_ids}) AND NOT deleted
+    AND {_in_reach(granted)} ORDER BY array_position({agent_ids}, id) LIMIT 1"""
+
+
+_IN_REACH = _in_reach("$2::uuid[]")
+_FIRST_OF = first_in_reach_sql(tenant="$1", granted="$2::uuid[]", agent_ids="$3")
 
 _BY_HANDLE = f"""{_AGENT}, teams.id FROM handles
 LEFT JOIN teams ON teams.tenant_id = $1 AND teams.id = holder_id
@@ -81,6 +93,11 @@ async def agent_by_handle(db: Reader, scope: Scope, session: Session | None, han
     raise NotFound("agent")
 
 
+def leading_handle(content: str) -> str | None:
+    match = _LEADING_HANDLE.match(content)
+    return match[1].lower() if match else None
+
+
 async def addressee_of(
     db: Reader, scope: Scope, session: Session | None, agent_id: str | None, content: str = ""
 ) -> Addressee:
@@ -90,7 +107,7 @@ async def addressee_of(
         if found := await first_in_reach(db, scope, session, [agent_id]):
             return found
         raise NotFound("agent", field="agentId")
-    if (match := _LEADING_HANDLE.match(content)) and (records := await db.fetch(_BY_HANDLE, *reach, match[1].lower())):
+    if (handle := leading_handle(content)) and (records := await db.fetch(_BY_HANDLE, *reach, handle)):
         return Addressee(*records[0])
     return await first_agent(db, scope, session, session.agent_ids if session else [])
 

@@ -178,6 +178,14 @@ def change_from(backend: Backend, tx: Transaction, record: Record) -> SessionCha
     return SessionChange(backend, tx, Session(*record[:SESSION_WIDTH]), record[-1])
 
 
+def one_for_each_session(records: list[Record], count: int) -> list[Record | None]:
+    """For a group's `timed` query, whose own last column is the member's place from 1. Gives each member's record."""
+    placed: list[Record | None] = [None] * count
+    for record in {record[:2]: record for record in reversed(records)}.values():
+        placed[record[-2] - 1] = record
+    return placed
+
+
 async def lock_session(backend: Backend, tx: Transaction, scope: Scope, id: str, field: str = "id") -> SessionChange:
     records = await tx.fetch(
         timed(f"""SELECT {SESSIONS.columns} FROM sessions

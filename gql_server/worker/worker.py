@@ -7,9 +7,11 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import Context
 from functools import partial
 
 from gql_server.backend import Backend
+from gql_server.db.database import Transaction
 from gql_server.deletion.retention import run_retention
 from gql_server.providers.registry import available_providers
 from gql_server.runs.interrupts import expire_interrupts
@@ -17,7 +19,7 @@ from gql_server.runs.leases import Lease, recover_abandoned_runs, renew
 from gql_server.runs.queue import Claim, Lane, claim_runs, lanes_after, offer_providers
 from gql_server.runs.state import WORK_CHANNEL
 from gql_server.sessions.store import CHECK_RUNS_CHANNEL
-from gql_server.tasks import background, cancel_all, repeat
+from gql_server.tasks import background, cancel_all, repeat, wait_for_event
 from gql_server.tools.toolbox import Toolbox
 from gql_server.worker.assignment import AgentVersions
 from gql_server.worker.attempt import Attempt, Resources
@@ -45,10 +47,13 @@ class Worker:
         self._started = time.monotonic()
         self._held: dict[Lease, tuple[Attempt, asyncio.Task[None]]] = {}
         self._lost: set[Lease] = set()
+        # The slots that are taken, by provider: by held runs, and by claims that are not committed yet.
         self._by_provider: Counter[str] = Counter()
+        self._claim_settled = asyncio.Event()
         self._last_lane = Lane("", "")
         self._last_owners: dict[Lane, str] = {}
         self._may_have_work = asyncio.Event()
+        # Runs may be waiting for a slot. It holds until a look at the queue finds none.
         self._short_of_room = False
         self._next_look: asyncio.TimerHandle | None = None
         self._check_runs = asyncio.Event()
@@ -77,6 +82,7 @@ class Worker:
             run_retention(backend),
         ):
             try:
+                backend.run_takers.append(self._take_new_run)
                 yield self
             finally:
                 await self.drain()
@@ -87,6 +93,10 @@ class Worker:
         """Takes no more work, lets runs finish for the grace period, and hands the rest back."""
         self._draining = True
         async with self._claiming:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_HAND_BACK_SECONDS):
+                    while self._by_provider.total() > len(self._held):
+                        await wait_for_event(self._claim_settled, None)
             if self._held:
                 await asyncio.wait([task for _, task in self._held.values()], timeout=self._config.drain_seconds)
             unfinished = list(self._held.values())
@@ -95,6 +105,25 @@ class Worker:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_HAND_BACK_SECONDS):
                     await asyncio.gather(*(attempt.hand_back() for attempt, _ in unfinished))
+
+    def _take_new_run(self, tx: Transaction, claim: Claim) -> bool:
+        """Takes a run in the transaction that queues it, unless it would pass runs that wait for a slot."""
+        provider = claim.run.provider
+        has_room = self._room() > 0 and self._room_for(provider) > 0 and not self._short_of_room
+        if self._draining or not has_room or provider not in self._providers:
+            return False
+        self._by_provider[provider] += 1
+        tx.after_commit += [partial(self._start, claim), self._claim_settled.set]
+        tx.after_failure += [partial(self._free_slot, provider), self._claim_settled.set]
+        return True
+
+    def _room(self) -> int:
+        return self._config.concurrency - self._by_provider.total()
+
+    def _free_slot(self, provider: str) -> None:
+        self._by_provider[provider] -= 1
+        if self._short_of_room:
+            self._may_have_work.set()
 
     def _room_for(self, provider: str) -> int:
         section = self._backend.config.providers.get(provider)
@@ -118,28 +147,39 @@ class Worker:
     async def _claim(self) -> None:
         async with self._claiming:
             while not self._draining:
-                room = min(self._config.concurrency - len(self._held), _LARGEST_CLAIM)
                 full = [provider for provider in self._by_provider if self._room_for(provider) <= 0]
-                self._short_of_room = room <= 0 or bool(full)
-                if room <= 0:
+                self._short_of_room |= self._room() <= 0 or bool(full)
+                if self._room() <= 0:
                     return
                 just_started = time.monotonic() - self._started < self._offer_seconds
                 waits = await lanes_after(self._backend.db, self._last_lane, full, self._providers, just_started)
                 if not (ready := [lane for lane, wait in waits.items() if wait <= 0]):
+                    self._short_of_room = bool(full)
                     if waits:
                         self._look_again_in(min(waits.values()))
                     return
-                quotas = self._share_out(ready, room)
-                self._last_lane = next(reversed(quotas))
-                claims = await claim_runs(self._backend, quotas, self._last_owners)
-                for claim in claims:
-                    self._last_owners[Lane(claim.run.tenant_id, claim.run.provider)] = claim.run.owner
-                    self._start(claim)
-                if not claims:  # they are locked: by another worker, or for a moment by a writer
-                    self._look_again_in(0.01)
+                # New runs may have taken the room meanwhile.
+                quotas = self._share_out(ready, min(self._room(), _LARGEST_CLAIM))
+                if quotas and not await self._claim_from(quotas):
+                    self._look_again_in(0.01)  # they are locked: by another worker, or for a moment by a writer
                     return
 
+    async def _claim_from(self, quotas: dict[Lane, int]) -> bool:
+        self._last_lane = next(reversed(quotas))
+        planned = [lane.provider for lane, quota in quotas.items() for _ in range(quota)]
+        self._by_provider.update(planned)
+        try:
+            claims = await claim_runs(self._backend, quotas, self._last_owners)
+        finally:
+            self._by_provider.subtract(planned)
+        for claim in claims:
+            self._last_owners[Lane(claim.run.tenant_id, claim.run.provider)] = claim.run.owner
+            self._by_provider[claim.run.provider] += 1
+            self._start(claim)
+        return bool(claims)
+
     def _start(self, claim: Claim) -> None:
+        """Its slot has been taken. The task inherits nothing from the request that may have queued the run."""
         attempt, lease = Attempt(self._resources, claim), Lease.of(claim.run)
         predecessors = [
             task
@@ -148,19 +188,16 @@ class Worker:
             and other.run.root_id != claim.run.root_id
             and other.must_clean_up
         ]
-        task = asyncio.create_task(attempt.execute(predecessors))
+        task = asyncio.create_task(attempt.execute(predecessors), context=Context())
         self._held[lease] = attempt, task
-        self._by_provider[claim.run.provider] += 1
         task.add_done_callback(partial(self._finished, lease))
 
     def _finished(self, lease: Lease, task: asyncio.Task[None]) -> None:
         attempt, _ = self._held.pop(lease)
         run = attempt.run
         self._lost.discard(lease)
-        self._by_provider[run.provider] -= 1
+        self._free_slot(run.provider)
         self.outcomes[attempt.outcome] += 1
-        if self._short_of_room:
-            self._may_have_work.set()
         if not task.cancelled() and (error := task.exception()):
             fields = {"run_id": run.id, "session_id": run.session_id}
             logger.error("A run could not be released; its lease will run out", exc_info=error, extra=fields)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeVar
 
+from gql_server.db.group_commit import LARGEST_MEMBER
 from gql_server.runs.interrupts import mark_delivered
-from gql_server.runs.replies import begin_reply
+from gql_server.runs.replies import Origin, begin_reply
 from gql_server.runs.rows import RUNS, Run
 from gql_server.runs.state import put_run
 from gql_server.sessions.change import SessionChange
@@ -60,7 +61,7 @@ class Progress(NamedTuple):
 
 
 class Draft:
-    def __init__(self, run: Run, stored: Message | None = None) -> None:
+    def __init__(self, run: Run, stored: Message | None = None, origin: Origin | None = None) -> None:
         self.run = run
         self.message_id = run.reply_id or new_id()
         # As of our last write; None before the first, and after one whose outcome is unknown.
@@ -69,6 +70,7 @@ class Draft:
         self.progress = Progress(run.steps, run.input_tokens, run.output_tokens, run.provider_state)
         # The part that more text of its kind is added to.
         self.open_part: TextPart | ReasoningPart | None = None
+        self._origin = origin
         self._revision = stored.revision if stored else 0
         self._stored_progress: Progress | None = self.progress
         self._unannounced: list[TextAdded | PartChanged] = []
@@ -83,6 +85,12 @@ class Draft:
     def needs_commit(self) -> bool:
         """Whether more has changed than the batcher can store."""
         return PartChanged in map(type, self._unannounced)
+
+    @property
+    def has_only_short_text(self) -> bool:
+        """Whether it is quick to store. A call's arguments and result are not worth measuring for that."""
+        texts = sum(len(part.text) for part in self.parts)
+        return texts <= LARGEST_MEMBER and not calls_among(list(self._unstored_parts.values()))
 
     def add_part(self, part_class: type[NewPart]) -> NewPart:
         self.close_part()
@@ -155,7 +163,7 @@ class Draft:
         """`run` is the stored state of this draft's run. If the commit fails, call `mark_all_unstored`."""
         if self.parts and self.message is None:
             self.message = await read_message(change.tx, run.tenant_id, run.reply_id)
-            self.message = self.message or await begin_reply(change, run, self.message_id)
+            self.message = self.message or await begin_reply(change, run, self.message_id, self._origin)
         # Neither call waits, so no text can arrive between the parts and the progress that are stored.
         self._write_parts(change)
         if newly_delivered := self._write_progress(change, run):

@@ -31,7 +31,7 @@ class Reply:
 
     def __init__(self, backend: Backend, batcher: Batcher, claim: Claim) -> None:
         self._backend = backend
-        self._writer = Writer(backend, batcher, Draft(claim.run), claim.session.waiting_runs)
+        self._writer = Writer(backend, batcher, Draft(claim.run, origin=claim.origin), claim.session.waiting_runs)
         self._unstored_calls: dict[str, ModelCall] = {}
         self._questions = Questions(backend, self._writer)
         self._recorder = Recorder(self._writer, self._questions, backend.config.runs.reply_bytes)

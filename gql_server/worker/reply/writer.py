@@ -35,6 +35,8 @@ class Writer:
         self._batcher = batcher
         self._tasks: set[asyncio.Task[None]] = set()
         self._commit_is_coming = False
+        # A regenerated reply switches the branch, which can take long. And after a failure, ours may be the cause.
+        self._may_join_group = not main.run.regenerates_id
         self._closed = False
 
     @property
@@ -48,8 +50,9 @@ class Writer:
 
     async def _commit_once(self, action: Action | None) -> None:
         deferred = list(self.deferred)
+        in_group = self._may_join_group and not self.subagents and self.main.has_only_short_text
         try:
-            async with fenced(self._backend, self.lease) as (change, run):
+            async with fenced(self._backend, self.lease, in_group=in_group) as (change, run):
                 self.waiting_runs = change.session.waiting_runs
                 for draft in self.drafts:
                     if not draft.has_changes:
@@ -60,6 +63,7 @@ class Writer:
                 for write in filter(None, [*deferred, action]):
                     await write(change, run)
         except BaseException:
+            self._may_join_group = False
             for draft in self.drafts:
                 draft.mark_all_unstored()
             raise

@@ -1,0 +1,49 @@
+"""Gathers the work that many tasks ask for at once, so that it shares statements."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
+
+from gql_server.tasks import cancel_all
+
+Item = TypeVar("Item")
+Work = Callable[[list[Item]], Coroutine[Any, Any, None]]
+
+_LARGEST_BATCH = 50
+# A slow batch holds up the next for no longer than this.
+_PATIENCE_SECONDS = 0.05
+
+
+class Batches:
+    """An item that finds its kind idle starts a batch at once. Those that come meanwhile form the next."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[object, list[Any]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def add(self, kind: object, work: Work[Item], item: Item) -> None:
+        """`work` is the same for all items of a kind. It must tell each item's task of the outcome."""
+        if kind not in self._waiting:
+            self._waiting[kind] = []
+            self._spawn(self._start_batches(kind, work))
+        self._waiting[kind].append(item)
+
+    async def close(self) -> None:
+        await cancel_all(self._tasks)
+
+    async def _start_batches(self, kind: object, work: Work[Item]) -> None:
+        waiting = self._waiting[kind]
+        while waiting:
+            running = self._spawn(work(waiting[:_LARGEST_BATCH]))
+            del waiting[:_LARGEST_BATCH]
+            if len(waiting) < _LARGEST_BATCH:
+                await asyncio.wait([running], timeout=_PATIENCE_SECONDS)
+        del self._waiting[kind]
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        # A batch is the server's own work: it belongs to no caller's share of the pool, and to no caller's trace.
+        task = asyncio.create_task(work, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
