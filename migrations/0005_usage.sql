@@ -208,6 +208,16 @@ BEGIN
     RETURN '"STARTED"';
 END $$;
 
+-- start_model_call for an array of its first three arguments. Other calls wait meanwhile, so it gives up a wait soon.
+CREATE FUNCTION start_model_calls(asked jsonb, most_in_flight integer) RETURNS jsonb[]
+LANGUAGE plpgsql SET lock_timeout = '250ms' AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT start_model_call(one -> 0, one -> 1, (one -> 2)::boolean, most_in_flight)
+        FROM jsonb_array_elements(asked) one
+    );
+END $$;
+
 -- The tokens of each earlier run become one call without a price.
 -- migrate: in batches
 WITH batch AS (

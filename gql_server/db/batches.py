@@ -1,13 +1,15 @@
 """Gathers the work that many tasks ask for at once, so that it shares statements."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import Context
+from functools import partial
 from typing import Any, TypeVar
 
 from gql_server.tasks import cancel_all
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 Work = Callable[[list[Item]], Coroutine[Any, Any, None]]
 
 _LARGEST_BATCH = 50
@@ -29,6 +31,14 @@ class Batches:
             self._spawn(self._start_batches(kind, work))
         self._waiting[kind].append(item)
 
+    async def ask(
+        self, kind: object, answer_all: Callable[[list[Item]], Awaitable[Sequence[Result]]], item: Item
+    ) -> Result:
+        """The item's own among the results of `answer_all`. An error is raised to all of the batch."""
+        answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self.add(kind, partial(_answer, answer_all), (item, answer))
+        return await answer
+
     async def close(self) -> None:
         await cancel_all(self._tasks)
 
@@ -47,3 +57,20 @@ class Batches:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+async def _answer(
+    answer_all: Callable[[list[Item]], Awaitable[Sequence[Result]]], asked: list[tuple[Item, asyncio.Future[Result]]]
+) -> None:
+    if not (asked := [(item, answer) for item, answer in asked if not answer.cancelled()]):
+        return
+    try:
+        results = await answer_all([item for item, _ in asked])
+    except Exception as error:
+        for _, answer in asked:
+            if not answer.cancelled():
+                answer.set_exception(error)
+        return
+    for (_, answer), result in zip(asked, results, strict=True):
+        if not answer.cancelled():
+            answer.set_result(result)

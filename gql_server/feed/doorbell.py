@@ -1,30 +1,40 @@
 """What follows a commit: numbering the feed and NOTIFY, gathered so that writers never queue for either."""
 
 import asyncio
+import time
+from datetime import UTC, datetime
 
 from gql_server.db.database import Database
 from gql_server.tasks import background, repeat
 
 _RING = """
-SELECT ARRAY(SELECT tenant FROM unnest($1::text[]) tenant WHERE NOT number_events(tenant, false)),
-    (SELECT count(pg_notify(channel, payload)) FROM unnest($2::text[], $3::text[]) signal (channel, payload))
+SELECT ARRAY(
+    SELECT tenant FROM unnest($1::text[], $2::timestamptz[]) asked (tenant, since)
+    WHERE NOT number_events_since(tenant, since, false)
+), (SELECT count(pg_notify(channel, payload)) FROM unnest($3::text[], $4::text[]) signal (channel, payload))
 """
 
 _TENANTS_WITH_UNNUMBERED_EVENTS = """
-SELECT id FROM tenants WHERE id IN (SELECT tenant_id FROM events WHERE published AND position IS NULL)
+SELECT tenant_id, min(created_at) FROM events WHERE published AND position IS NULL GROUP BY tenant_id
+HAVING (SELECT true FROM tenants WHERE id = tenant_id)
 """
+# While a snapshot is held, a sweep reads all that was numbered since. It then rests this many times as long as it took.
+_SWEEP_REST = 10
+_LONGEST_SWEEP_REST_SECONDS = 4
+_BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Doorbell:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._tenants: set[str] = set()
+        # Each with the time of its oldest event that waits.
+        self._tenants: dict[str, datetime] = {}
         self._signals: set[tuple[str, str]] = set()
         self._rung = asyncio.Event()
 
-    def publish(self, tenant: str) -> None:
-        """Has the tenant's new events numbered and announced."""
-        self._tenants.add(tenant)
+    def publish(self, tenant: str, since: datetime = _BEGINNING) -> None:
+        """Has the tenant's new events numbered and announced. None of the caller's was made before `since`."""
+        self._tenants[tenant] = min(since, self._tenants.get(tenant, since))
         self._rung.set()
 
     def signal(self, channel: str, payload: str = "") -> None:
@@ -37,18 +47,19 @@ class Doorbell:
             await repeat(self._ring, None, self._rung)
 
     async def _ring(self) -> None:
-        tenants, self._tenants = self._tenants, set()
+        tenants, self._tenants = self._tenants, {}
         signals, self._signals = self._signals, set()
         if not tenants and not signals:
             return
-        (record,) = await self._db.fetch(
-            _RING, tenants, [channel for channel, _ in signals], [payload for _, payload in signals]
-        )
+        channels, payloads = [channel for channel, _ in signals], [payload for _, payload in signals]
+        (record,) = await self._db.fetch(_RING, list(tenants), list(tenants.values()), channels, payloads)
         # Whoever holds the lock may have taken its snapshot before our commit.
         for tenant in record[0]:
-            asyncio.get_running_loop().call_later(0.005, self.publish, tenant)
+            asyncio.get_running_loop().call_later(0.005, self.publish, tenant, tenants[tenant])
 
     async def _sweep(self) -> None:
         """Covers a writer that died, or lost its connection, between its commit and its ring."""
-        for (tenant,) in await self._db.fetch(_TENANTS_WITH_UNNUMBERED_EVENTS):
-            self.publish(tenant)
+        started = time.monotonic()
+        for tenant, since in await self._db.fetch(_TENANTS_WITH_UNNUMBERED_EVENTS):
+            self.publish(tenant, since)
+        await asyncio.sleep(min(_SWEEP_REST * (time.monotonic() - started), _LONGEST_SWEEP_REST_SECONDS))

@@ -1,6 +1,7 @@
 """Reads each log once per process, and fans it out."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,13 +9,16 @@ from itertools import islice
 
 from gql_server.db.database import Database
 from gql_server.db.listener import Listener
-from gql_server.feed.entries import Interest, Log, Place
+from gql_server.feed.entries import Entry, Interest, Log, Place
 from gql_server.feed.follower import Follower
-from gql_server.feed.reading import LogPage, read_log, read_sessions
+from gql_server.feed.reading import LogPage, entries_of, read_log, read_sessions
+from gql_server.feed.rows import Delta, Event
 from gql_server.feed.topic import Topic
 from gql_server.tasks import background, repeat
 
 _LOGS_PER_READ = 500
+# In a notification: a session's id, and the number of its last entry. Version 0.1 sends no number.
+_LOG_END = re.compile(r"([0-9a-f-]{36})(?:,(\d+)(?=,|$))?")
 
 
 class Hub:
@@ -44,7 +48,7 @@ class Hub:
         topic = self._topics.get(log)
         if topic is None or topic.error:
             topic = self._topics[log] = Topic(end)
-            self.mark_unread(log)  # something may have been announced since `end` was read
+            self._mark_unread(log)  # something may have been announced since `end` was read
         topic.subscribers += 1
         self.subscribers += 1
         try:
@@ -56,21 +60,31 @@ class Hub:
                 del self._topics[log]
                 self._unread.pop(log, None)
 
-    def mark_unread(self, log: Log) -> None:
+    def append(self, log: Log, after: int, written: list[Event | Delta]) -> None:
+        """Delivers what this process has just committed after that number of a session's log, without reading it."""
+        topic = self._topics.get(log)
+        if topic and topic.end.number == after:
+            self._add(topic, entries_of(log, topic.end, written))
+        else:
+            self._mark_unread(log)
+
+    def _mark_unread(self, log: Log) -> None:
         if log in self._topics:
             self._unread[log] = None
             self._wake.set()
 
     def _notified(self, payload: str | None, *, feed: bool) -> None:
         if payload is None:
-            logs = list(self._topics)
-        else:
-            session_ids, _, tenant = payload.partition(" ")
-            logs = [Log(tenant, session_id) for session_id in session_ids.split(",")]
-            if feed:
-                logs.append(Log(tenant))
-        for log in logs:
-            self.mark_unread(log)
+            for log in self._topics:
+                self._mark_unread(log)
+            return
+        ends, _, tenant = payload.partition(" ")
+        for session_id, number in _LOG_END.findall(ends):
+            topic = self._topics.get(log := Log(tenant, session_id))
+            if topic and not (number and int(number) <= topic.end.number):
+                self._mark_unread(log)
+        if feed:
+            self._mark_unread(Log(tenant))
 
     async def _read_unread(self) -> None:
         while self._unread:
@@ -86,17 +100,21 @@ class Hub:
                     del topics[log]
             finally:
                 for log in topics:
-                    self.mark_unread(log)
+                    self._mark_unread(log)
 
     def _fan_out(self, log: Log, topic: Topic, page: LogPage) -> None:
         if page.error:
             topic.fail(page.error)
-        for entry in page.entries:
-            topic.append(entry)
-            self._filled.add(topic)
-            self.lag_seconds = entry.age or self.lag_seconds
+        self._add(topic, page.entries)
         if page.has_more:
-            self.mark_unread(log)
+            self._mark_unread(log)
+
+    def _add(self, topic: Topic, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.place.number > topic.end.number:  # or else `append` has overtaken this read
+                topic.append(entry)
+                self._filled.add(topic)
+                self.lag_seconds = entry.age or self.lag_seconds
 
     async def _drop_old_entries(self) -> None:
         for topic, number in self._ageing.items():

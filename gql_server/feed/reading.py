@@ -1,11 +1,13 @@
 """Reads logs from their tables. Each read also checks, in the same snapshot, that its cursor still holds."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gql_server.db.database import Reader, Record
 from gql_server.errors import ApiError, CursorExpired, CursorInvalid
 from gql_server.feed.entries import Entry, Interest, Log, Place, format_cursor
+from gql_server.feed.rows import Delta, Event
 
 PAGE_SIZE = 200
 
@@ -69,11 +71,10 @@ def _error(record: Record, place: Place) -> ApiError | None:
     return None
 
 
-def _page(log: Log, place: Place, record: Record, size: int) -> LogPage:
-    if error := _error(record, place):
-        return LogPage([], place, error=error)
+def _entries(log: Log, place: Place, rows: Iterable[Sequence[Any]]) -> list[Entry]:
+    """From the rows that follow `place`, as the statements above give them."""
     entries = []
-    for number, stamp, *fields in record[6] or ():
+    for number, stamp, *fields in rows:
         if stamp is None:
             place = Place(number, place.anchor, place.stamp)
             entry = Entry(place, format_cursor(log, place), "MESSAGE_DELTA", log.session_id or "", fields[0])
@@ -82,8 +83,29 @@ def _page(log: Log, place: Place, record: Record, size: int) -> LogPage:
             place = Place(number, number, stamp)
             entry = Entry(place, format_cursor(log, place), *fields)
         entries.append(entry)
-    has_more = len(entries) == size
-    return LogPage(entries, place if has_more or record[0] is None else Place(*record[:3]), has_more)
+    return entries
+
+
+def _as_read(row: Event | Delta) -> Sequence[Any]:
+    if isinstance(row, Delta):
+        return row.number, None, row.message_id, row.part_id, row.revision, row.text
+    return (
+        *(row.number, row.stamp, row.kind, row.session_id, row.subject_id, row.owner, row.kept_through, row.role),
+        *(row.completes, row.agent_id, row.channel, 0, row.part_id, row.revision, row.superseded),
+    )
+
+
+def entries_of(log: Log, place: Place, written: Iterable[Event | Delta]) -> list[Entry]:
+    """What a read from `place` would give, if only these were written after it."""
+    return _entries(log, place, map(_as_read, sorted(written, key=lambda row: row.number)))
+
+
+def _page(log: Log, place: Place, record: Record, size: int) -> LogPage:
+    if error := _error(record, place):
+        return LogPage([], place, error=error)
+    entries = _entries(log, place, record[6] or ())
+    has_more, last = len(entries) == size, entries[-1].place if entries else place
+    return LogPage(entries, last if has_more or record[0] is None else Place(*record[:3]), has_more)
 
 
 async def read_sessions(db: Reader, places: dict[Log, Place]) -> list[LogPage]:
@@ -129,6 +151,6 @@ async def read_log(
 
 async def feed_end(db: Reader, tenant: str) -> Place:
     """The end of a tenant's feed, after everything committed so far has its position."""
-    await db.fetchval("SELECT number_events($1, true)", tenant)
+    await db.fetchval("SELECT number_events_since($1, '-infinity', true)", tenant)
     (record,) = await db.fetch("SELECT feed_position, feed_position, feed_stamp FROM tenants WHERE id = $1", tenant)
     return Place(*record)

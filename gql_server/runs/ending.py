@@ -46,7 +46,7 @@ async def close_run(change: SessionChange, run: Run, ending: Ending, reply: Mess
         for child in await open_children(change, run):
             await close_run(change, child, "ABORTED")
     if run.lease_expires_at and ending == "ABORTED":
-        change.signal(CHECK_RUNS_CHANNEL, run.session_id)
+        change.tx.signal(CHECK_RUNS_CHANNEL, run.session_id)
     run.status, run.finished_at = ending, change.tick()
     run.ready_at = run.lease_expires_at = run.last_error = None
     if ending == "COMPLETED":  # it can't be retried, and the state may repeat the conversation

@@ -88,7 +88,7 @@ async def _close(change: SessionChange, interrupt: Interrupt, status: InterruptS
     put_interrupt(change, interrupt)
     run = await get_run(change, interrupt.run_id)
     if interrupt.outside_key:  # a worker may be writing the reply, so it applies the answer itself
-        change.signal(CHECK_RUNS_CHANNEL, interrupt.session_id)
+        change.tx.signal(CHECK_RUNS_CHANNEL, interrupt.session_id)
     elif run and (loaded := await load_reply(change, run)):
         reply, parts = loaded
         calls = [call for call in calls_among(parts) if call.id == interrupt.part_id]

@@ -9,6 +9,8 @@ from gql_server.backend import Backend
 from gql_server.db.database import Record, Transaction
 from gql_server.db.group_commit import group_transaction
 from gql_server.errors import NotFound
+from gql_server.feed.entries import Log
+from gql_server.feed.rows import Delta
 from gql_server.runs.attempts import retry_or_fail
 from gql_server.runs.rows import RUNS, Run
 from gql_server.scope import Scope
@@ -125,6 +127,13 @@ class StreamedText(NamedTuple):
 async def write_deltas(backend: Backend, deltas: list[StreamedText]) -> set[str]:
     """One fenced statement for many runs. Returns the ids of those whose deltas were stored."""
     rows = ((delta.lease.tenant, delta.session_id, *delta.lease[1:], *delta[2:]) for delta in deltas)
-    return set(
-        await backend.db.fetchval("SELECT write_deltas($1, $2, $3, $4, $5, $6, $7, $8)", *zip(*rows, strict=True))
+    numbers = await backend.db.fetchval(
+        "SELECT append_deltas($1, $2, $3, $4, $5, $6, $7, $8)", *zip(*rows, strict=True)
     )
+    stored = set()
+    for delta, number in zip(deltas, numbers, strict=True):
+        if number:
+            log = Log(delta.lease.tenant, delta.session_id)
+            backend.hub.append(log, number - 1, [Delta(log.tenant, delta.session_id, number, *delta[2:])])
+            stored.add(delta.lease.run_id)
+    return stored

@@ -84,7 +84,7 @@ def make_ready(change: SessionChange, run: Run, delay: float = 0) -> None:
 
     def wake_workers() -> None:
         if run.ready_at:  # or else this same transaction has claimed it
-            change.signal(WORK_CHANNEL)
+            change.tx.signal(WORK_CHANNEL)
 
     change.tx.before_commit.append(wake_workers)
 

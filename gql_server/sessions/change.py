@@ -45,7 +45,9 @@ class SessionChange:
         self.now = max(now, session.updated_at + _TICK)
         self._shown_before = _shown(session)
         self._announce_session = False
+        self._number_before = session.event_number
         self._events: dict[int, Event] = {}
+        self._deltas: list[Delta] = []
         self._latest: dict[tuple[EventKind, str | None], Event] = {}
         tx.before_commit.append(self._finish)
 
@@ -123,7 +125,8 @@ class SessionChange:
         """Announces text that `put_message` stores in this same change."""
         message.revision += 1
         message.folded_through = self.session.event_number = self.session.event_number + 1
-        self.tx.put(DELTAS, Delta(*self.key, message.folded_through, message.id, part_id, message.revision, text))
+        self._deltas.append(Delta(*self.key, message.folded_through, message.id, part_id, message.revision, text))
+        self.tx.put(DELTAS, self._deltas[-1])
         self._latest.pop(("MESSAGE_CHANGED", message.id), None)
 
     async def cut_parts(self, message: Message, kept: int) -> None:
@@ -134,11 +137,6 @@ class SessionChange:
             message.id,
             kept,
         )
-
-    def signal(self, channel: str, payload: str = "") -> None:
-        """Tells this process at the commit, and the others by NOTIFY."""
-        self.tx.after_commit.append(partial(self.backend.listener.deliver, channel, payload))
-        self.tx.after_commit.append(partial(self.backend.doorbell.signal, channel, payload))
 
     def notify_webhooks(self, event: WebhookEvent, **ids: str | None) -> None:
         """`ids` may hold run_id, message_id and interrupt_id."""
@@ -164,8 +162,10 @@ class SessionChange:
             self.tx.put(EVENTS, event)
         if not deleted:
             self.tx.put(SESSIONS, session)
-        self.tx.after_commit.append(partial(self.backend.hub.mark_unread, Log(*self.key)))
-        self.tx.after_commit.append(partial(self.backend.doorbell.publish, session.tenant_id))
+        written = [*self._events.values(), *self._deltas]
+        self.tx.after_commit.append(partial(self.backend.hub.append, Log(*self.key), self._number_before, written))
+        since = min(event.created_at for event in self._events.values())
+        self.tx.after_commit.append(partial(self.backend.doorbell.publish, session.tenant_id, since))
 
 
 def timed(locking_query: str) -> str:

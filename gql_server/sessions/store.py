@@ -131,7 +131,7 @@ async def erase_session(change: SessionChange) -> None:
     )
     change.emit("SESSION_DELETED")
     if change.session.head_run_id:
-        change.signal(CHECK_RUNS_CHANNEL, change.session.id)
+        change.tx.signal(CHECK_RUNS_CHANNEL, change.session.id)
 
 
 async def delete_session(backend: Backend, scope: Scope, id: str) -> None:

@@ -117,7 +117,8 @@ async def agent_message_page(
     size = page_size(first, "first")
     log, interest = Log(scope.tenant), await _interest_in(backend, scope, wanted)
     (oldest,) = await backend.db.fetch(
-        "SELECT purged_position, purged_position, purged_stamp, number_events(id, true) FROM tenants WHERE id = $1",
+        """SELECT purged_position, purged_position, purged_stamp, number_events_since(id, '-infinity', true)
+        FROM tenants WHERE id = $1""",
         scope.tenant,
     )
     place = Place(*oldest[:3]) if after is None else parse_cursor(log, after)

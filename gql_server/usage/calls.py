@@ -1,11 +1,15 @@
 """The record of requests to models: written before each is sent, and completed when it ends."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Literal, NamedTuple
 
-from gql_server.db.database import Reader
+import asyncpg
+
+from gql_server.db.database import Database, Reader
 from gql_server.db.tables import Table
 from gql_server.scope import Scope
 from gql_server.usage.budgets import Budget
@@ -64,12 +68,23 @@ class Spending(NamedTuple):
 
 
 async def start_call(
-    db: Reader, call: ModelCall, request: StoredRequest, most_in_flight: int
+    db: Database, call: ModelCall, request: StoredRequest, most_in_flight: int
 ) -> Literal["STARTED", "LEASE_LOST", "TOO_MANY_CALLS"] | Budget:
     """Checks the budgets and records the call, in one statement. A budget that is returned is used up."""
-    sql = "SELECT start_model_call($1, $2, $3, $4)"
-    verdict = await db.fetchval(sql, MODEL_CALLS.dump(call), *request, most_in_flight)
+    arguments, verdict = (MODEL_CALLS.dump(call), *request), None
+    if not request.copies_messages:  # or it may be large
+        # If a lock or another call fails the batch, this one goes alone.
+        with suppress(asyncpg.PostgresError):
+            verdict = await db.batches.ask(_start_calls, partial(_start_calls, db, most_in_flight), arguments)
+    verdict = verdict or await db.fetchval("SELECT start_model_call($1, $2, $3, $4)", *arguments, most_in_flight)
     return Budget.from_state(verdict) if isinstance(verdict, dict) else verdict
+
+
+async def _start_calls(db: Database, most_in_flight: int, calls: list[tuple[Json, Json, bool]]) -> list[Json]:
+    # Each takes its owner's lock, so all processes go through the owners in one order.
+    order = sorted(range(len(calls)), key=lambda place: (calls[place][0]["tenant_id"], calls[place][0]["owner"]))
+    verdicts = await db.fetchval("SELECT start_model_calls($1, $2)", [calls[place] for place in order], most_in_flight)
+    return [verdict for _, verdict in sorted(zip(order, verdicts, strict=True))]
 
 
 _OUTCOME = """first_output_at, finished_at, finish_reason, error_code,

@@ -47,7 +47,7 @@ async def server(start_server):
 
 async def pass_days(server, days):
     async with server.backend.db.transaction() as tx:
-        await tx.fetch("SELECT number_events(id, true) FROM tenants")
+        await tx.fetch("SELECT number_events_since(id, '-infinity', true) FROM tenants")
         for table, columns in TIMES.items():
             shifts = ", ".join(f"{column} = {column} - $1 * interval '1 day'" for column in columns.split())
             await tx.fetch(f"UPDATE {table} SET {shifts}", days)
