@@ -1,7 +1,8 @@
 """A scripted model behind OpenAI's chat completions, as a process of its own. The user's message is the script.
 
 `instant` gets one chunk. `pause` gets the same at once, and the end a little later. `paced N` gets N tokens at 30 a
-second, each of which spells the time at which it was due.
+second, each of which spells the time at which it was due. `repeat N TEXT` gets the text N times, in a chunk each, and
+`call NAME` a call of that tool. A message that is too long to be a script gets what `instant` does.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ import uvloop
 
 REPLY = "Scripted reply."
 TOKENS_PER_SECOND = 30
+LONGEST_SCRIPT = 5_000
 # Four hex digits of milliseconds keep a token as short as a real one.
 _CLOCK_WRAP = 0x10000
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -28,7 +30,7 @@ def _event(data: bytes) -> bytes:
     return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
 
 
-def _chunk(delta: dict[str, str], finish: str | None = None) -> bytes:
+def _chunk(delta: dict[str, Any], finish: str | None = None) -> bytes:
     choice = {"index": 0, "delta": delta, "finish_reason": finish}
     head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
     return _event(orjson.dumps({**head, "choices": [choice]}))
@@ -42,7 +44,7 @@ class Completions(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._parser = httptools.HttpRequestParser(cast(Any, self))
-        self._body = b""
+        self._body = bytearray()
 
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
@@ -54,8 +56,8 @@ class Completions(asyncio.Protocol):
         if not self._body:  # a question about its window
             self._write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
             return
-        script, self._body = orjson.loads(self._body)["messages"][-1]["content"], b""
-        match script.split():
+        script, self._body = orjson.loads(self._body)["messages"][-1]["content"], bytearray()
+        match script.split(maxsplit=2) if len(script) <= LONGEST_SCRIPT else ["instant"]:
             case ["instant"]:
                 self._write(_HEAD + _WHOLE + _END)
             case ["pause"]:
@@ -64,6 +66,11 @@ class Completions(asyncio.Protocol):
             case ["paced", count]:
                 self._write(_HEAD)
                 self._pace(int(count), time.monotonic())
+            case ["repeat", count, text]:
+                self._write(_HEAD + _chunk({"content": text}) * int(count) + _END)
+            case ["call", name]:
+                call = {"index": 0, "id": "call_1", "type": "function", "function": {"name": name, "arguments": "{}"}}
+                self._write(_HEAD + _chunk({"tool_calls": [call]}) + _END)
             case _:
                 self._write(b"HTTP/1.1 400 Unknown script\r\nContent-Length: 0\r\n\r\n")
 

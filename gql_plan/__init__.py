@@ -11,7 +11,7 @@ A plan gives the data and errors of `graphql.execute`, with these differences:
 from gql_plan.bindings import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
 from gql_plan.execution import InvalidArguments, ResultTooLarge
 from gql_plan.info import ResolveInfo
-from gql_plan.plan import Plan
+from gql_plan.plan import Plan, Result
 
 __all__ = [
     "Attribute",
@@ -22,6 +22,7 @@ __all__ = [
     "Plan",
     "ResolveInfo",
     "Resolver",
+    "Result",
     "ResultTooLarge",
     "Supplied",
     "has_custom_directive",

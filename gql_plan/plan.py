@@ -28,6 +28,11 @@ from gql_plan.execution import Execution, Fill, InvalidArguments, Place
 from gql_plan.shapes import Field, ObjectShape
 
 
+class Result(ExecutionResult):
+    # The length of all the text in it.
+    characters = 0
+
+
 class Plan:
     """One operation of a validated document.
 
@@ -67,7 +72,7 @@ class Plan:
         *,
         max_items: int = sys.maxsize,
         max_characters: int = sys.maxsize,
-    ) -> ExecutionResult:
+    ) -> Result:
         """Runs a query or a mutation, or a subscription for the event `root_value`.
 
         Raises `ResultTooLarge` once all lists together pass `max_items`, or all text `max_characters`.
@@ -75,7 +80,7 @@ class Plan:
         try:
             fields = self._variant(variables).root_fields
         except InvalidArguments as error:
-            return ExecutionResult(None, [error])
+            return Result(None, [error])
         execution = Execution(variables, context, root_value, max_items, max_characters)
         data: dict[str, Any] = {}
         response: dict[str, Any] = {"data": data}
@@ -96,7 +101,9 @@ class Plan:
         except BaseException:
             execution.abandon()
             raise
-        return ExecutionResult(response["data"], execution.errors or None)
+        result = Result(response["data"], execution.errors or None)
+        result.characters = max_characters - execution.characters_left
+        return result
 
     async def subscribe(self, variables: VariableValues, context: Any = None) -> AsyncIterable[Any]:
         """Opens a subscription's stream of events, or raises what its resolver raises."""

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from dataclasses import MISSING, fields
+from functools import cache
 from typing import Any
 
 import orjson
@@ -43,21 +44,32 @@ def _canonical_json(value: Json) -> bytes:
     return orjson.dumps(value, default=_hashed_fields, option=orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS)
 
 
-def _hashed_fields(given: Any) -> orjson.Fragment:
-    defaults = {
+@cache
+def _fields_to_hash(input_class: Any) -> tuple[list[str], dict[str, Any]]:
+    """The names of those that always count, and the defaults of the others."""
+    always = getattr(input_class, "ALWAYS_HASHED", "").split()
+    return always, {
         field.name: field.default if field.default_factory is MISSING else field.default_factory()
-        for field in fields(given)
+        for field in fields(input_class)
+        if field.name not in always
     }
-    always = getattr(given, "ALWAYS_HASHED", "").split()
-    others = sorted(name for name in defaults if name not in always and getattr(given, name) != defaults[name])
+
+
+def _hashed_fields(given: Any) -> orjson.Fragment:
+    always, defaults = _fields_to_hash(given.__class__)
+    others = sorted(name for name, default in defaults.items() if getattr(given, name) != default)
     return orjson.Fragment(
         orjson.dumps({name: orjson.Fragment(_canonical_json(getattr(given, name))) for name in always + others})
     )
 
 
+def is_storable(text: str) -> bool:
+    return "\x00" not in text and (text.isascii() or not UNSTORABLE.search(text))
+
+
 def storable_text(text: str) -> str:
     """Text from a model or a tool: surrogate pairs joined, and what Postgres refuses replaced by U+FFFD."""
-    if not UNSTORABLE.search(text):
+    if is_storable(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\x00", "\ufffd")
 

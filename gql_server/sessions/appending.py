@@ -1,6 +1,6 @@
 """Messages that an app makes elsewhere and keeps here."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from gql_server.backend import Backend
 from gql_server.config import Limits
@@ -75,7 +75,7 @@ def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -> list
         id = old[position].id if position < len(old) and old[position].kind == new.kind else new_id()
         place = {"tenant_id": message.tenant_id, "message_id": message.id, "position": position, "id": id, "step": step}
         filled_in = {"status": _status(new), "call_id": new.call_id or (id if new.kind == "TOOL_CALL" else "")}
-        columns: dict[str, Json] = asdict(new) | place | filled_in
+        columns: dict[str, Json] = vars(new) | place | filled_in
         parts.append(part_from_columns(**columns))
     return parts
 

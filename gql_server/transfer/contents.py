@@ -161,7 +161,7 @@ class Contents:
         if self._unbroken_bytes > _BYTES_PER_TURN:
             self._unbroken_bytes = 0
             await asyncio.sleep(0)  # the server has other callers
-        return self._reader.parse(line)
+        return await self._reader.parse_paced(line)
 
     def _add(self, conversation: int, line: Line, shape: Shape) -> None:
         self._scratch.execute(

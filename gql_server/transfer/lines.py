@@ -1,12 +1,15 @@
 """The lines of a JSONL file, and what is wrong with them. Each item of a JSON array is read as if it were a line."""
 
+import asyncio
 import codecs
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, NamedTuple, TypeVar
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
+from gql_server.large_json import LARGE, load_large
 from gql_server.transfer.json_items import find_items
 from gql_server.values import Json
 
@@ -70,6 +73,13 @@ class LineReader:
                 last = line.number
                 yield line
 
+    async def parse_paced(self, line: Line) -> Json:
+        if LARGE < line.size <= self._limit:
+            self._file.seek(line.offset)
+            with suppress(ValueError, RecursionError):  # `parse` says what is wrong, and where
+                return await load_large(await asyncio.to_thread(self._file.read, line.size), orjson.loads)
+        return self.parse(line)
+
     def parse(self, line: Line) -> Json:
         subject = "item" if line.item else "line"
         if line.size > self._limit:
@@ -105,13 +115,15 @@ class LineReader:
         item = next(find_items(self._file, start, end), None)
         if item is None:
             return False
+        first = next(self._lines(index, 0))
+        if not item.in_array and item.offset + item.size <= first.offset + first.size:
+            return True
         try:
             value = self.parse(Line(0, item.offset, item.size, 0, 0, 0))
         except BadLine:
             return not item.in_array
-        first = next(self._lines(index, 0))
         if not item.in_array:
-            return item.offset + item.size <= first.offset + first.size
+            return False
         # A list of messages that fills the first line is one conversation of a JSONL file.
         self._file.seek(first.offset + max(0, first.size - 100))
         return (

@@ -1,5 +1,6 @@
 """Reads one conversation of OpenAI chat JSONL."""
 
+import asyncio
 import hashlib
 import uuid
 from collections.abc import AsyncIterator
@@ -9,6 +10,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict
 
 from gql_server.db.database import Transaction
+from gql_server.large_json import LARGE, dump_large
 from gql_server.sessions.rows import Message, Session
 from gql_server.sessions.tree import title_from
 from gql_server.transfer.bulk import aside_if, has_long_list
@@ -30,6 +32,12 @@ class _Heading(BaseModel):
     metadata: Json = None
 
 
+async def _fingerprint(value: Json, size: int) -> str:
+    if size <= LARGE:
+        return fingerprint(value)
+    return await asyncio.to_thread(fingerprint, orjson.Fragment(await dump_large(value, size, sort_keys=True)))
+
+
 class OpenAIConversation:
     def __init__(self, destination: Destination, contents: Contents, first_line: int, warnings: Warnings) -> None:
         self._destination = destination
@@ -49,8 +57,8 @@ class OpenAIConversation:
             if isinstance(value, dict) and "messages" in value:
                 self._read_heading(value, line.number)
             try:
-                digest.update(fingerprint(value).encode())
-            except TypeError:
+                digest.update((await _fingerprint(value, line.size)).encode())
+            except (TypeError, RecursionError):
                 raise BadLine(line.number, "The line is nested too deep.") from None
         # Conversations that a file holds twice are kept twice.
         digest.update(b"%d" % self._contents.occurrence(digest.hexdigest()))

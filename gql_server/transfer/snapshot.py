@@ -6,6 +6,7 @@ from typing import Any
 from gql_server.db.database import Transaction
 from gql_server.files.rows import FILES, File
 from gql_server.files.store import FileStore
+from gql_server.pacing import paced
 from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.scope import Scope
 from gql_server.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
@@ -38,7 +39,7 @@ class Snapshot:
         async for records in self._pages("transcript", sql):
             messages = load_messages(records)
             await load_parts(self.tx, messages)
-            for message in messages:
+            async for message in paced(messages):
                 yield message
 
     async def files(self) -> list[File]:
@@ -68,7 +69,7 @@ class Snapshot:
             messages = load_messages([record[3:] for record in records])
             await load_parts(self.tx, messages)
             await self._check_subruns(messages)
-            for message, record in zip(messages, records, strict=True):
+            async for message, record in paced(zip(messages, records, strict=True)):
                 message.parent_id, message.in_reply_to_id, message.run_id = record[:3]
                 yield message
 

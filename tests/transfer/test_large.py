@@ -1,22 +1,30 @@
-import threading
+import asyncio
 
-from gql_server import search_terms
+from gql_server import pacing, search_terms
 from tests.support.transfer import download, jsonl, upload
 from tests.support.waiting import eventually
 
 SEARCH = "query($search: String) { messages(search: $search) { totalCount } }"
 
 
-async def test_a_huge_message_is_indexed_whole_and_off_the_event_loop(server, monkeypatch):
-    threads, terms = set(), search_terms._terms_by_run
+async def test_a_huge_message_is_indexed_whole_with_pauses_for_other_callers(server, monkeypatch):
+    read_since_pause, longest, terms = 0, 0, search_terms._terms_by_run
+    monkeypatch.setattr(pacing, "_SLICE_SECONDS", 0)
+
+    def paused():
+        nonlocal read_since_pause
+        read_since_pause = 0
 
     def watched(text, **options):
-        threads.add(threading.current_thread())
+        nonlocal read_since_pause, longest
+        read_since_pause += len(text)
+        longest = max(longest, read_since_pause)
+        asyncio.get_running_loop().call_soon(paused)
         return terms(text, **options)
 
     # Each word lies across the end of a piece.
     words = [f"word{n}x" for n in range(12)]
-    text = "".join(" " * 65_533 + word for word in words)
+    text = "".join("-a" * 2_046 + "-" + word for word in words)
     with monkeypatch.context() as patch:
         patch.setattr(search_terms, "_terms_by_run", watched)
         assert (await upload(server, jsonl({"role": "assistant", "content": text}))).counts == (1, 0, 0)
@@ -25,8 +33,7 @@ async def test_a_huge_message_is_indexed_whole_and_off_the_event_loop(server, mo
             return not await server.backend.db.fetch("SELECT FROM jobs")
 
         await eventually(is_indexed)
-    assert threads
-    assert threading.current_thread() not in threads
+    assert 0 < longest < len(text) / 4
     assert await server.data(SEARCH, search=" ".join(words)) == {"messages": {"totalCount": 1}}
 
 

@@ -1,28 +1,34 @@
 """What the transports call."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import strawberry
 
 from gql_server.api.context import Context
 from gql_server.api.execution.adapter import bind_schema
-from gql_server.api.execution.errors import RequestErrors, encode_result
+from gql_server.api.execution.errors import RequestErrors, encode_result, response_of
 from gql_server.api.execution.hooks import HookedSubscription, Hooks
 from gql_server.api.execution.info import BuiltInInfo, Extras
-from gql_server.api.execution.operation import Operation, OperationCache
+from gql_server.api.execution.operation import Key, Operation, OperationCache
 from gql_server.api.execution.subscription import Subscription
 from gql_server.api.execution.support import check_support
 from gql_server.config import Limits
 from gql_server.errors import BadInput, LimitExceeded
+from gql_server.large_json import LARGE, dump_large
 from gql_server.scope import Scope
 
 # An async iterator of JSON results, which must be closed.
 Results = Subscription | HookedSubscription
 
 _NO_EXTRAS = Extras()
+# Reading a document is pure Python, which shares the interpreter with the event loop. More threads would crowd it out.
+_READER = ThreadPoolExecutor(1, "documents")
 
 
 class Engine:
@@ -36,17 +42,30 @@ class Engine:
         self.cache = OperationCache()
         # Subscriptions keep their operations alive, whatever the cache drops.
         self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
+        self._reading: WeakValueDictionary[Scope, asyncio.Lock] = WeakValueDictionary()
 
     def prepare(self, query: str, operation_name: str | None = None) -> Operation:
         key = (query, operation_name)
-        operation = self.cache.get(key)
-        if operation is None:
-            try:
-                operation = Operation(self._schema._schema, self._bindings, self._limits, key)
-            except Exception as error:
-                raise RequestErrors.of(error) from None
-            self.cache.keep(operation)
+        operation = self.cache.get(key) or self._read(key)
+        self.cache.keep(operation)
         return operation
+
+    async def prepare_aside(self, query: str, operation_name: str | None, scope: Scope) -> Operation:
+        """The same, off the event loop. Callers take turns, so that one's many documents delay no other's long."""
+        key = (query, operation_name)
+        if not (operation := self.cache.get(key)):
+            async with self._reading.setdefault(scope, asyncio.Lock()):
+                loop = asyncio.get_running_loop()
+                operation = self.cache.get(key) or await loop.run_in_executor(_READER, self._read, key)
+                operation = self.cache.get(key) or operation  # another caller's, made meanwhile
+                self.cache.keep(operation)
+        return operation
+
+    def _read(self, key: Key) -> Operation:
+        try:
+            return Operation(self._schema._schema, self._bindings, self._limits, key)
+        except Exception as error:
+            raise RequestErrors.of(error) from None
 
     async def execute(
         self,
@@ -62,7 +81,10 @@ class Engine:
             if self._schema.extensions:
                 return await Hooks(self._schema, operation, variables, context, request_extensions).execute()
             values = operation.admit(variables or {})
-            return encode_result(await operation.run(values, context, Extras(request_extensions)))
+            result = await operation.run(values, context, Extras(request_extensions))
+            if result.characters > 4 * LARGE:
+                return await dump_large(response_of(result), result.characters)
+            return encode_result(result)
         except Exception as error:
             raise RequestErrors.of(error) from None
         finally:

@@ -51,12 +51,16 @@ class RequestErrors(Exception):
 
 
 def encode_result(result: ExecutionResult | StrawberryResult, extensions: dict[str, Any] | None = None) -> bytes:
+    return orjson.dumps(response_of(result, extensions))
+
+
+def response_of(result: ExecutionResult | StrawberryResult, extensions: dict[str, Any] | None = None) -> dict[str, Any]:
     response: dict[str, Any] = {"data": result.data}
     if result.errors:
         response["errors"] = [_format(error, _cause_to_show(error)) for error in result.errors]
     if extensions:
         response["extensions"] = extensions
-    return orjson.dumps(response)
+    return response
 
 
 def log_bugs(errors: list[GraphQLError]) -> None:

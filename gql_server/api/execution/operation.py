@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from graphql import (
     DocumentNode,
-    ExecutionResult,
     FieldNode,
     GraphQLError,
     GraphQLSchema,
@@ -24,7 +23,7 @@ from graphql import (
 from graphql.execution.collect_fields import collect_fields
 from graphql.execution.values import VariableValues
 
-from gql_plan import Bindings, Plan, ResultTooLarge
+from gql_plan import Bindings, Plan, Result, ResultTooLarge
 from gql_server.api.context import Context
 from gql_server.api.execution.adapter import definition_of, is_built_in, needs_of
 from gql_server.api.execution.cost import Cost
@@ -86,9 +85,7 @@ class Operation:
             )
         return values
 
-    async def run(
-        self, variables: VariableValues, context: Context, extras: Extras, event: Any = None
-    ) -> ExecutionResult:
+    async def run(self, variables: VariableValues, context: Context, extras: Extras, event: Any = None) -> Result:
         objects, characters = self._limits.query_cost, self._limits.response_characters
         context.attributes = self.needs.attributes if self.needs.is_plain and not extras.middleware else None
         try:
@@ -104,7 +101,7 @@ class Operation:
             if passed.limit == "max_items":
                 limit = f"{objects} list items (limits.query_cost)"
             error = LimitExceeded(f"The result holds more than {limit}. Select less, or ask for smaller pages.")
-            return ExecutionResult(None, [GraphQLError(error.message, original_error=error)])
+            return Result(None, [GraphQLError(error.message, original_error=error)])
         if result.errors:
             log_bugs(result.errors)
         return result

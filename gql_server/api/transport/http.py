@@ -65,7 +65,7 @@ async def serve_request(
     if method == "POST":
         await service.authenticator.authenticate(authorization)
     try:
-        request = _query_string(scope) if method == "GET" else await read_json_body(headers, receive, limit)
+        request = await _query_string(scope) if method == "GET" else await read_json_body(headers, receive, limit)
     except LimitExceeded as error:
         raise Refusal(400, error) from None
     caller = await service.authenticator.authenticate(authorization)
@@ -73,7 +73,7 @@ async def serve_request(
 
     status = 200
     try:
-        operation = service.prepare(params, caller)
+        operation = await service.prepare(params, caller)
         if operation.kind == "mutation" and method == "GET":
             raise Refusal(405, BadInput("Send a mutation by POST."))
         if accepts.stream and (operation.kind == "subscription" or not accepts.json):
@@ -102,13 +102,13 @@ async def serve_request(
     await send({"type": "http.response.body", "body": body})
 
 
-def _query_string(scope: Scope) -> dict[str, Any]:
+async def _query_string(scope: Scope) -> dict[str, Any]:
     try:
         request: dict[str, Any] = dict(parse_qsl(scope["query_string"].decode(), errors="strict"))
     except UnicodeDecodeError:
         raise BadInput("The URL is not valid UTF-8.") from None
     for name in request.keys() & {"variables", "extensions"}:
-        request[name] = parse_json(request[name], f"`{name}`")
+        request[name] = await parse_json(request[name], f"`{name}`")
     return request
 
 
@@ -124,5 +124,5 @@ async def read_json_body(headers: Headers, receive: Receive, limit: int) -> obje
             raise BadInput("The request was cut short.")
         body += message["body"]
         if not message.get("more_body") and len(body) <= limit:
-            return parse_json(body, "The request")
+            return await parse_json(body, "The request")
     raise Refusal(413, LimitExceeded(f"The request is larger than {limit} bytes (limits.request_bytes)."))

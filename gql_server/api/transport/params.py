@@ -1,9 +1,11 @@
 """What a client asks for, in the shape that every transport shares."""
 
 import json
+from functools import partial
 from typing import Any, NamedTuple
 
 from gql_server.errors import BadInput, LimitExceeded
+from gql_server.large_json import LARGE, load_large
 
 
 class Params(NamedTuple):
@@ -20,11 +22,16 @@ def _parse_int(digits: str) -> int:
     return int(digits[:400])
 
 
-def parse_json(text: str | bytearray, what: str) -> Any:
-    # Not orjson, which fails on NaN and lone surrogates: the engine names the argument that holds one, and a
-    # socket's other operations go on.
+# Not orjson, which fails on NaN and lone surrogates: the engine names the argument that holds one, and a socket's other
+# operations go on.
+_loads = partial(json.loads, parse_int=_parse_int)
+
+
+async def parse_json(text: str | bytearray, what: str) -> Any:
     try:
-        return json.loads(text, parse_int=_parse_int)
+        if len(text) <= LARGE:
+            return _loads(text)
+        return await load_large(text.encode() if isinstance(text, str) else bytes(text), _loads)
     except ValueError as error:
         raise BadInput(f"{what} is not valid JSON: {error}") from None
     except RecursionError:

@@ -24,7 +24,7 @@ class PersistedQueries:
         self._registered: OrderedDict[tuple[str, str], str] = OrderedDict()
         self.size_bytes = 0
 
-    def prepare(self, engine: Engine, params: Params, scope: Scope) -> Operation:
+    async def prepare(self, engine: Engine, params: Params, scope: Scope) -> Operation:
         """Raises `RequestErrors`."""
         try:
             query = self._query_of(params, scope.tenant)
@@ -32,7 +32,7 @@ class PersistedQueries:
                 self._allowed.check(query)
         except ApiError as error:
             raise RequestErrors.of(error) from None
-        operation = engine.prepare(query, params.operation_name)
+        operation = await engine.prepare_aside(query, params.operation_name, scope)
         # Under any other id, such as a manifest's, the query runs but is not remembered.
         if params.query is not None and params.query_id and params.query_id == hash_of(query):
             self._register((scope.tenant, params.query_id), query)

@@ -23,8 +23,8 @@ class ApiResources:
     connections: Connections
     transfers: Admission
 
-    def prepare(self, params: Params, caller: Caller) -> Operation:
-        return self.persisted.prepare(self.engine, params, caller.scope)
+    async def prepare(self, params: Params, caller: Caller) -> Operation:
+        return await self.persisted.prepare(self.engine, params, caller.scope)
 
     async def execute(self, operation: Operation, params: Params, caller: Caller) -> bytes:
         return await self.engine.execute(operation, params.variables, Context(self.backend, caller), params.extensions)

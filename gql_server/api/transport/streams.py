@@ -93,7 +93,7 @@ class Stream(Connection):
             await self._write(self._framing.completion)
 
     async def _deliver_results(self, params: Params, caller: Caller) -> None:
-        operation = self._service.prepare(params, caller)
+        operation = await self._service.prepare(params, caller)
         if operation.kind != "subscription":
             await self._deliver(await self._service.execute(operation, params, caller))
             return

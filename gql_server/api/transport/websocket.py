@@ -111,7 +111,7 @@ class Socket(Connection, ABC):
                     f"This socket has {limit} operations running (limits.subscriptions_per_socket). End one first."
                 )
             params = read_params(payload)
-            operation = self.service.prepare(params, caller)
+            operation = await self.service.prepare(params, caller)
             if operation.kind == "subscription":
                 work = self._stream(id, await self.service.subscribe(operation, params, caller))
             else:
@@ -153,7 +153,7 @@ class Socket(Connection, ABC):
                 raise BadInput("A frame must be text, not binary.")
             if self.caller is None and len(text) > INIT_CHARACTERS:
                 raise LimitExceeded(f"connection_init may have at most {INIT_CHARACTERS} characters.")
-            frame = parse_json(text, "The frame")
+            frame = await parse_json(text, "The frame")
             if not isinstance(frame, dict):
                 raise BadInput("A frame must be a JSON object.")
             await self.on_frame(frame)

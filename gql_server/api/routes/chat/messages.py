@@ -8,9 +8,11 @@ from io import BytesIO
 
 from gql_server.backend import Backend
 from gql_server.errors import BadInput
+from gql_server.pacing import paced
 from gql_server.sessions.attachments import check_file_count
 from gql_server.values import Json, parse_id
 
+_BASE64_PIECE = 4 * 65_536
 _DATA_URL = re.compile(r"data:([^,;]*)(?:;[^,;]*)*?;base64,")
 _OWN_FILE_URL = re.compile(r"(?:https?://[^?#]*)?/files/([0-9a-f-]{36})(?:\?|$)")
 
@@ -50,9 +52,11 @@ async def _store(backend: Backend, tenant: str, owner: str, file: Attachment) ->
         return parse_id(uploaded[1], "A file's id")
     if not (header := _DATA_URL.match(file.url)):
         raise BadInput("The server fetches no URLs. Send a file as a base64 data URL, or as /files/ID of an upload.")
+    content = BytesIO()
     try:
-        content = base64.b64decode(file.url[header.end() :], validate=True)
+        async for start in paced(range(header.end(), len(file.url), _BASE64_PIECE)):
+            content.write(base64.b64decode(file.url[start : start + _BASE64_PIECE], validate=True))
     except ValueError:
         raise BadInput("A file's data is not valid base64.") from None
     name = file.name or f"file{mimetypes.guess_extension(header[1]) or ''}"
-    return (await backend.files.save(tenant, owner, name, header[1] or None, BytesIO(content))).id
+    return (await backend.files.save(tenant, owner, name, header[1] or None, content)).id

@@ -1,0 +1,93 @@
+"""Reads and writes JSON of many megabytes in slices. The JSON library does the work, on one piece at a time."""
+
+import asyncio
+import codecs
+from collections.abc import Callable, Iterator
+
+import orjson
+import regex
+
+from gql_server.pacing import paced
+from gql_server.values import Json
+
+# Up to this many bytes, one call of the library is short enough.
+LARGE = 128 * 1024
+_PIECE = 16 * 1024
+
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_NESTED = rb'(?<nested>[\[{](?:[^"\[\]{}]++|%b|(?&nested))*+[\]}])' % _STRING
+_SPACE = rb"[ \t\r\n]*+"
+# Items of an array or members of an object, each with its comma. Whether they are valid is the library's to say.
+_MEMBERS = regex.compile(rb'(?s)(?:(?=%b[^,])(?:[^"\[\]{},]++|%b|%b)++,)*+' % (_SPACE, _STRING, _NESTED))
+_KEY = regex.compile(rb"(?s)%b(%b)%b:" % (_SPACE, _STRING, _SPACE))
+_START = regex.compile(rb"(?s)%b(\[%b\]|\{%b\}|[\[{]|%b|[\w.+-]++)" % (_SPACE, _SPACE, _SPACE, _STRING))
+_COMMA_OR_END = {b"[": regex.compile(_SPACE + rb"([,\]])"), b"{": regex.compile(_SPACE + rb"([,}])")}
+_END = regex.compile(_SPACE + rb"()\Z")
+
+
+class _Reader:
+    def __init__(self, data: bytes, loads: Callable[[bytes], Json]) -> None:
+        self._data = data
+        self._loads = loads
+        self._place = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+
+    def take(self, pattern: "regex.Pattern[bytes]") -> bytes:
+        if not (found := pattern.match(self._data, self._place)):
+            raise ValueError(f"its syntax breaks at byte {self._place:,}")
+        self._place = found.end()
+        return found[1]
+
+    async def value(self) -> Json:
+        if (opening := self.take(_START)) not in _COMMA_OR_END:
+            return self._loads(opening)
+        container: Json = [] if opening == b"[" else {}
+        closing, add = (b"]", container.extend) if opening == b"[" else (b"}", container.update)
+        while True:
+            await asyncio.sleep(0)
+            members = _MEMBERS.match(self._data, self._place, self._place + _PIECE)
+            if members and members[0]:
+                add(self._loads(opening + members[0][:-1] + closing))
+                self._place = members.end()
+                continue
+            # The last one, or one that is larger than a piece.
+            if opening == b"[":
+                container.append(await self.value())
+            else:
+                key = self._loads(self.take(_KEY))
+                container[key] = await self.value()
+            if self.take(_COMMA_OR_END[opening]) == closing:
+                return container
+
+
+async def load_large(data: bytes, loads: Callable[[bytes], Json]) -> Json:
+    """What `loads(data)` gives. Raises ValueError or RecursionError."""
+    reader = _Reader(data, loads)
+    value = await reader.value()
+    reader.take(_END)
+    return value
+
+
+async def dump_large(value: Json, size: int, *, sort_keys: bool = False) -> bytes:
+    """What `orjson.dumps` gives, for a value of about that size."""
+    pieces = [piece async for piece in paced(_pieces(value, size, sort_keys))]
+    # Unlike most calls into C, this one lets go of the interpreter's lock.
+    return await asyncio.to_thread(b"".join, pieces)
+
+
+def _pieces(value: Json, size: int, sort_keys: bool) -> Iterator[bytes]:
+    if isinstance(value, str) and len(value) > LARGE:
+        yield b'"'
+        yield from (orjson.dumps(value[start : start + LARGE])[1:-1] for start in range(0, len(value), LARGE))
+        yield b'"'
+    elif size <= _PIECE or not isinstance(value, list | dict) or not value:
+        yield orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            yield b"," if place else b"["
+            yield from _pieces(item, size // len(value), sort_keys)
+        yield b"]"
+    else:
+        for place, key in enumerate(sorted(value) if sort_keys else value):
+            yield (b"," if place else b"{") + orjson.dumps(key) + b":"
+            yield from _pieces(value[key], size, sort_keys)
+        yield b"}"
