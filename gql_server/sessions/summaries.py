@@ -28,24 +28,16 @@ class Summary:
 SUMMARIES = Table("summaries", Summary, key=("session_id", "tenant_id", "dropped", "sequence"))
 
 
-def _latest(session: str, condition: str) -> str:
+def latest_summary_sql(session: str, condition: str) -> str:
+    """A query for the latest on the selected branch that meets the condition. $1 is the tenant."""
     return f"""SELECT {SUMMARIES.columns} FROM summaries WHERE tenant_id = $1 AND session_id = {session} AND {condition}
     AND (SELECT selected FROM messages WHERE tenant_id = $1 AND id = message_id) ORDER BY sequence DESC LIMIT 1"""
-
-
-async def summary_before(
-    db: Reader, tenant: str, session_id: str, message_id: str | None, *, dropped: bool
-) -> Summary | None:
-    """The latest on the selected branch that ends before this message, or anywhere if there is no such message."""
-    bound = f"coalesce((SELECT sequence FROM messages WHERE tenant_id = $1 AND id = $4), {NO_BOUND})"
-    sql = _latest("$2", f"dropped = $3 AND sequence < {bound}")
-    return next(iter(SUMMARIES.load(await db.fetch(sql, tenant, session_id, dropped, message_id))), None)
 
 
 async def summaries_by_session(db: Reader, scope: Scope, session_ids: list[str]) -> dict[str, Summary]:
     """For sessions that the caller has been given."""
     sql = f"""SELECT {SUMMARIES.columns} FROM unnest($2::uuid[]) wanted (id),
-    LATERAL ({_latest("wanted.id", "NOT dropped")}) summaries"""
+    LATERAL ({latest_summary_sql("wanted.id", "NOT dropped")}) summaries"""
     return {summary.session_id: summary for summary in SUMMARIES.load(await db.fetch(sql, scope.tenant, session_ids))}
 
 

@@ -17,7 +17,7 @@ from gql_server.runs.attempts import attempts_left
 from gql_server.runs.rows import Run
 from gql_server.runs.state import put_run
 from gql_server.sessions.change import SessionChange
-from gql_server.sessions.summaries import Summary, put_summary, summary_before
+from gql_server.sessions.summaries import Summary, put_summary
 from gql_server.stored_requests import references_of
 from gql_server.tasks import outlast_outage
 from gql_server.usage.calls import StoredRequest
@@ -27,7 +27,7 @@ from gql_server.worker.prompt.attachments import Attachments
 from gql_server.worker.prompt.fitting import first_and_newest, fit, size_of, start_of_recent_turns
 from gql_server.worker.prompt.instructions import instructions_for
 from gql_server.worker.prompt.summarising import Summariser
-from gql_server.worker.prompt.transcript import TranscriptReader, end_of_history
+from gql_server.worker.prompt.transcript import TranscriptReader
 from gql_server.worker.reply import Reply
 
 logger = logging.getLogger(__name__)
@@ -146,15 +146,13 @@ class PromptBuilder:
         return self._notes
 
     async def _open_history(self, with_summaries: bool) -> _History:
-        db, run, summary = self._backend.db, self._assignment.run, None
+        run = self._assignment.run
         if self._reply.parts:
             run = replace(run, reply_id=self._reply.message_id)
+        reader = TranscriptReader(self._backend.db, run)
         if self._assignment.session.has_summaries and not run.parent_id:
-            end = end_of_history(run)
-            summary = await summary_before(db, run.tenant_id, run.session_id, end, dropped=not with_summaries)
-        reader = TranscriptReader(db, run, summary.sequence if summary else 0)
-        standing = await reader.system_messages_before() if summary else []
-        return _History(reader, summary, standing, await reader.next_page())
+            return _History(reader, *await reader.start_at_summary(dropped=not with_summaries))
+        return _History(reader, None, [], await reader.next_page())
 
     async def _condense(
         self, history: _History, older: list[HistoryMessage], summarisers: list[str], room: int, *, on_trial: bool

@@ -1,0 +1,95 @@
+"""Turns that start or end at once share a commit, and each still has its own outcome."""
+
+import asyncio
+import uuid
+
+import asyncpg
+import pytest
+
+from gql_server.errors import Conflict, NotFound, SessionBusy
+from gql_server.runs.turns import enqueue_message
+from gql_server.scope import Scope
+from gql_server.sessions.change import change_session
+from gql_server.sessions.inputs import Enqueue
+from tests.support.conversation import Conversation, run_when
+from tests.support.model import Gate
+from tests.support.postgres import sql
+from tests.support.waiting import eventually
+
+ADMIN = Scope.admin("default")
+REFUSE_POISON = """
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'poisoned'; END $$;
+CREATE TRIGGER refuse BEFORE INSERT ON messages FOR EACH ROW WHEN (NEW.content = 'poison') EXECUTE FUNCTION refuse()"""
+
+
+async def sessions_of(server, count):
+    return [(await Conversation.start(server, owner="ada")).id for _ in range(count)]
+
+
+def send(server, session, content="hi", scope=ADMIN, **more):
+    return asyncio.create_task(
+        enqueue_message(server.backend, scope, Enqueue(content=content, session_id=session, **more))
+    )
+
+
+async def outcomes(*sends):
+    results = await asyncio.gather(*sends, return_exceptions=True)
+    return [type(result) if isinstance(result, Exception) else result.message.content for result in results]
+
+
+async def test_sends_share_a_commit_whatever_becomes_of_the_others(start_server, database_url):
+    server = await start_server(worker=False)
+    a, b, c, d, e, busy, locked = await sessions_of(server, 7)
+    await send(server, busy, "first")
+    id = str(uuid.uuid4())
+    async with change_session(server.backend, ADMIN, locked):
+        waiting = send(server, locked, "waits")
+        assert await outcomes(
+            send(server, a, "shared"),
+            send(server, b, "shared", Scope("default", "ada"), id=id),
+            send(server, c, "same id", id=id),
+            send(server, a, "same session"),
+            send(server, d, "not his", Scope("default", "bob")),
+            send(server, busy, "refused", if_busy="REJECT"),
+            send(server, e, "shared"),
+        ) == ["shared", "shared", Conflict, "same session", NotFound, SessionBusy, "shared"]
+        assert not waiting.done()
+    await waiting
+    commits = await sql(database_url, "SELECT content, count(*), count(DISTINCT xmin::text) FROM messages GROUP BY 1")
+    assert sorted(map(tuple, commits)) == [("first", 1, 1), ("same session", 1, 1), ("shared", 3, 1), ("waits", 1, 1)]
+
+
+async def test_a_row_that_is_refused_fails_only_its_own_send_and_keeps_no_slot(start_server, database_url):
+    server = await start_server({"runs": {"concurrency": 2}})
+    a, b, c = await sessions_of(server, 3)
+    async with server.backend.db.transaction() as tx:
+        await tx.connection.execute(REFUSE_POISON)
+    sends = send(server, a, "poison"), send(server, b), send(server, c)
+    assert await outcomes(*sends) == [asyncpg.RaiseError, "hi", "hi"]
+    for sent in sends[1:]:
+        assert (await run_when(server, sent.result().run.id, "COMPLETED"))["attempt"] == 1
+    await eventually(lambda: server.worker._room() == 2)
+
+
+async def test_a_send_that_is_given_up_harms_no_other(server):
+    a, b = await sessions_of(server, 2)
+    given_up, kept = send(server, a), send(server, b)
+    await asyncio.sleep(0)
+    given_up.cancel()
+    await run_when(server, (await kept).run.id, "COMPLETED")
+    assert await Conversation(server, a).contents() == []
+
+
+@pytest.mark.parametrize(("slots", "taken_at_once"), [(5, 3), (2, 2)])
+async def test_a_run_is_claimed_with_its_message_while_there_is_a_slot(start_server, model, slots, taken_at_once):
+    server, gate = await start_server({"runs": {"concurrency": slots}}), Gate()
+    model.script = lambda request: [gate, "ok"]
+    sent = await asyncio.gather(*[send(server, session) for session in await sessions_of(server, 3)])
+    assert {each.run.status for each in sent} == {"QUEUED"}
+    # A claim of its own would have written a second event about the run.
+    claimed = """SELECT count(*) FROM runs WHERE status = 'RUNNING'
+    AND (SELECT count(*) FROM events WHERE subject_id = runs.id) = 1"""
+    assert await server.backend.db.fetchval(claimed) == server.worker.active == taken_at_once
+    gate.release()
+    for each in sent:
+        await run_when(server, each.run.id, "COMPLETED")
