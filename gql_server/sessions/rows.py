@@ -71,6 +71,8 @@ class Session:
     archived: bool = False
     # Tells apart the people whom one owner, such as a bot, stands for. None leaves that to `sender_key`.
     memory_key: str | None = None
+    # The session that this one is a fork of, which may have been deleted since.
+    forked_from_id: str | None = None
 
     @property
     def person_key(self) -> str:

@@ -99,6 +99,7 @@ class _Records:
             private_metadata=session.private_metadata if is_admin else None,
             granted_agent_ids=session.granted_agent_ids if is_admin and session.granted_agent_ids else None,
             memory_key=session.memory_key,
+            forked_from_id=session.forked_from_id,
             continued_by_sender=session.sender_key is not None,
             usage=UsageRecord(input_tokens=session.input_tokens, output_tokens=session.output_tokens),
             created_at=session.created_at,

@@ -108,6 +108,7 @@ class OwnConversation:
             private_metadata=record.private_metadata,
             taken_over=bool(record.taken_over),
             memory_key=record.memory_key,
+            forked_from_id=record.forked_from_id,
             archived=bool(record.archived),
             status="STOPPED" if record.status in ("RUNNING", "INTERRUPTED") else record.status,
             input_tokens=record.usage.input_tokens,

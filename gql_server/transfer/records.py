@@ -86,6 +86,7 @@ class SessionRecord(Record):
     # Whether a message without a session id, from the sender of its messages, goes to this session.
     continued_by_sender: bool = False
     memory_key: Annotated[str, Field(max_length=200)] | None = None
+    forked_from_id: Id | None = None
     usage: UsageRecord = UsageRecord()
     created_at: Time
     updated_at: Time

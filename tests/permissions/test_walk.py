@@ -188,6 +188,7 @@ async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
                 for found in objects_in(result):
                     if (kind := found.get("__typename", "")).endswith("Connection"):
                         assert found[f"{kind}__totalCount"] == len(found[f"{kind}__nodes"])
+        await witness.ask("Mutation", "forkSession", MUTATIONS["forkSession"][0])
         await witness.crawl()
 
     async def read_streams_of(*readers):

@@ -4,6 +4,7 @@ from uuid import uuid4
 from tests.support.conversation import AGENT_MESSAGES, Conversation, attempt, mutate
 from tests.support.model import Gate
 from tests.support.postgres import sql
+from tests.support.transfer import download, jsonl, upload
 
 
 async def test_a_reply_made_elsewhere_fires_once(server, chat):
@@ -76,3 +77,16 @@ async def test_a_fork_copies_the_branch_and_fires_nothing(server, chat):
     assert await fork.contents() == ["one", "Reply to: one", "other", "Reply to: other"]
     assert (await replies.next())["message"]["content"] == "Reply to: other"
     assert len(await chat.contents()) == 4
+
+    async def origins():
+        nodes = (await server.data("{ sessions { nodes { id forkedFrom { id title } } } }"))["sessions"]["nodes"]
+        return {node["id"]: node["forkedFrom"] for node in nodes}
+
+    linked = {chat.id: None, fork.id: {"id": chat.id, "title": "one"}}
+    assert await origins() == linked
+    exported = await download(server)
+    await mutate(server, "deleteSession", chat.id)
+    assert await origins() == {fork.id: None}
+    await mutate(server, "deleteSession", fork.id)
+    await upload(server, jsonl(*exported))
+    assert await origins() == linked

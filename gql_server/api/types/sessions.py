@@ -39,6 +39,10 @@ def team(root: rows.Session, info: Info) -> Awaitable[agent_rows.Team | None] | 
     return info.context.loaders.find(teams_by_id, root.team_id) if root.team_id else None
 
 
+def forked_from(root: rows.Session, info: Info) -> Awaitable[rows.Session | None] | None:
+    return info.context.loaders.find(listing.sessions_by_id, root.forked_from_id) if root.forked_from_id else None
+
+
 def instructions(root: rows.Session, info: Info) -> str | None:
     return root.instructions if info.context.scope.is_admin else None
 
@@ -125,6 +129,9 @@ class Session(Node):
         "The first one answers unless a message addresses another.", agents, reads("agent_ids", "granted_agent_ids")
     )
     team: Team | None = field("The team that its agents work in, if it was begun with one.", team, reads("team_id"))
+    forked_from: "Session | None" = field(
+        "The session that this one is a fork of. Null once that is deleted.", forked_from, reads("forked_from_id")
+    )
     instructions: str | None = field(
         "Added to its agents' instructions. Null unless the caller is an admin.", instructions, reads("instructions")
     )
