@@ -51,10 +51,15 @@ async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, backend, mo
     await page.goto(server.graphql_url)
     result = page.get_by_label("Result Window")
 
+    without_key = {"Send", "Watch", "Stream"} if key else set()
+
     async def run(tab):
         await page.get_by_label("Select active operation").get_by_role("button", name=tab).click()
-        await expect(page.get_by_label("Operation Editor")).to_contain_text(f"{tab}(", timeout=30_000)
-        if key:
+        await expect(page.get_by_label("Operation Editor")).to_contain_text(
+            re.compile(rf"(mutation|subscription)\s{tab}"), timeout=30_000
+        )
+        if tab in without_key:
+            without_key.remove(tab)
             await page.get_by_label("Variables and Headers").get_by_text("Headers", exact=True).click()
             await page.locator(".graphiql-editor-tool .monaco-editor:visible").click()
             await page.keyboard.insert_text(f'{{"Authorization": "Bearer {key}"}}')
@@ -66,6 +71,16 @@ async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, backend, mo
     await expect(result).to_contain_text('"Streamed"', timeout=30_000)
     gate.release()
     await expect(result).to_contain_text('"StreamedReply"', timeout=30_000)
+
+    client = server.client(key or None)
+    [session] = (await client.data("{ sessions { nodes { id } } }"))["sessions"]["nodes"]
+    await client.data("mutation($id: ID!) { deleteSession(id: $id) { deletedId } }", id=session["id"])
+    model.reply(gate := Gate(), "AfterDeletion")
+    await run("Send")
+    await expect(result).to_contain_text('"eventCursor"', timeout=30_000)
+    gate.release()
+    await run("Stream")
+    await expect(result).to_contain_text('"AfterDeletion"', timeout=30_000)
     assert [url for url in urls if not url.startswith((server.url, "data:", "blob:"))] == []
     assert [error for error in errors if not (with_key and "401" in error)] == []
 

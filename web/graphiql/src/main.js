@@ -18,19 +18,31 @@ const transport = createTransport({
   supportedMethods: ["POST"],
   enableIncrementalDelivery: false,
 });
+
+// The session that a message was last sent to fills the variables of the other examples, also in other windows.
+const LAST_SESSION = "gql-server:last-session";
+
+function withLastSession(request) {
+  if (!request.query.includes("$sessionId") || request.variables?.sessionId) return request;
+  return { ...request, variables: { ...JSON.parse(localStorage[LAST_SESSION] ?? "{}"), ...request.variables } };
+}
+
+function noteSession(response) {
+  const session = response.body?.data?.enqueueMessage?.session;
+  if (session?.id) localStorage[LAST_SESSION] = JSON.stringify({ sessionId: session.id, eventCursor: session.eventCursor });
+  return response;
+}
+
 const { send } = transport;
 transport.send = (request) => {
   headers = request.headers ?? {};
-  return send(request);
+  const result = send(withLastSession(request));
+  // A subscription's result is an async iterable.
+  return result instanceof Promise ? result.then(noteSession) : result;
 };
 
-// crypto.randomUUID is missing on plain HTTP beyond localhost.
-const hexDigit = () => Math.floor(Math.random() * 16).toString(16);
-const sessionId = (localStorage["gql-server:example-session"] ??= "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".replace(/x/g, hexDigit));
 const examples = import.meta.glob("./examples/*.graphql", { query: "?raw", import: "default", eager: true });
-const defaultTabs = Object.values(examples).map((query) => ({
-  query,
-  variables: query.includes("$sessionId") ? JSON.stringify({ sessionId }, null, 2) : undefined,
-}));
+const defaultTabs = Object.values(examples).map((query) => ({ query }));
 
-createRoot(document.getElementById("graphiql")).render(createElement(GraphiQL, { transport, defaultTabs }));
+const props = { transport, defaultTabs, defaultEditorToolsVisibility: true };
+createRoot(document.getElementById("graphiql")).render(createElement(GraphiQL, props));
