@@ -115,6 +115,13 @@ async def test_regenerate_edit_alternatives_and_fork(console, server, model):
     await expect(console.composer).to_be_empty()
     await console.page.go_forward()
     await expect(console.composer).to_have_value("Not sent yet")
+    rows = console.sessions.get_by_role("listitem")
+    await expect(rows).to_have_count(2)
+    await expect(rows.get_by_role("link", name="Fork of")).to_have_attribute("aria-current", "page")
+    await console.link("Fork: see original").click()
+    await expect(messages).to_have_count(2)
+    assert session_id in console.page.url
+    await expect(console.link("Fork: see original")).to_have_count(0)
 
 
 async def test_model_and_user_text_stays_text(console, server, model):
@@ -131,7 +138,7 @@ async def test_model_and_user_text_stays_text(console, server, model):
 
     await console.page.evaluate("document.head.appendChild(document.createElement('script')).text = 'window.ran = 1'")
     await eventually(lambda: console.errors)
-    assert "Content Security Policy" in console.errors.pop()
+    assert "script-src 'self'" in console.errors.pop()
     assert await console.page.evaluate("window.ran") is None
 
 
@@ -147,8 +154,6 @@ async def test_line_breaks_show_and_text_too_deep_to_parse_shows_plain(console, 
     await console.send("Again")
     await expect(console.transcript.locator(".markdown").last).to_have_text(deep)
     await expect(console.composer).to_be_visible()
-    # React logs what it has caught.
-    console.errors[:] = [error for error in console.errors if "call stack" not in error]
 
 
 async def test_a_message_that_fails_after_leaving_its_session_is_kept(console, server):

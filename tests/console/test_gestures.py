@@ -26,6 +26,16 @@ async def double_click(button, between):
     await button.page.mouse.up(click_count=2)
 
 
+async def hold_enter(button, takes_the_focus):
+    """Presses the button by keyboard, and lets the key repeat once the focus has moved."""
+    await expect(button).to_be_enabled()
+    await button.focus()
+    await button.page.keyboard.down("Enter")
+    await expect(takes_the_focus).to_be_focused()
+    await button.page.keyboard.down("Enter")
+    await button.page.keyboard.up("Enter")
+
+
 async def test_no_click_reaches_what_took_the_place_of_its_target(console, server, model):
     page = console.page
     agent = await create_agent(server, "Coder", tools=["list_files"], approvalTools=["list_files"])
@@ -48,6 +58,12 @@ async def test_no_click_reaches_what_took_the_place_of_its_target(console, serve
     queue = page.get_by_role("list", name="Queued messages").get_by_role("listitem")
     await expect(queue).to_have_count(3)
     assert (await server.data(PENDING))["interrupts"]["nodes"] == [third]
+
+    await page.evaluate("window.submits = 0; addEventListener('submit', () => window.submits++, true)")
+    for button, field in (("Edit", "Edited message"), ("Session settings", "Title")):
+        await hold_enter(console.button(button).last, console.field(field))
+        assert await page.evaluate("window.submits") == 0
+        await page.keyboard.press("Escape")
 
     await double_click(console.button("Withdraw").first, lambda: expect(queue).to_have_count(2))
     model.reply("On two", gate := Gate())

@@ -1,5 +1,8 @@
 """Files, citations, ratings, and what the chat says about how a reply came to be."""
 
+import time
+from types import SimpleNamespace
+
 from playwright.async_api import expect
 
 from gql_server.auth.keys import create_key
@@ -8,19 +11,22 @@ from tests.support.console import create_agent, create_session
 from tests.support.conversation import Conversation
 from tests.support.files import picture
 from tests.support.model import Finish, Gate, HttpError, ToolCall
+from tests.support.waiting import eventually
 from tests.support.world import create
 
 HAND_OVER = """(element, [type, name]) => {
     const data = new DataTransfer();
     data.items.add(new File([`The text of ${name}`], name, { type: "text/plain" }));
+    const options = { bubbles: true, cancelable: true };
+    // Firefox's constructor takes no clipboardData.
     const event = type === "paste"
-        ? new ClipboardEvent(type, { clipboardData: data, bubbles: true, cancelable: true })
-        : new DragEvent(type, { dataTransfer: data, bubbles: true, cancelable: true });
+        ? Object.defineProperty(new ClipboardEvent(type, options), "clipboardData", { value: data })
+        : new DragEvent(type, { dataTransfer: data, ...options });
     element.dispatchEvent(event);
 }"""
 
 
-async def test_files_are_picked_pasted_dropped_and_previewed(console, start_server, model):
+async def test_files_are_picked_pasted_dropped_and_previewed(console, start_server, model, monkeypatch):
     server = await start_server({"limits": {"file_bytes": 2000}})
     page = console.page
     await console.open(server.url)
@@ -48,6 +54,17 @@ async def test_files_are_picked_pasted_dropped_and_previewed(console, start_serv
         assert f"The text of {name}" in str(model.requests[-1].messages)
     await expect(attached).to_have_count(0)
     await console.audit("files")
+
+    # The picture's URL expires between the read of its message and its own.
+    held = []
+    await page.route("**/files/*", lambda route: held.append(route), times=1)
+    await page.reload()
+    await eventually(lambda: held)
+    monkeypatch.setattr("gql_server.files.urls.time", SimpleNamespace(time=lambda: time.time() + 86_400))
+    assert (await server.http.get(held[0].request.url)).status_code == 403
+    await held[0].continue_()
+    await expect(console.transcript.locator("img")).to_have_js_property("naturalWidth", 40)
+
     await console.transcript.get_by_role("button", name="plan.png").click()
     await expect(console.dialog.get_by_alt_text("plan.png")).to_have_js_property("naturalWidth", 40)
     await page.keyboard.press("Escape")
@@ -55,8 +72,8 @@ async def test_files_are_picked_pasted_dropped_and_previewed(console, start_serv
     async with page.expect_download() as download:
         await console.link("Download").click()
     assert (await download.value).suggested_filename == "pasted.txt"
-    # The browser itself logs the refusal.
-    console.errors[:] = [error for error in console.errors if "413" not in error]
+    # The browser itself logs the refusals.
+    console.errors[:] = [error for error in console.errors if "413" not in error and "403" not in error]
 
 
 async def test_citations_ratings_cuts_fallbacks_and_text_as_written(console, server, model):

@@ -66,9 +66,8 @@ async def test_the_list_is_live_and_can_be_searched(console, start_server, model
     await expect(rows).to_contain_text(["Plan a trip"])
     await console.field("Search sessions").fill("")
     await expect(rows).to_have_count(50)
-    await rows.nth(1).get_by_role("link").focus()
-    await console.page.keyboard.press("ArrowUp")
-    await console.page.keyboard.press("Enter")
+    for key in ("ArrowDown", "ArrowDown", "ArrowUp", "Enter"):
+        await console.page.keyboard.press(key)
     await expect(console.composer).to_be_focused()
 
     await console.button("Session settings").press("Enter")
@@ -210,7 +209,7 @@ async def test_a_search_hit_opens_the_transcript_at_its_message(console, server)
     texts = [f"Message {number}." + (" A needle." if 300 <= number < 330 else "") for number in range(2000)]
     session_id = await import_session(server, texts)
     read = []
-    page.on("websocket", lambda socket: socket.on("framereceived", read.append))
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: read.append(frame)))
     await console.open(server.url)
     await console.field("Search sessions").fill("needle")
     hits = console.sessions.get_by_role("link", name="needle")

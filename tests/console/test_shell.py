@@ -1,4 +1,6 @@
-"""Keys, reconnects, themes, the phone layout and mounting."""
+"""Keys, reconnects, themes, the phone layout, a first start and mounting."""
+
+from pathlib import Path
 
 from playwright.async_api import expect
 from starlette.applications import Starlette
@@ -7,11 +9,14 @@ from starlette.routing import Mount
 from gql_server.app import create_app
 from gql_server.auth.keys import create_key
 from gql_server.ops.http_server import bind
+from gql_server.ops.pages import STATIC
 from gql_server.ops.process import serving
 from tests.support.chat import run_reaches, send
 from tests.support.console import PHONE, create_session
 from tests.support.model import Gate
 from tests.support.waiting import in_own_task
+
+README = (Path(__file__).parents[2] / "README.md").read_text()
 
 
 async def test_a_key_is_asked_for_until_one_is_good(console, start_server):
@@ -91,11 +96,32 @@ async def test_a_phone_shows_one_side_at_a_time_and_the_theme_is_kept(console, s
     await expect(page.locator("body")).to_have_css("background-color", "rgb(24, 25, 29)")
 
 
-async def test_it_works_under_a_prefix(console, stack, make_settings):
-    app = create_app(make_settings())
+async def test_a_first_start_under_a_prefix(console, stack, make_settings):
+    page = console.page
+    app = create_app(make_settings(model="echo"))
     listener = stack.enter_context(bind("127.0.0.1", 0, "--port"))
     host = Starlette(routes=[Mount("/agents", app)])
     await stack.enter_async_context(in_own_task(serving(app.state.service, {listener: host})))
     await console.open(f"http://127.0.0.1:{listener.getsockname()[1]}/agents")
+    await expect(page.get_by_text("No real model is attached yet")).to_be_visible()
+    await expect(console.heading("No sessions yet")).to_be_visible()
+    scripts = [url.rsplit("/")[-1] for url in console.requests if url.endswith(".js")]
+    assert 0 < sum((STATIC / "console/assets" / name).stat().st_size for name in scripts) < 520_000
+    await console.audit("first-start")
     await console.send("Hello")
-    await expect(console.message("Reply to: Hello")).to_be_visible()
+    await expect(console.transcript.locator(".markdown")).to_have_text("Hello")
+
+    # Other tests run the README's examples.
+    await console.link("New").click()
+    await console.link("Attach a model").click()
+    await expect(console.field("Client")).to_be_visible()
+    clients = await console.field("Client").get_by_role("option").all_text_contents()
+    assert len(clients) == 5
+    shown = set()
+    for client in clients:
+        await console.field("Client").select_option(client)
+        shown |= {await block.text_content() for block in (page.locator("pre").first, page.locator("pre").last)}
+    assert len(shown) == len(clients) + 1
+    for code in shown:
+        assert "127.0.0.1:8000/" not in code
+        assert f"\n{code.replace(console.url, 'http://127.0.0.1:8000')}\n```" in README

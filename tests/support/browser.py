@@ -22,6 +22,11 @@ FIREFOX_PREFERENCES = {
     "ui.primaryPointerCapabilities": 6,
     "ui.allPointerCapabilities": 6,
 }
+# Over BiDi, Playwright's `fill` assigns to a field's value, which React does not take for typing. This types the text.
+FIREFOX_TYPING = """Object.defineProperty(window, "__pw_bidiInsertText", {
+    get: () => (text) => void document.execCommand("insertText", false, text),
+    set: () => {},
+})"""
 
 
 def _launch_options(name):

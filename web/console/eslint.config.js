@@ -3,7 +3,7 @@ import hooks from "eslint-plugin-react-hooks";
 import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
-export default defineConfig({ ignores: ["src/api/generated.ts", "*.js"] }, js.configs.recommended, {
+export default defineConfig({ ignores: ["src/api/generated.ts", "src/api/documents", "*.js"] }, js.configs.recommended, {
   extends: [typescript.configs.strictTypeChecked, hooks.configs.flat.recommended],
   languageOptions: { parserOptions: { projectService: true } },
   rules: {

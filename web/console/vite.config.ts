@@ -15,7 +15,6 @@ export default defineConfig({
     // The Content-Security-Policy allows no `data:` URLs.
     assetsInlineLimit: 0,
     cssTarget: ["chrome123", "firefox128", "safari17.5"],
-    chunkSizeWarningLimit: 600,
     reportCompressedSize: false,
   },
   server: { proxy: { "/graphql": { target: server, ws: true }, "/import": server, "/export": server, "/files": server } },

@@ -1,5 +1,5 @@
 import { useSession } from "gql-server-client/react";
-import { useMemo } from "react";
+import { lazy, Suspense, useMemo } from "react";
 import { useLocation } from "wouter";
 
 import { chatClient } from "@/api/chatClient";
@@ -9,11 +9,13 @@ import { NotFound, Pending } from "@/ui/states";
 
 import { Composer } from "./Composer";
 import { MessageElsewhere } from "./MessageElsewhere";
-import { useSummary } from "./Summary";
-import { Transcript } from "./Transcript";
 import { useAddress } from "./useAddress";
 import { ChatContext } from "./useChat";
-import { Waiting } from "./Waiting";
+import { useSummary } from "./useSummary";
+
+// These two bring the Markdown parser. The composer does not wait for them, so no key press is lost meanwhile.
+const Transcript = lazy(async () => ({ default: (await import("./Transcript")).Transcript }));
+const Waiting = lazy(async () => ({ default: (await import("./Waiting")).Waiting }));
 
 /** With `messageId`, it opens at that message. Otherwise it opens at its end. */
 export function Chat({ id, messageId }: { id: string; messageId?: string }) {
@@ -47,11 +49,15 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
       {isOnItsWay ? (
         <Pending />
       ) : (
-        <Transcript key={messageId} chat={chat} summary={summary} markedId={messageId} onLatest={toLatest} />
+        <Suspense fallback={<Pending />}>
+          <Transcript key={messageId} chat={chat} summary={summary} markedId={messageId} onLatest={toLatest} />
+        </Suspense>
       )}
       <div className="dock">
         {found && !found.inTranscript && <MessageElsewhere {...found} onSelected={lookAgain} />}
-        <Waiting interrupts={chat.interrupts} messages={chat.messages} />
+        <Suspense>
+          <Waiting interrupts={chat.interrupts} messages={chat.messages} />
+        </Suspense>
         <Composer
           chat={chat}
           placeholder={replyAsStaff ? "Answer as staff…" : activeRun ? "Queue a follow-up…" : "Write a message…"}

@@ -8,11 +8,12 @@ import { EmptyState } from "@/ui/states";
 
 import { MessageRow } from "./MessageRow";
 import { SendingMessage } from "./SendingMessage";
-import { type Summary, SummaryMark } from "./Summary";
+import { SummaryMark } from "./SummaryMark";
 import { TurnStatus } from "./TurnStatus";
 import { useChat } from "./useChat";
 import { usePages } from "./usePages";
 import { useStickToEnd } from "./useStickToEnd";
+import type { Summary } from "./useSummary";
 
 interface TranscriptProps {
   chat: Pick<SessionState, "messages" | "olderCursor" | "newerCursor">;

@@ -6,5 +6,6 @@ export function submitOnEnter(event: KeyboardEvent<HTMLTextAreaElement>) {
   // A touch keyboard has no Shift+Enter, so there Enter breaks the line.
   if (matchMedia("(pointer: coarse)").matches) return;
   event.preventDefault();
-  event.currentTarget.form?.requestSubmit();
+  // A key that is still held from opening this field must not send what stands in it.
+  if (!event.repeat) event.currentTarget.form?.requestSubmit();
 }

@@ -1,17 +1,22 @@
-import { toJsxRuntime } from "hast-util-to-jsx-runtime";
-import { common, createLowlight } from "lowlight";
-import { memo, type ReactNode } from "react";
-import { Fragment, jsx, jsxs } from "react/jsx-runtime";
+import { lazy, memo, Suspense } from "react";
 
 import { CopyButton } from "@/ui/Button";
+import { ErrorBoundary } from "@/ui/ErrorBoundary";
 import { jsonText } from "@/ui/format";
 
-const lowlight = createLowlight(common);
+const Highlighted = lazy(() => import("./Highlighted"));
 const LONGEST_HIGHLIGHTED = 20_000;
 
+/** The text shows plain until the grammars have been fetched, and stays so if they can't be. */
 function highlight(text: string, language?: string) {
-  if (!language || !lowlight.registered(language) || text.length > LONGEST_HIGHLIGHTED) return text;
-  return toJsxRuntime(lowlight.highlight(language, text), { Fragment, jsx, jsxs }) as ReactNode;
+  if (!language || text.length > LONGEST_HIGHLIGHTED) return text;
+  return (
+    <ErrorBoundary fallback={() => text}>
+      <Suspense fallback={text}>
+        <Highlighted text={text} language={language} />
+      </Suspense>
+    </ErrorBoundary>
+  );
 }
 
 interface CodeBlockProps {

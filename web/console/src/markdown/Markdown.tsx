@@ -11,6 +11,9 @@ import { Markers, remarkMarkers } from "./markers";
 // A single tilde is far more often a range, as in 5~10, than a deletion.
 const PLUGINS: Options["remarkPlugins"] = [[remarkGfm, { singleTilde: false }], remarkMarkers];
 
+/** Quotes or lists nested a hundred deep, as from a model caught in a loop. Thousands would freeze Firefox. */
+const TOO_DEEP = /^(?:[ \t]*(?:>|[-+*][ \t]|\d{1,9}[.)][ \t])){100}/m;
+
 export const webAddressOnly = (url: string) => (/^(https?:\/\/|mailto:)/i.test(url) ? url : undefined);
 
 export function ExternalLink({ href, children }: { href?: string; children?: ReactNode }) {
@@ -56,11 +59,13 @@ const Parsed = memo(function Parsed({ text }: { text: string }) {
 
 /** Raw HTML shows as text. While tokens come faster than they can be parsed, some are shown together. */
 export function Markdown({ text }: { text: string }) {
+  const deferred = useDeferredValue(text);
+  const plain = <p className="plain-text">{text}</p>;
   return (
     <div className="markdown" dir="auto">
-      {/* The parser runs out of stack on text that nests thousands deep, as from a model caught in a loop. */}
-      <ErrorBoundary fallback={() => <p className="plain-text">{text}</p>}>
-        <Parsed text={useDeferredValue(text)} />
+      {/* Other nesting, such as of emphasis, can run the parser out of stack. */}
+      <ErrorBoundary fallback={() => plain}>
+        {TOO_DEEP.test(deferred) ? plain : <Parsed text={deferred} />}
       </ErrorBoundary>
     </div>
   );

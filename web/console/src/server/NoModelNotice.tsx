@@ -9,13 +9,15 @@ export function NoModelNotice({ agents }: { agents: { model: string }[] }) {
   return (
     <Notice
       tone="neutral"
+      title="No real model is attached yet"
       actions={
         <Link href="/setup" className="button">
           Attach a model
         </Link>
       }
     >
-      No real model is attached yet, so agents only repeat what they are told.
+      Agents only repeat what they are told. Start the server with a key such as <code>ANTHROPIC_API_KEY</code>, or name
+      a local model’s server, and then pick the model for an agent.
     </Notice>
   );
 }

@@ -36,7 +36,7 @@ export function StartPage() {
             <Link href={`/agents/${agent?.id ?? "new"}`}>the agent’s settings</Link>.
           </p>
         </FormSection>
-        <FormSection title="2. Connect your app" hint="Each example sends one message to this server.">
+        <FormSection title="2. Connect your app" hint="Each example talks to this server as it stands.">
           <Select
             label="Client"
             options={namesAsOptions(examples.map(({ name }) => name))}

@@ -2,7 +2,7 @@ export const PROVIDER_EXAMPLE = `[providers.local]
 kind = "openai"
 base_url = "http://127.0.0.1:11434/v1"`;
 
-/** The shortest code that gets a reply from an agent, for each kind of client. `url` is the server's. */
+/** Code that gets a reply from an agent, for each kind of client. It is the README's, with this server's `url`. */
 export const clientExamples = (url: string, handle: string) => [
   {
     name: "React",
@@ -15,11 +15,18 @@ const client = createChatClient({ url: "${url}" });
 
 export default function App() {
   const chat = useSession(client);
+  const error = chat.error ?? chat.runs.at(-1)?.error;
   return (
-    <main>
-      {chat.messages.map(({ id, content }) => <p key={id}>{content}</p>)}
-      <button onClick={() => chat.send("@${handle} Hello!")}>Say hello</button>
-    </main>
+    <form onSubmit={(event) => { event.preventDefault(); chat.sendDraft(); }}>
+      {chat.messages.map(({ id, role, content }) => <p key={id}><b>{role}</b> {content}</p>)}
+      {chat.interrupts.map(({ id, kind, toolCall }) => kind === "APPROVAL" && (
+        <button key={id} type="button" onClick={() => chat.resolve(id, { approved: true })}>Allow {toolCall?.name}</button>
+      ))}
+      {error && <div role="alert">{error.message}</div>}
+      <input aria-label="Message" value={chat.draft} onChange={(event) => chat.setDraft(event.target.value)} />
+      <button>Send</button>
+      {chat.activeRun && <button type="button" onClick={chat.stop}>Stop</button>}
+    </form>
   );
 }`,
   },
@@ -66,8 +73,8 @@ print(reply.choices[0].message.content)`,
     name: "GraphQL",
     language: "graphql",
     code: `mutation {
-  enqueueMessage(input: { content: "@${handle} Hello!" }) {
-    session { id eventCursor }
+  enqueueMessage(input: { content: "Hello!" }) {
+    session { id }
   }
 }`,
   },

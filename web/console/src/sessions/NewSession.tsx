@@ -7,6 +7,7 @@ import { useAgents } from "@/agents/useAgents";
 import { chatClient } from "@/api/chatClient";
 import { Composer } from "@/chat/Composer";
 import { SendingMessage } from "@/chat/SendingMessage";
+import { NoModelNotice } from "@/server/NoModelNotice";
 import { useIsAdmin } from "@/shell/viewer";
 import { useTeams } from "@/teams/useTeams";
 import { Avatar } from "@/ui/Avatar";
@@ -81,6 +82,7 @@ export function NewSession() {
           )}
         </Composer>
         {paths !== undefined && <PathsField value={paths} onChange={setPaths} />}
+        <NoModelNotice agents={agents} />
       </div>
     </>
   );

@@ -2,7 +2,7 @@ import { useMutation } from "@apollo/client/react";
 import type { Session } from "gql-server-client";
 import { Download, Settings2 } from "lucide-react";
 import { useState } from "react";
-import { useLocation } from "wouter";
+import { Link, useLocation } from "wouter";
 
 import { DeleteSessionDocument } from "@/api/generated";
 import { TakeoverButton } from "@/inbox/TakeoverButton";
@@ -26,6 +26,11 @@ export function SessionHeader({ session }: { session: Session }) {
   const subtitle = (
     <>
       <StatusBadge status={session.status} />
+      {session.forkedFrom && (
+        <Link href={`/sessions/${session.forkedFrom.id}`} className="truncate">
+          Fork: see original
+        </Link>
+      )}
       <span className="truncate">{session.agents.map((agent) => agent.name).join(", ")}</span>
       <span className="wide-only">{count(session.messageCount, "message")}</span>
       {session.usage.outputTokens > 0 && <span className="wide-only">Tokens: {tokens(session.usage)}</span>}

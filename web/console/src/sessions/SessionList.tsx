@@ -1,10 +1,11 @@
 import type { SessionFilter, SessionRow } from "gql-server-client";
 import { useSessions } from "gql-server-client/react";
-import { MessagesSquare, SearchX } from "lucide-react";
-import { type KeyboardEvent, memo } from "react";
+import { GitFork, MessagesSquare, SearchX } from "lucide-react";
+import { memo } from "react";
 import { Link } from "wouter";
 
 import { chatClient } from "@/api/chatClient";
+import { useIsAdmin } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
 import { EmptyState, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -13,19 +14,13 @@ import { Time } from "@/ui/Time";
 import { excerpt, lastWords, messageHref, titleOf } from "./labels";
 import { useMessageSearch } from "./useMessageSearch";
 
-function moveByArrow(event: KeyboardEvent<HTMLElement>) {
-  if (event.key !== "ArrowDown" && event.key !== "ArrowUp") return;
-  event.preventDefault();
-  const links = [...event.currentTarget.querySelectorAll("a")];
-  links[links.findIndex((link) => link === event.target) + (event.key === "ArrowDown" ? 1 : -1)]?.focus();
-}
-
 export interface Current {
   currentId: string | undefined;
   currentMessageId: string | undefined;
 }
 
 export function SessionList({ search, status, currentId, currentMessageId }: SessionFilter & Current) {
+  const isAdmin = useIsAdmin();
   const list = useSessions(chatClient, { search, status });
   const { sessions } = list;
   const found = useMessageSearch(search, status);
@@ -34,18 +29,23 @@ export function SessionList({ search, status, currentId, currentMessageId }: Ses
   if (list.status !== "ready" || found.error) return <Pending error={list.error ?? found.error} />;
   if (sessions.length + hits.length === 0) {
     if (found.loading) return <Pending />;
+    const setup = isAdmin && (
+      <Link href="/setup" className="button">
+        Connect a model and your app
+      </Link>
+    );
     return search || status ? (
       <EmptyState icon={SearchX} title="No matches">
         Try other words, or another status.
       </EmptyState>
     ) : (
-      <EmptyState icon={MessagesSquare} title="No sessions yet">
+      <EmptyState icon={MessagesSquare} title="No sessions yet" action={setup}>
         Choose New to start one. Those that your app starts show up here too.
       </EmptyState>
     );
   }
   return (
-    <div className="session-list" onKeyDown={moveByArrow}>
+    <div className="session-list">
       <ul>
         {sessions.map((session) => (
           <Row key={session.id} session={session} current={session.id === currentId} />
@@ -93,7 +93,10 @@ const Row = memo(function Row({ session, messageId, current, preview }: RowProps
         aria-current={current && "page"}
       >
         <span className="session-line">
-          <strong className="truncate">{titleOf(session)}</strong>
+          <strong className="truncate">
+            {session.forkedFrom && <GitFork role="img" aria-label="Fork of" />}
+            {titleOf(session)}
+          </strong>
           <Time value={session.activeAt} />
         </span>
         <span className="session-line">

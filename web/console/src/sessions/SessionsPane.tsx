@@ -1,5 +1,5 @@
 import { Download, Search, Upload } from "lucide-react";
-import { useEffect, useRef, useState } from "react";
+import { type KeyboardEvent as ReactKeyboardEvent, useEffect, useRef, useState } from "react";
 import { useDebounce } from "use-debounce";
 
 import type { SessionStatus } from "@/api/generated";
@@ -13,6 +13,15 @@ import { ImportDialog } from "./ImportDialog";
 import { type Current, SessionList } from "./SessionList";
 
 const STATUSES: SessionStatus[] = ["RUNNING", "INTERRUPTED", "FAILED", "COMPLETED", "STOPPED", "IDLE"];
+
+/** The arrow keys lead from the search box through the rows, and back. */
+function moveByArrow({ key, target, currentTarget, nativeEvent }: ReactKeyboardEvent<HTMLElement>) {
+  const stops = [...currentTarget.querySelectorAll<HTMLElement>("[type=search], .session-row")];
+  const index = stops.findIndex((stop) => stop === target);
+  if (index < 0 || nativeEvent.isComposing || (key !== "ArrowDown" && key !== "ArrowUp")) return;
+  nativeEvent.preventDefault();
+  stops[index + (key === "ArrowDown" ? 1 : -1)]?.focus();
+}
 
 export function SessionsPane(current: Current) {
   const isAdmin = useIsAdmin();
@@ -33,7 +42,7 @@ export function SessionsPane(current: Current) {
   }, []);
 
   return (
-    <section className="sessions-pane" aria-label="Sessions">
+    <section className="sessions-pane" aria-label="Sessions" onKeyDown={moveByArrow}>
       <header>
         <h2>Sessions</h2>
         {isAdmin && <IconButton icon={Upload} label="Import sessions" onClick={() => setDialog("import")} />}

@@ -11,6 +11,7 @@ import {
   Users,
   Wrench,
 } from "lucide-react";
+import { useEffect, useRef } from "react";
 import { Link, useLocation } from "wouter";
 
 import { credential, signOut } from "@/api/credential";
@@ -37,8 +38,13 @@ export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {
   const sections = SECTIONS.filter((section) => viewer.role === "ADMIN" || !section.adminOnly);
   const current = sections.findLast((section) => path.startsWith(section.href));
   const name = viewer.subject || "Admin";
+  // On a phone the bar scrolls, and not every section fits.
+  const bar = useRef<HTMLElement>(null);
+  useEffect(() => {
+    bar.current?.querySelector("[aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "center" });
+  }, [current]);
   return (
-    <nav className="navigation" aria-label="Sections">
+    <nav ref={bar} className="navigation" aria-label="Sections">
       <img src={logo} alt="gql-server" title={`gql-server · tenant ${viewer.tenant}`} width={32} height={32} />
       {sections.map((section) => (
         <Link key={section.href} href={section.href} className="section" aria-current={section === current && "page"}>
@@ -48,7 +54,7 @@ export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {
       ))}
       <div className="navigation-tools">
         {credential && (
-          <p className="viewer truncate wide-only" title={`Signed in as ${name}, in tenant ${viewer.tenant}`}>
+          <p className="viewer truncate" title={`Signed in as ${name}, in tenant ${viewer.tenant}`}>
             {name}
           </p>
         )}

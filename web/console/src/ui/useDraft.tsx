@@ -18,9 +18,7 @@ export function withEdits<Draft extends object>(values: Draft, edits: Edits<Draf
  * A form's values, and `bind(name)` for the props that tie a field to one of them. Edits are kept under `key` until
  * `discard`, which a form calls when it is saved or cancelled. `restored` is the notice for edits that have come back.
  */
-export function useDraft<Draft extends object>(stored: Draft, keptAs?: string) {
-  const [ownKey] = useState(() => `unnamed:${Math.random()}`);
-  const key = keptAs ?? ownKey;
+export function useDraft<Draft extends object>(stored: Draft, key: string) {
   const [held, setEdits] = useKept<Edits<Draft>>(key);
   const [wasHeld, setWasHeld] = useState(held !== undefined);
   if (wasHeld && !held) setWasHeld(false);

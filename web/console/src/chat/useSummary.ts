@@ -1,13 +1,9 @@
 import { useQuery } from "@apollo/client/react";
 import type { SessionState } from "gql-server-client";
-import { ScrollText } from "lucide-react";
 import { useEffect, useEffectEvent } from "react";
 
 import { SummaryDocument, type SummaryQuery } from "@/api/generated";
-import { Markdown } from "@/markdown/Markdown";
 import { showError } from "@/ui/toast";
-
-import { Fold } from "./Fold";
 
 export type Summary = SummaryQuery["session"] | undefined;
 
@@ -20,14 +16,4 @@ export function useSummary({ id = "", status, activeRun, session, messages }: Se
     if (restsAt) void read();
   }, [restsAt]);
   return data?.session;
-}
-
-export function SummaryMark({ text }: { text: string }) {
-  return (
-    <div className="message">
-      <Fold icon={<ScrollText />} title="The agent sees a summary in place of everything above">
-        <Markdown text={text} />
-      </Fold>
-    </div>
-  );
 }
