@@ -19,6 +19,8 @@ from gql_server.values import Json
 # A streaming message brings its parts and deltas in the same snapshot, so that its text matches its revision.
 _LIVE_PARTS = """CASE WHEN messages.state = 'STREAMING'
     THEN live_parts(messages.tenant_id, messages.session_id, messages.id, messages.folded_through) END"""
+# Without the arguments and results of calls, which can be most of a long reply.
+_LIVE_TEXT = _LIVE_PARTS.replace("live_parts", "live_text")
 MESSAGE_COLUMNS = f"{MESSAGES.columns}, {_LIVE_PARTS}"
 
 
@@ -46,7 +48,8 @@ def narrow_messages(attributes: frozenset[str]) -> tuple[str, Callable[[list[Any
     """Stand-ins for `MESSAGE_COLUMNS` and `load_messages`, for messages of which only these attributes are read."""
     is_live = not attributes.isdisjoint(("content", "parts", "revision"))
     stored = MESSAGES.stored_among(attributes | {"revision"} if is_live else attributes)
-    columns = ", ".join([*(f"messages.{column}" for column in stored), _LIVE_PARTS if is_live else "NULL"])
+    live = _LIVE_PARTS if "parts" in attributes and not attributes.isdisjoint(("arguments", "result")) else _LIVE_TEXT
+    columns = ", ".join([*(f"messages.{column}" for column in stored), live if is_live else "NULL"])
     return columns, lambda records: _up_to_date(MESSAGES.load_partly([*stored, "parts"], records))
 
 

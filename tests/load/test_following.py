@@ -1,7 +1,9 @@
 """Following a long run costs what the run produces, and no more."""
 
 import json
+import random
 
+from gql_server.sessions.messages import narrow_messages
 from tests.support.conversation import Conversation, create_agent
 from tests.support.model import Reasoning, ToolCall
 
@@ -51,3 +53,29 @@ async def test_part_events_rebuild_the_reply_from_a_fraction_of_the_bytes(server
     *_, seen_by_old = await follow(by_message)
     assert not any('"PartChanged"' in event for event in seen_by_old)
     assert sum(map(len, seen_by_old)) > 2 * sum(map(len, seen))
+
+
+async def buffers_read(db, columns):
+    """By the second of two reads, since the first also reads the catalog."""
+    async with db.transaction() as tx:
+        for _ in range(2):
+            [plan] = json.loads(
+                await tx.fetchval(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT {columns} FROM messages")
+            )
+    return plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
+
+
+async def test_postgres_reads_a_streaming_replys_tool_results_only_if_they_are_selected(server, chat):
+    noise = random.Random(1)
+    calls = [
+        {"toolCall": {"toolCallId": f"{n}", "name": "read", "result": noise.randbytes(9_000).hex()}} for n in range(49)
+    ]
+    await chat.append("ASSISTANT", "So far", parts=calls, state="STREAMING")
+    reads = {}
+    for selection in ("id state", "content revision", "parts status text", "parts result"):
+        reads[selection] = await buffers_read(server.backend.db, narrow_messages(frozenset(selection.split()))[0])
+    assert (
+        reads["id state"] <= reads["content revision"] == reads["parts status text"] < 20 < 100 < reads["parts result"]
+    )
+    read = await server.data("{ messages { nodes { content parts { ... on ToolCallPart { status } } } } }")
+    assert read["messages"]["nodes"] == [{"content": "So far", "parts": [*[{"status": "SUCCEEDED"}] * 49, {}]}]
