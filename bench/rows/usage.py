@@ -1,13 +1,15 @@
 """A month's usage, against a page of messages."""
 
+import time
+
 from bench import servers
 from bench.data import TENANT, create_store
 from bench.lab import Lab
 from bench.meter import in_turns
 from bench.report import Report, expect
 from bench.rows.pages import NEWEST, warm_up
-from gql_server.backend import open_backend
-from gql_server.config import Config, Settings
+from gql_server.config import Config
+from gql_server.db.database import open_database
 from gql_server.usage.sums import count_calls
 
 OWNERS = 1_000
@@ -22,12 +24,18 @@ QUERIES = {
 
 # Every owner uses both models on every day, which makes as many rows as there can be.
 _CALLS = f"""INSERT INTO model_calls (tenant_id, id, session_id, run_id, owner, model, purpose, started_at, finished_at,
-    input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated)
+    input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated, counted)
 SELECT $1, id, id, id, 'user-' || n % {OWNERS}, 'lab:' || n / {OWNERS * 30} % 2, 'STEP', at, at, 900, 100, 0,
-    0.002, false
-FROM generate_series($2::integer, $3 - 1) n, CAST(md5(n::text) AS uuid) id,
+    0.002, false, $4
+FROM generate_series($2::integer, $3 - 1) n, CAST(lpad(to_hex(n), 32, '0') AS uuid) id,
     CAST(now() - make_interval(days => n / {OWNERS} % 30) AS timestamptz) at"""
-_LOADED_AT_ONCE = 20_000
+# What the server would have made of them in the course of the month.
+_SUMS = """INSERT INTO usage_days
+SELECT tenant_id, owner IS NULL, coalesce(owner, ''), (started_at AT TIME ZONE 'UTC')::date AS day, '', model,
+    count(*), 0, 0, 0, sum(input_tokens), sum(output_tokens), 0, sum(cost)
+FROM model_calls GROUP BY tenant_id, day, model, ROLLUP (owner) ORDER BY day"""
+# The server itself adds this many to those sums, and the newest few are not added yet.
+_COUNTED_BY_SERVER, _UNCOUNTED = 10_000, 100
 
 
 async def monthly_usage(lab: Lab) -> Report:
@@ -36,12 +44,16 @@ async def monthly_usage(lab: Lab) -> Report:
     store = await create_store(lab)
     async with store.loading():
         (session,) = await store.add_sessions(1, 100, with_parts=False)
-    settings = Settings(database_url=store.url, config=Config.model_validate({"limits": {"statement_seconds": 600}}))
-    async with open_backend(settings) as backend:
-        for start in range(0, calls, _LOADED_AT_ONCE):
-            await backend.db.fetch(_CALLS, TENANT, start, start + _LOADED_AT_ONCE)
-            await count_calls(backend.db, 0)
-        await backend.db.fetch("VACUUM ANALYZE model_calls, usage_days")
+        summed = calls - _COUNTED_BY_SERVER - _UNCOUNTED
+        await store.connection.execute(_CALLS, TENANT, 0, summed, True)
+        await store.connection.execute(f"SET work_mem = '256MB'; {_SUMS}")
+    await store.connection.execute(_CALLS, TENANT, summed, calls - _UNCOUNTED, False)
+    async with open_database(store.url, Config()) as db:
+        started = time.monotonic()
+        await count_calls(db, 0)
+        report.figure("calls that are added to the sums in a second", _COUNTED_BY_SERVER / (time.monotonic() - started))
+    await store.connection.execute("VACUUM model_calls")
+    await store.connection.execute(_CALLS, TENANT, calls - _UNCOUNTED, calls, False)
     server = await servers.product(lab, store)
     page, _ = await warm_up(lab, server, store.user_key, NEWEST, {"id": session}, 1, STRETCH_SECONDS)
     stretches = {"a page": page}
