@@ -36,7 +36,7 @@ class Loaders:
     A read is a function `(db, scope, distinct keys, *options) -> {key: value}`, and its options must be hashable.
     """
 
-    __slots__ = ("_batches", "_db", "_reading", "_scope")
+    __slots__ = ("_batches", "_db", "_latest", "_reading", "_scope")
 
     def __init__(self, db: Reader, scope: Scope) -> None:
         self._db = db
@@ -44,6 +44,7 @@ class Loaders:
         # Those whose read has not begun.
         self._batches: dict[_Batch, list[_Wish]] = {}
         self._reading: list[asyncio.Task[None]] = []
+        self._latest: dict[_Batch, asyncio.Task[None]] = {}
 
     def find(
         self,
@@ -81,11 +82,15 @@ class Loaders:
         wishes = self._batches.setdefault(batch, [])
         if not wishes:
             # It begins after all that is ready to run now, which may add to the batch.
-            self._reading.append(loop.create_task(self._read(batch)))
+            self._latest[batch] = read = loop.create_task(self._read(batch, self._latest.get(batch)))
+            self._reading.append(read)
         wishes.append((key, required, future := loop.create_future()))
         return future
 
-    async def _read(self, batch: _Batch) -> None:
+    async def _read(self, batch: _Batch, earlier: asyncio.Task[None] | None) -> None:
+        # A large result is completed in slices. Each would otherwise take a connection of its own.
+        if earlier and not earlier.done():
+            await asyncio.wait([earlier])
         (read, options), wishes = batch, self._batches.pop(batch)
         try:
             found = await read(self._db, self._scope, list({wish[0]: None for wish in wishes}), *options)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gql_server.db.cursors import SortKey, list_tag, make_cursors, read_cursor
 from gql_server.db.database import Reader, Record
 from gql_server.db.where import Where
 from gql_server.errors import BadInput, LimitExceeded
+from gql_server.pacing import batches
 from gql_server.scope import Scope
 
 Row = TypeVar("Row")
@@ -16,6 +18,8 @@ Position = tuple[Hashable, ...]
 
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 500
+# Other callers wait while a statement's rows are loaded. This many take 50 pages of 50.
+_ROWS_PER_STATEMENT = 2_500
 # How many rows a search reads in order, for each one that it wants, before it turns to its own index.
 _NEAR_ROWS_PER_MATCH = 100
 # How many it reads to see whether matches come that often.
@@ -123,19 +127,14 @@ async def read_pages(
         where = _beyond(where, order, window.after, backward=False)
     if window.before:
         where = _beyond(where, order, window.before, backward=True)
-    found = await _per_parent(
-        db,
-        order,
-        where,
-        parents,
-        lambda where: _first_rows(listing, where, columns, window.size + 1, backward=window.backward),
-    )
+    statement = partial(_first_rows, listing, columns=columns, count=window.size + 1, backward=window.backward)
     pages = {}
-    for parent, all_records in found.items():
-        records = all_records[: window.size]
-        if window.backward:
-            records.reverse()
-        pages[parent] = Page(listing, window, parent, load(records), records, len(all_records) > window.size)
+    for some in batches(parents, _ROWS_PER_STATEMENT // max(window.size, 1)):
+        for parent, all_records in (await _per_parent(db, order, where, some, statement)).items():
+            records = all_records[: window.size]
+            if window.backward:
+                records.reverse()
+            pages[parent] = Page(listing, window, parent, load(records), records, len(all_records) > window.size)
     return pages
 
 

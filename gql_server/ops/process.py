@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -56,6 +57,8 @@ def run_until_signalled(
                 call_at_end(parent.sentinel, stop.set)
             keepers = [asyncio.create_task(keep_running(work, stop)) for work in siblings]
             collect_seldom()
+            # After each system call, the event loop waits this long for a thread that is busy. The default is 5 ms.
+            sys.setswitchinterval(0.0005)
             await announce()
             await stop.wait()
             logger.info("Draining. Ctrl-C stops at once.")

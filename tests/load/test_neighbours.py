@@ -3,6 +3,10 @@
 import asyncio
 import random
 
+import pytest
+
+from gql_server import tasks
+from gql_server.errors import StatementTimeout, Unavailable
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, mutate
 from tests.support.waiting import eventually
@@ -64,3 +68,35 @@ async def test_a_search_of_thousands_of_terms_still_needs_each(server, chat):
     text = "".join(chr(draw.randrange(0x4E00, 0x9FA5)) for _ in range(30_000))
     await chat.append("USER", text)
     assert (await found(server, text[:10_000]), await found(server, text[:9_990] + " absent")) == (1, 0)
+
+
+async def test_a_users_dear_queries_run_one_at_a_time_and_hold_up_no_other(start_server):
+    server = await start_server(require_auth=True, worker=False)
+    ada, bob = [server.client((await new_key(server, "USER", name))[1]) for name in ("ada", "bob")]
+    dear = "{ sessions(first: 100) { nodes { messages(first: 500) { totalCount nodes { id } } } } }"
+    await Conversation.start(ada)
+
+    async def one_waits():
+        return await server.backend.db.fetchval(WAITING) == 1
+
+    async with server.backend.db.transaction() as tx:
+        await tx.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
+        await tx.fetch("LOCK TABLE messages")
+        requests = [asyncio.create_task(ada.data(dear)) for _ in range(8)]
+        await eventually(one_waits)
+        assert await bob.data(dear) == {"sessions": {"nodes": []}}
+        assert await ada.data("{ sessions { totalCount } }") == {"sessions": {"totalCount": 1}}
+        assert await one_waits()
+    await asyncio.gather(*requests)
+
+
+async def test_a_statement_that_always_times_out_is_given_up_and_an_outage_is_not(monkeypatch):
+    monkeypatch.setattr(tasks, "_PAUSE_SECONDS", 0)
+    faults = iter([*[Unavailable("Away.")] * 20, *[StatementTimeout()] * 5])
+
+    async def statement():
+        raise next(faults)
+
+    with pytest.raises(StatementTimeout):
+        await tasks.outlast_outage(statement)
+    assert len(list(faults)) == 1

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import strawberry
 
+from gql_plan import Result
 from gql_server.api.context import Context
 from gql_server.api.execution.adapter import bind_schema
 from gql_server.api.execution.errors import RequestErrors, encode_result, response_of
@@ -27,6 +28,8 @@ from gql_server.scope import Scope
 Results = Subscription | HookedSubscription
 
 _NO_EXTRAS = Extras()
+# A user's queries of a higher cost run one after another. An admin may stand for many users.
+_DEAR_COST = 10_000
 # Reading a document is pure Python, which shares the interpreter with the event loop. More threads would crowd it out.
 _READER = ThreadPoolExecutor(1, "documents")
 
@@ -43,6 +46,7 @@ class Engine:
         # Subscriptions keep their operations alive, whatever the cache drops.
         self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
         self._reading: WeakValueDictionary[Scope, asyncio.Lock] = WeakValueDictionary()
+        self._running_dear: WeakValueDictionary[Scope, asyncio.Lock] = WeakValueDictionary()
 
     def prepare(self, query: str, operation_name: str | None = None) -> Operation:
         key = (query, operation_name)
@@ -81,10 +85,11 @@ class Engine:
             if self._schema.extensions:
                 return await Hooks(self._schema, operation, variables, context, request_extensions).execute()
             values = operation.admit(variables or {})
-            result = await operation.run(values, context, Extras(request_extensions))
-            if result.characters > 4 * LARGE:
-                return await dump_large(response_of(result), result.characters)
-            return encode_result(result)
+            scope, extras = context.scope, Extras(request_extensions)
+            if scope.is_admin or operation.kind != "query" or operation.cost.estimate(values.coerced) <= _DEAR_COST:
+                return await _encoded(await operation.run(values, context, extras))
+            async with self._running_dear.setdefault(scope, asyncio.Lock()):
+                return await _encoded(await operation.run(values, context, extras))
         except Exception as error:
             raise RequestErrors.of(error) from None
         finally:
@@ -149,6 +154,12 @@ class Engine:
             del held[operation]
         if not held:
             del self._subscribed[scope]
+
+
+async def _encoded(result: Result) -> bytes:
+    if result.characters > 4 * LARGE:
+        return await dump_large(response_of(result), result.characters)
+    return encode_result(result)
 
 
 def _with_state(make_context: Callable[[], Context], state: dict[Any, Any]) -> Context:

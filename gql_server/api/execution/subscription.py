@@ -19,11 +19,10 @@ from gql_server.api.execution.sharing import finished_result, share_result, shar
 from gql_server.errors import StatementTimeout, Unavailable
 from gql_server.feed.entries import Entry
 from gql_server.feed.follower import Follower
+from gql_server.tasks import TIMEOUT_RETRIES
 
 _FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 2
-# A selection that is too slow every time is no passing fault, and would load the database for ever.
-_TIMEOUT_RETRIES = 3
 
 
 class Subscription:
@@ -158,7 +157,7 @@ class Subscription:
             if SubjectGone in causes:
                 return None
             timeouts += StatementTimeout in causes
-            if Unavailable not in causes and (StatementTimeout not in causes or timeouts > _TIMEOUT_RETRIES):
+            if Unavailable not in causes and (StatementTimeout not in causes or timeouts > TIMEOUT_RETRIES):
                 return result
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_RETRY_SECONDS)

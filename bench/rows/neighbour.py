@@ -1,0 +1,83 @@
+"""A user's page of messages, alone and beside another user who asks for the dearest reads as fast as they come."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from itertools import count
+
+from bench import servers
+from bench.clients import Http
+from bench.data import COMMON_WORD, TENANTS, create_store
+from bench.lab import Lab
+from bench.meter import Sample
+from bench.prober import PAUSE_SECONDS, Prober, probing
+from bench.report import Report, expect
+from bench.rows.pages import NEWEST
+from gql_server.tasks import background
+
+CONNECTIONS = 16
+SESSIONS, LENGTH = 200, 500
+_FIELDS = "{ nodes { id title status createdAt lastMessage { id role } } }"
+# Each gives the query of the request with that number.
+ABUSES: dict[str, Callable[[int], str]] = {
+    "nested pages": lambda _: (
+        f"{{ sessions(first: {SESSIONS}) {{ nodes {{ messages(first: {LENGTH}) {{ nodes {{ id content }} }} }} }} }}"
+    ),
+    "counted searches": lambda _: f'{{ messages(search: "{COMMON_WORD}") {{ totalCount }} }}',
+    "new documents": lambda n: (
+        f"query Q{n} {{ {' '.join(f'a{m}: sessions(first: 1) {_FIELDS}' for m in range(100))} }}"
+    ),
+}
+
+
+async def _abuse(client: Http, query_of: Callable[[int], str], numbers: "count[int]", answers: list[bytes]) -> None:
+    while True:
+        answer = await client.send(client.request("/graphql", {"query": query_of(next(numbers))}))
+        answers.append(answer[:300])
+
+
+async def _sample(prober: Prober) -> Sample:
+    """A slow answer also delays the requests that would have been sent meanwhile, so those are counted in."""
+    latencies = (await prober.waits()).latencies
+    interval = 5 * PAUSE_SECONDS
+    missed = [wait - n * interval for wait in latencies for n in range(1, int(wait / interval))]
+    return Sample(latencies + missed)
+
+
+async def beside_an_abuser(lab: Lab) -> AsyncIterator[Report]:
+    store = await create_store(lab)
+    async with store.loading():
+        await store.add_sessions(lab.size(SESSIONS, 20), LENGTH, with_parts=False)
+        sessions = await store.add_sessions(TENANTS + 1, 100, with_parts=False, users=TENANTS + 1)
+    server, numbers = await servers.product(lab, store), count()
+    probers = {}
+    for who, session in {"same tenant": sessions[TENANTS], "other tenant": sessions[1]}.items():
+        probe = probing(server.port, server.processes[0].pid, store.owners[session].key, NEWEST, id=session)
+        probers[who] = await lab.stack.enter_async_context(probe)
+
+    async def measure() -> dict[str, Sample]:
+        await asyncio.sleep(0.5)
+        await asyncio.gather(*map(_sample, probers.values()))
+        await asyncio.sleep(lab.size(6, 2))
+        return dict(zip(probers, await asyncio.gather(*map(_sample, probers.values())), strict=True))
+
+    for _ in range(lab.repeats):
+        report = Report(f"A page of messages, beside a user who sends dear reads on {CONNECTIONS} connections")
+        samples, served = {"nobody": await measure()}, {"nobody": 0}
+        for abuse, query_of in ABUSES.items():
+            answers: list[bytes] = []
+            async with lab.scope():
+                clients = [lab.http(server, store.user_key) for _ in range(CONNECTIONS)]
+                async with background(*(_abuse(client, query_of, numbers, answers) for client in clients)):
+                    samples[abuse] = await measure()
+            served[abuse] = sum(answer.startswith(b'{"data":{') for answer in answers)
+            expect(served[abuse] > 0, True, f"an answer to {abuse} among {answers[:1]}")
+            # It queues behind those that the server still works on.
+            await lab.http(server, store.user_key).post("/graphql", {"query": query_of(next(numbers))})
+        for abuse, of_each in samples.items():
+            for who, sample in of_each.items():
+                times = {f"p{rank} ms": sample.percentile(rank) * 1e3 for rank in (50, 99)}
+                report.results.append({"beside": abuse, "user of": who, **times, "dear reads served": served[abuse]})
+                if abuse != "nobody":
+                    ratio = sample.percentile(99) / samples["nobody"][who].percentile(99)
+                    report.target(f"{who}, beside {abuse}: p99 ÷ alone", ratio, "at most", 2)
+        yield report
