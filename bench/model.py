@@ -37,6 +37,8 @@ def _chunk(delta: dict[str, Any], finish: str | None = None) -> bytes:
 
 
 _WHOLE = _chunk({"role": "assistant", "content": REPLY})
+# The format is as long as the four digits that replace it.
+_TOKEN = _chunk({"content": " %04x"})
 _END = _chunk({}, "stop") + _event(b"[DONE]") + b"0\r\n\r\n"
 
 
@@ -75,7 +77,7 @@ class Completions(asyncio.Protocol):
                 self._write(b"HTTP/1.1 400 Unknown script\r\nContent-Length: 0\r\n\r\n")
 
     def _pace(self, left: int, due: float) -> None:
-        self._write(_chunk({"content": f" {int(due * 1000) % _CLOCK_WRAP:04x}"}) if left else _END)
+        self._write(_TOKEN % (int(due * 1000) % _CLOCK_WRAP) if left else _END)
         if left:
             due += 1 / TOKENS_PER_SECOND
             # The loop's timers can fire a millisecond early.

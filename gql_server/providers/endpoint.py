@@ -3,6 +3,7 @@
 import asyncio
 import io
 import urllib.request
+from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from types import SimpleNamespace
@@ -26,9 +27,10 @@ _ERROR_BYTES = 64 * 1024
 # Below the five seconds after which uvicorn and Node drop an idle connection.
 _KEEP_ALIVE_SECONDS = 2
 _LINGER_SECONDS = 0.05
-# Waking for a token costs more than reading it, so many streams at once are each read less often.
-_UNPACED_STREAMS = 200
-_READS_PER_SECOND = 3000
+# Waking for a token costs more than reading it, so more streams than this take turns at being read.
+_UNPACED_STREAMS = 100
+_TICK_SECONDS = 0.01
+_READS_PER_TICK = 40
 
 
 class Endpoint:
@@ -48,6 +50,7 @@ class Endpoint:
         self._proxy = None if bypass else urllib.request.getproxies().get(self._url.scheme)
         self._session: aiohttp.ClientSession | None = None
         self._streams = 0
+        self._turnstile = _Turnstile()
 
     async def events(self, body: Json, keep_alive: Callable[[], None]) -> AsyncGenerator[list[Json], None]:
         """The parsed data of the events that each read brings. `DONE`, if it comes, is the last."""
@@ -67,7 +70,7 @@ class Endpoint:
                         return
                     yield [*map(parse_json, read)]
                     if self._streams > _UNPACED_STREAMS:
-                        await asyncio.sleep(self._streams / _READS_PER_SECOND)
+                        await self._turnstile.wait(response)
                 if decoder.finish() == [b"[DONE]"]:
                     yield [DONE]
         except aiohttp.ClientPayloadError:
@@ -145,6 +148,32 @@ class Endpoint:
             body = f"{response.content_type} in place of an event stream. Check the provider's URL."
         retry_after = parse_retry_after(response.headers.get("Retry-After", ""))
         return http_failure(self._provider, response.status, body, self.secrets, retry_after)
+
+
+class _Turnstile:
+    """Lets a few streams through at each tick, so that however many there are, the event loop's turns stay short."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[asyncio.Event] = deque()
+
+    async def wait(self, response: aiohttp.ClientResponse) -> None:
+        """Meanwhile the response's bytes gather in the kernel, to be received at once."""
+        if not (transport := response.connection and response.connection.transport):
+            return
+        if not self._waiting:
+            asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+        self._waiting.append(turn := asyncio.Event())
+        transport.pause_reading()
+        try:
+            await turn.wait()
+        finally:
+            transport.resume_reading()
+
+    def _tick(self) -> None:
+        for _ in range(min(_READS_PER_TICK, len(self._waiting))):
+            self._waiting.popleft().set()
+        if self._waiting:
+            asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
 
 
 class _EventDecoder:

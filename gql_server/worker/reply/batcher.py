@@ -1,6 +1,7 @@
 """Stores the new text of all of a worker's runs in one statement, up to twenty times a second."""
 
 import asyncio
+import time
 from typing import Protocol
 
 from gql_server.backend import Backend
@@ -10,7 +11,7 @@ from gql_server.worker.reply.draft import Draft
 
 _BATCH_SECONDS = 0.05
 # Storing and delivering a delta costs far more than a token, so with many replies at once each gets fewer and longer.
-_DELTAS_PER_SECOND = 2000
+_DELTAS_PER_SECOND = 4000
 
 
 class DraftHolder(Protocol):
@@ -30,7 +31,7 @@ class Batcher:
         self._backend = backend
         self._waiting: set[DraftHolder] = set()
         self._wake = asyncio.Event()
-        self._last_size = 0
+        self._next_batch_at = 0.0
 
     def add(self, holder: DraftHolder) -> None:
         self._waiting.add(holder)
@@ -43,7 +44,7 @@ class Batcher:
         await repeat(self._write_batch, None, self._wake)
 
     async def _write_batch(self) -> None:
-        await asyncio.sleep(max(_BATCH_SECONDS, self._last_size / _DELTAS_PER_SECOND))
+        await asyncio.sleep(self._next_batch_at - time.monotonic())
         locked: list[DraftHolder] = []
         try:
             for holder in list(self._waiting):
@@ -53,7 +54,7 @@ class Batcher:
                     await holder.lock.acquire()
                     locked.append(holder)
                     self._waiting.discard(holder)
-            self._last_size = len(locked)
+            self._next_batch_at = time.monotonic() + max(_BATCH_SECONDS, len(locked) / _DELTAS_PER_SECOND)
             await self._write(locked)
         finally:
             for holder in locked:

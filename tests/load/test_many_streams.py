@@ -1,0 +1,23 @@
+import asyncio
+
+from gql_server.providers.endpoint import _Turnstile
+from tests.support.conversation import AGENT_MESSAGES, mutate
+from tests.support.model import Gate
+from tests.support.waiting import eventually
+
+STREAMS = 110
+
+
+async def test_streams_that_take_turns_at_being_read_lose_nothing(server, model, monkeypatch):
+    turns, wait = [], _Turnstile.wait
+    monkeypatch.setattr(_Turnstile, "wait", lambda *args: turns.append(1) or wait(*args))
+    middle, end = Gate(), Gate()
+    model.script = lambda request: [request.last_user_text, middle, " and", end, " on"]
+    replies = await server.subscribe(AGENT_MESSAGES)
+    await asyncio.gather(*(mutate(server, "enqueueMessage", content=str(number)) for number in range(STREAMS)))
+    await eventually(lambda: len(model.requests) == STREAMS)
+    middle.release()
+    await eventually(lambda: len(turns) >= STREAMS)
+    end.release()
+    received = {(await replies.next())["message"]["content"] for _ in range(STREAMS)}
+    assert received == {f"{number} and on" for number in range(STREAMS)}
