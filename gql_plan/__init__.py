@@ -9,11 +9,12 @@ A plan gives the data and errors of `graphql.execute`, with these differences:
 """
 
 from gql_plan.bindings import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
-from gql_plan.execution import InvalidArguments, ResultTooLarge
+from gql_plan.execution import Absent, InvalidArguments, ResultTooLarge
 from gql_plan.info import ResolveInfo
 from gql_plan.plan import Plan, Result
 
 __all__ = [
+    "Absent",
     "Attribute",
     "Binding",
     "Bindings",

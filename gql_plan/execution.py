@@ -25,6 +25,10 @@ class InvalidArguments(GraphQLError):
     """The request is at fault, not a resolver: a variable gave an argument or a directive a value it cannot take."""
 
 
+class Absent(Exception):
+    """The object that a field belongs to turns out not to exist. That nulls as an error does, but reports none."""
+
+
 class ResultTooLarge(BaseException):
     """Ends an execution. Not an Exception, so that it passes the handlers that turn those into field errors."""
 
@@ -91,7 +95,8 @@ class Execution:
         """Records a field error, and nulls the nearest place that may be null."""
         if self._is_nulled(place):
             return
-        self.errors.append(located_error(error, place[3].field.nodes, path_of(place)))
+        if not isinstance(error, Absent):
+            self.errors.append(located_error(error, place[3].field.nodes, path_of(place)))
         while place[0] is not None and not place[3].nullable:
             place = place[0]
         place[1][place[2]] = None
