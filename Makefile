@@ -10,7 +10,7 @@ WITH_NODE := node_dir=$$($(BIN)/python -c 'from web.build import node_dir; print
 	export PATH="$$node_dir:$$PATH" &&
 WEB_LINTS := lint-web-console lint-web-clients
 
-.PHONY: run test test-slow lint lint-python $(WEB_LINTS) web-tools programs schema bench pins
+.PHONY: run test test-slow test-firefox lint lint-python $(WEB_LINTS) web-tools programs schema bench pins
 
 run: .venv/.run
 	@$(BIN)/python web/build.py
@@ -20,6 +20,11 @@ test: TIER := not slow
 test-slow: TIER := slow
 test test-slow: programs web-tools
 	$(WITH_NODE) $(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(TIER)' $(ARGS)
+
+# Later releases of Playwright send a command, emulation.setMediaFeaturesOverride, that Firefox 153 does not know.
+test-firefox: web-tools
+	$(BIN)/uv run --no-project --python $(BIN)/python --with playwright==1.64.1 \
+		python -m pytest --firefox tests/console $(ARGS)
 
 lint: lint-python $(WEB_LINTS)
 
