@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from gql_server.db.database import Database, Record, Transaction
+import asyncpg
+
+from gql_server.db.database import CONNECTION_FAULTS, Database, Record, Transaction
 from gql_server.errors import Unavailable
 
 Key = TypeVar("Key")
@@ -41,7 +43,10 @@ class _MemberTransaction(Transaction):
     async def fetch(self, sql: str, *args: Any) -> list[Record]:
         async with self._turn:
             self.has_run_statements = True
-            return await super().fetch(sql, *args)
+            try:
+                return await super().fetch(sql, *args)
+            except (*CONNECTION_FAULTS, asyncpg.PostgresError) as error:
+                raise GroupFailed from error
 
     async def fetchval(self, sql: str, *args: Any) -> Any:
         records = await self.fetch(sql, *args)

@@ -1,4 +1,4 @@
-"""Two servers and two workers keep the promises while everything under them breaks."""
+"""Two servers, one of which also runs agents, and two workers keep the promises while everything under them breaks."""
 
 import asyncio
 import random
@@ -84,7 +84,7 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         "retention": {"delta_seconds": 1, "interval_seconds": 1},
         "tool_servers": {"ledger": ledger.tool_server(ledger_path := tmp_path / "ledger")},
     }
-    commands = [("serve", "--no-worker")] * 2 + [("worker",)] * 2
+    commands = [("serve", "--no-worker"), ("serve",), ("worker",), ("worker",)]
     processes = await asyncio.gather(
         *(spawn(*command, "--database-url", url, config=config, env=ENV) for command in commands)
     )

@@ -6,6 +6,7 @@ import uuid
 import asyncpg
 import pytest
 
+from gql_server.db.group_commit import GroupFailed, group_transaction
 from gql_server.errors import Conflict, NotFound, SessionBusy
 from gql_server.runs.turns import enqueue_message
 from gql_server.scope import Scope
@@ -93,3 +94,18 @@ async def test_a_run_is_claimed_with_its_message_while_there_is_a_slot(start_ser
     gate.release()
     for each in sent:
         await run_when(server, each.run.id, "COMPLETED")
+
+
+async def test_a_member_whose_statement_fails_is_told_to_try_alone_and_so_are_the_others(backend):
+    async def lock(tx, keys):
+        return keys
+
+    async def member(statement):
+        async with group_transaction(backend.db, lock, statement) as (tx, _):
+            await tx.fetch(statement)
+
+    for failing in ("SELECT 1 / 0", "SELECT pg_terminate_backend(pg_backend_pid())"):
+        statements = "INSERT INTO tenants (id) VALUES ('before')", failing, "SELECT"
+        results = await asyncio.gather(*map(member, statements), return_exceptions=True)
+        assert list(map(type, results)) == [GroupFailed] * 3
+    assert await backend.db.fetch("SELECT FROM tenants") == []

@@ -50,7 +50,8 @@ class Writer:
 
     async def _commit_once(self, action: Action | None) -> None:
         deferred = list(self.deferred)
-        in_group = self._may_join_group and not self.subagents and self.main.has_only_short_text
+        # Subagents' drafts, and the start of a run that waits behind this one, take statements of their own.
+        in_group = self._may_join_group and not (self.subagents or self.waiting_runs) and self.main.has_only_short_text
         try:
             async with fenced(self._backend, self.lease, in_group=in_group) as (change, run):
                 self.waiting_runs = change.session.waiting_runs
