@@ -1,6 +1,7 @@
 """Tools, approvals, questions, commands, subagents and hand-offs, in the chat and on the runs pages."""
 
 import json
+import re
 import sys
 
 from aiohttp import test_utils, web
@@ -143,3 +144,18 @@ async def test_runs_are_counted_and_failures_retried(console, server, model):
     await console.button("Retry").click()
     await expect(console.button("Completed 2")).to_be_visible()
     await expect(rows).to_have_count(0)
+
+    for number in range(24):
+        await send(server, f"Number {number}")
+    await console.button("Completed 26").click()
+    await expect(rows).to_have_count(25)
+    await console.button("Older").click()
+    await expect(rows).to_contain_text(["A good one"])
+    await console.link("A good one").click()
+    await expect(console.page).to_have_url(re.compile("/messages/"))
+    await expect(console.message("Reply to: A good one")).to_be_visible()
+    await console.page.go_back()
+    await expect(console.button("Completed 26")).to_have_attribute("aria-pressed", "true")
+    await expect(rows).to_contain_text(["A good one"])
+    await console.button("Newer").click()
+    await expect(rows).to_have_count(25)

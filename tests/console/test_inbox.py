@@ -4,7 +4,8 @@ from playwright.async_api import expect
 
 from tests.support.callers import new_key
 from tests.support.chat import run_reaches, send, transcript
-from tests.support.console import create_agent
+from tests.support.console import DESKTOP, PHONE, create_agent, create_session
+from tests.support.conversation import mutate
 from tests.support.model import ToolCall
 
 
@@ -49,7 +50,10 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await send(bob, "Is anyone there?", sessionId=bobs_session)
     taken = page.get_by_role("list", name="Taken over").get_by_role("link")
     await expect(taken).to_contain_text("Is anyone there?Unanswered")
+    label = {"name": "label.txt", "mimeType": "text/plain", "buffer": b"To Oslo"}
+    await page.locator(".composer input[type=file]").set_input_files(label)
     await console.send("It comes today.")
+    await expect(console.message("It comes today.")).to_contain_text("label.txt")
     await expect(taken).to_contain_text("It comes today.")
     await expect(taken).not_to_contain_text("Unanswered")
     await console.audit("taken-over")
@@ -59,6 +63,20 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await expect(console.heading("Nothing is waiting")).to_be_visible()
     await run_reaches(server, (await send(bob, "Thanks", sessionId=bobs_session))[1], "COMPLETED")
     assert (await transcript(bob, bobs_session))[-1] == "Reply to: Thanks"
+
+    await page.set_viewport_size(PHONE)
+    await console.link("Back").press("Enter")
+    await expect(console.heading("Nothing is waiting")).to_be_visible()
+    await page.set_viewport_size(DESKTOP)
+    many = [await create_session(server) for _ in range(52)]
+    for id in many:
+        await mutate(server, "takeOverSession", id)
+    await expect(console.heading("Taken over · 52")).to_be_visible()
+    await expect(taken).to_have_count(50)
+    await press(console.button("Show more"))
+    await expect(taken).to_have_count(52)
+    await mutate(server, "handBackSession", many[0])
+    await expect(taken).to_have_count(51)
 
 
 async def test_a_section_is_loaded_when_opened_and_a_user_is_told_which_are_for_admins(console, server):

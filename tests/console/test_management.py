@@ -36,7 +36,7 @@ async def test_knowledge_and_agents(console, server):
     await expect(console.dialog).to_be_hidden()
     saved = await server.data("query($id: ID!) { document(id: $id) { title source } }", **document)
     assert saved == {"document": {"title": "Refund policy", "source": "elsewhere"}}
-    await expect(page.get_by_role("list", name="Documents")).to_contain_text("Refund policy")
+    await expect(page.get_by_role("list", name="Documents")).to_contain_text("Refund policyelsewhereReady")
     await console.field("Try a search").fill("refund")
     await expect(page.get_by_role("list", name="Passages")).to_contain_text("Refunds take five days.")
     await console.audit("knowledge-base")
@@ -94,8 +94,11 @@ async def test_knowledge_and_agents(console, server):
     await expect(card).to_have_count(0)
     await console.link("Knowledge").click()
     await page.get_by_role("link", name="Handbook 1 document").click()
+    await console.field("Try a search").fill("refund")
+    await expect(page.get_by_role("list", name="Passages")).to_be_visible()
     await console.delete("Delete document")
     await expect(console.heading("0 documents")).to_be_visible()
+    await expect(page.get_by_role("main").get_by_role("listitem")).to_have_count(0)
     await console.delete("Delete knowledge base")
     await expect(console.heading("No knowledge bases yet")).to_be_visible()
 

@@ -1,5 +1,6 @@
 """Agents' versions, schedules, keys, webhooks, a run's page, usage, owners and the first steps."""
 
+import asyncio
 import json
 import re
 
@@ -9,10 +10,12 @@ from playwright.async_api import expect
 from tests.support.callers import new_key
 from tests.support.chat import run_reaches, send
 from tests.support.console import create_agent, create_session
+from tests.support.conversation import mutate
 from tests.support.files import pdf
 from tests.support.model import Gate, HttpError, ToolCall
 from tests.support.receiver import SECRET, Receiver
 from tests.support.usage import PRICES
+from tests.support.world import create
 
 AGENT = '{ agent(handle: "clerk") { instructions visibility fallbackModels staffApprovalTools outputSchema version } }'
 
@@ -21,8 +24,17 @@ def rows(console, name):
     return console.page.get_by_role("list", name=name, exact=True).get_by_role("listitem")
 
 
+async def answer_as_a_proxy(page, path, status):
+    html = "<html><body><h1>nginx</h1></body></html>"
+    await page.route(
+        f"**/{path}", lambda route: route.fulfill(status=status, content_type="text/html", body=html), times=1
+    )
+
+
 async def test_an_agents_warnings_stand_beside_their_field_and_a_version_is_restored(console, server):
     clerk = await create_agent(server, "Clerk", instructions="Greet.\nBe brief.\nSign off.", tools=["read_file"])
+    for handle in "sales", "billing":
+        await create_agent(server, "Helper", handle=handle)
     before = (await server.data(AGENT))["agent"]
     await console.open(server.url, f"/agents/{clerk}")
     await console.field("Instructions").fill("Greet.\nBe thorough.\nSign off.")
@@ -31,6 +43,7 @@ async def test_an_agents_warnings_stand_beside_their_field_and_a_version_is_rest
     await console.field("Output schema").fill('{"type": "object"}')
     await console.field("Model settings").fill('{"temprature": 1}')
     await console.pick("Needs staff approval", "read_file")
+    await console.pick("Subagents", "Helper (@billing)")
     await console.button("Save agent").press("Enter")
     await expect(console.field("Model settings")).to_have_accessible_description(re.compile("Did you mean temperature"))
     assert (await server.data(AGENT))["agent"] == {
@@ -47,17 +60,31 @@ async def test_an_agents_warnings_stand_beside_their_field_and_a_version_is_rest
     await console.button("Versions").press("Enter")
     lines = console.dialog.get_by_role("group", name="Instructions").locator(".diff > *")
     await expect(lines).to_have_text(["Greet.", "\u2212 Be thorough.", "+ Be brief.", "Sign off."])
+    await expect(console.dialog.get_by_role("group", name="Visibility")).to_contain_text("\u2212 Private+ Public")
+    await expect(console.dialog.get_by_role("group", name="Subagents")).to_contain_text("\u2212 Helper (@billing)")
     await console.audit("agent-versions")
     await console.button("Restore version 1").press("Enter")
     await expect(console.field("Instructions")).to_have_value(before["instructions"])
-    assert (await server.data(AGENT))["agent"]["version"] == 3
+    assert (await server.data(AGENT))["agent"] == before | {"version": 3}
 
 
 async def test_first_steps_files_schedules_keys_and_deliveries(console, stack, start_server, monkeypatch):
     monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
     receiver = await stack.enter_async_context(Receiver())
     receiver.answers["crm"] = lambda: web.Response(status=500)
-    server = await start_server({"webhooks": {"crm": receiver.webhook("crm", "run.completed")}}, model="echo")
+    embedding_ends = asyncio.Event()
+
+    async def refuse_to_embed():
+        await embedding_ends.wait()
+        return web.Response(status=401)
+
+    receiver.answers["embeddings"] = refuse_to_embed
+    config = {
+        "webhooks": {"crm": receiver.webhook("crm", "run.completed")},
+        "providers": {"vectors": {"kind": "openai", "base_url": receiver.url}},
+        "knowledge": {"embedding_model": "vectors:small"},
+    }
+    server = await start_server(config, model="echo")
     page = console.page
     await console.open(server.url, "/agents")
     await console.link("Attach a model").press("Enter")
@@ -97,20 +124,52 @@ async def test_first_steps_files_schedules_keys_and_deliveries(console, stack, s
     await page.keyboard.press("Enter")
     await expect(rows(console, "Schedules")).to_contain_text("Next: Jul 1")
     await console.audit("schedules")
+    await console.button("Edit schedule").press("Enter")
+    await console.field("Cron expression").fill("30 9 2 8 *")
+    await answer_as_a_proxy(page, "graphql", 502)
+    await page.keyboard.press("Enter")
+    await expect(console.dialog.get_by_role("alert")).to_have_text("The server answered with status 502.")
+    await page.keyboard.press("Enter")
+    await expect(rows(console, "Schedules")).to_contain_text("Next: Aug 2")
     await console.button("Pause").press("Enter")
     await expect(rows(console, "Schedules")).to_contain_text("Paused")
     await console.delete("Delete schedule")
     await expect(console.heading("No schedules yet")).to_be_visible()
+    await console.button("New schedule").press("Enter")
+    await console.field("Agent").select_option(index=1)
+    await console.field("Runs").select_option("once")
+    await console.field("Time").fill("2099-03-04T05:06")
+    await console.field("Time zone").fill("Asia/Tokyo")
+    await console.field("Message").fill("Renew the lease")
+    await console.button("Save").press("Enter")
+    await console.button("Edit schedule").press("Enter")
+    await console.field("Message").fill("Renew the domain")
+    await console.button("Save").press("Enter")
+    await expect(rows(console, "Schedules")).to_contain_text(re.compile("Renew the domain.*Once"))
+    [once] = (await server.data("{ schedules { nodes { cron nextRunAt } } }"))["schedules"]["nodes"]
+    assert (once["cron"], once["nextRunAt"][:16]) == (None, "2099-03-03T20:06")
 
     base = await server.data('mutation { createKnowledgeBase(input: {name: "Handbook"}) { knowledgeBase { id } } }')
     await console.open(server.url, f"/knowledge/{base['createKnowledgeBase']['knowledgeBase']['id']}")
-    for text in "Refunds take five days.", "Refunds take two days.":
+
+    async def add_file(text):
         file = {"name": "refunds.pdf", "mimeType": "application/pdf", "buffer": pdf(text)}
         await console.field("Choose or drop files").set_input_files(file)
-        await expect(rows(console, "Documents")).to_contain_text("Ready")
-        await console.field("Try a search").fill("refund")
-        await expect(rows(console, "Passages")).to_contain_text(text)
+
+    await answer_as_a_proxy(page, "files", 413)
+    await add_file("Too much")
+    await expect(page.get_by_role("alert")).to_contain_text("refunds.pdf: This is larger than the server takes.")
+    await add_file("Refunds take five days.")
+    await expect(rows(console, "Documents")).to_contain_text("Indexing")
+    embedding_ends.set()
+    await expect(rows(console, "Documents")).to_contain_text("The embedding model answered 401 Unauthorized.Failed")
+    await console.field("Try a search").fill("refund")
+    await expect(rows(console, "Passages")).to_contain_text("five days")
+    await add_file("Refunds take two days.")
+    await expect(rows(console, "Passages")).to_contain_text("two days")
     await console.audit("knowledge-files")
+    # The browser logs the proxy's two answers.
+    console.errors[:] = [error for error in console.errors if not re.search("status of (502|413)", error)]
 
 
 async def test_a_runs_page_follows_it_and_shows_each_prompt(console, server, model):
@@ -135,6 +194,17 @@ async def test_a_runs_page_follows_it_and_shows_each_prompt(console, server, mod
     session_id, failed = await send(server, "First")
     await console.open(server.url, f"/runs/{failed}")
     await expect(console.button("Retry")).to_be_visible()
+    await server.backend.db.fetch(
+        """UPDATE runs SET started_at = started_at - interval '2 h', finished_at = finished_at - interval '2 h'
+        WHERE id = $1""",
+        failed,
+    )
+    model.reply(HttpError(400, "No such model"))
+    await console.button("Retry").click()
+    await expect(console.page.locator(".facts")).to_contain_text(
+        re.compile(r"Took[\d.]+ m?sUntil it was retried2 h 0 min")
+    )
+    await expect(console.button("Retry")).to_be_visible()
     await send(server, "Second", sessionId=session_id)
     await expect(console.button("Retry")).to_have_count(0)
 
@@ -143,19 +213,25 @@ async def test_usage_budgets_and_an_owners_erasure(console, start_server, model)
     server = await start_server(PRICES)
     page, owner = console.page, "ada/100%25 é?"
     ada = server.client((await new_key(server, "USER", owner))[1])
-    clerk = await create_agent(server, "Clerk", model="lab:scripted", tools=["remember"])
+    clerk = await create_agent(server, "Clerk", model="lab:scripted", tools=["remember"], approvalTools=["remember"])
     model.reply(ToolCall("remember", {"text": "Lives in Oslo."}))
     _, run_id = await send(ada, "I live in Oslo", agentId=clerk)
+    await run_reaches(server, run_id, "INTERRUPTED")
+    [interrupt] = (await ada.data("{ interrupts { nodes { id } } }"))["interrupts"]["nodes"]
+    await mutate(ada, "resolveInterrupt", **interrupt, approved=True)
     await run_reaches(server, run_id, "COMPLETED")
+    _, reply = (await ada.data("{ messages { nodes { id } } }"))["messages"]["nodes"]
+    await create(ada, "rateMessage", "message", **reply, rating="DOWN", comment="I have moved.")
     model.reply(HttpError(400, "No such model"))
     await run_reaches(server, (await send(server, "A bad one"))[1], "FAILED")
 
     await console.open(server.url, f"/runs/{run_id}")
-    await expect(rows(console, "Run tree")).to_contain_text(
-        re.compile(r"Model call.*\$20.00Tools and waiting.*Model call")
-    )
-    await expect(rows(console, "Tool calls")).to_contain_text("remember Done")
+    steps = [r"Model call.*\$20.00", r"Approval rememberApproved[\d.]+ m?s", r"Tool remember[\d.]+ m?s", "Model call"]
+    await expect(page.locator(".tree-step")).to_have_text([re.compile(step) for step in steps])
     await console.audit("waterfall")
+    await console.button("Tool remember").press("Enter")
+    await expect(console.dialog.locator("pre").first).to_contain_text("Lives in Oslo.")
+    await page.keyboard.press("Escape")
 
     await console.link("Usage").press("Enter")
     await console.button("Failures 1").press("Enter")
@@ -169,6 +245,8 @@ async def test_usage_budgets_and_an_owners_erasure(console, start_server, model)
     await console.field("Tokens").fill("20")
     await page.keyboard.press("Enter")
     await expect(rows(console, "Budgets")).to_contain_text("30 of 20 tokens · each monthUsed up")
+    await expect(rows(console, "Rated replies")).to_contain_text("I have moved.")
+    await expect(rows(console, "Rated replies").get_by_role("link")).to_have_attribute("href", re.compile(reply["id"]))
     await console.audit("usage")
     await console.delete("Delete budget")
     await expect(rows(console, "Budgets")).to_have_count(0)

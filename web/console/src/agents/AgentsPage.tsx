@@ -27,7 +27,7 @@ export function AgentsPage() {
             href={`/agents/${agent.id}`}
             picture={<Avatar name={agent.name} avatar={agent.avatar} />}
             title={agent.name}
-            subtitle={`@${agent.handle}`}
+            subtitle={`@${agent.handle}${agent.visibility === "PRIVATE" ? " · Private" : ""}`}
             description={agent.description}
             tags={[agent.model, ...agent.tools]}
           />

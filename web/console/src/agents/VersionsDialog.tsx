@@ -11,21 +11,28 @@ import { showSuccess } from "@/ui/toast";
 
 import { lineDiff } from "./lineDiff";
 
-const COMPARED = {
-  name: "Name",
-  description: "Description",
-  model: "Model",
-  fallbackModels: "Fallback models",
-  instructions: "Instructions",
-  configuration: "Model settings",
-  outputSchema: "Output schema",
-  summarizeHistory: "Summarises history",
-  tools: "Tools",
-  approvalTools: "Needs approval",
-  staffApprovalTools: "Needs staff approval",
-} as const;
+const asText = (value: unknown) => (value == null ? "" : jsonText(value));
 
-const asText = (value: unknown) => (Array.isArray(value) ? value.join("\n") : value == null ? "" : jsonText(value));
+/** All that a restore changes, as text, under the labels of the agent's form. */
+const settingsOf = (version: VersionFragment) => ({
+  Name: version.name,
+  Avatar: asText(version.avatar),
+  Description: asText(version.description),
+  Visibility: version.visibility === "PRIVATE" ? "Private" : "Public",
+  Model: version.model,
+  "Fallback models": version.fallbackModels.join("\n"),
+  Instructions: asText(version.instructions),
+  "Model settings": asText(version.configuration),
+  "Output schema": asText(version.outputSchema),
+  "The oldest turns of a long session": version.summarizeHistory ? "Summarised" : "Left out",
+  Tools: version.tools.join("\n"),
+  "Needs approval": version.approvalTools.join("\n"),
+  "Needs staff approval": version.staffApprovalTools.join("\n"),
+  Knowledge: version.knowledgeBases.map(({ name }) => name).join("\n"),
+  Subagents: version.subagents.map(({ name, handle }) => `${name} (@${handle})`).join("\n"),
+  "Set-up scripts": version.setupScripts.join("\n"),
+  "Clean-up scripts": version.cleanupScripts.join("\n"),
+});
 
 interface VersionsDialogProps {
   id: string;
@@ -76,16 +83,15 @@ export function VersionsDialog({ id, onRestored, onClose }: VersionsDialogProps)
 }
 
 function Changes({ from, to }: { from: VersionFragment; to: VersionFragment }) {
-  const changed = (Object.keys(COMPARED) as (keyof typeof COMPARED)[]).filter(
-    (name) => asText(from[name]) !== asText(to[name]),
-  );
+  const [before, after] = [settingsOf(from), settingsOf(to)];
+  const changed = (Object.keys(before) as (keyof typeof before)[]).filter((name) => before[name] !== after[name]);
   return (
     <div className="fields wide-dialog">
       {changed.map((name) => (
         <fieldset key={name} className="field">
-          <legend>{COMPARED[name]}</legend>
+          <legend>{name}</legend>
           <div className="diff mono">
-            {lineDiff(asText(from[name]), asText(to[name])).map(({ change, text }, index) => {
+            {lineDiff(before[name], after[name]).map(({ change, text }, index) => {
               if (change === "removed")
                 return (
                   <del key={index} data-tone="danger">
@@ -103,10 +109,7 @@ function Changes({ from, to }: { from: VersionFragment; to: VersionFragment }) {
           </div>
         </fieldset>
       ))}
-      <p className="hint">
-        {changed.length === 0 && "No difference shows. "}Subagents, knowledge, scripts, avatar and visibility are not
-        compared here.
-      </p>
+      {changed.length === 0 && <p className="hint">Restoring it changes nothing.</p>}
     </div>
   );
 }

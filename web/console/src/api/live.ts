@@ -1,13 +1,28 @@
 import type { OperationVariables, TypedDocumentNode } from "@apollo/client";
 import { useEffect, useState } from "react";
-import { catchError, concatWith, defer, delay, NEVER, type Observable, of, retry, tap, throttle } from "rxjs";
+import {
+  concatWith,
+  defer,
+  delay,
+  first,
+  fromEvent,
+  NEVER,
+  type Observable,
+  of,
+  retry,
+  startWith,
+  switchMap,
+  tap,
+  throttle,
+} from "rxjs";
 
 import { client } from "./client";
+import { FeedCursorDocument, TenantChangesDocument } from "./generated";
 
 /** For what the API has no subscription to. */
 export const POLLING = { pollInterval: 2000, skipPollAttempt: () => document.hidden } as const;
 
-const PAUSE_BETWEEN_READS_MS = 400;
+const PAUSE_BETWEEN_READS_MS = 500;
 const PAUSE_AFTER_REFUSAL_MS = 5000;
 
 export async function readFresh<Data, Variables extends OperationVariables>(
@@ -30,16 +45,30 @@ export function eventsOf<Data, Variables extends OperationVariables>(
 }
 
 /**
- * Calls `read` at each of `changes`, and once more if they end. Reads never overlap, and a change during one leads to
- * another. Both arguments must keep their identity between renders.
+ * Fires at once, and then whenever one of the caller's sessions, runs or interrupts has changed. The cursor comes
+ * before the first read, so that no change falls between them.
+ */
+export const tenantChanges = defer(() => readFresh(FeedCursorDocument, {})).pipe(
+  switchMap(({ agentMessageCursor: after }) => eventsOf(TenantChangesDocument, { after }).pipe(startWith(null))),
+);
+
+const onceVisible = fromEvent(document, "visibilitychange").pipe(
+  startWith(null),
+  first(() => !document.hidden),
+);
+
+/**
+ * Calls `read` at each of `changes`, and once more if they end. Reads never overlap, a change during one leads to
+ * another, and a hidden tab waits until it is shown. Both arguments must keep their identity between renders.
  */
 export function useLiveRead<Data>(read: () => Promise<Data>, changes: Observable<unknown> | undefined) {
   const [state, setState] = useState<{ data?: Data; error?: unknown }>({});
   useEffect(() => {
-    const fail = (error: unknown) => setState({ error });
-    const readAndPause = defer(read).pipe(
+    const fail = (error: unknown) => setState((before) => ({ ...before, error }));
+    const readAndPause = onceVisible.pipe(
+      switchMap(read),
       tap({ next: (data) => setState({ data }), error: fail }),
-      catchError(() => of(null)),
+      retry({ delay: PAUSE_AFTER_REFUSAL_MS }),
       delay(PAUSE_BETWEEN_READS_MS),
     );
     const subscription = changes

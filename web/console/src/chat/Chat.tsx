@@ -38,9 +38,7 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
   const toLatest = () => navigate(`/sessions/${id}`, { replace: true });
   async function send(ifBusy?: "STEER") {
     if (messageId) toLatest();
-    if (!replyAsStaff) return chat.sendDraft({ ifBusy });
-    if (chat.draftFiles.length > 0) throw new Error("An answer from staff can’t have files. Remove them to send it.");
-    return replyAsStaff();
+    return replyAsStaff ? replyAsStaff() : chat.sendDraft({ ifBusy });
   }
   const isOnItsWay = messageId ? !found : Boolean(chat.newerCursor);
   return (

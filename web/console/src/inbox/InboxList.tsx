@@ -2,20 +2,28 @@ import { CheckCheck } from "lucide-react";
 import type { ReactNode } from "react";
 import { Link } from "wouter";
 
-import type { InboxQuery, InboxSessionFragment } from "@/api/generated";
+import type { InboxSessionFragment, WaitingQuery } from "@/api/generated";
 import { lastWords, titleOf } from "@/sessions/labels";
+import { Button } from "@/ui/Button";
 import { EmptyState } from "@/ui/states";
 import { Time } from "@/ui/Time";
 
-function requestOf({ kind, run, toolCall }: InboxQuery["interrupts"]["nodes"][number]) {
+import type { InboxLists, PageCounts } from "./readInbox";
+
+function requestOf({ kind, run, toolCall }: WaitingQuery["interrupts"]["nodes"][number]) {
   if (kind === "QUESTION") return `${run.name} has a question`;
   if (kind === "CLIENT_TOOL") return `${run.name} waits for the app`;
   return toolCall ? `${run.name} asks to run ${toolCall.name}` : `${run.name} asks for approval`;
 }
 
-export function InboxList({ inbox, currentId }: { inbox: InboxQuery; currentId: string | undefined }) {
-  const { interrupts, sessions } = inbox;
-  if (interrupts.nodes.length + sessions.nodes.length === 0) {
+interface InboxListProps {
+  inbox: InboxLists;
+  currentId: string | undefined;
+  onMore: (list: keyof PageCounts) => void;
+}
+
+export function InboxList({ inbox: { waiting, takenOver }, currentId, onMore }: InboxListProps) {
+  if (waiting.nodes.length + takenOver.nodes.length === 0) {
     return (
       <EmptyState icon={CheckCheck} title="Nothing is waiting">
         Calls that need a staff approval, and sessions that are taken over, show here as they come.
@@ -24,16 +32,16 @@ export function InboxList({ inbox, currentId }: { inbox: InboxQuery; currentId: 
   }
   return (
     <div className="session-list">
-      <Group title="Waiting for an answer" total={interrupts.totalCount}>
-        {interrupts.nodes.map((each) => (
+      <Group title="Waiting for an answer" list={waiting} onMore={() => onMore("waiting")}>
+        {waiting.nodes.map((each) => (
           <Row key={each.id} session={each.run.session} currentId={currentId} time={each.createdAt}>
             <span className="truncate">{requestOf(each)}</span>
             {!each.forStaff && <span className="tag">For its owner</span>}
           </Row>
         ))}
       </Group>
-      <Group title="Taken over" total={sessions.totalCount}>
-        {sessions.nodes.map((session) => (
+      <Group title="Taken over" list={takenOver} onMore={() => onMore("takenOver")}>
+        {takenOver.nodes.map((session) => (
           <Row key={session.id} session={session} currentId={currentId} time={session.activeAt}>
             <span className="truncate">{lastWords(session)}</span>
             {session.lastMessage?.role === "USER" && (
@@ -48,15 +56,26 @@ export function InboxList({ inbox, currentId }: { inbox: InboxQuery; currentId: 
   );
 }
 
-function Group({ title, total, children }: { title: string; total: number; children: ReactNode[] }) {
+interface GroupProps {
+  title: string;
+  list: InboxLists[keyof InboxLists];
+  onMore: () => void;
+  children: ReactNode[];
+}
+
+function Group({ title, list, onMore, children }: GroupProps) {
   if (children.length === 0) return null;
   return (
     <>
       <h3>
-        {title} · {total > children.length && `the first ${children.length} of `}
-        {total.toLocaleString()}
+        {title} · {list.totalCount.toLocaleString()}
       </h3>
       <ul aria-label={title}>{children}</ul>
+      {list.pageInfo.hasNextPage && (
+        <Button variant="plain" onClick={onMore}>
+          Show more
+        </Button>
+      )}
     </>
   );
 }

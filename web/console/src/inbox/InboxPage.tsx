@@ -1,28 +1,21 @@
 import { Inbox } from "lucide-react";
 import { useCallback, useState } from "react";
-import { defer, interval, mergeWith, startWith, switchMap } from "rxjs";
 
-import { InboxChangesDocument, InboxCursorDocument, InboxDocument } from "@/api/generated";
-import { eventsOf, readFresh, useLiveRead } from "@/api/live";
+import { tenantChanges, useLiveRead } from "@/api/live";
 import { Chat } from "@/chat/Chat";
+import { OutOfDate } from "@/ui/OutOfDate";
 import { PageHeader } from "@/ui/Page";
 import { EmptyState, Pending } from "@/ui/states";
 
 import { InboxList } from "./InboxList";
-
-/** The list's feed is silent when one of a session's several requests is answered, since its status stays. */
-const RECHECK_MS = 3000;
-
-// The cursor comes before the first read, so that no change falls between them.
-const changes = defer(() => readFresh(InboxCursorDocument, {})).pipe(
-  switchMap(({ agentMessageCursor: after }) => eventsOf(InboxChangesDocument, { after }).pipe(startWith(null))),
-  mergeWith(interval(RECHECK_MS)),
-);
+import { type PageCounts, readInbox } from "./readInbox";
 
 export function InboxPage({ id }: { id: string | undefined }) {
   const [shown, setShown] = useState("staff");
-  const read = useCallback(() => readFresh(InboxDocument, { forStaff: shown === "staff" || undefined }), [shown]);
-  const { data, error } = useLiveRead(read, changes);
+  const [pages, setPages] = useState<PageCounts>({ waiting: 1, takenOver: 1 });
+  const read = useCallback(() => readInbox(shown === "staff" || undefined, pages), [shown, pages]);
+  const { data, error } = useLiveRead(read, tenantChanges);
+  const showMore = (list: keyof PageCounts) => setPages({ ...pages, [list]: pages[list] + 1 });
   return (
     <div className="sessions-page" data-side={id ? "chat" : "list"}>
       <section className="sessions-pane" aria-label="Inbox">
@@ -33,7 +26,8 @@ export function InboxPage({ id }: { id: string | undefined }) {
             <option value="all">For anyone</option>
           </select>
         </header>
-        {data ? <InboxList inbox={data} currentId={id} /> : <Pending error={error} />}
+        {data && <OutOfDate error={error} />}
+        {data ? <InboxList inbox={data} currentId={id} onMore={showMore} /> : <Pending error={error} />}
       </section>
       <div className="chat">
         {id ? (

@@ -1,22 +1,14 @@
 import { useApolloClient } from "@apollo/client/react";
 import { useState, useTransition } from "react";
 
-import { authorization } from "@/api/credential";
-import { errorMessage, refusalMessage } from "@/api/errors";
+import { errorMessage } from "@/api/errors";
 import { KnowledgeBaseDocument, PutDocumentDocument } from "@/api/generated";
+import { upload } from "@/api/upload";
 import { FileDrop } from "@/ui/FileDrop";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
 import { showError, type Toast } from "@/ui/toast";
 import { useBackgroundWork } from "@/ui/useBackgroundWork";
-
-async function upload(file: File) {
-  const body = new FormData();
-  body.set("file", file);
-  const response = await fetch("files", { method: "POST", headers: authorization, body });
-  if (!response.ok) throw new Error(refusalMessage(response.status, await response.text()));
-  return ((await response.json()) as { id: string }).id;
-}
 
 export function DocumentUpload({ baseId }: { baseId: string }) {
   const client = useApolloClient();

@@ -1,5 +1,5 @@
 import { useMutation, useQuery } from "@apollo/client/react";
-import { FileText, Pencil, Plus } from "lucide-react";
+import { Pencil, Plus } from "lucide-react";
 import { useState } from "react";
 import { useLocation } from "wouter";
 
@@ -24,7 +24,16 @@ export function KnowledgeBasePage({ id }: { id: string }) {
     fetchPolicy: "cache-and-network",
   });
   const [deleteBase] = useMutation(DeleteKnowledgeBaseDocument, { variables: { id } });
-  const [deleteDocument] = useMutation(DeleteDocumentDocument, { refetchQueries: [KnowledgeBaseDocument] });
+  const [deleteDocument] = useMutation(DeleteDocumentDocument, {
+    // Reading the list again would fold it back to its first page.
+    update(cache, { data }) {
+      cache.evict({ id: cache.identify({ __typename: "Document", id: data?.deleteDocument.deletedId }) });
+      cache.modify({
+        id: cache.identify({ __typename: "KnowledgeBase", id }),
+        fields: { documentCount: (before: number) => before - 1 },
+      });
+    },
+  });
   const [editing, setEditing] = useState<"base" | { documentId?: string }>();
   if (!data) return <Pending error={error} />;
   const base = data.knowledgeBase;
@@ -48,7 +57,10 @@ export function KnowledgeBasePage({ id }: { id: string }) {
       {typeof editing === "object" && <DocumentDialog baseId={id} id={editing.documentId} onClose={close} />}
       <DocumentUpload baseId={id} />
       {nodes.length > 0 && (
-        <TrialSearch baseId={id} contents={nodes.map((each) => each.updatedAt + each.status).join()} />
+        <TrialSearch
+          baseId={id}
+          contents={[base.documentCount, ...nodes.map((each) => each.updatedAt + each.status)].join()}
+        />
       )}
       <div className="section-head">
         <h2>{count(base.documentCount, "document")}</h2>
@@ -58,19 +70,22 @@ export function KnowledgeBasePage({ id }: { id: string }) {
       </div>
       <ul className="rows" aria-label="Documents">
         {nodes.map((document) => (
-          <li key={document.id} className="document-row">
-            <FileText />
-            <strong className="truncate">{document.title}</strong>
-            <span className="hint truncate wide-only">{document.source}</span>
-            {document.error && <span className="run-error">{document.error}</span>}
+          <li key={document.id} className="record">
+            <div className="record-text">
+              <strong className="truncate">{document.title}</strong>
+              {document.source !== document.title && <p className="hint truncate">{document.source}</p>}
+              {document.error && <p className="run-error">Only its words can be searched. {document.error}</p>}
+            </div>
             <IndexingState document={document} />
             <Time value={document.updatedAt} />
-            <IconButton icon={Pencil} label="Edit document" onClick={() => setEditing({ documentId: document.id })} />
-            <DeleteButton
-              label="Delete document"
-              consequence={`“${document.title}” is deleted for good.`}
-              onDelete={() => deleteDocument({ variables: { id: document.id } })}
-            />
+            <div className="buttons">
+              <IconButton icon={Pencil} label="Edit document" onClick={() => setEditing({ documentId: document.id })} />
+              <DeleteButton
+                label="Delete document"
+                consequence={`“${document.title}” is deleted for good.`}
+                onDelete={() => deleteDocument({ variables: { id: document.id } })}
+              />
+            </div>
           </li>
         ))}
       </ul>

@@ -2,6 +2,7 @@ import { useQuery } from "@apollo/client/react";
 import { useState } from "react";
 import { useDebounce } from "use-debounce";
 
+import { errorMessage } from "@/api/errors";
 import { SearchKnowledgeDocument } from "@/api/generated";
 import { TextField } from "@/ui/fields";
 import { Notice } from "@/ui/Notice";
@@ -29,8 +30,8 @@ function Passages(variables: { id: string; query: string }) {
   const passages = data?.searchKnowledge;
   return (
     <>
-      {error && <Notice tone="danger">{error.message}</Notice>}
-      {passages?.length === 0 && <p className="hint">No passage has any of these words.</p>}
+      {error && <Notice tone="danger">{errorMessage(error)}</Notice>}
+      {passages?.length === 0 && <p className="hint">No passage matches.</p>}
       <ul className="rows" aria-label="Passages">
         {passages?.map(({ document, text }, index) => (
           <li key={index} className="passage">

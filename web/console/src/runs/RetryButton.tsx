@@ -4,10 +4,10 @@ import { RotateCw } from "lucide-react";
 import { RetryRunDocument } from "@/api/generated";
 import { Button } from "@/ui/Button";
 
-export function RetryButton({ runId, onRetried }: { runId: string; onRetried?: () => unknown }) {
+export function RetryButton({ runId }: { runId: string }) {
   const [retry] = useMutation(RetryRunDocument, { variables: { id: runId } });
   return (
-    <Button icon={RotateCw} onClick={() => retry().then(onRetried)}>
+    <Button icon={RotateCw} onClick={() => retry()}>
       Retry
     </Button>
   );

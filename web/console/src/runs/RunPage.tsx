@@ -13,13 +13,14 @@ import { Button } from "@/ui/Button";
 import { Facts } from "@/ui/Facts";
 import { duration, tokens } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
+import { OutOfDate } from "@/ui/OutOfDate";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
 import { ownerHref } from "@/usage/ownerHref";
 
-import { canRetry, KIND_LABELS, timesOf } from "./lifecycle";
+import { canRetry, KIND_LABELS, timesOf, transcriptHref } from "./lifecycle";
 import { readRun } from "./readRun";
 import { RetryButton } from "./RetryButton";
 import { RunTree } from "./RunTree";
@@ -50,14 +51,11 @@ export function RunPage({ id }: { id: string }) {
 
   const { run, callerId, tree } = data;
   const { agent, session } = run;
-  const { created, started, finished } = timesOf(run, now);
-  const toolCalls = run.messages.nodes
-    .flatMap(({ parts }) => parts)
-    .filter((part) => part.__typename === "ToolCallPart");
+  const { created, started, took } = timesOf(run, now);
   const subtitle = (
     <>
       <StatusBadge status={run.status} />
-      <Link href={`/sessions/${session.id}`} className="truncate">
+      <Link href={transcriptHref(run)} className="truncate">
         {titleOf(session)}
       </Link>
     </>
@@ -75,7 +73,8 @@ export function RunPage({ id }: { id: string }) {
   const facts = {
     Created: <Time value={run.createdAt} exact />,
     Waited: duration(started - created),
-    [run.attempt > 1 ? "From first attempt to last" : "Took"]: duration(finished - started),
+    Took: run.startedAt && duration(took),
+    "Until it was retried": run.idleSeconds > 0 && duration(1000 * run.idleSeconds),
     Attempts: run.attempt,
     Tokens: run.usage ? tokens(run.usage) : "Not reported",
     Model: run.fallbackModel ?? run.agentSnapshot?.model,
@@ -89,9 +88,10 @@ export function RunPage({ id }: { id: string }) {
   };
   return (
     <Page title={`${agent?.name ?? run.name} · ${KIND_LABELS[run.kind]}`} back="/runs" {...{ subtitle, actions }}>
+      <OutOfDate error={error} />
       {run.error && (
-        <Notice tone="danger" title={run.error.code}>
-          {run.error.message}
+        <Notice tone="danger" title="This run failed">
+          {run.error.message} <code>{run.error.code}</code>
         </Notice>
       )}
       {run.lastError && (
@@ -114,24 +114,6 @@ export function RunPage({ id }: { id: string }) {
         )}
       </div>
       <RunTree nodes={tree} now={now} />
-      {toolCalls.length > 0 && (
-        <div className="section-head">
-          <h2>Its tool calls</h2>
-        </div>
-      )}
-      <ul className="rows" aria-label="Tool calls">
-        {toolCalls.map((call) => (
-          <li key={call.id}>
-            <details className="tool-details">
-              <summary>
-                <code>{call.name}</code> <StatusBadge status={call.status} />
-              </summary>
-              <JsonBlock label="Arguments" value={call.arguments} />
-              <JsonBlock label="Result" value={call.result} />
-            </details>
-          </li>
-        ))}
-      </ul>
       <JsonBlock label="Output" value={run.output} />
     </Page>
   );

@@ -1,99 +1,117 @@
 import { useState } from "react";
 
-import type { ModelCallRowFragment } from "@/api/generated";
 import { duration, tokens } from "@/ui/format";
 import { lookOf } from "@/ui/status";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { dollars } from "@/usage/measures";
 
+import { CallDialog } from "./CallDialog";
 import { timesOf } from "./lifecycle";
 import { ModelCallDialog } from "./ModelCallDialog";
 import type { TreeNode } from "./readRun";
 import { RunLink } from "./RunLink";
+import type { Step } from "./steps";
 
-const PURPOSES = { STEP: "Model call", SUMMARY: "Summary", TITLE: "Title" };
+/** The stretch of time that the bars are drawn on, in milliseconds. */
+interface Axis {
+  first: number;
+  span: number;
+  now: number;
+}
 
-/** The waterfall: each run of the tree, and under it its model calls and the tools between them. */
+const indent = (depth: number) => ({ marginInlineStart: `${depth * 1.25}rem` });
+
+/** The waterfall: each run of the tree, and under it its model calls, tool calls and waits. */
 export function RunTree({ nodes, now }: { nodes: TreeNode[]; now: number }) {
   const [openedId, setOpenedId] = useState<string>();
-  const opened = nodes.flatMap(({ calls }) => calls).find(({ id }) => id === openedId);
-  const endOf = (call: ModelCallRowFragment) => (call.finishedAt ? Date.parse(call.finishedAt) : now);
+  const opened = nodes.flatMap(({ steps }) => steps).find(({ id }) => id === openedId);
+  const close = () => setOpenedId(undefined);
 
   const first = Math.min(...nodes.map(({ run }) => timesOf(run, now).started));
-  const span = Math.max(1, ...nodes.map(({ run }) => timesOf(run, now).finished - first));
-  const share = (milliseconds: number) => `${Math.max(0, (100 * milliseconds) / span)}%`;
+  const axis = { first, now, span: Math.max(1, ...nodes.map(({ run }) => timesOf(run, now).finished - first)) };
   const sum = (key: "inputTokens" | "outputTokens" | "cost") =>
     nodes.reduce((total, { run }) => total + (run.usage?.[key] ?? 0), 0);
-  const isPriced = nodes.some(({ run }) => run.usage) && nodes.every(({ run }) => run.usage?.cost !== null);
-
-  const bar = (start: number, end: number, tone: string, hasBegun = true) => (
-    <>
-      <div className="track" title={`Started after ${duration(start - first)}`}>
-        <span data-tone={tone} style={{ marginInlineStart: share(start - first), width: share(end - start) }} />
-      </div>
-      <span className="hint">{hasBegun && duration(end - start)}</span>
-    </>
-  );
+  const isCounted = nodes.some(({ run }) => run.usage);
+  const isPriced = isCounted && nodes.every(({ run }) => run.usage?.cost !== null);
 
   return (
     <>
-      {opened && <ModelCallDialog call={opened} onClose={() => setOpenedId(undefined)} />}
+      {opened?.modelCall && <ModelCallDialog call={opened.modelCall} onClose={close} />}
+      {opened?.messageId && (
+        <CallDialog key={opened.finishedAt} messageId={opened.messageId} id={opened.id} onClose={close} />
+      )}
       <ul className="rows" aria-label="Run tree">
-        {nodes.map(({ run, calls, depth }) => {
-          const { started, finished } = timesOf(run, now);
-          const indent = (extra: number) => ({ paddingInlineStart: `${depth * 1.25 + extra}rem` });
+        {nodes.map(({ run, steps, depth }) => {
+          const { started, finished, took } = timesOf(run, now);
           return (
             <li key={run.id} aria-level={depth + 1}>
               <div className="tree-row">
-                <div className="tree-name" style={indent(0)}>
+                <div className="tree-name" style={indent(depth)}>
                   <RunLink run={run} />
                   {run.handoffText && <p className="hint plain-text">{run.handoffText}</p>}
                   {depth > 0 && run.error && <p className="run-error">{run.error.message}</p>}
                 </div>
                 <StatusBadge status={run.status} />
-                {bar(started, finished, lookOf(run.status).tone, run.startedAt !== null)}
+                <Bar axis={axis} start={started} end={finished} tone={lookOf(run.status).tone} />
+                <span className="hint">{run.startedAt && duration(took)}</span>
                 <Spending usage={run.usage} />
               </div>
-              {calls.map((call, index) => {
-                const before = calls[index - 1];
-                const followsTools = call.purpose !== "TITLE" && before?.purpose === "STEP" && !before.error;
-                return (
-                  <div key={call.id} className="tree-calls">
-                    {followsTools && (
-                      <div className="tree-row">
-                        <span className="hint gap-name" style={indent(2)}>
-                          Tools and waiting
-                        </span>
-                        <span />
-                        {bar(endOf(before), Date.parse(call.startedAt), "neutral")}
-                      </div>
-                    )}
-                    <div className="tree-row">
-                      <button
-                        type="button"
-                        className="call-name truncate"
-                        style={indent(2)}
-                        onClick={() => setOpenedId(call.id)}
-                      >
-                        {PURPOSES[call.purpose]} <span className="hint">{call.model}</span>
-                      </button>
-                      <span className="run-error truncate">{call.error?.code}</span>
-                      {bar(Date.parse(call.startedAt), endOf(call), call.error ? "danger" : "accent")}
-                      <Spending usage={call.finishedAt ? call.usage : null} />
-                    </div>
-                  </div>
-                );
-              })}
+              {steps.map((step) => (
+                <StepRow key={step.id} {...{ step, depth, axis }} onOpen={() => setOpenedId(step.id)} />
+              ))}
             </li>
           );
         })}
       </ul>
       <p className="hint">
-        In all: {duration(span)}. Tokens:{" "}
-        {tokens({ inputTokens: sum("inputTokens"), outputTokens: sum("outputTokens") })}.
+        From start to end: {duration(axis.span)}.
+        {isCounted && ` Tokens: ${tokens({ inputTokens: sum("inputTokens"), outputTokens: sum("outputTokens") })}.`}
         {isPriced && ` Cost: ${dollars(sum("cost"))}.`}
       </p>
     </>
+  );
+}
+
+function StepRow({ step, depth, axis, onOpen }: { step: Step; depth: number; axis: Axis; onOpen: () => void }) {
+  const { startedAt, finishedAt, modelCall } = step;
+  const start = startedAt ? Date.parse(startedAt) : undefined;
+  const end = finishedAt === "open" ? axis.now : finishedAt ? Date.parse(finishedAt) : undefined;
+  const name = (
+    <>
+      {step.kind} <span className="hint">{step.name}</span>
+    </>
+  );
+  return (
+    <div className="tree-row tree-step">
+      {modelCall || step.messageId ? (
+        <button type="button" className="step-name truncate" style={indent(depth)} onClick={onOpen}>
+          {name}
+        </button>
+      ) : (
+        <span className="step-name truncate" style={indent(depth)}>
+          {name}
+        </span>
+      )}
+      <span className={step.tone === "danger" ? "run-error" : "hint"}>{step.outcome}</span>
+      {start !== undefined && (
+        <>
+          <Bar axis={axis} start={start} end={end ?? start} tone={step.tone} />
+          <span className="hint">{end !== undefined && duration(end - start)}</span>
+        </>
+      )}
+      {modelCall?.finishedAt && <Spending usage={modelCall.usage} />}
+    </div>
+  );
+}
+
+function Bar({ axis: { first, span }, start, end, tone }: { axis: Axis; start: number; end: number; tone: string }) {
+  const share = (milliseconds: number) => `${Math.max(0, (100 * milliseconds) / span)}%`;
+  // Something short at the very end would otherwise be drawn past the track.
+  const marginInlineStart = `min(${share(start - first)}, 100% - 3px)`;
+  return (
+    <div className="track" title={`Started after ${duration(start - first)}`}>
+      <span data-tone={tone} style={{ marginInlineStart, width: share(end - start) }} />
+    </div>
   );
 }
 

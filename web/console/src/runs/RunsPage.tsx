@@ -1,12 +1,10 @@
-import { useQuery } from "@apollo/client/react";
 import { Activity } from "lucide-react";
-import { useState } from "react";
+import { useCallback } from "react";
 
-import { errorMessage } from "@/api/errors";
 import { RunsDocument, type RunStatus } from "@/api/generated";
-import { POLLING } from "@/api/live";
+import { readFresh, tenantChanges, useLiveRead } from "@/api/live";
 import { useKept } from "@/ui/kept";
-import { Notice } from "@/ui/Notice";
+import { OutOfDate } from "@/ui/OutOfDate";
 import { Page } from "@/ui/Page";
 import { Pager } from "@/ui/Pager";
 import { EmptyState, Pending } from "@/ui/states";
@@ -19,13 +17,10 @@ const STATUSES: RunStatus[] = ["QUEUED", "RUNNING", "INTERRUPTED", "COMPLETED", 
 
 export function RunsPage() {
   const [status, setStatus] = useKept<RunStatus>("runs shown");
-  const [cursors, setCursors] = useState<string[]>([]);
-  const { data, previousData, error, refetch } = useQuery(RunsDocument, {
-    variables: { status, before: cursors.at(-1) },
-    fetchPolicy: "no-cache",
-    ...POLLING,
-  });
-  const shown = data ?? previousData;
+  const [cursors = [], setCursors] = useKept<string[]>("runs page");
+  const before = cursors.at(-1);
+  const read = useCallback(() => readFresh(RunsDocument, { status, before }), [status, before]);
+  const { data: shown, error } = useLiveRead(read, tenantChanges);
   if (!shown) return <Pending error={error} />;
 
   const { nodes, pageInfo } = shown.runs;
@@ -34,12 +29,11 @@ export function RunsPage() {
     setCursors([]);
   }
   return (
-    <Page title="Runs" subtitle="Every turn, hand-off and subagent call, newest first.">
-      {error && (
-        <Notice tone="warning" title="This list may be out of date">
-          {errorMessage(error)}
-        </Notice>
-      )}
+    <Page
+      title="Runs"
+      subtitle={`Every turn, hand-off and subagent call, newest first.${before ? ` Page ${cursors.length + 1}.` : ""}`}
+    >
+      <OutOfDate error={error} />
       <div className="stats" role="group" aria-label="Filter by status">
         {STATUSES.map((each) => (
           <button key={each} type="button" className="stat" aria-pressed={each === status} onClick={() => filter(each)}>
@@ -49,7 +43,9 @@ export function RunsPage() {
         ))}
       </div>
       {nodes.length > 0 ? (
-        <RunsTable runs={nodes.toReversed()} onRetried={() => refetch()} />
+        <RunsTable runs={nodes.toReversed()} />
+      ) : before ? (
+        <p className="hint">No older runs are left.</p>
       ) : (
         <EmptyState icon={Activity} title={status ? `No runs marked “${lookOf(status).label}”` : "No runs yet"}>
           {status ? "Choose the count again to see all runs." : "Send a message in a session, and its run shows here."}

@@ -6,12 +6,12 @@ import { duration, tokens } from "@/ui/format";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
 
-import { canRetry, timesOf } from "./lifecycle";
+import { canRetry, timesOf, transcriptHref } from "./lifecycle";
 import { RetryButton } from "./RetryButton";
 import { RunLink } from "./RunLink";
 import { useNow } from "./useNow";
 
-export function RunsTable({ runs, onRetried }: { runs: RunsQuery["runs"]["nodes"]; onRetried: () => unknown }) {
+export function RunsTable({ runs }: { runs: RunsQuery["runs"]["nodes"] }) {
   const now = useNow();
   return (
     <table className="runs-table">
@@ -26,33 +26,34 @@ export function RunsTable({ runs, onRetried }: { runs: RunsQuery["runs"]["nodes"
         </tr>
       </thead>
       <tbody>
-        {runs.map((run) => {
-          const { started, finished } = timesOf(run, now);
-          return (
-            <tr key={run.id}>
-              <td>
-                <RunLink run={run} />
-              </td>
-              <td>
-                <Link href={`/sessions/${run.session.id}`} className="truncate">
-                  {titleOf(run.session)}
-                </Link>
-                {run.error && <p className="run-error">{run.error.message}</p>}
-              </td>
-              <td>
-                <div className="buttons">
-                  <StatusBadge status={run.status} />
-                  {run.status === "FAILED" && canRetry(run) && <RetryButton runId={run.id} onRetried={onRetried} />}
-                </div>
-              </td>
-              <td>
-                <Time value={run.createdAt} />
-              </td>
-              <td>{run.attempt > 1 ? `${run.attempt} attempts` : run.startedAt && duration(finished - started)}</td>
-              <td>{run.usage && tokens(run.usage)}</td>
-            </tr>
-          );
-        })}
+        {runs.map((run) => (
+          <tr key={run.id}>
+            <td>
+              <RunLink run={run} />
+            </td>
+            <td>
+              <Link href={transcriptHref(run)} className="truncate">
+                {titleOf(run.session)}
+              </Link>
+              {run.error && <p className="run-error">{run.error.message}</p>}
+              {run.lastError && <p className="hint">To be tried again: {run.lastError.message}</p>}
+            </td>
+            <td>
+              <div className="buttons">
+                <StatusBadge status={run.status} />
+                {run.status === "FAILED" && canRetry(run) && <RetryButton runId={run.id} />}
+              </div>
+            </td>
+            <td>
+              <Time value={run.createdAt} />
+            </td>
+            <td>
+              {run.startedAt && duration(timesOf(run, now).took)}
+              {run.attempt > 1 && <p>{run.attempt} attempts</p>}
+            </td>
+            <td>{run.usage && tokens(run.usage)}</td>
+          </tr>
+        ))}
       </tbody>
     </table>
   );

@@ -1,4 +1,5 @@
 import type { RunInSessionFragment, RunKind, RunSummaryFragment } from "@/api/generated";
+import { messageHref } from "@/sessions/labels";
 
 export const KIND_LABELS: Record<RunKind, string> = { TURN: "Turn", HANDOFF: "Hand-off", SUBAGENT: "Subagent" };
 
@@ -9,12 +10,17 @@ export function canRetry({ id, status, kind, dropped, agent, origin, session }: 
   return (status === "FAILED" || status === "ABORTED") && isLatest && !dropped && !agent?.deleted && !session.takenOver;
 }
 
-/** When it was created, started and finished, in milliseconds; `now` for what is yet to come. */
+/** When it was created, started and finished, in milliseconds, with `now` for what is yet to come. */
 export function timesOf(run: RunSummaryFragment, now: number) {
   const finished = run.finishedAt ? Date.parse(run.finishedAt) : now;
-  return {
-    created: Date.parse(run.createdAt),
-    started: run.startedAt ? Date.parse(run.startedAt) : finished,
-    finished,
-  };
+  const started = run.startedAt ? Date.parse(run.startedAt) : finished;
+  return { created: Date.parse(run.createdAt), started, finished, took: finished - started - 1000 * run.idleSeconds };
+}
+
+/** Where the run is in its session's transcript. A subagent shows in the reply that called it. */
+export function transcriptHref(run: RunInSessionFragment) {
+  const shown = run.parent ?? run;
+  const [message] = shown.messages.nodes;
+  const isPlaced = shown.kind !== "SUBAGENT" && message?.sequence != null;
+  return isPlaced ? messageHref(run.session.id, message.id) : `/sessions/${run.session.id}`;
 }

@@ -1,9 +1,11 @@
 import { RunBranchesDocument, type RunBranchesQuery, RunDocument, type RunSummaryFragment } from "@/api/generated";
 import { readFresh } from "@/api/live";
 
+import { type Step, stepsOf } from "./steps";
+
 export interface TreeNode {
   run: RunSummaryFragment & { handoffText?: string | null };
-  calls: Branches["modelCalls"];
+  steps: Step[];
   depth: number;
 }
 
@@ -20,7 +22,7 @@ async function subtree(run: TreeNode["run"], depth: number, chain: Handoff[]): P
   const own = await branchesOf(run.id);
   const branches = [...(own?.children ?? []), ...chain.filter((handoff) => senderOf(handoff) === run.id)];
   const subtrees = await Promise.all(branches.map((branch) => subtree(branch, depth + 1, chain)));
-  return [{ run, calls: own?.modelCalls ?? [], depth }, ...subtrees.flat()];
+  return [{ run, steps: own ? stepsOf(own) : [], depth }, ...subtrees.flat()];
 }
 
 export async function readRun(id: string) {

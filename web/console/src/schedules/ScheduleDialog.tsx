@@ -66,7 +66,12 @@ export function ScheduleDialog({ schedule, onClose }: { schedule?: ScheduleRowFr
             <Select label="Runs" options={REPETITIONS} {...bind("repetition")} />
           </div>
         )}
-        <TextArea label="Message" required {...bind("content")} />
+        <TextArea
+          label="Message"
+          hint={schedule && !repeats && "It runs once. To change its time, make a new schedule."}
+          required
+          {...bind("content")}
+        />
         {repeats && (
           <TextField
             label="Cron expression"

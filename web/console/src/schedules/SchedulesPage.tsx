@@ -23,6 +23,9 @@ import { ScheduleDialog } from "./ScheduleDialog";
 
 const refetching = { refetchQueries: [SchedulesDocument], awaitRefetchQueries: true };
 
+/** A refused tick's reason begins with the API's error code. */
+const withoutCode = (reason: string) => reason.replace(/^[A-Z_]+: /, "");
+
 export function SchedulesPage() {
   const [cursors, setCursors] = useState<string[]>([]);
   const [editing, setEditing] = useState<{ schedule?: ScheduleRowFragment }>();
@@ -41,7 +44,7 @@ export function SchedulesPage() {
     <Page title="Schedules" subtitle="Messages that are sent to agents at set times." actions={create}>
       {editing && <ScheduleDialog schedule={editing.schedule} onClose={() => setEditing(undefined)} />}
       {!page && <Pending error={error} />}
-      {page?.nodes.length === 0 && (
+      {page?.nodes.length === 0 && cursors.length === 0 && (
         <EmptyState icon={CalendarClock} title="No schedules yet">
           Choose New schedule. Reminders that agents set show here too.
         </EmptyState>
@@ -67,6 +70,7 @@ function Row({ schedule, onEdit }: { schedule: ScheduleRowFragment; onEdit: () =
     ...refetching,
   });
   const [remove] = useMutation(DeleteScheduleDocument, { variables: { id }, ...refetching });
+  const [lastTick] = schedule.ticks.nodes;
   const once = schedule.isReminder ? "Reminder" : "Once";
   return (
     <li className="record">
@@ -77,6 +81,11 @@ function Row({ schedule, onEdit }: { schedule: ScheduleRowFragment; onEdit: () =
           {agent.name}
           {schedule.owner && ` for ${schedule.owner}`} · {cron ? <code>{`${cron} ${schedule.timeZone}`}</code> : once}
         </p>
+        {lastTick?.reason && (
+          <p className="run-error">
+            It did not run at <Time value={lastTick.dueAt} exact />. {withoutCode(lastTick.reason)}
+          </p>
+        )}
       </div>
       <div className="hint">
         {nextRunAt ? (

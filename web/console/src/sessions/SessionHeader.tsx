@@ -18,7 +18,8 @@ import { SettingsDialog } from "./SettingsDialog";
 
 export function SessionHeader({ session }: { session: Session }) {
   const { id } = session;
-  const [, navigate] = useLocation();
+  const [path, navigate] = useLocation();
+  const list = path.startsWith("/inbox") ? "/inbox" : "/";
   const [dialog, setDialog] = useState<"settings" | "export">();
   const [deleteSession] = useMutation(DeleteSessionDocument, { variables: { id } });
 
@@ -44,13 +45,13 @@ export function SessionHeader({ session }: { session: Session }) {
       <DeleteButton
         label="Delete session"
         consequence="Its messages and runs are deleted for good, and a running agent is stopped."
-        onDelete={() => deleteSession().then(() => navigate("/"))}
+        onDelete={() => deleteSession().then(() => navigate(list))}
       />
     </>
   );
   return (
     <>
-      <PageHeader title={titleOf(session)} back="/" subtitle={subtitle} actions={actions} />
+      <PageHeader title={titleOf(session)} back={list} subtitle={subtitle} actions={actions} />
       {dialog === "settings" && <SettingsDialog session={session} onClose={close} />}
       {dialog === "export" && <ExportDialog session={session} onClose={close} />}
     </>

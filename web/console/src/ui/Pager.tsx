@@ -1,3 +1,5 @@
+import { useRef } from "react";
+
 import { Button } from "./Button";
 
 interface PagerProps {
@@ -10,13 +12,19 @@ interface PagerProps {
 
 /** For a list that is read again and again, and so shows one page at a time. */
 export function Pager({ cursors, older, onChange }: PagerProps) {
+  const buttons = useRef<HTMLDivElement>(null);
   if (cursors.length === 0 && !older) return null;
+  function turnTo(next: string[]) {
+    onChange(next);
+    // The buttons stand right under their list, which is read from its top.
+    buttons.current?.previousElementSibling?.firstElementChild?.scrollIntoView({ block: "nearest" });
+  }
   return (
-    <div className="buttons">
-      <Button disabled={cursors.length === 0} onClick={() => onChange(cursors.slice(0, -1))}>
+    <div ref={buttons} className="buttons">
+      <Button disabled={cursors.length === 0} onClick={() => turnTo(cursors.slice(0, -1))}>
         Newer
       </Button>
-      <Button disabled={!older} onClick={() => older && older !== cursors.at(-1) && onChange([...cursors, older])}>
+      <Button disabled={!older} onClick={() => older && older !== cursors.at(-1) && turnTo([...cursors, older])}>
         Older
       </Button>
     </div>

@@ -72,11 +72,13 @@ export function OwnerPage({ owner }: { owner: string }) {
           <li key={id} className="record">
             <p className="record-text plain-text">{text}</p>
             <Time value={createdAt} />
-            <DeleteButton
-              label="Delete note"
-              consequence="Agents are no longer told this."
-              onDelete={() => deleteMemory({ variables: { id } })}
-            />
+            <div className="buttons">
+              <DeleteButton
+                label="Delete note"
+                consequence="Agents are no longer told this."
+                onDelete={() => deleteMemory({ variables: { id } })}
+              />
+            </div>
           </li>
         ))}
       </ul>

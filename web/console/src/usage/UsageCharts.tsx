@@ -4,6 +4,7 @@ import { useState } from "react";
 import { UsageSumsDocument } from "@/api/generated";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
+import { nodesAsOptions } from "@/ui/options";
 import { Pending } from "@/ui/states";
 
 import { DAY_MS, DayChart, Ranking } from "./charts";
@@ -24,6 +25,7 @@ export function UsageCharts({ owner }: { owner?: string }) {
     fetchPolicy: "no-cache",
   });
   const total = data?.total[0];
+  const agents = nodesAsOptions(data?.agents.flatMap(({ agent }) => agent ?? []) ?? []);
   const measure = MEASURES[shown];
   return (
     <>
@@ -66,7 +68,10 @@ export function UsageCharts({ owner }: { owner?: string }) {
               <Ranking
                 title="By agent"
                 measure={measure}
-                rows={data.agents.map((row) => ({ ...row, label: row.agent?.name ?? "No agent" }))}
+                rows={data.agents.map((row) => ({
+                  ...row,
+                  label: agents.find(({ value }) => value === row.agent?.id)?.label ?? "No agent",
+                }))}
               />
               <Ranking
                 title="By model"

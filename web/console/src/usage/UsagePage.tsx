@@ -5,6 +5,7 @@ import { Page } from "@/ui/Page";
 
 import { Budgets } from "./Budgets";
 import { ownerHref } from "./ownerHref";
+import { Ratings } from "./Ratings";
 import { UsageCharts } from "./UsageCharts";
 
 export function UsagePage() {
@@ -26,9 +27,10 @@ export function UsagePage() {
     </form>
   );
   return (
-    <Page title="Usage" subtitle="What models have used." actions={finder}>
+    <Page title="Usage" subtitle="Costs, budgets and ratings." actions={finder}>
       <UsageCharts />
       <Budgets />
+      <Ratings />
     </Page>
   );
 }
