@@ -11,7 +11,10 @@ from gql_server.api.loaders import Loaders, SubjectGone
 from gql_server.auth.caller import Caller
 from gql_server.backend import Backend
 
-__all__ = ["Context", "Info", "SubjectGone"]
+__all__ = ["EXISTENCE", "Context", "Info", "SubjectGone"]
+
+# Among a context's attributes, unless a selected field shows by itself that its row exists. See `proved_by`.
+EXISTENCE = "its existence"
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

@@ -5,6 +5,8 @@ import re
 import pytest
 
 from gql_server.db.database import Database
+from gql_server.values import new_id
+from tests.support.callers import new_key
 
 EVERYTHING = """query($size: Int!) { sessions(first: $size) { totalCount nodes {
     agents { subagents { id } } lastMessage { content } queuedMessages { id } usage { inputTokens }
@@ -81,8 +83,34 @@ async def test_counts_and_the_far_flag_cost_a_statement_only_when_selected(seed,
     usual = "edges { cursor node { content role } } pageInfo { endCursor hasNextPage }"
     statements, data = await cost(usual)
     after = data["session"]["messages"]["pageInfo"]["endCursor"]
-    assert statements == (await cost(usual, after))[0] == (await cost("pageInfo { hasPreviousPage }"))[0] == 2
-    assert (await cost("pageInfo { hasPreviousPage }", after))[0] == (await cost("totalCount"))[0] == 3
+    assert statements == (await cost(usual, after))[0] == (await cost("pageInfo { hasPreviousPage }"))[0] == 1
+    assert (await cost("pageInfo { hasPreviousPage }", after))[0] == (await cost("totalCount"))[0] == 2
+
+
+async def test_a_session_is_null_unless_it_exists_whatever_is_selected_of_it(api, seed, count_statements):
+    full, empty, foreign = seed.session(owner="ada"), seed.session(owner="ada"), seed.session(owner="bob")
+    seed.message(full), seed.message(foreign)
+    await seed.save()
+    ada = api.client((await new_key(api, "USER", "ada"))[1])
+    page = "messages { nodes { id } }"
+    spread = "query($id: ID!) { session(id: $id) { ...P } } fragment P on Session { __typename id " + page + " }"
+    assert (await count_statements(spread, id=full.id))[0] == 1
+    assert await ada.data(spread, id=empty.id) == {
+        "session": {"__typename": "Session", "id": empty.id, "messages": {"nodes": []}}
+    }
+    for selection in [
+        page,
+        f"a: {page} b: messages(first: 0) {{ totalCount }}",
+        "id",
+        "id messages @skip(if: true) { totalCount }",
+        "id ... @include(if: false) { messages { totalCount } }",
+        "id ... on Node { ... on Run { messages { totalCount } } }",
+        'messages(after: "no cursor") { totalCount }',
+    ]:
+        query = "query($id: ID!) { session(id: $id) { " + selection + " } }"
+        for id in (foreign.id, new_id()):
+            assert await ada.execute(query, id=id) == {"data": {"session": None}}, selection
+    assert await ada.error_code(query, id=full.id) == "CURSOR_INVALID"
 
 
 async def test_a_session_list_needs_no_query_per_row(seed, count_statements):

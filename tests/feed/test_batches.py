@@ -3,10 +3,12 @@
 import asyncio
 
 from gql_server.api.execution import batches
+from gql_server.auth.keys import revoke_key
 from gql_server.db.database import Database
 from gql_server.scope import Scope
 from gql_server.sessions.streams import session_events
 from gql_server.tasks import cancel_all
+from tests.support.callers import new_key
 from tests.support.conversation import mutate
 from tests.support.waiting import eventually
 
@@ -71,3 +73,20 @@ async def test_a_shortcut_passes_over_only_what_it_took(server, chat):
     await alone.aclose()
     await cancel_all(reading)
     assert not server.backend.hub._topics
+
+
+async def test_a_crowd_gets_each_message_once_until_its_key_is_revoked(server, chat):
+    key_id, secret = await new_key(server)
+    crowd = []
+    for client in (server, server.client(secret)):
+        socket = await client.socket()
+        crowd.append([await socket.subscribe(MESSAGES) for _ in range(15)])
+    await eventually(lambda: server.backend.hub.subscribers == 30)
+    for text in "abc":
+        await chat.append("USER", text)
+        assert [await contents(each, 1) for each in crowd[0] + crowd[1]] == [[text]] * 30
+    await revoke_key(server.backend.db, "default", key_id)
+    assert await socket.close_code() == 4403
+    for text in "de":
+        await chat.append("USER", text)
+    assert [await contents(each, 2) for each in crowd[0]] == [["d", "e"]] * 15

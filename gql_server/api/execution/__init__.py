@@ -3,5 +3,6 @@
 from gql_server.api.execution.engine import Engine, Results
 from gql_server.api.execution.errors import RequestErrors
 from gql_server.api.execution.operation import Operation
+from gql_server.api.execution.subscription import Subscription
 
-__all__ = ["Engine", "Operation", "RequestErrors", "Results"]
+__all__ = ["Engine", "Operation", "RequestErrors", "Results", "Subscription"]

@@ -15,10 +15,14 @@ import strawberry
 from graphql import (
     DocumentNode,
     FieldNode,
+    FragmentDefinitionNode,
+    FragmentSpreadNode,
     GraphQLError,
     GraphQLField,
     GraphQLObjectType,
     GraphQLSchema,
+    InlineFragmentNode,
+    SelectionSetNode,
     TypeInfo,
     TypeInfoVisitor,
     Visitor,
@@ -33,6 +37,7 @@ from strawberry.types.arguments import convert_argument
 from strawberry.types.field import StrawberryField
 
 from gql_plan import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
+from gql_server.api.context import EXISTENCE
 from gql_server.api.execution.errors import RequestErrors
 from gql_server.api.execution.info import BuiltInInfo, StrawberryResolveInfo
 from gql_server.api.execution.inputs import check_input
@@ -79,6 +84,7 @@ def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
     types = TypeInfo(schema)
     attributes: set[str] = set()
     plain = True
+    fragments = {node.name.value: node for node in document.definitions if isinstance(node, FragmentDefinitionNode)}
 
     class Collector(Visitor):
         def enter_field(self, node: FieldNode, *_: Any) -> None:
@@ -86,6 +92,10 @@ def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
             if (field := types.get_field_def()) and (definition := definition_of(field)):
                 attributes.add(definition.python_name)
                 attributes.update(definition.metadata.get("reads", ()) if definition.metadata else ())
+                if EXISTENCE not in attributes and (proof := (definition.metadata or {}).get("proved_by")):
+                    selected = _selected(node.selection_set, get_named_type(field.type).name, fragments)
+                    if selected - {"id", "__typename"} != {proof}:
+                        attributes.add(EXISTENCE)
                 plain = plain and is_plain(definition) and not has_custom_directive(node)
             elif has_custom_directive(node):
                 refusal = GraphQLError(f"{node.name.value} takes no directive but @skip and @include.", node)
@@ -93,6 +103,29 @@ def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
 
     visit(document, TypeInfoVisitor(types, Collector()))
     return Needs(frozenset(attributes), plain)
+
+
+def _selected(
+    selections: SelectionSetNode | None, type_name: str, fragments: dict[str, FragmentDefinitionNode]
+) -> set[str | None]:
+    """The names of the fields that are selected on that type. None stands for any that may not apply."""
+    names: set[str | None] = set()
+    unvisited, spread = [selections] if selections else [], set()
+    while unvisited:
+        for node in unvisited.pop().selections:
+            if node.directives:
+                names.add(None)
+            elif isinstance(node, FieldNode):
+                names.add(node.name.value)
+            else:
+                fragment = fragments[node.name.value] if isinstance(node, FragmentSpreadNode) else node
+                assert isinstance(fragment, FragmentDefinitionNode | InlineFragmentNode)
+                if fragment.type_condition and fragment.type_condition.name.value != type_name:
+                    names.add(None)
+                elif id(fragment) not in spread:
+                    spread.add(id(fragment))
+                    unvisited.append(fragment.selection_set)
+    return names
 
 
 def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:

@@ -64,6 +64,12 @@ class Connection:
         """Ask just before each result goes out: on a busy loop, a timer fires late."""
         if self._keys_checked and not self._keys_checked.is_set():
             await self._keys_checked.wait()
+        return self._is_open()
+
+    def may_deliver_at_once(self) -> bool:
+        return (self._keys_checked is None or self._keys_checked.is_set()) and self._is_open()
+
+    def _is_open(self) -> bool:
         if self.caller and self.caller.expires_at and self.caller.expires_at <= time.time():
             self.end(TOKEN_EXPIRED)
         return self.ending is None

@@ -5,11 +5,12 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from starlette.types import Message, Receive, Scope, Send
 
-from gql_server.api.execution import Operation, RequestErrors, Results
+from gql_server.api.execution import Operation, RequestErrors, Results, Subscription
 from gql_server.api.transport.connections import FAREWELL_SECONDS, PEER_GONE, TOKEN_EXPIRED, CloseReason, Connection
 from gql_server.api.transport.params import Params, parse_json, read_params
 from gql_server.api.transport.resources import ApiResources
@@ -164,6 +165,8 @@ class Socket(Connection, ABC):
         head = self._result_head(id).encode()
         self.subscriptions += 1
         try:
+            if isinstance(subscription, Subscription):
+                subscription.send_directly(partial(self._write_at_once, head))
             async for body in subscription:
                 if not await self.may_deliver():
                     return
@@ -179,6 +182,9 @@ class Socket(Connection, ABC):
                 await subscription.aclose()
             finally:
                 self.subscriptions -= 1
+
+    def _write_at_once(self, head: bytes, body: bytes) -> bool:
+        return self.may_deliver_at_once() and self._write_text(b"%b%b}" % (head, body))
 
     async def _answer(self, id: str, operation: Operation, params: Params, caller: Caller) -> None:
         try:

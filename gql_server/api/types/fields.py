@@ -41,6 +41,11 @@ def reads(*attributes: str) -> Mapping[str, Any]:
     return {"reads": attributes}
 
 
+def proved_by(name: str) -> Mapping[str, Any]:
+    """Metadata for a look-up by id. It needs `EXISTENCE`, except where just that field of the row is selected."""
+    return {"proved_by": name}
+
+
 def change(description: str) -> Any:
     """A field of an edit, where leaving it out differs from null."""
     return strawberry.field(description=description, default=strawberry.UNSET)

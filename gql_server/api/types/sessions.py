@@ -1,26 +1,28 @@
 """Sessions, as they are read."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
 import strawberry
 from strawberry.scalars import JSON
 
+from gql_plan import Absent
 from gql_server.agents import rows as agent_rows
 from gql_server.agents.listing import authors_by_id, teams_by_id
-from gql_server.api.context import Info
+from gql_server.api.context import EXISTENCE, Info
 from gql_server.api.permissions import ANY_CALLER
 from gql_server.api.types.activities import Activity
 from gql_server.api.types.agents import Agent, Team
 from gql_server.api.types.common import Node, Tokens, Usage
 from gql_server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.api.types.enums import ActivityType, SessionOrder, SessionStatus
-from gql_server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads
+from gql_server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, proved_by, reads
 from gql_server.api.types.messages import MaybeMessage, Message
 from gql_server.api.types.runs import Interrupt, Run
 from gql_server.db.paging import Page
-from gql_server.errors import BadInput
+from gql_server.errors import ApiError, BadInput
 from gql_server.runs import listing as run_listing
 from gql_server.runs import rows as run_rows
 from gql_server.sessions import listing, rows
@@ -28,6 +30,12 @@ from gql_server.sessions.activities import list_activities
 from gql_server.sessions.streams import session_cursor
 from gql_server.sessions.summaries import summaries_by_session
 from gql_server.values import Json, parse_id
+
+
+class _UnreadSession(NamedTuple):
+    """Stands in for a session of which only messages are selected, and which may not exist."""
+
+    id: str
 
 
 async def agents(root: rows.Session, info: Info) -> list[agent_rows.Agent]:
@@ -52,7 +60,7 @@ def private_metadata(root: rows.Session, info: Info) -> Json:
 
 
 def messages(
-    root: rows.Session,
+    root: rows.Session | _UnreadSession,
     info: Info,
     after_sequence: Annotated[int | None, about("Only those with a higher `sequence`.")] = None,
     first: First = None,
@@ -61,7 +69,27 @@ def messages(
     before: Before = None,
 ) -> Awaitable[Page[rows.Message]]:
     found = listing.list_transcript(info.context.scope, after_sequence)
-    return connect(info, found, first, after, last, before, parent=root.id)
+    page = partial(connect, info, found, first, after, last, before, parent=root.id)
+    return _if_session_exists(root.id, info, page) if isinstance(root, _UnreadSession) else page()
+
+
+async def _if_session_exists(
+    id: str, info: Info, read: Callable[[], Awaitable[Page[rows.Message]]]
+) -> Page[rows.Message]:
+    """A message that the caller may see shows that they may see its session, so only a page without one asks."""
+
+    async def check() -> None:
+        if not await info.context.loaders.find(listing.sessions_by_id, id, info.context.attributes):
+            raise Absent
+
+    try:
+        reading = read()
+    except ApiError:  # A session that does not exist is null, whatever its fields' arguments.
+        await check()
+        raise
+    if not (page := await reading).rows:
+        await check()
+    return page
 
 
 def runs(
@@ -179,8 +207,11 @@ class Session(Node):
     active_at: datetime = field("When a message was last sent or finished.")
 
 
-def session(info: Info, id: Id) -> Awaitable[rows.Session | None]:
-    return info.context.loaders.find(listing.sessions_by_id, parse_id(id), info.context.attributes)
+def session(info: Info, id: Id) -> Awaitable[rows.Session | None] | _UnreadSession:
+    attributes = info.context.attributes
+    if attributes is not None and EXISTENCE not in attributes:
+        return _UnreadSession(parse_id(id))
+    return info.context.loaders.find(listing.sessions_by_id, parse_id(id), attributes)
 
 
 def sessions(
@@ -219,7 +250,7 @@ def sessions(
 
 @strawberry.type
 class SessionQueries:
-    session: Session | None = field("One session.", session, ANY_CALLER)
+    session: Session | None = field("One session.", session, ANY_CALLER, proved_by("messages"))
     sessions: Connection[Session] = field(
         "The caller's sessions, newest first. All filters combine.", sessions, ANY_CALLER
     )
