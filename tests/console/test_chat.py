@@ -3,7 +3,7 @@ import json
 from playwright.async_api import expect
 
 from tests.support.chat import send, transcript
-from tests.support.console import create_session
+from tests.support.console import PHONE, create_session
 from tests.support.model import Gate, HttpError, Reasoning
 from tests.support.waiting import eventually
 
@@ -43,6 +43,9 @@ async def test_a_reply_streams_as_markdown_and_goes_on_after_a_reload(console, s
     await console.button("Reasoning").click()
     await expect(reply).to_contain_text("Think of backoff.")
     await console.audit("chat")
+    await console.page.set_viewport_size(PHONE)
+    await console.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    await expect(console.button("Latest")).to_be_hidden()
 
 
 async def test_queued_messages_stop_and_retry(console, server, model):
@@ -168,6 +171,14 @@ async def test_a_message_that_fails_after_leaving_its_session_is_kept(console, s
     await expect(console.page.get_by_text("Too many messages.")).to_be_visible()
     await console.page.go_back()
     await expect(console.composer).to_have_value("Do not lose me")
+
+    await console.composer.press("Enter")
+    await eventually(lambda: held[1:])
+    await held[1].fulfill(status=413, content_type="text/html", body="<h1>413 Request Entity Too Large</h1>")
+    await expect(console.page.get_by_text("This is larger than the server takes.")).to_be_visible()
+    await expect(console.composer).to_have_value("Do not lose me")
+    # The browser itself logs the refusal.
+    console.errors[:] = [error for error in console.errors if "413" not in error]
 
 
 async def test_two_quick_messages_on_a_slow_network_show_in_order_and_make_one_session(console, server):

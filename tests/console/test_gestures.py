@@ -21,6 +21,10 @@ async def double_click(button, between):
     await button.click()
     await between()
     await expect(button).to_be_enabled()
+    if button.page.context.browser.browser_type.name == "firefox":
+        # WebDriver can't set the count of a click.
+        await button.dispatch_event("click", {"detail": 2})
+        return
     await button.hover()
     await button.page.mouse.down(click_count=2)
     await button.page.mouse.up(click_count=2)

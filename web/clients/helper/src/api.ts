@@ -14,6 +14,8 @@ export interface ChatClientOptions {
   lazy?: boolean | undefined;
 }
 
+const TOO_LARGE = { message: "This is larger than the server takes.", extensions: { code: "BAD_REQUEST" } };
+
 export type Api = ReturnType<typeof createApi>;
 
 /** The socket sends unanswered operations again after a reconnect. That is right for reads, so only writes use HTTP. */
@@ -90,6 +92,7 @@ export function createApi({ url, token, lazy = true }: ChatClientOptions) {
     });
     // What is not JSON comes from a proxy, or was cut short.
     return (await response.json().catch((cause: unknown) => {
+      if (response.status === 413) return { errors: [TOO_LARGE] };
       const code = response.status >= 400 && response.status < 500 ? "BAD_REQUEST" : "NETWORK";
       throw new ChatError(`The server’s answer can’t be read (HTTP ${response.status}).`, code, { cause });
     })) as Result;

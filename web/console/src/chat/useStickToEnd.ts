@@ -40,7 +40,9 @@ export function useStickToEnd({ startsAtEnd, hasEnd }: { startsAtEnd: boolean; h
       if (moved > 0 && distance < SLACK_PX && canStick()) sticking.current = true;
       if (sticking.current && distance > 1) toEnd();
       [top, range] = [element.scrollTop, element.scrollHeight - element.clientHeight];
-      setAtEnd(sticking.current || distance < SLACK_PX);
+      // Not `distance`, which counts the blank space that `keepPlace` leaves below the last row.
+      const end = content.current?.lastElementChild?.getBoundingClientRect().bottom ?? 0;
+      setAtEnd(sticking.current || end - element.getBoundingClientRect().bottom < SLACK_PX);
     };
     const keepPlace = ({ target }: MouseEvent) => {
       if (!(target instanceof Element && target.closest(KEEPS_PLACE))) return;

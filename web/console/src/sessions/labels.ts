@@ -3,7 +3,7 @@ export const titleOf = (session: { title: string | null }) => session.title ?? "
 export function lastWords({ lastMessage }: { lastMessage: { content: string } | null }) {
   if (!lastMessage) return "No messages";
   // In one line, Markdown's marks are only noise.
-  return excerpt(lastMessage.content).replace(/\*\*|`+|^#+ /gm, "") || "No text yet";
+  return excerpt(lastMessage.content).replace(/\*\*|^```\w*|`+|^#+ /gm, "") || "No text yet";
 }
 
 /** One line's worth of a text, from just before the search's first word if it has that. */
