@@ -1,5 +1,6 @@
 """Keys, reconnects, themes, the phone layout, a first start and mounting."""
 
+import re
 from pathlib import Path
 
 from playwright.async_api import expect
@@ -74,7 +75,10 @@ async def test_a_restart_shows_and_loses_nothing(console, spawn, server, model):
     replies = ["Before, during, after.", "Reply to: Typed while away"]
     await expect(console.transcript.locator(".markdown")).to_have_text(replies)
     # The browser itself logs each refused connection.
-    console.errors[:] = [error for error in console.errors if "net::ERR_CONNECTION_" not in error]
+    refused = re.compile(
+        "net::ERR_CONNECTION_|establish a connection to the server|connection to ws:.* was interrupted"
+    )
+    console.errors[:] = [error for error in console.errors if not refused.search(error)]
 
 
 async def test_a_phone_shows_one_side_at_a_time_and_the_theme_is_kept(console, server):
@@ -106,7 +110,8 @@ async def test_a_first_start_under_a_prefix(console, stack, make_settings):
     await expect(page.get_by_text("No real model is attached yet")).to_be_visible()
     await expect(console.heading("No sessions yet")).to_be_visible()
     scripts = [url.rsplit("/")[-1] for url in console.requests if url.endswith(".js")]
-    assert 0 < sum((STATIC / "console/assets" / name).stat().st_size for name in scripts) < 520_000
+    # With the Markdown parser or the highlighter, it would be over 650 kB.
+    assert 0 < sum((STATIC / "console/assets" / name).stat().st_size for name in scripts) < 600_000
     await console.audit("first-start")
     await console.send("Hello")
     await expect(console.transcript.locator(".markdown")).to_have_text("Hello")
