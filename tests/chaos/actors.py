@@ -221,9 +221,9 @@ class PartMirror(Mirror):
         await super().apply(event, conversation)
 
 
-def has_ended(mirror, plans):
-    runs = [mirror._runs.get(plan.run_id, {}) for plan in plans]
-    assert all(run.get("status") in ("COMPLETED", "FAILED", "ABORTED") for run in runs), runs
+def has_ended(mirror, plan):
+    run = mirror._runs.get(plan.run_id, {})
+    assert run.get("status") in ("COMPLETED", "FAILED", "ABORTED"), (plan, run)
     return True
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -116,7 +117,8 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
             follower = group.create_task(follow(id))
             await actors.write(id, servers, id, plans[id], agents, mirrors[id])
             unwritten.remove(id)
-            await eventually(lambda: actors.has_ended(mirrors[id], plans[id]), 180)
+            for plan in plans[id]:
+                await eventually(partial(actors.has_ended, mirrors[id], plan), 180)
             follower.cancel()
 
     async def each(chats, act, agent):
