@@ -1,4 +1,5 @@
 import itertools
+import math
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -38,7 +39,8 @@ def pytest_collection_modifyitems(items):
 
 def _time_allowed(item):
     marker = item.get_closest_marker("timeout")
-    return marker.args[0] if marker else 0
+    # To pytest-timeout, 0 means no limit.
+    return (marker.args[0] or math.inf) if marker else 0
 
 
 def pytest_sessionstart():
