@@ -12,6 +12,7 @@ import orjson
 from gql_server.config import Config
 from gql_server.db.batches import Batches
 from gql_server.db.pool import Connection, ConnectionPool
+from gql_server.db.pooled import PooledConnection
 from gql_server.db.schemas import find_schema
 from gql_server.db.tables import Table
 from gql_server.db.urls import connect, parse_url
@@ -265,6 +266,7 @@ async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
         # A pooler would mix up named prepared statements.
         statement_cache_size=0 if behind_pooler else 500,
         max_cacheable_statement_size=0,
+        connection_class=PooledConnection if behind_pooler else asyncpg.Connection,
         server_settings={} if behind_pooler else settings,
     )
     pool = ConnectionPool(open_connection, config.database.size, config.database.wait_seconds)

@@ -1,5 +1,8 @@
 import os
+from contextlib import AsyncExitStack
 from signal import SIGCONT, SIGSTOP
+
+import asyncpg
 
 from tests.support.conversation import AGENT_MESSAGES, Conversation, Mirror, attempt, run_when
 from tests.support.model import Gate
@@ -79,3 +82,23 @@ async def test_behind_pgbouncer_with_and_without_a_direct_listener(start_server,
         received = [(await replies.next())["message"]["content"] for _ in range(10)]
         assert sorted(received) == [f"re {number}" for number in range(10)]
     await eventually(lambda: direct.backend.listener.healthy)
+
+
+async def test_behind_pgbouncer_types_are_looked_up_on_one_connection(start_backend, stack, database_url):
+    pooled_url = await stack.enter_async_context(transaction_pooler(database_url, pool_size=5, round_robin=True))
+
+    async def jit_of_each_connection():
+        settings = []
+        async with AsyncExitStack() as held:
+            for _ in range(5):
+                connection = await asyncpg.connect(pooled_url, statement_cache_size=0)
+                held.push_async_callback(connection.close)
+                await held.enter_async_context(connection.transaction())
+                settings.append(await connection.fetchval("SHOW jit"))
+        return settings
+
+    assert await jit_of_each_connection() == ["on"] * 5
+    db = (await start_backend(database_url=pooled_url, listen_url=database_url)).db
+    assert await db.fetchval("SELECT $1::run_kind[]::text", ["SUBAGENT"]) == "{SUBAGENT}"
+    # The look-up turns JIT off and on again. Spread over several connections, it would leave one of them changed.
+    assert await jit_of_each_connection() == ["on"] * 5

@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 
 
 @asynccontextmanager
-async def transaction_pooler(database_url, pool_size=5):
+async def transaction_pooler(database_url, pool_size=5, round_robin=False):
     """Yields the URL of the same database through the pooler."""
     assert pgbouncer(), "This test needs PgBouncer; `make test` installs it."
     parts = urlsplit(database_url)
@@ -27,6 +27,7 @@ async def transaction_pooler(database_url, pool_size=5):
             f"[databases]\n* = host={socket_dir} port=5432 user=postgres\n"
             f"[pgbouncer]\nunix_socket_dir = {directory}\nlisten_port = 6432\nauth_type = any\n"
             f"pool_mode = transaction\ndefault_pool_size = {pool_size}\nmax_client_conn = 500\n"
+            f"server_round_robin = {int(round_robin)}\n"
         )
         user = ["--user", account.pw_name] if os.geteuid() == 0 else []
         with subprocess.Popen([pgbouncer(), "--quiet", *user, ini]) as process:
