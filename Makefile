@@ -18,8 +18,11 @@ run: .venv/.run
 
 test: TIER := not slow
 test-slow: TIER := slow
+# For two cores. Quick tests wait for a fifth of their time; slow ones keep several processes busy.
+test: WORKERS := 3
+test-slow: WORKERS := 2
 test test-slow: programs web-tools
-	$(WITH_NODE) $(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(TIER)' $(ARGS)
+	$(WITH_NODE) $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m '$(TIER)' $(ARGS)
 
 # Later releases of Playwright send a command, emulation.setMediaFeaturesOverride, that Firefox 153 does not know.
 test-firefox: web-tools
