@@ -9,7 +9,8 @@ from pathlib import Path
 
 from gql_server import programs
 
-CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome")
+# The headless shell has no windows or toolbars to draw, and takes a third less CPU time.
+CHROMIUM_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
 def chromium():
@@ -51,7 +52,8 @@ def install_missing():
     has_apt = shutil.which("apt-get")
     if missing and has_apt and os.geteuid() == 0:
         subprocess.run(["apt-get", "update", "-qq"], check=True)
-        install = ["apt-get", "install", "-qqy", "--no-install-recommends", *missing]
+        packages = ("chromium-headless-shell" if name == "chromium" else name for name in missing)
+        install = ["apt-get", "install", "-qqy", "--no-install-recommends", *packages]
         subprocess.run(install, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
         return
     if "chromium" in missing:
