@@ -19,6 +19,8 @@ Fill = Callable[["Execution", Any, Place], None]
 
 # Classes seen to be neither null, awaitable nor an error. Generated code tests this set instead of all three.
 PLAIN_CLASSES: set[type] = set()
+# After completing this many list items, an execution lets the event loop's other tasks run.
+_ITEMS_PER_SLICE = 1_000
 
 
 class InvalidArguments(GraphQLError):
@@ -119,7 +121,11 @@ class Execution:
                 except Exception as error:
                     settled.append((error, place))
             self._pending = []
+            pause_at = self.items_left - _ITEMS_PER_SLICE
             for value, place in settled:
+                if self.items_left < pause_at:
+                    await asyncio.sleep(0)
+                    pause_at = self.items_left - _ITEMS_PER_SLICE
                 if not (self._nulled and self._is_nulled(place)):
                     self.complete(value, place)
 
