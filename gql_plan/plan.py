@@ -32,6 +32,10 @@ class Result(ExecutionResult):
     # The length of all the text in it.
     characters = 0
 
+    def __eq__(self, other: object) -> bool:
+        """The inherited one would tell it from graphql-core's own result by its class."""
+        return ExecutionResult(self.data, self.errors, self.extensions) == other
+
 
 class Plan:
     """One operation of a validated document.
