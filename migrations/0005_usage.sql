@@ -192,7 +192,10 @@ BEGIN
         AND messages.tenant_id = started.tenant_id AND messages.id = runs.prompt_id AND NOT messages.deleted FOR SHARE;
     ELSE
         PERFORM FROM runs WHERE tenant_id = started.tenant_id AND id = started.run_id
-        AND lease_number = started.lease_number AND lease_expires_at IS NOT NULL FOR SHARE;
+        AND lease_number = started.lease_number AND lease_expires_at IS NOT NULL
+        -- A run that was claimed with its message has passed no check since it read its agent.
+        AND NOT EXISTS (SELECT FROM agents WHERE tenant_id = started.tenant_id AND id = started.agent_id AND deleted)
+        FOR SHARE;
     END IF;
     IF NOT FOUND THEN
         RETURN '"LEASE_LOST"';

@@ -6,8 +6,6 @@ from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
-from gql_server.tasks import cancel_all
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Work = Callable[[list[Item]], Coroutine[Any, Any, None]]
@@ -39,8 +37,10 @@ class Batches:
         self.add(kind, partial(_answer, answer_all), (item, answer))
         return await answer
 
-    async def close(self) -> None:
-        await cancel_all(self._tasks)
+    async def finish(self) -> None:
+        """Call it once the pool is closed, so that what is left fails at once and tells those who wait."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def _start_batches(self, kind: object, work: Work[Item]) -> None:
         waiting = self._waiting[kind]

@@ -274,5 +274,5 @@ async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
     try:
         yield database
     finally:
-        await database.batches.close()
         await pool.close()
+        await database.batches.finish()

@@ -1,9 +1,11 @@
 """Group commit: small transactions that begin at about the same time share one lock statement, write and commit.
 
-A group waits for no lock. A member whose rows are taken is left out, and opens a transaction of its own.
+A member whose rows are locked is left out, and opens a transaction of its own. A group that meets any other lock gives
+up after a moment, and then all of its members do so.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -15,12 +17,14 @@ import asyncpg
 from gql_server.db.database import CONNECTION_FAULTS, Database, Record, Transaction
 from gql_server.errors import Unavailable
 
+logger = logging.getLogger(__name__)
+
 Key = TypeVar("Key")
 Locked = TypeVar("Locked")
 # Locks the rows of each key without waiting, and reads them. None leaves that key out. No two may get the same row.
 Lock = Callable[[Transaction, list[Key]], Awaitable[Sequence[Locked | None]]]
 
-# A transaction with more text than this would keep the others waiting, and so joins no group.
+# A transaction with more bytes or characters than this would keep the others waiting, and so joins no group.
 LARGEST_MEMBER = 32_768
 _LOCK_SECONDS = 0.25
 
@@ -100,11 +104,14 @@ async def _commit_group(db: Database, lock: Lock[Any, Any], members: list[_Membe
                 member.seat = None if locked is None else (_MemberTransaction(tx, turn), locked)
                 member.may_begin.set()
             await _gather_writes(tx, members)
+            await tx.flush()
+            # From here on, a member that tried again alone might store its change twice.
+            failure = Unavailable("The database did not say whether the change was stored.")
         failure = None
     except Unavailable as error:
         failure = error
-    except Exception:  # Whoever caused it meets it again alone.
-        pass
+    except Exception as error:
+        logger.warning("A group commit of %d failed with %s", len(members), type(error).__name__)
     finally:
         for member in members:
             if member.seat or not member.may_begin.is_set():

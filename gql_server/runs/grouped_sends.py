@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import orjson
+
 from gql_server.db.database import Record, Transaction
 from gql_server.db.group_commit import LARGEST_MEMBER
 from gql_server.scope import Scope
@@ -34,7 +36,9 @@ class Send(NamedTuple):
 def is_plain(new: Enqueue) -> bool:
     """Whether it only adds a short text to a session that exists."""
     does_more = new.replaces_id or new.file_ids or new.if_busy == "INTERRUPT" or leading_handle(new.content)
-    return bool(new.session_id) and not does_more and len(new.content) <= LARGEST_MEMBER
+    if does_more or not new.session_id:
+        return False
+    return len(new.content) + len(orjson.dumps([new.metadata, new.context, new.client_tools])) <= LARGEST_MEMBER
 
 
 async def lock_for_sends(tx: Transaction, sends: list[Send]) -> list[tuple[Record, Addressee] | None]:

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import fields
 from datetime import datetime, timedelta
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from gql_server.backend import Backend
@@ -181,7 +181,8 @@ def change_from(backend: Backend, tx: Transaction, record: Record) -> SessionCha
 def one_for_each_session(records: list[Record], count: int) -> list[Record | None]:
     """For a group's `timed` query, whose own last column is the member's place from 1. Gives each member's record."""
     placed: list[Record | None] = [None] * count
-    for record in {record[:2]: record for record in reversed(records)}.values():
+    tenant_and_session = itemgetter(0, 1)
+    for record in {tenant_and_session(record): record for record in reversed(records)}.values():
         placed[record[-2] - 1] = record
     return placed
 

@@ -8,8 +8,10 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import asyncpg
+import orjson
 
 from gql_server.db.database import Database, Reader
+from gql_server.db.group_commit import LARGEST_MEMBER
 from gql_server.db.tables import Table
 from gql_server.scope import Scope
 from gql_server.usage.budgets import Budget
@@ -72,7 +74,7 @@ async def start_call(
 ) -> Literal["STARTED", "LEASE_LOST", "TOO_MANY_CALLS"] | Budget:
     """Checks the budgets and records the call, in one statement. A budget that is returned is used up."""
     arguments, verdict = (MODEL_CALLS.dump(call), *request), None
-    if not request.copies_messages:  # or it may be large
+    if not request.copies_messages and len(orjson.dumps(request.content)) <= LARGEST_MEMBER:
         # If a lock or another call fails the batch, this one goes alone.
         with suppress(asyncpg.PostgresError):
             verdict = await db.batches.ask(_start_calls, partial(_start_calls, db, most_in_flight), arguments)

@@ -7,12 +7,13 @@ import asyncpg
 import pytest
 
 from gql_server.db.group_commit import GroupFailed, group_transaction
-from gql_server.errors import Conflict, NotFound, SessionBusy
+from gql_server.errors import Conflict, NotFound, SessionBusy, Unavailable
+from gql_server.runs import turns
 from gql_server.runs.turns import enqueue_message
 from gql_server.scope import Scope
 from gql_server.sessions.change import change_session
 from gql_server.sessions.inputs import Enqueue
-from tests.support.conversation import Conversation, run_when
+from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import Gate
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
@@ -109,3 +110,38 @@ async def test_a_member_whose_statement_fails_is_told_to_try_alone_and_so_are_th
         results = await asyncio.gather(*map(member, statements), return_exceptions=True)
         assert list(map(type, results)) == [GroupFailed] * 3
     assert await backend.db.fetch("SELECT FROM tenants") == []
+
+
+async def test_a_send_is_not_repeated_if_its_commit_may_have_been_made(start_server, monkeypatch):
+    server = await start_server(worker=False)
+    [session], execute = await sessions_of(server, 1), asyncpg.Connection.execute
+
+    async def answers_late(connection, statement, *args, **options):
+        result = await execute(connection, statement, *args, **options)
+        if statement == "COMMIT":
+            raise TimeoutError
+        return result
+
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncpg.Connection, "execute", answers_late)
+        assert await outcomes(send(server, session)) == [Unavailable]
+    assert await server.backend.db.fetchval("SELECT count(*) FROM messages") == 1
+
+
+async def test_an_agent_that_is_deleted_while_a_send_commits_does_not_answer(start_server, model, monkeypatch):
+    server, gate = await start_server({"runs": {"lease_seconds": 1}}), Gate()
+    agent = await create_agent(server, "tutor")
+    chat = await Conversation.start(server, agentIds=[agent])
+    attach_files = turns.attach_files
+
+    async def held_back(*args):
+        await gate.hold()
+        await attach_files(*args)
+
+    monkeypatch.setattr(turns, "attach_files", held_back)
+    sending = send(server, chat.id)
+    await gate.reached()
+    await mutate(server, "deleteAgent", agent)
+    gate.release()
+    await run_when(server, (await sending).run.id, "ABORTED")
+    assert model.requests == []

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from gql_server.backend import Backend
+from gql_server.db.group_commit import GroupFailed
 from gql_server.runs.leases import Lease, LeaseLost, fenced
 from gql_server.runs.rows import Run
 from gql_server.runs.state import get_run
@@ -49,9 +50,15 @@ class Writer:
             await outlast_outage(partial(self._commit_once, action))
 
     async def _commit_once(self, action: Action | None) -> None:
-        deferred = list(self.deferred)
         # Subagents' drafts, and the start of a run that waits behind this one, take statements of their own.
         in_group = self._may_join_group and not (self.subagents or self.waiting_runs) and self.main.has_only_short_text
+        try:
+            await self._write(action, in_group=in_group)
+        except GroupFailed:
+            await self._write(action, in_group=False)
+
+    async def _write(self, action: Action | None, *, in_group: bool) -> None:
+        deferred = list(self.deferred)
         try:
             async with fenced(self._backend, self.lease, in_group=in_group) as (change, run):
                 self.waiting_runs = change.session.waiting_runs
