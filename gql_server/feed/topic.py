@@ -79,6 +79,15 @@ class Topic:
             del self._waiters[route]
         return waiters
 
+    def _is_latest(self, entry: Entry, interest: Interest) -> bool:
+        """Whether the entries after it are all still kept, and none is of interest."""
+        while entry.place.number < self.end.number:
+            later = self.following.get(entry.place.number)
+            if later is None or interest.covers(later) or interest.ends_with(later):
+                return False
+            entry = later
+        return True
+
     def _wake(self, interest: Interest, waiters: Waiters, entry: Entry) -> None:
         for waiter in waiters:
             if not waiter.done():
@@ -94,8 +103,7 @@ class Topic:
             async with asyncio.timeout(_HEAD_START_SECONDS):
                 for work in entry.under_way:
                     await work.wait()
-        # Those who wait on must have missed nothing meanwhile.
-        can_wait_on = self.end == entry.place and not (self.error or interest.ends_with(entry))
+        can_wait_on = not (self.error or interest.ends_with(entry)) and self._is_latest(entry, interest)
         served = {}
         for waiter, offer in waiters.items():
             if not waiter.done():

@@ -3,8 +3,10 @@
 import asyncio
 
 from gql_server.api.execution import batches
+from gql_server.api.transport.websocket import Socket
 from gql_server.auth.keys import revoke_key
 from gql_server.db.database import Database
+from gql_server.feed import topic
 from gql_server.scope import Scope
 from gql_server.sessions.streams import session_events
 from gql_server.tasks import cancel_all
@@ -75,7 +77,10 @@ async def test_a_shortcut_passes_over_only_what_it_took(server, chat):
     assert not server.backend.hub._topics
 
 
-async def test_a_crowd_gets_each_message_once_until_its_key_is_revoked(server, chat):
+async def test_a_crowd_gets_each_message_once_until_its_key_is_revoked(server, chat, monkeypatch):
+    direct, write = [], Socket._write_at_once
+    monkeypatch.setattr(Socket, "_write_at_once", lambda *args: direct.append(args) or write(*args))
+    monkeypatch.setattr(topic, "_HEAD_START_SECONDS", 30)
     key_id, secret = await new_key(server)
     crowd = []
     for client in (server, server.client(secret)):
@@ -85,6 +90,7 @@ async def test_a_crowd_gets_each_message_once_until_its_key_is_revoked(server, c
     for text in "abc":
         await chat.append("USER", text)
         assert [await contents(each, 1) for each in crowd[0] + crowd[1]] == [[text]] * 30
+    assert direct
     await revoke_key(server.backend.db, "default", key_id)
     assert await socket.close_code() == 4403
     for text in "de":
