@@ -8,7 +8,9 @@ from tests.support.waiting import eventually
 STREAMS = 110
 
 
-async def test_streams_that_take_turns_at_being_read_lose_nothing(server, model, monkeypatch):
+async def test_streams_that_take_turns_at_being_read_lose_nothing(start_server, model, monkeypatch):
+    # On a slow machine, the last of the messages waits long for a connection.
+    server = await start_server({"database": {"wait_seconds": 30}})
     turns, wait = [], _Turnstile.wait
     monkeypatch.setattr(_Turnstile, "wait", lambda *args: turns.append(1) or wait(*args))
     middle, end = Gate(), Gate()

@@ -99,7 +99,8 @@ async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_fli
     start_server, model, client_for, monkeypatch
 ):
     monkeypatch.setattr(metering, "PATIENCE_SECONDS", 600)
-    servers = [await start_server({"runs": {"concurrency": 25}}, require_auth=True) for _ in range(2)]
+    config = {"runs": {"concurrency": 25}, "database": {"wait_seconds": 30}}
+    servers = [await start_server(config, require_auth=True) for _ in range(2)]
     admin, clients = await client_for(servers[0]), [await client_for(server, "ada") for server in servers]
     await set_budget(admin, tokens=1)
     gate = Gate()
