@@ -12,10 +12,9 @@ from bench.meter import Sample
 from bench.prober import PAUSE_SECONDS, Prober, probing
 from bench.report import Report, expect
 from bench.rows.pages import NEWEST
-from gql_server.tasks import background
 
 CONNECTIONS = 16
-SESSIONS, LENGTH = 200, 500
+SESSIONS, LENGTH = 100, 500
 _FIELDS = "{ nodes { id title status createdAt lastMessage { id role } } }"
 # Each gives the query of the request with that number.
 ABUSES: dict[str, Callable[[int], str]] = {
@@ -54,10 +53,13 @@ async def beside_an_abuser(lab: Lab) -> AsyncIterator[Report]:
         probe = probing(server.port, server.processes[0].pid, store.owners[session].key, NEWEST, id=session)
         probers[who] = await lab.stack.enter_async_context(probe)
 
-    async def measure() -> dict[str, Sample]:
+    async def measure(answers: list[bytes] | None = None) -> dict[str, Sample]:
+        """For a few seconds, and until the abuser has had one of these `answers`."""
         await asyncio.sleep(0.5)
         await asyncio.gather(*map(_sample, probers.values()))
         await asyncio.sleep(lab.size(6, 2))
+        while answers == []:
+            await asyncio.sleep(0.1)
         return dict(zip(probers, await asyncio.gather(*map(_sample, probers.values())), strict=True))
 
     for _ in range(lab.repeats):
@@ -67,8 +69,11 @@ async def beside_an_abuser(lab: Lab) -> AsyncIterator[Report]:
             answers: list[bytes] = []
             async with lab.scope():
                 clients = [lab.http(server, store.user_key) for _ in range(CONNECTIONS)]
-                async with background(*(_abuse(client, query_of, numbers, answers) for client in clients)):
-                    samples[abuse] = await measure()
+                async with asyncio.TaskGroup() as tasks:
+                    abusers = [tasks.create_task(_abuse(client, query_of, numbers, answers)) for client in clients]
+                    samples[abuse] = await measure(answers)
+                    for abuser in abusers:
+                        abuser.cancel()
             served[abuse] = sum(answer.startswith(b'{"data":{') for answer in answers)
             expect(served[abuse] > 0, True, f"an answer to {abuse} among {answers[:1]}")
             # It queues behind those that the server still works on.
