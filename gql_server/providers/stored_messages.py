@@ -6,6 +6,7 @@ from gql_server.db.database import Record
 from gql_server.providers.interface import HistoryMessage
 from gql_server.runs.replies import UNKNOWN_OUTCOME
 from gql_server.sessions.parts import PARTS, CommandPart, Part, TextPart, ToolCallPart, is_script, joined_text
+from gql_server.sessions.rows import Role
 
 # In the assistant's role, because a user could type any label that stood in theirs.
 STAFF_LABEL = "[A human member of staff wrote this reply, not you.]"
@@ -25,9 +26,13 @@ COLUMNS = """id, role, sequence, content, from_staff,
          HAVING bool_or(kind <> 'TEXT')) END AS parts"""
 
 
+def text_message(id: str, role: Role, text: str) -> HistoryMessage:
+    return HistoryMessage(id, role, [TextPart("", id, 0, id, text=text)])
+
+
 def user_message(id: str, text: str) -> HistoryMessage:
     """For what the server adds to a prompt in words that a user or a model may have written."""
-    return HistoryMessage(id, "USER", [TextPart("", id, 0, id, text=text)])
+    return text_message(id, "USER", text)
 
 
 def shown_parts(parts: list[Part]) -> list[Part]:
@@ -56,13 +61,11 @@ def message_from(record: Record) -> HistoryMessage | None:
         # Model APIs take no files in the assistant's role.
         files = [f"[Attached: {part['name']}]" for part in record["parts"] or () if part["kind"] == "FILE"]
         text = "\n".join(filter(None, [content, *files]))
-        return (
-            HistoryMessage(id, "ASSISTANT", [TextPart("", id, 0, id, text=f"{STAFF_LABEL}\n{text}")]) if text else None
-        )
+        return text_message(id, "ASSISTANT", f"{STAFF_LABEL}\n{text}") if text else None
     if record["other_agent"]:
         return user_message(id, f"@{record['other_agent']} said:\n{content}") if content else None
     if not record["parts"]:
-        return HistoryMessage(id, record["role"], [TextPart("", id, 0, id, text=content)]) if content else None
+        return text_message(id, record["role"], content) if content else None
     parts = [_with_result(part) for part in shown_parts(PARTS.load(record["parts"]))]
     has_output = joined_text(parts) or any(not isinstance(part, TextPart) for part in parts)
     return HistoryMessage(id, record["role"], parts) if has_output else None

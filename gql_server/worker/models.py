@@ -9,11 +9,11 @@ from functools import partial
 
 from gql_server.backend import Backend
 from gql_server.errors import RunFailure
-from gql_server.providers.interface import HistoryMessage, Provider, ProviderEvent, Request, Text, Usage
+from gql_server.providers.interface import Provider, ProviderEvent, Request, Text, Usage
 from gql_server.providers.registry import Providers
+from gql_server.providers.stored_messages import user_message
 from gql_server.runs.leases import LeaseLost
 from gql_server.runs.rows import Run
-from gql_server.sessions.parts import TextPart
 from gql_server.stored_requests import copy_of
 from gql_server.tasks import outlast_outage
 from gql_server.usage.calls import ModelCall, Purpose, StoredRequest
@@ -122,7 +122,7 @@ class Models:
             model=model.partition(":")[2],
             instructions=instructions,
             settings={"cache": False},  # no later prompt begins like this one
-            history=[HistoryMessage(run.id, "USER", [TextPart(run.tenant_id, run.id, 0, run.id, text=text)])],
+            history=[user_message(run.id, text)],
         )
         call = await self.ask(model, run, request, receive, purpose=purpose, stored=copy_of(request))
         await outlast_outage(partial(store_finished_call, self._backend, call))

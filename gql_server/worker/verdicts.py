@@ -7,7 +7,7 @@ from gql_server.agents.rows import Agent
 from gql_server.config import Runs
 from gql_server.errors import RunFailure
 from gql_server.providers.interface import HistoryMessage
-from gql_server.providers.stored_messages import user_message
+from gql_server.providers.stored_messages import text_message, user_message
 from gql_server.sessions.parts import Part, ReasoningPart, TextPart, ToolCallPart, is_script, joined_text
 from gql_server.values import Json, storable_json
 from gql_server.worker.reply import Reply
@@ -78,6 +78,6 @@ class Verdicts:
         if self._misfits >= self._config.output_attempts:
             tries = f"{self._misfits} tries (runs.output_attempts)"
             raise RunFailure("OUTPUT_INVALID", f"After {tries}, the reply still does not fit outputSchema: {fault}.")
-        misfit = HistoryMessage("misfit", "ASSISTANT", [TextPart("", "misfit", 0, "misfit", text=text)])
+        misfit = text_message("misfit", "ASSISTANT", text)
         advice = f"That answer does not fit the schema: {fault}. Answer again, with the JSON alone."
         self.correction = [misfit, user_message("correction", advice)]
