@@ -162,7 +162,7 @@ class SessionChange:
             self.tx.put(EVENTS, event)
         if not deleted:
             self.tx.put(SESSIONS, session)
-        written = [*self._events.values(), *self._deltas]
+        written: list[Event | Delta] = [*self._events.values(), *self._deltas]
         self.tx.after_commit.append(partial(self.backend.hub.append, Log(*self.key), self._number_before, written))
         since = min(event.created_at for event in self._events.values())
         self.tx.after_commit.append(partial(self.backend.doorbell.publish, session.tenant_id, since))

@@ -89,7 +89,7 @@ class Draft:
     @property
     def has_only_short_text(self) -> bool:
         """Whether it is quick to store. A call's arguments and result are not worth measuring for that."""
-        texts = sum(len(part.text) for part in self.parts)
+        texts = sum(len(part.text) for part in self.parts if isinstance(part, StreamedPart))
         return texts <= LARGEST_MEMBER and not calls_among(list(self._unstored_parts.values()))
 
     def add_part(self, part_class: type[NewPart]) -> NewPart:
