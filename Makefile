@@ -25,9 +25,10 @@ test test-slow: programs web-tools
 	$(WITH_NODE) $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m '$(TIER)' $(ARGS)
 
 # Later releases of Playwright send a command, emulation.setMediaFeaturesOverride, that Firefox 153 does not know.
+# The export's test is left out, because Playwright does not see a download from a blob: URL there.
 test-firefox: web-tools
 	$(BIN)/uv run --no-project --python $(BIN)/python --with playwright==1.64.1 \
-		python -m pytest --firefox tests/console $(ARGS)
+		python -m pytest --firefox tests/console --deselect tests/console/test_sessions.py::test_import_and_export $(ARGS)
 
 lint: lint-python $(WEB_LINTS)
 

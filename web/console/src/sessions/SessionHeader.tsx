@@ -29,7 +29,7 @@ export function SessionHeader({ session }: { session: Session }) {
       <StatusBadge status={session.status} />
       {session.forkedFrom && (
         <Link href={`/sessions/${session.forkedFrom.id}`} className="truncate">
-          Fork: see original
+          Fork<span className="wide-only">: see original</span>
         </Link>
       )}
       <span className="truncate">{session.agents.map((agent) => agent.name).join(", ")}</span>
