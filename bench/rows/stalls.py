@@ -188,7 +188,8 @@ class Sender:
 
     async def chat_history(self) -> None:
         content = self.text(LIMITS.request_bytes // 500 - 100)
-        messages = [{"role": ("user", "assistant")[n % 2], "content": content} for n in range(499)]
+        messages = [{"role": ("user", "assistant")[n % 2], "content": content} for n in range(498)]
+        messages.append({"role": "user", "content": "instant"})
         await self.post("/v1/chat/completions", {"model": await self._handle(), "messages": messages})
 
     async def chat_file(self) -> None:
