@@ -92,7 +92,11 @@ def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
             if (field := types.get_field_def()) and (definition := definition_of(field)):
                 attributes.add(definition.python_name)
                 attributes.update(definition.metadata.get("reads", ()) if definition.metadata else ())
-                if EXISTENCE not in attributes and (proof := (definition.metadata or {}).get("proved_by")):
+                if (
+                    definition.metadata
+                    and EXISTENCE not in attributes
+                    and (proof := definition.metadata.get("proved_by"))
+                ):
                     selected = _selected(node.selection_set, get_named_type(field.type).name, fragments)
                     if selected - {"id", "__typename"} != {proof}:
                         attributes.add(EXISTENCE)
