@@ -12,7 +12,7 @@ from gql_server.values import Json
 
 # Up to this many bytes, one call of the library is short enough.
 LARGE = 128 * 1024
-_PIECE = 16 * 1024
+_FIRST_PIECE, _PIECE = 256, 16 * 1024
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _NESTED = rb'(?<nested>[\[{](?:[^"\[\]{}]++|%b|(?&nested))*+[\]}])' % _STRING
@@ -42,14 +42,17 @@ class _Reader:
             return self._loads(opening)
         container: Json = [] if opening == b"[" else {}
         closing, add = (b"]", container.extend) if opening == b"[" else (b"}", container.update)
+        start = self._place
         while True:
             await asyncio.sleep(0)
-            members = _MEMBERS.match(self._data, self._place, self._place + _PIECE)
+            # A scan is wasted if the member does not fit. So it starts small, or each level of nesting would repeat it.
+            window = min(_PIECE, _FIRST_PIECE + 2 * (self._place - start))
+            members = _MEMBERS.match(self._data, self._place, self._place + window)
             if members and members[0]:
                 add(self._loads(opening + members[0][:-1] + closing))
                 self._place = members.end()
                 continue
-            # The last one, or one that is larger than a piece.
+            # The last one, or one that is larger than the window.
             if opening == b"[":
                 container.append(await self.value())
             else:

@@ -101,7 +101,7 @@ class Topic:
         """Once the first has the result, the others can send it without waking."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_HEAD_START_SECONDS):
-                for work in entry.under_way:
+                for work in (entry.as_part_event() if interest.part_events else entry).under_way:
                     await work.wait()
         can_wait_on = not (self.error or interest.ends_with(entry)) and self._is_latest(entry, interest)
         served = {}

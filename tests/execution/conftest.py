@@ -140,7 +140,7 @@ def ask(world):
     async def ask(query, variables=None, *, scope=None, name=None, **limits):
         engine = world.engine(**limits)
         try:
-            body = await engine.execute(engine.prepare(query, name), variables, world.context(scope))
+            body = await engine.execute(await engine.prepare(query, name), variables, world.context(scope))
         except RequestErrors as refused:
             body = refused.body()
         return orjson.loads(body)

@@ -47,9 +47,9 @@ async def test_list_items_in_variables_are_bounded_but_json_is_one_value(ask):
     assert_past_limit(await ask(query, variables, list_items=2), "limits.list_items")
 
 
-def test_cost_follows_the_variables_of_each_request(world):
+async def test_cost_follows_the_variables_of_each_request(world):
     query = "query ($n: Int) { item { page(first: $n) { nodes { page(last: $n) { nodes { n } } } } } }"
-    operation = world.engine().prepare(query)
+    operation = await world.engine().prepare(query)
     for variables in [{"n": 10}, {}, {"n": -500}]:
         operation.admit(variables)
         with pytest.raises(LimitExceeded, match="could return 251002 objects"):
@@ -96,14 +96,14 @@ async def test_introspection_unwraps_types_past_the_depth_limit(ask):
     assert "errors" not in await ask(graphql.get_introspection_query(), query_depth=6)
 
 
-def test_the_cache_drops_the_least_recently_used(world):
+async def test_the_cache_drops_the_least_recently_used(world):
     engine = world.engine()
     engine.cache = OperationCache(max_count=2)
-    first, second = engine.prepare("{ a: secret }"), engine.prepare("{ b: secret }")
-    assert engine.prepare("{ a: secret }") is first
-    engine.prepare("{ c: secret }")
-    assert engine.prepare("{ a: secret }") is first
-    assert engine.prepare("{ b: secret }") is not second
+    first, second = await engine.prepare("{ a: secret }"), await engine.prepare("{ b: secret }")
+    assert await engine.prepare("{ a: secret }") is first
+    await engine.prepare("{ c: secret }")
+    assert await engine.prepare("{ a: secret }") is first
+    assert await engine.prepare("{ b: secret }") is not second
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ async def test_the_cache_holds_no_more_memory_than_its_bound(world, body):
     tracemalloc.start()
     try:
         for n in range(8):
-            await engine.execute(engine.prepare(f"{{ a{n}: item {{ {body} }} }}"), None, world.context())
+            await engine.execute(await engine.prepare(f"{{ a{n}: item {{ {body} }} }}"), None, world.context())
         assert 0 < len(engine.cache) < 8
         gc.collect()
         held, _ = tracemalloc.get_traced_memory()

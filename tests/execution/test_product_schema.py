@@ -58,7 +58,7 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
     bodies = b""
     every_part = "{ messages { nodes { parts { __typename id } } } }"
     for query, variables in [(every_part, {}), *(writer.write() for _ in range(60))]:
-        body = await engine.execute(engine.prepare(query), variables, context())
+        body = await engine.execute(await engine.prepare(query), variables, context())
         assert_same_result(
             orjson.loads(body),
             await stock(query, variables, context()),
@@ -82,17 +82,19 @@ async def test_a_page_fetches_all_that_each_field_needs(server, model, type, lis
         query = f"{{ {listed} {{ nodes {{ {selection} }} }} }}"
         expected = await stock(query, None, context())
         assert expected["data"][listed]["nodes"]
-        assert orjson.loads(await engine.execute(engine.prepare(query), None, context())) == {"data": expected["data"]}
+        assert orjson.loads(await engine.execute(await engine.prepare(query), None, context())) == {
+            "data": expected["data"]
+        }
 
 
 async def test_full_introspection_is_within_the_limits_and_right(backend):
     options = {"specified_by_url": True, "directive_is_repeatable": True, "input_value_deprecation": True}
     query, engine = graphql.get_introspection_query(**options, one_of=True), Engine(schema, Limits())
-    body = await engine.execute(engine.prepare(query), None, Context(backend, Caller(Scope.admin("acme"))))
+    body = await engine.execute(await engine.prepare(query), None, Context(backend, Caller(Scope.admin("acme"))))
     assert orjson.loads(body) == graphql.graphql_sync(schema._schema, query).formatted
 
 
-def test_the_consoles_operations_fit_half_of_each_limit():
+async def test_the_consoles_operations_fit_half_of_each_limit():
     source = "\n".join(path.read_text() for path in sorted(CONSOLE.rglob("*.graphql")))
     documents = graphql.separate_operations(graphql.parse(source))
     usual = Limits()
@@ -100,4 +102,4 @@ def test_the_consoles_operations_fit_half_of_each_limit():
     engine = Engine(schema, Limits(**halves))
     assert len(documents) > 10
     for name, document in documents.items():
-        assert engine.prepare(graphql.print_ast(document)).cost.estimate({}) < halves["query_cost"], name
+        assert (await engine.prepare(graphql.print_ast(document))).cost.estimate({}) < halves["query_cost"], name

@@ -26,7 +26,7 @@ async def subscribe(world):
     engine, opened = world.engine(), []
 
     async def subscribe(query, variables=None, scope=None):
-        opened.append(await engine.subscribe(engine.prepare(query), variables, lambda: world.context(scope)))
+        opened.append(await engine.subscribe(await engine.prepare(query), variables, lambda: world.context(scope)))
         return opened[-1]
 
     yield subscribe
@@ -165,10 +165,12 @@ async def test_an_admins_subscription_is_refused_to_a_user_before_it_opens(subsc
 
 async def test_a_users_different_documents_have_a_budget(world):
     one, other = "subscription { items { a: n } }", "subscription { items { b: n } }"
-    engine = world.engine(subscription_bytes_per_user=int(1.5 * world.engine().prepare(one).size_bytes) + 3_000)
+    engine = world.engine(subscription_bytes_per_user=int(1.5 * (await world.engine().prepare(one)).size_bytes) + 3_000)
 
-    def subscribe(query, subject="ada"):
-        return engine.subscribe(engine.prepare(query), None, lambda: world.context(Scope("acme", subject, False)))
+    async def subscribe(query, subject="ada"):
+        return await engine.subscribe(
+            await engine.prepare(query), None, lambda: world.context(Scope("acme", subject, False))
+        )
 
     alike = [await subscribe(one) for _ in range(3)]
     with pytest.raises(RequestErrors) as refused:

@@ -231,7 +231,7 @@ async def test_hooks_run_in_the_order_of_stock_strawberry(server):
     context = RequestContext(server.backend, Caller(Scope("default", "ada")))
     stock = await extended.execute(query, {"on": True}, context)
     stock_calls, calls[:] = list(calls), []
-    body = await engine.execute(engine.prepare(query), {"on": True}, context)
+    body = await engine.execute(await engine.prepare(query), {"on": True}, context)
     assert body == b'{"data":{"viewer":{"subject":"ada"}},"extensions":{"a":"Me","b":"Me"}}'
     assert (calls, stock.extensions) == (stock_calls, {"a": "Me", "b": "Me"})
     assert len(calls) == 20
@@ -299,7 +299,7 @@ async def test_an_admins_nested_field_is_refused_on_the_compiled_path():
         row: Row = field("A row.", lambda: Row(secret="s"), AnyCaller)
 
     engine = Engine(strawberry.Schema(Root), Limits())
-    operation = engine.prepare("{ row { secret } }")
+    operation = await engine.prepare("{ row { secret } }")
     assert operation.needs.is_plain
     for scope, expected in ((Scope.admin("t"), b'"secret":"s"'), (Scope("t", "ann"), b'"FORBIDDEN"')):
         assert expected in await engine.execute(operation, None, SimpleNamespace(scope=scope))

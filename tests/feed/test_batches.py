@@ -79,7 +79,7 @@ async def test_a_shortcut_passes_over_only_what_it_took(server, chat):
 
 async def test_a_crowd_gets_each_message_once_until_its_key_is_revoked(server, chat, monkeypatch):
     direct, write = [], Socket._write_at_once
-    monkeypatch.setattr(Socket, "_write_at_once", lambda *args: direct.append(args) or write(*args))
+    monkeypatch.setattr(Socket, "_write_at_once", lambda *args: direct.append(write(*args)) or direct[-1])
     monkeypatch.setattr(topic, "_HEAD_START_SECONDS", 30)
     key_id, secret = await new_key(server)
     crowd = []
@@ -90,7 +90,7 @@ async def test_a_crowd_gets_each_message_once_until_its_key_is_revoked(server, c
     for text in "abc":
         await chat.append("USER", text)
         assert [await contents(each, 1) for each in crowd[0] + crowd[1]] == [[text]] * 30
-    assert direct
+    assert any(direct)
     await revoke_key(server.backend.db, "default", key_id)
     assert await socket.close_code() == 4403
     for text in "de":

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from types import SimpleNamespace
 
 import orjson
 import pytest
@@ -72,3 +73,16 @@ async def test_large_requests_and_results_pass_whole(server):
     error = await server.error(query, value=[None] * 600_000)
     assert (error["extensions"]["code"], "524,288 values" in error["message"]) == ("LIMIT_EXCEEDED", True)
     assert await server.error_code(query, value=[text, "\ud800"]) == "BAD_USER_INPUT"
+
+
+async def test_nesting_does_not_multiply_the_bytes_that_are_scanned(monkeypatch):
+    scanned, members = [], large_json._MEMBERS
+
+    def match(data, start, end):
+        scanned.append(end - start)
+        return members.match(data, start, end)
+
+    monkeypatch.setattr(large_json, "_MEMBERS", SimpleNamespace(match=match))
+    text = b"[" * 60 + b"[]," * 6_000 + b"0" + b"]" * 60
+    assert await load_large(text, orjson.loads) == orjson.loads(text)
+    assert sum(scanned) < 5 * len(text)

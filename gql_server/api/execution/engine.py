@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -20,12 +21,14 @@ from gql_server.api.execution.operation import Key, Operation, OperationCache
 from gql_server.api.execution.subscription import Subscription
 from gql_server.api.execution.support import check_support
 from gql_server.config import Limits
-from gql_server.errors import BadInput, LimitExceeded
+from gql_server.errors import BadInput, LimitExceeded, Unavailable
 from gql_server.large_json import LARGE, dump_large
 from gql_server.scope import Scope
 
 # An async iterator of JSON results, which must be closed.
 Results = Subscription | HookedSubscription
+
+_Locks = WeakValueDictionary[Scope | None, asyncio.Lock]
 
 _NO_EXTRAS = Extras()
 # A user's queries of a higher cost run one after another. An admin may stand for many users.
@@ -45,25 +48,33 @@ class Engine:
         self.cache = OperationCache()
         # Subscriptions keep their operations alive, whatever the cache drops.
         self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
-        self._reading: WeakValueDictionary[Scope, asyncio.Lock] = WeakValueDictionary()
-        self._running_dear: WeakValueDictionary[Scope, asyncio.Lock] = WeakValueDictionary()
+        self._reading: _Locks = WeakValueDictionary()
+        self._running_dear: _Locks = WeakValueDictionary()
 
-    def prepare(self, query: str, operation_name: str | None = None) -> Operation:
-        key = (query, operation_name)
-        operation = self.cache.get(key) or self._read(key)
-        self.cache.keep(operation)
-        return operation
-
-    async def prepare_aside(self, query: str, operation_name: str | None, scope: Scope) -> Operation:
-        """The same, off the event loop. Callers take turns, so that one's many documents delay no other's long."""
+    async def prepare(self, query: str, operation_name: str | None = None, scope: Scope | None = None) -> Operation:
+        """Reads a new document off the event loop. Callers take turns, so that one's many delay no other's long."""
         key = (query, operation_name)
         if not (operation := self.cache.get(key)):
-            async with self._reading.setdefault(scope, asyncio.Lock()):
+            async with self._turn(self._reading, scope):
                 loop = asyncio.get_running_loop()
                 operation = self.cache.get(key) or await loop.run_in_executor(_READER, self._read, key)
                 operation = self.cache.get(key) or operation  # another caller's, made meanwhile
                 self.cache.keep(operation)
         return operation
+
+    @asynccontextmanager
+    async def _turn(self, locks: _Locks, scope: Scope | None) -> AsyncIterator[None]:
+        """The wait is bounded, because a client that has given up and asks again would otherwise queue without end."""
+        lock = locks.setdefault(scope, asyncio.Lock())
+        try:
+            async with asyncio.timeout(self._limits.statement_seconds):
+                await lock.acquire()
+        except TimeoutError:
+            raise RequestErrors.of(Unavailable("Your earlier queries are still being answered. Try again.")) from None
+        try:
+            yield
+        finally:
+            lock.release()
 
     def _read(self, key: Key) -> Operation:
         try:
@@ -88,7 +99,7 @@ class Engine:
             scope, extras = context.scope, Extras(request_extensions)
             if scope.is_admin or operation.kind != "query" or operation.cost.estimate(values.coerced) <= _DEAR_COST:
                 return await _encoded(await operation.run(values, context, extras))
-            async with self._running_dear.setdefault(scope, asyncio.Lock()):
+            async with self._turn(self._running_dear, scope):
                 return await _encoded(await operation.run(values, context, extras))
         except Exception as error:
             raise RequestErrors.of(error) from None

@@ -32,7 +32,7 @@ class PersistedQueries:
                 self._allowed.check(query)
         except ApiError as error:
             raise RequestErrors.of(error) from None
-        operation = await engine.prepare_aside(query, params.operation_name, scope)
+        operation = await engine.prepare(query, params.operation_name, scope)
         # Under any other id, such as a manifest's, the query runs but is not remembered.
         if params.query is not None and params.query_id and params.query_id == hash_of(query):
             self._register((scope.tenant, params.query_id), query)
