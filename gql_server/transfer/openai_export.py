@@ -64,7 +64,7 @@ def _steps(message: Message) -> Iterator[tuple[ChatMessage, list[ToolCallPart]]]
         yield author | {"content": message.content}, []
     for parts in _split_after_calls(message.parts or []):
         texts = [part.text for part in parts if isinstance(part, TextPart) and part.text]
-        texts += [f"[Attached: {part.name}]" for part in parts if isinstance(part, FilePart) and message.role == "USER"]
+        texts += [f"[Attached: {part.name}]" for part in parts if isinstance(part, FilePart)]
         calls = [part for part in parts if isinstance(part, ToolCallPart) and message.role == "ASSISTANT"]
         content = [{"type": "text", "text": text} for text in texts] if len(texts) > 1 else "".join(texts)
         if calls:

@@ -6,6 +6,8 @@ from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
 
 from tests.support.chat import ask, transcript
+from tests.support.conversation import mutate
+from tests.support.files import upload_file
 from tests.support.model import Reasoning
 from tests.support.transfer import download, jsonl, upload
 from tests.support.world import create
@@ -195,6 +197,9 @@ async def test_an_export_answers_every_call_and_holds_only_what_was_said(server)
         {"role": "ASSISTANT", "content": "failed", "state": "INVALID"},
     ):
         await create(server, "appendMessage", "message", sessionId=id, **message)
+    await mutate(server, "takeOverSession", id)
+    label = await upload_file(server, "label.txt", b"To Oslo")
+    await create(server, "appendMessage", "message", sessionId=id, role="ASSISTANT", fileIds=[label])
     [exported] = await download(server, format="openai")
     assert_valid_for_sdk(exported["messages"])
     assert [(message["role"], message["content"]) for message in exported["messages"]] == [
@@ -203,4 +208,5 @@ async def test_an_export_answers_every_call_and_holds_only_what_was_said(server)
         ("tool", '{"found":1}'),
         ("tool", "The call ended without a result."),
         ("assistant", "Found."),
+        ("assistant", "[Attached: label.txt]"),
     ]
