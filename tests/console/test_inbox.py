@@ -1,5 +1,7 @@
 """The staff's inbox, and what the console loads to show it."""
 
+import asyncio
+
 from playwright.async_api import expect
 
 from tests.support.callers import new_key
@@ -7,6 +9,8 @@ from tests.support.chat import run_reaches, send, transcript
 from tests.support.console import DESKTOP, PHONE, create_agent, create_session
 from tests.support.conversation import mutate
 from tests.support.model import ToolCall
+
+ASKS_BEFORE_UNLOAD = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
 
 
 async def customer(server, name):
@@ -52,21 +56,38 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await expect(taken).to_contain_text("Is anyone there?Unanswered")
     label = {"name": "label.txt", "mimeType": "text/plain", "buffer": b"To Oslo"}
     await page.locator(".composer input[type=file]").set_input_files(label)
+    uploads = asyncio.Queue()
+    await page.route("**/files?*", uploads.put, times=1)
+    await console.send("Here is its label.")
     await console.send("It comes today.")
-    await expect(console.message("It comes today.")).to_contain_text("label.txt")
+    await expect(page.get_by_text("Sending 2 answers…")).to_be_visible()
+    assert await page.evaluate(ASKS_BEFORE_UNLOAD)
+    await (await uploads.get()).continue_()
+    await expect(console.message("Here is its label.")).to_contain_text("label.txt")
     await expect(taken).to_contain_text("It comes today.")
     await expect(taken).not_to_contain_text("Unanswered")
     await console.audit("taken-over")
     last = await bob.data("query($id: ID!) { session(id: $id) { lastMessage { fromStaff } } }", id=bobs_session)
     assert last["session"]["lastMessage"] == {"fromStaff": True}
+    assert not await page.evaluate(ASKS_BEFORE_UNLOAD)
+    await console.composer.fill("Anything else?")
     await press(console.button("Hand back"))
     await expect(console.heading("Nothing is waiting")).to_be_visible()
+    await page.reload()
+    await expect(console.composer).to_have_value("Anything else?")
+    await console.composer.press("Enter")
+    await expect(page.get_by_text("your answer was not sent")).to_be_visible()
+    await expect(console.composer).to_have_value("Anything else?")
+    await page.locator(".composer input[type=file]").set_input_files(label)
     await run_reaches(server, (await send(bob, "Thanks", sessionId=bobs_session))[1], "COMPLETED")
-    assert (await transcript(bob, bobs_session))[-1] == "Reply to: Thanks"
+    said = await transcript(bob, bobs_session)
+    assert said[-4:] == ["Here is its label.", "It comes today.", "Thanks", "Reply to: Thanks"]
 
     await page.set_viewport_size(PHONE)
     await console.link("Back").press("Enter")
     await expect(console.heading("Nothing is waiting")).to_be_visible()
+    await expect(console.composer).to_have_count(0)
+    assert await page.evaluate(ASKS_BEFORE_UNLOAD), "The attached file is still unsent."
     await page.set_viewport_size(DESKTOP)
     many = [await create_session(server) for _ in range(52)]
     for id in many:

@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from gql_server.auth.keys import create_key
 from tests.support.chat import send, transcript
 from tests.support.console import create_agent, create_session
-from tests.support.conversation import Conversation
+from tests.support.conversation import Conversation, mutate
 from tests.support.files import picture
 from tests.support.model import Finish, Gate, HttpError, ToolCall
 from tests.support.waiting import eventually
@@ -179,3 +179,12 @@ async def test_a_user_sees_a_staff_approval_as_waiting_and_no_retry_for_a_delete
     await admin.data("mutation($id: ID!) { deleteAgent(id: $id) { deletedId } }", id=agent)
     await expect(console.transcript).to_contain_text("This reply was stopped.")
     await expect(console.button("Retry")).to_have_count(0)
+
+    await expect(console.button("Edit")).to_be_enabled()
+    await mutate(admin, "takeOverSession", session_id)
+    await create(admin, "appendMessage", "message", sessionId=session_id, role="ASSISTANT", content="I will look.")
+    await mutate(admin, "handBackSession", session_id)
+    await create(admin, "appendMessage", "message", sessionId=session_id, role="USER", content="Thanks")
+    await expect(console.button("Edit", console.message("Thanks"))).to_be_enabled()
+    await expect(console.button("Edit", console.message("Look it up"))).to_be_disabled()
+    await expect(console.button("Regenerate", console.message("I will look."))).to_be_disabled()

@@ -5,6 +5,9 @@ import { useLocation } from "wouter";
 import { chatClient } from "@/api/chatClient";
 import { useStaffReply } from "@/inbox/useStaffReply";
 import { SessionHeader } from "@/sessions/SessionHeader";
+import { useIsAdmin } from "@/shell/viewer";
+import { count } from "@/ui/format";
+import { Notice } from "@/ui/Notice";
 import { NotFound, Pending } from "@/ui/states";
 
 import { Composer } from "./Composer";
@@ -24,13 +27,15 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
   const chat = useSession(chatClient, id);
   const { found, lookAgain } = useAddress(store, messageId);
   const summary = useSummary(chat);
-  const replyAsStaff = useStaffReply(chat);
+  const staffReply = useStaffReply(id, store, chat);
   const { runs, activeRun, subagentMessages } = chat;
   const takenOver = chat.session?.takenOver ?? false;
   const forStaff = chat.interrupts.length > 0 && chat.interrupts.every((interrupt) => interrupt.forStaff);
+  const lastStaffReply = chat.messages.findLast(({ fromStaff, inTranscript }) => fromStaff && inTranscript);
+  const fixedThrough = useIsAdmin() ? undefined : (lastStaffReply?.sequence ?? undefined);
   const scope = useMemo(
-    () => ({ store, runs, activeRun, subagentMessages, takenOver, forStaff }),
-    [store, runs, activeRun, subagentMessages, takenOver, forStaff],
+    () => ({ store, runs, activeRun, subagentMessages, takenOver, forStaff, fixedThrough }),
+    [store, runs, activeRun, subagentMessages, takenOver, forStaff, fixedThrough],
   );
   if (chat.status === "gone") return <NotFound noun="session" back="/" />;
   if (chat.status !== "ready") return <Pending error={chat.error} />;
@@ -38,7 +43,7 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
   const toLatest = () => navigate(`/sessions/${id}`, { replace: true });
   async function send(ifBusy?: "STEER") {
     if (messageId) toLatest();
-    return replyAsStaff ? replyAsStaff() : chat.sendDraft({ ifBusy });
+    return staffReply.ownsDraft ? staffReply.send() : chat.sendDraft({ ifBusy });
   }
   const isOnItsWay = messageId ? !found : Boolean(chat.newerCursor);
   return (
@@ -56,9 +61,14 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
         <Suspense>
           <Waiting interrupts={chat.interrupts} messages={chat.messages} />
         </Suspense>
+        {staffReply.sendingCount > 0 && (
+          <Notice tone="neutral">Sending {count(staffReply.sendingCount, "answer")}…</Notice>
+        )}
         <Composer
           chat={chat}
-          placeholder={replyAsStaff ? "Answer as staff…" : activeRun ? "Queue a follow-up…" : "Write a message…"}
+          placeholder={
+            staffReply.ownsDraft ? "Answer as staff…" : activeRun ? "Queue a follow-up…" : "Write a message…"
+          }
           onSend={() => send()}
           onSteer={activeRun?.status === "RUNNING" ? () => send("STEER") : undefined}
         />

@@ -2,8 +2,9 @@ import type { Chat } from "gql-server-client/react";
 import { ArrowUp, CircleStop, CornerDownRight, Paperclip } from "lucide-react";
 import { type ClipboardEvent, type ReactNode, type SubmitEvent, useEffect, useEffectEvent, useRef } from "react";
 
+import { chatClient } from "@/api/chatClient";
 import { Button, IconButton } from "@/ui/Button";
-import { keep, kept, useAskBeforeUnload } from "@/ui/kept";
+import { askBeforeUnload, askBeforeUnloadDuring, keep, kept } from "@/ui/kept";
 import { Settling } from "@/ui/Settling";
 import { showError } from "@/ui/toast";
 
@@ -31,7 +32,7 @@ export function Composer({ chat, placeholder, onSend, onSteer, children }: Compo
   function sendBy(send: () => Promise<unknown>) {
     if (isEmpty) return;
     input.current?.focus();
-    send().catch(showError);
+    askBeforeUnloadDuring(send()).catch(showError);
   }
 
   function submit(event: SubmitEvent) {
@@ -104,10 +105,13 @@ export function Composer({ chat, placeholder, onSend, onSteer, children }: Compo
 }
 
 /** The client package holds a draft in memory. This lets it outlast a reload, and asks about what can't. */
-function useKeptDraft({ id, draft, draftFiles, messages, setDraft }: Chat) {
+function useKeptDraft({ id, draft, setDraft }: Chat) {
   const key = `composer:${id ?? "new"}`;
   const restore = useEffectEvent(() => draft || setDraft((kept(key) as string | undefined) ?? ""));
   useEffect(() => void restore(), [key]);
   useEffect(() => keep(key, draft || undefined), [key, draft]);
-  useAskBeforeUnload(draftFiles.length > 0 || messages.some(({ state }) => state === "SENDING"));
+  useEffect(() => {
+    const store = chatClient.session(id);
+    askBeforeUnload(store, () => store.getState().draftFiles.length > 0);
+  }, [id]);
 }

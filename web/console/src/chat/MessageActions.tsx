@@ -7,7 +7,7 @@ import { messageHref } from "@/sessions/labels";
 import { CopyButton, IconButton } from "@/ui/Button";
 
 import { textOf } from "./text";
-import { useChat } from "./useChat";
+import { useChat, useIsFixed } from "./useChat";
 
 interface Props {
   message: Message;
@@ -39,7 +39,7 @@ export function MessageActions({ message, lasting, children }: Props) {
 
 function AlternativeSwitch({ message }: { message: Message }) {
   const { store, activeRun } = useChat();
-  const busy = Boolean(activeRun);
+  const locked = useIsFixed(message) || Boolean(activeRun);
   const { id, alternativeIndex: index, alternativeCount: count } = message;
   const select = (target: number) => store.selectAlternative(id, target);
   return (
@@ -47,14 +47,14 @@ function AlternativeSwitch({ message }: { message: Message }) {
       <IconButton
         icon={ChevronLeft}
         label="Previous alternative"
-        disabled={busy || index === 0}
+        disabled={locked || index === 0}
         onClick={() => select(index - 1)}
       />
       {index + 1} / {count}
       <IconButton
         icon={ChevronRight}
         label="Next alternative"
-        disabled={busy || index === count - 1}
+        disabled={locked || index === count - 1}
         onClick={() => select(index + 1)}
       />
     </div>

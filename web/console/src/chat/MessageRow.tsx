@@ -13,7 +13,7 @@ import { MessageEditor, useMessageEdit } from "./MessageEditor";
 import { Parts } from "./Parts";
 import { Rating } from "./Rating";
 import { textOf } from "./text";
-import { useChat } from "./useChat";
+import { useChat, useIsFixed } from "./useChat";
 
 const STATE_NOTES: Partial<Record<Message["state"], string>> = {
   DRAFT: "Draft",
@@ -35,6 +35,7 @@ export const MessageRow = memo(function MessageRow({ message }: { message: Messa
 
 function UserMessage({ message }: { message: Message }) {
   const { store, activeRun, runs, takenOver } = useChat();
+  const isFixed = useIsFixed(message);
   const edit = useMessageEdit(message);
   const text = textOf(message);
   const resend = (content: string) => store.resend(message.id, content);
@@ -53,7 +54,12 @@ function UserMessage({ message }: { message: Message }) {
       {edit.isSetAside && <span className="tag">Unsaved edit</span>}
       {failure && <p className="hint">Not answered: {failure.message}</p>}
       <MessageActions message={message}>
-        <IconButton icon={Pencil} label="Edit" disabled={Boolean(activeRun) || takenOver} onClick={edit.open} />
+        <IconButton
+          icon={Pencil}
+          label="Edit"
+          disabled={Boolean(activeRun) || takenOver || isFixed}
+          onClick={edit.open}
+        />
       </MessageActions>
     </article>
   );
@@ -61,6 +67,7 @@ function UserMessage({ message }: { message: Message }) {
 
 function Reply({ message }: { message: Message }) {
   const { store, activeRun, takenOver } = useChat();
+  const isFixed = useIsFixed(message);
   const name = message.fromStaff ? "Staff" : (message.agent?.name ?? "Assistant");
   const note = message.finishReason === "LENGTH" ? "Cut short" : STATE_NOTES[message.state];
   return (
@@ -82,7 +89,7 @@ function Reply({ message }: { message: Message }) {
           <IconButton
             icon={RefreshCw}
             label="Regenerate"
-            disabled={Boolean(activeRun) || takenOver || message.agent?.deleted}
+            disabled={Boolean(activeRun) || takenOver || isFixed || message.agent?.deleted}
             onClick={() => store.regenerate(message.id)}
           />
         </MessageActions>

@@ -4,6 +4,7 @@ import { Bot, Headset } from "lucide-react";
 import { HandBackDocument, TakeOverDocument } from "@/api/generated";
 import { useIsAdmin } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
+import { Settling } from "@/ui/Settling";
 
 export function TakeoverButton({ session: { id, takenOver } }: { session: { id: string; takenOver: boolean } }) {
   const [takeOver] = useMutation(TakeOverDocument, { variables: { id } });
@@ -11,13 +12,15 @@ export function TakeoverButton({ session: { id, takenOver } }: { session: { id: 
   if (!useIsAdmin()) return null;
   const label = takenOver ? "Hand back" : "Take over";
   return (
-    <Button
-      icon={takenOver ? Bot : Headset}
-      aria-label={label}
-      title={takenOver ? "Let the agents answer again" : "Stop the agents, and answer yourself"}
-      onClick={() => (takenOver ? handBack() : takeOver())}
-    >
-      <span className="wide-only">{label}</span>
-    </Button>
+    <Settling subject={label}>
+      <Button
+        icon={takenOver ? Bot : Headset}
+        aria-label={label}
+        title={takenOver ? "Let the agents answer again" : "Stop the agents, and answer yourself"}
+        onClick={() => (takenOver ? handBack() : takeOver())}
+      >
+        <span className="wide-only">{label}</span>
+      </Button>
+    </Settling>
   );
 }

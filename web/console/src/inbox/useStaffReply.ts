@@ -1,42 +1,38 @@
-import { useMutation } from "@apollo/client/react";
+import { useReactiveVar } from "@apollo/client/react";
+import type { SessionStore } from "gql-server-client";
 import type { Chat } from "gql-server-client/react";
+import { useEffect } from "react";
 
-import { chatClient } from "@/api/chatClient";
-import { errorMessage } from "@/api/errors";
-import { SessionOwnerDocument, StaffReplyDocument } from "@/api/generated";
-import { readFresh } from "@/api/live";
-import { upload } from "@/api/upload";
 import { useIsAdmin } from "@/shell/viewer";
+import { useKept } from "@/ui/kept";
 
-/** A message's files must belong to its session's owner. */
-async function uploadFor(sessionId: string, files: File[]) {
-  const owner = (await readFresh(SessionOwnerDocument, { id: sessionId })).session?.owner;
-  const ids = [];
-  for (const file of files) {
-    try {
-      ids.push(await upload(file, owner));
-    } catch (error) {
-      throw new Error(`${file.name}: ${errorMessage(error)}`, { cause: error });
-    }
+import { HANDED_BACK, outbox, sendInTurn } from "./staffOutbox";
+
+/** An admin's answers in a session that is taken over. A draft that began as one stays one after a hand-back. */
+export function useStaffReply(sessionId: string, store: SessionStore, { session, status, draft, draftFiles }: Chat) {
+  const canReply = useIsAdmin() && Boolean(session?.takenOver);
+  const [beganAsReply = false, setBeganAsReply] = useKept<true>(`staff reply:${sessionId}`);
+  const isEmpty = !draft && draftFiles.length === 0;
+  useEffect(() => {
+    if (status !== "ready") return;
+    // After a reload, the composer has put the kept draft into the store since this render.
+    const now = store.getState();
+    if (!now.draft && now.draftFiles.length === 0) setBeganAsReply(undefined);
+    else if (canReply) setBeganAsReply(true);
+  }, [store, status, isEmpty, canReply, setBeganAsReply]);
+
+  async function send() {
+    if (!canReply) throw new Error(HANDED_BACK);
+    store.setDraft("");
+    store.setDraftFiles([]);
+    await sendInTurn({ sessionId, content: draft, files: draftFiles }, (unsent) => {
+      const since = store.getState();
+      store.setDraft([...unsent.map(({ content }) => content), since.draft].filter(Boolean).join("\n\n"));
+      store.setDraftFiles([...unsent.flatMap(({ files }) => files), ...since.draftFiles]);
+      setBeganAsReply(true);
+    });
   }
-  return ids;
-}
 
-/** What sends the draft as the staff's answer. It is undefined unless an admin looks at a session that is taken over. */
-export function useStaffReply({ session, draft, draftFiles, setDraft, setDraftFiles }: Chat) {
-  const [reply] = useMutation(StaffReplyDocument);
-  if (!useIsAdmin() || !session?.takenOver) return undefined;
-  return async () => {
-    setDraft("");
-    setDraftFiles([]);
-    try {
-      const fileIds = draftFiles.length > 0 ? await uploadFor(session.id, draftFiles) : undefined;
-      await reply({ variables: { sessionId: session.id, content: draft, fileIds } });
-    } catch (error) {
-      const since = chatClient.session(session.id).getState();
-      setDraft([draft, since.draft].filter(Boolean).join("\n\n"));
-      setDraftFiles([...draftFiles, ...since.draftFiles]);
-      throw error;
-    }
-  };
+  const sending = useReactiveVar(outbox).filter((reply) => reply.sessionId === sessionId);
+  return { ownsDraft: canReply || beganAsReply, sendingCount: sending.length, send };
 }

@@ -1,4 +1,4 @@
-import { useCallback, useEffect, useSyncExternalStore } from "react";
+import { useCallback, useSyncExternalStore } from "react";
 
 // What was typed and not yet saved. It lies in the tab's storage, so it outlasts a link, a reload and a new sign-in.
 
@@ -9,8 +9,12 @@ const values = new Map<string, unknown>();
 /** The keys whose value did not fit into the storage, and is only in memory. */
 const unstored = new Set<string>();
 const listeners = new Set<() => void>();
+/** For each holder of work that can't be kept, whether it has any now. */
+const risks = new Map<object, () => boolean>();
 
-addEventListener("beforeunload", (event) => unstored.size > 0 && event.preventDefault());
+addEventListener("beforeunload", (event) => {
+  if (unstored.size > 0 || [...risks.values()].some((isAtRisk) => isAtRisk())) event.preventDefault();
+});
 
 export function kept(key: string): unknown {
   if (!values.has(key)) values.set(key, JSON.parse(sessionStorage.getItem(PREFIX + key) ?? "null") ?? undefined);
@@ -33,6 +37,7 @@ export function keep(key: string, value: unknown) {
 export function forgetAllKept() {
   values.clear();
   unstored.clear();
+  risks.clear();
   for (const key of Object.keys(sessionStorage)) if (key.startsWith(PREFIX)) sessionStorage.removeItem(key);
 }
 
@@ -54,12 +59,12 @@ export function useKept<Value>(key: string) {
   return [value, useCallback((next: Value | undefined) => keep(key, next), [key])] as const;
 }
 
-/** For work that can't be kept: the browser asks before it reloads or closes the page. */
-export function useAskBeforeUnload(asks: boolean) {
-  useEffect(() => {
-    if (!asks) return;
-    const ask = (event: Event) => event.preventDefault();
-    addEventListener("beforeunload", ask);
-    return () => removeEventListener("beforeunload", ask);
-  }, [asks]);
+/** From now on, in any view, the browser asks before it reloads or closes the page while `isAtRisk` holds. */
+export function askBeforeUnload(holder: object, isAtRisk: () => boolean) {
+  risks.set(holder, isAtRisk);
+}
+
+export function askBeforeUnloadDuring<Value>(work: Promise<Value>) {
+  askBeforeUnload(work, () => true);
+  return work.finally(() => risks.delete(work));
 }

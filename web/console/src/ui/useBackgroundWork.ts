@@ -1,5 +1,6 @@
 import { useEffect, useRef } from "react";
 
+import { askBeforeUnloadDuring } from "./kept";
 import { show, type Toast } from "./toast";
 
 /**
@@ -14,9 +15,7 @@ export function useBackgroundWork() {
   }, []);
 
   return async (work: () => Promise<Toast>) => {
-    const ask = (event: Event) => event.preventDefault();
-    addEventListener("beforeunload", ask);
-    const outcome = await work().finally(() => removeEventListener("beforeunload", ask));
+    const outcome = await askBeforeUnloadDuring(work());
     if (!isShown.current) show({ ...outcome, lasting: true });
   };
 }
