@@ -1,3 +1,4 @@
+import gc
 import itertools
 import math
 from contextlib import AsyncExitStack
@@ -49,6 +50,15 @@ def pytest_sessionstart():
 
 def pytest_collection_finish():
     collect_seldom()
+
+
+@pytest.fixture
+def garbage_collected_last():
+    """For a test that ignores warnings of dropped coroutines. Collected inside a named tuple's code, one can't warn."""
+    gc.disable()
+    yield
+    gc.collect()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

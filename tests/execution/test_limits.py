@@ -4,6 +4,7 @@ import tracemalloc
 import graphql
 import pytest
 
+from gql_server.api.execution.errors import RequestErrors
 from gql_server.api.execution.operation import OperationCache
 from gql_server.errors import LimitExceeded
 
@@ -119,6 +120,9 @@ async def test_the_cache_holds_no_more_memory_than_its_bound(world, body):
         for n in range(8):
             await engine.execute(await engine.prepare(f"{{ a{n}: item {{ {body} }} }}"), None, world.context())
         assert 0 < len(engine.cache) < 8
+        # The thread that read the last operation, and the loop's callback, hold it until they have another job.
+        with pytest.raises(RequestErrors):
+            await engine.prepare("{")
         gc.collect()
         held, _ = tracemalloc.get_traced_memory()
         del engine.cache

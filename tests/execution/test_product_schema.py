@@ -1,6 +1,5 @@
 """The engine on the product's schema: against stock Strawberry, and with the operations that real clients send."""
 
-import gc
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +45,7 @@ def arguments_from(things):
 
 # graphql-core drops coroutines of its own when a sibling fails.
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.usefixtures("garbage_collected_last")
 async def test_same_data_and_errors_as_stock_strawberry(server, model):
     model.script = script
     tenant = await Tenant().build(server, "acme")
@@ -66,7 +66,6 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
             (query, variables),
         )
         bodies += body
-    gc.collect()  # while their warnings are ignored
     for reached in (user.mark, tenant.admin_mark, "BAD_USER_INPUT", "ASSISTANT", "+00:00", "TextPart"):
         assert reached.encode() in bodies
 

@@ -1,7 +1,6 @@
 """A plan and graphql-core run the same generated operations, on resolvers that fail and wait at random."""
 
 import asyncio
-import gc
 import inspect
 import zlib
 from functools import partial
@@ -128,6 +127,7 @@ async def both(world, plan, document, variables, seed):
 
 # graphql-core drops coroutines of its own when a sibling fails.
 @pytest.mark.filterwarnings("ignore:coroutine 'Executor.* was never awaited")
+@pytest.mark.usefixtures("garbage_collected_last")
 @pytest.mark.parametrize("waits", [False, True], ids=["sync", "async"])
 @pytest.mark.parametrize("mode", ["unbound", "bound", "interpreted"])
 async def test_same_data_and_errors_as_graphql_core(mode, waits):
@@ -152,7 +152,6 @@ async def test_same_data_and_errors_as_graphql_core(mode, waits):
             else:
                 assert repr(ours) == repr(theirs), (query, values)
             clean, failed = clean + ("errors" not in ours), failed + ("errors" in ours)
-    gc.collect()  # while their warnings are ignored
     assert clean > 30
     assert failed > 30
 
