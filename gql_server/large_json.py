@@ -19,8 +19,10 @@ _NESTED = rb'(?<nested>[\[{](?:[^"\[\]{}]++|%b|(?&nested))*+[\]}])' % _STRING
 _SPACE = rb"[ \t\r\n]*+"
 # Items of an array or members of an object, each with its comma. Whether they are valid is the library's to say.
 _MEMBERS = regex.compile(rb'(?s)(?:(?=%b[^,])(?:[^"\[\]{},]++|%b|%b)++,)*+' % (_SPACE, _STRING, _NESTED))
-_KEY = regex.compile(rb"(?s)%b(%b)%b:" % (_SPACE, _STRING, _SPACE))
-_START = regex.compile(rb"(?s)%b(\[%b\]|\{%b\}|[\[{]|%b|[\w.+-]++)" % (_SPACE, _SPACE, _SPACE, _STRING))
+_START = regex.compile(rb'%b(\[%b\]|\{%b\}|[\[{"]|[\w.+-]++)' % (_SPACE, _SPACE, _SPACE))
+_CHARACTERS = regex.compile(rb'(?s)(?:[^"\\]++|\\.)++')
+_QUOTE = regex.compile(_SPACE + rb'(")')
+_COLON = regex.compile(_SPACE + rb"(:)")
 _COMMA_OR_END = {b"[": regex.compile(_SPACE + rb"([,\]])"), b"{": regex.compile(_SPACE + rb"([,}])")}
 _END = regex.compile(_SPACE + rb"()\Z")
 
@@ -37,8 +39,19 @@ class _Reader:
         self._place = found.end()
         return found[1]
 
+    async def rest_of_string(self) -> Json:
+        """A piece at a time, because a match takes memory for each escape."""
+        start = self._place - 1
+        while found := _CHARACTERS.match(self._data, self._place, self._place + _PIECE + 1):
+            self._place = found.end()
+            await asyncio.sleep(0)
+        self.take(_QUOTE)
+        return self._loads(self._data[start : self._place])
+
     async def value(self) -> Json:
-        if (opening := self.take(_START)) not in _COMMA_OR_END:
+        if (opening := self.take(_START)) == b'"':
+            return await self.rest_of_string()
+        if opening not in _COMMA_OR_END:
             return self._loads(opening)
         container: Json = [] if opening == b"[" else {}
         closing, add = (b"]", container.extend) if opening == b"[" else (b"}", container.update)
@@ -56,7 +69,9 @@ class _Reader:
             if opening == b"[":
                 container.append(await self.value())
             else:
-                key = self._loads(self.take(_KEY))
+                self.take(_QUOTE)
+                key = await self.rest_of_string()
+                self.take(_COLON)
                 container[key] = await self.value()
             if self.take(_COMMA_OR_END[opening]) == closing:
                 return container
