@@ -11,7 +11,7 @@ A plan gives the data and errors of `graphql.execute`, with these differences:
 from gql_plan.bindings import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
 from gql_plan.execution import Absent, InvalidArguments, ResultTooLarge
 from gql_plan.info import ResolveInfo
-from gql_plan.plan import Plan, Result
+from gql_plan.plan import Convert, Plan, Result
 
 __all__ = [
     "Absent",
@@ -19,6 +19,7 @@ __all__ = [
     "Binding",
     "Bindings",
     "Call",
+    "Convert",
     "InvalidArguments",
     "Plan",
     "ResolveInfo",

@@ -21,6 +21,8 @@ Fill = Callable[["Execution", Any, Place], None]
 PLAIN_CLASSES: set[type] = set()
 # After completing this many list items, an execution lets the event loop's other tasks run.
 _ITEMS_PER_SLICE = 1_000
+# Compiling this many takes about ten milliseconds.
+_FIELDS_TO_COMPILE = 100
 
 
 class InvalidArguments(GraphQLError):
@@ -54,6 +56,7 @@ class Execution:
         "characters_left",
         "context",
         "errors",
+        "fields_to_compile",
         "items_left",
         "root_value",
         "variables",
@@ -67,6 +70,7 @@ class Execution:
         self.root_value = root_value
         self.items_left = max_items
         self.characters_left = max_characters
+        self.fields_to_compile = _FIELDS_TO_COMPILE
         self.errors: list[GraphQLError] = []
         self.arguments: dict[Field, dict[str, Any]] = {}
         self._pending: list[tuple[Awaitable[Any], Place]] = []

@@ -1,7 +1,9 @@
 """An operation, and the code that has been compiled for it."""
 
+import asyncio
 import sys
-from collections.abc import AsyncIterable, Iterator
+import time
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, cast
 
@@ -27,6 +29,12 @@ from gql_plan.codegen import generate
 from gql_plan.execution import Execution, Fill, InvalidArguments, Place
 from gql_plan.shapes import Field, ObjectShape
 
+# Calls a function that may take long, for example in a thread.
+Convert = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+# After starting root fields for this long, an execution lets the event loop's other tasks run.
+_SECONDS_PER_SLICE = 0.01
+
 
 class Result(ExecutionResult):
     # The length of all the text in it.
@@ -41,6 +49,7 @@ class Plan:
     """One operation of a validated document.
 
     A selection is compiled when an execution first reaches it, once for all the places that select the same nodes.
+    That is slow, so an execution compiles only a few, and interprets the others.
     `size` counts what is kept, in selected fields. From `max_size` on, further selections are interpreted, so that
     neither fragments nor the combinations of `@skip` and `@include` can make a plan grow without bound.
     """
@@ -76,10 +85,12 @@ class Plan:
         *,
         max_items: int = sys.maxsize,
         max_characters: int = sys.maxsize,
+        convert: Convert | None = None,
     ) -> Result:
         """Runs a query or a mutation, or a subscription for the event `root_value`.
 
         Raises `ResultTooLarge` once all lists together pass `max_items`, or all text `max_characters`.
+        Given `convert`, the arguments of root fields are made through it.
         """
         try:
             fields = self._variant(variables).root_fields
@@ -89,12 +100,17 @@ class Plan:
         data: dict[str, Any] = {}
         response: dict[str, Any] = {"data": data}
         root = cast(Place, (None, response, "data", None))
-        kind = self.operation.operation
+        kind, pause_at = self.operation.operation, time.monotonic() + _SECONDS_PER_SLICE
         try:
             for field in fields:
+                if time.monotonic() > pause_at:
+                    await asyncio.sleep(0)
+                    pause_at = time.monotonic() + _SECONDS_PER_SLICE
                 if kind is OperationType.SUBSCRIPTION and isinstance(field.binding, Call):
                     data[field.key] = None
                     execution.complete(root_value, (root, data, field.key, field.shape))
+                elif convert and (error := await convert(partial(_failure_of_arguments, field, execution))):
+                    execution.fail(error, (root, data, field.key, field.shape))
                 else:
                     field.run(execution, root_value, data, root)
                 if kind is OperationType.MUTATION:
@@ -137,6 +153,7 @@ class Variant:
 
     def __init__(self, plan: Plan, variables: VariableValues) -> None:
         self.plan = plan
+        self._selected: dict[tuple[object, ...], list[Field]] = {}
         self._compiled: dict[tuple[object, ...], Fill] = {}
         collect = partial(collect_fields, plan.schema, plan.fragments, variables, plan.root_type, plan.operation)
         self.root_fields = self._fields(plan.root_type, collect)
@@ -144,7 +161,7 @@ class Variant:
     def compile(self, shape: ObjectShape, execution: Execution) -> Fill:
         plan, details = self.plan, shape.field.details
         key = (shape.type.name, *(id(detail.node) for detail in details))
-        if key not in self._compiled:
+        if key not in self._selected:
             collect = partial(
                 collect_subfields, plan.schema, plan.fragments, execution.variables, plan.operation, shape.type, details
             )
@@ -152,6 +169,12 @@ class Variant:
             if plan.size >= plan.max_size:
                 return partial(_interpret, fields)
             plan.size += 1 + _size_of(fields)
+            self._selected[key] = fields
+        if key not in self._compiled:
+            fields = self._selected[key]
+            if execution.fields_to_compile <= 0:
+                return partial(_interpret, fields)
+            execution.fields_to_compile -= len(fields)
             self._compiled[key] = generate(fields)
         shape.compiled = self._compiled[key]
         return shape.compiled
@@ -162,6 +185,15 @@ class Variant:
         except GraphQLError as error:
             raise InvalidArguments(error.message, error.nodes) from None
         return [Field(self, parent, key, details) for key, details in grouped.items()]
+
+
+def _failure_of_arguments(field: Field, execution: Execution) -> Exception | None:
+    """Otherwise the execution keeps them."""
+    try:
+        field.arguments(execution)
+    except Exception as error:
+        return error
+    return None
 
 
 def _interpret(fields: list[Field], execution: Execution, source: Any, place: Place) -> None:

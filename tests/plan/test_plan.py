@@ -119,6 +119,17 @@ async def test_fragments_that_double_at_each_level_compile_once_each():
     assert plan.size < 100
 
 
+async def test_a_large_query_is_compiled_over_several_executions(monkeypatch):
+    compiled = []
+    monkeypatch.setattr("gql_plan.plan.generate", lambda fields: compiled.append(fields) or codegen.generate(fields))
+    query = " ".join(f"a{n}: item {{ n again: n }}" for n in range(120))
+    plan, counts = plan_of(f"{{ {query} }}", item=lambda _: item(1)), []
+    for _ in range(4):
+        assert (await plan.execute(values(plan))).data == {f"a{n}": {"n": 1, "again": 1} for n in range(120)}
+        counts.append(len(compiled))
+    assert counts == [50, 100, 120, 120]
+
+
 async def test_combinations_of_directives_stop_growing_a_plan_and_are_still_right():
     names = "abcdefg"
     declared = ", ".join(f"${name}: Boolean!" for name in names)
