@@ -284,6 +284,7 @@ class Limits(Section):
     sockets_per_user: PositiveInt = 1_000
     sockets_per_admin: PositiveInt = 50_000
     transfers_per_caller: PositiveInt = 8
+    user_costly_seconds_per_minute: ShortSeconds = 1
     user_enqueues_per_minute: PositiveInt = 1_200
     admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100

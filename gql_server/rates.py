@@ -14,8 +14,9 @@ WINDOW_SECONDS = 60
 class RateLimit:
     """A token bucket that holds a minute's allowance."""
 
-    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, per_minute: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.per_minute = per_minute
+        self._per_second = per_minute / WINDOW_SECONDS
         self._clock = clock
         # Tokens left, and when. A bucket untouched for a whole window is full again, so the older generation can go.
         self._buckets: dict[Hashable, tuple[float, float]] = {}
@@ -24,17 +25,27 @@ class RateLimit:
 
     def take(self, identity: Hashable) -> float:
         """Takes a token and returns 0, or returns the seconds until there is one."""
+        tokens, now = self._level(identity)
+        if tokens < 1:
+            return (1 - tokens) / self._per_second
+        self._buckets[identity] = (tokens - 1, now)
+        return 0
+
+    def spend(self, identity: Hashable, amount: float, longest_debt: float) -> None:
+        """For work whose price is known only afterwards. A debt is paid off in `longest_debt` seconds at most."""
+        tokens, now = self._level(identity)
+        self._buckets[identity] = (max(tokens - amount, -longest_debt * self._per_second), now)
+
+    def seconds_in_debt(self, identity: Hashable) -> float:
+        return max(0, -self._level(identity)[0] / self._per_second)
+
+    def _level(self, identity: Hashable) -> tuple[float, float]:
         now = self._clock()
         if now >= self._generation_ends:
             self._older_buckets, self._buckets = self._buckets, {}
             self._generation_ends = now + WINDOW_SECONDS
-        per_second = self.per_minute / WINDOW_SECONDS
         tokens, then = self._buckets.get(identity) or self._older_buckets.get(identity) or (self.per_minute, now)
-        tokens = min(self.per_minute, tokens + (now - then) * per_second)
-        if tokens < 1:
-            return (1 - tokens) / per_second
-        self._buckets[identity] = (tokens - 1, now)
-        return 0
+        return min(self.per_minute, tokens + (now - then) * self._per_second), now
 
 
 class EnqueueRates:

@@ -75,6 +75,7 @@ class Gateway:
 
     async def close_sockets(self) -> None:
         """Ends every socket and stream, and any that come later, so that their clients connect elsewhere."""
+        self._service.engine.end_waits()
         await self._service.connections.drain()
 
     async def authenticate(self, request: HTTPConnection) -> Caller:

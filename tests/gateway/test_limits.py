@@ -167,6 +167,18 @@ def test_a_rate_refills_evenly_and_forgets_idle_callers():
     assert [rate.take("ada") for _ in range(31)] == [0] * 30 + [2]
 
 
+def test_a_debt_is_paid_off_evenly_and_has_a_bound():
+    now = [0]
+    rate = RateLimit(30, clock=lambda: now[0])
+    rate.spend("ada", 30, 20)
+    assert rate.seconds_in_debt("ada") == 0
+    rate.spend("ada", 4, 20)
+    now[0] = 3
+    assert (rate.seconds_in_debt("ada"), rate.seconds_in_debt("bob")) == (5, 0)
+    rate.spend("ada", 1_000, 20)
+    assert rate.seconds_in_debt("ada") == 20
+
+
 async def test_queued_runs_per_session(start_server):
     server = await start_server({"limits": {"queued_runs_per_session": 2}})
     session = await new_session(server)

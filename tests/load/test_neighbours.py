@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+from threading import current_thread
 
 import pytest
 
 from gql_server import tasks
+from gql_server.api.execution import adapter
 from gql_server.errors import StatementTimeout, Unavailable
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, mutate
@@ -14,6 +16,15 @@ from tests.support.waiting import eventually
 SEARCH = "query($text: String!) { messages(search: $text) { nodes { id } } }"
 RENAME = 'mutation($id: ID!) { updateSession(input: {id: $id, title: "new"}) { __typename } }'
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+CHEAP = "{ sessions { nodes { id } } }"
+COSTLY = {
+    "objects": "{ sessions(first: 100) { nodes { messages(first: 500) { nodes { id } } } } }",
+    "count": "{ sessions { nodes { messages { totalCount } } } }",
+    "pages": f"{{ {' '.join(f'a{n}: sessions {{ nodes {{ id }} }}' for n in range(10))} "
+    "sessions { nodes { lastMessage { id } } } }",
+}
+# So little that one costly piece of work makes the next wait as long as it can.
+NO_ALLOWANCE = {"user_costly_seconds_per_minute": 0.00001}
 
 
 async def found(client, text):
@@ -70,11 +81,11 @@ async def test_a_search_of_thousands_of_terms_still_needs_each(server, chat):
     assert (await found(server, text[:10_000]), await found(server, text[:9_990] + " absent")) == (1, 0)
 
 
-async def test_a_users_dear_queries_run_one_at_a_time_and_hold_up_no_other(start_server):
-    server = await start_server(require_auth=True, worker=False)
+@pytest.mark.parametrize("costly", COSTLY.values(), ids=COSTLY)
+async def test_a_users_costly_queries_run_one_at_a_time_and_hold_up_no_other(start_server, costly):
+    server = await start_server({"limits": {"user_costly_seconds_per_minute": 60}}, require_auth=True, worker=False)
     ada, bob = [server.client((await new_key(server, "USER", name))[1]) for name in ("ada", "bob")]
-    dear = "{ sessions(first: 100) { nodes { messages(first: 500) { totalCount nodes { id } } } } }"
-    await Conversation.start(ada)
+    await (await Conversation.start(ada)).append("USER", "Hello")
 
     async def one_waits():
         return await server.backend.db.fetchval(WAITING) == 1
@@ -82,12 +93,79 @@ async def test_a_users_dear_queries_run_one_at_a_time_and_hold_up_no_other(start
     async with server.backend.db.transaction() as tx:
         await tx.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
         await tx.fetch("LOCK TABLE messages")
-        requests = [asyncio.create_task(ada.data(dear)) for _ in range(8)]
+        requests = [asyncio.create_task(ada.data(costly)) for _ in range(8)]
         await eventually(one_waits)
-        assert await bob.data(dear) == {"sessions": {"nodes": []}}
-        assert await ada.data("{ sessions { totalCount } }") == {"sessions": {"totalCount": 1}}
+        assert await bob.data(costly)
+        assert len((await ada.data(CHEAP))["sessions"]["nodes"]) == 1
         assert await one_waits()
     await asyncio.gather(*requests)
+
+
+async def overspend(server, client):
+    """Makes one costly query slow."""
+    await Conversation.start(client)
+    async with server.backend.db.transaction() as tx:
+        await tx.fetch("LOCK TABLE messages")
+        request = asyncio.create_task(client.data(COSTLY["count"]))
+        await eventually(lambda: server.backend.db.fetchval(WAITING))
+        await tx.fetch("SELECT pg_sleep(0.02)")
+    await request
+
+
+async def assert_waits_until_shutdown(server, request):
+    await server.gateway.close_sockets()
+    error = await request
+    assert (error["extensions"]["code"], "shutting down" in error["message"]) == ("UNAVAILABLE", True)
+
+
+async def test_past_their_allowance_only_that_users_costly_queries_wait(start_server):
+    server = await start_server({"limits": NO_ALLOWANCE}, worker=False)
+    ada, bob = [server.client((await new_key(server, "USER", name))[1]) for name in ("ada", "bob")]
+    admin = server.client((await new_key(server))[1])
+    for query in (CHEAP, COSTLY["count"]):  # so that no user reads them first
+        await admin.data(query)
+    await Conversation.start(admin)
+    for client in (admin, ada):
+        await overspend(server, client)
+    waiting = asyncio.create_task(ada.error(COSTLY["count"]))
+    assert await ada.data(CHEAP) and await Conversation.start(ada)
+    assert await bob.data(COSTLY["count"]) and await admin.data(COSTLY["count"])
+    await assert_waits_until_shutdown(server, waiting)
+
+
+async def test_a_query_that_waits_for_the_allowance_is_answered_in_the_end(start_server):
+    server = await start_server({"limits": NO_ALLOWANCE | {"statement_seconds": 1}}, worker=False)
+    ada = server.client((await new_key(server, "USER", "ada"))[1])
+    await overspend(server, ada)
+    assert await ada.data(COSTLY["count"]) == {"sessions": {"nodes": [{"messages": {"totalCount": 0}}]}}
+
+
+async def test_new_documents_use_an_allowance_even_if_they_are_invalid(start_server):
+    server = await start_server({"limits": NO_ALLOWANCE}, worker=False)
+    ada = server.client((await new_key(server, "USER", "ada"))[1])
+    await server.client((await new_key(server))[1]).data(CHEAP)
+    long = f"{{ sessions(metadata: {{numbers: {list(range(9_000))}}}) {{ unknown }} }}"
+    assert "unknown" in (await ada.error(long))["message"]
+    waiting = asyncio.create_task(ada.error("{ viewer { role } }"))
+    assert await ada.data(CHEAP)
+    await assert_waits_until_shutdown(server, waiting)
+
+
+@pytest.mark.parametrize("count", [2, 1_000])
+async def test_long_lists_are_converted_in_a_thread_with_the_same_outcome(server, chat, monkeypatch, count):
+    threads, convert = set(), adapter.convert_argument
+    monkeypatch.setattr(adapter, "convert_argument", lambda *args: threads.add(current_thread()) or convert(*args))
+    query = "mutation($in: AppendMessageInput!) { appendMessage(input: $in) { message { content } } }"
+
+    def variables(last):
+        return {"in": {"sessionId": chat.id, "role": "ASSISTANT", "parts": [{"text": "a"}] * count + [last]}}
+
+    stored = await server.data(query, **variables({"text": "b"}))
+    assert stored["appendMessage"]["message"]["content"] == "a" * count + "b"
+    assert (current_thread() in threads) == (count == 2)
+    refused = await server.error(query, **variables({"text": "\0"}))
+    assert (refused["path"], refused["extensions"]) == (["appendMessage"], {"code": "BAD_USER_INPUT", "field": "text"})
+    assert await server.error_code(query, **variables({"text": 1})) == "BAD_USER_INPUT"
 
 
 async def test_a_statement_that_always_times_out_is_given_up_and_an_outage_is_not(monkeypatch):

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import copy_context
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import strawberry
+from graphql.execution.values import VariableValues
 
-from gql_plan import Result
+from gql_plan import Convert, Result
 from gql_server.api.context import Context
 from gql_server.api.execution.adapter import bind_schema
 from gql_server.api.execution.errors import RequestErrors, encode_result, response_of
@@ -20,21 +21,21 @@ from gql_server.api.execution.info import BuiltInInfo, Extras
 from gql_server.api.execution.operation import Key, Operation, OperationCache
 from gql_server.api.execution.subscription import Subscription
 from gql_server.api.execution.support import check_support
+from gql_server.api.execution.turns import Turns
 from gql_server.config import Limits
-from gql_server.errors import BadInput, LimitExceeded, Unavailable
+from gql_server.errors import BadInput, LimitExceeded
 from gql_server.large_json import LARGE, dump_large
 from gql_server.scope import Scope
 
 # An async iterator of JSON results, which must be closed.
 Results = Subscription | HookedSubscription
 
-_Locks = WeakValueDictionary[Scope | None, asyncio.Lock]
-
 _NO_EXTRAS = Extras()
-# A user's queries of a higher cost run one after another. An admin may stand for many users.
-_DEAR_COST = 10_000
-# Reading a document is pure Python, which shares the interpreter with the event loop. More threads would crowd it out.
-_READER = ThreadPoolExecutor(1, "documents")
+_AT_ONCE = nullcontext()
+# Of a result that is encoded in slices.
+_MANY_CHARACTERS = 4 * LARGE
+# Their work is pure Python, which shares the interpreter with the event loop. More threads would crowd it out.
+_READER, _CONVERTER = ThreadPoolExecutor(1, "documents"), ThreadPoolExecutor(1, "variables")
 
 
 class Engine:
@@ -48,37 +49,24 @@ class Engine:
         self.cache = OperationCache()
         # Subscriptions keep their operations alive, whatever the cache drops.
         self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
-        self._reading: _Locks = WeakValueDictionary()
-        self._running_dear: _Locks = WeakValueDictionary()
+        self._reading, self._running = Turns(limits), Turns(limits)
+
+    def end_waits(self) -> None:
+        self._reading.close()
+        self._running.close()
 
     async def prepare(self, query: str, operation_name: str | None = None, scope: Scope | None = None) -> Operation:
         """Reads a new document off the event loop. Callers take turns, so that one's many delay no other's long."""
         key = (query, operation_name)
         if not (operation := self.cache.get(key)):
-            async with self._turn(self._reading, scope):
-                loop = asyncio.get_running_loop()
-                operation = self.cache.get(key) or await loop.run_in_executor(_READER, self._read, key)
-                operation = self.cache.get(key) or operation  # another caller's, made meanwhile
-                self.cache.keep(operation)
+            operation = await self._reading.in_thread(_READER, scope, partial(self._read, key))
+            operation = self.cache.get(key) or operation  # another request's, made meanwhile
+            self.cache.keep(operation)
         return operation
-
-    @asynccontextmanager
-    async def _turn(self, locks: _Locks, scope: Scope | None) -> AsyncIterator[None]:
-        """The wait is bounded, because a client that has given up and asks again would otherwise queue without end."""
-        lock = locks.setdefault(scope, asyncio.Lock())
-        try:
-            async with asyncio.timeout(self._limits.statement_seconds):
-                await lock.acquire()
-        except TimeoutError:
-            raise RequestErrors.of(Unavailable("Your earlier queries are still being answered. Try again.")) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def _read(self, key: Key) -> Operation:
         try:
-            return Operation(self._schema._schema, self._bindings, self._limits, key)
+            return self.cache.peek(key) or Operation(self._schema._schema, self._bindings, self._limits, key)
         except Exception as error:
             raise RequestErrors.of(error) from None
 
@@ -94,17 +82,34 @@ class Engine:
             if operation.kind == "subscription":
                 raise BadInput("A subscription needs a WebSocket, or an Accept header of text/event-stream.")
             if self._schema.extensions:
-                return await Hooks(self._schema, operation, variables, context, request_extensions).execute()
-            values = operation.admit(variables or {})
-            scope, extras = context.scope, Extras(request_extensions)
-            if scope.is_admin or operation.kind != "query" or operation.cost.estimate(values.coerced) <= _DEAR_COST:
-                return await _encoded(await operation.run(values, context, extras))
-            async with self._turn(self._running_dear, scope):
-                return await _encoded(await operation.run(values, context, extras))
+                hooks = Hooks(self._schema, operation, variables, context, request_extensions)
+                return await hooks.execute(partial(self._run_for_hooks, operation, context, hooks.extras))
+            scope = context.scope
+            values, convert = await _admit(operation, variables)
+            is_costly = operation.is_costly(values)
+            async with self._turn_for(operation, scope, is_costly):
+                result = await operation.run(values, context, Extras(request_extensions), convert=convert)
+                if result.characters <= _MANY_CHARACTERS:
+                    return encode_result(result)
+                async with self._turn_for(operation, scope, not is_costly):
+                    return await dump_large(response_of(result), result.characters)
         except Exception as error:
             raise RequestErrors.of(error) from None
         finally:
             self.cache.keep(operation)
+
+    async def _run_for_hooks(
+        self, operation: Operation, context: Context, extras: Extras, variables: dict[str, Any] | None
+    ) -> Result:
+        values, convert = await _admit(operation, variables)
+        async with self._turn_for(operation, context.scope, operation.is_costly(values)):
+            return await operation.run(values, context, extras, convert=convert)
+
+    def _turn_for(self, operation: Operation, scope: Scope, is_costly: bool) -> AbstractAsyncContextManager[None]:
+        """An admin's queries take no turns, because an app's backend works for many users."""
+        return (
+            self._running.timed(scope) if is_costly and operation.kind == "query" and not scope.is_admin else _AT_ONCE
+        )
 
     async def subscribe(
         self,
@@ -136,7 +141,7 @@ class Engine:
         hooks: Hooks | None,
         variables: dict[str, Any] | None,
     ) -> Subscription:
-        values = operation.admit(variables or {})
+        values, _ = await _admit(operation, variables)
         self._check_room(context.scope, operation)
         events = await operation.plan.subscribe(values, BuiltInInfo(context, extras))
         audience = None
@@ -167,10 +172,15 @@ class Engine:
             del self._subscribed[scope]
 
 
-async def _encoded(result: Result) -> bytes:
-    if result.characters > 4 * LARGE:
-        return await dump_large(response_of(result), result.characters)
-    return encode_result(result)
+async def _admit(operation: Operation, variables: dict[str, Any] | None) -> tuple[VariableValues, Convert | None]:
+    """The coerced variables and, if they hold long lists, the way to convert them off the event loop."""
+    if variables and operation.has_long_lists(variables):
+        return await _in_converter(partial(operation.admit, variables)), _in_converter
+    return operation.admit(variables or {}), None
+
+
+async def _in_converter(work: Callable[[], Any]) -> Any:
+    return await asyncio.get_running_loop().run_in_executor(_CONVERTER, copy_context().run, work)
 
 
 def _with_state(make_context: Callable[[], Context], state: dict[Any, Any]) -> Context:

@@ -34,7 +34,6 @@ class Hooks:
         request_extensions: dict[str, Any] | None,
     ) -> None:
         self._operation = operation
-        self._context = context
         query, name = operation.key
         self._request = ExecutionContext(
             query,
@@ -51,15 +50,14 @@ class Hooks:
         self._runner = schema.create_extensions_runner(self._request, extensions)
         self.extras = Extras(request_extensions, [each for each in extensions if each._implements_resolve()])
 
-    async def execute(self) -> bytes:
-        request, operation = self._request, self._operation
+    async def execute(self, run: Callable[[dict[str, Any] | None], Awaitable[graphql.ExecutionResult]]) -> bytes:
+        request = self._request
         async with self._runner.operation():
             if not (refusal := await self._check()):
                 async with self._runner.executing():
                     # An extension may have given the result, from a cache for example.
                     if not request.result:
-                        values = operation.admit(request.variables or {})
-                        request.result = await operation.run(values, self._context, self.extras)
+                        request.result = await run(request.variables)
                     request.pre_execution_errors = request.result.errors
         if refusal:
             raise refusal

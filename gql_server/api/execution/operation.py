@@ -23,7 +23,7 @@ from graphql import (
 from graphql.execution.collect_fields import collect_fields
 from graphql.execution.values import VariableValues
 
-from gql_plan import Bindings, Plan, Result, ResultTooLarge
+from gql_plan import Bindings, Convert, Plan, Result, ResultTooLarge
 from gql_server.api.context import Context
 from gql_server.api.execution.adapter import definition_of, is_built_in, needs_of
 from gql_server.api.execution.cost import Cost
@@ -41,6 +41,11 @@ Key = tuple[str, str | None]
 _BYTES_PER_CHARACTER = 12
 _BYTES_PER_TOKEN = 1_000
 _BYTES_PER_FIELD = 3_000
+# Variables with up to this many list items in all are converted on the event loop.
+_SHORT_LISTS = 200
+# A query is costly if it can return more objects, or reads more pages apart, or counts a list.
+_COSTLY_OBJECTS = 10_000
+_COSTLY_PAGES = 10
 
 
 class Operation:
@@ -53,6 +58,7 @@ class Operation:
         self._limits = limits
         self.needs = needs_of(schema, self.document)
         self.cost = Cost(self.plan)
+        self._has_costly_reads = self.needs.pages > _COSTLY_PAGES or "total_count" in self.needs.attributes
         self._variable_types = {
             variable.variable.name.value: type_
             for variable in node.variable_definitions or ()
@@ -64,6 +70,17 @@ class Operation:
     def size_bytes(self) -> int:
         """Grows as executions reach selections that were not compiled yet."""
         return self._document_bytes + _BYTES_PER_FIELD * self.plan.size
+
+    def has_long_lists(self, variables: dict[str, Any]) -> bool:
+        room = _SHORT_LISTS
+        for name, type_ in self._variable_types.items():
+            if type(value := variables.get(name)) in (dict, list):
+                room -= count_list_items(value, type_, room)
+        return room < 0
+
+    def is_costly(self, variables: VariableValues) -> bool:
+        """Whether it may take long, as far as can be told before it runs."""
+        return self._has_costly_reads or self.cost.estimate(variables.coerced) > _COSTLY_OBJECTS
 
     def admit(self, variables: dict[str, Any]) -> VariableValues:
         """Coerces the variables, and checks what the operation costs with them."""
@@ -85,12 +102,20 @@ class Operation:
             )
         return values
 
-    async def run(self, variables: VariableValues, context: Context, extras: Extras, event: Any = None) -> Result:
+    async def run(
+        self,
+        variables: VariableValues,
+        context: Context,
+        extras: Extras,
+        event: Any = None,
+        convert: Convert | None = None,
+    ) -> Result:
         objects, characters = self._limits.query_cost, self._limits.response_characters
         context.attributes = self.needs.attributes if self.needs.is_plain and not extras.middleware else None
         try:
+            info = BuiltInInfo(context, extras)
             result = await self.plan.execute(
-                variables, BuiltInInfo(context, extras), event, max_items=objects, max_characters=characters
+                variables, info, event, max_items=objects, max_characters=characters, convert=convert
             )
         except asyncio.CancelledError:
             context.loaders.cancel()
@@ -174,6 +199,10 @@ class OperationCache:
             return None
         self._operations.move_to_end(key)
         return self._operations[key][0]
+
+    def peek(self, key: Key) -> Operation | None:
+        """It changes nothing, so another thread may call it."""
+        return self._operations.get(key, (None, 0))[0]
 
     def keep(self, operation: Operation) -> None:
         """Adds an operation, or takes note that it has grown."""
