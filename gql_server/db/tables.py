@@ -7,12 +7,17 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
+import orjson
+
+from gql_server.large_json import dump_large
 from gql_server.pacing import distinct, paced
 
 Row = TypeVar("Row")
 
 # Field metadata for an attribute that is no column. Such fields come last.
 NOT_STORED = {"stored": False}
+# Text of more characters is encoded in slices.
+_LONG_TEXT = 1024 * 1024
 
 
 class Table(Generic[Row]):
@@ -71,6 +76,9 @@ class Table(Generic[Row]):
             dumped.append(values := self.dump(row))
             for column, derive in self._derived_sets.items():
                 values[column] = await distinct(derive(row)) or None
+            for column, value in values.items():
+                if type(value) is str and len(value) > _LONG_TEXT:
+                    values[column] = orjson.Fragment(await dump_large(value, len(value)))
         return dumped
 
     def insert_sql(self, parameter: int) -> str:

@@ -39,8 +39,11 @@ class Cut(NamedTuple):
 
 
 def cut_passages(text: str) -> Iterator[Cut]:
-    """Together they hold all of the text but the space between them. None spans two sections or two pages."""
-    tables = _TABLE.finditer(text)
+    """Together they hold all of the text but the space between them. None spans two sections or two pages.
+
+    A scan of the whole text lets go of the interpreter's lock, so this can run in a thread.
+    """
+    tables = _TABLE.finditer(text, concurrent=True)
     table = next(tables, None)
     for end, stop, heading, page in _pages(text) if "\f" in text else _sections(text):
         while visible := _VISIBLE.search(text, end, stop):
@@ -67,7 +70,7 @@ def _sections(text: str) -> Iterator[_Span]:
     """A heading with nothing under it joins the next section."""
     start = body = 0
     titles: dict[int, str] = {}
-    for found in _HEADING_OR_CODE.finditer(text):
+    for found in _HEADING_OR_CODE.finditer(text, concurrent=True):
         if found["fence"]:
             continue
         if _VISIBLE.search(text, body, found.start()):

@@ -1,5 +1,6 @@
 """Keeps the index of the terms in documents' passages."""
 
+import asyncio
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
@@ -43,7 +44,8 @@ def term_key(tenant: str, term: str) -> int:
 async def index_document(tx: Transaction, base: KnowledgeBase, document: Document) -> None:
     """Hold the base's lock, and put the base afterwards. A passage also holds its title, headings and header."""
     passages_with: Counter[int] = Counter()
-    async for count, cut in paced(enumerate(cut_passages(document.text), 1)):
+    cuts = await asyncio.to_thread(lambda: list(cut_passages(document.text)))
+    async for count, cut in paced(enumerate(cuts, 1)):
         text = "\n".join(filter(None, [document.title, cut.heading, cut.table_header, cut.text]))
         frequencies = Counter(word_terms(text))
         length = frequencies.total()

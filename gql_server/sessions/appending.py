@@ -6,6 +6,7 @@ from gql_server.backend import Backend
 from gql_server.config import Limits
 from gql_server.db.database import Transaction
 from gql_server.errors import BadInput, Conflict, Forbidden, NotFound, SessionBusy
+from gql_server.pacing import paced
 from gql_server.scope import Scope
 from gql_server.sessions.addressing import addressee_of
 from gql_server.sessions.attachments import attach_files, check_file_count
@@ -63,11 +64,11 @@ def _status(new: NewPart) -> CallStatus | None:
     return "RUNNING" if new.result is None and new.exit_code is None else "SUCCEEDED"
 
 
-def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -> list[Part]:
+async def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -> list[Part]:
     """A part keeps the id of the one of its kind that it replaces, so that clients' caches follow it."""
     parts: list[Part] = []
     step = 0
-    for position, new in enumerate(given):
+    async for position, new in paced(enumerate(given)):
         if new.kind in ("TOOL_CALL", "COMMAND") and not new.name.strip():
             raise BadInput("A tool call needs a name, and a command its command line.", field="parts")
         if parts and isinstance(parts[-1], CallPart) and new.kind in ("TEXT", "REASONING"):
@@ -159,7 +160,7 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
                 message.in_reply_to_id, message.channel, message.sender = before.id, before.channel, before.sender
         message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
-        parts = message.parts = _parts_from(message, [*(new.parts or ()), *text], [])
+        parts = message.parts = await _parts_from(message, [*(new.parts or ()), *text], [])
         if new.file_ids and not (new.role == "USER" or message.from_staff):
             raise BadInput(
                 "Only a USER message, or a reply in a session that is taken over, can have files.", field="fileIds"
@@ -199,7 +200,7 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
         await _require_editable(change, message, edit)
         parts = await parts_of(tx, message)
         if edit.parts is not None:
-            parts = _with_files_of(parts, _parts_from(message, edit.parts, parts))
+            parts = _with_files_of(parts, await _parts_from(message, edit.parts, parts))
         if edit.content is not None:
             parts = _with_content(message, parts, edit.content)
         if edit.metadata is not None:

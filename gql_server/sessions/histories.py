@@ -16,18 +16,22 @@ _CANDIDATES = 200
 _TIME_BITS = 62
 
 
-def _id(scope: Scope, history: Json, moment: int) -> str:
-    digest = fingerprint([scope.tenant, scope.subject, history])
+def _digest(scope: Scope, history: Json) -> str:
+    return fingerprint([scope.tenant, scope.subject, history])
+
+
+def _id(digest: str, moment: int) -> str:
     return str(uuid.UUID(f"{digest[:12]}8{digest[12:15]}{2 << _TIME_BITS | moment:016x}"))
 
 
 def id_for_history(scope: Scope, history: Json) -> str:
     """A new id for the user message that ends this history."""
-    return _id(scope, history, time.time_ns() // 10)
+    return _id(_digest(scope, history), time.time_ns() // 10)
 
 
 async def reply_that_followed(db: Reader, scope: Scope, history: Json, text: str) -> tuple[str, str] | None:
     """The session and the last reply of the caller's latest finished turn that answered this history with this text."""
+    digest = _digest(scope, history)
     records = await db.fetch(
         f"""SELECT asked.session_id, turn.last_id FROM (
             SELECT id, session_id, run_id FROM messages
@@ -44,8 +48,8 @@ async def reply_that_followed(db: Reader, scope: Scope, history: Json, text: str
         WHERE translate(turn.text, $6, '') = translate($5, $6, '') ORDER BY asked.id DESC LIMIT 1""",
         scope.tenant,
         scope.subject,
-        _id(scope, history, 0),
-        _id(scope, history, 2**_TIME_BITS - 1),
+        _id(digest, 0),
+        _id(digest, 2**_TIME_BITS - 1),
         text,
         " \t\r\n",  # clients trim replies, and paragraphs are added between their parts
     )

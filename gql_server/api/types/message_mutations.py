@@ -12,6 +12,7 @@ from gql_server.api.types.enums import MessageState, Rating, Role, ToolCallStatu
 from gql_server.api.types.fields import Id, about, change, field, optional_id
 from gql_server.api.types.messages import Message
 from gql_server.deletion import messages as deletion
+from gql_server.pacing import paced
 from gql_server.sessions import appending, ratings, rows
 from gql_server.sessions.inputs import MessageEdit, NewMessage, NewPart
 from gql_server.values import parse_id
@@ -101,8 +102,8 @@ def _new_part(part: PartInput) -> NewPart:
     return NewPart(kind="TEXT", text=part.text or "")
 
 
-def _new_parts(parts: list[PartInput] | None) -> list[NewPart] | None:
-    return None if parts is None else [_new_part(part) for part in parts]
+async def _new_parts(parts: list[PartInput] | None) -> list[NewPart] | None:
+    return None if parts is None else [_new_part(part) async for part in paced(parts)]
 
 
 async def append_message(info: Info, input: Annotated[AppendMessageInput, about("The message.")]) -> rows.Message:
@@ -111,7 +112,7 @@ async def append_message(info: Info, input: Annotated[AppendMessageInput, about(
         session_id=parse_id(input.session_id, "sessionId"),
         role=input.role.value,
         content=input.content,
-        parts=_new_parts(input.parts),
+        parts=await _new_parts(input.parts),
         state=input.state.value,
         alternative_to_id=optional_id(input.alternative_to_id, "alternativeToId"),
         agent_id=optional_id(input.agent_id, "agentId"),
@@ -126,7 +127,7 @@ async def append_message(info: Info, input: Annotated[AppendMessageInput, about(
 async def update_message(info: Info, input: Annotated[UpdateMessageInput, about("The edit.")]) -> rows.Message:
     edit = MessageEdit(
         content=input.content,
-        parts=_new_parts(input.parts),
+        parts=await _new_parts(input.parts),
         state=input.state.value if input.state else None,
         metadata=input.metadata,
     )

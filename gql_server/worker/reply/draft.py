@@ -117,7 +117,10 @@ class Draft:
             self._drop_half_pair()
             text, self._half_pair = text[:-1], TextAdded(part, text[-1])
         text = storable_text(text)
-        part.text += text
+        # CPython extends a string in place if one local variable alone holds it. Otherwise each delta copies all of it.
+        whole, part.text = part.text, ""
+        whole += text
+        part.text = whole
         self._unstored_parts[part.position] = part
         last = self._unannounced[-1] if self._unannounced else None
         if isinstance(last, TextAdded) and last.part is part and len(last.text) + len(text) <= _LONGEST_DELTA:

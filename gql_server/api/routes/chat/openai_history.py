@@ -14,6 +14,7 @@ from gql_server.api.routes.chat.following import Follower
 from gql_server.api.routes.chat.messages import Answer, Attachment, UserMessage, store_files
 from gql_server.api.routes.chat.threads import answer_and_follow, follow
 from gql_server.errors import ApiError, BadInput, Conflict, Forbidden, SessionBusy
+from gql_server.pacing import paced
 from gql_server.runs import turns
 from gql_server.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.runs.rows import Interrupt, Run
@@ -99,6 +100,11 @@ class _Block:
     def as_user_message(self) -> UserMessage:
         return UserMessage(self.text, [file for message in self.messages for file in message.files])
 
+    @property
+    def gist(self) -> UserMessage | str:
+        """A reply is without its whitespace, and without its calls, which many clients do not send back."""
+        return self.as_user_message if self.is_user else "".join(self.text.split())
+
 
 def call_id_of(asked: Interrupt) -> str:
     return f"call_{uuid.UUID(asked.id).hex}"
@@ -138,8 +144,9 @@ class History:
         if self._instructions and not self._scope.is_admin:
             raise Forbidden("Only an admin can send system or developer messages.", field="messages")
         message = self._blocks[-1].as_user_message
+        said = [block.gist async for block in paced(self._blocks)]
         new = Enqueue(
-            id=id_for_history(self._scope, self._key(self._blocks)),
+            id=id_for_history(self._scope, self._key(said)),
             content=message.text,
             file_ids=await store_files(self._backend, self._scope.tenant, self._scope.subject, message.files),
             agent_id=self._agent_id,
@@ -148,22 +155,20 @@ class History:
             memory_key=fingerprint([self._user]) if self._user else None,
             client_tools=tools or None,
         )
-        run = await self._continue_session(new) or await self._start_session(new)
+        run = await self._continue_session(new, said) or await self._start_session(new)
         return await follow(self._backend, self._caller, run)
 
-    def _key(self, blocks: list[_Block]) -> Json:
-        """Without the whitespace of replies, and without the calls in them, which many clients do not send back."""
-        said = [block.as_user_message if block.is_user else "".join(block.text.split()) for block in blocks]
+    def _key(self, said: list[UserMessage | str]) -> Json:
         return [self._agent_id, self._user, self._instructions, said]
 
     async def _enqueue(self, new: Enqueue, session_id: str | None) -> Run:
         return (await turns.enqueue_message(self._backend, self._scope, replace(new, session_id=session_id))).run
 
-    async def _continue_session(self, new: Enqueue) -> Run | None:
+    async def _continue_session(self, new: Enqueue, said: list[UserMessage | str]) -> Run | None:
         """In the session that gave the last reply. If that has gone on since, in a fork of it."""
         if len(self._blocks) < 3:
             return None
-        db, key = self._backend.db, self._key(self._blocks[:-2])
+        db, key = self._backend.db, self._key(said[:-2])
         if not (found := await reply_that_followed(db, self._scope, key, self._blocks[-2].text)):
             return None
         session_id, reply_id = found
