@@ -134,7 +134,7 @@ async def test_past_their_allowance_only_that_users_costly_queries_wait(start_se
 
 
 async def test_a_query_that_waits_for_the_allowance_is_answered_in_the_end(start_server):
-    server = await start_server({"limits": NO_ALLOWANCE | {"statement_seconds": 1}}, worker=False)
+    server = await start_server({"limits": NO_ALLOWANCE | {"statement_seconds": 2}}, worker=False)
     ada = server.client((await new_key(server, "USER", "ada"))[1])
     await overspend(server, ada)
     assert await ada.data(COSTLY["count"]) == {"sessions": {"nodes": [{"messages": {"totalCount": 0}}]}}

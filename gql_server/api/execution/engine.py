@@ -107,9 +107,8 @@ class Engine:
 
     def _turn_for(self, operation: Operation, scope: Scope, is_costly: bool) -> AbstractAsyncContextManager[None]:
         """An admin's queries take no turns, because an app's backend works for many users."""
-        return (
-            self._running.timed(scope) if is_costly and operation.kind == "query" and not scope.is_admin else _AT_ONCE
-        )
+        takes_turn = is_costly and operation.kind == "query" and not scope.is_admin
+        return self._running.timed(scope) if takes_turn else _AT_ONCE
 
     async def subscribe(
         self,
