@@ -3,6 +3,7 @@ import { Link } from "wouter";
 import type { RunsQuery } from "@/api/generated";
 import { titleOf } from "@/sessions/labels";
 import { duration, tokens } from "@/ui/format";
+import { Settling } from "@/ui/Settling";
 import { StatusBadge } from "@/ui/StatusBadge";
 import { Time } from "@/ui/Time";
 
@@ -26,7 +27,7 @@ export function RunsTable({ runs }: { runs: RunsQuery["runs"]["nodes"] }) {
         </tr>
       </thead>
       <tbody>
-        {runs.map((run) => (
+        {runs.map((run, row) => (
           <tr key={run.id}>
             <td>
               <RunLink run={run} />
@@ -41,7 +42,11 @@ export function RunsTable({ runs }: { runs: RunsQuery["runs"]["nodes"] }) {
             <td>
               <div className="buttons">
                 <StatusBadge status={run.status} />
-                {run.status === "FAILED" && canRetry(run) && <RetryButton runId={run.id} />}
+                {run.status === "FAILED" && canRetry(run) && (
+                  <Settling subject={String(row)}>
+                    <RetryButton runId={run.id} />
+                  </Settling>
+                )}
               </div>
             </td>
             <td>

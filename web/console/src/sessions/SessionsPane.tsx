@@ -5,6 +5,7 @@ import { useDebounce } from "use-debounce";
 import type { SessionStatus } from "@/api/generated";
 import { useIsAdmin } from "@/shell/viewer";
 import { IconButton } from "@/ui/Button";
+import { useKept } from "@/ui/kept";
 import { NewLink } from "@/ui/Page";
 import { lookOf } from "@/ui/status";
 
@@ -25,9 +26,9 @@ function moveByArrow({ key, target, currentTarget, nativeEvent }: ReactKeyboardE
 
 export function SessionsPane(current: Current) {
   const isAdmin = useIsAdmin();
-  const [typed, setTyped] = useState("");
+  const [typed = "", setTyped] = useKept<string>("sessions search");
   const [search] = useDebounce(typed.trim(), 200);
-  const [status, setStatus] = useState<SessionStatus>();
+  const [status, setStatus] = useKept<SessionStatus>("sessions shown");
   const [dialog, setDialog] = useState<"import" | "export">();
   const searchBox = useRef<HTMLInputElement>(null);
 
