@@ -20,6 +20,13 @@ UNION ALL SELECT 'message.completed', id::text FROM messages
     WHERE role = 'ASSISTANT' AND state = 'COMPLETE' AND selected
 UNION ALL SELECT unnest(ARRAY['interrupt.created', 'interrupt.resolved']), id::text FROM interrupts
 """
+# The server keeps only a schedule's newest ticks, and a long run has more.
+_KEEP_ALL_TICKS = [
+    "CREATE TABLE all_ticks (LIKE schedule_ticks)",
+    """CREATE FUNCTION copy_tick() RETURNS trigger LANGUAGE plpgsql AS
+    'BEGIN INSERT INTO all_ticks VALUES (NEW.*); RETURN NULL; END'""",
+    "CREATE TRIGGER copy_tick AFTER INSERT ON schedule_ticks FOR EACH ROW EXECUTE FUNCTION copy_tick()",
+]
 
 
 def flaky_webhook(rng, receiver):
@@ -47,8 +54,10 @@ async def assert_every_event_was_delivered(url, receiver):
     return len(subjects)
 
 
-async def start_schedules(server, agent, session):
+async def start_schedules(url, server, agent, session):
     """Returns the ids of those that repeat. The others are each due once, a second apart."""
+    for statement in _KEEP_ALL_TICKS:
+        await sql(url, statement)
     usual = {"agentId": agent, "content": "tick"}
     for second in range(SINGLE_TICKS):
         run_at = datetime.now(UTC) + timedelta(seconds=second)
@@ -69,7 +78,7 @@ async def assert_every_tick_fired_once(url):
     """Returns the number of turns that they started."""
     ticks = await sql(
         url,
-        """SELECT schedule_id::text, cron, outcome, run_id::text FROM schedule_ticks
+        """SELECT schedule_id::text, cron, outcome, run_id::text FROM all_ticks
         JOIN schedules ON schedules.id = schedule_id""",
     )
     turns = await sql(url, "SELECT metadata->>'scheduleId', run_id::text FROM messages WHERE content = 'tick'")

@@ -101,7 +101,7 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     plans = {id: actors.plan_messages(rng, SESSION_LENGTH, seconds_apart) for id in ids}
     mirrors = {chat.id: rng.choice([Mirror, actors.PartMirror])(await chat.state()) for chat in chats}
     start = (await server.data("{ agentMessageCursor }"))["agentMessageCursor"]
-    repeating = await background.start_schedules(server, agents["talker"], (await Conversation.start(server)).id)
+    repeating = await background.start_schedules(url, server, agents["talker"], (await Conversation.start(server)).id)
     specials = range(-(-sessions // SESSIONS_PER_SPECIAL))
     staffed, steered = [[await Conversation.start(server) for _ in specials] for _ in range(2)]
     thrifty = await Conversation.start(server, owner=usage.THRIFTY)
