@@ -20,7 +20,9 @@ Fill = Callable[["Execution", Any, Place], None]
 # Classes seen to be neither null, awaitable nor an error. Generated code tests this set instead of all three.
 PLAIN_CLASSES: set[type] = set()
 # After completing this many list items, an execution lets the event loop's other tasks run.
-_ITEMS_PER_SLICE = 1_000
+_ITEMS_PER_SLICE = 500
+# A short request takes several turns of the loop. A pause of only one would make it wait for a slice in each.
+_PAUSE_SECONDS = 0.001
 # Compiling this many takes about ten milliseconds.
 _FIELDS_TO_COMPILE = 100
 
@@ -128,7 +130,7 @@ class Execution:
             pause_at = self.items_left - _ITEMS_PER_SLICE
             for value, place in settled:
                 if self.items_left < pause_at:
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(_PAUSE_SECONDS)
                     pause_at = self.items_left - _ITEMS_PER_SLICE
                 if not (self._nulled and self._is_nulled(place)):
                     self.complete(value, place)
