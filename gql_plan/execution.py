@@ -19,8 +19,9 @@ Fill = Callable[["Execution", Any, Place], None]
 
 # Classes seen to be neither null, awaitable nor an error. Generated code tests this set instead of all three.
 PLAIN_CLASSES: set[type] = set()
-# After completing this many list items, an execution lets the event loop's other tasks run.
-_ITEMS_PER_SLICE = 500
+# After completing this many list items, an execution lets the event loop's other tasks run. The first slice of a
+# level is longer, because a pause splits the batches of loads.
+_ITEMS_IN_FIRST_SLICE, _ITEMS_PER_SLICE = 1_000, 400
 # A short request takes several turns of the loop. A pause of only one would make it wait for a slice in each.
 _PAUSE_SECONDS = 0.001
 # Compiling this many takes about ten milliseconds.
@@ -127,7 +128,7 @@ class Execution:
                 except Exception as error:
                     settled.append((error, place))
             self._pending = []
-            pause_at = self.items_left - _ITEMS_PER_SLICE
+            pause_at = self.items_left - _ITEMS_IN_FIRST_SLICE
             for value, place in settled:
                 if self.items_left < pause_at:
                     await asyncio.sleep(_PAUSE_SECONDS)

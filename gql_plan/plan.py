@@ -39,6 +39,8 @@ _SECONDS_PER_SLICE = 0.01
 class Result(ExecutionResult):
     # The length of all the text in it.
     characters = 0
+    # The length of all its lists.
+    items = 0
 
     def __eq__(self, other: object) -> bool:
         """The inherited one would tell it from graphql-core's own result by its class."""
@@ -90,13 +92,16 @@ class Plan:
         """Runs a query or a mutation, or a subscription for the event `root_value`.
 
         Raises `ResultTooLarge` once all lists together pass `max_items`, or all text `max_characters`.
-        Given `convert`, the arguments of root fields are made through it.
+        Given `convert`, the arguments of root fields are made through it, before any of them runs.
         """
         try:
             fields = self._variant(variables).root_fields
         except InvalidArguments as error:
             return Result(None, [error])
         execution = Execution(variables, context, root_value, max_items, max_characters)
+        failures = {}
+        if convert:
+            failures = {field: await convert(partial(_failure_of_arguments, field, execution)) for field in fields}
         data: dict[str, Any] = {}
         response: dict[str, Any] = {"data": data}
         root = cast(Place, (None, response, "data", None))
@@ -109,8 +114,8 @@ class Plan:
                 if kind is OperationType.SUBSCRIPTION and isinstance(field.binding, Call):
                     data[field.key] = None
                     execution.complete(root_value, (root, data, field.key, field.shape))
-                elif convert and (error := await convert(partial(_failure_of_arguments, field, execution))):
-                    execution.fail(error, (root, data, field.key, field.shape))
+                elif failure := failures.get(field):
+                    execution.fail(failure, (root, data, field.key, field.shape))
                 else:
                     field.run(execution, root_value, data, root)
                 if kind is OperationType.MUTATION:
@@ -123,6 +128,7 @@ class Plan:
             raise
         result = Result(response["data"], execution.errors or None)
         result.characters = max_characters - execution.characters_left
+        result.items = max_items - execution.items_left
         return result
 
     async def subscribe(self, variables: VariableValues, context: Any = None) -> AsyncIterable[Any]:

@@ -18,7 +18,7 @@ class RateLimit:
         self.per_minute = per_minute
         self._per_second = per_minute / WINDOW_SECONDS
         self._clock = clock
-        # Tokens left, and when. A bucket untouched for a whole window is full again, so the older generation can go.
+        # Tokens left, and when. A bucket untouched for a whole window counts as full, so the older generation can go.
         self._buckets: dict[Hashable, tuple[float, float]] = {}
         self._older_buckets: dict[Hashable, tuple[float, float]] = {}
         self._generation_ends = clock() + WINDOW_SECONDS

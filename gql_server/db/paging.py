@@ -18,8 +18,8 @@ Position = tuple[Hashable, ...]
 
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 500
-# Other callers wait while a statement's rows are loaded. This many take 10 pages of 50.
-_ROWS_PER_STATEMENT = 500
+# Other callers wait while a statement's rows are loaded. This many take 20 pages of 50.
+_ROWS_PER_STATEMENT = 1_000
 # How many rows a search reads in order, for each one that it wants, before it turns to its own index.
 _NEAR_ROWS_PER_MATCH = 100
 # How many it reads to see whether matches come that often.

@@ -3,11 +3,12 @@
 import asyncio
 import hashlib
 from collections import Counter
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from gql_server.db.database import Transaction
 from gql_server.db.tables import Table
-from gql_server.knowledge.cutting import cut_passages
+from gql_server.knowledge.cutting import Cut, cut_passages
 from gql_server.knowledge.rows import Document, KnowledgeBase
 from gql_server.pacing import batches, paced
 from gql_server.search_terms import inner_terms, version_terms, word_terms
@@ -41,11 +42,21 @@ def term_key(tenant: str, term: str) -> int:
     return int.from_bytes(hashlib.blake2b(f"{tenant}\n{term}".encode(), digest_size=8).digest(), signed=True)
 
 
+async def _cuts_between_writes(tx: Transaction, text: str) -> AsyncIterator[Cut]:
+    """Writes what was put after each few, because Postgres ends a transaction that is idle for long."""
+    some = batches(cut_passages(text), _PASSAGES_PER_WRITE)
+    while cuts := await asyncio.to_thread(next, some, None):
+        async for cut in paced(cuts):
+            yield cut
+        if len(cuts) < _PASSAGES_PER_WRITE:
+            return
+        await tx.flush()
+
+
 async def index_document(tx: Transaction, base: KnowledgeBase, document: Document) -> None:
     """Hold the base's lock, and put the base afterwards. A passage also holds its title, headings and header."""
     passages_with: Counter[int] = Counter()
-    cuts = await asyncio.to_thread(lambda: list(cut_passages(document.text)))
-    async for count, cut in paced(enumerate(cuts, 1)):
+    async for cut in _cuts_between_writes(tx, document.text):
         text = "\n".join(filter(None, [document.title, cut.heading, cut.table_header, cut.text]))
         frequencies = Counter(word_terms(text))
         length = frequencies.total()
@@ -70,8 +81,6 @@ async def index_document(tx: Transaction, base: KnowledgeBase, document: Documen
         passages_with.update(terms)
         base.passage_count += 1
         base.term_count += length
-        if count % _PASSAGES_PER_WRITE == 0:
-            await tx.flush()
     await _count_terms(tx, base, passages_with)
 
 

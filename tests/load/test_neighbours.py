@@ -9,6 +9,7 @@ import pytest
 from gql_server import tasks
 from gql_server.api.execution import adapter
 from gql_server.errors import StatementTimeout, Unavailable
+from gql_server.scope import Scope
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, mutate
 from tests.support.waiting import eventually
@@ -19,10 +20,11 @@ WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_databas
 CHEAP = "{ sessions { nodes { id } } }"
 COSTLY = {
     "objects": "{ sessions(first: 100) { nodes { messages(first: 500) { nodes { id } } } } }",
-    "count": "{ sessions { nodes { messages { totalCount } } } }",
-    "pages": f"{{ {' '.join(f'a{n}: sessions {{ nodes {{ id }} }}' for n in range(10))} "
+    "count": '{ messages(search: "hello") { totalCount } }',
+    "pages": f"{{ {' '.join(f'a{n}: sessions {{ nodes {{ id }} }}' for n in range(25))} "
     "sessions { nodes { lastMessage { id } } } }",
 }
+TEXTS = "{ messages { nodes { content } } }"
 # So little that one costly piece of work makes the next wait as long as it can.
 NO_ALLOWANCE = {"user_costly_seconds_per_minute": 0.00001}
 
@@ -95,18 +97,16 @@ async def test_a_users_costly_queries_run_one_at_a_time_and_hold_up_no_other(sta
         await tx.fetch("LOCK TABLE messages")
         requests = [asyncio.create_task(ada.data(costly)) for _ in range(8)]
         await eventually(one_waits)
-        assert await bob.data(costly)
+        assert await bob.data(COSTLY["objects"])
         assert len((await ada.data(CHEAP))["sessions"]["nodes"]) == 1
         assert await one_waits()
     await asyncio.gather(*requests)
 
 
-async def overspend(server, client):
-    """Makes one costly query slow."""
-    await Conversation.start(client)
+async def run_slowly(server, client, query):
     async with server.backend.db.transaction() as tx:
         await tx.fetch("LOCK TABLE messages")
-        request = asyncio.create_task(client.data(COSTLY["count"]))
+        request = asyncio.create_task(client.data(query))
         await eventually(lambda: server.backend.db.fetchval(WAITING))
         await tx.fetch("SELECT pg_sleep(0.02)")
     await request
@@ -118,26 +118,33 @@ async def assert_waits_until_shutdown(server, request):
     assert (error["extensions"]["code"], "shutting down" in error["message"]) == ("UNAVAILABLE", True)
 
 
-async def test_past_their_allowance_only_that_users_costly_queries_wait(start_server):
+@pytest.mark.parametrize("query", [COSTLY["count"], TEXTS], ids=["costly reads", "a large result"])
+async def test_past_their_allowance_only_that_users_costly_queries_wait(start_server, query):
     server = await start_server({"limits": NO_ALLOWANCE}, worker=False)
     ada, bob = [server.client((await new_key(server, "USER", name))[1]) for name in ("ada", "bob")]
     admin = server.client((await new_key(server))[1])
-    for query in (CHEAP, COSTLY["count"]):  # so that no user reads them first
-        await admin.data(query)
-    await Conversation.start(admin)
+    for known in (CHEAP, query, COSTLY["objects"]):  # so that no user reads them first
+        await admin.data(known)
     for client in (admin, ada):
-        await overspend(server, client)
-    waiting = asyncio.create_task(ada.error(COSTLY["count"]))
+        await (await Conversation.start(client)).append("USER", "." * 600_000)
+        await run_slowly(server, client, query)
+    waiting = asyncio.create_task(ada.error(query))
     assert await ada.data(CHEAP) and await Conversation.start(ada)
-    assert await bob.data(COSTLY["count"]) and await admin.data(COSTLY["count"])
+    assert await admin.data(query)
+    # Bob's results are small, so it is not his fault that the database is slow.
+    await Conversation.start(bob)
+    await run_slowly(server, bob, COSTLY["objects"])
+    assert not server.gateway._service.engine._running.is_overspent(Scope("default", "bob"))
+    assert await bob.data(query)
     await assert_waits_until_shutdown(server, waiting)
 
 
 async def test_a_query_that_waits_for_the_allowance_is_answered_in_the_end(start_server):
     server = await start_server({"limits": NO_ALLOWANCE | {"statement_seconds": 2}}, worker=False)
     ada = server.client((await new_key(server, "USER", "ada"))[1])
-    await overspend(server, ada)
-    assert await ada.data(COSTLY["count"]) == {"sessions": {"nodes": [{"messages": {"totalCount": 0}}]}}
+    await run_slowly(server, ada, COSTLY["count"])
+    assert server.gateway._service.engine._running.is_overspent(Scope("default", "ada"))
+    assert await ada.data(COSTLY["count"]) == {"messages": {"totalCount": 0}}
 
 
 async def test_new_documents_use_an_allowance_even_if_they_are_invalid(start_server):

@@ -78,21 +78,18 @@ class Needs(NamedTuple):
     attributes: frozenset[str]
     # False if an app's own code may run, which can read any attribute and anything about the caller.
     is_plain: bool
-    # How many of them read a page.
-    pages: int
 
 
 def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
     types = TypeInfo(schema)
     attributes: set[str] = set()
-    plain, pages = True, 0
+    plain = True
     fragments = {node.name.value: node for node in document.definitions if isinstance(node, FragmentDefinitionNode)}
 
     class Collector(Visitor):
         def enter_field(self, node: FieldNode, *_: Any) -> None:
-            nonlocal plain, pages
+            nonlocal plain
             if (field := types.get_field_def()) and (definition := definition_of(field)):
-                pages += "first" in field.args
                 attributes.add(definition.python_name)
                 attributes.update(definition.metadata.get("reads", ()) if definition.metadata else ())
                 if (
@@ -109,7 +106,7 @@ def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
                 raise RequestErrors.invalid([refusal])
 
     visit(document, TypeInfoVisitor(types, Collector()))
-    return Needs(frozenset(attributes), plain, pages)
+    return Needs(frozenset(attributes), plain)
 
 
 def _selected(

@@ -25,20 +25,28 @@ _PAGE_ARGUMENTS = ("first", "last")
 
 
 class Cost:
-    __slots__ = ("_estimate", "_plan", "_sizes")
+    __slots__ = ("_last", "_plan", "counts_matches", "pages")
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._estimate: int | None = None
-        # The variables that gave the last estimate its page sizes.
-        self._sizes: dict[str, int | None] = {}
+        walk = self._walk({})
+        # How many fields read a page, and whether one of them counts the matches of a search.
+        self.pages, self.counts_matches = walk.pages, walk.searches and walk.counts
+        # With the variables that gave it its page sizes. One value, because threads share it.
+        self._last = walk.objects, walk.sizes
 
     def estimate(self, variables: dict[str, Any]) -> int:
-        if self._estimate is None or any(variables.get(name) != size for name, size in self._sizes.items()):
-            walk = _Walk(self._plan, variables)
-            single, listed = walk.selections(self._plan.operation.selection_set, self._plan.root_type)
-            self._estimate, self._sizes = single + LIST_SIZE * listed, walk.sizes
-        return self._estimate
+        objects, sizes = self._last
+        if any(variables.get(name) != size for name, size in sizes.items()):
+            walk = self._walk(variables)
+            objects, _ = self._last = walk.objects, walk.sizes
+        return objects
+
+    def _walk(self, variables: dict[str, Any]) -> "_Walk":
+        walk = _Walk(self._plan, variables)
+        single, listed = walk.selections(self._plan.operation.selection_set, self._plan.root_type)
+        walk.objects = single + LIST_SIZE * listed
+        return walk
 
 
 class _Walk:
@@ -47,6 +55,8 @@ class _Walk:
         self._variables = variables
         self._fragments: dict[str, tuple[int, int]] = {}
         self.sizes: dict[str, int | None] = {}
+        self.objects = self.pages = 0
+        self.searches = self.counts = False
 
     def selections(self, selection_set: SelectionSetNode, parent: Any) -> tuple[int, int]:
         """What is paid once, and what is paid for each item of the lists whose size the parent field decides."""
@@ -70,12 +80,15 @@ class _Walk:
 
     def _field(self, node: FieldNode, parent: Any) -> tuple[int, int]:
         if node.selection_set is None:
+            self.counts |= node.name.value == "totalCount"
             return int(node.alias is not None), 0
         field = self._plan.schema.get_field(parent, node.name.value)
         assert field is not None
         single, listed = self.selections(node.selection_set, get_named_type(field.type))
         size = self._stated_size(node, field)
         if any(name in field.args for name in _PAGE_ARGUMENTS):
+            self.pages += 1
+            self.searches |= any(argument.name.value == "search" for argument in node.arguments or ())
             # The resolver refuses a size out of range, with a better message.
             size = min(self._page_size(node), size or MAX_PAGE_SIZE)
         own = int(node.name.value != "ofType" or node.alias is not None)

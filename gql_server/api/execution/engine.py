@@ -1,13 +1,12 @@
 """What the transports call."""
 
-import asyncio
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import copy_context
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import strawberry
 from graphql.execution.values import VariableValues
@@ -30,10 +29,12 @@ from gql_server.scope import Scope
 # An async iterator of JSON results, which must be closed.
 Results = Subscription | HookedSubscription
 
+Answer = TypeVar("Answer")
+
 _NO_EXTRAS = Extras()
 _AT_ONCE = nullcontext()
-# Of a result that is encoded in slices.
-_MANY_CHARACTERS = 4 * LARGE
+# A result with more of either is large.
+_MANY_ITEMS, _MANY_CHARACTERS = 5_000, 4 * LARGE
 # Their work is pure Python, which shares the interpreter with the event loop. More threads would crowd it out.
 _READER, _CONVERTER = ThreadPoolExecutor(1, "documents"), ThreadPoolExecutor(1, "variables")
 
@@ -49,11 +50,11 @@ class Engine:
         self.cache = OperationCache()
         # Subscriptions keep their operations alive, whatever the cache drops.
         self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
-        self._reading, self._running = Turns(limits), Turns(limits)
+        self._reading, self._converting, self._running = Turns(limits), Turns(limits), Turns(limits)
 
     def end_waits(self) -> None:
-        self._reading.close()
-        self._running.close()
+        for turns in (self._reading, self._converting, self._running):
+            turns.close()
 
     async def prepare(self, query: str, operation_name: str | None = None, scope: Scope | None = None) -> Operation:
         """Reads a new document off the event loop. Callers take turns, so that one's many delay no other's long."""
@@ -81,34 +82,50 @@ class Engine:
         try:
             if operation.kind == "subscription":
                 raise BadInput("A subscription needs a WebSocket, or an Accept header of text/event-stream.")
-            if self._schema.extensions:
-                hooks = Hooks(self._schema, operation, variables, context, request_extensions)
-                return await hooks.execute(partial(self._run_for_hooks, operation, context, hooks.extras))
-            scope = context.scope
-            values, convert = await _admit(operation, variables)
-            is_costly = operation.is_costly(values)
-            async with self._turn_for(operation, scope, is_costly):
-                result = await operation.run(values, context, Extras(request_extensions), convert=convert)
-                if result.characters <= _MANY_CHARACTERS:
-                    return encode_result(result)
-                async with self._turn_for(operation, scope, not is_costly):
-                    return await dump_large(response_of(result), result.characters)
+            if not self._schema.extensions:
+                return await self._run(operation, context, Extras(request_extensions), _encoded, variables)
+            hooks = Hooks(self._schema, operation, variables, context, request_extensions)
+            return await hooks.execute(partial(self._run, operation, context, hooks.extras, _as_it_is))
         except Exception as error:
             raise RequestErrors.of(error) from None
         finally:
             self.cache.keep(operation)
 
-    async def _run_for_hooks(
-        self, operation: Operation, context: Context, extras: Extras, variables: dict[str, Any] | None
-    ) -> Result:
-        values, convert = await _admit(operation, variables)
-        async with self._turn_for(operation, context.scope, operation.is_costly(values)):
-            return await operation.run(values, context, extras, convert=convert)
+    async def _run(
+        self,
+        operation: Operation,
+        context: Context,
+        extras: Extras,
+        finish: Callable[[Result], Awaitable[Answer]],
+        variables: dict[str, Any] | None,
+    ) -> Answer:
+        """Time is counted only if the work was really large, so that a slow database makes no ordinary user wait."""
+        scope, running = context.scope, self._running
+        values, convert = await self._admit(operation, variables, scope)
+        # An admin's queries take no turns, because an app's backend works for many users.
+        takes_turn = (operation.kind == "query" and not scope.is_admin) and (
+            operation.may_be_costly(values) or (operation.has_been_large and running.is_overspent(scope))
+        )
+        async with running.turn(scope) if takes_turn else _AT_ONCE:
+            started, is_counted = time.monotonic(), takes_turn  # also if it is cancelled
+            try:
+                result = await operation.run(values, context, extras, convert=convert)
+                is_large = result.items > _MANY_ITEMS or result.characters > _MANY_CHARACTERS
+                operation.has_been_large |= is_large
+                is_counted = is_large or operation.has_costly_reads
+                return await finish(result)
+            finally:
+                if is_counted:
+                    running.charge(scope, time.monotonic() - started)
 
-    def _turn_for(self, operation: Operation, scope: Scope, is_costly: bool) -> AbstractAsyncContextManager[None]:
-        """An admin's queries take no turns, because an app's backend works for many users."""
-        takes_turn = is_costly and operation.kind == "query" and not scope.is_admin
-        return self._running.timed(scope) if takes_turn else _AT_ONCE
+    async def _admit(
+        self, operation: Operation, variables: dict[str, Any] | None, scope: Scope
+    ) -> tuple[VariableValues, Convert | None]:
+        """The coerced variables and, if they hold long lists, the way to convert them off the event loop."""
+        if variables and operation.has_long_lists(variables):
+            convert: Convert = partial(self._converting.in_thread, _CONVERTER, scope)
+            return await convert(partial(operation.admit, variables)), convert
+        return operation.admit(variables or {}), None
 
     async def subscribe(
         self,
@@ -140,7 +157,7 @@ class Engine:
         hooks: Hooks | None,
         variables: dict[str, Any] | None,
     ) -> Subscription:
-        values, _ = await _admit(operation, variables)
+        values, _ = await self._admit(operation, variables, context.scope)
         self._check_room(context.scope, operation)
         events = await operation.plan.subscribe(values, BuiltInInfo(context, extras))
         audience = None
@@ -171,15 +188,14 @@ class Engine:
             del self._subscribed[scope]
 
 
-async def _admit(operation: Operation, variables: dict[str, Any] | None) -> tuple[VariableValues, Convert | None]:
-    """The coerced variables and, if they hold long lists, the way to convert them off the event loop."""
-    if variables and operation.has_long_lists(variables):
-        return await _in_converter(partial(operation.admit, variables)), _in_converter
-    return operation.admit(variables or {}), None
+async def _encoded(result: Result) -> bytes:
+    if result.characters > _MANY_CHARACTERS:
+        return await dump_large(response_of(result), result.characters)
+    return encode_result(result)
 
 
-async def _in_converter(work: Callable[[], Any]) -> Any:
-    return await asyncio.get_running_loop().run_in_executor(_CONVERTER, copy_context().run, work)
+async def _as_it_is(result: Result) -> Result:
+    return result
 
 
 def _with_state(make_context: Callable[[], Context], state: dict[Any, Any]) -> Context:

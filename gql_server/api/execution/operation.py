@@ -43,9 +43,9 @@ _BYTES_PER_TOKEN = 1_000
 _BYTES_PER_FIELD = 3_000
 # Variables with up to this many list items in all are converted on the event loop.
 _SHORT_LISTS = 200
-# A query is costly if it can return more objects, or reads more pages apart, or counts a list.
+# A query may be costly if it can return more objects. It is if it reads more pages apart, or counts a search's matches.
 _COSTLY_OBJECTS = 10_000
-_COSTLY_PAGES = 10
+_COSTLY_PAGES = 25
 
 
 class Operation:
@@ -58,7 +58,9 @@ class Operation:
         self._limits = limits
         self.needs = needs_of(schema, self.document)
         self.cost = Cost(self.plan)
-        self._has_costly_reads = self.needs.pages > _COSTLY_PAGES or "total_count" in self.needs.attributes
+        self.has_costly_reads = self.cost.pages > _COSTLY_PAGES or self.cost.counts_matches
+        # Whether it has given anybody a large result.
+        self.has_been_large = False
         self._variable_types = {
             variable.variable.name.value: type_
             for variable in node.variable_definitions or ()
@@ -78,9 +80,8 @@ class Operation:
                 room -= count_list_items(value, type_, room)
         return room < 0
 
-    def is_costly(self, variables: VariableValues) -> bool:
-        """Whether it may take long, as far as can be told before it runs."""
-        return self._has_costly_reads or self.cost.estimate(variables.coerced) > _COSTLY_OBJECTS
+    def may_be_costly(self, variables: VariableValues) -> bool:
+        return self.has_costly_reads or self.cost.estimate(variables.coerced) > _COSTLY_OBJECTS
 
     def admit(self, variables: dict[str, Any]) -> VariableValues:
         """Coerces the variables, and checks what the operation costs with them."""
@@ -126,7 +127,9 @@ class Operation:
             if passed.limit == "max_items":
                 limit = f"{objects} list items (limits.query_cost)"
             error = LimitExceeded(f"The result holds more than {limit}. Select less, or ask for smaller pages.")
-            return Result(None, [GraphQLError(error.message, original_error=error)])
+            result = Result(None, [GraphQLError(error.message, original_error=error)])
+            result.items = objects
+            return result
         if result.errors:
             log_bugs(result.errors)
         return result

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -16,7 +17,7 @@ from gql_server.scope import Scope
 
 Value = TypeVar("Value")
 
-# This much of each turn is not counted, so that what only might have been costly never has to wait.
+# This much of each piece of work is not counted, so that ordinary work never has to wait.
 _FREE_SECONDS = 0.005
 
 
@@ -29,16 +30,6 @@ class Turns:
         self._locks: WeakValueDictionary[Scope | None, asyncio.Lock] = WeakValueDictionary()
         self._closed = asyncio.Event()
 
-    @asynccontextmanager
-    async def timed(self, scope: Scope) -> AsyncIterator[None]:
-        """Counts all the time that passes, so also that of Postgres."""
-        async with self._turn(scope):
-            started = time.monotonic()
-            try:
-                yield
-            finally:
-                self._charge(scope, time.monotonic() - started)
-
     async def in_thread(self, thread: Executor, scope: Scope | None, work: Callable[[], Value]) -> Value:
         """Counts only the work's CPU time, and not the wait for other callers' work in that thread."""
         loop = asyncio.get_running_loop()
@@ -48,17 +39,20 @@ class Turns:
             try:
                 return work()
             finally:
-                loop.call_soon_threadsafe(self._charge, scope, time.thread_time() - started)
+                loop.call_soon_threadsafe(self.charge, scope, time.thread_time() - started)
 
-        async with self._turn(scope):
-            return await loop.run_in_executor(thread, counted)
+        async with self.turn(scope):
+            return await loop.run_in_executor(thread, copy_context().run, counted)
+
+    def is_overspent(self, scope: Scope) -> bool:
+        return self._allowance.seconds_in_debt(scope) > 0
 
     def close(self) -> None:
         """Sends away those who wait for their allowance, so that they don't hold up a shutdown."""
         self._closed.set()
 
     @asynccontextmanager
-    async def _turn(self, scope: Scope | None) -> AsyncIterator[None]:
+    async def turn(self, scope: Scope | None) -> AsyncIterator[None]:
         """The wait is bounded, because a client that has given up and asks again would otherwise queue without end."""
         lock = self._locks.setdefault(scope, asyncio.Lock())
         try:
@@ -76,7 +70,7 @@ class Turns:
         finally:
             lock.release()
 
-    def _charge(self, scope: Scope | None, seconds: float) -> None:
+    def charge(self, scope: Scope | None, seconds: float) -> None:
         # An admin may stand for many users.
         if scope and not scope.is_admin and seconds > _FREE_SECONDS:
             self._allowance.spend(scope, seconds - _FREE_SECONDS, self._longest_wait)
