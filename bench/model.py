@@ -56,7 +56,7 @@ class Completions(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if not self._body:  # a question about its window
-            self._write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+            self._write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
             return
         script, self._body = orjson.loads(self._body)["messages"][-1]["content"], bytearray()
         match script.split(maxsplit=2) if len(script) <= LONGEST_SCRIPT else ["instant"]:

@@ -15,12 +15,12 @@ Item = TypeVar("Item")
 _SLICE_SECONDS = 0.003
 
 
-async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
+async def paced(items: Iterable[Item], pause_seconds: float = 0) -> AsyncIterator[Item]:
     """Pauses whenever making and using the items has taken a slice. Short work never pauses."""
     end = time.monotonic() + _SLICE_SECONDS
     for item in items:
         if time.monotonic() > end:
-            await asyncio.sleep(0)
+            await asyncio.sleep(pause_seconds)
             end = time.monotonic() + _SLICE_SECONDS
         yield item
 
@@ -30,8 +30,8 @@ def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     return iter(lambda: list(islice(rest, size)), [])
 
 
-async def distinct(items: Iterable[Item]) -> list[Item]:
+async def distinct(items: Iterable[Item], pause_seconds: float = 0) -> list[Item]:
     found: set[Item] = set()
-    async for batch in paced(batches(items, 500)):
+    async for batch in paced(batches(items, 500), pause_seconds):
         found.update(batch)
     return list(found)

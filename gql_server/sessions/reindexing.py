@@ -13,6 +13,8 @@ from gql_server.values import Json
 _INDEX_ONE = "index_message"
 _BATCH = 200
 _BATCHES_PER_JOB = 50
+# Nobody waits for this work, so each pause is long enough for a whole request to pass.
+_PAUSE_SECONDS = 0.003
 
 _NEXT = f"""
 SELECT id, tenant_id, content, search_terms FROM messages WHERE (id, tenant_id) > ($1, $2)
@@ -43,7 +45,7 @@ async def _index_one(db: Database, attempt: JobAttempt) -> None:
     for content, revision in await db.fetch(
         "SELECT content, revision FROM messages WHERE tenant_id = $1 AND id = $2", *key
     ):
-        terms = await distinct(indexed_terms(content))
+        terms = await distinct(indexed_terms(content), _PAUSE_SECONDS)
         async with attempt.finishing() as tx:
             sql = """UPDATE messages SET search_terms = string_to_array($4, ' ')
             WHERE tenant_id = $1 AND id = $2 AND revision = $3 AND NOT deleted"""
@@ -69,6 +71,6 @@ async def _reindex(db: Database, attempt: JobAttempt) -> None:
 async def _changes(messages: list[Record]) -> list[Json]:
     return [
         {"id": id, "tenant_id": tenant, "old": old, "terms": terms}
-        async for id, tenant, content, old in paced(messages)
-        if old and set(terms := await distinct(indexed_terms(content))) != set(old)
+        async for id, tenant, content, old in paced(messages, _PAUSE_SECONDS)
+        if old and set(terms := await distinct(indexed_terms(content), _PAUSE_SECONDS)) != set(old)
     ]
