@@ -64,6 +64,13 @@ async def test_the_list_is_live_and_can_be_searched(console, start_server, model
     await expect(rows).to_have_count(1)
     await console.field("Search sessions").fill("lisbon")
     await expect(rows).to_contain_text(["Plan a trip"])
+    await console.field("Status").select_option(label="Completed")
+    await console.link("Runs").press("Enter")
+    await expect(console.heading("Runs")).to_be_visible()
+    await console.page.go_back()
+    await expect(console.field("Search sessions")).to_have_value("lisbon")
+    await expect(console.field("Status")).to_have_value("COMPLETED")
+    await console.field("Status").select_option(label="Any status")
     await console.field("Search sessions").fill("")
     await expect(rows).to_have_count(50)
     for key in ("ArrowDown", "ArrowDown", "ArrowUp", "Enter"):

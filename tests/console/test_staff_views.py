@@ -263,3 +263,26 @@ async def test_usage_budgets_and_an_owners_erasure(console, start_server, model)
     await expect(page.get_by_text("is erased, with 1 session")).to_be_visible()
     left = await server.data(f"{{ sessions(owner: {json.dumps(owner)}) {{ totalCount }} }}")
     assert left == {"sessions": {"totalCount": 0}}
+
+
+async def test_every_rating_session_and_delivery_can_be_reached(console, stack, start_server, monkeypatch):
+    monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
+    receiver = await stack.enter_async_context(Receiver())
+    server = await start_server({"webhooks": {"crm": receiver.webhook("crm", "message.completed")}})
+    for number in range(26):
+        session = await create_session(server, owner="ada", title=f"Chat {number}.")
+        reply = await create(server, "appendMessage", "message", sessionId=session, role="ASSISTANT", content="No.")
+        await create(server, "rateMessage", "message", id=reply, rating="DOWN")
+
+    titles = [f"Chat {number}." for number in reversed(range(26))]
+    for path, name, pages in [
+        ("/usage", "Rated replies", [titles[:10], titles[10:20], titles[20:]]),
+        (f"/usage/owners/{b'ada'.hex()}", "Their sessions", [titles[:10], titles[10:20], titles[20:]]),
+        ("/setup/webhooks", "Deliveries", [["message.completed"] * 25, ["message.completed"]]),
+    ]:
+        await console.open(server.url, path)
+        for button, shown in [(None, pages[0]), *(("Older", page) for page in pages[1:]), ("Newer", pages[-2])]:
+            if button:
+                await console.button(button).press("Enter")
+            await expect(rows(console, name)).to_have_count(len(shown))
+            await expect(rows(console, name)).to_contain_text(shown)
