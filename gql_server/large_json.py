@@ -33,8 +33,12 @@ class _Reader:
         self._loads = loads
         self._place = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
 
+    def _match(self, pattern: "regex.Pattern[bytes]", window: int | None = None) -> "regex.Match[bytes] | None":
+        """Keeps the interpreter's lock, which a busy thread would be slow to give back."""
+        return pattern.match(self._data, self._place, window and self._place + window, concurrent=False)
+
     def take(self, pattern: "regex.Pattern[bytes]") -> bytes:
-        if not (found := pattern.match(self._data, self._place)):
+        if not (found := self._match(pattern)):
             raise ValueError(f"its syntax breaks at byte {self._place:,}")
         self._place = found.end()
         return found[1]
@@ -42,7 +46,7 @@ class _Reader:
     async def rest_of_string(self) -> Json:
         """A piece at a time, because a match takes memory for each escape."""
         start = self._place - 1
-        while found := _CHARACTERS.match(self._data, self._place, self._place + _PIECE + 1):
+        while found := self._match(_CHARACTERS, _PIECE + 1):
             self._place = found.end()
             await asyncio.sleep(0)
         self.take(_QUOTE)
@@ -60,7 +64,7 @@ class _Reader:
             await asyncio.sleep(0)
             # A scan is wasted if the member does not fit. So it starts small, or each level of nesting would repeat it.
             window = min(_PIECE, _FIRST_PIECE + 2 * (self._place - start))
-            members = _MEMBERS.match(self._data, self._place, self._place + window)
+            members = self._match(_MEMBERS, window)
             if members and members[0]:
                 add(self._loads(opening + members[0][:-1] + closing))
                 self._place = members.end()

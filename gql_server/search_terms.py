@@ -10,6 +10,8 @@ from operator import add, itemgetter
 import regex
 import Stemmer  # type: ignore[import-not-found]
 
+# Each match passes `concurrent=False`. Otherwise `regex` gives up the interpreter's lock for every word that it finds,
+# and beside a busy thread the event loop waits so often to get it back that this work takes a hundred times as long.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
 _RUNS = regex.compile(rf"(?V1)([{_UNSPACED}]+|\p{{Emoji_Presentation}})|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)")
 _FIRST_RELEASE_ACCENTS = regex.compile(r"[\u0300-\u036f\ufe0f]")
@@ -55,11 +57,12 @@ def _terms_by_run(text: str, *, single_characters: bool, first_release: bool = F
         yield _STEMMERS.english.stemWords(_ASCII_WORDS.findall(text.lower()))
         return
     folded = unicodedata.normalize("NFKD", text).casefold()
-    folded = (
-        _FIRST_RELEASE_ACCENTS.sub("", folded) if first_release else _MARKS.sub("", folded).translate(_PLAIN_LETTERS)
-    )
+    if first_release:
+        folded = _FIRST_RELEASE_ACCENTS.sub("", folded, concurrent=False)
+    else:
+        folded = _MARKS.sub("", folded, concurrent=False).translate(_PLAIN_LETTERS)
     folded = unicodedata.normalize("NFC", folded)
-    runs = _RUNS.findall(folded)
+    runs = _RUNS.findall(folded, concurrent=False)
     yield _STEMMERS.english.stemWords([word[:_LONGEST_TERM] for _, word in runs if word])
     for unspaced in filter(None, map(itemgetter(0), runs)):
         # These scripts don't mark where words end, so any two neighbours make a term.
@@ -72,7 +75,7 @@ def _pieces(text: str) -> Iterator[str]:
     """Where no word ends, as in Chinese, they overlap, so that no pair of neighbours is lost."""
     start = 0
     while (cut := start + _PIECE_CHARACTERS) < len(text):
-        rest = _REST_OF_WORD.match(text, cut)
+        rest = _REST_OF_WORD.match(text, cut, concurrent=False)
         assert rest
         yield text[start : rest.end()]
         start = cut if len(rest[0]) == _OVERLAP else rest.end()
@@ -89,8 +92,8 @@ def inner_terms(text: str) -> Iterator[str]:
     if text.isascii() and not _MAY_HOLD_COMPOUND.search(text):
         return iter(())
     inner: list[str] = []
-    for name in _COMPOUND.findall(text):
-        if len(name) <= _LONGEST_TERM and len(parts := _PART.findall(name)) <= _MOST_PARTS:
+    for name in _COMPOUND.findall(text, concurrent=False):
+        if len(name) <= _LONGEST_TERM and len(parts := _PART.findall(name, concurrent=False)) <= _MOST_PARTS:
             runs = ("".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2))
             inner += (run for run in runs if run != name and (len(run) > 1 or run.isdigit()))
     return word_terms(" ".join(inner))

@@ -37,7 +37,12 @@ def fingerprint(value: Json) -> str:
     Fingerprints are stored, so they must stay the same when an input's dataclass gains a field. A field therefore
     counts only if it differs from its default, or is among the class's `ALWAYS_HASHED`.
     """
-    return hashlib.blake2b(_canonical_json(value), digest_size=16).hexdigest()
+    return fingerprint_of_json(_canonical_json(value))
+
+
+def fingerprint_of_json(text: bytes) -> str:
+    """The same, for a value that is already encoded with sorted keys."""
+    return hashlib.blake2b(text, digest_size=16).hexdigest()
 
 
 def _canonical_json(value: Json) -> bytes:
@@ -58,9 +63,12 @@ def _fields_to_hash(input_class: Any) -> tuple[list[str], dict[str, Any]]:
 def _hashed_fields(given: Any) -> orjson.Fragment:
     always, defaults = _fields_to_hash(given.__class__)
     others = sorted(name for name, default in defaults.items() if getattr(given, name) != default)
-    return orjson.Fragment(
-        orjson.dumps({name: orjson.Fragment(_canonical_json(getattr(given, name))) for name in always + others})
-    )
+    values = {name: getattr(given, name) for name in always + others}
+    # These names keep their order, while the keys inside a value are sorted.
+    for name, value in values.items():
+        if value is not None and not isinstance(value, str):
+            values[name] = orjson.Fragment(_canonical_json(value))
+    return orjson.Fragment(orjson.dumps(values))
 
 
 def is_storable(text: str) -> bool:

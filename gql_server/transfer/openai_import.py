@@ -20,7 +20,7 @@ from gql_server.transfer.lines import BadLine, quoted, validated
 from gql_server.transfer.openai_messages import MessageAssembler
 from gql_server.transfer.report import Warnings
 from gql_server.transfer.writer import TICK, SessionWriter
-from gql_server.values import Json, fingerprint
+from gql_server.values import Json, fingerprint, fingerprint_of_json
 
 NO_CONVERSATION = 'The line must be an object with "messages" (a conversation) or with "role" (one message).'
 
@@ -35,7 +35,7 @@ class _Heading(BaseModel):
 async def _fingerprint(value: Json, size: int) -> str:
     if size <= LARGE:
         return fingerprint(value)
-    return await asyncio.to_thread(fingerprint, orjson.Fragment(await dump_large(value, size, sort_keys=True)))
+    return await asyncio.to_thread(fingerprint_of_json, await dump_large(value, size, sort_keys=True))
 
 
 class OpenAIConversation:

@@ -78,9 +78,9 @@ async def test_large_requests_and_results_pass_whole(server):
 async def test_nesting_does_not_multiply_the_bytes_that_are_scanned(monkeypatch):
     scanned, members = [], large_json._MEMBERS
 
-    def match(data, start, end):
+    def match(data, start, end, **options):
         scanned.append(end - start)
-        return members.match(data, start, end)
+        return members.match(data, start, end, **options)
 
     monkeypatch.setattr(large_json, "_MEMBERS", SimpleNamespace(match=match))
     text = b"[" * 60 + b"[]," * 6_000 + b"0" + b"]" * 60
