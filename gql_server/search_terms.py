@@ -1,4 +1,8 @@
-"""Splits text into the terms that search indexes hold. Done here, so that no Postgres locale changes the result."""
+"""Splits text into the terms that search indexes hold. Done here, so that no Postgres locale changes the result.
+
+Each match passes `concurrent=False`. Otherwise `regex` gives up the interpreter's lock for every word that it finds,
+and beside a busy thread the event loop waits so often to get it back that this work takes a hundred times as long.
+"""
 
 import re
 import threading
@@ -10,8 +14,6 @@ from operator import add, itemgetter
 import regex
 import Stemmer  # type: ignore[import-not-found]
 
-# Each match passes `concurrent=False`. Otherwise `regex` gives up the interpreter's lock for every word that it finds,
-# and beside a busy thread the event loop waits so often to get it back that this work takes a hundred times as long.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc"
 _RUNS = regex.compile(rf"(?V1)([{_UNSPACED}]+|\p{{Emoji_Presentation}})|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)")
 _FIRST_RELEASE_ACCENTS = regex.compile(r"[\u0300-\u036f\ufe0f]")

@@ -5,6 +5,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
 
+from gql_server.large_json import LARGE
 from tests.support.chat import ask, transcript
 from tests.support.conversation import mutate
 from tests.support.files import upload_file
@@ -97,6 +98,13 @@ async def test_a_file_reads_the_same_however_it_was_saved(server):
     assert (await upload(server, codecs.BOM_UTF8 + resaved.encode())).counts == (0, 3, 0)
     assert (await upload(server, jsonl(*lines, chat("more")))).counts == (1, 3, 0)
     assert (await upload(server, jsonl(*lines), owner="bob")).counts == (3, 0, 0)
+
+
+async def test_a_line_that_is_read_in_pieces_is_the_same_conversation(server):
+    line = chat("één", "two") | {"metadata": {"b": [1.5, None], "a": "x"}}
+    assert (await upload(server, jsonl(line))).counts == (1, 0, 0)
+    padded = json.dumps(line, sort_keys=True).replace("{", "{" + " " * LARGE, 1)
+    assert (await upload(server, padded.encode())).counts == (0, 1, 0)
 
 
 async def test_each_bad_line_is_named_and_leaves_nothing(start_server):
