@@ -58,7 +58,7 @@ def run_until_signalled(
             keepers = [asyncio.create_task(keep_running(work, stop)) for work in siblings]
             collect_seldom()
             # After each system call, the event loop waits this long for a thread that is busy. The default is 5 ms.
-            sys.setswitchinterval(0.0005)
+            sys.setswitchinterval(0.0001)
             await announce()
             await stop.wait()
             logger.info("Draining. Ctrl-C stops at once.")
