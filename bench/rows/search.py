@@ -130,22 +130,12 @@ async def _add_passages(backend: Backend, base: str, model: str, numbers: range)
 
 async def _time(report: Report, backend: Backend, base: str, size: int, name: str, embedder: Embedder | None) -> float:
     """The query's words are those of another passage, so that only its vector can find the wanted one."""
-    medians, hits, rng = [], [], random.Random(1)
-    for _ in range(3):
-        seconds = []
-        for number in rng.sample(range(size), 20):
-            query, started = f"near {number:x}z {text(number + 1)[:35]}", time.perf_counter()
-            passages = await search_passages(backend.db, TENANT, [base], query, TOP, embedder)
-            seconds.append(time.perf_counter() - started)
-            hits.append(f"p{number}" in [passage.heading for passage in passages])
-        medians.append(statistics.median(seconds) * 1e3)
-    low, median, high = sorted(medians)
-    report.results.append(
-        {
-            "": f"{size:,} passages, {name}",
-            "p50 ms": median,
-            "range of three": f"{low:.1f} to {high:.1f}",
-            "nearest found": statistics.mean(hits),
-        }
-    )
+    seconds, hits = [], []
+    for number in random.Random(1).sample(range(size), 60):
+        query, started = f"near {number:x}z {text(number + 1)[:35]}", time.perf_counter()
+        passages = await search_passages(backend.db, TENANT, [base], query, TOP, embedder)
+        seconds.append(time.perf_counter() - started)
+        hits.append(f"p{number}" in [passage.heading for passage in passages])
+    median = statistics.median(seconds) * 1e3
+    report.results.append({"": f"{size:,} passages, {name}", "p50 ms": median, "nearest found": statistics.mean(hits)})
     return median
