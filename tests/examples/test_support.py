@@ -211,6 +211,7 @@ async def an_erased_customer_leaves_nothing(day):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 async def test_a_day_at_the_shop(example, model, database_url):
     people = await asyncio.gather(example.sign_in("ada"), example.sign_in("bob"), example.sign_in("sam", "staff"))
     day = Day(example, model, database_url, *people)

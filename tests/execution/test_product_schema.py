@@ -46,6 +46,7 @@ def arguments_from(things):
 # graphql-core drops coroutines of its own when a sibling fails.
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.usefixtures("garbage_collected_last")
+@pytest.mark.slow
 async def test_same_data_and_errors_as_stock_strawberry(server, model):
     model.script = script
     tenant = await Tenant().build(server, "acme")

@@ -142,6 +142,7 @@ async def results_of(client, request):
 
 
 @pytest.mark.timeout(100 * DRAWS_PER_FIELD)
+@pytest.mark.slow
 async def test_no_generated_operation_gives_internal(start_server, model, caplog):
     model.script = script
     server = await start_server(worker=True, require_auth=True)

@@ -122,6 +122,7 @@ async def try_with_others_things(intruder, victims_things):
                 assert root == "Query" or code_of(result), (name, case, swapped)
 
 
+@pytest.mark.slow
 async def test_someone_elses_things_look_like_things_that_do_not_exist(tenants):
     ada, bob, other_ada = users = await join(tenants)
     await converse(users)
@@ -159,6 +160,7 @@ async def events_until_deletion(subscription, witness):
     assert frame["type"] == "complete", frame
 
 
+@pytest.mark.slow
 async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
     # Both Adas choose the same ids, so that a read which forgets the tenant finds the wrong row.
     ada, bob, other_ada = users = await join(tenants, seed=uuid.uuid4())

@@ -25,6 +25,7 @@ async def spread(chat, directory):
     return pids
 
 
+@pytest.mark.slow
 async def test_timeline_permissions_and_cancel(start_server, config, tmp_path):
     server = await start_server(config)
     chat = await Chat.start(server, "coder", [tmp_path], setupScripts=["before"], cleanupScripts=["after"])

@@ -1,6 +1,8 @@
 import asyncio
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.support.callers import new_key
 from tests.support.pooler import transaction_pooler
 from tests.support.transfer import NDJSON, download, jsonl, upload
@@ -52,6 +54,7 @@ async def test_refusals(start_server):
     assert await download(admin) == []
 
 
+@pytest.mark.slow
 async def test_a_client_may_send_everything_before_it_reads(server):
     # Both the file and the report are larger than the buffers of a socket.
     body = (b"x" * 200 + b"\n") * 40_000 + jsonl(HELLO)
