@@ -15,21 +15,21 @@ import orjson
 
 from bench.lab import Lab
 from bench.report import expect
-from gql_server.agents.store import ensure_tenant
-from gql_server.auth.keys import API_KEYS, KEY_PREFIX, ApiKey, CallerRole, hash_of
-from gql_server.config import Config
-from gql_server.db.database import open_database
-from gql_server.db.migrate import migrate
-from gql_server.db.tables import Table
-from gql_server.feed.rows import EVENTS, Event
-from gql_server.runs.rows import RUNS, Run
-from gql_server.search_terms import indexed_terms
-from gql_server.sessions.parts import (
+from gql_server.base.config import Config
+from gql_server.base.search_terms import indexed_terms
+from gql_server.base.values import new_id
+from gql_server.catalog.agents.store import ensure_tenant
+from gql_server.catalog.auth.keys import API_KEYS, KEY_PREFIX, ApiKey, CallerRole, hash_of
+from gql_server.conversations.runs.rows import RUNS, Run
+from gql_server.conversations.sessions.parts import (
     PARTS,
     TextPart,
 )
-from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
-from gql_server.values import new_id
+from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, Session
+from gql_server.storage.db.database import open_database
+from gql_server.storage.db.migrate import migrate
+from gql_server.storage.db.tables import Table
+from gql_server.storage.feed.rows import EVENTS, Event
 
 TENANT, OWNER, STAMP = "bench", "ann", 1
 TENANTS, USERS = 10, 500

@@ -21,7 +21,7 @@ import psutil
 from bench.clients import HOST, Http, Subscriber
 from bench.meter import Sample, measuring, profiling
 from bench.report import WrongAnswer
-from gql_server.db.cluster import Cluster, socket_url
+from gql_server.storage.db.cluster import Cluster, socket_url
 
 Size = TypeVar("Size")
 

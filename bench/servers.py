@@ -13,7 +13,7 @@ from bench.data import Store
 from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import quiet
 from bench.report import WrongAnswer, expect
-from gql_server import programs
+from gql_server.base import programs
 
 HERE = Path(__file__).parent
 COMMAND = Path(sys.executable).with_name(PRODUCT)

@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gql_server.app import create_app
-    from gql_server.config import Settings
-    from gql_server.config_file import load_config
-    from gql_server.errors import RunFailure, ToolError
-    from gql_server.providers.interface import Reasoning, ToolFinished, ToolStarted, Usage
-    from gql_server.providers.python.turn import Turn
-    from gql_server.tools.interface import ToolContext
+    from gql_server.base.config import Settings
+    from gql_server.base.config_file import load_config
+    from gql_server.base.errors import RunFailure, ToolError
+    from gql_server.engine.providers.interface import Reasoning, ToolFinished, ToolStarted, Usage
+    from gql_server.engine.providers.python.turn import Turn
+    from gql_server.engine.tools.interface import ToolContext
+    from gql_server.server.app import create_app
 
 __all__ = [
     "Reasoning",
@@ -30,17 +30,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "create_app": "app",
-    "Settings": "config",
-    "load_config": "config_file",
-    "RunFailure": "errors",
-    "ToolError": "errors",
-    "ToolContext": "tools.interface",
-    "Turn": "providers.python.turn",
+    "create_app": "server.app",
+    "Settings": "base.config",
+    "load_config": "base.config_file",
+    "RunFailure": "base.errors",
+    "ToolError": "base.errors",
+    "ToolContext": "engine.tools.interface",
+    "Turn": "engine.providers.python.turn",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'providers.interface')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'engine.providers.interface')}"), name)

@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 import tomli_w
 
-from gql_server.backend import open_backend
-from gql_server.config import Config, Settings
-from gql_server.ops.collector import collect_seldom
+from gql_server.base.config import Config, Settings
+from gql_server.conversations.backend import open_backend
+from gql_server.server.ops.collector import collect_seldom
 from tests.support.browser import running_browser
 from tests.support.conversation import Conversation
 from tests.support.model import ScriptedModel

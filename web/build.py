@@ -17,8 +17,8 @@ WEB = Path(__file__).absolute().parent
 ROOT = WEB.parent
 sys.path.insert(0, str(ROOT))
 
-from gql_server.errors import StartupError  # noqa: E402
-from gql_server.programs import find_or_install  # noqa: E402
+from gql_server.base.errors import StartupError  # noqa: E402
+from gql_server.base.programs import find_or_install  # noqa: E402
 
 CLIENT = WEB / "clients/helper"
 SOURCES = {

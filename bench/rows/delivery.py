@@ -12,7 +12,7 @@ from bench.data import USERS, Store, create_store, text
 from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import Sample, in_turns, quiet, resident_bytes
 from bench.report import Report, expect
-from gql_server.values import new_id
+from gql_server.base.values import new_id
 
 AGENT_MESSAGE = "subscription ($id: ID!) { agentMessage(sessionId: $id) { cursor message { id role content } } }"
 SESSION_EVENTS = """subscription ($id: ID!) {

@@ -14,10 +14,10 @@ from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import Sample, Stretch, in_turns
 from bench.report import Report, expect
 from bench.rows.pages import NEWEST, PAGE_SIZE, SELECTION, warm_up
-from gql_server.backend import Backend, open_backend
-from gql_server.config import Settings
-from gql_server.feed.entries import Log, Place, format_cursor
-from gql_server.runs.queue import Lane, claim_runs, lanes_after
+from gql_server.base.config import Settings
+from gql_server.conversations.backend import Backend, open_backend
+from gql_server.conversations.runs.queue import Lane, claim_runs, lanes_after
+from gql_server.storage.feed.entries import Log, Place, format_cursor
 
 SESSION_LENGTH = 100
 REPLAYED = 500

@@ -14,15 +14,15 @@ import orjson
 from bench.data import TENANT, text
 from bench.lab import Lab
 from bench.report import Report, expect
-from gql_server.backend import Backend, open_backend
-from gql_server.config import Config, Settings
-from gql_server.db.migrate import migrate
-from gql_server.knowledge import store
-from gql_server.knowledge.embedders import Embedder, Vector
-from gql_server.knowledge.search import search_passages
-from gql_server.knowledge.vectors import index_vectors, packed, signs_of
-from gql_server.ops.jobs import running_jobs
-from gql_server.scope import Scope
+from gql_server.base.config import Config, Settings
+from gql_server.base.scope import Scope
+from gql_server.catalog.knowledge import store
+from gql_server.catalog.knowledge.embedders import Embedder, Vector
+from gql_server.catalog.knowledge.search import search_passages
+from gql_server.catalog.knowledge.vectors import index_vectors, packed, signs_of
+from gql_server.conversations.backend import Backend, open_backend
+from gql_server.server.ops.jobs import running_jobs
+from gql_server.storage.db.migrate import migrate
 
 MODEL = "onnx:Xenova/all-MiniLM-L6-v2"
 DIMENSIONS = 384

@@ -16,7 +16,7 @@ from bench.data import Store, create_store
 from bench.lab import Lab
 from bench.prober import probing
 from bench.report import Cell, Report, expect
-from gql_server.config import Limits, Runs
+from gql_server.base.config import Limits, Runs
 
 LIMITS, RUNS = Limits(), Runs()
 # What a request's JSON may add to its text.

@@ -8,9 +8,9 @@ from bench.lab import Lab
 from bench.meter import in_turns
 from bench.report import Report, expect
 from bench.rows.pages import NEWEST, warm_up
-from gql_server.config import Config
-from gql_server.db.database import open_database
-from gql_server.usage.sums import count_calls
+from gql_server.base.config import Config
+from gql_server.catalog.usage.sums import count_calls
+from gql_server.storage.db.database import open_database
 
 OWNERS = 1_000
 STRETCH_SECONDS = 0.25

@@ -2,7 +2,7 @@
 
 import json
 
-from gql_server.db.database import Database
+from gql_server.storage.db.database import Database
 
 
 def _rows_read(plan):

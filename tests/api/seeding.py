@@ -5,13 +5,13 @@ import uuid
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
-from gql_server.agents.rows import AGENTS, Agent
-from gql_server.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
-from gql_server.sessions.parts import (
+from gql_server.catalog.agents.rows import AGENTS, Agent
+from gql_server.conversations.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
+from gql_server.conversations.sessions.parts import (
     PARTS,
     part_from_columns,
 )
-from gql_server.sessions.rows import MESSAGES, SESSIONS, Message, Session
+from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, Session
 
 START = datetime(2026, 1, 1, 0, 0, 0, 999_999, tzinfo=UTC)
 

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from gql_server.agents.store import ensure_tenant
+from gql_server.catalog.agents.store import ensure_tenant
 from tests.api.seeding import ids
 from tests.support.chat import ask
 from tests.support.world import create, mutate

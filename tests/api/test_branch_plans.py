@@ -1,6 +1,6 @@
 """Switching the branch of a long session reads each run a few times, also before Postgres has statistics."""
 
-from gql_server.sessions.tree import _UPDATE_DROPPED_RUNS
+from gql_server.conversations.sessions.tree import _UPDATE_DROPPED_RUNS
 from tests.api.explaining import Explaining
 
 TURNS = 5_000

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from graphql import NonNullTypeNode, OperationDefinitionNode, OperationType, build_schema, parse, validate
 
-from gql_server.api.schema import schema
+from gql_server.server.api.schema import schema
 from tests.support.chat import run_reaches, send
 from tests.support.files import upload_file
 from tests.support.model import ToolCall

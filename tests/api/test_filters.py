@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from gql_server.db.paging import Window, read_pages
-from gql_server.scope import Scope
-from gql_server.sessions.listing import SessionFilter, list_messages, list_sessions
+from gql_server.base.scope import Scope
+from gql_server.conversations.sessions.listing import SessionFilter, list_messages, list_sessions
+from gql_server.storage.db.paging import Window, read_pages
 from tests.api.explaining import Explaining
 from tests.api.seeding import START, ids
 from tests.support.conversation import attempt, mutate

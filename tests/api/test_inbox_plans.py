@@ -1,8 +1,8 @@
 """Among many answered interrupts, a page of the inbox reads about as many rows as it shows."""
 
-from gql_server.db.paging import Window, read_pages
-from gql_server.runs.listing import list_interrupts
-from gql_server.scope import Scope
+from gql_server.base.scope import Scope
+from gql_server.conversations.runs.listing import list_interrupts
+from gql_server.storage.db.paging import Window, read_pages
 from tests.api.explaining import Explaining
 
 

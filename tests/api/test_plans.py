@@ -1,10 +1,10 @@
 """Among many owners, a page reads about as many rows as it shows."""
 
-from gql_server.db.paging import Window, read_counts, read_pages
-from gql_server.runs.listing import list_runs, list_turns
-from gql_server.scope import Scope
-from gql_server.sessions.activities import list_activities
-from gql_server.sessions.listing import list_messages, list_transcript
+from gql_server.base.scope import Scope
+from gql_server.conversations.runs.listing import list_runs, list_turns
+from gql_server.conversations.sessions.activities import list_activities
+from gql_server.conversations.sessions.listing import list_messages, list_transcript
+from gql_server.storage.db.paging import Window, read_counts, read_pages
 from tests.api.explaining import Explaining
 
 OWNERS, LENGTH = 300, 60

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from gql_server.config import Config
-from gql_server.db.database import open_database
-from gql_server.errors import Unavailable
+from gql_server.base.config import Config
+from gql_server.base.errors import Unavailable
+from gql_server.storage.db.database import open_database
 from tests.support.waiting import eventually
 
 ONE = Config.model_validate({"database": {"size": 1, "wait_seconds": 30}})

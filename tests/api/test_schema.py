@@ -4,9 +4,9 @@ from typing import get_args
 import pytest
 from graphql import build_schema, is_introspection_type
 
-from gql_server.api.schema import schema
-from gql_server.runs import rows as run_rows
-from gql_server.sessions import activities, inputs, parts, rows
+from gql_server.conversations.runs import rows as run_rows
+from gql_server.conversations.sessions import activities, inputs, parts, rows
+from gql_server.server.api.schema import schema
 
 PRINTED = schema.as_str()
 TYPES = build_schema(PRINTED).type_map

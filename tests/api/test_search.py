@@ -1,10 +1,10 @@
 import json
 from itertools import product
 
-from gql_server.db.paging import Window, read_pages
-from gql_server.scope import Scope
-from gql_server.search_terms import indexed_terms, query_terms
-from gql_server.sessions.listing import list_messages
+from gql_server.base.scope import Scope
+from gql_server.base.search_terms import indexed_terms, query_terms
+from gql_server.conversations.sessions.listing import list_messages
+from gql_server.storage.db.paging import Window, read_pages
 from tests.api.explaining import Explaining
 from tests.api.seeding import ids
 from tests.api.test_paging import Pager, by_age

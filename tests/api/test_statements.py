@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from gql_server.db.database import Database
-from gql_server.values import new_id
+from gql_server.base.values import new_id
+from gql_server.storage.db.database import Database
 from tests.support.callers import new_key
 
 EVERYTHING = """query($size: Int!) { sessions(first: $size) { totalCount nodes {

@@ -12,7 +12,7 @@ from uuid import UUID
 import httpx2
 import websockets
 
-from gql_server.sessions.rows import INDEXED_AT_ONCE
+from gql_server.conversations.sessions.rows import INDEXED_AT_ONCE
 from tests.support.conversation import AGENT_MESSAGES, EVENTS, Mirror, attempt
 from tests.support.files import post_file
 from tests.support.model import Drop, HttpError, ToolCall

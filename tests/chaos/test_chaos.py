@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from gql_server.tasks import background as running
+from gql_server.base.tasks import background as running
 from tests.chaos import actors, background, features, steering, takeovers, usage
 from tests.chaos.faults import Faults
 from tests.support import ledger

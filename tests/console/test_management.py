@@ -1,6 +1,6 @@
 from playwright.async_api import expect
 
-from gql_server.config import ToolServer
+from gql_server.base.config import ToolServer
 from tests.support.console import create_agent
 
 AGENT = """{ agent(handle: "helper") {

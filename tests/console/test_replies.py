@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from playwright.async_api import expect
 
-from gql_server.auth.keys import create_key
+from gql_server.catalog.auth.keys import create_key
 from tests.support.chat import send, transcript
 from tests.support.console import create_agent, create_session
 from tests.support.conversation import Conversation, mutate
@@ -60,7 +60,7 @@ async def test_files_are_picked_pasted_dropped_and_previewed(console, start_serv
     await page.route("**/files/*", lambda route: held.append(route), times=1)
     await page.reload()
     await eventually(lambda: held)
-    monkeypatch.setattr("gql_server.files.urls.time", SimpleNamespace(time=lambda: time.time() + 86_400))
+    monkeypatch.setattr("gql_server.catalog.files.urls.time", SimpleNamespace(time=lambda: time.time() + 86_400))
     assert (await server.http.get(held[0].request.url)).status_code == 403
     await held[0].continue_()
     await expect(console.transcript.locator("img")).to_have_js_property("naturalWidth", 40)

@@ -7,11 +7,11 @@ from playwright.async_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from gql_server.app import create_app
-from gql_server.auth.keys import create_key
-from gql_server.ops.http_server import bind
-from gql_server.ops.pages import STATIC
-from gql_server.ops.process import serving
+from gql_server.catalog.auth.keys import create_key
+from gql_server.server.app import create_app
+from gql_server.server.ops.http_server import bind
+from gql_server.server.ops.pages import STATIC
+from gql_server.server.ops.process import serving
 from tests.support.chat import run_reaches, send
 from tests.support.console import PHONE, create_session
 from tests.support.model import Gate

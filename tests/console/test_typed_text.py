@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from gql_server.auth.keys import create_key
+from gql_server.catalog.auth.keys import create_key
 from tests.support.chat import send
 from tests.support.console import create_agent
 from tests.support.model import Gate, ToolCall

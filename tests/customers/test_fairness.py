@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gql_server.agents.store import ensure_tenant
-from gql_server.runs.queue import _LOCK_READY, Lane, claim_runs
-from gql_server.runs.rows import RUNS
-from gql_server.runs.turns import enqueue_message
-from gql_server.scope import Scope
-from gql_server.sessions.change import change_session
-from gql_server.sessions.inputs import Enqueue
+from gql_server.base.scope import Scope
+from gql_server.catalog.agents.store import ensure_tenant
+from gql_server.conversations.runs.queue import _LOCK_READY, Lane, claim_runs
+from gql_server.conversations.runs.rows import RUNS
+from gql_server.conversations.runs.turns import enqueue_message
+from gql_server.conversations.sessions.change import change_session
+from gql_server.conversations.sessions.inputs import Enqueue
 from tests.api.explaining import Explaining
 from tests.support.waiting import eventually
 

@@ -1,4 +1,4 @@
-from gql_server.providers.stored_messages import STAFF_LABEL
+from gql_server.engine.providers.stored_messages import STAFF_LABEL
 from tests.support.conversation import Conversation, Mirror, attempt, create_agent, mutate, read_run
 from tests.support.files import upload_file
 from tests.support.model import Gate

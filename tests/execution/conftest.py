@@ -9,12 +9,12 @@ import orjson
 import pytest
 import strawberry
 
-from gql_server.api.execution import Engine, RequestErrors
-from gql_server.api.loaders import Loaders
-from gql_server.api.permissions import AnyCaller, IsAdmin
-from gql_server.api.types.fields import BUILT_IN
-from gql_server.config import Limits
-from gql_server.scope import Scope
+from gql_server.base.config import Limits
+from gql_server.base.scope import Scope
+from gql_server.server.api.execution import Engine, RequestErrors
+from gql_server.server.api.loaders import Loaders
+from gql_server.server.api.permissions import AnyCaller, IsAdmin
+from gql_server.server.api.types.fields import BUILT_IN
 
 
 @strawberry.input

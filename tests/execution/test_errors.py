@@ -1,10 +1,10 @@
 import pytest
 import strawberry
 
-from gql_server.api.execution import Engine
-from gql_server.config import Limits
-from gql_server.errors import Conflict
-from gql_server.scope import Scope
+from gql_server.base.config import Limits
+from gql_server.base.errors import Conflict
+from gql_server.base.scope import Scope
+from gql_server.server.api.execution import Engine
 
 ECHO = "query ($note: Note!) { echo(note: $note) }"
 

@@ -4,9 +4,9 @@ import tracemalloc
 import graphql
 import pytest
 
-from gql_server.api.execution.errors import RequestErrors
-from gql_server.api.execution.operation import OperationCache
-from gql_server.errors import LimitExceeded
+from gql_server.base.errors import LimitExceeded
+from gql_server.server.api.execution.errors import RequestErrors
+from gql_server.server.api.execution.operation import OperationCache
 
 
 def chain(count, body):

@@ -7,13 +7,13 @@ import graphql
 import orjson
 import pytest
 
-from gql_server.api.context import Context
-from gql_server.api.execution import Engine
-from gql_server.api.schema import schema
-from gql_server.auth.caller import Caller
-from gql_server.config import Limits
-from gql_server.errors import ApiError
-from gql_server.scope import Scope
+from gql_server.base.config import Limits
+from gql_server.base.errors import ApiError
+from gql_server.base.scope import Scope
+from gql_server.catalog.auth.caller import Caller
+from gql_server.server.api.context import Context
+from gql_server.server.api.execution import Engine
+from gql_server.server.api.schema import schema
 from tests.support.operations import OperationWriter, assert_same_result
 from tests.support.world import Tenant, User, script
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from gql_server.api.context import SubjectGone
-from gql_server.api.execution import RequestErrors
-from gql_server.errors import CursorExpired, StatementTimeout, Unavailable
-from gql_server.feed.entries import Entry
-from gql_server.scope import Scope
+from gql_server.base.errors import CursorExpired, StatementTimeout, Unavailable
+from gql_server.base.scope import Scope
+from gql_server.server.api.context import SubjectGone
+from gql_server.server.api.execution import RequestErrors
+from gql_server.storage.feed.entries import Entry
 from tests.support.waiting import eventually
 
 LOADED = "subscription { items { n loaded } }"

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from gql_server import create_app
-from gql_server.ops.http_server import bind
-from gql_server.ops.process import serving
+from gql_server.server.ops.http_server import bind
+from gql_server.server.ops.process import serving
 from tests.support.callers import new_key
 from tests.support.servers import Server
 from tests.support.waiting import in_own_task

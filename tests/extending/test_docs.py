@@ -10,10 +10,10 @@ from pathlib import Path
 import graphql
 
 from gql_server import extending
-from gql_server.agents.rows import Agent
-from gql_server.api.extended_schema import SchemaAdditions
-from gql_server.api.schema import schema
-from gql_server.sessions.rows import Message, Session
+from gql_server.catalog.agents.rows import Agent
+from gql_server.conversations.sessions.rows import Message, Session
+from gql_server.server.api.extended_schema import SchemaAdditions
+from gql_server.server.api.schema import schema
 from tests.support.callers import new_key
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()

@@ -23,15 +23,10 @@ from strawberry.permission import PermissionExtension
 
 from gql_plan import Attribute, Call, Resolver
 from gql_server import Settings, create_app
-from gql_server.api.context import Context as RequestContext
-from gql_server.api.execution import Engine
-from gql_server.api.execution.adapter import bind_schema
-from gql_server.api.extended_schema import extend_schema
-from gql_server.api.schema import schema
-from gql_server.api.types.fields import field
-from gql_server.auth.caller import Caller
-from gql_server.config import Limits
-from gql_server.errors import UnsupportedSchema
+from gql_server.base.config import Limits
+from gql_server.base.errors import UnsupportedSchema
+from gql_server.base.scope import Scope
+from gql_server.catalog.auth.caller import Caller
 from gql_server.extending import (
     AnyCaller,
     EnqueuePayload,
@@ -43,7 +38,12 @@ from gql_server.extending import (
     read_messages,
     read_session,
 )
-from gql_server.scope import Scope
+from gql_server.server.api.context import Context as RequestContext
+from gql_server.server.api.execution import Engine
+from gql_server.server.api.execution.adapter import bind_schema
+from gql_server.server.api.extended_schema import extend_schema
+from gql_server.server.api.schema import schema
+from gql_server.server.api.types.fields import field
 from tests.clients.users import append, create_session
 from tests.support.callers import new_key
 from tests.support.waiting import eventually

@@ -2,14 +2,14 @@
 
 import asyncio
 
-from gql_server.api.execution import batches
-from gql_server.api.transport.websocket import Socket
-from gql_server.auth.keys import revoke_key
-from gql_server.db.database import Database
-from gql_server.feed import topic
-from gql_server.scope import Scope
-from gql_server.sessions.streams import session_events
-from gql_server.tasks import cancel_all
+from gql_server.base.scope import Scope
+from gql_server.base.tasks import cancel_all
+from gql_server.catalog.auth.keys import revoke_key
+from gql_server.conversations.sessions.streams import session_events
+from gql_server.server.api.execution import batches
+from gql_server.server.api.transport.websocket import Socket
+from gql_server.storage.db.database import Database
+from gql_server.storage.feed import topic
 from tests.support.callers import new_key
 from tests.support.conversation import mutate
 from tests.support.waiting import eventually

@@ -3,9 +3,9 @@ import weakref
 
 import asyncpg
 
-from gql_server.scope import Scope
-from gql_server.sessions.streams import session_events
-from gql_server.tasks import cancel_all
+from gql_server.base.scope import Scope
+from gql_server.base.tasks import cancel_all
+from gql_server.conversations.sessions.streams import session_events
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
 

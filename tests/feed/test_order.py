@@ -3,7 +3,7 @@ import subprocess
 
 import asyncpg
 
-from gql_server.feed.entries import Log, format_cursor, parse_cursor
+from gql_server.storage.feed.entries import Log, format_cursor, parse_cursor
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate
 from tests.support.postgres import sql
 from tests.support.waiting import eventually

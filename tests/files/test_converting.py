@@ -4,10 +4,10 @@ import zipfile
 import pytest
 from PIL import Image
 
-from gql_server.config import MIB, Config
-from gql_server.files import media_types
-from gql_server.files.converting import Converter, UnreadableFile
-from gql_server.files.formats import extract_text, scale_image
+from gql_server.base.config import MIB, Config
+from gql_server.catalog.files import media_types
+from gql_server.catalog.files.converting import Converter, UnreadableFile
+from gql_server.catalog.files.formats import extract_text, scale_image
 from tests.support.files import pdf, picture, word
 
 TABLE = "| Plan | Price |\n| --- | --- |\n| Größe M | 9 |"

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
-from gql_server import extras, programs
-from gql_server.config import MIB
-from gql_server.errors import NotFound, StartupError
-from gql_server.files import urls
-from gql_server.files.references import discard_files_of, keep_files, release_files
-from gql_server.scope import Scope
+from gql_server.base import extras, programs
+from gql_server.base.config import MIB
+from gql_server.base.errors import NotFound, StartupError
+from gql_server.base.scope import Scope
+from gql_server.catalog.files import urls
+from gql_server.catalog.files.references import discard_files_of, keep_files, release_files
 from tests.support.callers import new_key
 from tests.support.files import picture, post_file, upload_file
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from gql_server.config import Jwt, Limits
+from gql_server.base.config import Jwt, Limits
 from tests.support.processes import environment
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis_graphql import Mode, from_schema, nodes
 
-from gql_server.api.schema import schema as strawberry_schema
+from gql_server.server.api.schema import schema as strawberry_schema
 from tests.support.world import Tenant, User, script
 
 SEED = int(os.environ.get("FUZZ_SEED", 1))

@@ -3,9 +3,9 @@ import pytest
 import websockets
 from starlette.responses import Response
 
-from gql_server.api.transport.guard import Guard
-from gql_server.config_file import load_config
-from gql_server.errors import StartupError
+from gql_server.base.config_file import load_config
+from gql_server.base.errors import StartupError
+from gql_server.server.api.transport.guard import Guard
 from tests.gateway.operations import VIEWER, code_of
 from tests.support.callers import Wire, new_key
 

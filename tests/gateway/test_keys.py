@@ -1,6 +1,6 @@
 import asyncio
 
-from gql_server.auth import authenticator
+from gql_server.server.api import authenticator
 from tests.gateway.operations import REPLIES, VIEWER, code_of, new_session, say
 from tests.support.callers import Wire, new_key
 from tests.support.postgres import sql

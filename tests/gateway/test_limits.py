@@ -6,12 +6,12 @@ import psutil
 import pytest
 from graphql import get_introspection_query
 
-from gql_server.config import MIB
-from gql_server.errors import LimitExceeded
-from gql_server.rates import RateLimit
-from gql_server.runs.turns import enqueue_message
-from gql_server.scope import Scope
-from gql_server.sessions.inputs import Enqueue
+from gql_server.base.config import MIB
+from gql_server.base.errors import LimitExceeded
+from gql_server.base.rates import RateLimit
+from gql_server.base.scope import Scope
+from gql_server.conversations.runs.turns import enqueue_message
+from gql_server.conversations.sessions.inputs import Enqueue
 from tests.gateway.operations import APPEND, REPLIES, VIEWER, code_of, new_session
 from tests.support.callers import Wire, new_key, token
 from tests.support.waiting import eventually

@@ -3,9 +3,9 @@ from hashlib import sha256
 
 import pytest
 
-from gql_server.api.transport.allow_list import AllowList
-from gql_server.config import Limits
-from gql_server.errors import Forbidden, StartupError
+from gql_server.base.config import Limits
+from gql_server.base.errors import Forbidden, StartupError
+from gql_server.server.api.transport.allow_list import AllowList
 from tests.support.callers import Wire, new_key
 
 VIEWER = "{ viewer { role } }"

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from gql_server.api.transport import streams
-from gql_server.auth.keys import revoke_key
+from gql_server.catalog.auth.keys import revoke_key
+from gql_server.server.api.transport import streams
 from tests.gateway.operations import DELETE_SESSION, EVENTS, REPLIES, code_of, new_session, say
 from tests.support.callers import new_key
 from tests.support.waiting import eventually

@@ -8,11 +8,11 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from gql_server.auth.jwks import FETCHES_PER_MINUTE, REFRESH_SECONDS, KeySet
-from gql_server.auth.tokens import TokenVerifier
-from gql_server.config import Jwt
-from gql_server.errors import StartupError, Unauthenticated, Unavailable
-from gql_server.scope import Scope
+from gql_server.base.config import Jwt
+from gql_server.base.errors import StartupError, Unauthenticated, Unavailable
+from gql_server.base.scope import Scope
+from gql_server.catalog.auth.jwks import FETCHES_PER_MINUTE, REFRESH_SECONDS, KeySet
+from gql_server.catalog.auth.tokens import TokenVerifier
 from tests.gateway.operations import REPLIES, VIEWER, new_session, say
 from tests.support.callers import JWT_CONFIG, SECRET, claims, token
 from tests.support.waiting import eventually

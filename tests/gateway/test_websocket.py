@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from gql_server.api.transport import websocket, ws_protocols
+from gql_server.server.api.transport import websocket, ws_protocols
 from tests.gateway.operations import APPEND, DELETE_SESSION, EVENTS, REPLIES, VIEWER, code_of, new_session, say
 from tests.support.callers import Wire, new_key
 from tests.support.waiting import eventually

@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gql_server.jobs.kinds import JobFailure, JobKind, JobLost
-from gql_server.jobs.queue import cancel_jobs, enqueue_job
-from gql_server.jobs.runner import JobRunner
+from gql_server.storage.jobs.kinds import JobFailure, JobKind, JobLost
+from gql_server.storage.jobs.queue import cancel_jobs, enqueue_job
+from gql_server.storage.jobs.runner import JobRunner
 from tests.support.waiting import eventually
 
 

@@ -1,6 +1,6 @@
 import json
 
-from gql_server.sessions.citations import markers_in
+from gql_server.conversations.sessions.citations import markers_in
 from tests.support.conversation import Conversation, create_agent, mutate
 from tests.support.model import ToolCall
 from tests.support.world import create

@@ -2,8 +2,8 @@ import asyncio
 import re
 from pathlib import Path
 
-from gql_server.knowledge.cutting import cut_passages
-from gql_server.search_terms import indexed_terms, query_terms
+from gql_server.base.search_terms import indexed_terms, query_terms
+from gql_server.catalog.knowledge.cutting import cut_passages
 from tests.support.conversation import Conversation
 from tests.support.files import pdf, upload_file
 from tests.support.waiting import eventually
@@ -115,8 +115,8 @@ async def test_what_the_first_release_indexed_stays_findable_and_is_indexed_anew
     released_terms = ["łodz", "fetchuserprofil"]
     await db.fetch("UPDATE messages SET search_terms = $1", released_terms)
     with monkeypatch.context() as patch:
-        patch.setattr("gql_server.knowledge.passages.word_terms", lambda _: released_terms)
-        patch.setattr("gql_server.knowledge.passages.inner_terms", lambda _: [])
+        patch.setattr("gql_server.catalog.knowledge.passages.word_terms", lambda _: released_terms)
+        patch.setattr("gql_server.catalog.knowledge.passages.inner_terms", lambda _: [])
         await create(server, "createDocument", "document", knowledgeBaseId=base, title="-", text=text)
     await db.fetch("UPDATE documents SET updated_at = now()")  # as an edit by that release does
     migration = (Path(__file__).parents[2] / "migrations/0007_files_and_knowledge.sql").read_text()

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gql_server.knowledge import search, store
-from gql_server.knowledge.cutting import PASSAGE_CHARACTERS, cut_passages
-from gql_server.scope import Scope
+from gql_server.base.scope import Scope
+from gql_server.catalog.knowledge import search, store
+from gql_server.catalog.knowledge.cutting import PASSAGE_CHARACTERS, cut_passages
 from tests.support.chat import ask
 from tests.support.model import ToolCall
 from tests.support.world import create, mutate

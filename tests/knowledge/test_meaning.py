@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as HttpServer
 
-from gql_server import programs
-from gql_server.errors import StartupError
-from gql_server.knowledge import embedders, indexing, vectors
+from gql_server.base import programs
+from gql_server.base.errors import StartupError
+from gql_server.catalog.knowledge import embedders, indexing, vectors
 from tests.support.chat import ask
 from tests.support.model import ToolCall
 from tests.support.postgres import Postgres

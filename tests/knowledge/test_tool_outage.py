@@ -2,13 +2,13 @@ import asyncio
 
 import pytest
 
-from gql_server.agents.rows import Agent
-from gql_server.errors import ToolError
-from gql_server.sessions.rows import Session
-from gql_server.tools.knowledge import knowledge_tool
-from gql_server.tools.memory import memory_tools
-from gql_server.tools.reminders import reminder_tool
-from gql_server.values import new_id
+from gql_server.base.errors import ToolError
+from gql_server.base.values import new_id
+from gql_server.catalog.agents.rows import Agent
+from gql_server.conversations.sessions.rows import Session
+from gql_server.engine.tools.knowledge import knowledge_tool
+from gql_server.engine.tools.memory import memory_tools
+from gql_server.engine.tools.reminders import reminder_tool
 
 
 async def test_a_tool_waits_for_the_database_if_it_is_safe_to_repeat(private_postgres, start_backend):

@@ -3,7 +3,7 @@
 import json
 import random
 
-from gql_server.sessions.messages import narrow_messages
+from gql_server.conversations.sessions.messages import narrow_messages
 from tests.support.conversation import Conversation, create_agent
 from tests.support.model import Reasoning, ToolCall
 

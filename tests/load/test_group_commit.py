@@ -6,13 +6,13 @@ import uuid
 import asyncpg
 import pytest
 
-from gql_server.db.group_commit import GroupFailed, group_transaction
-from gql_server.errors import Conflict, NotFound, SessionBusy, Unavailable
-from gql_server.runs import turns
-from gql_server.runs.turns import enqueue_message
-from gql_server.scope import Scope
-from gql_server.sessions.change import change_session
-from gql_server.sessions.inputs import Enqueue
+from gql_server.base.errors import Conflict, NotFound, SessionBusy, Unavailable
+from gql_server.base.scope import Scope
+from gql_server.conversations.runs import turns
+from gql_server.conversations.runs.turns import enqueue_message
+from gql_server.conversations.sessions.change import change_session
+from gql_server.conversations.sessions.inputs import Enqueue
+from gql_server.storage.db.group_commit import GroupFailed, group_transaction
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import Gate
 from tests.support.postgres import sql

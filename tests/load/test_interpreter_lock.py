@@ -7,8 +7,8 @@ import time
 import orjson
 import pytest
 
-from gql_server.large_json import load_large
-from gql_server.search_terms import indexed_terms, query_terms
+from gql_server.base.large_json import load_large
+from gql_server.base.search_terms import indexed_terms, query_terms
 
 TEXT = "L'été, fetchUserProfile a déjà répondu 你好世界 " * 5_000
 ROWS = orjson.dumps([{"word": word, "tags": [word]} for word in TEXT.split()])

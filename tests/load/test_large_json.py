@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from gql_server import large_json
-from gql_server.large_json import dump_large, load_large
-from gql_server.tasks import background
+from gql_server.base import large_json
+from gql_server.base.large_json import dump_large, load_large
+from gql_server.base.tasks import background
 from tests.support.conversation import Conversation
 
 SCALARS = [0, -1.5e10, True, None, "", 'a"],\\', "é{🙂,\n", "\\" * 9, [], {}]

@@ -1,6 +1,6 @@
 import asyncio
 
-from gql_server.providers.endpoint import _Turnstile
+from gql_server.engine.providers.endpoint import _Turnstile
 from tests.support.conversation import AGENT_MESSAGES, mutate
 from tests.support.model import Gate
 from tests.support.waiting import eventually

@@ -6,10 +6,10 @@ from threading import current_thread
 
 import pytest
 
-from gql_server import tasks
-from gql_server.api.execution import adapter
-from gql_server.errors import StatementTimeout, Unavailable
-from gql_server.scope import Scope
+from gql_server.base import tasks
+from gql_server.base.errors import StatementTimeout, Unavailable
+from gql_server.base.scope import Scope
+from gql_server.server.api.execution import adapter
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, mutate
 from tests.support.waiting import eventually

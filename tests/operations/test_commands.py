@@ -9,8 +9,8 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from gql_server.cli import main
-from gql_server.commands.database import database_options
+from gql_server.server.cli import main
+from gql_server.server.commands.database import database_options
 from tests.support.chat import run_reaches, send, transcript
 from tests.support.model import Gate
 from tests.support.postgres import sql
@@ -140,7 +140,7 @@ async def test_a_worker_hands_its_run_back_when_the_grace_period_ends(spawn, sta
 
 
 async def test_a_silent_peer_is_cut_in_a_way_that_clients_retry(start_server, monkeypatch):
-    monkeypatch.setattr("gql_server.ops.http_server.PING_SECONDS", 1)
+    monkeypatch.setattr("gql_server.server.ops.http_server.PING_SECONDS", 1)
     server = await start_server()
     replies = await server.subscribe("subscription { agentMessage { cursor } }")
     replies.socket.connection.transport.pause_reading()

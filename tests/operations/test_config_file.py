@@ -1,7 +1,7 @@
 import pytest
 
-from gql_server.config_file import check_api_needs, check_worker_needs, load_config
-from gql_server.errors import StartupError
+from gql_server.base.config_file import check_api_needs, check_worker_needs, load_config
+from gql_server.base.errors import StartupError
 
 LAB = '[providers.lab]\nkind = "openai"\nbase_url = "http://127.0.0.1:8080/v1"\n'
 JWT = '[auth.jwt]\nissuer = "i"\naudience = "a"\n'

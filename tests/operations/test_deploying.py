@@ -19,10 +19,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from gql_server.db.database import connect_once
-from gql_server.db.migrate import migrate
-from gql_server.db.migration_files import MIGRATIONS
-from gql_server.errors import StartupError
+from gql_server.base.errors import StartupError
+from gql_server.storage.db.database import connect_once
+from gql_server.storage.db.migrate import migrate
+from gql_server.storage.db.migration_files import MIGRATIONS
 from tests.support.callers import new_key
 from tests.support.chat import ask
 from tests.support.clients import Client

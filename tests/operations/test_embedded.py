@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gql_server.db import cluster
-from gql_server.db.embedded import host_database, hosted_url
-from gql_server.db.migrate import migrate
+from gql_server.storage.db import cluster
+from gql_server.storage.db.embedded import host_database, hosted_url
+from gql_server.storage.db.migrate import migrate
 from tests.support.chat import ask, run_reaches, send, transcript
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
@@ -116,7 +116,7 @@ async def test_a_postgres_that_cannot_start_gets_one_line(cli, tmp_path, postgre
 # Gives up root only after its imports, because Python itself may lie in root's home.
 AS_A_USER = """
 import os, pathlib, sys
-from gql_server.db.embedded import host_database
+from gql_server.storage.db.embedded import host_database
 if os.geteuid() == 0:
     os.setgroups([]), os.setgid(int(sys.argv[2])), os.setuid(int(sys.argv[2]))
 with host_database(pathlib.Path(sys.argv[1])):

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from gql_server.agents.rows import Agent, Team
-from gql_server.agents.versions import settings_of
-from gql_server.config import Config
-from gql_server.errors import StartupError
-from gql_server.manifest.applying import apply_manifest
-from gql_server.manifest.format import AgentEntry, KnowledgeBaseEntry, TeamEntry, as_toml
-from gql_server.manifest.reading import load_manifest
-from gql_server.manifest.stored import dump_manifest, lock_stored
+from gql_server.base.config import Config
+from gql_server.base.errors import StartupError
+from gql_server.catalog.agents.rows import Agent, Team
+from gql_server.catalog.agents.versions import settings_of
+from gql_server.catalog.manifest.applying import apply_manifest
+from gql_server.catalog.manifest.format import AgentEntry, KnowledgeBaseEntry, TeamEntry, as_toml
+from gql_server.catalog.manifest.reading import load_manifest
+from gql_server.catalog.manifest.stored import dump_manifest, lock_stored
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import ToolCall
@@ -95,7 +95,7 @@ async def test_every_setting_can_be_declared_and_is_dumped(backend, manifest):
     blank_agent, blank_team = Agent(*[None] * 7), Team(*[None] * 8)
     for row, blank in ((first, blank_agent), (team, blank_team)):
         unset = [name for name, value in settings_of(row).items() if value == getattr(blank, name)]
-        assert unset == [], "Add these to gql_server/manifest/format.py, docs/agents-as-code.md and EVERYTHING."
+        assert unset == [], "Add these to gql_server/catalog/manifest/format.py, docs/agents-as-code.md and EVERYTHING."
         assert row.version == 1
 
     dumped = as_toml(await dump_manifest(backend.db, "default"))

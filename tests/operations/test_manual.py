@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from gql_server import config
-from gql_server.cli import main
-from gql_server.config_file import load_config
+from gql_server.base import config
+from gql_server.base.config_file import load_config
+from gql_server.server.cli import main
 from tests.support.chat import ask, run_reaches, send, transcript
 from tests.support.receiver import SECRET, Receiver
 

@@ -4,10 +4,10 @@ from contextlib import nullcontext
 
 import pytest
 
-from gql_server.db import migrate as migrations
-from gql_server.db.migrate import migrate
-from gql_server.db.migration_files import MIGRATIONS, read_migrations
-from gql_server.errors import StartupError
+from gql_server.base.errors import StartupError
+from gql_server.storage.db import migrate as migrations
+from gql_server.storage.db.migrate import migrate
+from gql_server.storage.db.migration_files import MIGRATIONS, read_migrations
 from tests.support.pooler import transaction_pooler
 from tests.support.postgres import sql
 

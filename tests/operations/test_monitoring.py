@@ -5,8 +5,8 @@ import asyncpg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gql_server.auth.keys import create_key
-from gql_server.ops.logs import Formatter
+from gql_server.catalog.auth.keys import create_key
+from gql_server.server.ops.logs import Formatter
 from tests.support.chat import ask, run_reaches, send
 from tests.support.model import HttpError
 from tests.support.postgres import sql

@@ -7,9 +7,9 @@ import pytest
 from graphql import build_schema, parse, validate
 from playwright.async_api import expect
 
-from gql_server.api.schema import schema
-from gql_server.auth.keys import create_key
-from gql_server.ops.pages import STATIC
+from gql_server.catalog.auth.keys import create_key
+from gql_server.server.api.schema import schema
+from gql_server.server.ops.pages import STATIC
 from tests.support.model import Gate
 
 

@@ -7,8 +7,8 @@ import uuid
 import pytest
 from graphql import Visitor, get_named_type, is_input_object_type, parse, visit
 
-from gql_server.api.execution.adapter import definition_of
-from gql_server.api.permissions import AnyCaller, IsAdmin
+from gql_server.server.api.execution.adapter import definition_of
+from gql_server.server.api.permissions import AnyCaller, IsAdmin
 from tests.permissions.cases import ADMIN_ONLY_TYPES, CLIENT_MADE_IDS, EVERY_ROLE, MUTATIONS, QUERIES, ROOT_FIELDS
 from tests.permissions.walk import (
     EVENT_TYPES,

@@ -6,9 +6,9 @@ from functools import cache
 
 from graphql import get_named_type, is_abstract_type, is_composite_type, is_object_type
 
-from gql_server.api.execution.adapter import definition_of
-from gql_server.api.permissions import IsAdmin
-from gql_server.api.schema import schema as strawberry_schema
+from gql_server.server.api.execution.adapter import definition_of
+from gql_server.server.api.permissions import IsAdmin
+from gql_server.server.api.schema import schema as strawberry_schema
 from tests.support.world import MARK
 
 schema = strawberry_schema._schema

@@ -1,6 +1,6 @@
 """A session with one agent, through the GraphQL API."""
 
-from gql_server.values import new_id
+from gql_server.base.values import new_id
 from tests.support.waiting import eventually
 
 _PARTS = """parts { __typename ... on TextPart { text } ... on ReasoningPart { text } ... on SubagentPart { run { id } }

@@ -9,8 +9,8 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from gql_server.config import HOSTED_PROVIDERS, Config
-from gql_server.providers.registry import Providers
+from gql_server.base.config import HOSTED_PROVIDERS, Config
+from gql_server.engine.providers.registry import Providers
 from tests.providers.vendors import MODELS, URL_VARIABLES, Vendor
 from tests.support.waiting import eventually
 

@@ -2,7 +2,7 @@
 
 import random
 
-from gql_server.providers.interface import ToolSpec
+from gql_server.engine.providers.interface import ToolSpec
 from tests.providers.streams import call, part, said
 
 TOOLS = [ToolSpec("find", "Finds.", {"type": "object", "properties": {"q": {"type": "string"}}})]

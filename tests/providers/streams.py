@@ -5,12 +5,12 @@ from contextlib import aclosing
 import psutil
 import pytest
 
-from gql_server.errors import RunFailure
-from gql_server.providers.interface import HeldBack, HistoryMessage, Request, Text
-from gql_server.sessions.parts import (
+from gql_server.base.errors import RunFailure
+from gql_server.base.values import new_id
+from gql_server.conversations.sessions.parts import (
     part_from_columns,
 )
-from gql_server.values import new_id
+from gql_server.engine.providers.interface import HeldBack, HistoryMessage, Request, Text
 
 
 def part(kind, **fields):

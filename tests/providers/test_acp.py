@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gql_server.providers.interface import (
+from gql_server.engine.providers.interface import (
     Answer,
     Ask,
     CommandFinished,

@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from gql_server.providers.interface import NativeFile
+from gql_server.engine.providers.interface import NativeFile
 from tests.providers.agents import functions
 from tests.providers.streams import collect, failure_of, request, said, text_of
 

@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gql_server import create_app
-from gql_server.auth.keys import create_key
-from gql_server.errors import StartupError
+from gql_server.base.errors import StartupError
+from gql_server.catalog.auth.keys import create_key
 from tests.providers.agents import functions, shop
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.clients import Client

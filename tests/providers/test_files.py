@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from gql_server import workspace as workspace_module
-from gql_server.errors import ToolError
-from gql_server.tools.files import file_tools
-from gql_server.workspace import Workspace
+from gql_server.base import workspace as workspace_module
+from gql_server.base.errors import ToolError
+from gql_server.base.workspace import Workspace
+from gql_server.engine.tools.files import file_tools
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from starlette.responses import JSONResponse
 
-from gql_server import programs
-from gql_server.sessions.parts import joined_text
+from gql_server.base import programs
+from gql_server.conversations.sessions.parts import joined_text
 from tests.providers.histories import TOOLS, history
 from tests.providers.streams import call, collect, failure_of, request, said
 from tests.support import rules

@@ -8,10 +8,10 @@ from contextlib import aclosing
 import pytest
 from starlette.responses import JSONResponse
 
-from gql_server.config import HOSTED_PROVIDERS
-from gql_server.errors import RunFailure
-from gql_server.providers.hosted.limits import dropped_settings
-from gql_server.providers.interface import EndPart, Reasoning, Text, ToolCall, ToolSpec, Truncated, Usage
+from gql_server.base.config import HOSTED_PROVIDERS
+from gql_server.base.errors import RunFailure
+from gql_server.engine.providers.hosted.limits import dropped_settings
+from gql_server.engine.providers.interface import EndPart, Reasoning, Text, ToolCall, ToolSpec, Truncated, Usage
 from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
 from tests.providers.vendors import MODELS

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 from starlette.responses import Response
 
-from gql_server.agents.rows import Agent
-from gql_server.config import Config
-from gql_server.errors import RunFailure, ToolError
-from gql_server.tools.interface import ToolContext
-from gql_server.tools.toolbox import Toolbox
+from gql_server.base.config import Config
+from gql_server.base.errors import RunFailure, ToolError
+from gql_server.catalog.agents.rows import Agent
+from gql_server.engine.tools.interface import ToolContext
+from gql_server.engine.tools.toolbox import Toolbox
 from tests.providers.agents import shop
 from tests.providers.agents.tickets import make_server
 from tests.providers.streams import is_alive

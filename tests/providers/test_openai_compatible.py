@@ -5,11 +5,11 @@ from contextlib import aclosing
 
 import pytest
 
-from gql_server.errors import RunFailure
-from gql_server.providers import interface as ours
-from gql_server.providers.endpoint import _EventDecoder
-from gql_server.providers.openai.think_tags import ThinkTags
-from gql_server.values import storable_text
+from gql_server.base.errors import RunFailure
+from gql_server.base.values import storable_text
+from gql_server.engine.providers import interface as ours
+from gql_server.engine.providers.endpoint import _EventDecoder
+from gql_server.engine.providers.openai.think_tags import ThinkTags
 from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
 from tests.support.conversation import Conversation, mutate

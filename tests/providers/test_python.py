@@ -4,7 +4,7 @@ import json
 import pytest
 
 import gql_server
-from gql_server.errors import RunFailure
+from gql_server.base.errors import RunFailure
 from tests.providers.agents import functions
 from tests.providers.chat import Chat
 from tests.providers.streams import collect, failure_of, request, said, text_of

@@ -1,8 +1,8 @@
 import pytest
 
-from gql_server.config import Config
-from gql_server.providers.interface import CommandOutput
-from gql_server.worker.scripts import run_script
+from gql_server.base.config import Config
+from gql_server.engine.providers.interface import CommandOutput
+from gql_server.engine.worker.scripts import run_script
 from tests.providers.streams import collect, failure_of, is_alive, text_of
 
 

@@ -7,8 +7,8 @@ import asyncio
 
 import pytest
 
-from gql_server.deletion import owners
-from gql_server.deletion.retention import purge
+from gql_server.conversations.deletion import owners
+from gql_server.conversations.deletion.retention import purge
 from tests.providers.agents import functions
 from tests.support import world
 from tests.support.callers import new_key

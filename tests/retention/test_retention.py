@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from gql_server.deletion import retention
-from gql_server.deletion.retention import purge
-from gql_server.feed import purging
-from gql_server.scope import Scope
-from gql_server.sessions.change import change_session
+from gql_server.base.scope import Scope
+from gql_server.conversations.deletion import retention
+from gql_server.conversations.deletion.retention import purge
+from gql_server.conversations.sessions.change import change_session
+from gql_server.storage.feed import purging
 from tests.support.callers import new_key
 from tests.support.chat import ask, run_reaches, send, transcript
 from tests.support.model import Gate, ToolCall

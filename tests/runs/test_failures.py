@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gql_server.worker.reply import batcher
+from gql_server.engine.worker.reply import batcher
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 from tests.support.model import Drop, Gate, HttpError
 from tests.support.waiting import eventually

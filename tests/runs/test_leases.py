@@ -2,7 +2,7 @@ from signal import SIGCONT, SIGSTOP, SIGTERM
 
 import pytest
 
-from gql_server.runs.leases import Lease, LeaseLost, StreamedText, fenced, write_deltas
+from gql_server.conversations.runs.leases import Lease, LeaseLost, StreamedText, fenced, write_deltas
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror, create_agent, read_run, run_when
 from tests.support.model import Gate, ToolCall

@@ -1,6 +1,6 @@
 import pytest
 
-from gql_server.runs.tags import find_handoffs
+from gql_server.conversations.runs.tags import find_handoffs
 from tests.support import world
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate, read_run, run_when
 from tests.support.model import Gate, HttpError

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from gql_server.db.database import Database
+from gql_server.storage.db.database import Database
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import Gate, HttpError, ToolCall, Usage
 from tests.support.postgres import sql

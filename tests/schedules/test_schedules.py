@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gql_server.jobs.runner import CLAIM, JobRunner
-from gql_server.schedules.firing import KEPT_TICKS, tick_jobs
-from gql_server.schedules.store import delete_schedules_of_owner, lock_schedule, put_schedule
+from gql_server.conversations.schedules.firing import KEPT_TICKS, tick_jobs
+from gql_server.conversations.schedules.store import delete_schedules_of_owner, lock_schedule, put_schedule
+from gql_server.storage.jobs.runner import CLAIM, JobRunner
 from tests.support import world
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import ToolCall

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gql_server.errors import BadInput
-from gql_server.schedules.timing import checked_zone, first_tick, next_tick
+from gql_server.base.errors import BadInput
+from gql_server.conversations.schedules.timing import checked_zone, first_tick, next_tick
 
 
 def utc(text):

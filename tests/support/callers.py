@@ -7,7 +7,7 @@ import time
 import jwt
 import websockets
 
-from gql_server.auth.keys import create_key
+from gql_server.catalog.auth.keys import create_key
 
 SECRET = "a secret that only these tests know"
 JWT_CONFIG = {

@@ -13,7 +13,7 @@ import httpx2
 import numpy as np
 from huggingface_hub import snapshot_download
 
-from gql_server import programs
+from gql_server.base import programs
 from tests.support.waiting import eventually
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import asyncpg
 
-from gql_server.db.cluster import Cluster, socket_url
-from gql_server.db.migrate import migrate
+from gql_server.storage.db.cluster import Cluster, socket_url
+from gql_server.storage.db.migrate import migrate
 
 SETTINGS = {"fsync": "off", "full_page_writes": "off", "max_connections": "200"}
 SHARED_MEMORY = Path("/dev/shm")

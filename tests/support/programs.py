@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gql_server import programs
+from gql_server.base import programs
 
 # The headless shell has no windows or toolbars to draw, and takes a third less CPU time.
 CHROMIUM_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")

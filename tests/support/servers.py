@@ -2,9 +2,9 @@
 
 from contextlib import asynccontextmanager
 
-from gql_server.app import create_app
-from gql_server.ops.http_server import bind
-from gql_server.ops.process import serving
+from gql_server.server.app import create_app
+from gql_server.server.ops.http_server import bind
+from gql_server.server.ops.process import serving
 from tests.support.clients import Client
 
 

@@ -1,7 +1,7 @@
 """Reads model calls and usage, and sets budgets."""
 
-from gql_server.usage.calls import close_abandoned_calls
-from gql_server.usage.sums import count_calls
+from gql_server.catalog.usage.calls import close_abandoned_calls
+from gql_server.catalog.usage.sums import count_calls
 
 # A dollar for each token read, two for each one written, and ten cents for each one from the cache.
 PRICES = {"prices": {"lab:scripted": {"input": 1e6, "output": 2e6, "cached_input": 1e5}}}

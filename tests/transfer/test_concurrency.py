@@ -4,9 +4,9 @@ import uuid
 import httpx2
 import pytest
 
-from gql_server.config import Config
-from gql_server.transfer.admission import Admission
-from gql_server.transfer.writer import SessionWriter
+from gql_server.base.config import Config
+from gql_server.conversations.transfer.admission import Admission
+from gql_server.conversations.transfer.writer import SessionWriter
 from tests.support.callers import new_key
 from tests.support.transfer import NDJSON, download, jsonl, upload
 from tests.support.waiting import eventually

@@ -1,6 +1,6 @@
 import asyncio
 
-from gql_server import pacing, search_terms
+from gql_server.base import pacing, search_terms
 from tests.support.transfer import download, jsonl, upload
 from tests.support.waiting import eventually
 

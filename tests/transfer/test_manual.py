@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gql_server.transfer import records
+from gql_server.conversations.transfer import records
 from tests.support.chat import transcript
 from tests.support.processes import COMMAND, environment
 from tests.support.transfer import jsonl, parse_lines, upload

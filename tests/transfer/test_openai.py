@@ -5,7 +5,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
 
-from gql_server.large_json import LARGE
+from gql_server.base.large_json import LARGE
 from tests.support.chat import ask, transcript
 from tests.support.conversation import mutate
 from tests.support.files import upload_file

@@ -9,7 +9,7 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gql_server.transfer import json_items
+from gql_server.conversations.transfer import json_items
 from tests.support.chat import ask, transcript
 from tests.support.transfer import download, jsonl, upload
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import asyncpg
 
-from gql_server.db.migration_files import MIGRATIONS
+from gql_server.storage.db.migration_files import MIGRATIONS
 
 RELEASES = Path(__file__).with_name("releases")
 # A recording ages, and nothing in it may expire.

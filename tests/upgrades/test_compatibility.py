@@ -5,8 +5,8 @@ import hashlib
 import asyncpg
 import graphql
 
-from gql_server.api.schema import schema
-from gql_server.db.migration_files import MIGRATIONS, read_migrations
+from gql_server.server.api.schema import schema
+from gql_server.storage.db.migration_files import MIGRATIONS, read_migrations
 from tests.support.postgres import sql
 
 COLUMNS = """SELECT table_name, column_name, udt_name, is_nullable = 'NO' AND column_default IS NULL AS required

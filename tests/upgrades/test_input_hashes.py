@@ -4,8 +4,8 @@ from dataclasses import field, make_dataclass
 
 import pytest
 
-from gql_server.sessions.inputs import ClientTool, Enqueue, NewMessage, NewPart, NewSession
-from gql_server.values import fingerprint
+from gql_server.base.values import fingerprint
+from gql_server.conversations.sessions.inputs import ClientTool, Enqueue, NewMessage, NewPart, NewSession
 
 JSON = {"b": 1, "a": {"z": None, "y": "é"}}
 # As version 0.1.0 computed them.

@@ -8,9 +8,9 @@ from pathlib import Path
 import asyncpg
 import pytest
 
-from gql_server.db.migrate import migrate
-from gql_server.db.migration_files import MIGRATIONS
-from gql_server.errors import StartupError
+from gql_server.base.errors import StartupError
+from gql_server.storage.db.migrate import migrate
+from gql_server.storage.db.migration_files import MIGRATIONS
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation
 from tests.support.model import Gate

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gql_server.config import Config
-from gql_server.providers.registry import available_providers
+from gql_server.base.config import Config
+from gql_server.engine.providers.registry import available_providers
 from tests.support.conversation import Conversation, create_agent, read_run, run_when
 from tests.support.model import Gate
 from tests.support.servers import running_server

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from gql_server.worker import metering
+from gql_server.engine.worker import metering
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 from tests.support.model import Gate, ToolCall
 from tests.support.postgres import sql

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gql_server.deletion.retention import purge
+from gql_server.conversations.deletion.retention import purge
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import Gate, HttpError, ToolCall, Usage
 from tests.support.postgres import sql

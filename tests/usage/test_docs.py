@@ -2,7 +2,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from gql_server.config import Config
+from gql_server.base.config import Config
 
 PAGE = (Path(__file__).parents[2] / "docs/usage.md").read_text()
 

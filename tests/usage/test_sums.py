@@ -2,8 +2,8 @@
 
 import pytest
 
-from gql_server.config import Config
-from gql_server.usage.prices import tariff_of
+from gql_server.base.config import Config
+from gql_server.catalog.usage.prices import tariff_of
 from tests.support.conversation import Conversation, create_agent, run_when
 from tests.support.model import Gate, Usage
 from tests.support.postgres import sql

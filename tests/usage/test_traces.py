@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from gql_server.errors import StartupError
-from gql_server.tracing import exporting_traces, is_tracing
+from gql_server.base.errors import StartupError
+from gql_server.base.tracing import exporting_traces, is_tracing
 from tests.support import ledger
 from tests.support.conversation import create_agent, run_when
 from tests.support.model import ToolCall

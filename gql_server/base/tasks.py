@@ -1,0 +1,68 @@
+"""Background work that outlasts faults and ends with its owner."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from gql_server.base.errors import PASSING_FAULTS, StatementTimeout
+
+logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+_PAUSE_SECONDS = 0.25
+# A statement that is too slow every time is no passing fault, and would load the database for ever.
+TIMEOUT_RETRIES = 3
+
+
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@asynccontextmanager
+async def background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        yield
+    finally:
+        await cancel_all(tasks)
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:
+    """Returns when the event is set or the time is up, and clears it."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    event.clear()
+
+
+async def repeat(step: Callable[[], Awaitable[object]], every: float | None, wake: asyncio.Event | None = None) -> None:
+    """Runs `step` now, then whenever `wake` is set or `every` seconds have passed, and soon after it failed."""
+    wake = wake or asyncio.Event()
+    while True:
+        try:
+            await step()
+        except PASSING_FAULTS:
+            await asyncio.sleep(_PAUSE_SECONDS)
+        except Exception:
+            logger.exception("Background work failed, and will be tried again")
+            await asyncio.sleep(1)
+        else:
+            await wait_for_event(wake, every)
+
+
+async def outlast_outage(operation: Callable[[], Awaitable[Result]]) -> Result:
+    """Repeats an operation, which must be safe to repeat, until the database answers or has timed it out too often."""
+    timeouts = 0
+    while True:
+        try:
+            return await operation()
+        except PASSING_FAULTS as fault:
+            timeouts += isinstance(fault, StatementTimeout)
+            if timeouts > TIMEOUT_RETRIES:
+                raise
+            await asyncio.sleep(_PAUSE_SECONDS)

@@ -1,0 +1,55 @@
+"""The JSON Schema that an agent's replies must satisfy."""
+
+import re
+from typing import TYPE_CHECKING
+
+import orjson
+
+from gql_server.base.errors import BadInput
+from gql_server.base.values import Json
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+_FENCED = re.compile(r"```[a-z]*\s(.*)```", re.DOTALL | re.IGNORECASE)
+_LONGEST_CAUSE = 500
+
+
+def _validator_class(schema: Json) -> "type[Validator]":
+    # Imported at the first use, which most servers never make.
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    return validator_for(schema, default=Draft202012Validator)
+
+
+def check_output_schema(schema: Json) -> None:
+    from jsonschema import SchemaError
+
+    if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
+        raise BadInput('outputSchema must be a JSON Schema object, such as {"type": "object"}.', field="outputSchema")
+    try:
+        _validator_class(schema).check_schema(schema)
+    except SchemaError as error:
+        cause = error.message[:_LONGEST_CAUSE]
+        raise BadInput(f"outputSchema is wrong at {error.json_path}: {cause}", field="outputSchema") from None
+
+
+def parse_output(schema: Json, text: str) -> Json:
+    """The value in a reply, which may stand in a code fence. Raises ValueError, with words for the model."""
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    fenced = _FENCED.fullmatch(text.strip())
+    try:
+        value = orjson.loads(fenced[1] if fenced else text)
+    except orjson.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON: {error}") from None
+    try:
+        # With an empty registry, a $ref to another document is never fetched.
+        fault = best_match(_validator_class(schema)(schema, registry=Registry()).iter_errors(value))
+    except Unresolvable as error:
+        raise ValueError(f"the schema's $ref {error.ref!r} points outside the schema, or at nothing") from None
+    if fault:
+        raise ValueError(f"at {fault.json_path}, {fault.message[:_LONGEST_CAUSE]}")
+    return value

@@ -1,0 +1,49 @@
+"""The trusted values that instructions can name, such as `{{caller.owner}}`."""
+
+import re
+from datetime import UTC, datetime
+
+import orjson
+
+from gql_server.base.values import Json
+
+# Other text in double braces is left alone, because instructions may be about templates.
+_PLACEHOLDER = re.compile(r"\{\{\s*((?:caller|server)\.[^\s{}]+)\s*\}\}")
+_KNOWN = re.compile(r"server\.date|caller\.(tenant|owner|(claims|privateMetadata)\..+)")
+_MISSING = "unknown"
+
+
+def fill_placeholders(instructions: str, caller: dict[str, Json]) -> str:
+    def fill(match: re.Match[str]) -> str:
+        if not _KNOWN.fullmatch(match[1]):
+            return match[0]
+        value = _value_at({"caller": caller, "server": {"date": datetime.now(UTC).date().isoformat()}}, match[1])
+        if value in (None, ""):
+            return _MISSING
+        return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+    return _PLACEHOLDER.sub(fill, instructions)
+
+
+def _value_at(values: Json, path: str) -> Json:
+    """A key may hold dots itself, as the name of a claim often does."""
+    if not isinstance(values, dict):
+        return None
+    if path in values:
+        return values[path]
+    key = max((key for key in values if path.startswith(f"{key}.")), key=len, default=None)
+    return None if key is None else _value_at(values[key], path[len(key) + 1 :])
+
+
+def placeholder_warnings(instructions: str, listed_claims: list[str]) -> list[str]:
+    warnings = []
+    for name in dict.fromkeys(_PLACEHOLDER.findall(instructions)):
+        claim = name.removeprefix("caller.claims.")
+        if not _KNOWN.fullmatch(name):
+            warnings.append(
+                f"instructions: {{{{{name}}}}} is not filled in. They can name server.date, caller.tenant, "
+                "caller.owner, caller.claims.NAME and caller.privateMetadata.NAME."
+            )
+        elif claim != name and not any(f"{claim}.".startswith(f"{listed}.") for listed in listed_claims):
+            warnings.append(f"instructions: {{{{{name}}}}} is always unknown, because auth.jwt.tool_claims lacks it.")
+    return warnings

@@ -1,0 +1,66 @@
+"""Agents and teams as they are stored."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from gql_server.base.values import Json
+from gql_server.storage.db.tables import Table
+
+DEFAULT_AGENT_HANDLE = "default"
+DEFAULT_MAX_HANDOFFS = 20
+
+Visibility = Literal["PUBLIC", "PRIVATE"]
+
+
+@dataclass(slots=True)
+class Agent:
+    tenant_id: str
+    id: str
+    handle: str
+    name: str
+    model: str
+    created_at: datetime
+    updated_at: datetime
+    description: str | None = None
+    avatar: str | None = None
+    instructions: str | None = None
+    tools: list[str] = field(default_factory=list)
+    approval_tools: list[str] = field(default_factory=list)
+    subagent_ids: list[str] = field(default_factory=list)
+    knowledge_base_ids: list[str] = field(default_factory=list)
+    setup_scripts: list[str] = field(default_factory=list)
+    cleanup_scripts: list[str] = field(default_factory=list)
+    configuration: Json = None
+    version: int = 1
+    deleted: bool = False
+    fallback_models: list[str] = field(default_factory=list)
+    output_schema: Json = None
+    summarize_history: bool = True
+    visibility: Visibility = "PUBLIC"
+    staff_approval_tools: list[str] = field(default_factory=list)
+
+    @property
+    def provider(self) -> str:
+        return self.model.partition(":")[0]
+
+
+@dataclass(slots=True)
+class Team:
+    tenant_id: str
+    id: str
+    handle: str
+    name: str
+    leader_id: str
+    # The leader is one of them.
+    member_ids: list[str]
+    created_at: datetime
+    updated_at: datetime
+    description: str | None = None
+    max_handoffs: int = DEFAULT_MAX_HANDOFFS
+    version: int = 1
+
+
+AGENTS = Table("agents", Agent)
+AGENT_VERSIONS = Table("agent_versions", Agent, key=("tenant_id", "id", "version"), append_only=True)
+TEAMS = Table("teams", Team)

@@ -1,0 +1,115 @@
+"""API keys. Only a key's hash is stored."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from gql_server.base.errors import BadInput, NotFound
+from gql_server.base.scope import Scope
+from gql_server.base.values import UNSTORABLE, new_id
+from gql_server.storage.db.database import Database, Reader, Transaction
+from gql_server.storage.db.tables import Table
+
+CallerRole = Literal["ADMIN", "USER"]
+
+KEY_PREFIX = "gqs_"
+SHOWN_CHARACTERS = 10
+# Tenants and subjects are parts of index keys, which Postgres bounds.
+NAME_CHARACTERS = 255
+# Its payload is the revoked key's id.
+REVOKED_CHANNEL = "gql_key_revoked"
+
+
+@dataclass(slots=True)
+class ApiKey:
+    tenant_id: str
+    id: str
+    name: str | None
+    role: CallerRole
+    subject: str
+    prefix: str
+    hash: str
+    created_at: datetime
+    revoked_at: datetime | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.tenant_id, self.subject, self.role == "ADMIN", key_id=self.id)
+
+
+API_KEYS = Table("api_keys", ApiKey)
+
+
+def hash_of(secret: str) -> str:
+    """A key is 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def check_name(text: str, field: str) -> None:
+    if not text.strip() or len(text) > NAME_CHARACTERS or UNSTORABLE.search(text):
+        raise BadInput(f"{field} must be 1 to {NAME_CHARACTERS} characters of text, and not blank.", field=field)
+
+
+async def create_key(
+    db: Database, tenant: str, role: CallerRole, subject: str | None = None, name: str | None = None
+) -> tuple[ApiKey, str]:
+    """The key's row, and its secret, which cannot be had again."""
+    if role == "USER" and subject is None:
+        raise BadInput("A user's key needs a subject: the name of the user whose sessions it reaches.", field="subject")
+    for field, text in {"tenant": tenant, "subject": subject, "name": name}.items():
+        if text is not None:
+            check_name(text, field)
+    secret = KEY_PREFIX + secrets.token_hex(32)
+    key = ApiKey(
+        tenant, new_id(), name, role, subject or "", secret[:SHOWN_CHARACTERS], hash_of(secret), datetime.now(UTC)
+    )
+    async with db.transaction() as tx:
+        tx.put(API_KEYS, key)
+    return key, secret
+
+
+async def list_keys(db: Reader, tenant: str) -> list[ApiKey]:
+    sql = f"SELECT {API_KEYS.columns} FROM api_keys WHERE tenant_id = $1 ORDER BY created_at, id"
+    return API_KEYS.load(await db.fetch(sql, tenant))
+
+
+async def revoke_key(db: Database, tenant: str, key_id: str) -> ApiKey:
+    async with db.transaction() as tx:
+        records = await tx.fetch(
+            "UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE tenant_id = $1 AND id = $2 "
+            f"RETURNING {API_KEYS.columns}",
+            tenant,
+            key_id,
+        )
+        if not records:
+            raise NotFound("API key", field="id")
+        [key] = API_KEYS.load(records)
+        await tx.fetch("SELECT pg_notify($1, $2)", REVOKED_CHANNEL, key.id)
+    return key
+
+
+async def delete_keys_of_user(tx: Transaction, tenant: str, subject: str) -> None:
+    await tx.fetch(
+        """WITH deleted AS (DELETE FROM api_keys WHERE tenant_id = $1 AND subject = $2 AND role = 'USER' RETURNING id)
+        SELECT pg_notify($3, id::text) FROM deleted""",
+        tenant,
+        subject,
+        REVOKED_CHANNEL,
+    )
+
+
+async def find_valid_key(db: Reader, secret_hash: str) -> ApiKey | None:
+    sql = f"SELECT {API_KEYS.columns} FROM api_keys WHERE hash = $1 AND revoked_at IS NULL"
+    return next(iter(API_KEYS.load(await db.fetch(sql, secret_hash))), None)
+
+
+async def valid_among(db: Reader, tenants_by_key_id: dict[str, str]) -> set[str]:
+    records = await db.fetch(
+        "SELECT id FROM unnest($1::uuid[], $2::text[]) AS asked (id, tenant_id) "
+        "JOIN api_keys USING (tenant_id, id) WHERE revoked_at IS NULL",
+        list(tenants_by_key_id),
+        list(tenants_by_key_id.values()),
+    )
+    return {record["id"] for record in records}

@@ -1,0 +1,107 @@
+"""Turns texts into vectors, with the model that `knowledge.embedding_model` names."""
+
+import asyncio
+import logging
+import math
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+from gql_server.base.config import HOSTED_PROVIDERS, Config, OpenAIProvider
+from gql_server.base.errors import StartupError
+from gql_server.base.extras import require_extra
+from gql_server.storage.jobs.kinds import JobFailure
+
+logger = logging.getLogger(__name__)
+
+Vector = list[float]
+
+_HOSTED_URLS = {
+    "openai": "https://api.openai.com/v1",
+    "google": "https://generativelanguage.googleapis.com/v1beta/openai",
+    "mistral": "https://api.mistral.ai/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+}
+# After a query could not be embedded, searches go by words for this long, and so don't each wait for the model.
+_PAUSE_SECONDS = 10
+
+
+class EmbeddingModel(Protocol):
+    async def embed(self, texts: list[str]) -> list[Vector]:
+        """Raises `JobFailure`."""
+
+    async def close(self) -> None: ...
+
+
+class Embedder:
+    """Its vectors have length 1, so that a dot product is the cosine."""
+
+    def __init__(self, config: Config) -> None:
+        self._settings = config.knowledge
+        self._model = _model_for(config)
+        self._paused_until = 0.0
+        # Stored with each vector. Vectors compare only under the same name.
+        self.name = f"{self._settings.embedding_model} {self._settings.passage_prefix}".strip()
+
+    async def embed_passages(self, texts: list[str]) -> list[Vector]:
+        return [_unit(vector) for vector in await self._model.embed([self._settings.passage_prefix + t for t in texts])]
+
+    async def embed_query(self, text: str) -> Vector | None:
+        """None while the model is down or slow."""
+        if time.monotonic() < self._paused_until:
+            return None
+        try:
+            async with asyncio.timeout(self._settings.query_seconds):
+                return _unit((await self._model.embed([self._settings.query_prefix + text]))[0])
+        except (JobFailure, TimeoutError) as error:
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            logger.warning("Searching by words alone. %s", str(error) or "knowledge.query_seconds has passed.")
+            return None
+
+    async def close(self) -> None:
+        await self._model.close()
+
+
+@asynccontextmanager
+async def open_embedder(config: Config) -> AsyncIterator[Embedder | None]:
+    embedder = Embedder(config) if config.knowledge.embedding_model else None
+    try:
+        yield embedder
+    finally:
+        if embedder:
+            await embedder.close()
+
+
+def _unit(vector: Vector) -> Vector:
+    length = math.hypot(*vector)
+    if not 0 < length < math.inf:
+        raise JobFailure("The embedding model gave a vector that is empty or not finite.", retry=False)
+    return [value / length for value in vector]
+
+
+def _model_for(config: Config) -> EmbeddingModel:
+    provider, _, model = (config.knowledge.embedding_model or "").partition(":")
+    if provider == "onnx":
+        require_extra("knowledge.embedding_model", "embeddings")
+        from gql_server.catalog.knowledge.onnx_model import OnnxModel
+
+        return OnnxModel(model, config)
+
+    from gql_server.catalog.knowledge.remote_model import RemoteModel
+
+    if isinstance(section := config.providers.get(provider), OpenAIProvider):
+        url, variable = section.base_url, section.api_key_env
+    elif provider in _HOSTED_URLS and (section is None or section.kind == "hosted"):
+        url = (provider == "openai" and os.environ.get("OPENAI_BASE_URL")) or _HOSTED_URLS[provider]
+        variable = HOSTED_PROVIDERS[provider]
+    else:
+        raise StartupError(
+            f'knowledge.embedding_model: "{provider}" can\'t embed. '
+            f'Use onnx, {", ".join(_HOSTED_URLS)}, or a provider of kind "openai".'
+        )
+    key = os.environ.get(variable, "").strip() if variable else None
+    if key == "":
+        raise StartupError(f"knowledge.embedding_model needs the environment variable {variable}.")
+    return RemoteModel(url, key, model)

@@ -1,0 +1,125 @@
+"""A worker's upkeep of the indexes: it cuts documents anew when the rules have changed, and has them embedded."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from gql_server.base.tasks import background, outlast_outage, repeat
+from gql_server.catalog.knowledge.embedders import Embedder
+from gql_server.catalog.knowledge.passages import TERMS_VERSION
+from gql_server.catalog.knowledge.store import DOCUMENTS_CHANNEL, reindex_document
+from gql_server.catalog.knowledge.vectors import index_vectors, packed, signs_of
+from gql_server.storage.db.database import Database, Transaction
+from gql_server.storage.db.listener import Listener
+from gql_server.storage.jobs.kinds import JobAttempt, JobKind
+from gql_server.storage.jobs.queue import Job, enqueue_job
+
+_EMBED = "embed_document"
+_POLL_SECONDS = 60
+_PASSAGES_PER_REQUEST = 32
+# About three hours in all.
+_RETRY_SECONDS = (1, 5, 15, 30, *[60] * 30, *[300] * 30)
+
+_CLAIM_UNEMBEDDED = """
+UPDATE documents SET embedding_model = $2, status = 'INDEXING', error = NULL WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM documents WHERE terms_version = $1 AND (embedding_model < $2 OR embedding_model > $2)
+    LIMIT 200 FOR NO KEY UPDATE SKIP LOCKED
+)) RETURNING tenant_id, id, version
+"""
+_WITHOUT_VECTOR = f"""
+SELECT start, length, heading, table_header FROM passages WHERE tenant_id = $1 AND document_id = $2 AND start > $4
+AND NOT EXISTS (
+    SELECT FROM passage_vectors made
+    WHERE made.tenant_id = $1 AND made.document_id = $2 AND made.start = passages.start AND model = $3
+) ORDER BY start LIMIT {_PASSAGES_PER_REQUEST}
+"""
+_SAVE_VECTORS = """
+INSERT INTO passage_vectors (tenant_id, document_id, start, knowledge_base_id, model, signs, vector)
+SELECT $1, $2, start, $3, $4, signs::varbit, vector
+FROM unnest($5::integer[], $6::text[], $7::bytea[]) AS made (start, signs, vector)
+ON CONFLICT (document_id, tenant_id, start)
+DO UPDATE SET model = EXCLUDED.model, signs = EXCLUDED.signs, vector = EXCLUDED.vector
+"""
+# A job is for one version. A later edit leads to a job of its own.
+_THIS_VERSION = "tenant_id = $1 AND id = $2 AND version = $3"
+
+
+@asynccontextmanager
+async def indexing_jobs(
+    db: Database, listener: Listener, embedder: Embedder | None, direct_url: str
+) -> AsyncIterator[list[JobKind]]:
+    loops = [repeat(partial(_recut_outdated, db), _POLL_SECONDS)]
+    kinds = []
+    if embedder:
+        loops.append(_enqueue_embedding(db, listener, embedder))
+        loops.append(repeat(partial(index_vectors, db, direct_url, embedder.name), _POLL_SECONDS))
+        kinds.append(
+            JobKind(
+                name=_EMBED,
+                handle=partial(_embed_document, db, embedder),
+                concurrency=2,
+                retry_seconds=_RETRY_SECONDS,
+                on_failure=_mark_failed,
+            )
+        )
+    async with background(*loops):
+        yield kinds
+
+
+async def _recut_outdated(db: Database) -> None:
+    while outdated := await db.fetch(
+        "SELECT tenant_id, id FROM documents WHERE terms_version < $1 LIMIT 100", TERMS_VERSION
+    ):
+        for tenant, id in outdated:
+            await reindex_document(db, tenant, id)
+
+
+async def _enqueue_embedding(db: Database, listener: Listener, embedder: Embedder) -> None:
+    async def enqueue_all() -> None:
+        while True:
+            async with db.transaction() as tx:
+                if not (documents := await tx.fetch(_CLAIM_UNEMBEDDED, TERMS_VERSION, embedder.name)):
+                    return
+                for tenant, id, version in documents:
+                    enqueue_job(tx, tenant, _EMBED, {"id": id, "version": version}, key=id)
+
+    changed = asyncio.Event()
+    listener.on(DOCUMENTS_CHANNEL, lambda _: changed.set())
+    # A restart is how a wrong key or address is mended, so what failed gets another try.
+    await outlast_outage(partial(db.fetch, "UPDATE documents SET embedding_model = '' WHERE error IS NOT NULL"))
+    await repeat(enqueue_all, _POLL_SECONDS, changed)
+
+
+async def _embed_document(db: Database, embedder: Embedder, attempt: JobAttempt) -> None:
+    """Each batch commits by itself, so another attempt goes on where this one stopped."""
+    tenant, id, _ = key = _key_of(attempt.job)
+    records = await db.fetch(f"SELECT knowledge_base_id, title, text FROM documents WHERE {_THIS_VERSION}", *key)
+    if not records:
+        return
+    [(base_id, title, text)], after = records, -1
+    while passages := await db.fetch(_WITHOUT_VECTOR, tenant, id, embedder.name, after):
+        vectors = await embedder.embed_passages(
+            [
+                "\n".join(filter(None, [title, heading, table_header, text[start : start + length]]))
+                for start, length, heading, table_header in passages
+            ]
+        )
+        starts = [passage[0] for passage in passages]
+        columns = starts, list(map(signs_of, vectors)), list(map(packed, vectors))
+        async with attempt.transaction() as tx:
+            if not await tx.fetch(f"SELECT FROM documents WHERE {_THIS_VERSION} FOR SHARE", *key):
+                return
+            await tx.fetch(_SAVE_VECTORS, tenant, id, base_id, embedder.name, *columns)
+        after = starts[-1]
+    async with attempt.finishing() as tx:
+        sql = f"UPDATE documents SET status = 'READY', embedding_model = $4 WHERE {_THIS_VERSION}"
+        await tx.fetch(sql, *key, embedder.name)
+
+
+async def _mark_failed(tx: Transaction, job: Job, error: str) -> None:
+    await tx.fetch(f"UPDATE documents SET status = 'FAILED', error = $4 WHERE {_THIS_VERSION}", *_key_of(job), error)
+
+
+def _key_of(job: Job) -> tuple[str, str, int]:
+    return job.tenant_id, job.payload["id"], job.payload["version"]

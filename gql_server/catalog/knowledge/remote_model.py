@@ -1,0 +1,36 @@
+"""An embedding model behind OpenAI's `/embeddings` protocol."""
+
+import httpx2
+
+from gql_server.base.http_faults import parse_retry_after, root_cause
+from gql_server.storage.jobs.kinds import JobFailure
+
+_TIMEOUT_SECONDS = 120
+
+
+class RemoteModel:
+    def __init__(self, base_url: str, key: str | None, model: str) -> None:
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._http = httpx2.AsyncClient(base_url=base_url, headers=headers, timeout=_TIMEOUT_SECONDS)
+        self._model = model
+
+    async def embed(self, texts: list[str]) -> list[list[float]]:
+        try:
+            response = await self._http.post("embeddings", json={"model": self._model, "input": texts})
+        except httpx2.HTTPError as error:
+            raise JobFailure(f"The embedding model is out of reach: {root_cause(error)}.") from None
+        if not response.is_success:
+            # The body stays out of the message, because it may quote the text or the key.
+            raise JobFailure(
+                f"The embedding model answered {response.status_code} {response.reason_phrase}.",
+                retry=response.is_server_error or response.status_code in (408, 429),
+                retry_after=parse_retry_after(response.headers.get("retry-after", "")),
+            )
+        try:
+            items = sorted(response.json()["data"], key=lambda item: item.get("index", 0))
+            return [list(map(float, item["embedding"])) for item, _ in zip(items, texts, strict=True)]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise JobFailure("The embedding model did not answer with one vector for each text.") from None
+
+    async def close(self) -> None:
+        await self._http.aclose()

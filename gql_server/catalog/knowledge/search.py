@@ -1,0 +1,150 @@
+"""Finds passages by their words (BM25) and, where there is an embedding model, by their meaning."""
+
+import math
+import re
+from dataclasses import dataclass
+from heapq import nlargest
+from itertools import accumulate
+
+from gql_server.base.search_terms import query_terms, version_terms
+from gql_server.catalog.knowledge.embedders import Embedder
+from gql_server.catalog.knowledge.passages import term_key
+from gql_server.catalog.knowledge.vectors import PassageKey, similarities
+from gql_server.storage.db.database import Database, Reader
+
+QUERY_CHARACTERS = 10_000
+_EMBEDDED_CHARACTERS = 2_000
+# How many of each ranking's best are combined.
+_COMBINED = 50
+# An order number, an error code, a version or a name from a program: a model takes one for any other like it.
+_CODE = re.compile(r"\d|[a-z][A-Z]|_")
+_RAREST_TERMS = 32
+_FIRST_CANDIDATES = 1_000
+_K1, _B = 1.2, 0.75
+
+_STATISTICS = """
+SELECT term, sum(terms.passage_count), totals.passages, totals.terms
+FROM knowledge_terms terms, (
+    SELECT sum(passage_count)::float8 AS passages, sum(term_count)::float8 AS terms
+    FROM knowledge_bases WHERE tenant_id = $1 AND id = ANY ($2)
+) totals
+WHERE tenant_id = $1 AND knowledge_base_id = ANY ($2) AND term = ANY ($3)
+GROUP BY 1, 3, 4 ORDER BY 2, 1
+"""
+
+_BEST = f"""
+SELECT document_id, start, (
+    SELECT sum(
+        weight * {_K1 + 1} / (
+            1 + {_K1} * ({1 - _B} + {_B} * term_count::float8 / $6) / frequencies[array_position(terms, term)]
+        )
+    )
+    FROM unnest($4::bigint[], $5::float8[]) AS query (term, weight)
+) AS score
+FROM passages WHERE terms && $3 AND tenant_id = $1 AND knowledge_base_id = ANY ($2)
+ORDER BY score DESC, document_id, start LIMIT $7
+"""
+
+_PASSAGES = """
+SELECT concat_ws(E'\\n', table_header, substr(text, start + 1, length)), id, title, source, score, heading, page
+FROM unnest($2::uuid[], $3::integer[], $4::float8[]) AS best (document_id, start, score)
+JOIN passages USING (document_id, start) JOIN documents ON documents.tenant_id = $1 AND id = document_id
+WHERE passages.tenant_id = $1 ORDER BY score DESC, id, start
+"""
+
+_HOLDING = """
+SELECT document_id, start FROM unnest($2::uuid[], $3::integer[]) AS found (document_id, start)
+JOIN passages USING (document_id, start) WHERE tenant_id = $1 AND coalesce(terms @> $4, false)
+"""
+
+Scores = dict[PassageKey, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    text: str
+    document_id: str
+    title: str
+    source: str | None
+    score: float
+    heading: str | None
+    page: int | None
+
+
+async def search_passages(
+    db: Database, tenant: str, knowledge_base_ids: list[str], query: str, limit: int, embedder: Embedder | None = None
+) -> list[Passage]:
+    """The best first. Bases that don't exist hold nothing."""
+    query = query[:QUERY_CHARACTERS].strip()
+    if embedder and query and (vector := await embedder.embed_query(query[:_EMBEDDED_CHARACTERS])):
+        depth = max(limit, _COMBINED)
+        by_words = await _best_by_words(db, tenant, knowledge_base_ids, query, depth)
+        by_meaning = await similarities(db, tenant, knowledge_base_ids, embedder.name, vector, list(by_words))
+        scores = _combined(by_words, by_meaning, depth)
+        for key in await _holding_codes(db, tenant, query, by_words):
+            scores[key] = 1 + by_words[key]
+    else:
+        scores = await _best_by_words(db, tenant, knowledge_base_ids, query, limit)
+    if not (best := nlargest(limit, scores, key=scores.__getitem__)):
+        return []
+    records = await db.fetch(_PASSAGES, tenant, *zip(*best, strict=True), [scores[key] for key in best])
+    return [Passage(*record) for record in records]
+
+
+def _combined(by_words: Scores, by_meaning: Scores, depth: int) -> Scores:
+    """The mean of both scores, each scaled to run from 0 to 1 over its best. Unlike ranks, it keeps a clear lead.
+
+    A passage that has no vector yet counts by its words alone.
+    """
+    words, meaning = _scaled(by_words, depth), _scaled(by_meaning, depth)
+    return {key: (words.get(key, 0) + meaning.get(key, words.get(key, 0))) / 2 for key in words | meaning}
+
+
+def _scaled(scores: Scores, depth: int) -> Scores:
+    best = nlargest(depth, scores.values())
+    # Where there are only a few, the last of them is a match too, and must not count as nothing.
+    low, high = best[-1] if len(best) == depth else 0, max(best, default=0)
+    return {key: max(0, score - low) / (high - low) if high > low else 1 for key, score in scores.items()}
+
+
+async def _holding_codes(db: Reader, tenant: str, query: str, found: Scores) -> list[PassageKey]:
+    """Those of the passages that hold all of the query's codes, if it has any. They come first, ranked by words."""
+    codes = " ".join(word for word in re.findall(r"\w+(?:[.-]\w+)*", query, re.ASCII) if _is_code(word))
+    if not codes or not found:
+        return []
+    terms = [term_key(tenant, term) for term in query_terms(codes)]
+    return [(id, start) for id, start in await db.fetch(_HOLDING, tenant, *zip(*found, strict=True), terms)]
+
+
+def _is_code(word: str) -> bool:
+    return len(word) > 3 and _CODE.search(word) is not None
+
+
+async def _best_by_words(db: Reader, tenant: str, knowledge_base_ids: list[str], query: str, limit: int) -> Scores:
+    """A passage needs only one of the query's terms, so a whole question works as a query."""
+    words = {*query_terms(query), *query_terms(query, first_release=True), *version_terms(query)}
+    asked = [term_key(tenant, term) for term in words]
+    known = (await db.fetch(_STATISTICS, tenant, knowledge_base_ids, asked))[:_RAREST_TERMS]
+    if not known or not limit:
+        return {}
+    _, _, passage_count, term_count = known[0]
+    terms = [record[0] for record in known]
+    counts = [record[1] for record in known]
+    weights = [math.log(1 + (passage_count - count + 0.5) / (count + 0.5)) for count in counts]
+
+    async def best_holding(rarest: int) -> Scores:
+        """Scores, by all terms, the passages that hold one of that many rarest terms."""
+        records = await db.fetch(
+            _BEST, tenant, knowledge_base_ids, terms[:rarest], terms, weights, term_count / passage_count, limit
+        )
+        return {(document_id, start): score for document_id, start, score in records}
+
+    tried = max(1, sum(total <= _FIRST_CANDIDATES for total in accumulate(counts)))
+    found = await best_holding(tried)
+    # A commoner term brings in more candidates only if it and those after it could outscore what was found
+    # (MaxScore), and unless most passages hold it.
+    to_beat = min(found.values()) if len(found) == limit else 0
+    needed = sum(
+        sum(weights[rank:]) * (_K1 + 1) > to_beat and count <= passage_count / 2 for rank, count in enumerate(counts)
+    )
+    return await best_holding(needed) if needed > tried else found

@@ -1,0 +1,126 @@
+"""Creates and edits a tenant's agents, teams and knowledge bases until they match a manifest. It deletes nothing."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from gql_server.base.config import Config
+from gql_server.base.scope import Scope
+from gql_server.base.values import new_id
+from gql_server.catalog.agents.rows import Agent, Team
+from gql_server.catalog.agents.store import save_agent
+from gql_server.catalog.agents.teams import save_team
+from gql_server.catalog.agents.versions import differences, next_version
+from gql_server.catalog.knowledge.rows import DOCUMENTS, KnowledgeBase
+from gql_server.catalog.knowledge.store import add_document, change_document, save_knowledge_base
+from gql_server.catalog.manifest.changes import Change
+from gql_server.catalog.manifest.format import AgentEntry, KnowledgeBaseEntry, TeamEntry
+from gql_server.catalog.manifest.reading import FolderDocument, LoadedManifest, at_key
+from gql_server.catalog.manifest.stored import Stored, lock_stored
+from gql_server.storage.db.database import Database, Transaction
+
+
+class _RollBack(Exception):
+    pass
+
+
+@asynccontextmanager
+async def rehearsal(db: Database) -> AsyncIterator[Transaction]:
+    """A transaction that meets every check, and is then rolled back."""
+    with suppress(_RollBack):
+        async with db.transaction() as tx:
+            yield tx
+            await tx.flush()
+            raise _RollBack
+
+
+async def apply_manifest(tx: Transaction, config: Config, tenant: str, loaded: LoadedManifest) -> list[Change]:
+    """Raises a StartupError that names the key, if the API would have refused one of its values."""
+    return await _Application(tx, config, tenant, loaded, await lock_stored(tx, tenant)).run()
+
+
+class _Application:
+    def __init__(self, tx: Transaction, config: Config, tenant: str, loaded: LoadedManifest, stored: Stored) -> None:
+        self._tx, self._config, self._scope = tx, config, Scope.admin(tenant)
+        self._loaded, self._stored = loaded, stored
+        self._changes: list[Change] = []
+        self._base_ids: dict[str, str] = {}
+        # New agents get their ids first, so that any agent can name any other as a subagent.
+        self._agent_ids = {handle.lower(): new_id() for handle in loaded.manifest.agents}
+        self._agent_ids |= {agent.handle.lower(): agent.id for agent in stored.agents.values()}
+
+    async def run(self) -> list[Change]:
+        path, manifest = self._loaded.path, self._loaded.manifest
+        for name, base in manifest.knowledge_bases.items():
+            with at_key(path, f"knowledge_bases.{name}"):
+                await self._apply_base(name, base)
+        for handle, agent in manifest.agents.items():
+            with at_key(path, f"agents.{handle}"):
+                await self._apply_agent(handle, agent)
+        for handle, team in manifest.teams.items():
+            with at_key(path, f"teams.{handle}"):
+                await self._apply_team(handle, team)
+        return self._changes
+
+    async def _apply_base(self, name: str, entry: KnowledgeBaseEntry) -> None:
+        now, stored = datetime.now(UTC), self._stored.base_named(name)
+        base = stored or KnowledgeBase(self._scope.tenant, new_id(), name, entry.description, now, now)
+        self._base_ids[name] = base.id
+        if not stored or stored.description != entry.description:
+            save_knowledge_base(self._tx, replace(base, description=entry.description, updated_at=now))
+            self._note(f"knowledge base {name}", stored, KnowledgeBaseEntry(description=entry.description))
+        for source, document in self._loaded.folders.get(name, {}).items():
+            with at_key(self._loaded.path, f"knowledge_bases.{name}.folder: {source}"):
+                await self._apply_document(base, source, document)
+
+    async def _apply_document(self, base: KnowledgeBase, source: str, wanted: FolderDocument) -> None:
+        tx, scope, limits, subject = self._tx, self._scope, self._config.limits, f"document {source} in {base.name}"
+        same_source = "tenant_id = $1 AND knowledge_base_id = $2 AND source = $3 ORDER BY created_at DESC LIMIT 1"
+        match await tx.select(DOCUMENTS, same_source, scope.tenant, base.id, source):
+            case []:
+                await add_document(tx, scope, limits, base.id, wanted.title, wanted.text, source)
+                self._changes.append(Change("create", subject))
+            case [stored] if (stored.title, stored.text) != (wanted.title, wanted.text):
+                await change_document(tx, scope, limits, stored.id, {"title": wanted.title, "text": wanted.text})
+                self._changes.append(Change("update", subject))
+
+    async def _apply_agent(self, handle: str, entry: AgentEntry) -> None:
+        wanted: dict[str, Any] = dict(entry, handle=handle)
+        del wanted["instructions_file"]
+        wanted["subagent_ids"] = self._ids_of(wanted.pop("subagents"))
+        wanted["knowledge_base_ids"] = [self._base_ids[name] for name in wanted.pop("knowledge_bases")]
+        id = self._agent_ids[handle.lower()]
+        stored = self._stored.agents.get(id)
+        if changed := differences(stored, wanted) if stored else wanted:
+            agent = next_version(stored, changed) if stored else Agent(**self._new_row(id), **wanted)
+            await save_agent(self._tx, self._config, agent, changed)
+            self._note(f"agent {handle}", stored, entry)
+
+    async def _apply_team(self, handle: str, entry: TeamEntry) -> None:
+        wanted: dict[str, Any] = dict(entry, handle=handle)
+        [wanted["leader_id"]] = leader = self._ids_of([wanted.pop("leader")])
+        members = self._ids_of(wanted.pop("members"))
+        wanted["member_ids"] = members if wanted["leader_id"] in members else leader + members
+        stored = next((team for team in self._stored.teams.values() if team.handle.lower() == handle.lower()), None)
+        if changed := differences(stored, wanted) if stored else wanted:
+            team = next_version(stored, changed) if stored else Team(**self._new_row(new_id()), **wanted)
+            await save_team(self._tx, self._config, self._scope, team)
+            self._note(f"team {handle}", stored, entry)
+
+    def _ids_of(self, handles: list[str]) -> list[str]:
+        return list(dict.fromkeys(self._agent_ids[handle.lower()] for handle in handles))
+
+    def _new_row(self, id: str) -> dict[str, Any]:
+        now = datetime.now(UTC)
+        return {"tenant_id": self._scope.tenant, "id": id, "created_at": now, "updated_at": now}
+
+    def _note(
+        self,
+        subject: str,
+        stored: Agent | Team | KnowledgeBase | None,
+        entry: AgentEntry | TeamEntry | KnowledgeBaseEntry,
+    ) -> None:
+        before = self._stored.entry_of(stored) if stored else None
+        self._changes.append(Change("update" if stored else "create", subject, before, entry))

@@ -1,0 +1,184 @@
+"""The record of requests to models: written before each is sent, and completed when it ends."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Literal, NamedTuple
+
+import asyncpg
+import orjson
+
+from gql_server.base.scope import Scope
+from gql_server.base.values import Json
+from gql_server.catalog.usage.budgets import Budget
+from gql_server.storage.db.database import Database, Reader
+from gql_server.storage.db.group_commit import LARGEST_MEMBER
+from gql_server.storage.db.tables import Table
+
+Purpose = Literal["STEP", "SUMMARY", "TITLE"]
+
+_PURGE_BATCH = 1_000
+
+
+@dataclass(slots=True)
+class ModelCall:
+    """Until it is finished, its usage is the estimate that will stand if its worker dies."""
+
+    tenant_id: str
+    id: str
+    session_id: str
+    run_id: str
+    # None for a call that is made after its run has ended.
+    lease_number: int | None
+    owner: str
+    agent_id: str | None
+    model: str
+    purpose: Purpose
+    started_at: datetime
+    first_output_at: datetime | None = None
+    finished_at: datetime | None = None
+    finish_reason: Literal["STOP", "LENGTH"] | None = None
+    error_code: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cost: float | None = None
+    usage_estimated: bool = True
+
+
+MODEL_CALLS = Table("model_calls", ModelCall)
+
+
+class StoredRequest(NamedTuple):
+    content: Json
+    # It quotes messages, and so must go when one of the session's messages is edited or deleted.
+    copies_messages: bool
+
+
+class CallText(NamedTuple):
+    request: Json
+    error_message: str | None
+
+
+class Spending(NamedTuple):
+    """What the calls of a run or a session add to the token counts on its own row."""
+
+    cached_input_tokens: int
+    cost: float | None
+
+
+async def start_call(
+    db: Database, call: ModelCall, request: StoredRequest, most_in_flight: int
+) -> Literal["STARTED", "LEASE_LOST", "TOO_MANY_CALLS"] | Budget:
+    """Checks the budgets and records the call, in one statement. A budget that is returned is used up."""
+    arguments, verdict = (MODEL_CALLS.dump(call), *request), None
+    if not request.copies_messages and len(orjson.dumps(request.content)) <= LARGEST_MEMBER:
+        # If a lock or another call fails the batch, this one goes alone.
+        with suppress(asyncpg.PostgresError):
+            verdict = await db.batches.ask(_start_calls, partial(_start_calls, db, most_in_flight), arguments)
+    verdict = verdict or await db.fetchval("SELECT start_model_call($1, $2, $3, $4)", *arguments, most_in_flight)
+    return Budget.from_state(verdict) if isinstance(verdict, dict) else verdict
+
+
+async def _start_calls(db: Database, most_in_flight: int, calls: list[tuple[Json, Json, bool]]) -> list[Json]:
+    # Each takes its owner's lock, so all processes go through the owners in one order.
+    order = sorted(range(len(calls)), key=lambda place: (calls[place][0]["tenant_id"], calls[place][0]["owner"]))
+    verdicts = await db.fetchval("SELECT start_model_calls($1, $2)", [calls[place] for place in order], most_in_flight)
+    return [verdict for _, verdict in sorted(zip(order, verdicts, strict=True))]
+
+
+_OUTCOME = """first_output_at, finished_at, finish_reason, error_code,
+input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated"""
+
+_FINISH = f"""
+WITH explained AS (
+    UPDATE model_requests SET error_message = $5
+    WHERE tenant_id = $1 AND call_id = $2 AND run_id = $3 AND $5::text IS NOT NULL
+)
+UPDATE model_calls SET ({_OUTCOME}) = (SELECT {_OUTCOME} FROM jsonb_populate_record(NULL::model_calls, $4))
+WHERE tenant_id = $1 AND id = $2 AND NOT counted"""
+
+
+async def finish_call(db: Reader, call: ModelCall, error_message: str | None = None) -> None:
+    """Needs no lease, and is safe to repeat. It replaces an estimate, unless that has been counted already."""
+    await db.fetch(_FINISH, call.tenant_id, call.id, call.run_id, MODEL_CALLS.dump(call), error_message)
+
+
+async def close_abandoned_calls(db: Reader) -> None:
+    """Those whose worker has lost the run. A call without a lease is given ten minutes."""
+    await db.fetch("""
+        UPDATE model_calls SET finished_at = now(), error_code = 'WORKER_LOST' WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM model_calls calls WHERE NOT counted AND finished_at IS NULL AND CASE
+                WHEN lease_number IS NULL THEN started_at < now() - interval '10 minutes'
+                ELSE (SELECT lease_number = calls.lease_number AND lease_expires_at IS NOT NULL FROM runs
+                    WHERE tenant_id = calls.tenant_id AND id = calls.run_id) IS NOT TRUE
+            END FOR NO KEY UPDATE SKIP LOCKED
+        )) AND finished_at IS NULL""")
+
+
+async def purge_requests(db: Reader, before: datetime) -> None:
+    sql = f"""DELETE FROM model_requests WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM model_requests WHERE created_at < $1 LIMIT {_PURGE_BATCH} FOR UPDATE SKIP LOCKED
+    )) RETURNING true"""
+    while len(await db.fetch(sql, before)) == _PURGE_BATCH:
+        pass
+
+
+async def forget_copied_messages(db: Reader, tenant: str, session_id: str) -> None:
+    """Deletes the session's requests that quote messages, and the providers' error messages, which may."""
+    of_session = "tenant_id = $1 AND run_id = ANY (ARRAY(SELECT id FROM runs WHERE tenant_id = $1 AND session_id = $2))"
+    await db.fetch(
+        f"""WITH deleted AS (DELETE FROM model_requests WHERE {of_session} AND copies_messages)
+        UPDATE model_requests SET error_message = NULL
+        WHERE {of_session} AND NOT copies_messages AND error_message IS NOT NULL""",
+        tenant,
+        session_id,
+    )
+
+
+async def calls_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, ModelCall]:
+    if not scope.is_admin:
+        return {}
+    sql = f"""SELECT {MODEL_CALLS.columns} FROM model_calls WHERE tenant_id = $1 AND id = ANY ($2::uuid[])
+    AND (SELECT true FROM runs WHERE tenant_id = $1 AND id = run_id)"""
+    return {call.id: call for call in MODEL_CALLS.load(await db.fetch(sql, scope.tenant, ids))}
+
+
+async def calls_by_run(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -> dict[tuple[str, str], list[ModelCall]]:
+    """A key is the ids of a session and a run. Only an admin is given any calls."""
+    found: dict[tuple[str, str], list[ModelCall]] = defaultdict(list)
+    if scope.is_admin:
+        sql = f"""SELECT {MODEL_CALLS.columns} FROM unnest($2::uuid[], $3::uuid[]) wanted (session, run), LATERAL (
+            SELECT * FROM model_calls WHERE tenant_id = $1 AND session_id = wanted.session AND run_id = wanted.run
+            ORDER BY started_at
+        ) model_calls"""
+        for call in MODEL_CALLS.load(await db.fetch(sql, scope.tenant, *zip(*keys, strict=True))):
+            found[call.session_id, call.run_id].append(call)
+    return {key: found[key] for key in keys}
+
+
+async def texts_by_call(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -> dict[tuple[str, str], CallText]:
+    """For calls that the caller has been given. A key is the ids of a run and a call."""
+    sql = """SELECT run_id, call_id, request, error_message FROM unnest($2::uuid[], $3::uuid[]) wanted (run, call),
+    LATERAL (
+        SELECT * FROM model_requests WHERE tenant_id = $1 AND run_id = wanted.run AND call_id = wanted.call LIMIT 1
+    ) found"""
+    records = await db.fetch(sql, scope.tenant, *zip(*keys, strict=True))
+    return {(run_id, call_id): CallText(request, error) for run_id, call_id, request, error in records}
+
+
+async def spending_of(
+    db: Reader, scope: Scope, keys: list[tuple[str, str | None]]
+) -> dict[tuple[str, str | None], Spending]:
+    """For sessions and runs that the caller has been given. A key is a session's id, and a run's or None."""
+    sql = """SELECT session, run, sums.* FROM unnest($2::uuid[], $3::uuid[]) wanted (session, run), LATERAL (
+        SELECT coalesce(sum(cached_input_tokens), 0)::bigint,
+            CASE WHEN every(cost IS NOT NULL OR input_tokens + output_tokens = 0) THEN sum(cost)::float8 END
+        FROM model_calls WHERE tenant_id = $1 AND session_id = wanted.session AND finished_at IS NOT NULL
+        AND run_id BETWEEN coalesce(wanted.run, '00000000-0000-0000-0000-000000000000')
+            AND coalesce(wanted.run, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
+    ) sums"""
+    records = await db.fetch(sql, scope.tenant, *zip(*keys, strict=True))
+    return {(session_id, run_id): Spending(cached, cost) for session_id, run_id, cached, cost in records}

@@ -1,0 +1,124 @@
+"""Usage by day, which outlives sessions. Calls are added in the background, so that no run waits for a shared row."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Literal
+
+from gql_server.base.errors import BadInput, LimitExceeded
+from gql_server.base.scope import Scope
+from gql_server.storage.db.database import Database, Reader
+from gql_server.storage.db.where import in_tenant
+
+Group = Literal["OWNER", "AGENT", "MODEL", "DAY"]
+
+_BATCH = 2_000
+_GROUP_COLUMNS: dict[Group, str] = {"DAY": "day", "OWNER": "owner", "AGENT": "agent_id", "MODEL": "model"}
+_COUNTS = (
+    *("calls", "failed_calls", "estimated_calls", "unpriced_calls"),
+    *("input_tokens", "output_tokens", "cached_input_tokens"),
+)
+
+# A call whose run has been deleted goes as soon as it is counted.
+_COUNT = f"""
+WITH due AS MATERIALIZED (
+    SELECT *, (SELECT true FROM runs, model_calls calls WHERE calls.tenant_id = due.tenant_id AND calls.id = due.id
+        AND runs.tenant_id = due.tenant_id AND runs.id = calls.run_id) AS has_run
+    FROM uncounted_usage due WHERE finished_at <= now() - make_interval(secs => $1)
+    LIMIT {_BATCH} FOR UPDATE OF due SKIP LOCKED
+), marked AS (
+    UPDATE model_calls SET counted = true FROM due
+    WHERE model_calls.id = ANY (ARRAY(SELECT id FROM due)) AND (model_calls.id, model_calls.tenant_id)
+        = (due.id, due.tenant_id) AND has_run
+), deleted AS (
+    DELETE FROM model_calls USING due
+    WHERE model_calls.id = ANY (ARRAY(SELECT id FROM due WHERE has_run IS NULL))
+        AND (model_calls.id, model_calls.tenant_id) = (due.id, due.tenant_id) AND has_run IS NULL
+), added AS (
+    INSERT INTO usage_days (tenant_id, whole_tenant, owner, day, agent_id, model, {", ".join(_COUNTS)}, cost)
+    SELECT tenant_id, owner IS NULL, coalesce(owner, ''), day, agent_id, model,
+        {", ".join(f"sum({count})" for count in _COUNTS)}, sum(cost)
+    FROM due GROUP BY tenant_id, day, agent_id, model, ROLLUP (owner) ORDER BY 1, 2, 3, 4, 5, 6
+    ON CONFLICT (tenant_id, whole_tenant, owner, day, agent_id, model) DO UPDATE SET
+        {", ".join(f"{count} = usage_days.{count} + EXCLUDED.{count}" for count in _COUNTS)},
+        cost = coalesce(usage_days.cost + EXCLUDED.cost, usage_days.cost, EXCLUDED.cost)
+)
+SELECT count(*) FROM due"""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UsageRow:
+    day: datetime | None = None
+    owner: str | None = None
+    agent_id: str | None = None
+    model: str | None = None
+    calls: int
+    failed_calls: int
+    estimated_calls: int
+    unpriced_calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_input_tokens: int
+    known_cost: float | None
+
+    @property
+    def cost(self) -> float | None:
+        return None if self.unpriced_calls else self.known_cost
+
+
+async def count_calls(db: Database, settled_seconds: float) -> None:
+    """Adds the calls that ended that long ago. Until then a worker that was late can still correct an estimate."""
+    while await db.fetchval(_COUNT, settled_seconds) == _BATCH:
+        pass
+
+
+def _utc_day(moment: datetime, field: str, shift: timedelta = timedelta()) -> date:
+    if moment.tzinfo is None:
+        raise BadInput(f"{field} needs a time zone, as in 2030-01-01T00:00:00Z.", field=field)
+    try:
+        return (moment.astimezone(UTC) + shift).date()
+    except OverflowError:
+        raise BadInput(f"{field} is out of range.", field=field) from None
+
+
+async def usage_rows(
+    db: Reader,
+    scope: Scope,
+    *,
+    owner: str | None,
+    agent_id: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    groups: Collection[Group],
+    most_rows: int,
+) -> list[UsageRow]:
+    """Covers each UTC day of which any part lies from `since` to just before `until`."""
+    first_day = _utc_day(since, "from") if since else None
+    last_day = _utc_day(until, "to", -timedelta(microseconds=1)) if until else None
+    if since and until and until <= since:
+        raise BadInput("to must be later than from.", field="to")
+    by_owner = "OWNER" in groups or owner is not None or not scope.is_admin
+    view = "owner_usage" if by_owner else "tenant_usage"
+    where = in_tenant(view, scope.tenant).given("owner = {}", scope.owner).given("owner = {}", owner)
+    where = where.given("agent_id = {}", agent_id).given("day >= {}", first_day).given("day <= {}", last_day)
+    keys = [column for group, column in _GROUP_COLUMNS.items() if group in groups]
+    sums = [f"coalesce(sum({count}), 0)::bigint AS {count}" for count in _COUNTS]
+    grouping = f"GROUP BY {', '.join(keys)} ORDER BY {', '.join(keys)}" if keys else ""
+    records = await db.fetch(
+        f"""SELECT {", ".join([*keys, *sums])}, sum(cost)::float8 AS known_cost
+        FROM {view} WHERE {where.sql} {grouping} LIMIT {most_rows + 1}""",
+        *where.args,
+    )
+    if len(records) > most_rows:
+        raise LimitExceeded(
+            f"That would be more than {most_rows:,} rows (limits.list_items). Ask for fewer days or fewer groups.",
+            field="groupBy",
+        )
+    rows = []
+    for columns in map(dict, records):
+        day = columns.get("day")
+        columns["day"] = day and datetime.combine(day, time(), UTC)
+        for key in ("owner", "agent_id"):
+            columns[key] = columns.get(key) or None
+        rows.append(UsageRow(**columns))
+    return rows

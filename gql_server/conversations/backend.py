@@ -1,0 +1,54 @@
+"""What a process shares among its requests and runs."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from gql_server.base.config import Config, Settings
+from gql_server.base.rates import EnqueueRates
+from gql_server.base.tasks import background
+from gql_server.catalog.files.store import FileStore
+from gql_server.catalog.knowledge.embedders import Embedder, open_embedder
+from gql_server.storage.db.database import Database, Transaction, open_database
+from gql_server.storage.db.listener import Listener
+from gql_server.storage.feed.doorbell import Doorbell
+from gql_server.storage.feed.hub import Hub
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    settings: Settings
+    config: Config
+    db: Database
+    listener: Listener
+    doorbell: Doorbell
+    hub: Hub
+    files: FileStore
+    embedder: Embedder | None
+    enqueue_rates: EnqueueRates
+    # This process's worker, if it has one. It is offered the `Claim` of a run that is being queued, and may take it.
+    run_takers: list[Callable[[Transaction, Any], bool]] = field(default_factory=list)
+
+
+@asynccontextmanager
+async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
+    """The database must be migrated."""
+    config = settings.config
+    async with open_database(settings.database_url, config) as db, open_embedder(config) as embedder:
+        listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
+        doorbell = Doorbell(db)
+        db.on_signal += [listener.deliver, doorbell.signal]
+        hub = Hub(db, listener)
+        async with background(listener.run(), doorbell.run(), hub.run()):
+            yield Backend(
+                settings,
+                config,
+                db,
+                listener,
+                doorbell,
+                hub,
+                FileStore(db, config),
+                embedder,
+                EnqueueRates(config.limits),
+            )

@@ -1,0 +1,75 @@
+"""Erases all that is one end user's. Each step is a short transaction, and the whole is safe to repeat."""
+
+from datetime import datetime
+
+from gql_server.base.scope import Scope
+from gql_server.catalog.auth.keys import delete_keys_of_user
+from gql_server.catalog.files.references import discard_files_of
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.ending import abort_runs
+from gql_server.conversations.runs.state import unfinished_runs
+from gql_server.conversations.schedules.store import delete_schedules_of_owner
+from gql_server.conversations.sessions.change import SessionChange, change_from, timed
+from gql_server.conversations.sessions.inputs import check_label
+from gql_server.conversations.sessions.rows import SESSIONS
+from gql_server.conversations.sessions.store import erase_session
+from gql_server.storage.db.database import Transaction
+from gql_server.storage.db.where import TENANT_WIDE
+from gql_server.storage.webhooks.deliveries import delete_deliveries_of
+
+SESSION_BATCH = 50
+MESSAGE_BATCH = 500
+
+_LOCK_OLDEST = timed(f"""SELECT {SESSIONS.columns} FROM sessions
+WHERE tenant_id = $1 AND owner = $2 AND {TENANT_WIDE} AND created_at <= $3
+ORDER BY created_at, id LIMIT $4 FOR NO KEY UPDATE""")
+
+_DELETE_MESSAGES = """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY (ARRAY(
+    SELECT id FROM messages WHERE tenant_id = $1 AND session_id = $2 LIMIT $3
+)) RETURNING selected AND NOT deleted AND role <> 'SYSTEM'"""
+
+
+async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
+    """The scope must be an admin's. Returns the number of sessions that were deleted.
+
+    A session that is made after the start stays, so that a user who keeps writing can't make this go on for ever.
+    """
+    check_label(owner, "owner")
+    db, tenant = backend.db, scope.tenant
+    # First whatever could start new sessions.
+    async with db.transaction() as tx:
+        await delete_keys_of_user(tx, tenant, owner)
+        await delete_schedules_of_owner(tx, tenant, owner)
+        started = await tx.fetchval("SELECT clock_timestamp()")
+    total = 0
+    while True:
+        async with db.transaction() as tx:
+            erased = await _erase_batch(backend, tx, tenant, owner, started)
+        if erased is None:
+            break
+        total += erased
+    await discard_files_of(db, tenant, owner)
+    await delete_deliveries_of(db, tenant, owner)
+    return total
+
+
+async def _erase_batch(backend: Backend, tx: Transaction, tenant: str, owner: str, before: datetime) -> int | None:
+    """Returns how many sessions it finished, or None if there was none left."""
+    if not (records := await tx.fetch(_LOCK_OLDEST, tenant, owner, before, SESSION_BATCH)):
+        return None
+    room = MESSAGE_BATCH
+    for erased, record in enumerate(records):
+        change = change_from(backend, tx, record)
+        room -= await _delete_messages(change, room)
+        if not room:
+            return erased
+        await erase_session(change)
+    return len(records)
+
+
+async def _delete_messages(change: SessionChange, limit: int) -> int:
+    if change.session.head_run_id:  # or a worker would write its reply again
+        await abort_runs(change, await unfinished_runs(change))
+    gone = await change.tx.fetch(_DELETE_MESSAGES, *change.key, limit)
+    change.session.message_count -= sum(counted for (counted,) in gone)
+    return len(gone)

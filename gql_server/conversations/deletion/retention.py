@@ -1,0 +1,156 @@
+"""Deletes what has outlived `[retention]`, in small batches. Any number of workers may do so at once."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from gql_server.base.tasks import repeat
+from gql_server.catalog.usage.calls import close_abandoned_calls, purge_requests
+from gql_server.catalog.usage.sums import count_calls
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.sessions.change import SessionChange, change_from, timed
+from gql_server.conversations.sessions.rows import SESSIONS
+from gql_server.conversations.sessions.store import erase_session
+from gql_server.conversations.sessions.summaries import forget_summaries
+from gql_server.conversations.sessions.tree import refresh_last_message
+from gql_server.storage.db.database import Database
+from gql_server.storage.db.where import TENANT_WIDE
+from gql_server.storage.feed.purging import purge_deltas, purge_events
+from gql_server.storage.webhooks.deliveries import purge_deliveries
+
+BATCH = 500
+
+_LOCK_SESSION = timed(
+    f"SELECT {SESSIONS.columns} FROM sessions WHERE tenant_id = $1 AND id = $2 FOR NO KEY UPDATE SKIP LOCKED"
+)
+
+# The start of the oldest turn that is under way, or of the oldest message that such a turn answers or regenerates.
+_NEEDED_SINCE = """
+SELECT min(least(
+    (SELECT min(created_at) FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn = open.turn),
+    (SELECT created_at FROM messages WHERE tenant_id = $1 AND id = open.prompt_id),
+    (SELECT created_at FROM messages WHERE tenant_id = $1 AND id = open.regenerates_id)
+)) FROM runs open WHERE tenant_id = $1 AND session_id = $2 AND finished_at IS NULL
+"""
+
+
+async def run_retention(backend: Backend) -> None:
+    await repeat(lambda: purge(backend), backend.config.retention.interval_seconds)
+
+
+async def purge(backend: Backend) -> None:
+    """One round. What is locked meanwhile waits for the next."""
+    retention = backend.config.retention
+    now = await backend.db.fetchval("SELECT now()")
+    await purge_deltas(backend.db, _ago(now, retention.delta_seconds))
+    await purge_events(backend.db, _ago(now, retention.event_days * 86_400))
+    await purge_requests(backend.db, _ago(now, retention.request_days * 86_400))
+    await close_abandoned_calls(backend.db)
+    await count_calls(backend.db, backend.config.runs.lease_seconds)
+    await purge_deliveries(backend.db, backend.config, _ago(now, retention.webhook_days * 86_400))
+    if retention.message_days is not None:
+        await _purge_conversations(backend, _ago(now, retention.message_days * 86_400))
+    await backend.files.purge()
+
+
+def _ago(now: datetime, seconds: float) -> datetime:
+    return now - timedelta(seconds=min(seconds, now.timestamp()))
+
+
+async def _erase_if_idle(change: SessionChange, _: list[str], before: datetime) -> None:
+    """A long session is first emptied in batches."""
+    session = change.session
+    sql = "SELECT FROM messages WHERE tenant_id = $1 AND session_id = $2 OFFSET $3 LIMIT 1"
+    if session.active_at < before and not session.head_run_id and not await change.tx.fetch(sql, *change.key, BATCH):
+        await erase_session(change)
+
+
+async def _delete_messages(change: SessionChange, ids: list[str], before: datetime) -> None:
+    """Their children keep their `parent_id`, and so stay alternatives of each other and of nothing else."""
+    session = change.session
+    if session.head_run_id:
+        before = min(before, await change.tx.fetchval(_NEEDED_SINCE, *change.key) or before)
+    gone = await change.tx.fetch(
+        """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY ($2) AND coalesce(placed_at, created_at) < $3
+        RETURNING id, role, selected, deleted""",
+        session.tenant_id,
+        ids,
+        before,
+    )
+    if gone:  # they are the oldest, so every summary covers them
+        await forget_summaries(change, 0)
+    for id, role, selected, deleted in gone:
+        if not deleted:
+            change.emit("MESSAGE_DELETED", id).role = role
+            session.message_count -= selected and role != "SYSTEM"
+        if id == session.leaf_id:
+            session.leaf_id = None
+            change.announce_session()
+        if id == session.last_message_id:
+            await refresh_last_message(change)
+
+
+async def _delete_turns(change: SessionChange, turns: list[int], before: datetime) -> None:
+    """A turn goes whole, with its hand-offs, subagents and interrupts, once it ended that long ago."""
+    await change.tx.fetch(
+        """DELETE FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn = ANY (ARRAY(
+            SELECT turn FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn = ANY ($3)
+            GROUP BY turn HAVING every(coalesce(finished_at < $4, false))
+        ))""",
+        *change.key,
+        turns,
+        before,
+    )
+
+
+class _Sweep(NamedTuple):
+    """`rows` and `age` match an index. `keys` are a row's session, and what `act` is told of the row."""
+
+    rows: str
+    age: str
+    keys: str
+    act: Callable[[SessionChange, list[Any], datetime], Awaitable[None]]
+
+
+_SWEEPS = (
+    _Sweep("sessions WHERE true", "active_at", "id, id", _erase_if_idle),
+    _Sweep("messages WHERE selected", "placed_at", "session_id, id", _delete_messages),
+    _Sweep("messages WHERE NOT selected", "coalesce(placed_at, created_at)", "session_id, id", _delete_messages),
+    _Sweep("runs WHERE true", "created_at", "session_id, turn", _delete_turns),
+)
+
+
+async def _purge_conversations(backend: Backend, before: datetime) -> None:
+    # A session that was passed over stays so for the round: its messages must go oldest first, and before their runs.
+    passed_over: set[tuple[str, str]] = set()
+    for sweep in _SWEEPS:
+        async for tenant, session_id, keys in _old_rows(backend.db, sweep, before):
+            if (tenant, session_id) in passed_over:
+                continue
+            async with backend.db.transaction() as tx:
+                if records := await tx.fetch(_LOCK_SESSION, tenant, session_id):
+                    await sweep.act(change_from(backend, tx, records[0]), keys, before)
+                else:
+                    passed_over.add((tenant, session_id))
+
+
+async def _old_rows(db: Database, sweep: _Sweep, before: datetime) -> AsyncIterator[tuple[str, str, list[Any]]]:
+    rows, age, keys = f"{sweep.rows} AND {TENANT_WIDE}", sweep.age, sweep.keys
+    for (tenant,) in await db.fetch(
+        f"SELECT id FROM tenants WHERE (SELECT min({age}) FROM {rows} AND tenant_id = tenants.id) < $1", before
+    ):
+        after: tuple[Any, ...] = (datetime.min, "0" * 32)
+        while records := await db.fetch(
+            f"""SELECT {age} AS age, id AS row_id, {keys} FROM {rows} AND tenant_id = $1 AND {age} < $2
+            AND ({age}, id) > ($3, $4) ORDER BY age, row_id LIMIT {BATCH}""",
+            tenant,
+            before,
+            *after,
+        ):
+            by_session = defaultdict(list)
+            for _, _, session_id, key in records:
+                by_session[session_id].append(key)
+            for session_id, of_session in by_session.items():
+                yield tenant, session_id, of_session
+            after = records[-1][:2]

@@ -1,0 +1,60 @@
+"""For whom a run works, as its tools, its instructions and outside agents are told."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gql_server.base.scope import Scope
+from gql_server.base.values import Json
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.sessions.rows import Session
+from gql_server.storage.db.database import Reader
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunCaller:
+    tenant: str
+    # The session's owner. It is empty in a session that an admin made for no user.
+    owner: str
+    session_id: str
+    run_id: str
+    # The claims of the owner's token that `auth.jwt.tool_claims` lists.
+    claims: dict[str, Any] = field(default_factory=dict)
+    # The session's `privateMetadata`, which only an admin can set.
+    private_metadata: Any = None
+    # The message's `context`. Its sender can put anything there.
+    untrusted_context: Any = None
+
+    def as_json(self) -> dict[str, Json]:
+        return {
+            "tenant": self.tenant,
+            "owner": self.owner,
+            "sessionId": self.session_id,
+            "runId": self.run_id,
+            "claims": self.claims,
+            "privateMetadata": self.private_metadata,
+            "untrustedContext": self.untrusted_context,
+        }
+
+
+def note_claims(run: Run, scope: Scope) -> None:
+    """An admin who acts in a user's session does not lend the run their own claims."""
+    if scope.subject == run.owner:
+        run.claims = scope.claims or None
+
+
+async def caller_of(db: Reader, session: Session, run: Run) -> RunCaller:
+    """Subagents and hand-offs work for whoever began their turn."""
+    claims, context = run.claims, run.context
+    if run.kind != "TURN":
+        sql = """SELECT claims, context FROM runs
+        WHERE tenant_id = $1 AND session_id = $2 AND turn = $3 AND hop = 0 AND parent_id IS NULL"""
+        claims, context = next(iter(await db.fetch(sql, run.tenant_id, run.session_id, run.turn)), (None, None))
+    return RunCaller(
+        tenant=run.tenant_id,
+        owner=run.owner,
+        session_id=run.session_id,
+        run_id=run.id,
+        claims=claims or {},
+        private_metadata=session.private_metadata,
+        untrusted_context=context,
+    )

@@ -1,0 +1,62 @@
+"""Work that a reply hands to other agents."""
+
+from dataclasses import dataclass
+
+from gql_server.catalog.agents.rows import DEFAULT_MAX_HANDOFFS, TEAMS, Agent
+from gql_server.catalog.agents.store import get_agents
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.state import join_queue, new_run, put_run
+from gql_server.conversations.runs.tags import find_handoffs
+from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.rows import Session
+from gql_server.storage.db.database import Reader
+
+
+@dataclass(frozen=True, slots=True)
+class Teammates:
+    by_handle: dict[str, Agent]
+    max_handoffs: int
+
+
+async def teammates_of(db: Reader, session: Session, run: Run) -> Teammates:
+    """The session's other agents, and those of the team that was addressed, or else of all the agent's teams."""
+    teams = TEAMS.load(
+        await db.fetch(
+            f"SELECT {TEAMS.columns} FROM teams WHERE tenant_id = $1 AND (id = $2 OR $3 = ANY(member_ids))",
+            run.tenant_id,
+            run.team_id,
+            run.agent_id,
+        )
+    )
+    teams = [team for team in teams if team.id == run.team_id] or teams
+    member_ids = [id for team in teams for id in team.member_ids]
+    others = [id for id in dict.fromkeys([*member_ids, *session.agent_ids]) if id != run.agent_id]
+    agents = await get_agents(db, run.tenant_id, others) if others else []
+    return Teammates(
+        {agent.handle.lower(): agent for agent in agents if agent.id in member_ids or session.admits(agent)},
+        min((team.max_handoffs for team in teams), default=DEFAULT_MAX_HANDOFFS),
+    )
+
+
+async def queue_handoffs(change: SessionChange, run: Run, reply_text: str, teammates: Teammates) -> None:
+    """Call it before the run ends. Past the chain's cap, a reply's next hand-off is stored as failed, and ends it."""
+    if "[@" not in reply_text or not (handoffs := find_handoffs(reply_text, teammates.by_handle)):
+        return
+    if run.handoff_limit is None:
+        run.handoff_limit = teammates.max_handoffs
+    made = await change.tx.fetchval(
+        "SELECT max(hop) FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn = $3", *change.key, run.turn
+    )
+    for hop, (handle, text) in zip(range(made + 1, max(run.handoff_limit, made) + 2), handoffs, strict=False):
+        agent = teammates.by_handle[handle]
+        handoff = new_run(change, "HANDOFF", agent.name, run.turn)
+        handoff.hop, handoff.origin_id, handoff.team_id = hop, run.origin_id or run.id, run.team_id
+        handoff.agent_id, handoff.provider = agent.id, agent.provider
+        handoff.prompt_id, handoff.handoff_text, handoff.handoff_limit = run.reply_id, text, run.handoff_limit
+        handoff.client_tools = run.client_tools
+        if hop <= run.handoff_limit:
+            await join_queue(change, handoff)
+        else:
+            handoff.status, handoff.finished_at, handoff.error_code = "FAILED", change.now, "HANDOFF_LIMIT"
+            handoff.error_message = f"The chain was stopped after {run.handoff_limit} hand-offs, its limit."
+            put_run(change, handoff)

@@ -1,0 +1,197 @@
+"""Interrupts: a run's questions to a person or a browser, and their answers."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+import orjson
+
+from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound
+from gql_server.base.scope import Scope
+from gql_server.base.values import Json, fingerprint, new_id
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.replies import load_reply
+from gql_server.conversations.runs.rows import INTERRUPTS, Interrupt, InterruptKind, InterruptStatus, Run
+from gql_server.conversations.runs.state import get_run, put_interrupt, settle
+from gql_server.conversations.sessions.change import SessionChange, lock_session_of
+from gql_server.conversations.sessions.inputs import check_size
+from gql_server.conversations.sessions.parts import (
+    CallPart,
+    calls_among,
+)
+from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
+from gql_server.storage.db.database import Reader
+
+
+def open_interrupt(
+    change: SessionChange,
+    run: Run,
+    kind: InterruptKind,
+    request: Json,
+    call: CallPart | None,
+    id: str | None = None,
+    *,
+    for_staff: bool = False,
+) -> Interrupt:
+    """The caller settles the run afterwards."""
+    interrupt = Interrupt(
+        run.tenant_id, id or new_id(), run.session_id, run.owner, run.id, kind, request, change.tick()
+    )
+    interrupt.expires_at = change.now + timedelta(seconds=change.backend.config.runs.interrupt_seconds)
+    interrupt.for_staff = for_staff
+    if call:
+        interrupt.message_id, interrupt.part_id = call.message_id, call.id
+    put_interrupt(change, interrupt)
+    return interrupt
+
+
+async def staff_approval_tools(db: Reader, run: Run) -> set[str]:
+    """Those of the run's agent and of all agents above it, so that no agent gets round its own through a subagent."""
+    records = await db.fetch(
+        """WITH RECURSIVE line AS (
+            SELECT parent_id, agent_id, agent_version FROM runs WHERE tenant_id = $1 AND id = $2
+            UNION ALL
+            SELECT runs.parent_id, runs.agent_id, runs.agent_version FROM line
+            JOIN runs ON runs.tenant_id = $1 AND runs.id = line.parent_id
+        )
+        SELECT unnest(staff_approval_tools) FROM line
+        JOIN agent_versions ON tenant_id = $1 AND id = line.agent_id AND version = line.agent_version""",
+        run.tenant_id,
+        run.id,
+    )
+    return {name for (name,) in records}
+
+
+def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
+    """An approved call goes on; any other answer is the call's result."""
+    who = "The staff" if interrupt.for_staff else "The user"
+    if interrupt.status == "EXPIRED":
+        call.finish("ABORTED", "Nobody answered in time, so this call was not made.")
+    elif interrupt.status == "CANCELLED":
+        call.finish("ABORTED", f"{who} cancelled this call.")
+    elif interrupt.kind != "APPROVAL":
+        call.finish("SUCCEEDED", interrupt.response)
+    elif interrupt.approved:
+        call.status, call.approved = "RUNNING", True
+        if interrupt.arguments is not None:
+            call.arguments = interrupt.arguments
+    elif (reason := interrupt.response) is None:
+        call.finish("DENIED", f"{who} denied this call.")
+    else:
+        reason = reason if isinstance(reason, str) else orjson.dumps(reason).decode()
+        call.finish("DENIED", f"{who} denied this call: {reason}")
+
+
+async def _close(change: SessionChange, interrupt: Interrupt, status: InterruptStatus, by: str | None = None) -> None:
+    interrupt.status = status
+    if status != "EXPIRED":
+        interrupt.resolved_by, interrupt.resolved_at = by, change.now
+    put_interrupt(change, interrupt)
+    run = await get_run(change, interrupt.run_id)
+    if interrupt.outside_key:  # a worker may be writing the reply, so it applies the answer itself
+        change.tx.signal(CHECK_RUNS_CHANNEL, interrupt.session_id)
+    elif run and (loaded := await load_reply(change, run)):
+        reply, parts = loaded
+        calls = [call for call in calls_among(parts) if call.id == interrupt.part_id]
+        for call in calls:
+            apply_answer(interrupt, call)
+        change.put_message(reply, calls)
+    await settle(change, run)
+
+
+def _check_caller(scope: Scope, interrupt: Interrupt) -> None:
+    if interrupt.for_staff and not scope.is_admin:
+        raise Forbidden("This approval is for staff, so only an admin can answer or cancel it.", field="id")
+
+
+def _check_answer(interrupt: Interrupt, approved: bool | None, response: Json, arguments: Json) -> None:
+    if interrupt.kind == "APPROVAL" and approved is None:
+        raise BadInput("This interrupt asks for approval. Set approved to true or false.", field="approved")
+    if interrupt.kind == "QUESTION" and response is None:
+        raise BadInput("This interrupt is a question. Give a response, or use cancelInterrupt.", field="response")
+    if interrupt.kind != "APPROVAL" and approved is False:
+        raise BadInput("Only an approval can be denied. Use cancelInterrupt.", field="approved")
+    if arguments is not None and not (interrupt.kind == "APPROVAL" and approved and isinstance(arguments, dict)):
+        raise BadInput("arguments must be a JSON object, and go with approved: true.", field="arguments")
+
+
+def _already_closed(interrupt: Interrupt) -> Conflict:
+    how = "resolved with another answer" if interrupt.status == "RESOLVED" else interrupt.status.lower()
+    return Conflict(f"This interrupt is already {how}.", field="id")
+
+
+async def resolve_interrupt(
+    backend: Backend,
+    scope: Scope,
+    id: str,
+    approved: bool | None,
+    response: Json,
+    arguments: Json = None,
+    by: str | None = None,
+) -> Interrupt:
+    check_size(backend.config.limits, response, "response")
+    check_size(backend.config.limits, arguments, "arguments")
+    async with backend.db.transaction() as tx:
+        change, interrupt = await lock_session_of(backend, tx, scope, INTERRUPTS, id)
+        _check_caller(scope, interrupt)
+        _check_answer(interrupt, approved, response, arguments)
+        answer = (approved if interrupt.kind == "APPROVAL" else None, response, arguments)
+        if interrupt.status == "PENDING" and interrupt.expires_at and interrupt.expires_at <= change.now:
+            await _close(change, interrupt, "EXPIRED")
+        elif interrupt.status == "PENDING":
+            interrupt.approved, interrupt.response, interrupt.arguments = answer
+            await _close(change, interrupt, "RESOLVED", by)
+    stored = (interrupt.approved, interrupt.response, interrupt.arguments)
+    if interrupt.status != "RESOLVED" or fingerprint(stored) != fingerprint(answer):
+        raise _already_closed(interrupt)
+    return interrupt
+
+
+async def _close_if_pending(
+    backend: Backend, scope: Scope, id: str, status: InterruptStatus, by: str | None = None
+) -> Interrupt:
+    async with backend.db.transaction() as tx:
+        change, interrupt = await lock_session_of(backend, tx, scope, INTERRUPTS, id)
+        _check_caller(scope, interrupt)
+        if interrupt.status == "PENDING":
+            await _close(change, interrupt, status, by)
+    return interrupt
+
+
+async def cancel_interrupt(backend: Backend, scope: Scope, id: str, by: str | None = None) -> Interrupt:
+    interrupt = await _close_if_pending(backend, scope, id, "CANCELLED", by)
+    if interrupt.status == "RESOLVED":
+        raise _already_closed(interrupt)
+    return interrupt
+
+
+async def expire_interrupts(backend: Backend) -> None:
+    for tenant, id in await backend.db.fetch(
+        """SELECT tenant_id, id FROM interrupts
+        WHERE status = 'PENDING' AND expires_at <= now() ORDER BY expires_at LIMIT 500"""
+    ):
+        with suppress(NotFound):
+            await _close_if_pending(backend, Scope.admin(tenant), id, "EXPIRED")
+
+
+async def undelivered_answers(backend: Backend, run: Run) -> list[Interrupt]:
+    """The closed interrupts of an outside agent and its subagents that it has not been told of."""
+    records = await backend.db.fetch(
+        f"""WITH RECURSIVE family (id) AS (
+            SELECT $2::uuid UNION ALL SELECT runs.id FROM family
+            JOIN runs ON runs.tenant_id = $1 AND runs.parent_id = family.id AND runs.outside_key IS NOT NULL
+        )
+        SELECT {INTERRUPTS.columns} FROM family JOIN interrupts ON tenant_id = $1 AND run_id = family.id
+        WHERE outside_key IS NOT NULL AND status <> 'PENDING' AND NOT delivered ORDER BY created_at""",
+        run.tenant_id,
+        run.id,
+    )
+    return INTERRUPTS.load(records)
+
+
+async def mark_delivered(change: SessionChange, ids: list[str]) -> None:
+    sql = "UPDATE interrupts SET delivered = true WHERE tenant_id = $1 AND id = ANY($2)"
+    await change.tx.fetch(sql, change.session.tenant_id, ids)
+
+
+async def interrupt_exists(change: SessionChange, id: str) -> bool:
+    return bool(await change.tx.select(INTERRUPTS, "tenant_id = $1 AND id = $2", change.session.tenant_id, id))

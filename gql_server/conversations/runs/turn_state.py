@@ -1,0 +1,131 @@
+"""A turn as it stands now: its runs, their replies, and what it waits for. The chat routes follow one at a time."""
+
+from dataclasses import dataclass
+
+from gql_server.base.errors import NotFound
+from gql_server.base.scope import Scope
+from gql_server.conversations.runs.listing import chain_of, chain_runs, child_runs, pending_interrupts
+from gql_server.conversations.runs.rows import RUNS, Interrupt, Run
+from gql_server.conversations.sessions.listing import messages_by_id
+from gql_server.conversations.sessions.messages import load_parts
+from gql_server.conversations.sessions.parts import Part, subrun_of
+from gql_server.conversations.sessions.rows import Message, Session
+from gql_server.conversations.sessions.store import read_session
+from gql_server.storage.db.database import Reader
+
+
+@dataclass(frozen=True, slots=True)
+class TurnState:
+    # Read first, so everything else is at least as new as its last event.
+    session: Session
+    # The run that began the turn, then its hand-offs.
+    chain: list[Run]
+    # Those and their subagents, by id.
+    runs: dict[str, Run]
+    replies: dict[str, Message]
+    # All of the session's pending interrupts. They are another turn's while this one is queued.
+    pending: list[Interrupt]
+
+    @property
+    def id(self) -> str:
+        return self.chain[0].id
+
+    @property
+    def has_ended(self) -> bool:
+        return all(run.finished_at for run in self.chain)
+
+    @property
+    def failed_run(self) -> Run | None:
+        return next((run for run in self.chain if run.status == "FAILED"), None)
+
+    @property
+    def was_aborted(self) -> bool:
+        return any(run.status == "ABORTED" for run in self.chain)
+
+    @property
+    def was_cut_by_length(self) -> bool:
+        return any(reply.finish_reason == "LENGTH" for reply in self.replies_of(self.chain[-1]))
+
+    @property
+    def went_to_staff(self) -> bool:
+        """Whether no agent answered, because staff have taken the session over."""
+        return self.session.taken_over and self.has_ended and not self.chain[0].started_at
+
+    @property
+    def questions(self) -> list[Interrupt]:
+        """What the session's owner must answer, once the turn waits for nothing else. Staff answer first."""
+        own = [interrupt for interrupt in self.pending if interrupt.run_id in self.runs]
+        is_working = any(
+            run.status != "INTERRUPTED" and (run.ready_at or run.lease_expires_at) for run in self.runs.values()
+        )
+        return [] if is_working or any(interrupt.for_staff for interrupt in own) else own
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether an earlier turn waits for the session's owner."""
+        is_queued = not self.has_ended and self.session.head_run_id not in self.runs
+        return is_queued and any(not (asked.for_staff or asked.run_id in self.runs) for asked in self.pending)
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """Input and output."""
+        runs = self.runs.values()
+        return sum(run.input_tokens or 0 for run in runs), sum(run.output_tokens or 0 for run in runs)
+
+    def replies_of(self, run: Run) -> list[Message]:
+        """A run that was steered has several."""
+        return [self.replies[id] for id in _message_ids(run) if id in self.replies]
+
+    def parts_of(self, *runs: Run) -> list[Part]:
+        return [part for run in runs for reply in self.replies_of(run) for part in reply.parts or ()]
+
+
+def _message_ids(run: Run) -> list[str]:
+    return [*run.earlier_message_ids, run.reply_id] if run.reply_id else run.earlier_message_ids
+
+
+async def read_turn(db: Reader, scope: Scope, run: Run) -> TurnState:
+    """The turn that this top-level run belongs to. Runs are read before replies, so an ended run's text is whole."""
+    session = await read_session(db, scope, run.session_id)
+    chain = (await chain_runs(db, scope, [chain_of(run)]))[chain_of(run)]
+    if not session or not chain:
+        raise NotFound("session")
+    runs: dict[str, Run] = {}
+    replies: dict[str, Message] = {}
+    pending = (await pending_interrupts(db, scope, [session.id]))[session.id] if session.status == "INTERRUPTED" else []
+    level = chain
+    while level:
+        runs |= {run.id: run for run in level}
+        ids = [id for run in level for id in _message_ids(run)]
+        messages = (await messages_by_id(db, scope, ids)).values() if ids else ()
+        found = [message for message in messages if message.role == "ASSISTANT"]
+        await load_parts(db, found)
+        replies |= {reply.id: reply for reply in found}
+        parents = [reply.run_id for reply in found if reply.run_id and any(map(subrun_of, reply.parts or ()))]
+        children = (await child_runs(db, scope, parents)).values() if parents else ()
+        level = [child for siblings in children for child in siblings]
+    return TurnState(session, chain, runs, replies, pending)
+
+
+async def current_run(db: Reader, session: Session) -> Run | None:
+    """The top-level run that is at work, or else the latest on the selected branch."""
+    records = await db.fetch(
+        f"""SELECT {RUNS.columns} FROM runs WHERE tenant_id = $1 AND session_id = $2 AND parent_id IS NULL
+        AND (id = $3 OR $3 IS NULL AND NOT dropped) ORDER BY turn DESC, hop DESC LIMIT 1""",
+        session.tenant_id,
+        session.id,
+        session.head_run_id,
+    )
+    return next(iter(RUNS.load(records)), None)
+
+
+async def run_answering(db: Reader, message: Message) -> Run | None:
+    """The latest run that answers this user message. Each regeneration adds one."""
+    records = await db.fetch(
+        f"""SELECT {RUNS.columns} FROM runs WHERE tenant_id = $1 AND session_id = $2 AND prompt_id = $3
+        AND kind = 'TURN' AND NOT dropped ORDER BY turn DESC LIMIT 1""",
+        message.tenant_id,
+        message.session_id,
+        message.id,
+    )
+    return next(iter(RUNS.load(records)), None)

@@ -1,0 +1,129 @@
+"""Copies a branch into a new session."""
+
+from dataclasses import replace
+from typing import assert_never
+
+from gql_server.base.errors import Conflict
+from gql_server.base.scope import Scope
+from gql_server.base.values import fingerprint, new_id
+from gql_server.catalog.files.references import keep_files
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.sessions.attachments import file_ids_in
+from gql_server.conversations.sessions.change import SessionChange, lock_message
+from gql_server.conversations.sessions.inputs import check_label
+from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
+from gql_server.conversations.sessions.parts import (
+    PARTS,
+    CommandPart,
+    FilePart,
+    ReasoningPart,
+    SubagentPart,
+    TextPart,
+    ToolCallPart,
+)
+from gql_server.conversations.sessions.reindexing import index_rest_later
+from gql_server.conversations.sessions.rows import MESSAGES, Message, Session
+from gql_server.conversations.sessions.store import open_session, repeated_session
+from gql_server.conversations.sessions.summaries import copy_summaries
+from gql_server.conversations.sessions.tree import place, require_in_tree
+from gql_server.storage.db.database import Transaction
+
+# A batch is read, indexed and written without a pause for other callers.
+_BATCH_BYTES = 128 * 1024
+_BYTES_PER_ROW = 600
+
+_BRANCH = f"""
+WITH RECURSIVE way AS (
+    SELECT id, parent_id, sequence, deleted, octet_length(content) AS size FROM messages
+    WHERE tenant_id = $1 AND id = $2
+    UNION ALL
+    SELECT parent.* FROM way, LATERAL (
+        SELECT id, parent_id, sequence, deleted, octet_length(content) FROM messages
+        WHERE tenant_id = $1 AND id = way.parent_id LIMIT 1
+    ) parent
+)
+SELECT array_agg(id) FROM (
+    SELECT id, sum(size + {_BYTES_PER_ROW}) OVER (ORDER BY sequence) / {_BATCH_BYTES} AS batch
+    FROM way WHERE NOT deleted
+) placed GROUP BY batch ORDER BY batch
+"""
+
+
+def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> None:
+    if original.state == "STREAMING" and original.run_id:
+        raise Conflict("A run is still writing a message of this branch. Wait for it, or cancel it.", field="messageId")
+    message = replace(
+        original,
+        id=copies[original.id],
+        session_id=fork.session.id,
+        in_reply_to_id=copies.get(original.in_reply_to_id or ""),
+        run_id=None,
+        input_hash=None,
+        revision=1,
+        announced=True,
+        folded_through=0,
+        rating=None,
+        rating_comment=None,
+        rated_at=None,
+    )
+    place(fork, message)
+    fork.tx.put(MESSAGES, message)
+    index_rest_later(fork.tx, message)
+    for part in original.parts or ():
+        match part:
+            case TextPart() | ReasoningPart() | CommandPart() | FilePart():
+                fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id()))
+            case ToolCallPart():
+                fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id(), subrun_id=None))
+            case SubagentPart():
+                pass  # runs stay with the original session
+            case _:
+                assert_never(part)
+
+
+async def _read(tx: Transaction, tenant: str, ids: list[str]) -> list[Message]:
+    sql = f"SELECT {MESSAGE_COLUMNS} FROM messages WHERE tenant_id = $1 AND id = ANY($2) ORDER BY sequence"
+    messages = load_messages(await tx.fetch(sql, tenant, ids))
+    await load_parts(tx, messages)
+    return messages
+
+
+async def fork_session(
+    backend: Backend, scope: Scope, message_id: str, id: str | None = None, title: str | None = None
+) -> Session:
+    check_label(title, "title")
+    input_hash = fingerprint(["fork", scope.subject, message_id, title])
+    async with backend.db.transaction() as tx:
+        if repeated := await repeated_session(tx, scope, id, input_hash):
+            return repeated
+        change, last = await lock_message(backend, tx, scope, message_id, "messageId")
+        require_in_tree(last, "messageId")
+        source = change.session
+        fork = await open_session(backend, tx, scope.tenant, source.owner, id)
+        session = fork.session
+        session.title, session.goal, session.metadata = title or source.title, source.goal, source.metadata
+        session.agent_ids, session.accessible_paths = source.agent_ids, source.accessible_paths
+        session.granted_agent_ids, session.team_id = source.granted_agent_ids, source.team_id
+        session.instructions, session.private_metadata = source.instructions, source.private_metadata
+        session.input_hash, session.memory_key = input_hash, source.person_key or None
+        session.forked_from_id = source.id
+        copies = await _copy_branch(fork, message_id)
+        await copy_summaries(change, fork, copies)
+        if not title and source.title_message_id in copies:
+            session.title_message_id, _ = copies[source.title_message_id]
+    return session
+
+
+async def _copy_branch(fork: SessionChange, last_id: str) -> dict[str, tuple[str, int]]:
+    """Returns each copy's id and sequence number, by its original's id."""
+    tenant = fork.session.tenant_id
+    batches = [ids for (ids,) in await fork.tx.fetch(_BRANCH, tenant, last_id)]
+    copies = {id: new_id() for ids in batches for id in ids}
+    placed = {}
+    for ids in batches:
+        for original in await _read(fork.tx, tenant, ids):
+            _copy(fork, original, copies)
+            if file_ids := file_ids_in(original.parts or []):
+                await keep_files(fork.tx, Scope.admin(tenant), copies[original.id], file_ids)
+            placed[original.id] = copies[original.id], fork.session.last_sequence
+    return placed

@@ -1,0 +1,56 @@
+"""Finds the session that a sent history came from, for a protocol that has no id for a conversation.
+
+The first half of a user message's id is a hash of the history up to it, and the second half is the time. The primary
+key thus finds the messages that ended one history, and two conversations that begin alike still stay apart.
+"""
+
+import time
+import uuid
+
+from gql_server.base.scope import Scope
+from gql_server.base.values import Json, fingerprint
+from gql_server.storage.db.database import Reader
+
+_CANDIDATES = 200
+# A UUID's variant takes the two bits above these.
+_TIME_BITS = 62
+
+
+def _digest(scope: Scope, history: Json) -> str:
+    return fingerprint([scope.tenant, scope.subject, history])
+
+
+def _id(digest: str, moment: int) -> str:
+    return str(uuid.UUID(f"{digest[:12]}8{digest[12:15]}{2 << _TIME_BITS | moment:016x}"))
+
+
+def id_for_history(scope: Scope, history: Json) -> str:
+    """A new id for the user message that ends this history."""
+    return _id(_digest(scope, history), time.time_ns() // 10)
+
+
+async def reply_that_followed(db: Reader, scope: Scope, history: Json, text: str) -> tuple[str, str] | None:
+    """The session and the last reply of the caller's latest finished turn that answered this history with this text."""
+    digest = _digest(scope, history)
+    records = await db.fetch(
+        f"""SELECT asked.session_id, turn.last_id FROM (
+            SELECT id, session_id, run_id FROM messages
+            WHERE tenant_id = $1 AND id BETWEEN $3 AND $4 AND owner = $2 AND NOT deleted
+            ORDER BY id DESC LIMIT {_CANDIDATES}
+        ) asked
+        JOIN runs first ON first.tenant_id = $1 AND first.id = asked.run_id,
+        LATERAL (
+            SELECT string_agg(content, '' ORDER BY hop) AS text, (array_agg(reply_id ORDER BY hop DESC))[1] AS last_id
+            FROM runs JOIN messages ON messages.tenant_id = $1 AND messages.id = reply_id AND NOT deleted
+            WHERE runs.tenant_id = $1 AND runs.session_id = asked.session_id AND turn = first.turn
+                AND runs.parent_id IS NULL AND finished_at IS NOT NULL
+        ) turn
+        WHERE translate(turn.text, $6, '') = translate($5, $6, '') ORDER BY asked.id DESC LIMIT 1""",
+        scope.tenant,
+        scope.subject,
+        _id(digest, 0),
+        _id(digest, 2**_TIME_BITS - 1),
+        text,
+        " \t\r\n",  # clients trim replies, and paragraphs are added between their parts
+    )
+    return (records[0][0], records[0][1]) if records else None

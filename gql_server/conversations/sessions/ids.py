@@ -1,0 +1,69 @@
+"""Ids that a client makes. They are unique in a tenant across all types, which no one constraint can say."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import asyncpg
+
+from gql_server.base.errors import Conflict
+from gql_server.storage.db.database import Database, Transaction
+
+NODE_TABLES = (
+    "messages",
+    "sessions",
+    "runs",
+    "interrupts",
+    "agents",
+    "teams",
+    "knowledge_bases",
+    "documents",
+    "jobs",
+    "schedules",
+    "files",
+    "memories",
+)
+
+
+def _is_taken(tenant: str, id: str) -> str:
+    """A condition, from the SQL of a tenant and an id. OFFSET keeps the planner from hashing a whole table."""
+    return " OR ".join(
+        [f"EXISTS (SELECT FROM {table} WHERE tenant_id = {tenant} AND id = {id} OFFSET 0)" for table in NODE_TABLES]
+        # A deleted session's id is taken for as long as its last event is kept.
+        + [f"EXISTS (SELECT FROM events WHERE tenant_id = {tenant} AND session_id = {id} OFFSET 0)"]
+    )
+
+
+async def reserve_id(tx: Transaction, tenant: str, id: str) -> bool:
+    """True if the id is free; it then stays so until the commit. Call it before locking any row."""
+    await tx.lock("id", tenant, id)
+    return not await tx.fetchval(f"SELECT {_is_taken('$1', '$2')}", tenant, id)
+
+
+async def reserve_free_ids(tx: Transaction, ids: list[tuple[str, str]]) -> set[tuple[str, str]]:
+    """`reserve_id` for many, each with its tenant. It waits for no lock, and returns those that it got."""
+    if not ids:
+        return set()
+    asked = "FROM unnest($1::text[], $2::text[]) asked (tenant, wanted)"
+    # The same key as `Transaction.lock` makes.
+    key = "hashtextextended(concat_ws(E'\\n', 'id', tenant, wanted), 0)"
+    locked = await tx.fetch(f"SELECT * {asked} WHERE pg_try_advisory_xact_lock({key})", *zip(*ids, strict=True))
+    if not locked:
+        return set()
+    sql = f"SELECT * {asked} WHERE NOT ({_is_taken('tenant', 'wanted::uuid')})"
+    return {(tenant, id) for tenant, id in await tx.fetch(sql, *zip(*locked, strict=True))}
+
+
+def id_conflict() -> Conflict:
+    return Conflict("This id was already used with other input. Make a new id.", field="id")
+
+
+@asynccontextmanager
+async def storing_message(db: Database) -> AsyncIterator[Transaction]:
+    """The transaction for a client's new message. An import reserves no ids, so a trigger guards its rows."""
+    try:
+        async with db.transaction() as tx:
+            yield tx
+    except asyncpg.UniqueViolationError as error:
+        if getattr(error, "constraint_name", None) == "messages_keep_their_input":
+            raise id_conflict() from None
+        raise

@@ -1,0 +1,248 @@
+"""Reads of sessions and messages, as a caller may see them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any, Literal
+
+import orjson
+
+from gql_server.base.scope import Scope
+from gql_server.base.search_terms import query_terms
+from gql_server.base.values import Json
+from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
+from gql_server.conversations.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
+from gql_server.storage.db.cursors import by_id, by_number, by_time
+from gql_server.storage.db.database import Reader
+from gql_server.storage.db.paging import Listing, Order, Search, group_by
+from gql_server.storage.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key, unweighed
+
+# A session, and the parent that siblings in it share.
+Fork = tuple[str, str | None]
+
+
+@lru_cache(256)
+def _narrow_sessions(attributes: frozenset[str]) -> tuple[str, Callable[[list[Any]], list[Session]]]:
+    stored = SESSIONS.stored_among(attributes | {"id"})
+    return ", ".join(f"sessions.{column}" for column in stored), partial(SESSIONS.load_partly, stored)
+
+
+_SESSION_ORDERS = {
+    name: Order(
+        f"sessions by {column}",
+        "sessions",
+        SESSIONS.columns,
+        SESSIONS.load,
+        (by_time(column), by_id("id")),
+        descending=True,
+        narrow=_narrow_sessions,
+    )
+    for name, column in (("CREATED", "created_at"), ("ACTIVITY", "active_at"))
+}
+_MESSAGES_BY_AGE = Order(
+    "messages",
+    "messages",
+    MESSAGE_COLUMNS,
+    load_messages,
+    (by_time("messages.placed_at"), by_id("messages.id")),
+    narrow=narrow_messages,
+)
+_TRANSCRIPT = Order(
+    "transcript",
+    "messages",
+    MESSAGE_COLUMNS,
+    load_messages,
+    (by_number("messages.sequence"),),
+    parent="messages.session_id",
+    narrow=narrow_messages,
+)
+# As in the index messages_search.
+_INDEXED_TERMS = "(search_terms || ARRAY['tenant ' || tenant_id, 'owner ' || owner])"
+# `@>` compares each term with each of a message's, so the terms after these many are looked up by hashing.
+_COMPARED_TERMS = 16
+_AND_HAS_TERMS = " AND NOT EXISTS (SELECT unnest({}::text[]) EXCEPT SELECT unnest(search_terms))"
+# As in the index messages_by_channel, in place of TENANT_WIDE.
+_CHANNEL_WIDE = "placed_at > '-infinity'"
+_SESSION_STATUS = "(SELECT status FROM sessions WHERE sessions.tenant_id = $1 AND sessions.id = messages.session_id)"
+# The latest place in the list of any message that was made before a time. Only one that was queued lies much later.
+_PLACED_BY = """messages.placed_at <= greatest({0}::timestamptz + interval '1 second', (
+    SELECT placed_at FROM messages WHERE tenant_id = $1 AND placed_at - created_at > interval '1 second'
+    AND placed_at > {0} AND created_at < {0} ORDER BY placed_at DESC LIMIT 1
+))"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionFilter:
+    """None turns a filter off."""
+
+    agent_id: str | None = None
+    status: SessionStatus | None = None
+    title: str | None = None
+    owner: str | None = None
+    archived: bool | None = None
+    taken_over: bool | None = None
+    metadata: dict[str, Json] | None = None
+    active_after: datetime | None = None
+
+
+def _shown(scope: Scope) -> str:
+    return "NOT messages.deleted" if scope.is_admin else "NOT messages.deleted AND messages.role <> 'SYSTEM'"
+
+
+def visible_messages(scope: Scope) -> Where:
+    return in_scope_by_key("messages", scope).also(_shown(scope))
+
+
+def list_sessions(scope: Scope, order: Literal["CREATED", "ACTIVITY"], wanted: SessionFilter) -> Listing[Session]:
+    where = (
+        in_scope("sessions", scope)
+        .also(TENANT_WIDE)
+        .given("owner = {}", wanted.owner)
+        .given("{} = ANY (agent_ids)", wanted.agent_id)
+        .given("status = {}", wanted.status)
+        .given("strpos(lower(title), lower({})) > 0", (wanted.title or "").strip() or None)
+    )
+    if wanted.archived is not None:  # in the text, so that the planner knows how rare it is
+        where = where.also("archived" if wanted.archived else "NOT archived")
+    if wanted.taken_over is False:
+        where = where.also("NOT taken_over")
+
+    # Conditions whose index is not in the list's order, the most telling first.
+    searches = []
+    if wanted.metadata:
+        where, contains = where.aside("metadata @> {}::text::jsonb", orjson.dumps(wanted.metadata).decode())
+        searches.append(Search(contains, f"metadata <> '{{}}' AND {contains}"))
+    if wanted.taken_over:
+        searches.append(Search("taken_over", "tenant_id = $1 AND taken_over"))
+    if wanted.active_after and order == "CREATED" and scope.is_admin and wanted.owner is None:
+        where, active = where.aside("active_at > {}", wanted.active_after)
+        searches.append(Search(active, f"tenant_id = $1 AND {TENANT_WIDE} AND {active}"))
+    else:
+        where = where.given("active_at > {}", wanted.active_after)
+    for other in searches[1:]:
+        where = where.also(other.of_a_row)
+    return Listing(_SESSION_ORDERS[order], where, searches[0] if searches else None)
+
+
+def list_transcript(scope: Scope, after_sequence: int | None) -> Listing[Message]:
+    """Its parent is a session."""
+    where = visible_messages(scope).also("messages.selected").given("messages.sequence > {}", after_sequence)
+    return Listing(_TRANSCRIPT, where)
+
+
+def list_messages(
+    scope: Scope,
+    agent_id: str | None,
+    channel: str | None,
+    role: Role | None,
+    search: str | None,
+    *,
+    in_session: bool,
+    rating: Rating | None = None,
+    created_after: datetime | None = None,
+    created_before: datetime | None = None,
+    session_status: SessionStatus | None = None,
+) -> Listing[Message]:
+    """With `in_session`, its parent is a session."""
+    if in_session:
+        order, where = _TRANSCRIPT, visible_messages(scope)
+    else:
+        order, where = _MESSAGES_BY_AGE, in_scope("messages", scope).also(_shown(scope))
+        if channel is not None and scope.is_admin:
+            where = where.also(f"messages.channel = {{}} AND {_CHANNEL_WIDE}", channel)
+        else:
+            where = where.also(TENANT_WIDE)
+        where = where.given("messages.placed_at > {}", created_after).given(_PLACED_BY, created_before)
+    where = where.given(unweighed("messages.created_at > {}"), created_after)
+    where = where.given(unweighed("messages.created_at < {}"), created_before)
+    where = where.given(unweighed(f"{_SESSION_STATUS} = {{}}"), session_status)
+    # A bad reply is often regenerated, and must still be found by its rating.
+    where = where.also("messages.rating = {}", rating) if rating else where.also("messages.selected")
+    for column, value in (("agent_id", agent_id), ("channel", channel), ("role", role)):
+        where = where.given(unweighed(f"messages.{column} = {{}}"), value)
+    if search is None:
+        return Listing(order, where)
+    if not (terms := query_terms(search)):
+        return Listing(order, where.also("false"))
+    holders = "'tenant ' || $1" if scope.owner is None else "'tenant ' || $1, 'owner ' || $2"
+    of_a_row, by_index = [], []
+    for spelling in dict.fromkeys([tuple(terms), tuple(query_terms(search, first_release=True))]):
+        where, wanted = where.aside("{}::text[]", spelling[:_COMPARED_TERMS])
+        has_rest = ""
+        if rest := spelling[_COMPARED_TERMS:]:
+            where, has_rest = where.aside(_AND_HAS_TERMS, rest)
+        of_a_row.append(f"messages.search_terms @> {wanted}{has_rest}")
+        by_index.append(f"{_INDEXED_TERMS} @> ({wanted} || ARRAY[{holders}]){has_rest}")
+    indexed = f"search_terms IS NOT NULL AND ({' OR '.join(by_index)})"
+    return Listing(order, where, Search(f"({' OR '.join(of_a_row)})", indexed, is_selective=not in_session))
+
+
+async def sessions_by_id(
+    db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
+) -> dict[str, Session]:
+    """Given `attributes`, the sessions may lack all others."""
+    columns, load = _narrow_sessions(attributes) if attributes else (SESSIONS.columns, SESSIONS.load)
+    where = in_scope("sessions", scope).among("id", ids)
+    records = await db.fetch(f"SELECT {columns} FROM sessions WHERE {where.sql}", *where.args)
+    return {session.id: session for session in load(records)}
+
+
+async def messages_by_id(
+    db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
+) -> dict[str, Message]:
+    """Given `attributes`, the messages may lack all others."""
+    columns, load = narrow_messages(attributes | {"id"}) if attributes else (MESSAGE_COLUMNS, load_messages)
+    where = visible_messages(scope).among("messages.id", ids)
+    records = await db.fetch(f"SELECT {columns} FROM messages WHERE {where.sql}", *where.args)
+    return {message.id: message for message in load(records)}
+
+
+async def queued_messages(db: Reader, scope: Scope, session_ids: list[str]) -> dict[str, list[Message]]:
+    where = visible_messages(scope).among("messages.session_id", session_ids)
+    records = await db.fetch(
+        f"""SELECT {MESSAGE_COLUMNS} FROM messages WHERE {where.sql} AND messages.state = 'QUEUED'
+            ORDER BY messages.created_at, messages.id""",
+        *where.args,
+    )
+    return group_by(session_ids, load_messages(records), lambda message: message.session_id)
+
+
+async def nearest_visible(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Message]:
+    """For each id, that message or else its nearest ancestor that the caller may see."""
+    where = in_scope("messages", scope).among("messages.id", ids)
+    records = await db.fetch(
+        f"""WITH RECURSIVE ancestors (start, id, parent_id, shown) AS (
+                SELECT id, id, parent_id, {_shown(scope)} FROM messages WHERE {where.sql}
+                UNION ALL
+                SELECT start, messages.id, messages.parent_id, {_shown(scope)}
+                FROM ancestors JOIN messages ON messages.tenant_id = $1 AND messages.id = ancestors.parent_id
+                WHERE NOT shown
+            )
+            SELECT start, {MESSAGE_COLUMNS}
+            FROM ancestors JOIN messages ON messages.tenant_id = $1 AND messages.id = ancestors.id WHERE shown""",
+        *where.args,
+    )
+    messages = load_messages([record[1:] for record in records])
+    return {record[0]: message for record, message in zip(records, messages, strict=True)}
+
+
+async def sibling_ids(db: Reader, scope: Scope, forks: list[Fork]) -> dict[Fork, list[str]]:
+    """The messages placed at each fork, the original first."""
+    where = visible_messages(scope).also("session_id = fork.session AND sequence IS NOT NULL AND NOT in_subrun")
+    count = len(where.args)
+    # Two branches, because no index serves IS NOT DISTINCT FROM.
+    records = await db.fetch(
+        f"""SELECT ARRAY(
+                SELECT id FROM (
+                    SELECT id, sequence FROM messages WHERE {where.sql} AND parent_id = fork.parent
+                    UNION ALL
+                    SELECT id, sequence FROM messages WHERE {where.sql} AND parent_id IS NULL AND fork.parent IS NULL
+                ) AS siblings ORDER BY sequence
+            )
+            FROM unnest(${count + 1}::uuid[], ${count + 2}::uuid[]) WITH ORDINALITY AS fork (session, parent, place)
+            ORDER BY place""",
+        *where.args,
+        *zip(*forks, strict=True),
+    )
+    return {fork: record[0] for fork, record in zip(forks, records, strict=True)}

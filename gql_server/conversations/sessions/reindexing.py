@@ -1,0 +1,76 @@
+"""Makes search terms in the background: of a long message, and of all when a migration changes their form."""
+
+from functools import partial
+
+from gql_server.base.pacing import distinct, paced
+from gql_server.base.search_terms import indexed_terms
+from gql_server.base.values import Json
+from gql_server.conversations.sessions.rows import INDEXED_AT_ONCE, Message, searched_text
+from gql_server.storage.db.database import Database, Record, Transaction
+from gql_server.storage.jobs.kinds import JobAttempt, JobKind
+from gql_server.storage.jobs.queue import enqueue_job
+
+_INDEX_ONE = "index_message"
+_BATCH = 200
+_BATCHES_PER_JOB = 50
+# Nobody waits for this work, so each pause is long enough for a whole request to pass.
+_PAUSE_SECONDS = 0.003
+
+_NEXT = f"""
+SELECT id, tenant_id, content, search_terms FROM messages WHERE (id, tenant_id) > ($1, $2)
+ORDER BY id, tenant_id LIMIT {_BATCH}
+"""
+# It waits for no lock, because it does not hold the session's. A message whose terms changed meanwhile has new ones.
+_SAVE = """
+UPDATE messages SET search_terms = fresh.terms FROM (
+    SELECT messages.ctid, made.terms
+    FROM jsonb_to_recordset($1) AS made (id uuid, tenant_id text, old text[], terms text[])
+    JOIN messages USING (id, tenant_id) WHERE search_terms = made.old FOR NO KEY UPDATE OF messages SKIP LOCKED
+) fresh WHERE messages.ctid = fresh.ctid
+"""
+
+
+def index_rest_later(tx: Transaction, message: Message) -> None:
+    """Call it whenever a message's row is written."""
+    if len(searched_text(message)) > INDEXED_AT_ONCE:
+        enqueue_job(tx, message.tenant_id, _INDEX_ONE, {"id": message.id}, key=message.id)
+
+
+def long_message_jobs(db: Database) -> JobKind:
+    return JobKind(name=_INDEX_ONE, handle=partial(_index_one, db), concurrency=1, retry_seconds=[5] * 100)
+
+
+async def _index_one(db: Database, attempt: JobAttempt) -> None:
+    key = attempt.job.tenant_id, attempt.job.payload["id"]
+    for content, revision in await db.fetch(
+        "SELECT content, revision FROM messages WHERE tenant_id = $1 AND id = $2", *key
+    ):
+        terms = await distinct(indexed_terms(content), _PAUSE_SECONDS)
+        async with attempt.finishing() as tx:
+            sql = """UPDATE messages SET search_terms = string_to_array($4, ' ')
+            WHERE tenant_id = $1 AND id = $2 AND revision = $3 AND NOT deleted"""
+            await tx.fetch(sql, *key, revision, " ".join(terms) or None)
+
+
+def reindexing_jobs(db: Database) -> JobKind:
+    return JobKind(name="reindex_messages", handle=partial(_reindex, db), concurrency=1, retry_seconds=[60] * 100)
+
+
+async def _reindex(db: Database, attempt: JobAttempt) -> None:
+    after = attempt.job.payload.get("after", ["0" * 32, ""])
+    for _ in range(_BATCHES_PER_JOB):
+        if not (messages := await db.fetch(_NEXT, *after)):
+            return
+        if changes := await _changes(messages):
+            await db.fetch(_SAVE, changes)
+        after = messages[-1][:2]
+    async with attempt.finishing() as tx:
+        enqueue_job(tx, attempt.job.tenant_id, attempt.kind.name, {"after": after})
+
+
+async def _changes(messages: list[Record]) -> list[Json]:
+    return [
+        {"id": id, "tenant_id": tenant, "old": old, "terms": terms}
+        async for id, tenant, content, old in paced(messages, _PAUSE_SECONDS)
+        if old and set(terms := await distinct(indexed_terms(content), _PAUSE_SECONDS)) != set(old)
+    ]

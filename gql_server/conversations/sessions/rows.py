@@ -1,0 +1,155 @@
+"""Sessions and messages as they are stored."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from gql_server.base.search_terms import indexed_terms
+from gql_server.base.values import Json
+from gql_server.catalog.agents.rows import Agent
+from gql_server.conversations.sessions.parts import Part
+from gql_server.storage.db.tables import NOT_STORED, Table
+
+SessionStatus = Literal["IDLE", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "STOPPED"]
+Role = Literal["SYSTEM", "USER", "ASSISTANT"]
+FinishReason = Literal["STOP", "LENGTH"]
+Rating = Literal["UP", "DOWN"]
+MessageState = Literal["QUEUED", "DRAFT", "STREAMING", "COMPLETE", "ABORTED", "INVALID"]
+
+
+@dataclass(slots=True)
+class Session:
+    tenant_id: str
+    id: str
+    owner: str
+    created_at: datetime
+    updated_at: datetime
+    # When a message was last sent or finished.
+    active_at: datetime
+    title: str | None = None
+    goal: str | None = None
+    agent_ids: list[str] = field(default_factory=list)
+    accessible_paths: list[str] = field(default_factory=list)
+    metadata: Json = field(default_factory=dict)
+    status: SessionStatus = "IDLE"
+    # A hash of agent, channel and sender, for a session that a `sender` continues.
+    sender_key: str | None = None
+    input_hash: str | None = None
+    # The end of the selected branch, which may be a deleted or a system message.
+    leaf_id: str | None = None
+    # These two leave out system messages, so that every caller may see them.
+    last_message_id: str | None = None
+    message_count: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    last_sequence: int = 0
+    last_turn: int = 0
+    # The one top-level run that may work, and how many wait behind it.
+    head_run_id: str | None = None
+    waiting_runs: int = 0
+    # The last event or delta; the last event that is no delta; the last such event that was purged.
+    event_number: int = 0
+    anchor_number: int = 0
+    anchor_stamp: int = 0
+    purged_number: int = 0
+    purged_stamp: int = 0
+    # The message that the title was made from. None if a person gave the title.
+    title_message_id: str | None = None
+    has_summaries: bool = False
+    # Counts edits and deletions of messages, so that a worker can tell that its summary is out of date.
+    edit_count: int = 0
+    # What workers have learnt here of each model's window.
+    prompt_sizes: Json = None
+    # These two are for admins only.
+    instructions: str | None = None
+    private_metadata: Json = None
+    # The agents that an admin put here. The owner may address them even if they are private.
+    granted_agent_ids: list[str] = field(default_factory=list)
+    team_id: str | None = None
+    taken_over: bool = False
+    archived: bool = False
+    # Tells apart the people whom one owner, such as a bot, stands for. None leaves that to `sender_key`.
+    memory_key: str | None = None
+    # The session that this one is a fork of, which may have been deleted since.
+    forked_from_id: str | None = None
+
+    @property
+    def person_key(self) -> str:
+        """An owner's sessions with the same key share their notes, and can search each other."""
+        return (self.sender_key or "") if self.memory_key is None else self.memory_key
+
+    def admits(self, agent: Agent) -> bool:
+        """Whether its owner may have this agent among its agents."""
+        return agent.visibility == "PUBLIC" or agent.id in self.granted_agent_ids
+
+
+@dataclass(slots=True)
+class Message:
+    tenant_id: str
+    id: str
+    session_id: str
+    owner: str
+    role: Role
+    state: MessageState
+    created_at: datetime
+    content: str = ""
+    revision: int = 0
+    parent_id: str | None = None
+    # Both are set when it gets its place in the tree, or in a subagent's transcript.
+    sequence: int | None = None
+    placed_at: datetime | None = None
+    # On the selected branch. Among siblings, the highest rank was selected last; a rewind makes it negative.
+    selected: bool = False
+    selection_rank: int = 0
+    in_subrun: bool = False
+    deleted: bool = False
+    agent_id: str | None = None
+    channel: str = "api"
+    sender: str | None = None
+    in_reply_to_id: str | None = None
+    is_team_message: bool = False
+    run_id: str | None = None
+    metadata: Json = field(default_factory=dict)
+    input_hash: str | None = None
+    # `agentMessage` has fired for it, or never will.
+    announced: bool = False
+    # Its stored parts hold the text of all deltas up to this event number.
+    folded_through: int = 0
+    finish_reason: FinishReason | None = None
+    # Feedback on a reply. The comment is a user's text, and is erased with the message.
+    rating: Rating | None = None
+    rating_comment: str | None = None
+    rated_at: datetime | None = None
+    # A reply that an admin wrote while the session was taken over.
+    from_staff: bool = False
+    # None until they are loaded. A STREAMING message is always read with them.
+    parts: list[Part] | None = field(default=None, metadata=NOT_STORED)
+
+    @property
+    def in_transcript(self) -> bool:
+        return self.selected and not self.deleted
+
+
+# The characters of a message that are indexed in its own transaction. A job indexes the rest of a longer one.
+INDEXED_AT_ONCE = 32_768
+
+
+def _stored_content(message: Message) -> str:
+    # While it streams the text is in its parts alone, so that each step does not write all of it again.
+    return "" if message.state == "STREAMING" else message.content
+
+
+def searched_text(message: Message) -> str:
+    """Search reads transcripts only."""
+    return "" if message.sequence is None or message.in_subrun else _stored_content(message)
+
+
+def _search_terms(message: Message) -> Iterable[str]:
+    return indexed_terms(text) if (text := searched_text(message)[:INDEXED_AT_ONCE]) else ()
+
+
+SESSIONS = Table("sessions", Session)
+MESSAGES = Table(
+    "messages", Message, derived={"content": _stored_content}, derived_sets={"search_terms": _search_terms}
+)

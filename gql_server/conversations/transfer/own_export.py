@@ -1,0 +1,238 @@
+"""Writes a session in the product's own format."""
+
+import base64
+from collections.abc import AsyncIterator
+from typing import assert_never
+
+from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
+from gql_server.catalog.files.rows import File
+from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.conversations.sessions.parts import (
+    CallPart,
+    CommandPart,
+    FilePart,
+    Part,
+    ReasoningPart,
+    SubagentPart,
+    TextPart,
+    ToolCallPart,
+    subrun_of,
+)
+from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.transfer.records import (
+    VERSION,
+    AgentRecord,
+    EndRecord,
+    ErrorRecord,
+    FeedbackRecord,
+    FileRecord,
+    InterruptRecord,
+    MessageRecord,
+    PartRecord,
+    Record,
+    RunRecord,
+    SessionRecord,
+    TeamRecord,
+    UsageRecord,
+)
+from gql_server.conversations.transfer.snapshot import Snapshot
+
+
+async def session_lines(snapshot: Snapshot) -> AsyncIterator[bytes]:
+    recorder = _Records(snapshot)
+    yield _line(await recorder.session())
+    files = await snapshot.files()
+    for file in files:
+        async for piece in _file_line(file, snapshot.store.chunks(file)):
+            yield piece
+    count = len(files)
+    async for record in recorder.contents():
+        count += 1
+        yield _line(record)
+    yield _line(EndRecord(records=count))
+
+
+def _line(record: Record) -> bytes:
+    return record.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+async def _file_line(file: File, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """In pieces, each of a multiple of three bytes, which base64 encodes without padding."""
+    yield _line(FileRecord(id=file.id, name=file.name, media_type=file.media_type)).removesuffix(b'"}\n')
+    rest = b""
+    async for chunk in chunks:
+        rest += chunk
+        whole = len(rest) - len(rest) % 3
+        yield base64.b64encode(rest[:whole])
+        rest = rest[whole:]
+    yield base64.b64encode(rest) + b'"}\n'
+
+
+def _feedback(message: Message) -> FeedbackRecord | None:
+    if not (message.rating and message.rated_at):
+        return None
+    return FeedbackRecord(rating=message.rating, comment=message.rating_comment, created_at=message.rated_at)
+
+
+class _Records:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._agents: dict[str, AgentRecord | None] = {}
+        self._teams: dict[str, TeamRecord | None] = {}
+
+    async def session(self) -> SessionRecord:
+        session, is_admin = self._snapshot.session, self._snapshot.scope.is_admin
+        return SessionRecord(
+            version=VERSION,
+            id=session.id,
+            owner=session.owner,
+            title=session.title,
+            goal=session.goal,
+            status=session.status,
+            agents=[agent for id in session.agent_ids if (agent := await self._agent(id))],
+            accessible_paths=session.accessible_paths,
+            metadata=session.metadata,
+            team=await self._team(session.team_id),
+            taken_over=session.taken_over or None,
+            archived=session.archived or None,
+            instructions=session.instructions if is_admin else None,
+            private_metadata=session.private_metadata if is_admin else None,
+            granted_agent_ids=session.granted_agent_ids if is_admin and session.granted_agent_ids else None,
+            memory_key=session.memory_key,
+            forked_from_id=session.forked_from_id,
+            continued_by_sender=session.sender_key is not None,
+            usage=UsageRecord(input_tokens=session.input_tokens, output_tokens=session.output_tokens),
+            created_at=session.created_at,
+            updated_at=session.updated_at,
+            active_at=session.active_at,
+        )
+
+    async def contents(self) -> AsyncIterator[Record]:
+        async for run in self._snapshot.runs():
+            yield await self._run(run)
+        async for message in self._snapshot.messages():
+            yield await self._message(message)
+        async for interrupt in self._snapshot.interrupts():
+            yield self._interrupt(interrupt)
+
+    async def _run(self, run: Run) -> RunRecord:
+        usage = UsageRecord(input_tokens=run.input_tokens or 0, output_tokens=run.output_tokens or 0)
+        return RunRecord(
+            id=run.id,
+            kind=run.kind,
+            status=run.status,
+            name=run.name,
+            agent=await self._agent(run.agent_id),
+            agent_version=run.agent_version,
+            team=await self._team(run.team_id),
+            turn=run.turn,
+            hop=run.hop,
+            parent_id=run.parent_id,
+            origin_id=run.origin_id,
+            prompt_id=run.prompt_id,
+            reply_id=run.reply_id,
+            regenerates_id=run.regenerates_id,
+            outside_key=run.outside_key,
+            handoff_text=run.handoff_text,
+            handoff_limit=run.handoff_limit,
+            dropped=run.dropped,
+            attempt=run.attempt,
+            steps=run.steps,
+            output=run.output,
+            fallback_model=run.fallback_model,
+            joined_run_id=run.joined_run_id,
+            earlier_message_ids=run.earlier_message_ids or None,
+            client_tools=run.client_tools,
+            error=ErrorRecord(code=run.error_code, message=run.error_message or "") if run.error_code else None,
+            usage=None if run.input_tokens is None else usage,
+            created_at=run.created_at,
+            started_at=run.started_at,
+            finished_at=run.finished_at,
+            idle_seconds=run.idle_seconds,
+        )
+
+    async def _message(self, message: Message) -> MessageRecord:
+        return MessageRecord(
+            id=message.id,
+            role=message.role,
+            state=message.state,
+            parent_id=message.parent_id,
+            sequence=message.sequence,
+            selected=message.selected,
+            selection_rank=message.selection_rank,
+            deleted=message.deleted,
+            revision=message.revision,
+            agent=await self._agent(message.agent_id),
+            channel=message.channel,
+            sender=message.sender,
+            in_reply_to_id=message.in_reply_to_id,
+            is_team_message=message.is_team_message,
+            run_id=message.run_id,
+            metadata=message.metadata,
+            finish_reason=message.finish_reason,
+            parts=[
+                self._part(part)
+                for part in message.parts or []
+                if subrun_of(part) or not isinstance(part, SubagentPart)
+            ],
+            from_staff=message.from_staff or None,
+            feedback=_feedback(message),
+            created_at=message.created_at,
+            placed_at=message.placed_at,
+        )
+
+    def _part(self, part: Part) -> PartRecord:
+        provider_data = part.provider_data if self._snapshot.scope.is_admin else None
+        record = PartRecord(id=part.id, kind=part.kind, step=part.step, provider_data=provider_data)
+        if isinstance(part, CallPart):
+            record.name, record.call_id, record.arguments = part.name or None, part.call_id or None, part.arguments
+            record.status, record.result = part.status, part.result
+            record.approved, record.outside = part.approved or None, part.outside or None
+            record.started_at, record.finished_at = part.started_at, part.finished_at
+        match part:
+            case TextPart() | ReasoningPart():
+                record.text = part.text or None
+            case CommandPart():
+                record.text, record.exit_code = part.text or None, part.exit_code
+            case ToolCallPart():
+                record.text, record.subrun_id = part.text or None, part.subrun_id
+            case SubagentPart():
+                record.subrun_id = part.subrun_id
+            case FilePart():
+                record.file_id = part.file_id
+            case _:
+                assert_never(part)
+        return record
+
+    def _interrupt(self, interrupt: Interrupt) -> InterruptRecord:
+        return InterruptRecord(
+            id=interrupt.id,
+            run_id=interrupt.run_id,
+            kind=interrupt.kind,
+            status=interrupt.status,
+            message_id=interrupt.message_id,
+            part_id=interrupt.part_id,
+            request=interrupt.request,
+            approved=interrupt.approved,
+            response=interrupt.response,
+            arguments=interrupt.arguments,
+            created_at=interrupt.created_at,
+            expires_at=interrupt.expires_at,
+            for_staff=interrupt.for_staff or None,
+            resolved_by=interrupt.resolved_by if self._snapshot.scope.is_admin else None,
+            resolved_at=interrupt.resolved_at,
+        )
+
+    async def _agent(self, id: str | None) -> AgentRecord | None:
+        if id and id not in self._agents:
+            agent = (await authors_by_id(self._snapshot.tx, self._snapshot.scope, [id])).get(id)
+            self._agents[id] = (
+                AgentRecord(id=id, handle=agent.handle, name=agent.name, deleted=agent.deleted) if agent else None
+            )
+        return self._agents[id] if id else None
+
+    async def _team(self, id: str | None) -> TeamRecord | None:
+        if id and id not in self._teams:
+            team = (await teams_by_id(self._snapshot.tx, self._snapshot.scope, [id])).get(id)
+            self._teams[id] = TeamRecord(id=id, handle=team.handle) if team else None
+        return self._teams[id] if id else None

@@ -1,0 +1,99 @@
+"""Finds what was saved on an agent and will not work as it reads."""
+
+import asyncio
+import difflib
+from collections.abc import Iterator
+
+from pydantic.alias_generators import to_snake
+
+from gql_server.base.config import Config, PythonProvider
+from gql_server.base.errors import RunFailure
+from gql_server.base.values import Json
+from gql_server.catalog.agents.checks import OUTSIDE_KINDS, provider_kinds
+from gql_server.catalog.agents.placeholders import placeholder_warnings
+from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.tool_listings import servers_of, unmatched_names
+from gql_server.engine.providers.hosted.limits import dropped_settings
+from gql_server.engine.providers.model_settings import SETTING_NAMES, model_settings, setting_named
+from gql_server.engine.providers.python.provider import is_function
+
+
+async def warnings_for(config: Config, agent: Agent, listings: list[list[str]]) -> list[str]:
+    """`listings` are the tools' names of each of the agent's tool servers that a worker has reached."""
+    # In a thread, because a model's profile or a Python agent may have to be imported.
+    return await asyncio.to_thread(lambda: list(dict.fromkeys(_warnings(config, agent, listings))))
+
+
+def _warnings(config: Config, agent: Agent, listings: list[list[str]]) -> Iterator[str]:
+    """Each begins with the name of the field that causes it, and a colon."""
+    kinds = provider_kinds(config)
+    for field, model in [("model", agent.model), *(("fallbackModels", model) for model in agent.fallback_models)]:
+        provider, _, name = model.partition(":")
+        if (kind := kinds.get(provider)) is None:
+            yield f"{field}: The configuration has no provider '{provider}'."
+        elif kind == "openai" and not name.strip():
+            yield f"{field}: '{model}' names no model, and most servers need one. Write {provider}:MODEL."
+        if kind in ("openai", "hosted", "echo", "acp"):  # the others are given the whole configuration
+            yield from _about_configuration(agent, model, kind)
+    yield from _about_tools(config, agent, kinds.get(agent.provider))
+    yield from _about_approvals(config, agent, listings, kinds.get(agent.provider))
+    yield from placeholder_warnings(agent.instructions or "", config.auth.jwt.tool_claims if config.auth.jwt else [])
+
+
+def _about_configuration(agent: Agent, model: str, kind: str) -> Iterator[str]:
+    configuration = agent.configuration or {}
+    settings: dict[str, Json] = {}
+    for key, value in configuration.items():
+        if setting_named(key) is None:
+            near = difflib.get_close_matches(to_snake(key), SETTING_NAMES, n=1, cutoff=0.75)
+            advice = f"Did you mean {near[0]}?" if near else "To send it to the server, put it in extra_body."
+            yield f"configuration: '{key}' is stored, but reaches no model. {advice}"
+            continue
+        try:
+            settings |= model_settings({key: value})
+        except RunFailure as failure:
+            yield f"configuration: {failure.message} Runs will fail."
+    if kind == "hosted":
+        provider, _, name = model.partition(":")
+        dropped = dropped_settings(provider, name, settings)
+    else:
+        dropped = {"cache"} & settings.keys() if kind == "openai" else set(settings)
+    for key in configuration:
+        if setting_named(key) in dropped:
+            yield f"configuration: '{key}' is not sent, because {model} does not take it."
+
+
+def _about_tools(config: Config, agent: Agent, kind: str | None) -> Iterator[str]:
+    section = config.providers.get(agent.provider)
+    given = {
+        "tools": agent.tools,
+        "approvalTools": agent.approval_tools,
+        "knowledgeBaseIds": agent.knowledge_base_ids,
+        "subagentIds": agent.subagent_ids,
+    }
+    if not (fields := [field for field, values in given.items() if values]):
+        return
+    try:
+        if kind in ("echo", "acp") or (
+            isinstance(section, PythonProvider) and is_function(agent.provider, section, config.directory)
+        ):
+            for field in fields:
+                yield f"{field}: This has no effect, because '{agent.provider}' is not offered the server's tools."
+    except RunFailure as failure:
+        yield f"model: {failure.message}"
+
+
+def _about_approvals(config: Config, agent: Agent, listings: list[list[str]], kind: str | None) -> Iterator[str]:
+    if "ask_user" in agent.staff_approval_tools:
+        yield "staffApprovalTools: 'ask_user' has no effect, because a question always goes to the session's owner."
+    servers = servers_of(config, agent)
+    # The name may be that of a tool that is not known here: an outside agent's own, or one of a server not yet reached.
+    if len(listings) < len(servers) or (kind in OUTSIDE_KINDS and not servers):
+        return
+    server_tools = {name for listing in listings for name in listing}
+    effect = f", so every call to {', '.join(servers)} needs this approval" if servers else ""
+    for field, names in (("approvalTools", agent.approval_tools), ("staffApprovalTools", agent.staff_approval_tools)):
+        for name in unmatched_names(names, agent, server_tools):
+            binds_subagents = agent.subagent_ids and field == "staffApprovalTools"
+            advice = "Unless it is a subagent's tool, correct" if binds_subagents else "Correct"
+            yield f"{field}: '{name}' matches none of the agent's tools{effect}. {advice} the name, or remove it."

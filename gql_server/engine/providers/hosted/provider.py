@@ -1,0 +1,167 @@
+"""Hosted models, through pydantic-ai: one request for each stream."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import cast
+
+import httpx2
+from pydantic_ai import ModelSettings, ToolCallPart, ToolDefinition
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.exceptions import ModelAPIError, UnexpectedModelBehavior, UserError
+from pydantic_ai.messages import InstructionPart
+from pydantic_ai.models import Model, ModelRequestParameters, create_async_httpx2_client, infer_model
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.providers import infer_provider_class
+
+from gql_server.base.config import HOSTED_PROVIDERS
+from gql_server.base.errors import misconfigured
+from gql_server.base.tracing import trace_headers
+from gql_server.engine.providers.conversation import SHORT_ID, conversation_of, id_rule_for
+from gql_server.engine.providers.failures import cut_short, filtered, read_key, redact, unavailable
+from gql_server.engine.providers.history import parse_arguments
+from gql_server.engine.providers.hosted.pydantic_messages import (
+    PartStream,
+    model_failure,
+    model_messages,
+    provider_data,
+    pydantic_settings,
+)
+from gql_server.engine.providers.interface import FileKind, Provider, ProviderEvent, Request, ToolCall, Truncated, Usage
+
+_CACHED_MODELS = 100
+# These cache only what a request asks them to.
+_ASK_FOR_CACHING = ("anthropic", "openrouter", "openai")
+_HTTP_SECONDS = 1200
+
+# The running request's `keep_alive`.
+_keep_alive: ContextVar[Callable[[], None]] = ContextVar("keep_alive")
+
+
+class _WatchedBody(httpx2.AsyncByteStream):
+    """Reports every read. The SDKs swallow pings, which are all that comes while a model thinks in silence."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, keep_alive: Callable[[], None]) -> None:
+        self._body = body
+        self._keep_alive = keep_alive
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._body:
+            self._keep_alive()
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+async def _watch_body(response: httpx2.Response) -> None:
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _WatchedBody(response.stream, _keep_alive.get())
+
+
+class Hosted(Provider):
+    is_model = True
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._secrets = [read_key(HOSTED_PROVIDERS[name], f"Provider '{name}'")]
+        self._http = create_async_httpx2_client(timeout=httpx2.Timeout(_HTTP_SECONDS, connect=10))
+        self._http.event_hooks["response"].append(_watch_body)
+        # Groq's SDK takes only a client of the older httpx, and makes its own.
+        options = {} if name == "groq" else {"http_client": self._http}
+        self._provider = infer_provider_class(name)(**options)
+        self._models: OrderedDict[str, Model] = OrderedDict()
+
+    async def context_window(self, model: str) -> int | None:
+        return (await self._model(model)).context_window if model else None
+
+    async def file_kinds(self, model: str) -> frozenset[FileKind]:
+        """What the model's profile does not rule out is tried. If that is refused, the worker sends text instead."""
+        profile = (await self._model(model)).profile if model else {}
+        flags: dict[FileKind, str] = {"image": "supports_image_input", "pdf": "supports_document_input"}
+        return frozenset(kind for kind, flag in flags.items() if profile.get(flag, True))
+
+    async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
+        parts = PartStream(calls_come_last=True)
+        id_rule = SHORT_ID if self._name == "mistral" else id_rule_for(request.model)
+        conversation = conversation_of(request.instructions, request.history, id_rule)
+        # The queue retries, where a caller can see it.
+        settings = pydantic_settings(request.settings, max_retries=0, cache=self._name in _ASK_FOR_CACHING)
+        if headers := trace_headers():
+            settings["extra_headers"] = settings.get("extra_headers", {}) | headers
+        _keep_alive.set(request.keep_alive)
+        try:
+            model = await self._model(request.model)
+            async with model_request_stream(
+                model,
+                model_messages(conversation, model.system),
+                model_settings=settings,
+                model_request_parameters=_parameters(model, settings, conversation.system, request),
+            ) as stream:
+                async for model_event in stream:
+                    for event in parts.read(model_event):
+                        yield event
+                response = stream.get()
+        except ModelAPIError as error:
+            raise model_failure(self._name, error, self._secrets) from None
+        except UnexpectedModelBehavior as error:
+            raise unavailable(self._name, f"failed: {redact(error.message, self._secrets)}") from None
+        except UserError as error:
+            raise misconfigured(f"Provider '{self._name}': {redact(error.message, self._secrets)}") from None
+        for event in parts.end():
+            yield event
+        yield Usage(response.usage.input_tokens, response.usage.output_tokens, response.usage.cache_read_tokens)
+        if response.finish_reason == "content_filter":
+            raise filtered(self._name)
+        if response.state != "complete" or response.finish_reason in (None, "error"):
+            raise cut_short(self._name)
+        for part in response.parts:
+            if isinstance(part, ToolCallPart):
+                arguments = parse_arguments(part.args) if isinstance(part.args, str) else part.args or {}
+                yield ToolCall(part.tool_call_id, part.tool_name, arguments, provider_data(part))
+        if response.finish_reason == "length":
+            yield Truncated()
+
+    async def close(self) -> None:
+        # Leaving the provider closes any HTTP client that it made.
+        async with self._provider:
+            await self._http.aclose()
+
+    async def _model(self, name: str) -> Model:
+        if not name:
+            raise misconfigured(f"The agent's model must name one of the provider's, as in '{self._name}:<model>'.")
+        if not (model := self._models.get(name)):
+            # The first one imports more of the SDK.
+            model = await asyncio.to_thread(self._new_model, name)
+            self._models[name] = model
+            if len(self._models) > _CACHED_MODELS:
+                self._models.popitem(last=False)
+        return model
+
+    def _new_model(self, name: str) -> Model:
+        model = infer_model(f"{self._name}:{name}", lambda _: self._provider)
+        if self._name not in ("deepseek", "openrouter"):
+            return model
+        # By default, pydantic-ai takes a chat completion that was cut off for a finished one.
+        profile = {**model.profile, "openai_chat_streaming_requires_finish_reason": True}
+        return cast(Callable[..., Model], type(model))(name, provider=self._provider, profile=profile)
+
+
+def _parameters(model: Model, settings: ModelSettings, system: str, request: Request) -> ModelRequestParameters:
+    plain = ModelRequestParameters(
+        instruction_parts=[InstructionPart(system)] if system else None,
+        function_tools=[
+            ToolDefinition(name=spec.name, description=spec.description, parameters_json_schema=spec.parameters)
+            for spec in request.tools
+        ],
+    )
+    if not (request.output_schema and request.output_schema.get("type") == "object"):
+        return plain
+    native = replace(plain, output_mode="native", output_object=OutputObjectDefinition(request.output_schema, "output"))
+    try:
+        model.prepare_request(settings, native)
+    except UserError:  # the model has no structured output, or none beside tools
+        return plain
+    return native

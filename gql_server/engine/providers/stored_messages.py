@@ -1,0 +1,79 @@
+"""Stored messages as a model is shown them. In the SQL, $1 is the tenant and $2 the agent that is answering."""
+
+from dataclasses import replace
+
+from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
+from gql_server.conversations.sessions.parts import (
+    PARTS,
+    CommandPart,
+    Part,
+    TextPart,
+    ToolCallPart,
+    is_script,
+    joined_text,
+)
+from gql_server.conversations.sessions.rows import Role
+from gql_server.engine.providers.interface import HistoryMessage
+from gql_server.storage.db.database import Record
+
+# In the assistant's role, because a user could type any label that stood in theirs.
+STAFF_LABEL = "[A human member of staff wrote this reply, not you.]"
+
+# Failed and unfinished replies are left out.
+SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
+
+# Parts are read only where the content does not say it all.
+COLUMNS = """id, role, sequence, content, from_staff,
+    CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
+        (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
+    CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2 OR from_staff)
+        OR role = 'USER'
+        AND (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1)
+    THEN
+        (SELECT jsonb_agg(parts ORDER BY position) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
+         HAVING bool_or(kind <> 'TEXT')) END AS parts"""
+
+
+def text_message(id: str, role: Role, text: str) -> HistoryMessage:
+    return HistoryMessage(id, role, [TextPart("", id, 0, id, text=text)])
+
+
+def user_message(id: str, text: str) -> HistoryMessage:
+    """For what the server adds to a prompt in words that a user or a model may have written."""
+    return text_message(id, "USER", text)
+
+
+def shown_parts(parts: list[Part]) -> list[Part]:
+    return [_as_shown(part) for part in parts if not is_script(part)]
+
+
+def _as_shown(part: Part) -> Part:
+    """A tool may give the model a text of its own, beside the result that clients read."""
+    return replace(part, result=part.text, text="") if isinstance(part, ToolCallPart) and part.text else part
+
+
+def summary_message(last_message_id: str, text: str) -> HistoryMessage:
+    return user_message(f"summary:{last_message_id}", f"A summary of our conversation so far:\n{text}")
+
+
+def _with_result(part: Part) -> Part:
+    """An app may have stored a call without its result, and providers refuse half a pair."""
+    if isinstance(part, ToolCallPart | CommandPart) and part.is_open:
+        return replace(part, status="ABORTED", result=UNKNOWN_OUTCOME)
+    return part
+
+
+def message_from(record: Record) -> HistoryMessage | None:
+    id, content = record["id"], record["content"]
+    if record["from_staff"]:
+        # Model APIs take no files in the assistant's role.
+        files = [f"[Attached: {part['name']}]" for part in record["parts"] or () if part["kind"] == "FILE"]
+        text = "\n".join(filter(None, [content, *files]))
+        return text_message(id, "ASSISTANT", f"{STAFF_LABEL}\n{text}") if text else None
+    if record["other_agent"]:
+        return user_message(id, f"@{record['other_agent']} said:\n{content}") if content else None
+    if not record["parts"]:
+        return text_message(id, record["role"], content) if content else None
+    parts = [_with_result(part) for part in shown_parts(PARTS.load(record["parts"]))]
+    has_output = joined_text(parts) or any(not isinstance(part, TextPart) for part in parts)
+    return HistoryMessage(id, record["role"], parts) if has_output else None

@@ -1,0 +1,72 @@
+"""Makes a tool from the operator's Python function."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic_core import to_jsonable_python
+
+from gql_server.base.config import FunctionTool, GivenFunction
+from gql_server.base.errors import StartupError
+from gql_server.base.targets import import_target
+from gql_server.base.values import Json
+from gql_server.engine.providers.interface import ToolSpec
+from gql_server.engine.tools.built_in import parse_arguments, schema_of
+from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
+
+
+def load_function_tool(name: str, section: FunctionTool, directory: Path, threads: Executor) -> Tool:
+    try:
+        function = section.function if isinstance(section, GivenFunction) else import_target(section.target, directory)
+        return _function_tool(name, function, threads)
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise StartupError(f"tools.{name}: cannot make a tool of {section.target}. {cause}") from error
+
+
+def _function_tool(name: str, function: Callable[..., Any], threads: Executor) -> Tool:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("a tool returns its result, and cannot yield it.")
+    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    context_names = [one.name for one in parameters if ToolContext in (one.annotation, *get_args(one.annotation))]
+    model = _arguments_model([one for one in parameters if one.name not in context_names])
+
+    async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
+        values = {str(model.model_fields[key].alias): value for key, value in parse_arguments(model, arguments)}
+        bound = partial(function, **values, **dict.fromkeys(context_names, context))
+        return ToolResult(to_jsonable_python(await _run(bound, threads), inf_nan_mode="null"))
+
+    documented = function.func if isinstance(function, partial) else function
+    return Tool(ToolSpec(name, inspect.getdoc(documented) or "", schema_of(model)), name, call)
+
+
+def _arguments_model(parameters: list[inspect.Parameter]) -> type[BaseModel]:
+    """The names are aliases, because pydantic keeps some field names, such as `schema`, for itself."""
+    fields: dict[str, Any] = {}
+    for index, parameter in enumerate(parameters):
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"a model names each argument, so it cannot fill the parameter `{parameter}`.")
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[f"argument_{index}"] = Annotated[annotation, Field(alias=parameter.name)], default
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+async def _run(function: Callable[[], Any], threads: Executor) -> Any:
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        result = await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, function)
+        # A decorator may hide that a function is async.
+        return await result if inspect.isawaitable(result) else result
+    except (SystemExit, asyncio.CancelledError) as error:
+        # Unless the call itself was cancelled, the function failed, and that must not end the run or the worker.
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError(f"The function raised {type(error).__name__}") from error

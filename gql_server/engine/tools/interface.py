@@ -1,0 +1,57 @@
+"""A tool that the server calls on a model's behalf."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from gql_server.base.values import Json
+from gql_server.conversations.runs.callers import RunCaller
+from gql_server.engine.providers.interface import ToolSpec
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolContext(RunCaller):
+    """Who a tool is called for. It comes from the server, never from the model. Later versions may add fields."""
+
+    # Unique to this call, and the same after an approval or a restart, so it can serve as an idempotency key.
+    call_id: str
+
+    @classmethod
+    def of(cls, caller: RunCaller, call_id: str) -> Self:
+        """A deep copy, so that a tool that changes its context changes no other's."""
+        return cls(**asdict(caller), call_id=call_id)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolImage:
+    media_type: str
+    content: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    # What clients read.
+    value: Json
+    # What the model reads, if that is something else.
+    text: str = ""
+    images: tuple[ToolImage, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    spec: ToolSpec
+    # The entry of the agent's `tools` that brought it: its own name, or its tool server's.
+    source: str
+    call: Callable[[dict[str, Json], ToolContext], Awaitable[ToolResult]]
+    # Its server's name for it, and what it would be called with and without a clash.
+    other_names: tuple[str, ...] = ()
+    # What its server tells models about the use of its tools.
+    server_instructions: str = ""
+
+    @property
+    def names(self) -> set[str]:
+        return {self.spec.name, self.source, *self.other_names}
+
+    def is_among(self, names: Collection[str]) -> bool:
+        """For `approvalTools`: a tool must not slip past its approval when a clash of names begins or ends."""
+        return not self.names.isdisjoint(names)

@@ -1,0 +1,109 @@
+"""Finds the tools that an agent names, and keeps the connections to tool servers."""
+
+import asyncio
+import importlib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gql_server.base.errors import misconfigured
+from gql_server.base.workspace import Workspace
+from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, record_listing
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.sessions.rows import Session
+from gql_server.engine.providers.conversation import LONGEST_TOOL_NAME, fit_name
+from gql_server.engine.tools.files import file_tools
+from gql_server.engine.tools.functions import load_function_tool
+from gql_server.engine.tools.interface import Tool
+from gql_server.engine.tools.knowledge import knowledge_tool
+from gql_server.engine.tools.memory import memory_tools
+from gql_server.engine.tools.reminders import reminder_tool
+
+if TYPE_CHECKING:
+    from gql_server.engine.tools.mcp_server import McpServer
+
+
+class Toolbox:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._servers: dict[str, McpServer] = {}
+        self._recorded: dict[str, set[str]] = {}
+        config = backend.config
+        # Not the loop's own few threads, or slow tools would hold up the worker's name look-ups and file reads.
+        self._threads = ThreadPoolExecutor(config.runs.concurrency, "tool")
+        self._functions = {
+            name: load_function_tool(name, section, config.directory, self._threads)
+            for name, section in config.tools.items()
+        }
+
+    async def tools_for(self, agent: Agent, session: Session, run: Run) -> list[Tool]:
+        config = self._backend.config
+        tools = (
+            [knowledge_tool(self._backend.db, self._backend.embedder, agent, session)]
+            if agent.knowledge_base_ids
+            else []
+        )
+        if not agent.tools:
+            return tools
+        workspace = Workspace(config.files.roots, session.accessible_paths)
+        built_in = [
+            *file_tools(workspace, config.runs.tool_result_bytes),
+            *memory_tools(self._backend.db, session, run),
+        ]
+        # A subagent's reminder would start it on its own, free of the approvals that its caller binds it to.
+        if not run.parent_id:
+            built_in.append(reminder_tool(self._backend, agent, session))
+        tools += [tool for tool in built_in if tool.source in agent.tools and tool.source in config.built_in_tools]
+        named = [name for name in dict.fromkeys(agent.tools) if name not in config.built_in_tools]
+        tools += [self._functions[name] for name in named if name in self._functions]
+        listings = await asyncio.gather(*(self._listing(name) for name in named if name not in self._functions))
+        taken = {"ask_user", SEARCH_KNOWLEDGE, *(tool.spec.name for tool in tools)}
+        return tools + _named_apart([tool for listing in listings for tool in listing], taken)
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+    async def _listing(self, server: str) -> list[Tool]:
+        tools = await (await self._server(server)).tools()
+        names = {name for tool in tools for name in _possible_names(tool)}
+        if names != self._recorded.get(server):
+            await record_listing(self._backend.db, server, sorted(names))
+            self._recorded[server] = names
+        return tools
+
+    async def _server(self, name: str) -> "McpServer":
+        if name not in self._servers:
+            section = self._backend.config.tool_servers.get(name)
+            if section is None:
+                raise misconfigured(
+                    f"This worker has no tool '{name}'. Add it to the configuration, or edit the agent."
+                )
+            # The SDK takes a second to import.
+            module = await asyncio.to_thread(importlib.import_module, "gql_server.engine.tools.mcp_server")
+            self._servers.setdefault(name, module.McpServer(name, section, self._backend.config.directory))
+        return self._servers[name]
+
+
+def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
+    """Every party to a clash gets its server's name in front, so no name moves from one server to another."""
+    uses = Counter([*taken, *(tool.spec.name for tool in tools)])
+    named = []
+    for tool in tools:
+        _, plain, prefixed = other_names = _possible_names(tool)
+        name = stem = plain if uses[tool.spec.name] == 1 else prefixed
+        number = 1
+        while name in taken or (name != tool.spec.name and name in uses):
+            number += 1
+            name = f"{stem[: LONGEST_TOOL_NAME - 6]}_{number}"
+        taken.add(name)
+        named.append(replace(tool, spec=replace(tool.spec, name=name), other_names=other_names))
+    return named
+
+
+def _possible_names(tool: Tool) -> tuple[str, str, str]:
+    """Its server's name for it, and what a model calls it without a clash and with one."""
+    return tool.spec.name, fit_name(tool.spec.name), fit_name(f"{tool.source}_{tool.spec.name}")

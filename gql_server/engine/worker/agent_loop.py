@@ -1,0 +1,92 @@
+"""The agent loop: build a prompt, ask the model, make its tool calls, and again, until it has none.
+
+It works from the reply's stored parts, so it does the same after a crash, an approval or a subagent as after any step.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from gql_server.base.tasks import outlast_outage
+from gql_server.base.values import Json
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.ending import end_run
+from gql_server.conversations.runs.handoffs import queue_handoffs
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.state import park
+from gql_server.conversations.runs.steering import is_steered, take_in_steering
+from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.parts import ToolCallPart, joined_text
+from gql_server.conversations.sessions.rows import FinishReason
+from gql_server.engine.worker.assignment import Assignment
+from gql_server.engine.worker.models import Models
+from gql_server.engine.worker.reply import Action, Reply
+from gql_server.engine.worker.steps import Steps
+from gql_server.engine.worker.titles import ask_for_title
+from gql_server.engine.worker.tool_calls import ToolCalls
+from gql_server.engine.worker.verdicts import Verdicts
+
+
+@dataclass(frozen=True, slots=True)
+class LoopEnd:
+    outcome: Literal["COMPLETED", "PARKED"]
+    # The write that brings the outcome about.
+    action: Action
+
+
+class AgentLoop:
+    def __init__(self, backend: Backend, models: Models, assignment: Assignment, reply: Reply) -> None:
+        self._backend = backend
+        self._models = models
+        self._assignment = assignment
+        self._reply = reply
+        self._calls = ToolCalls(backend, assignment, reply)
+        self._steps = Steps(backend, models, assignment, reply)
+
+    async def run(self) -> LoopEnd:
+        """Raises `RunFailure`."""
+        reply, agent = self._reply, self._assignment.agent
+        is_model = (await self._models.provider_of(agent.model)).is_model
+        verdicts = Verdicts(self._backend.config.runs, agent, reply, counts_steps=is_model)
+        while True:
+            await self._calls.make_direct_calls()
+            waiting = self._calls.mark_waiting_calls()
+            if waiting or reply.has_questions:
+                reply.mark_questioned_calls_waiting()
+                return LoopEnd("PARKED", partial(self._wait_for_answers, waiting))
+            await reply.commit_changed_parts()
+            if is_model and await self._is_steered():
+                return LoopEnd("PARKED", self._take_in_steering)
+
+            answer = await self._steps.take(verdicts.correction)
+            if reply.needs_another_step:
+                reply.finish_step()
+                verdicts.check_step(was_cut=answer.was_cut)
+            elif await verdicts.accept_final(was_cut=answer.was_cut):
+                reason: FinishReason = "LENGTH" if answer.was_cut else "STOP"
+                return LoopEnd("COMPLETED", partial(self._complete, reason, verdicts.output))
+
+    async def _is_steered(self) -> bool:
+        run = self._assignment.run
+        # A regenerated reply has no place in the transcript until its first output, so nothing can follow it yet.
+        has_no_place = run.regenerates_id and not (run.earlier_message_ids or self._reply.parts)
+        if run.parent_id or has_no_place or not self._reply.session_has_waiting_runs:
+            return False
+        return await outlast_outage(partial(is_steered, self._backend.db, run))
+
+    async def _take_in_steering(self, change: SessionChange, run: Run) -> None:
+        """The run is ready again at once, and its next holder reads the new messages as part of the transcript."""
+        await take_in_steering(change, run, self._assignment.teammates)
+        await park(change, run)
+
+    async def _wait_for_answers(self, waiting: list[ToolCallPart], change: SessionChange, run: Run) -> None:
+        self._calls.start_waits(change, run, waiting)
+        await self._reply.store_questions(change, run)
+        await park(change, run)
+
+    async def _complete(self, reason: FinishReason, output: Json, change: SessionChange, run: Run) -> None:
+        message = self._reply.stored_message()
+        message.finish_reason, run.output = reason, output
+        await queue_handoffs(change, run, joined_text(self._reply.parts), self._assignment.teammates)
+        await end_run(change, run, "COMPLETED", message)
+        ask_for_title(change, run)

@@ -1,0 +1,62 @@
+"""Gathers what a claimed run works with: its version of the agent, its tools and its teammates."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.callers import RunCaller, caller_of
+from gql_server.conversations.runs.handoffs import Teammates, teammates_of
+from gql_server.conversations.runs.interrupts import staff_approval_tools
+from gql_server.conversations.runs.queue import Claim
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.sessions.rows import Session
+from gql_server.engine.tools.toolbox import Toolbox
+from gql_server.engine.worker.offers import Offer, offers_for
+from gql_server.storage.db.database import Reader
+
+_KEPT_AGENTS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    # These two are as they were at the claim.
+    run: Run
+    session: Session
+    agent: Agent
+    # By the name that the model calls them.
+    offers: dict[str, Offer]
+    teammates: Teammates
+    caller: RunCaller
+    # The `staffApprovalTools` of its agent, and of the agents above a subagent.
+    staff_tools: set[str]
+
+
+class AgentVersions:
+    """Versions of agents never change, so a worker keeps those that it used last."""
+
+    def __init__(self, db: Reader) -> None:
+        self._db = db
+        self._kept: OrderedDict[object, Agent] = OrderedDict()
+
+    async def of(self, run: Run) -> Agent:
+        """The version that the run started with."""
+        key = run.tenant_id, run.agent_id, run.agent_version
+        if (agent := self._kept.pop(key, None)) is None:
+            sql = (
+                f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3"
+            )
+            (agent,) = AGENT_VERSIONS.load(await self._db.fetch(sql, *key))
+        self._kept[key] = agent
+        if len(self._kept) > _KEPT_AGENTS:
+            self._kept.popitem(last=False)
+        return agent
+
+
+async def assignment_for(backend: Backend, toolbox: Toolbox, claim: Claim, agent: Agent) -> Assignment:
+    run, session = claim.run, claim.session
+    staff_tools = await staff_approval_tools(backend.db, run) if run.parent_id else set(agent.staff_approval_tools)
+    offers = await offers_for(backend, toolbox, agent, session, run, staff_tools)
+    alone = run.parent_id or not (claim.in_a_team or set(session.agent_ids) - {run.agent_id})
+    teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, session, run)
+    return Assignment(run, session, agent, offers, teammates, await caller_of(backend.db, session, run), staff_tools)

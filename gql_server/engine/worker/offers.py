@@ -1,0 +1,79 @@
+"""The tools, subagents and client tools that a run's model may call."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gql_server.base.values import Json
+from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.tool_listings import unmatched_names
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.rows import InterruptKind, Run
+from gql_server.conversations.sessions.rows import Session
+from gql_server.engine.providers.conversation import fit_name
+from gql_server.engine.providers.interface import ToolSpec
+from gql_server.engine.tools.interface import Tool
+from gql_server.engine.tools.toolbox import Toolbox
+
+
+def _one_text(name: str, description: str) -> dict[str, Json]:
+    return {"type": "object", "properties": {name: {"type": "string", "description": description}}, "required": [name]}
+
+
+_ASK_USER = ToolSpec(
+    "ask_user", "Ask the user a question, and wait for the answer.", _one_text("question", "What to ask.")
+)
+_TASK = _one_text("task", "All that the agent needs to know; it sees nothing else of this conversation.")
+# The longest name that still has room for the prefix `agent_`.
+_LONGEST_STEM = 58
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    spec: ToolSpec
+    # A tool to call, an agent to start, or the kind of interrupt that answers it.
+    target: Tool | Agent | InterruptKind
+    approver: Literal["OWNER", "STAFF"] | None = None
+    text_argument: str | None = None
+
+
+async def offers_for(
+    backend: Backend, toolbox: Toolbox, agent: Agent, session: Session, run: Run, staff_tools: set[str]
+) -> dict[str, Offer]:
+    """Where names clash the earlier offer stands, so a client's tool can't take the place of the server's."""
+    tools = await toolbox.tools_for(agent, session, run)
+    for_owner = {*agent.approval_tools, *_servers_in_doubt(agent.approval_tools, agent, tools)}
+    for_staff = staff_tools | _servers_in_doubt(agent.staff_approval_tools, agent, tools)
+    offers = [
+        Offer(tool.spec, tool, "STAFF" if tool.is_among(for_staff) else "OWNER" if tool.is_among(for_owner) else None)
+        for tool in tools
+    ]
+    if _ASK_USER.name in agent.tools:
+        offers.append(Offer(_ASK_USER, "QUESTION", text_argument="question"))
+    if agent.subagent_ids and run.depth < backend.config.runs.subagent_depth:
+        taken = {offer.spec.name for offer in offers}
+        for other in await get_agents(backend.db, run.tenant_id, agent.subagent_ids):
+            name = fit_name(other.handle)
+            while name in taken:
+                name = f"agent_{name}" if len(name) <= _LONGEST_STEM else f"agent_{other.id}"
+            taken.add(name)
+            spec = ToolSpec(name, f"Give a task to the agent {other.name}. {other.description or ''}".strip(), _TASK)
+            offers.append(Offer(spec, other, text_argument="task"))
+    # Or a client could answer for the staff, under a name that the server's tool has given up in a clash.
+    reserved = for_staff.union(*(tool.names for tool in tools if tool.is_among(for_staff)))
+    for tool in run.client_tools or ():
+        if tool["name"] in reserved:
+            continue
+        parameters = tool["parameters"] or {"type": "object", "properties": {}}
+        offers.append(Offer(ToolSpec(tool["name"], tool["description"] or "", parameters), "CLIENT_TOOL"))
+    by_name: dict[str, Offer] = {}
+    for offer in offers:
+        by_name.setdefault(offer.spec.name, offer)
+    return by_name
+
+
+def _servers_in_doubt(names: list[str], agent: Agent, tools: list[Tool]) -> set[str]:
+    """A name that matches nothing may be a misspelling of any tool server's tool, so it stands for all of them."""
+    served = [tool for tool in tools if tool.other_names]
+    in_doubt = unmatched_names(names, agent, {name for tool in served for name in tool.names})
+    return {tool.source for tool in served} if in_doubt else set()

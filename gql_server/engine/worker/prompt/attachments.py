@@ -1,0 +1,157 @@
+"""Puts a prompt's files into a form that its model takes: as they are, as their text, or as a note."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import orjson
+
+from gql_server.base.errors import NotFound
+from gql_server.base.scope import Scope
+from gql_server.base.tasks import outlast_outage
+from gql_server.catalog.files.converting import UnreadableFile
+from gql_server.catalog.files.media_types import IMAGE_TYPES, PDF
+from gql_server.catalog.files.rows import File, files_by_id
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.sessions.parts import FilePart, Part, TextPart
+from gql_server.engine.providers.history import shortened
+from gql_server.engine.providers.interface import FileKind, HistoryMessage, NativeFile
+from gql_server.engine.worker.models import Models
+
+# What an image or a page's picture takes of a window, as bytes of text: about 1,600 tokens.
+_IMAGE_SIZE = 5_000
+# Within what the hosted APIs take in one request. Older files beyond these go as text or as a note.
+_MOST_NATIVE_FILES = 20
+_MOST_NATIVE_BYTES = 14 * 1024 * 1024
+_MOST_NATIVE_PAGES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class ShownFiles:
+    # As many as before, and in the same order.
+    messages: list[HistoryMessage]
+    # The bytes that were kept of each file's text that was too long, by the id of its part.
+    shortened: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class _Read:
+    """A file's text, or why it has none."""
+
+    text: str | None = None
+    fault: str = ""
+
+
+class Attachments:
+    """Keeps what it has read for the later steps of the attempt."""
+
+    def __init__(self, backend: Backend, models: Models, tenant: str) -> None:
+        self._backend = backend
+        self._models = models
+        self._kinds: dict[str, frozenset[FileKind]] = {}
+        # The stored parts whose place a form has taken, by their ids.
+        self.originals: dict[str, FilePart] = {}
+        self._scope = Scope.admin(tenant)
+        self._files: dict[str, File | None] = {}
+        self._texts: dict[str, _Read] = {}
+        self._contents: dict[str, tuple[str, bytes]] = {}
+
+    def send_as_text(self, model: str) -> None:
+        """For a model that has refused a prompt with files."""
+        self._kinds[model] = frozenset()
+
+    async def show(self, messages: list[HistoryMessage], model: str, room: int) -> ShownFiles:
+        """Leaves no `FilePart` but those that are a `NativeFile`. The files of one message share half of the room."""
+        if not (holders := [message for message in messages if any(isinstance(p, FilePart) for p in message.parts)]):
+            return ShownFiles(messages, {})
+        if model not in self._kinds:
+            self._kinds[model] = await (await self._models.provider_of(model)).file_kinds(model.partition(":")[2])
+        kinds = self._kinds[model]
+        forms: dict[str, Part] = {}
+        cut: dict[str, int] = {}
+        native: list[NativeFile] = []
+        for message in reversed(holders):
+            parts = [part for part in message.parts if isinstance(part, FilePart)]
+            for part in reversed(parts):
+                share = max(room, 0) // 2 // len(parts)
+                form = await outlast_outage(partial(self._form, part, kinds, share, native, cut))
+                if isinstance(form, NativeFile):
+                    native.append(form)
+                elif message.role == "ASSISTANT":  # the tool's result has a note on its image
+                    form = replace(form, text="")
+                forms[part.id], self.originals[part.id] = form, part
+        shown = [replace(message, parts=[forms.get(part.id, part) for part in message.parts]) for message in messages]
+        return ShownFiles(shown, cut)
+
+    async def _form(
+        self, part: FilePart, kinds: frozenset[FileKind], share: int, newer: list[NativeFile], cut: dict[str, int]
+    ) -> TextPart | NativeFile:
+        name = orjson.dumps(part.name).decode()
+        place = part.tenant_id, part.message_id, part.position, part.id, part.step
+        try:
+            file = await self._file(part.file_id)
+            read = await self._read(file)
+            if read.text is None:
+                words = f"\n\n[The file {name} is attached, but you can't see it. {read.fault}]"
+            else:
+                words = f"\n\n<file name={name}>\n{shortened(read.text, share)}\n</file>"
+            size = _native_size(file, read, kinds, share)
+            if size and len(newer) < _MOST_NATIVE_FILES:
+                room_in_request = _MOST_NATIVE_BYTES - sum(len(other.content) for other in newer)
+                if content := await self._content(file, room_in_request):
+                    media_type, data = content
+                    return NativeFile(
+                        *place,
+                        file_id=file.id,
+                        name=part.name,
+                        media_type=media_type,
+                        content=data,
+                        size=size,
+                        text=words,
+                    )
+        except NotFound:
+            return TextPart(*place, text=f"\n\n[The file {name} was attached, and has been deleted.]")
+        except UnreadableFile as error:
+            return TextPart(*place, text=f"\n\n[The file {name} is attached, but you can't see it. {error.message}]")
+        if read.text and len(read.text.encode()) > share:
+            cut[part.id] = share
+        return TextPart(*place, text=words)
+
+    async def _file(self, id: str) -> File:
+        if id not in self._files:
+            self._files[id] = (await files_by_id(self._backend.db, self._scope, [id])).get(id)
+        if file := self._files[id]:
+            return file
+        raise NotFound("file")
+
+    async def _read(self, file: File) -> _Read:
+        if file.media_type in IMAGE_TYPES:
+            return _Read(fault="It is an image.")
+        if file.id not in self._texts:
+            try:
+                self._texts[file.id] = _Read((await self._backend.files.text(file)).text)
+            except UnreadableFile as error:
+                self._texts[file.id] = _Read(fault=error.message)
+        return self._texts[file.id]
+
+    async def _content(self, file: File, most_bytes: int) -> tuple[str, bytes] | None:
+        """Its media type and bytes, unless they are too many."""
+        if file.id not in self._contents:
+            if file.media_type in IMAGE_TYPES:
+                image = await self._backend.files.image(file)
+                self._contents[file.id] = image.media_type, image.content
+            elif file.size <= most_bytes:
+                self._contents[file.id] = PDF, b"".join([chunk async for chunk in self._backend.files.chunks(file)])
+        content = self._contents.get(file.id)
+        return content if content and len(content[1]) <= most_bytes else None
+
+
+def _native_size(file: File, read: _Read, kinds: frozenset[FileKind], share: int) -> int | None:
+    """What the file takes of the window if it is sent as it is. None if it should not be."""
+    if file.media_type in IMAGE_TYPES:
+        return _IMAGE_SIZE if "image" in kinds else None
+    # A model can read a scan, but no more of an encrypted or a damaged PDF than we can.
+    if file.media_type != PDF or "pdf" not in kinds or (read.text is None and "scanned" not in read.fault):
+        return None
+    pages = read.text.count("\f") if read.text else 1 + file.size // 100_000
+    size = len(read.text or "") + pages * _IMAGE_SIZE
+    return size if pages <= _MOST_NATIVE_PAGES and size <= share else None

@@ -1,0 +1,203 @@
+"""A reply in its worker's memory: its parts, and the changes to them that are not stored yet."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeVar
+
+from gql_server.base.values import Json, new_id, storable_text
+from gql_server.conversations.runs.interrupts import mark_delivered
+from gql_server.conversations.runs.replies import Origin, begin_reply
+from gql_server.conversations.runs.rows import RUNS, Run
+from gql_server.conversations.runs.state import put_run
+from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.messages import read_message
+from gql_server.conversations.sessions.parts import (
+    CommandPart,
+    Part,
+    ReasoningPart,
+    StreamedPart,
+    TextPart,
+    ToolCallPart,
+    calls_among,
+)
+from gql_server.conversations.sessions.rows import Message
+from gql_server.storage.db.group_commit import LARGEST_MEMBER
+
+_LONGEST_DELTA = 16_000
+
+NewPart = TypeVar("NewPart", bound=Part)
+
+
+@dataclass(slots=True, eq=False)
+class TextAdded:
+    """Subscribers get it as a MessageDelta. The batcher can store it without a transaction."""
+
+    part: StreamedPart
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class PartChanged:
+    """Any other change. Only a commit can store it. Without a part, subscribers get the whole message."""
+
+    part_id: str | None = None
+    # Of the part's text at that moment. The rest follows as deltas.
+    text_length: int = 0
+
+    @classmethod
+    def of(cls, part: Part) -> Self:
+        return cls(part.id, len(part.text) if isinstance(part, StreamedPart) else 0)
+
+
+class Progress(NamedTuple):
+    """What a run's row records of its reply."""
+
+    # The number of finished steps, which is also the number of the step under way.
+    step: int
+    input_tokens: int | None
+    output_tokens: int | None
+    # An outside agent's state at the end of its last finished step, and the interrupts whose answers it has had.
+    provider_state: Json
+    delivered_ids: tuple[str, ...] = ()
+
+
+class Draft:
+    def __init__(self, run: Run, stored: Message | None = None, origin: Origin | None = None) -> None:
+        self.run = run
+        self.message_id = run.reply_id or new_id()
+        # As of our last write; None before the first, and after one whose outcome is unknown.
+        self.message = stored
+        self.parts = list(stored.parts or ()) if stored else []
+        self.progress = Progress(run.steps, run.input_tokens, run.output_tokens, run.provider_state)
+        # The part that more text of its kind is added to.
+        self.open_part: TextPart | ReasoningPart | None = None
+        self._origin = origin
+        self._revision = stored.revision if stored else 0
+        self._stored_progress: Progress | None = self.progress
+        self._unannounced: list[TextAdded | PartChanged] = []
+        self._unstored_parts: dict[int, Part] = {}
+        self._half_pair: TextAdded | None = None
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._unannounced or self._unstored_parts) or self._stored_progress != self.progress
+
+    @property
+    def needs_commit(self) -> bool:
+        """Whether more has changed than the batcher can store."""
+        return PartChanged in map(type, self._unannounced)
+
+    @property
+    def has_only_short_text(self) -> bool:
+        """Whether it is quick to store. A call's arguments and result are not worth measuring for that."""
+        texts = sum(len(part.text) for part in self.parts if isinstance(part, StreamedPart))
+        return texts <= LARGEST_MEMBER and not calls_among(list(self._unstored_parts.values()))
+
+    def add_part(self, part_class: type[NewPart]) -> NewPart:
+        self.close_part()
+        part = part_class(self.run.tenant_id, self.message_id, len(self.parts), new_id(), self.progress.step)
+        self.parts.append(part)
+        self.mark_changed(part)
+        return part
+
+    def mark_changed(self, part: Part) -> None:
+        self._unstored_parts[part.position] = part
+        last = self._unannounced[-1] if self._unannounced else None
+        if isinstance(last, PartChanged) and last.part_id == part.id:
+            self._unannounced.pop()
+        self._unannounced.append(PartChanged.of(part))
+
+    def find_call(self, call_id: str | None) -> ToolCallPart | CommandPart | None:
+        return next((call for call in reversed(calls_among(self.parts)) if call.call_id == call_id), None)
+
+    def append(self, part: StreamedPart, text: str) -> None:
+        """The first half of a surrogate pair waits for its second, which the next delta may bring."""
+        if self._half_pair and self._half_pair.part is part:
+            text, self._half_pair = self._half_pair.text + text, None
+        if "\ud800" <= text[-1:] <= "\udbff":
+            self._drop_half_pair()
+            text, self._half_pair = text[:-1], TextAdded(part, text[-1])
+        text = storable_text(text)
+        # CPython extends a string in place if one local variable alone holds it. Otherwise each delta copies all of it.
+        whole, part.text = part.text, ""
+        whole += text
+        part.text = whole
+        self._unstored_parts[part.position] = part
+        last = self._unannounced[-1] if self._unannounced else None
+        if isinstance(last, TextAdded) and last.part is part and len(last.text) + len(text) <= _LONGEST_DELTA:
+            last.text += text
+        else:
+            self._unannounced += [
+                TextAdded(part, text[at : at + _LONGEST_DELTA]) for at in range(0, len(text), _LONGEST_DELTA)
+            ]
+
+    def _drop_half_pair(self) -> None:
+        if half := self._half_pair:
+            self._half_pair = None
+            self.append(half.part, "\ufffd")
+
+    def close_part(self) -> None:
+        self._drop_half_pair()
+        self.open_part = None
+
+    def take_deltas(self) -> dict[int, TextAdded]:
+        """Hands the new text to the batcher, by the revision that each piece makes. Nothing, if a commit is due."""
+        if self.needs_commit:
+            return {}
+        added = [change for change in self._unannounced if isinstance(change, TextAdded)]
+        first, self._revision, self._unannounced = self._revision + 1, self._revision + len(added), []
+        return dict(enumerate(added, first))
+
+    def put_back(self, deltas: dict[int, TextAdded]) -> None:
+        """Undoes `take_deltas`, for text that was certainly not stored."""
+        self._revision -= len(deltas)
+        self._unannounced[:0] = deltas.values()
+
+    def reset_to(self, stored: Message) -> None:
+        """After a commit that stored all changes, and then took parts away."""
+        self.message, self.parts, self._revision = stored, list(stored.parts or ()), stored.revision
+
+    def mark_all_unstored(self) -> None:
+        """After a write that may or may not have been stored: the next one stores and announces everything."""
+        self.message, self._stored_progress = None, None
+        self._unstored_parts = {part.position: part for part in self.parts}
+        self._unannounced = [PartChanged()] if self.parts else []
+
+    async def write(self, change: SessionChange, run: Run) -> None:
+        """`run` is the stored state of this draft's run. If the commit fails, call `mark_all_unstored`."""
+        if self.parts and self.message is None:
+            self.message = await read_message(change.tx, run.tenant_id, run.reply_id)
+            self.message = self.message or await begin_reply(change, run, self.message_id, self._origin)
+        # Neither call waits, so no text can arrive between the parts and the progress that are stored.
+        self._write_parts(change)
+        if newly_delivered := self._write_progress(change, run):
+            await mark_delivered(change, newly_delivered)
+
+    def _write_parts(self, change: SessionChange) -> None:
+        message = self.message
+        if not (message and (self._unannounced or self._unstored_parts)):
+            return
+        message.revision, message.parts = max(message.revision, self._revision), self.parts
+        # Copies, because the stream goes on while the transaction is written.
+        changed = [replace(part) for part in self._unstored_parts.values()]
+        folding = [] if self.needs_commit else [PartChanged.of(changed[-1]) if changed else PartChanged()]
+        for item in [*self._unannounced, *folding]:
+            if isinstance(item, TextAdded):
+                change.add_delta(message, item.part.id, item.text)
+            elif item.part_id:
+                change.put_part(message, changed, item.part_id, item.text_length)
+            else:
+                change.put_message(message, changed)
+        self._revision, self._unannounced, self._unstored_parts = message.revision, [], {}
+
+    def _write_progress(self, change: SessionChange, run: Run) -> list[str]:
+        """Returns the ids of the interrupts that are still to be marked as delivered."""
+        progress, stored = self.progress, self._stored_progress
+        self._stored_progress = progress
+        run.steps, run.provider_state = progress.step, progress.provider_state
+        change.tx.put(RUNS, run)
+        if (progress.input_tokens, progress.output_tokens) != (run.input_tokens, run.output_tokens):
+            change.session.input_tokens += (progress.input_tokens or 0) - (run.input_tokens or 0)
+            change.session.output_tokens += (progress.output_tokens or 0) - (run.output_tokens or 0)
+            run.input_tokens, run.output_tokens = progress.input_tokens, progress.output_tokens
+            put_run(change, run)
+        return list(progress.delivered_ids[len(stored.delivered_ids) if stored else 0 :])

@@ -1,0 +1,122 @@
+"""Stores an outside agent's questions as interrupts, and brings the answers back to it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from datetime import UTC
+
+from gql_server.base.config import PythonProvider
+from gql_server.base.tasks import outlast_outage, wait_for_event
+from gql_server.base.values import new_id, storable_json, storable_text
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.interrupts import (
+    apply_answer,
+    interrupt_exists,
+    open_interrupt,
+    staff_approval_tools,
+    undelivered_answers,
+)
+from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.conversations.runs.state import get_run, settle
+from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.parts import CommandPart, ToolCallPart, calls_among
+from gql_server.engine.providers.interface import Answer, Ask
+from gql_server.engine.worker.reply.draft import Draft
+from gql_server.engine.worker.reply.writer import Writer
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    ask: Ask
+    draft: Draft
+    call: ToolCallPart | CommandPart | None
+    id: str = field(default_factory=new_id)
+
+    def mark_call_waiting(self) -> None:
+        if self.call:
+            self.call.status = "AWAITING_INPUT"
+            self.draft.mark_changed(self.call)
+
+    async def store(self, change: SessionChange, held: Run) -> None:
+        if await interrupt_exists(change, self.id):
+            return
+        run = await get_run(change, self.draft.run.id)
+        run = run if run and not run.finished_at else held
+        ask = self.ask
+        for_staff = ask.kind == "APPROVAL" and await self._is_for_staff(change, held)
+        request = storable_json(ask.request)
+        interrupt = open_interrupt(change, run, ask.kind, request, self.call, self.id, for_staff=for_staff)
+        interrupt.outside_key = storable_text(ask.key)
+        if ask.expires_at:
+            interrupt.expires_at = ask.expires_at.replace(tzinfo=ask.expires_at.tzinfo or UTC)
+        await settle(change, run)
+
+    async def _is_for_staff(self, change: SessionChange, held: Run) -> bool:
+        """Only a Python agent reliably names the tool. An approval that another asks for may be about any of them."""
+        tools = await staff_approval_tools(change.tx, held)
+        if self.call and isinstance(change.backend.config.providers.get(held.provider), PythonProvider):
+            return self.call.name in tools
+        return bool(tools)
+
+
+class Questions:
+    """Most questions park the run. A live one keeps the agent's stream open, and is answered on this worker."""
+
+    def __init__(self, backend: Backend, writer: Writer) -> None:
+        # To be stored when the run parks.
+        self.parking: list[Question] = []
+        # For the next request, by the id of their interrupt.
+        self.answers: dict[str, Answer] = {}
+        # Set when an interrupt of the session may have been answered.
+        self.look_again = asyncio.Event()
+        self._backend = backend
+        self._writer = writer
+        self._live: dict[str, asyncio.Future[Answer]] = {}
+        self._watching = False
+
+    async def load_answers(self) -> None:
+        self.answers = {interrupt.id: self._take(interrupt) for interrupt in await self._closed_interrupts()}
+
+    def finish_step(self) -> None:
+        """Until a step is finished, a retry sends the answers again."""
+        self._mark_delivered(*self.answers)
+        self.answers = {}
+
+    async def ask(self, draft: Draft, ask: Ask) -> None:
+        question = Question(ask, draft, draft.find_call(ask.call_id))
+        if ask.reply is None:
+            self.parking.append(question)
+            return
+        question.mark_call_waiting()
+        self._live[question.id] = ask.reply
+        await self._writer.commit(question.store)
+        if not self._watching:
+            self._watching = True
+            self._writer.spawn(self._pass_on_live_answers())
+
+    def _mark_delivered(self, *ids: str) -> None:
+        main = self._writer.main
+        main.progress = main.progress._replace(delivered_ids=main.progress.delivered_ids + ids)
+
+    async def _closed_interrupts(self) -> list[Interrupt]:
+        return await outlast_outage(lambda: undelivered_answers(self._backend, self._writer.main.run))
+
+    def _take(self, interrupt: Interrupt) -> Answer:
+        for draft in self._writer.drafts:
+            for call in calls_among(draft.parts):
+                if call.id == interrupt.part_id and call.status == "AWAITING_INPUT":
+                    apply_answer(interrupt, call)
+                    draft.mark_changed(call)
+        return Answer(
+            interrupt.outside_key or "", interrupt.status, interrupt.approved, interrupt.response, interrupt.arguments
+        )
+
+    async def _pass_on_live_answers(self) -> None:
+        while True:
+            for interrupt in await self._closed_interrupts() if self._live else ():
+                if reply := self._live.pop(interrupt.id, None):
+                    answer = self._take(interrupt)
+                    self._mark_delivered(interrupt.id)
+                    await self._writer.commit()
+                    if not reply.done():
+                        reply.set_result(answer)
+            await wait_for_event(self.look_again, None)

@@ -1,0 +1,174 @@
+"""Gets one answer for the agent loop: with a shorter prompt if that is refused, or from a fallback model."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gql_server.base.errors import RunFailure
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.state import put_run
+from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.rows import SESSIONS
+from gql_server.engine.providers.history import files_in
+from gql_server.engine.providers.interface import (
+    ContextOverflow,
+    HistoryMessage,
+    PromptRejected,
+    ProviderEvent,
+    Request,
+    Truncated,
+    Usage,
+)
+from gql_server.engine.providers.model_settings import model_settings
+from gql_server.engine.worker.assignment import Assignment
+from gql_server.engine.worker.models import Models, Receiver
+from gql_server.engine.worker.prompt.building import Prompt, PromptBuilder
+from gql_server.engine.worker.prompt.window import Window, window_of
+from gql_server.engine.worker.reply import Reply
+
+logger = logging.getLogger(__name__)
+
+_UNAVAILABLE = ("PROVIDER_UNAVAILABLE", "PROVIDER_STALLED", "RATE_LIMITED")
+# These concern the run and not the model, so no other model is tried.
+_RUN_LIMITS = ("REPLY_TOO_LARGE", "BUDGET_EXCEEDED")
+# No model's window is so small that it refuses a prompt of fewer bytes.
+_LONG_PROMPT = 2_000
+_SHRINK_IF_TOO_LONG = 0.7
+_SHRINK_IF_UNEXPLAINED = 0.4
+
+
+@dataclass(slots=True)
+class Answer:
+    """What is known of an answer beside its parts, which are in the reply."""
+
+    was_cut: bool = False
+    input_tokens: int = 0
+
+
+class Steps:
+    def __init__(self, backend: Backend, models: Models, assignment: Assignment, reply: Reply) -> None:
+        self._config = backend.config
+        self._models = models
+        self._assignment = assignment
+        self._reply = reply
+        self._prompts = PromptBuilder(backend, models, assignment, reply)
+        self._windows: dict[str, Window] = {}
+        # The model that answered last comes first, so an attempt does not wait on a failed one at every step.
+        self._candidates = [assignment.agent.model, *assignment.agent.fallback_models]
+        self._fallback_model = assignment.run.fallback_model
+
+    async def take(self, afterword: list[HistoryMessage]) -> Answer:
+        """Records one answer in the reply. If every model fails, it raises the first one's `RunFailure`."""
+        failures: list[tuple[str, RunFailure]] = []
+        kept = len(self._reply.parts)
+        for model in self._candidates:
+            if failures:
+                await self._reply.withdraw_parts(kept)
+            try:
+                answer = await self._ask_until_it_fits(model, afterword)
+            except RunFailure as failure:
+                if failure.code in _RUN_LIMITS or not (failures or failure.code in _UNAVAILABLE):
+                    raise
+                failures.append((model, failure))
+                continue
+            self._note_who_answered(model, failures)
+            return answer
+        (_, first), *later = failures
+        causes = "".join(f" The fallback {model} failed with {failure.code}." for model, failure in later)
+        raise RunFailure(first.code, first.message + causes, transient=first.transient, retry_after=first.retry_after)
+
+    async def _ask_until_it_fits(self, model: str, afterword: list[HistoryMessage]) -> Answer:
+        known = window = await self._window(model)
+        prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=False)
+        recorded = len(self._reply.parts)
+        try:
+            while True:
+                try:
+                    answer = await self._ask(model, prompt)
+                    break
+                except PromptRejected as refusal:
+                    explained = isinstance(refusal, ContextOverflow)
+                    if len(self._reply.parts) > recorded:
+                        raise
+                    if not explained and any(map(files_in, prompt.request.history)):
+                        self._prompts.attachments.send_as_text(model)
+                        prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
+                        continue
+                    if not (explained or await self._may_be_too_long(model, prompt)):
+                        raise
+                    shrink = _SHRINK_IF_TOO_LONG if explained else _SHRINK_IF_UNEXPLAINED
+                    window = replace(window, byte_limit=int(prompt.size * shrink))
+                    shorter = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
+                    if shorter.size >= prompt.size:
+                        raise
+                    prompt = shorter
+        except RunFailure:
+            self._prompts.discard_trial()
+            raise
+        self._prompts.keep_trial()
+        if (window := window.corrected(prompt.size, answer.input_tokens)) != known:
+            self._windows[model] = window
+            self._reply.store_later(partial(_store_window, model, window))
+        return answer
+
+    async def _may_be_too_long(self, model: str, prompt: Prompt) -> bool:
+        return prompt.size >= _LONG_PROMPT and (await self._models.provider_of(model)).is_model
+
+    async def _ask(self, model: str, prompt: Prompt) -> Answer:
+        answer, reports_one_request = Answer(), (await self._models.provider_of(model)).is_model
+
+        async def receive(event: ProviderEvent) -> None:
+            if isinstance(event, Truncated):
+                answer.was_cut = True
+            elif isinstance(event, Usage) and reports_one_request:
+                answer.input_tokens = event.input_tokens
+            await self._reply.record(event)
+
+        request, recorded = prompt.request, len(self._reply.parts)
+        try:
+            await self._call(model, prompt, request, receive)
+        except PromptRejected as refusal:
+            if (
+                request.output_schema is None
+                or isinstance(refusal, ContextOverflow)
+                or len(self._reply.parts) > recorded
+            ):
+                raise
+            # Providers enforce only some schemas. The instructions hold it too, and the answer is validated anyway.
+            await self._call(model, prompt, replace(request, output_schema=None), receive)
+        return answer
+
+    async def _call(self, model: str, prompt: Prompt, request: Request, receive: Receiver) -> None:
+        reply, run, stored = self._reply, self._assignment.run, self._prompts.for_the_record(prompt, request)
+        await reply.commit_finished_calls()
+        reply.store_call_later(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))
+
+    async def _window(self, model: str) -> Window:
+        if model not in self._windows:
+            provider = await self._models.provider_of(model)
+            settings = model_settings(self._assignment.agent.configuration or {}) if provider.is_model else {}
+            learnt = (self._assignment.session.prompt_sizes or {}).get(model)
+            self._windows[model] = await window_of(self._config, provider, model, settings.get("max_tokens"), learnt)
+        return self._windows[model]
+
+    def _note_who_answered(self, model: str, failures: list[tuple[str, RunFailure]]) -> None:
+        run = self._assignment.run
+        for failed, failure in failures:
+            fields = {"run_id": run.id, "session_id": run.session_id}
+            logger.warning("%s failed with %s, and a fallback answered", failed, failure.code, extra=fields)
+        self._candidates.sort(key=lambda candidate: candidate != model)
+        fallback_model = None if model == self._assignment.agent.model else model
+        if fallback_model != self._fallback_model:
+            self._fallback_model = fallback_model
+            self._reply.store_later(partial(_store_fallback_model, fallback_model))
+
+
+async def _store_window(model: str, window: Window, change: SessionChange, _: Run) -> None:
+    change.session.prompt_sizes = (change.session.prompt_sizes or {}) | {model: window.as_json()}
+    change.tx.put(SESSIONS, change.session)
+
+
+async def _store_fallback_model(model: str | None, change: SessionChange, run: Run) -> None:
+    run.fallback_model = model
+    put_run(change, run)

@@ -1,0 +1,147 @@
+"""Makes the tool calls that a model asks for, or hands them to a person, a client or a subagent."""
+
+import asyncio
+import io
+import logging
+import mimetypes
+
+import orjson
+
+from gql_server.base.errors import ApiError, ToolError
+from gql_server.base.tasks import cancel_all
+from gql_server.base.values import Json, new_id, storable_json, storable_text
+from gql_server.catalog.agents.rows import Agent
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.interrupts import open_interrupt
+from gql_server.conversations.runs.replies import cut_to_utf8
+from gql_server.conversations.runs.rows import InterruptKind, Run
+from gql_server.conversations.runs.subagents import start_subagent
+from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.parts import (
+    CallStatus,
+    ToolCallPart,
+)
+from gql_server.engine.tools.interface import Tool, ToolContext, ToolImage
+from gql_server.engine.worker.assignment import Assignment
+from gql_server.engine.worker.offers import Offer
+from gql_server.engine.worker.reply import Reply
+from gql_server.engine.worker.spans import tool_span
+
+logger = logging.getLogger(__name__)
+
+
+def _fault(call: ToolCallPart, offer: Offer | None) -> str | None:
+    if offer is None:
+        return f"There is no tool named {call.name!r}."
+    if not isinstance(call.arguments, dict):
+        return "The arguments must be a JSON object."
+    text = call.arguments.get(offer.text_argument)
+    if offer.text_argument and not (isinstance(text, str) and text.strip()):
+        return f"The argument {offer.text_argument!r} must be some text."
+    return None
+
+
+class ToolCalls:
+    """Works from the reply's open parts alone, so it does the same after a park or a crash as after a step."""
+
+    def __init__(self, backend: Backend, assignment: Assignment, reply: Reply) -> None:
+        self._backend = backend
+        self._config = backend.config.runs
+        self._reply = reply
+        self._run = assignment.run
+        self._offers = assignment.offers
+        self._caller = assignment.caller
+
+    def _open(self) -> list[ToolCallPart]:
+        return [
+            part
+            for part in self._reply.parts
+            if isinstance(part, ToolCallPart) and part.status == "RUNNING" and not (part.outside or part.subrun_id)
+        ]
+
+    def _finish(self, call: ToolCallPart, status: CallStatus, result: Json) -> None:
+        result = storable_json(result)
+        text = result if isinstance(result, str) else orjson.dumps(result).decode()
+        limit = self._config.tool_result_bytes
+        call.finish(status, result if len(text.encode()) <= limit else cut_to_utf8(text, limit))
+        self._reply.mark_changed(call)
+
+    async def make_direct_calls(self) -> None:
+        """In parallel, and each only after it is stored as started."""
+        direct = []
+        for call in self._open():
+            offer = self._offers.get(call.name)
+            if fault := _fault(call, offer):
+                self._finish(call, "FAILED", fault)
+            elif offer and isinstance(offer.target, Tool) and (call.approved or not offer.approver):
+                call.start()
+                self._reply.mark_changed(call)
+                direct.append((call, offer.target))
+        if direct:
+            await self._reply.commit()
+            tasks = [asyncio.create_task(self._make(call, tool)) for call, tool in direct]
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                await cancel_all(tasks)
+
+    async def _make(self, call: ToolCallPart, tool: Tool) -> None:
+        with tool_span(call):
+            await self._call(call, tool)
+        await self._reply.commit()
+
+    async def _call(self, call: ToolCallPart, tool: Tool) -> None:
+        seconds = self._config.tool_seconds
+        try:
+            async with asyncio.timeout(seconds) as time_limit:
+                result = await tool.call(call.arguments, ToolContext.of(self._caller, call.id))
+            for image in result.images[: self._backend.config.limits.files_per_message]:
+                await self._attach(call, image)
+            self._finish(call, "SUCCEEDED", result.value)
+            call.text = cut_to_utf8(storable_text(result.text), self._config.tool_result_bytes)
+        except ToolError as error:
+            self._finish(call, "FAILED", str(error))
+        except Exception:
+            if time_limit.expired():
+                cause = f"The tool timed out after {seconds:g} seconds. It may still have taken effect."
+            else:
+                logger.exception("A tool failed", extra={"run_id": self._run.id, "session_id": self._run.session_id})
+                cause = "The tool failed with an internal error."
+            self._finish(call, "FAILED", cause)
+
+    async def _attach(self, call: ToolCallPart, image: ToolImage) -> None:
+        """The image becomes a file of the session's owner, within their limits."""
+        run, name = self._run, call.name + (mimetypes.guess_extension(image.media_type) or "")
+        try:
+            content = io.BytesIO(image.content)
+            file = await self._backend.files.save(run.tenant_id, run.owner, name, image.media_type, content)
+        except ApiError as error:
+            raise ToolError(f"The call was made, but its image could not be kept. {error.message}") from None
+        self._reply.add_file(file, call.step)
+
+    def mark_waiting_calls(self) -> list[ToolCallPart]:
+        """The calls that a person, a browser or a subagent answers. Pass them to `start_waits` as the run parks."""
+        waiting = self._open()
+        for call in waiting:
+            offer = self._offers[call.name]
+            if isinstance(offer.target, Agent):
+                call.subrun_id = new_id()
+            else:
+                call.status = "AWAITING_INPUT"
+            self._reply.mark_changed(call)
+        return waiting
+
+    def start_waits(self, change: SessionChange, run: Run, waiting: list[ToolCallPart]) -> None:
+        for call in waiting:
+            offer = self._offers[call.name]
+            target = offer.target
+            if call.subrun_id and isinstance(target, Agent):
+                start_subagent(
+                    change, run, self._reply.stored_message(), target, call.arguments["task"], call.subrun_id
+                )
+            elif target == "QUESTION":
+                open_interrupt(change, run, "QUESTION", {"question": call.arguments["question"]}, call)
+            else:
+                kind: InterruptKind = "CLIENT_TOOL" if target == "CLIENT_TOOL" else "APPROVAL"
+                request = {"tool": call.name, "arguments": call.arguments}
+                open_interrupt(change, run, kind, request, call, for_staff=offer.approver == "STAFF")

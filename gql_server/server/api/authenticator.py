@@ -1,0 +1,106 @@
+"""From a credential to a caller, with no query and no signature check for one seen lately."""
+
+import logging
+import time
+from collections import OrderedDict
+
+from gql_server.base.errors import StartupError, Unauthenticated, Unavailable
+from gql_server.base.scope import DEFAULT_TENANT, Scope
+from gql_server.catalog.auth.caller import Caller
+from gql_server.catalog.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
+from gql_server.catalog.auth.tokens import TokenVerifier
+from gql_server.catalog.manifest.tenants import provision_tenant
+from gql_server.conversations.backend import Backend
+from gql_server.storage.db.shares import borrower
+
+log = logging.getLogger(__name__)
+
+CACHED_CALLERS = 20_000
+# Bounds how long a token outlives its signing key, and a key its row being changed by hand.
+CACHE_SECONDS = 60
+
+
+class Authenticator:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        auth = backend.config.auth
+        self._tokens = TokenVerifier(auth.jwt) if auth.jwt else None
+        self.is_open = not backend.settings.require_auth and auth.jwt is None
+        self._local_admin = Caller(Scope.admin(DEFAULT_TENANT))
+        # By the credential's hash: the caller, and until when that holds.
+        self._cache: OrderedDict[str, tuple[Caller, float]] = OrderedDict()
+        self._known_tenants: set[str] = set()
+        self._revocations = 0
+        backend.listener.on(REVOKED_CHANNEL, self._forget)
+
+    async def authenticate(self, authorization: str | None) -> Caller:
+        """Takes the value of `Authorization`. Raises Unauthenticated, or Unavailable.
+
+        From here on, the running task borrows database connections within the caller's share.
+        """
+        caller = await self._caller_of(authorization)
+        borrower.set(caller.scope)
+        return caller
+
+    async def _caller_of(self, authorization: str | None) -> Caller:
+        if not authorization:
+            if self.is_open:
+                return self._local_admin
+            raise Unauthenticated("Send an API key or a token, as `Authorization: Bearer ...`.")
+        scheme, _, credential = authorization.strip().partition(" ")
+        credential = credential.strip()
+        if scheme.lower() != "bearer" or not credential or not credential.isascii():
+            raise Unauthenticated("Authorization must be the word Bearer, a space, and an API key or a token.")
+
+        digest = hash_of(credential)
+        if cached := self._cache.get(digest):
+            caller, until = cached
+            # Without the listener, a revocation would go unheard.
+            if time.time() < until and (caller.key_id is None or self._backend.listener.healthy):
+                return caller
+
+        caller = await (self._key_holder(digest) if credential.startswith(KEY_PREFIX) else self._bearer(credential))
+        until = time.time() + CACHE_SECONDS
+        self._cache[digest] = caller, min(until, caller.expires_at or until)
+        if len(self._cache) > CACHED_CALLERS:
+            self._cache.popitem(last=False)
+        return caller
+
+    def close(self) -> None:
+        if self._tokens:
+            self._tokens.close()
+
+    async def _key_holder(self, digest: str) -> Caller:
+        while True:
+            revocations = self._revocations
+            key = await find_valid_key(self._backend.db, digest)
+            if key is None:
+                raise Unauthenticated("The API key is unknown, or was revoked.")
+            await self._meet(key.tenant_id)
+            # A revocation heard meanwhile may be newer than the row.
+            if revocations == self._revocations:
+                return Caller(key.scope, key_name=key.name or key.prefix)
+
+    async def _bearer(self, token: str) -> Caller:
+        if self._tokens is None:
+            raise Unauthenticated(f"An API key starts with {KEY_PREFIX}. To accept JWTs, configure auth.jwt.")
+        scope, expires_at = await self._tokens.verify(token)
+        await self._meet(scope.tenant)
+        return Caller(scope, expires_at=expires_at)
+
+    async def _meet(self, tenant: str) -> None:
+        if tenant not in self._known_tenants:
+            backend = self._backend
+            try:
+                await provision_tenant(backend.db, backend.config, tenant, backend.settings.model)
+            except StartupError as error:  # the manifest was edited after the start
+                log.error("Cannot set up the tenant %r: %s", tenant, error)
+                raise Unavailable("The tenant could not be set up. The server's log says why.") from None
+            self._known_tenants.add(tenant)
+
+    def _forget(self, key_id: str | None) -> None:
+        """Drops that key, or every key after a gap in listening."""
+        self._revocations += 1
+        for digest, (caller, _) in list(self._cache.items()):
+            if caller.key_id and key_id in (None, caller.key_id):
+                del self._cache[digest]

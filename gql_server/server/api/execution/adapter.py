@@ -1,0 +1,225 @@
+"""Decides how a plan resolves each field of a Strawberry schema.
+
+A built-in field is bound straight to its function, past the wrappers that Strawberry puts around each call, and a field
+without a resolver to its attribute. Any other field, and any that an extension or a directive touches, goes through
+Strawberry's own resolver.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import strawberry
+from graphql import (
+    DocumentNode,
+    FieldNode,
+    FragmentDefinitionNode,
+    FragmentSpreadNode,
+    GraphQLError,
+    GraphQLField,
+    GraphQLObjectType,
+    GraphQLSchema,
+    InlineFragmentNode,
+    SelectionSetNode,
+    TypeInfo,
+    TypeInfoVisitor,
+    Visitor,
+    get_named_type,
+    is_leaf_type,
+    visit,
+)
+from strawberry.extensions import SchemaExtension
+from strawberry.extensions.directives import DirectivesExtension
+from strawberry.schema.schema_converter import GraphQLCoreConverter
+from strawberry.types.arguments import convert_argument
+from strawberry.types.field import StrawberryField
+
+from gql_plan import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
+from gql_server.base.config import Limits
+from gql_server.server.api.context import EXISTENCE
+from gql_server.server.api.execution.errors import RequestErrors
+from gql_server.server.api.execution.info import BuiltInInfo, StrawberryResolveInfo
+from gql_server.server.api.execution.inputs import check_input
+from gql_server.server.api.permissions import AnyCaller, IsAdmin, only_for_admins
+
+
+def definition_of(field: GraphQLField) -> StrawberryField | None:
+    """None for a field of introspection."""
+    return field.extensions.get(GraphQLCoreConverter.DEFINITION_BACKREF)
+
+
+def extensions_of(schema: strawberry.Schema) -> list[SchemaExtension]:
+    """New ones for a request. Strawberry's extension for directives is left out: it would slow every field."""
+    return [extension for extension in schema.get_extensions() if type(extension) is not DirectivesExtension]
+
+
+def is_built_in(definition: StrawberryField) -> bool:
+    return bool(definition.metadata and definition.metadata.get("built_in"))
+
+
+def is_plain(definition: StrawberryField) -> bool:
+    """Whether the field needs nothing of Strawberry's resolver. Plans check our own permission classes themselves."""
+    permissions = definition.permission_classes
+    return (
+        type(definition) is StrawberryField
+        and (definition.base_resolver is None or is_built_in(definition))
+        and set(permissions) <= {AnyCaller, IsAdmin}
+        # Strawberry adds one extension for all of a field's permission classes.
+        and len(definition.extensions) == bool(permissions)
+    )
+
+
+class Needs(NamedTuple):
+    """What the fields of a document ask of the server."""
+
+    # Of any row: the name of each selected field, and what its resolver states as `reads(...)`.
+    attributes: frozenset[str]
+    # False if an app's own code may run, which can read any attribute and anything about the caller.
+    is_plain: bool
+
+
+def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
+    types = TypeInfo(schema)
+    attributes: set[str] = set()
+    plain = True
+    fragments = {node.name.value: node for node in document.definitions if isinstance(node, FragmentDefinitionNode)}
+
+    class Collector(Visitor):
+        def enter_field(self, node: FieldNode, *_: Any) -> None:
+            nonlocal plain
+            if (field := types.get_field_def()) and (definition := definition_of(field)):
+                attributes.add(definition.python_name)
+                attributes.update(definition.metadata.get("reads", ()) if definition.metadata else ())
+                if (
+                    definition.metadata
+                    and EXISTENCE not in attributes
+                    and (proof := definition.metadata.get("proved_by"))
+                ):
+                    selected = _selected(node.selection_set, get_named_type(field.type).name, fragments)
+                    if selected - {"id", "__typename"} != {proof}:
+                        attributes.add(EXISTENCE)
+                plain = plain and is_plain(definition) and not has_custom_directive(node)
+            elif has_custom_directive(node):
+                refusal = GraphQLError(f"{node.name.value} takes no directive but @skip and @include.", node)
+                raise RequestErrors.invalid([refusal])
+
+    visit(document, TypeInfoVisitor(types, Collector()))
+    return Needs(frozenset(attributes), plain)
+
+
+def _selected(
+    selections: SelectionSetNode | None, type_name: str, fragments: dict[str, FragmentDefinitionNode]
+) -> set[str | None]:
+    """The names of the fields that are selected on that type. None stands for any that may not apply."""
+    names: set[str | None] = set()
+    unvisited, spread = [selections] if selections else [], set()
+    while unvisited:
+        for node in unvisited.pop().selections:
+            if node.directives:
+                names.add(None)
+            elif isinstance(node, FieldNode):
+                names.add(node.name.value)
+            else:
+                fragment = fragments[node.name.value] if isinstance(node, FragmentSpreadNode) else node
+                assert isinstance(fragment, FragmentDefinitionNode | InlineFragmentNode)
+                if fragment.type_condition and fragment.type_condition.name.value != type_name:
+                    names.add(None)
+                elif id(fragment) not in spread:
+                    spread.add(id(fragment))
+                    unvisited.append(fragment.selection_set)
+    return names
+
+
+def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:
+    has_middleware = any(extension._implements_resolve() for extension in extensions_of(schema))
+    fields: dict[tuple[str, str], Binding] = {}
+    directed: dict[tuple[str, str], Binding] = {}
+    for type_ in schema._schema.type_map.values():
+        for name, field in type_.fields.items() if isinstance(type_, GraphQLObjectType) else ():
+            if not (definition := definition_of(field)):
+                continue
+            key = type_.name, name
+            if has_middleware or not is_plain(definition):
+                fields[key] = _through_strawberry(field, limits, directives=False)
+            else:
+                binding = _bind(schema, field, definition, limits)
+                fields[key] = _for_admins(binding, name) if IsAdmin in definition.permission_classes else binding
+            if schema.directives:
+                directed[key] = _through_strawberry(field, limits, directives=True)
+    # orjson writes a datetime as `isoformat` does, several times faster.
+    return Bindings(fields, {"DateTime": datetime}, directed, StrawberryResolveInfo)
+
+
+def _through_strawberry(field: GraphQLField, limits: Limits, *, directives: bool) -> Resolver:
+    assert field.resolve is not None
+    innermost: Callable[..., Any] = field.resolve
+    outermost = [DirectivesExtension()] if directives else []
+
+    def resolve(source: Any, info: StrawberryResolveInfo, /, **arguments: Any) -> Any:
+        chain = innermost
+        for extension in (*info.middleware, *outermost):
+            chain = partial(extension.resolve, chain)
+        return chain(source, info, **arguments)
+
+    def check(arguments: dict[str, Any]) -> dict[str, Any]:
+        for name, value in arguments.items():
+            check_input(value, field.args[name].type, name, limits)
+        return arguments
+
+    return Resolver(resolve, check)
+
+
+def _bind(
+    schema: strawberry.Schema, field: GraphQLField, definition: StrawberryField, limits: Limits
+) -> Attribute | Call:
+    resolver = definition.base_resolver
+    if resolver is None:
+        return Attribute(definition.python_name)
+    assert callable(resolver.wrapped_func)
+    sources = (resolver.self_parameter, resolver.root_parameter, resolver.parent_parameter)
+    keywords: dict[str, Supplied] = {parameter.name: "source" for parameter in sources if parameter}
+    if resolver.info_parameter:
+        keywords[resolver.info_parameter.name] = "context"
+    positional: list[Supplied] = []
+    for parameter in resolver.signature.parameters.values():
+        if parameter.name not in keywords or parameter.kind is parameter.KEYWORD_ONLY:
+            break
+        positional.append(keywords.pop(parameter.name))
+    return Call(resolver.wrapped_func, tuple(positional), keywords, _converter(schema, field, limits))
+
+
+def _converter(
+    schema: strawberry.Schema, field: GraphQLField, limits: Limits
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    scalars = schema.schema_converter.scalar_registry
+    declared = {}
+    for name, argument in field.args.items():
+        definition = argument.extensions[GraphQLCoreConverter.DEFINITION_BACKREF]
+        is_ready = is_leaf_type(get_named_type(argument.type)) and not definition.is_maybe
+        declared[name] = (argument.type, definition.python_name, None if is_ready else definition.type)
+
+    def convert(arguments: dict[str, Any]) -> dict[str, Any]:
+        converted = {}
+        for name, value in arguments.items():
+            graphql_type, python_name, python_type = declared[name]
+            if value is not None:
+                check_input(value, graphql_type, name, limits)
+            if python_type is not None:
+                value = convert_argument(value, python_type, scalars, schema.config)
+            converted[python_name] = value
+        return converted
+
+    return convert
+
+
+def _for_admins(binding: Attribute | Call, name: str) -> Call:
+    call = binding if isinstance(binding, Call) else Call(attrgetter(binding.name), ("source",))
+
+    def guarded(info: BuiltInInfo, /, *args: Any, **arguments: Any) -> Any:
+        if not info.context.scope.is_admin:
+            raise only_for_admins(name)
+        return call.function(*args, **arguments)
+
+    return Call(guarded, ("context", *call.positional), call.keywords, call.convert)

@@ -1,0 +1,111 @@
+"""The way in: /graphql over every transport, and the checks before it."""
+
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, closing
+from functools import cache
+
+import strawberry
+from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gql_server.base.errors import ApiError
+from gql_server.base.tasks import background
+from gql_server.base.tracing import is_tracing, span
+from gql_server.catalog.auth.caller import Caller
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.transfer.admission import Admission
+from gql_server.server.api.authenticator import Authenticator
+from gql_server.server.api.execution import Engine
+from gql_server.server.api.transport.connections import Connections
+from gql_server.server.api.transport.guard import Guard
+from gql_server.server.api.transport.http import accepted, serve_request
+from gql_server.server.api.transport.persisted import PersistedQueries
+from gql_server.server.api.transport.resources import ApiResources
+from gql_server.server.api.transport.responses import Refusal, error_response
+from gql_server.server.api.transport.ws_protocols import serve_socket
+
+
+async def _in_span(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Joins the trace that the request names, if it names one."""
+    attributes = {"http.request.method": "POST", "url.path": scope["path"], "url.scheme": scope.get("scheme")}
+    with span("POST", attributes, "SERVER", Headers(scope=scope)):
+        await app(scope, receive, send)
+
+
+class Gateway:
+    """Its routes and guard can be mounted at once, and work inside `serving`."""
+
+    _service: ApiResources
+
+    def __init__(self, schema: strawberry.Schema, graphiql: ASGIApp | None = None) -> None:
+        self._schema = schema
+        self._graphiql = graphiql
+        self.routes: list[BaseRoute] = [Route("/graphql", self), WebSocketRoute("/graphql", self)]
+
+    @asynccontextmanager
+    async def serving(self, backend: Backend) -> AsyncIterator[None]:
+        with closing(Authenticator(backend)) as authenticator:
+            connections = Connections(backend)
+            engine = Engine(self._schema, backend.config.limits)
+            persisted, transfers = PersistedQueries(backend.config), Admission(backend.config)
+            self._service = ApiResources(backend, engine, persisted, authenticator, connections, transfers)
+            async with background(connections.watch_keys()):
+                try:
+                    yield
+                finally:
+                    await connections.drain()
+
+    @property
+    def backend(self) -> Backend:
+        return self._service.backend
+
+    @property
+    def transfers(self) -> Admission:
+        return self._service.transfers
+
+    @property
+    def connections(self) -> Connections:
+        return self._service.connections
+
+    @property
+    def subscriptions(self) -> int:
+        return self._service.connections.subscriptions
+
+    async def close_sockets(self) -> None:
+        """Ends every socket and stream, and any that come later, so that their clients connect elsewhere."""
+        self._service.engine.end_waits()
+        await self._service.connections.drain()
+
+    async def authenticate(self, request: HTTPConnection) -> Caller:
+        return await self._service.authenticator.authenticate(request.headers.get("authorization"))
+
+    def guard(self, app: ASGIApp) -> ASGIApp:
+        @cache
+        def configured() -> Guard:
+            return Guard(app, self.backend.config.auth.allowed_origins, self._service.authenticator.is_open)
+
+        def guarded(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+            if is_tracing() and scope.get("method") == "POST":
+                return _in_span(configured(), scope, receive, send)
+            return (app if scope["type"] == "lifespan" else configured())(scope, receive, send)
+
+        return guarded
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            given = (value.decode("latin-1") for name, value in scope["headers"] if name.lower() == b"authorization")
+            await serve_socket(self._service, next(given, None), scope, receive, send)
+            return
+        headers = dict(scope["headers"])
+        if self._graphiql and scope["method"] == "GET" and accepted(headers.get(b"accept", b"")).html:
+            await self._graphiql(scope, receive, send)
+            return
+        authorization = headers.get(b"authorization", b"").decode("latin-1")
+        try:
+            await serve_request(self._service, headers, authorization, scope, receive, send)
+        except Refusal as refusal:
+            await error_response(refusal.error, refusal.status)(scope, receive, send)
+        except ApiError as error:
+            await error_response(error)(scope, receive, send)

@@ -1,0 +1,37 @@
+"""What the server's configuration offers to agents."""
+
+import strawberry
+
+from gql_server.catalog.agents.checks import provider_kinds, tool_names
+from gql_server.server.api.context import Info
+from gql_server.server.api.permissions import ADMIN
+from gql_server.server.api.types.fields import field
+
+
+@strawberry.type(description="A source of models or outside agents.")
+class Provider:
+    name: str = field("What an agent's `model` begins with.")
+    kind: str = field("`echo`, `hosted`, `openai`, `agui`, `acp` or `python`.")
+
+
+@strawberry.type(description="The names that agents and sessions may use. Commands, URLs and secrets are never shown.")
+class Capabilities:
+    providers: list[Provider] = field("Built-in and configured providers.")
+    tools: list[str] = field("Built-in tools and configured tool servers.")
+    scripts: list[str] = field("Configured set-up and clean-up scripts.")
+    file_roots: list[str] = field("The directories under which `accessiblePaths` must lie.")
+
+
+def capabilities(info: Info) -> Capabilities:
+    config = info.context.backend.config
+    return Capabilities(
+        providers=[Provider(name=name, kind=kind) for name, kind in provider_kinds(config).items()],
+        tools=tool_names(config),
+        scripts=list(config.scripts),
+        file_roots=[str(root) for root in config.files.roots],
+    )
+
+
+@strawberry.type
+class CapabilityQueries:
+    capabilities: Capabilities = field("What this server offers to agents.", capabilities, ADMIN)

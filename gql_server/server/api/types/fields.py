@@ -1,0 +1,99 @@
+"""How the types are declared: a class reads like its SDL, and resolvers are plain functions over the stored rows."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import strawberry
+from strawberry.utils.str_converters import to_camel_case
+
+from gql_server.base.config import Limits
+from gql_server.base.errors import BadInput, LimitExceeded
+from gql_server.base.values import parse_id
+
+# Marks a resolver that uses nothing of `info` but its context, and of its row only what `reads` states.
+BUILT_IN = {"built_in": True}
+
+
+def field(
+    description: str,
+    resolver: Callable[..., Any] | None = None,
+    *traits: type[strawberry.BasePermission] | Mapping[str, Any],
+    **options: Any,
+) -> Any:
+    """Without a resolver, it is the row's attribute of that name. The annotation in the class gives its type.
+
+    Each trait is a permission class, such as `ADMIN`, or metadata, such as `reads(...)`.
+    """
+    if resolver:
+        options["resolver"] = resolver
+    for trait in (BUILT_IN, *traits):
+        if isinstance(trait, Mapping):
+            options["metadata"] = {**options.get("metadata", {}), **trait}
+        else:
+            options.setdefault("permission_classes", []).append(trait)
+    return strawberry.field(description=description, **options)
+
+
+def reads(*attributes: str) -> Mapping[str, Any]:
+    """Metadata: what a field takes from its row. Needed on a type whose pages fetch no more than that."""
+    return {"reads": attributes}
+
+
+def proved_by(name: str) -> Mapping[str, Any]:
+    """Metadata for a look-up by id. It needs `EXISTENCE`, except where just that field of the row is selected."""
+    return {"proved_by": name}
+
+
+def change(description: str) -> Any:
+    """A field of an edit, where leaving it out differs from null."""
+    return strawberry.field(description=description, default=strawberry.UNSET)
+
+
+def about(description: str) -> Any:
+    """Describes an argument, inside `Annotated`."""
+    return strawberry.argument(description=description)
+
+
+Id = Annotated[strawberry.ID, about("Its id.")]
+
+
+def changes_in(edit: Any, *, required: Iterable[str] = ()) -> dict[str, Any]:
+    """The `change` fields that the caller gave. The required ones can't be null."""
+    given = {
+        field.name: value
+        for field in fields(edit)
+        if field.default is strawberry.UNSET and (value := getattr(edit, field.name)) is not strawberry.UNSET
+    }
+    for name in required:
+        if name in given and given[name] is None:
+            public_name = to_camel_case(name)
+            raise BadInput(f"{public_name} can't be cleared. Leave it out to keep it.", field=public_name)
+    return given
+
+
+def check_search(limits: Limits, search: str | None) -> None:
+    if search and len(search) > limits.search_characters:
+        raise LimitExceeded(
+            f"search is longer than {limits.search_characters:,} characters (limits.search_characters). Shorten it.",
+            field="search",
+        )
+
+
+def in_utc(time: datetime | None, field: str) -> datetime | None:
+    """A time without an offset is taken to be in UTC."""
+    if time is None:
+        return None
+    try:
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except OverflowError:
+        raise BadInput(f"{field} must lie in the years 1 to 9999, in UTC.", field=field) from None
+
+
+def optional_id(text: str | None, field: str) -> str | None:
+    return None if text is None else parse_id(text, field)
+
+
+def distinct_ids(texts: Iterable[str] | None, field: str) -> list[str]:
+    return list(dict.fromkeys(parse_id(text, field) for text in texts or ()))

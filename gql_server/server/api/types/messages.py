@@ -1,0 +1,168 @@
+"""Messages, as they are read."""
+
+from collections.abc import Awaitable
+from datetime import datetime
+from typing import Annotated
+
+import strawberry
+from strawberry.scalars import JSON
+
+from gql_server.base.values import parse_id
+from gql_server.conversations.runs.listing import runs_by_id
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.sessions import listing, rows
+from gql_server.server.api.context import Info
+from gql_server.server.api.permissions import ANY_CALLER
+from gql_server.server.api.types.agents import Agent, author
+from gql_server.server.api.types.citations import Citation, citations
+from gql_server.server.api.types.common import Node
+from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.enums import FinishReason, MessageState, Rating, Role, SessionStatus
+from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads
+from gql_server.server.api.types.parts import MessagePart, parts
+from gql_server.server.api.types.references import RunRef, SessionRef
+from gql_server.storage.db.paging import Page
+
+MaybeMessage = Awaitable[rows.Message | None] | None
+
+
+def session_of(root: rows.Message | Run, info: Info) -> Awaitable[rows.Session]:
+    return info.context.loaders.get(listing.sessions_by_id, root.session_id)
+
+
+def parent(root: rows.Message, info: Info) -> MaybeMessage:
+    return info.context.loaders.find(listing.nearest_visible, root.parent_id) if root.parent_id else None
+
+
+def in_reply_to(root: rows.Message, info: Info) -> MaybeMessage:
+    return info.context.loaders.find(listing.messages_by_id, root.in_reply_to_id) if root.in_reply_to_id else None
+
+
+def run(root: rows.Message, info: Info) -> Awaitable[Run | None] | None:
+    return info.context.loaders.find(runs_by_id, root.run_id) if root.run_id else None
+
+
+_PLACE = reads("id", "session_id", "parent_id", "sequence", "in_subrun")
+
+
+async def _alternative_ids(message: rows.Message, info: Info) -> list[str]:
+    if message.sequence is None or message.in_subrun:
+        return [message.id]
+    ids = await info.context.loaders.get(listing.sibling_ids, (message.session_id, message.parent_id))
+    # It is missing if it was deleted just now.
+    return ids if message.id in ids else [*ids, message.id]
+
+
+async def alternatives(root: rows.Message, info: Info) -> list[rows.Message]:
+    ids = await _alternative_ids(root, info)
+    if len(ids) == 1:
+        return [root]
+    return await info.context.loaders.each(listing.messages_by_id, ids)
+
+
+async def alternative_index(root: rows.Message, info: Info) -> int:
+    return (await _alternative_ids(root, info)).index(root.id)
+
+
+async def alternative_count(root: rows.Message, info: Info) -> int:
+    return len(await _alternative_ids(root, info))
+
+
+@strawberry.type(description="The rating of a reply.")
+class Feedback:
+    rating: Rating = field("Up or down.")
+    rating_comment: str | None = field("What was written with it.", name="comment")
+    rated_at: datetime = field("When the rating or its comment was last set.", name="createdAt")
+
+
+def feedback(root: rows.Message) -> rows.Message | None:
+    return root if root.rating else None
+
+
+@strawberry.type(
+    description="What a user or an agent said. A session's messages form a tree, with one branch selected."
+)
+class Message(Node):
+    session: SessionRef = field("The session that it belongs to.", session_of, reads("session_id"))
+    sequence: int | None = field("Grows along the transcript and is never reused. Null while QUEUED.")
+    in_transcript: bool = field(
+        "False while queued, off the selected branch, or in a subagent's run.", metadata=reads("selected", "deleted")
+    )
+    parent: "Message | None" = field("The message before it on its branch.", parent, reads("parent_id"))
+    role: Role = field("Who speaks.")
+    state: MessageState = field("How far it has come.")
+    finish_reason: FinishReason | None = field(
+        "Why a model's reply ended. Null while it streams, and for other messages."
+    )
+    content: str = field("Its text parts, joined.")
+    parts: list[MessagePart] = field(
+        "Its text, reasoning, tool calls, commands and files, in order.", parts, reads("tenant_id", "id")
+    )
+    citations: list[Citation] = field(
+        "The passages that a reply cites, in the order of their first use. A made-up marker has none.",
+        citations,
+        reads("id", "role", "content"),
+    )
+    revision: int = field("Grows by one with each change.")
+    agent: Agent | None = field(
+        "The agent that wrote it or, for a user message, the one addressed.", author, reads("agent_id")
+    )
+    channel: str = field("A reply has the channel and sender of the user message that started its turn.")
+    sender: str | None = field("Who wrote on that channel, such as a chat id or an address.")
+    in_reply_to: "Message | None" = field("The message that this one answers.", in_reply_to, reads("in_reply_to_id"))
+    is_team_message: bool = field("True when it answers another agent, or a message addressed to a team.")
+    from_staff: bool = field("True for a reply that an admin wrote while the session was taken over.")
+    run: RunRef | None = field(
+        "The run that wrote it or, for a user message, the one that it started.", run, reads("run_id")
+    )
+    alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives, _PLACE)
+    alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index, _PLACE)
+    alternative_count: int = field("The length of `alternatives`.", alternative_count, _PLACE)
+    feedback: Feedback | None = field("Its rating, if it is a reply that has one.", feedback, reads("rating"))
+    metadata: JSON = field("Your app's own data.")
+    created_at: datetime = field("When it was sent or begun.")
+
+
+def message(info: Info, id: Id) -> MaybeMessage:
+    return info.context.loaders.find(listing.messages_by_id, parse_id(id))
+
+
+def messages(
+    info: Info,
+    session_id: Annotated[strawberry.ID | None, about("Only this session's, in sequence order.")] = None,
+    agent_id: Annotated[strawberry.ID | None, about("Only those by or to this agent.")] = None,
+    channel: Annotated[str | None, about("Only those on this channel.")] = None,
+    role: Annotated[Role | None, about("Only those of this role.")] = None,
+    search: Annotated[str | None, about("Only those with all these words. Any typed text will do.")] = None,
+    rating: Annotated[Rating | None, about("Only replies rated so, also those off the selected branch.")] = None,
+    created_after: Annotated[datetime | None, about("Only those with a later `createdAt`.")] = None,
+    created_before: Annotated[datetime | None, about("Only those with an earlier `createdAt`.")] = None,
+    session_status: Annotated[SessionStatus | None, about("Only those of sessions in this status.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Message]]:
+    check_search(info.context.backend.config.limits, search)
+    session = optional_id(session_id, "sessionId")
+    found = listing.list_messages(
+        info.context.scope,
+        optional_id(agent_id, "agentId"),
+        channel,
+        role.value if role else None,
+        search,
+        in_session=session is not None,
+        rating=rating.value if rating else None,
+        created_after=in_utc(created_after, "createdAfter"),
+        created_before=in_utc(created_before, "createdBefore"),
+        session_status=session_status.value if session_status else None,
+    )
+    return connect(info, found, first, after, last, before, parent=session or "")
+
+
+@strawberry.type
+class MessageQueries:
+    message: Message | None = field("One message, in the transcript or not.", message, ANY_CALLER)
+    messages: Connection[Message] = field(
+        "Transcript messages across sessions, oldest first. All filters combine.", messages, ANY_CALLER
+    )

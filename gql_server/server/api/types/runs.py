@@ -1,0 +1,249 @@
+"""Runs and interrupts, as they are read."""
+
+from collections.abc import Awaitable
+from datetime import datetime
+from typing import Annotated, Any
+
+import strawberry
+from strawberry.scalars import JSON
+
+from gql_server.base.values import parse_id
+from gql_server.catalog.agents import rows as agent_rows
+from gql_server.catalog.agents.listing import teams_by_id
+from gql_server.conversations.runs import listing, queue, rows
+from gql_server.conversations.sessions.parts import Part
+from gql_server.server.api.context import Info
+from gql_server.server.api.permissions import ANY_CALLER
+from gql_server.server.api.types import enums
+from gql_server.server.api.types.agents import Agent, AgentVersion, Team, agent_snapshot, author
+from gql_server.server.api.types.common import Node, RunError, Tokens, Usage
+from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.fields import Id, about, field, optional_id
+from gql_server.server.api.types.messages import Message, session_of
+from gql_server.server.api.types.model_calls import ModelCall, model_calls
+from gql_server.server.api.types.parts import ToolCallPart, parts_of_message
+from gql_server.server.api.types.references import RunRef, SessionRef
+from gql_server.storage.db.paging import Page
+
+MaybeRun = Awaitable[rows.Run | None] | None
+
+
+def interrupted_run(root: rows.Interrupt, info: Info) -> Awaitable[rows.Run]:
+    return info.context.loaders.get(listing.runs_by_id, root.run_id)
+
+
+async def tool_call(root: rows.Interrupt, info: Info) -> Part | None:
+    parts = await parts_of_message(info, root.message_id) if root.message_id else []
+    return next((part for part in parts if part.id == root.part_id and part.kind == "TOOL_CALL"), None)
+
+
+def resolved_by(root: rows.Interrupt, info: Info) -> str | None:
+    return root.resolved_by if info.context.scope.is_admin else None
+
+
+@strawberry.type(description="Something that a run needs from a person or a client. The run is parked until it has it.")
+class Interrupt(Node):
+    run: RunRef = field("The run that asks.", interrupted_run)
+    kind: enums.InterruptKind = field("What it asks for.")
+    status: enums.InterruptStatus = field("What became of it.")
+    tool_call: ToolCallPart | None = field("The call that waits for it.", tool_call)
+    expires_at: datetime | None = field("When the run goes on without an answer.")
+    request: JSON = field("What is being asked.")
+    approved: bool | None = field("The verdict on a resolved APPROVAL.")
+    response: JSON | None = field("The answer, the client-side tool's result, or the reason for a denial.")
+    created_at: datetime = field("When it was asked.")
+    for_staff: bool = field("True if only an admin can answer or cancel it. The session's owner sees that it waits.")
+    resolved_by: str | None = field(
+        "The subject, or the key's name, of whoever answered or cancelled it. Null unless the caller is an admin.",
+        resolved_by,
+    )
+    resolved_at: datetime | None = field("When someone answered or cancelled it.")
+
+
+def error(root: rows.Run) -> RunError | None:
+    return RunError(code=root.error_code, message=root.error_message or "") if root.error_code else None
+
+
+def last_error(root: rows.Run) -> RunError | None:
+    return RunError(**root.last_error) if root.status == "QUEUED" and root.last_error else None
+
+
+def next_attempt_at(root: rows.Run) -> datetime | None:
+    return root.ready_at if last_error(root) else None
+
+
+@strawberry.type(description="What a prompt held less of than the conversation does, to fit the model's window.")
+class Omissions:
+    summarized_messages: int = field("How many older messages a summary stood in for.")
+    dropped_messages: int = field("How many older messages were left out without a summary.")
+    shortened_results: int = field("How many tool results were cut short.")
+
+
+def omissions(root: rows.Run) -> Omissions | None:
+    return Omissions(**root.omissions) if root.omissions else None
+
+
+def idle_seconds(root: rows.Run) -> float:
+    return root.idle_seconds or 0
+
+
+def joined_run(root: rows.Run, info: Info) -> MaybeRun:
+    return info.context.loaders.find(listing.runs_by_id, root.joined_run_id) if root.joined_run_id else None
+
+
+def parent(root: rows.Run, info: Info) -> MaybeRun:
+    return info.context.loaders.find(listing.runs_by_id, root.parent_id) if root.parent_id else None
+
+
+def origin(root: rows.Run, info: Info) -> MaybeRun:
+    return info.context.loaders.find(listing.runs_by_id, root.origin_id) if root.origin_id else None
+
+
+def team(root: rows.Run, info: Info) -> Awaitable[agent_rows.Team | None] | None:
+    return info.context.loaders.find(teams_by_id, root.team_id) if root.team_id else None
+
+
+def children(root: rows.Run, info: Info) -> Awaitable[list[rows.Run]]:
+    return info.context.loaders.get(listing.child_runs, root.id)
+
+
+def handoffs(root: rows.Run, info: Info) -> Awaitable[list[rows.Run]] | list[rows.Run]:
+    return info.context.loaders.get(listing.handoff_runs, listing.chain_of(root)) if root.kind == "TURN" else []
+
+
+def chain_finished(root: rows.Run) -> bool:
+    return root.finished_at is not None if root.parent_id else root.chain_finished
+
+
+def chain_text(root: rows.Run, info: Info) -> Awaitable[str]:
+    return info.context.loaders.get(listing.chain_texts, listing.chain_of(root))
+
+
+def interrupts(root: rows.Run, info: Info) -> Awaitable[list[rows.Interrupt]]:
+    return info.context.loaders.get(listing.run_interrupts, root.id)
+
+
+def run_usage(root: rows.Run) -> Tokens | None:
+    if root.input_tokens is None and root.output_tokens is None:
+        return None
+    return Tokens(root.input_tokens or 0, root.output_tokens or 0, calls_of=(root.session_id, root.id))
+
+
+def messages(
+    root: rows.Run, info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
+) -> Awaitable[Page[Any]]:
+    return connect(info, listing.list_run_messages(info.context.scope), first, after, last, before, parent=root.id)
+
+
+@strawberry.type(
+    description="One agent's work on one message. It ends once: completed, aborted, or failed with a cause."
+)
+class Run(Node):
+    session: SessionRef = field("The session that it belongs to.", session_of)
+    agent: Agent | None = field("Null for an outside agent's subagent, which has only a name.", author)
+    agent_version: int | None = field("The version of its agent that it works with.")
+    agent_snapshot: AgentVersion | None = field(
+        "Its agent as of `agentVersion`. Null unless the caller is an admin.", agent_snapshot
+    )
+    name: str = field("The name of its agent.")
+    team: Team | None = field("The team that its chain's message was addressed to.", team)
+    kind: enums.RunKind = field("What started it.")
+    status: enums.RunStatus = field("How far it has come.")
+    attempt: int = field("How often it has been tried; 0 before it starts.")
+    error: RunError | None = field("Why it failed. A failure is never written as an assistant message.", error)
+    last_error: RunError | None = field("Why the last attempt failed, while the run waits for its next.", last_error)
+    next_attempt_at: datetime | None = field("When that next attempt may begin.", next_attempt_at)
+    output: JSON | None = field("The reply, parsed and checked against the agent's `outputSchema`.")
+    fallback_model: str | None = field("The model that answered last, if that was one of the agent's fallbacks.")
+    omissions: Omissions | None = field("Null if its latest prompt held the whole conversation.", omissions)
+    joined_run: "Run | None" = field(
+        "For a message sent with `ifBusy: STEER`, the active run that took it in and answers it.", joined_run
+    )
+    parent: "Run | None" = field("Set for a SUBAGENT run.", parent)
+    children: list["Run"] = field("The subagent runs that it started, oldest first.", children)
+    origin: "Run | None" = field("For a HANDOFF run, the TURN that began its chain.", origin)
+    handoffs: list["Run"] = field("For a TURN, the HANDOFF runs of its chain, in order.", handoffs)
+    handoff_text: str | None = field("For a HANDOFF run, what it was asked to do.")
+    chain_finished: bool = field("True once this run's turn and all its hand-offs have ended.", chain_finished)
+    chain_text: str = field("Its chain's replies so far as one text, each labelled with its agent's name.", chain_text)
+    messages: Connection[Message] = field(
+        "Its own transcript: the message that it answers, unless it is a hand-off, then its reply. "
+        "A message that steered it lies between two replies.",
+        messages,
+        {"list_size": 2},
+    )
+    interrupts: list[Interrupt] = field("All that it has asked for, oldest first.", interrupts)
+    dropped: bool = field("True when it lies off the selected branch.")
+    usage: Usage | None = field("Its own tokens, without its children's. Null if none were reported.", run_usage)
+    model_calls: list[ModelCall] = field(
+        "Its requests to models, oldest first. Empty unless the caller is an admin.", model_calls
+    )
+    created_at: datetime = field("When it was queued.")
+    started_at: datetime | None = field("When a worker first took it.")
+    finished_at: datetime | None = field("When it ended.")
+    idle_seconds: float = field(
+        "How long, since `startedAt`, it lay failed or aborted before `retryRun` queued it again.", idle_seconds
+    )
+
+
+@strawberry.type(description="The number of runs in one status.")
+class QueueCount:
+    status: enums.RunStatus = field("The status.")
+    count: int = field("How many of the caller's runs are in it.")
+
+
+def run(info: Info, id: Id) -> MaybeRun:
+    return info.context.loaders.find(listing.runs_by_id, parse_id(id))
+
+
+def runs(
+    info: Info,
+    session_id: Annotated[strawberry.ID | None, about("Only this session's.")] = None,
+    agent_id: Annotated[strawberry.ID | None, about("Only this agent's.")] = None,
+    status: Annotated[enums.RunStatus | None, about("Only those in this status.")] = None,
+    kind: Annotated[enums.RunKind | None, about("Only those of this kind.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Run]]:
+    found = listing.list_runs(
+        info.context.scope,
+        optional_id(session_id, "sessionId"),
+        optional_id(agent_id, "agentId"),
+        status.value if status else None,
+        kind.value if kind else None,
+    )
+    return connect(info, found, first, after, last, before)
+
+
+def all_interrupts(
+    info: Info,
+    status: Annotated[enums.InterruptStatus | None, about("Only those in this status.")] = None,
+    for_staff: Annotated[bool | None, about("Only those that are for staff, or only those that are not.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Interrupt]]:
+    found = listing.list_interrupts(info.context.scope, status.value if status else None, for_staff)
+    return connect(info, found, first, after, last, before)
+
+
+async def queue_counts(info: Info) -> list[QueueCount]:
+    counts = await queue.queue_counts(info.context.db, info.context.scope)
+    return [QueueCount(status=enums.RunStatus(status), count=count) for status, count in counts.items()]
+
+
+@strawberry.type
+class RunQueries:
+    run: Run | None = field("One run.", run, ANY_CALLER)
+    runs: Connection[Run] = field(
+        "Runs of every kind across sessions, oldest first. All filters combine.", runs, ANY_CALLER
+    )
+    interrupts: Connection[Interrupt] = field(
+        "Interrupts across sessions, oldest first. With `status: PENDING, forStaff: true` it is the staff's inbox.",
+        all_interrupts,
+        ANY_CALLER,
+    )
+    queue_counts: list[QueueCount] = field("How many runs there are, by status.", queue_counts, ANY_CALLER)

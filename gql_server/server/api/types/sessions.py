@@ -1,0 +1,256 @@
+"""Sessions, as they are read."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+import strawberry
+from strawberry.scalars import JSON
+
+from gql_plan import Absent
+from gql_server.base.errors import ApiError, BadInput
+from gql_server.base.values import Json, parse_id
+from gql_server.catalog.agents import rows as agent_rows
+from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
+from gql_server.conversations.runs import listing as run_listing
+from gql_server.conversations.runs import rows as run_rows
+from gql_server.conversations.sessions import listing, rows
+from gql_server.conversations.sessions.activities import list_activities
+from gql_server.conversations.sessions.streams import session_cursor
+from gql_server.conversations.sessions.summaries import summaries_by_session
+from gql_server.server.api.context import EXISTENCE, Info
+from gql_server.server.api.permissions import ANY_CALLER
+from gql_server.server.api.types.activities import Activity
+from gql_server.server.api.types.agents import Agent, Team
+from gql_server.server.api.types.common import Node, Tokens, Usage
+from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.enums import ActivityType, SessionOrder, SessionStatus
+from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, proved_by, reads
+from gql_server.server.api.types.messages import MaybeMessage, Message
+from gql_server.server.api.types.runs import Interrupt, Run
+from gql_server.storage.db.paging import Page
+
+
+class _UnreadSession(NamedTuple):
+    """Stands in for a session of which only messages are selected, and which may not exist."""
+
+    id: str
+
+
+async def agents(root: rows.Session, info: Info) -> list[agent_rows.Agent]:
+    found = await info.context.loaders.each(authors_by_id, root.agent_ids)
+    return [agent for agent in found if not agent.deleted and (info.context.scope.is_admin or root.admits(agent))]
+
+
+def team(root: rows.Session, info: Info) -> Awaitable[agent_rows.Team | None] | None:
+    return info.context.loaders.find(teams_by_id, root.team_id) if root.team_id else None
+
+
+def forked_from(root: rows.Session, info: Info) -> Awaitable[rows.Session | None] | None:
+    return info.context.loaders.find(listing.sessions_by_id, root.forked_from_id) if root.forked_from_id else None
+
+
+def instructions(root: rows.Session, info: Info) -> str | None:
+    return root.instructions if info.context.scope.is_admin else None
+
+
+def private_metadata(root: rows.Session, info: Info) -> Json:
+    return root.private_metadata if info.context.scope.is_admin else None
+
+
+def messages(
+    root: rows.Session | _UnreadSession,
+    info: Info,
+    after_sequence: Annotated[int | None, about("Only those with a higher `sequence`.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Message]]:
+    found = listing.list_transcript(info.context.scope, after_sequence)
+    page = partial(connect, info, found, first, after, last, before, parent=root.id)
+    return _if_session_exists(root.id, info, page) if isinstance(root, _UnreadSession) else page()
+
+
+async def _if_session_exists(
+    id: str, info: Info, read: Callable[[], Awaitable[Page[rows.Message]]]
+) -> Page[rows.Message]:
+    """A message that the caller may see shows that they may see its session, so only a page without one asks."""
+
+    async def check() -> None:
+        if not await info.context.loaders.find(listing.sessions_by_id, id, info.context.attributes):
+            raise Absent
+
+    try:
+        reading = read()
+    except ApiError:  # A session that does not exist is null, whatever its fields' arguments.
+        await check()
+        raise
+    if not (page := await reading).rows:
+        await check()
+    return page
+
+
+def runs(
+    root: rows.Session,
+    info: Info,
+    include_dropped: Annotated[bool, about("Also those off the selected branch.")] = False,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[run_rows.Run]]:
+    found = run_listing.list_turns(info.context.scope, include_dropped=include_dropped)
+    return connect(info, found, first, after, last, before, parent=root.id)
+
+
+def activities(
+    root: rows.Session,
+    info: Info,
+    types: Annotated[list[ActivityType] | None, about("Only those of these types.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[Any]]:
+    found = list_activities(info.context.scope, None if types is None else tuple({type.value for type in types}))
+    return connect(info, found, first, after, last, before, parent=root.id)
+
+
+def last_message(root: rows.Session, info: Info) -> MaybeMessage:
+    return info.context.loaders.find(listing.messages_by_id, root.last_message_id) if root.last_message_id else None
+
+
+def queued_messages(root: rows.Session, info: Info) -> Awaitable[list[rows.Message]]:
+    return info.context.loaders.get(listing.queued_messages, root.id)
+
+
+def pending_interrupts(root: rows.Session, info: Info) -> Awaitable[list[run_rows.Interrupt]]:
+    return info.context.loaders.get(run_listing.pending_interrupts, root.id)
+
+
+async def summary(root: rows.Session, info: Info) -> str | None:
+    found = await info.context.loaders.find(summaries_by_session, root.id) if root.has_summaries else None
+    return found.text if found else None
+
+
+async def summarized_through_sequence(root: rows.Session, info: Info) -> int | None:
+    found = await info.context.loaders.find(summaries_by_session, root.id) if root.has_summaries else None
+    return found.sequence if found else None
+
+
+def session_usage(root: rows.Session) -> Tokens:
+    return Tokens(root.input_tokens, root.output_tokens, calls_of=(root.id, None))
+
+
+def event_cursor(root: rows.Session) -> str:
+    return session_cursor(root)
+
+
+@strawberry.type(description="One conversation: its messages, and the runs that answer them one at a time.")
+class Session(Node):
+    title: str | None = field("An untitled session takes one from its first message.")
+    goal: str | None = field("What the session is for; every agent in it is told.")
+    owner: str = field("The subject of the user whose session it is. Empty if an admin without a subject made it.")
+    agents: list[Agent] = field(
+        "The first one answers unless a message addresses another.", agents, reads("agent_ids", "granted_agent_ids")
+    )
+    team: Team | None = field("The team that its agents work in, if it was begun with one.", team, reads("team_id"))
+    forked_from: "Session | None" = field(
+        "The session that this one is a fork of. Null once that is deleted.", forked_from, reads("forked_from_id")
+    )
+    instructions: str | None = field(
+        "Added to its agents' instructions. Null unless the caller is an admin.", instructions, reads("instructions")
+    )
+    private_metadata: JSON | None = field(
+        "Your staff's own data. Null unless the caller is an admin.", private_metadata, reads("private_metadata")
+    )
+    taken_over: bool = field("Whether staff answer here, in place of the agents.")
+    archived: bool = field("A flag for lists to filter by. An archived session works like any other.")
+    status: SessionStatus = field("The state of its current or latest top-level run.")
+    accessible_paths: list[str] = field("The directories that file tools and coding agents may reach.")
+    metadata: JSON = field("Your app's own data.")
+    messages: Connection[Message] = field("The transcript: the selected branch, in sequence order.", messages)
+    last_message: Message | None = field(
+        "The transcript's last message, system messages aside.", last_message, reads("last_message_id")
+    )
+    summary: str | None = field(
+        "What stands in for the older part of the selected branch in prompts, if anything does.",
+        summary,
+        reads("has_summaries"),
+    )
+    summarized_through_sequence: int | None = field(
+        "The `sequence` of the last message that `summary` covers.", summarized_through_sequence, reads("has_summaries")
+    )
+    message_count: int = field("The length of the transcript, system messages aside. It costs no query.")
+    queued_messages: list[Message] = field(
+        "Messages that wait for earlier runs; each joins the transcript when its turn comes.", queued_messages
+    )
+    runs: Connection[Run] = field("Top-level runs, oldest first.", runs)
+    activities: Connection[Activity] = field(
+        "The transcript's thoughts, actions and observations, in order.", activities
+    )
+    pending_interrupts: list[Interrupt] = field("What its runs wait for, oldest first.", pending_interrupts)
+    usage: Usage = field(
+        "The tokens of all its runs, dropped ones and subagents included.",
+        session_usage,
+        reads("id", "input_tokens", "output_tokens"),
+    )
+    event_cursor: str = field(
+        "Pass it to `sessionEvents` to get all that this read did not show.",
+        event_cursor,
+        reads("tenant_id", "event_number", "anchor_number", "anchor_stamp"),
+    )
+    created_at: datetime = field("When it was made.")
+    updated_at: datetime = field("When it last changed.")
+    active_at: datetime = field("When a message was last sent or finished.")
+
+
+def session(info: Info, id: Id) -> Awaitable[rows.Session | None] | _UnreadSession:
+    attributes = info.context.attributes
+    if attributes is not None and EXISTENCE not in attributes:
+        return _UnreadSession(parse_id(id))
+    return info.context.loaders.find(listing.sessions_by_id, parse_id(id), attributes)
+
+
+def sessions(
+    info: Info,
+    agent_id: Annotated[strawberry.ID | None, about("Only those with this agent among their `agents`.")] = None,
+    status: Annotated[SessionStatus | None, about("Only those in this status.")] = None,
+    search: Annotated[str | None, about("Only those whose title contains this text, in any letter case.")] = None,
+    owner: Annotated[str | None, about("Only this user's.")] = None,
+    archived: Annotated[bool | None, about("Only those that are archived, or only those that are not.")] = None,
+    taken_over: Annotated[bool | None, about("Only those that staff have taken over, or only the others.")] = None,
+    metadata: Annotated[JSON | None, about("Only those whose `metadata` contains this object.")] = None,
+    active_after: Annotated[datetime | None, about("Only those with a later `activeAt`.")] = None,
+    order_by: Annotated[SessionOrder, about("How they are sorted.")] = SessionOrder.CREATED,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
+) -> Awaitable[Page[rows.Session]]:
+    check_search(info.context.backend.config.limits, search)
+    contained: Json = metadata
+    if not isinstance(contained, dict | None):
+        raise BadInput('metadata must be an object, such as {"plan": "pro"}.', field="metadata")
+    wanted = listing.SessionFilter(
+        agent_id=optional_id(agent_id, "agentId"),
+        status=status.value if status else None,
+        title=search,
+        owner=owner,
+        archived=archived,
+        taken_over=taken_over,
+        metadata=contained,
+        active_after=in_utc(active_after, "activeAfter"),
+    )
+    found = listing.list_sessions(info.context.scope, order_by.value, wanted)
+    return connect(info, found, first, after, last, before)
+
+
+@strawberry.type
+class SessionQueries:
+    session: Session | None = field("One session.", session, ANY_CALLER, proved_by("messages"))
+    sessions: Connection[Session] = field(
+        "The caller's sessions, newest first. All filters combine.", sessions, ANY_CALLER
+    )

@@ -1,0 +1,107 @@
+"""How a command is told which database to use, and how it reaches it."""
+
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from gql_server.base.config import Config, Settings
+from gql_server.base.config_file import load_config
+from gql_server.conversations.backend import Backend, open_backend
+from gql_server.storage.db.database import Database, open_database
+from gql_server.storage.db.embedded import default_data_dir, visit_database
+from gql_server.storage.db.migrate import migrate
+
+DEFAULT_CONFIG = Path("gql-server.toml")
+
+
+def option(flag: str, *names: str, **attributes: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A click option that can also be set by its GQL_ variable."""
+    variable = "GQL_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, **{"envvar": variable, "show_envvar": True, "show_default": True, **attributes})
+
+
+@dataclass(frozen=True)
+class Target:
+    """The database and configuration that the flags name."""
+
+    database_url: str | None
+    listen_url: str | None
+    data_dir: Path
+    config: Config
+
+    @contextmanager
+    def url(self) -> Iterator[str]:
+        if self.database_url:
+            yield self.database_url
+        else:
+            with visit_database(self.data_dir) as url:
+                yield url
+
+    @asynccontextmanager
+    async def database(self) -> AsyncIterator[Database]:
+        with self.url() as url:
+            await migrate(url)
+            async with open_database(url, self.config) as db:
+                yield db
+
+    @asynccontextmanager
+    async def backend(self) -> AsyncIterator[Backend]:
+        with self.url() as url:
+            await migrate(url)
+            settings = Settings(database_url=url, listen_url=self.listen_url, config=self.config, worker=False)
+            async with open_backend(settings) as backend:
+                yield backend
+
+
+def database_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that name a database, and passes them to the command as `target`."""
+
+    @option(
+        "--data-dir",
+        type=click.Path(file_okay=False, path_type=Path),
+        show_default=str(default_data_dir()),
+        help="Where the embedded Postgres keeps its data.",
+    )
+    @option(
+        "--database-url",
+        envvar=["GQL_DATABASE_URL", "DATABASE_URL"],
+        metavar="URL",
+        help="A Postgres 14+ to use instead of the embedded one.",
+    )
+    @option("--listen-url", metavar="URL", help="A direct connection, where --database-url is a transaction pooler.")
+    @option(
+        "--config",
+        type=click.Path(path_type=Path),
+        show_default=f"./{DEFAULT_CONFIG}, if it exists",
+        help="The configuration file.",
+    )
+    @functools.wraps(command)
+    def with_target(
+        data_dir: Path | None, database_url: str | None, listen_url: str | None, config: Path | None, **others: Any
+    ) -> None:
+        if data_dir and database_url:
+            source = click.get_current_context().get_parameter_source
+            if source("data_dir") == source("database_url"):
+                as_flags = source("data_dir") == ParameterSource.COMMANDLINE
+                names = "--data-dir or --database-url" if as_flags else "GQL_DATA_DIR or (GQL_)DATABASE_URL"
+                raise click.UsageError(f"Give either {names}, not both.")
+            # A flag beats a variable.
+            if source("data_dir") == ParameterSource.COMMANDLINE:
+                database_url = listen_url = None
+        if config is None and DEFAULT_CONFIG.exists():
+            config = DEFAULT_CONFIG
+        target = Target(
+            database_url=database_url,
+            listen_url=listen_url,
+            data_dir=(data_dir or default_data_dir()).expanduser().absolute(),
+            config=load_config(config) if config else Config(),
+        )
+        command(target=target, **others)
+
+    return with_target

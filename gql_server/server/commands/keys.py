@@ -1,0 +1,78 @@
+"""gql-server keys: makes, lists and revokes API keys."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import click
+
+from gql_server.base.scope import DEFAULT_TENANT
+from gql_server.base.values import parse_id
+from gql_server.catalog.auth.keys import check_name, create_key, list_keys, revoke_key
+from gql_server.server.commands.database import Target, database_options, option
+from gql_server.storage.db.database import Database
+
+Result = TypeVar("Result")
+
+tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the key belongs to.")
+
+
+def _run(target: Target, tenant: str, action: Callable[[Database], Awaitable[Result]]) -> Result:
+    async def connected() -> Result:
+        async with target.database() as db:
+            return await action(db)
+
+    check_name(tenant, "tenant")
+    return asyncio.run(connected())
+
+
+@click.group()
+def keys() -> None:
+    """Make, list and revoke API keys."""
+
+
+@keys.command()
+@tenant_option
+@option(
+    "--role",
+    type=click.Choice(["admin", "user"], case_sensitive=False),
+    required=True,
+    help="An admin has the whole tenant, a user their own sessions.",
+)
+@option("--subject", help="Whom the key's holder acts as. Required for a user.")
+@option("--name", help="A note of what the key is for.")
+@database_options
+def create(target: Target, tenant: str, role: str, subject: str | None, name: str | None) -> None:
+    """Make a key and print it. It cannot be shown again."""
+    _, secret = _run(
+        target, tenant, lambda db: create_key(db, tenant, "ADMIN" if role == "admin" else "USER", subject, name)
+    )
+    click.echo(secret)
+
+
+@keys.command("list")
+@tenant_option
+@database_options
+def list_command(target: Target, tenant: str) -> None:
+    """List a tenant's keys, in tab-separated columns."""
+    found = _run(target, tenant, lambda db: list_keys(db, tenant))
+    click.echo("id\tprefix\trole\tsubject\tname\tcreated\trevoked")
+    for key in found:
+        created, revoked = (time and time.isoformat(timespec="seconds") for time in (key.created_at, key.revoked_at))
+        cells = (key.id, key.prefix, key.role.lower(), key.subject, key.name, created, revoked)
+        click.echo("\t".join(_printable(cell or "-") for cell in cells))
+
+
+@keys.command()
+@click.argument("id")
+@tenant_option
+@database_options
+def revoke(target: Target, tenant: str, id: str) -> None:
+    """Revoke the key with this ID, which `keys list` shows."""
+    key_id = parse_id(id)
+    key = _run(target, tenant, lambda db: revoke_key(db, tenant, key_id))
+    click.echo(f"Revoked {key.prefix}...")
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

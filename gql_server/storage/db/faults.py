@@ -1,0 +1,45 @@
+"""Says why the database failed: to the caller, in the log, and in a metric."""
+
+import logging
+import time
+from collections import Counter
+from typing import Literal
+
+import asyncpg
+
+from gql_server.base.errors import ApiError, StatementTimeout, Unavailable
+
+logger = logging.getLogger(__name__)
+
+Cause = Literal["disk_full", "out_of_memory", "read_only", "timeout", "no_connection", "connection_lost"]
+
+_MESSAGES: dict[Cause, str] = {
+    "disk_full": "The database's disk is full, so nothing can be stored. Try again once it has room.",
+    "out_of_memory": "The database is out of memory. Try again shortly.",
+    "read_only": "The database is read-only, as a standby is. Try again shortly.",
+    "no_connection": "The database is busy or out of reach. Try again shortly.",
+    "connection_lost": "The connection to the database was lost. Try again shortly.",
+}
+_CAUSES: dict[type[BaseException], Cause] = {
+    asyncpg.DiskFullError: "disk_full",
+    asyncpg.OutOfMemoryError: "out_of_memory",
+    asyncpg.ReadOnlySQLTransactionError: "read_only",
+}
+_QUIET_SECONDS = 30
+
+
+class Faults:
+    """Background work retries these without end, so each cause is logged, though not more than twice a minute."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Cause] = Counter()
+        self._next_log: dict[Cause, float] = {}
+
+    def report(self, error: BaseException, usual_cause: Cause) -> ApiError:
+        cause = _CAUSES.get(type(error), usual_cause)
+        shown = StatementTimeout() if cause == "timeout" else Unavailable(_MESSAGES[cause])
+        self.counts[cause] += 1
+        if (now := time.monotonic()) >= self._next_log.get(cause, 0):
+            self._next_log[cause] = now + _QUIET_SECONDS
+            logger.warning("A statement failed (%s): %s", type(error).__name__, shown.message)
+        return shown

@@ -1,0 +1,93 @@
+"""Dataclasses that stand for rows."""
+
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import fields
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import orjson
+
+from gql_server.base.large_json import dump_large
+from gql_server.base.pacing import distinct, paced
+
+Row = TypeVar("Row")
+
+# Field metadata for an attribute that is no column. Such fields come last.
+NOT_STORED = {"stored": False}
+# Text of more characters is encoded in slices.
+_LONG_TEXT = 1024 * 1024
+
+
+class Table(Generic[Row]):
+    """Ties a dataclass to the table with the same columns."""
+
+    def __init__(
+        self,
+        name: str,
+        row_type: type[Row],
+        *,
+        key: tuple[str, ...] = ("tenant_id", "id"),
+        append_only: bool = False,
+        derived: dict[str, Callable[[Row], Any]] | None = None,
+        derived_sets: dict[str, Callable[[Row], Iterable[str]]] | None = None,
+    ) -> None:
+        """Derived columns are computed whenever the row is written. A set is slow to make, and null if empty."""
+        self.name = name
+        self.row_type = row_type
+        self.key_of = attrgetter(*key)
+        self._derived = derived or {}
+        self._derived_sets = derived_sets or {}
+        self._stored = [field.name for field in fields(row_type) if field.metadata.get("stored", True)]  # type: ignore[arg-type]
+        self._values_of = attrgetter(*self._stored)
+        self.columns = ", ".join(f"{name}.{column}" for column in self._stored)
+
+        written = list(dict.fromkeys([*self._stored, *self._derived, *self._derived_sets]))
+        changes = ", ".join(f"{column} = EXCLUDED.{column}" for column in written if column not in key)
+        self._written = ", ".join(written)
+        self._on_conflict = "" if append_only else f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+
+    def stored_among(self, attributes: Container[str]) -> list[str]:
+        return [column for column in self._stored if column in attributes]
+
+    def load_partly(self, attributes: Sequence[str], records: Sequence[Iterable[Any]]) -> list[Row]:
+        """Rows that have only these attributes, from records that begin with them. To read another is an error."""
+        rows: list[Row] = list(map(object.__new__, repeat(self.row_type, len(records))))
+        for attribute, values in zip(attributes, zip(*records, strict=True), strict=False):
+            deque(map(setattr, rows, repeat(attribute), values), maxlen=0)
+        return rows
+
+    def load(self, records: Iterable[Iterable[Any]]) -> list[Row]:
+        """Rows from the records of `SELECT {table.columns}`."""
+        return [self.row_type(*record) for record in records]
+
+    def dump(self, row: Row) -> dict[str, Any]:
+        """Without the derived sets."""
+        values = dict(zip(self._stored, self._values_of(row), strict=True))
+        for column, derive in self._derived.items():
+            values[column] = derive(row)
+        return values
+
+    async def dump_all(self, rows: Iterable[Row]) -> list[dict[str, Any]]:
+        """For `insert_sql` and `write_sql`."""
+        dumped = []
+        async for row in paced(rows):
+            dumped.append(values := self.dump(row))
+            for column, derive in self._derived_sets.items():
+                values[column] = await distinct(derive(row)) or None
+            for column, value in values.items():
+                if type(value) is str and len(value) > _LONG_TEXT:
+                    values[column] = orjson.Fragment(await dump_large(value, len(value)))
+        return dumped
+
+    def insert_sql(self, parameter: int) -> str:
+        """Inserts the JSON array of dumped rows in that parameter. A column that they lack gets its default."""
+        return (
+            f"INSERT INTO {self.name} ({self._written}) SELECT {self._written} "
+            f"FROM jsonb_populate_recordset(NULL::{self.name}, ${parameter})"
+        )
+
+    def write_sql(self, parameter: int) -> str:
+        """Like `insert_sql`, but overwrites the rows that exist."""
+        return f"{self.insert_sql(parameter)} {self._on_conflict}"

@@ -1,7 +1,0 @@
-"""Records a provider's events as a run's reply. The rest of the worker uses only `Reply` and `Batcher`."""
-
-from gql_server.worker.reply.batcher import Batcher
-from gql_server.worker.reply.reply import Reply
-from gql_server.worker.reply.writer import Action
-
-__all__ = ["Action", "Batcher", "Reply"]
