@@ -1,0 +1,1 @@
+"""Starts configured commands, and ends all that they started."""

@@ -1,0 +1,1 @@
+"""Knowledge bases: their documents, their indexes and their search."""

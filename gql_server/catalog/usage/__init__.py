@@ -1,0 +1,1 @@
+"""The record of model calls, with their prices, daily sums and budgets."""

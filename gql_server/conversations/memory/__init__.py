@@ -1,0 +1,1 @@
+"""What lasts from one session to the next: notes on an owner, and the search of their sessions."""

@@ -1,0 +1,1 @@
+"""The queue of runs: sends, leases, interrupts, subagents and hand-offs."""

@@ -1,0 +1,1 @@
+"""Starts turns at set times, for schedules and reminders."""

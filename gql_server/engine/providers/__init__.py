@@ -1,0 +1,1 @@
+"""A folder for each way to reach a model or an outside agent. `interface.py` is what they share."""

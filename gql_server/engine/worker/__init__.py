@@ -1,0 +1,1 @@
+"""Claims runs from the queue, and runs the agent loop for each."""

@@ -1,0 +1,1 @@
+"""The connection pool, transactions, paging, migrations and the embedded Postgres."""

@@ -1,0 +1,1 @@
+"""Numbers stored events, reads them and delivers them to subscribers."""

@@ -1,0 +1,1 @@
+"""Records, signs and sends webhook events."""

@@ -1,0 +1,1 @@
+"""Runs a coding agent as a child process, over the Agent Client Protocol."""

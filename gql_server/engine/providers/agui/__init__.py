@@ -1,0 +1,1 @@
+"""Runs an outside agent over HTTP, by the AG-UI protocol."""

@@ -1,0 +1,1 @@
+"""Calls the models of hosted vendors, through pydantic-ai."""

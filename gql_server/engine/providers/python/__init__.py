@@ -1,0 +1,1 @@
+"""Runs the operator's own Python function or pydantic-ai agent."""

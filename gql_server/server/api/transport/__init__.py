@@ -1,0 +1,1 @@
+"""Carries GraphQL over HTTP, WebSocket, SSE and multipart responses."""

@@ -1,0 +1,1 @@
+"""The Strawberry types, queries, mutations and subscriptions."""
