@@ -150,6 +150,7 @@ class ToolServer(Section):
 
 class FunctionTool(Section):
     target: Target
+    read_only: StrictBool = False
 
 
 class GivenFunction(FunctionTool):
@@ -389,7 +390,7 @@ class Config(Section):
         if name in (*_RESERVED_TOOLS, "search_knowledge", *self.tool_servers):
             raise ValueError(f"tools.{name}: a built-in tool or a tool server has that name; choose another")
 
-    def with_functions(self, functions: Iterable[Callable[..., Any]]) -> Self:
+    def with_functions(self, functions: Iterable[Callable[..., Any]], *, read_only: bool = False) -> Self:
         """A copy with these as further tools, each under its own name. Raises ValueError for a name that can't be."""
         tools = dict(self.tools)
         for function in functions:
@@ -397,7 +398,7 @@ class Config(Section):
             self._check_function_name(name)
             if name in tools:
                 raise ValueError(f"tools.{name}: two tools have that name; rename one")
-            tools[name] = GivenFunction(target=f"{function.__module__}:{name}", function=function)
+            tools[name] = GivenFunction(target=f"{function.__module__}:{name}", function=function, read_only=read_only)
         return self.model_copy(update={"tools": tools})
 
 

@@ -26,16 +26,22 @@ from gql_server.server.ops.service import Service
 
 
 def create_app(
-    settings: Settings, *, tools: Sequence[Callable[..., Any]] = (), **additions: Unpack[SchemaAdditions]
+    settings: Settings,
+    *,
+    tools: Sequence[Callable[..., Any]] = (),
+    read_only_tools: Sequence[Callable[..., Any]] = (),
+    **additions: Unpack[SchemaAdditions],
 ) -> Starlette:
     """The whole server. Its lifespan migrates the database, and runs the feed and the worker.
 
-    `tools` are functions that agents can name as tools, each by its own name.
+    `tools` are functions that agents can name as tools, each by its own name. So are `read_only_tools`, which change
+    nothing, so that their calls may be repeated.
     `additions` are your own Strawberry types and extensions, which join the GraphQL schema.
 
     Starlette does not run the lifespan of a mounted app: enter `app.router.lifespan_context(app)` in your own.
     """
-    settings = replace(settings, config=settings.config.with_functions(tools))
+    config = settings.config.with_functions(tools).with_functions(read_only_tools, read_only=True)
+    settings = replace(settings, config=config)
     schema = extend_schema(**additions)
     gateway = Gateway(schema, graphiql=request_response(GRAPHIQL.index))
     service = Service(settings, gateway)

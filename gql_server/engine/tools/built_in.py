@@ -14,14 +14,16 @@ from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
 _A = TypeVar("_A", bound=BaseModel)
 
 
-def built_in_tool(name: str, description: str, model: type[_A], work: Callable[[_A], Awaitable[Json]]) -> Tool:
+def built_in_tool(
+    name: str, description: str, model: type[_A], work: Callable[[_A], Awaitable[Json]], *, read_only: bool = False
+) -> Tool:
     async def call(arguments: dict[str, Json], _: ToolContext) -> ToolResult:
         try:
             return ToolResult(await work(parse_arguments(model, arguments)))
         except PASSING_FAULTS as fault:
             raise ToolError(f"{fault.message} The call may still have taken effect.") from None
 
-    return Tool(ToolSpec(name, description, schema_of(model)), name, call)
+    return Tool(ToolSpec(name, description, schema_of(model)), name, call, read_only=read_only)
 
 
 def parse_arguments(model: type[_A], arguments: dict[str, Json]) -> _A:

@@ -46,7 +46,9 @@ def file_tools(workspace: Workspace, result_bytes: int) -> list[Tool]:
     page_bytes = max(result_bytes // 2, 4)
     reach = f"Accessible paths: {', '.join(workspace.accessible_paths) or 'none'}."
 
-    def tool(name: str, description: str, model: type[_A], work: Callable[[Workspace, _A, int], str]) -> Tool:
+    def tool(
+        name: str, description: str, model: type[_A], work: Callable[[Workspace, _A, int], str], *, read_only: bool
+    ) -> Tool:
         async def call(arguments: _A) -> Json:
             try:
                 return await to_thread(work, workspace, arguments, page_bytes)
@@ -55,12 +57,18 @@ def file_tools(workspace: Workspace, result_bytes: int) -> list[Tool]:
             except ValueError:
                 raise ToolError("The path or content holds a character that is not allowed.") from None
 
-        return built_in_tool(name, f"{description} {reach}", model, call)
+        return built_in_tool(name, f"{description} {reach}", model, call, read_only=read_only)
 
     return [
-        tool("read_file", "Read a UTF-8 text file.", _Read, _read),
-        tool("write_file", "Create or replace a text file, and the directories above it.", _Write, _write),
-        tool("list_files", "List a directory. Directories end in '/'.", _List, _list),
+        tool("read_file", "Read a UTF-8 text file.", _Read, _read, read_only=True),
+        tool(
+            "write_file",
+            "Create or replace a text file, and the directories above it.",
+            _Write,
+            _write,
+            read_only=False,
+        ),
+        tool("list_files", "List a directory. Directories end in '/'.", _List, _list, read_only=True),
     ]
 
 

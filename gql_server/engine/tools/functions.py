@@ -5,6 +5,7 @@ import contextvars
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -24,7 +25,7 @@ from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
 def load_function_tool(name: str, section: FunctionTool, directory: Path, threads: Executor) -> Tool:
     try:
         function = section.function if isinstance(section, GivenFunction) else import_target(section.target, directory)
-        return _function_tool(name, function, threads)
+        return replace(_function_tool(name, function, threads), read_only=section.read_only)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         raise StartupError(f"tools.{name}: cannot make a tool of {section.target}. {cause}") from error

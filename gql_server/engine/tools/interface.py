@@ -47,6 +47,8 @@ class Tool:
     other_names: tuple[str, ...] = ()
     # What its server tells models about the use of its tools.
     server_instructions: str = ""
+    # It changes nothing, so a call of it may be repeated. Any other tool acts.
+    read_only: bool = False
 
     @property
     def names(self) -> set[str]:

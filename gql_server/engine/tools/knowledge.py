@@ -58,4 +58,4 @@ def knowledge_tool(db: Database, embedder: Embedder | None, agent: Agent, sessio
         "Search your knowledge bases. Gives the best passages first, each with its source and a marker. "
         "Cite each passage that your reply uses by its marker in square brackets, as in [3]."
     )
-    return built_in_tool(SEARCH_KNOWLEDGE, description, _Search, search)
+    return built_in_tool(SEARCH_KNOWLEDGE, description, _Search, search, read_only=True)

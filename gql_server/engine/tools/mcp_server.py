@@ -56,6 +56,7 @@ class McpServer:
                 self._name,
                 partial(self._call, tool.name),
                 server_instructions=connection.ready.result().instructions or "",
+                read_only=bool(tool.annotations and tool.annotations.read_only_hint),
             )
             for tool in listing
         ]

@@ -69,7 +69,11 @@ def memory_tools(db: Database, session: Session, run: Run) -> list[Tool]:
         ),
         built_in_tool("forget", "Delete one of your notes on the user.", _Forget, forget),
         built_in_tool(
-            "search_sessions", "Search your earlier conversations with the user. Newest first.", _Search, search
+            "search_sessions",
+            "Search your earlier conversations with the user. Newest first.",
+            _Search,
+            search,
+            read_only=True,
         ),
     ]
 
