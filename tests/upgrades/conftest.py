@@ -1,11 +1,11 @@
 import pytest
 
-from tests.upgrades.release import RELEASES, Release
+from tests.upgrades.release import RELEASES, VERSIONS, Release
 
 
-@pytest.fixture(params=sorted(RELEASES.iterdir()), ids=lambda directory: directory.name)
+@pytest.fixture(params=VERSIONS)
 def release(request):
-    return Release(request.param)
+    return Release(RELEASES / request.param)
 
 
 @pytest.fixture

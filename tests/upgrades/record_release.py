@@ -2,7 +2,7 @@
 
     python -m tests.upgrades.record_release CHECKOUT_OF_THE_RELEASE
 
-The release runs in this environment, so its dependencies must be installed here.
+The release must be installed in the .venv of that checkout.
 """
 
 import asyncio
@@ -21,7 +21,9 @@ from tests.support.conversation import Conversation, create_agent, mutate, run_w
 from tests.support.model import Reasoning, ScriptedModel, ToolCall
 from tests.support.postgres import Postgres, sql
 from tests.support.processes import Process
+from tests.support.receiver import ENV, Receiver
 from tests.support.world import create
+from tests.upgrades.features import features_config, use_features
 from tests.upgrades.release import KEEP_FOR_EVER, RELEASES, TABLES
 
 EVERYTHING = """{
@@ -110,6 +112,7 @@ async def use(admin, model):
     sent = await mutate(ann, "enqueueMessage", agentId=scout, content="Hello.", channel="sms", sender="+15550100")
     await run_when(ann, sent["run"]["id"], "COMPLETED")
 
+    features = await use_features(admin, model)
     cursors = await admin.data(
         "{ sessions(first: 1) { pageInfo { endCursor } } agentMessages(first: 1) { events { cursor } } }"
     )
@@ -123,6 +126,7 @@ async def use(admin, model):
             "waiting": (await waiting.state())["eventCursor"],
         },
         "repeatable": repeatable,
+        "features": features,
         "everything": {"query": EVERYTHING, "data": await admin.data(EVERYTHING)},
     }
 
@@ -131,10 +135,10 @@ async def record(checkout, postgres, scratch):
     version = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["version"]
     target, url = RELEASES / version, await postgres.create_database("template0")
     target.mkdir(parents=True, exist_ok=True)
-    async with ScriptedModel() as model:
-        (scratch / "gql.toml").write_text(tomli_w.dumps({"providers": {"lab": model.provider}, **KEEP_FOR_EVER}))
-        env = {"PYTHONPATH": checkout, "GQL_DATABASE_URL": url, "GQL_CONFIG": scratch / "gql.toml"}
-        server = await Process(["serve"], scratch / "serve.log", env).start()
+    async with ScriptedModel() as model, Receiver() as receiver:
+        (scratch / "gql.toml").write_text(tomli_w.dumps(features_config(model, receiver) | KEEP_FOR_EVER))
+        env = {**ENV, "GQL_DATABASE_URL": url, "GQL_CONFIG": scratch / "gql.toml"}
+        server = await Process(["serve"], scratch / "serve.log", env, checkout / ".venv/bin/gql-server").start()
         try:
             made = await server.data("mutation { createApiKey(input: {role: ADMIN}) { secret } }")
             admin = server.client(made["createApiKey"]["secret"])

@@ -6,16 +6,22 @@ from pathlib import Path
 
 import asyncpg
 
-from gql_server.storage.db.migration_files import MIGRATIONS
+from gql_server.storage.db.migration_files import read_migrations
 
 RELEASES = Path(__file__).with_name("releases")
+VERSIONS = sorted(directory.name for directory in RELEASES.iterdir())
 # A recording ages, and nothing in it may expire.
-KEEP_FOR_EVER = {"runs": {"interrupt_seconds": 50 * 365 * 86_400}, "retention": {"event_days": 50 * 365}}
+KEEP_FOR_EVER = {
+    "runs": {"interrupt_seconds": 50 * 365 * 86_400},
+    "retention": dict.fromkeys(["event_days", "request_days", "webhook_days"], 50 * 365),
+}
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"
 
 _FIRST_LEDGER = """CREATE TABLE gql_server_migrations (
     version integer PRIMARY KEY, name text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
 )"""
+_LATER_LEDGER = """ALTER TABLE gql_server_migrations
+    ADD statements_done integer, ADD incompatible boolean NOT NULL DEFAULT false"""
 
 
 @dataclass
@@ -37,8 +43,11 @@ class Release:
         connection = await asyncpg.connect(url)
         try:
             await connection.execute(_FIRST_LEDGER)
-            for name in self.migrations:
-                await connection.execute((MIGRATIONS / name).read_text())
+            if self.directory.name != "0.1.0":
+                await connection.execute(_LATER_LEDGER)
+            for migration in read_migrations():
+                for statement in migration.statements if migration.name in self.migrations else ():
+                    await connection.execute(statement.transactional_sql, *[None] * statement.in_batches)
             await connection.execute("SET session_replication_role = replica")  # rows may come in any order
             for line in (self.directory / "rows.jsonl").read_text().splitlines():
                 table, _ = json.loads(line)

@@ -1,9 +1,12 @@
+import pytest
+
 from tests.support.postgres import sql
 from tests.support.servers import running_server
 from tests.support.usage import count_now, usage
 from tests.upgrades.release import KEEP_FOR_EVER
 
 
+@pytest.mark.parametrize("release", ["0.1.0"], indirect=True)
 async def test_the_tokens_of_earlier_runs_are_carried_over(release, released_url, make_settings):
     sums = "SELECT count(input_tokens), sum(input_tokens), sum(output_tokens) FROM runs WHERE tenant_id = 'default'"
     [(runs, read, written)] = await sql(released_url, sums)

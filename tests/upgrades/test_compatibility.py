@@ -4,10 +4,12 @@ import hashlib
 
 import asyncpg
 import graphql
+import pytest
 
 from gql_server.server.api.schema import schema
 from gql_server.storage.db.migration_files import MIGRATIONS, read_migrations
 from tests.support.postgres import sql
+from tests.upgrades.release import VERSIONS
 
 COLUMNS = """SELECT table_name, column_name, udt_name, is_nullable = 'NO' AND column_default IS NULL AS required
     FROM information_schema.columns WHERE table_schema = 'public'"""
@@ -60,7 +62,8 @@ async def faults_of(url, migrations):
     return faults
 
 
-async def test_later_migrations_let_the_release_go_on_working(release, released_url):
+@pytest.mark.parametrize("release", VERSIONS[-1:], indirect=True)
+async def test_later_migrations_let_the_last_release_go_on_working(release, released_url):
     later = [migration for migration in read_migrations() if migration.name not in release.migrations]
     assert await faults_of(released_url, later) == []
 

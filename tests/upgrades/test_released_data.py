@@ -1,8 +1,11 @@
 """A database that a release wrote opens whole, and its clients go on where they were."""
 
+import pytest
+
 from tests.support.conversation import AGENT_MESSAGES, Conversation, mutate, run_when
 from tests.support.servers import running_server
 from tests.support.transfer import upload
+from tests.upgrades.features import MENU
 from tests.upgrades.release import KEEP_FOR_EVER
 
 TRANSCRIPTS = """{ sessions(first: 10) { nodes { id title owner metadata messages(first: 10) { nodes {
@@ -59,10 +62,36 @@ async def test_the_database_opens_whole_and_goes_on(release, released_url, make_
         await run_when(ann, sent["run"]["id"], "COMPLETED")
 
 
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+async def test_the_data_of_its_features_opens_whole_and_goes_on(release, released_url, make_settings, model):
+    held = release.clients["features"]
+    config = {"providers": {"small": model.provider}, **KEEP_FOR_EVER}
+    async with running_server(make_settings(config, database_url=released_url)) as server:
+        admin, bea = server.client(release.clients["keys"]["admin"]), server.client(held["key"])
+        assert await admin.data(held["query"], **held["variables"]) == held["data"]
+        found = await bea.data('{ messages(search: "open") { nodes { parts { ... on FilePart { file { url } } } } } }')
+        assert (await bea.http.get(found["messages"]["nodes"][0]["parts"][1]["file"]["url"])).content == MENU
+        for word in ("wi-fi", "期限"):
+            found = await admin.data(
+                "query($id: ID!, $word: String!) { searchKnowledge(knowledgeBaseIds: [$id], query: $word) { text } }",
+                id=held["variables"]["base"],
+                word=word,
+            )
+            assert [word in passage["text"].lower() for passage in found["searchKnowledge"]] == [True]
+
+        await Conversation(bea, held["variables"]["shop"]).ask("And the price?")
+        await Conversation(admin, held["variables"]["long"]).ask("And then?")
+        with_files, summarised = (str(request.messages) for request in model.requests)
+        assert "Sardines cost 9 euros." in with_files
+        assert "Bea likes sardines." in with_files
+        assert held["data"]["long"]["summary"] in summarised
+        assert "Fact 0" not in summarised
+
+
 async def test_its_export_file_imports_whole(release, released_url, make_settings, server):
     report = await upload(server, (release.directory / "export.jsonl").read_bytes())
     assert report.counts[1:] == (0, 0), report.lines
     async with running_server(make_settings(KEEP_FOR_EVER, database_url=released_url)) as source:
         original = await source.client(release.clients["keys"]["admin"]).data(TRANSCRIPTS)
-    assert len(original["sessions"]["nodes"]) == 4
+    assert len(original["sessions"]["nodes"]) == len(release.clients["everything"]["data"]["sessions"]["nodes"]) >= 4
     assert await server.data(TRANSCRIPTS) == original
