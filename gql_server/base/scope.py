@@ -31,6 +31,11 @@ class Scope:
         return None if self.is_admin else self.subject
 
     @property
+    def sees_workings(self) -> bool:
+        """Whether this reader is shown how answers came about, and not only the answers."""
+        return self.is_admin
+
+    @property
     def identity(self) -> Hashable:
         """What the per-caller limits count by: a subject's tokens and keys share one allowance."""
         return self, None if self.subject else self.key_id

@@ -39,6 +39,8 @@ class Agent:
     summarize_history: bool = True
     visibility: Visibility = "PUBLIC"
     staff_approval_tools: list[str] = field(default_factory=list)
+    visible_tools: list[str] = field(default_factory=list)
+    show_reasoning: bool = False
 
     @property
     def provider(self) -> str:

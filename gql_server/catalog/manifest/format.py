@@ -60,6 +60,8 @@ class AgentEntry(Section):
     tools: Names = []
     approval_tools: Names = []
     staff_approval_tools: Names = []
+    visible_tools: Names = []
+    show_reasoning: StrictBool = False
     subagents: Names = []
     knowledge_bases: Names = []
     setup_scripts: Names = []

@@ -30,6 +30,10 @@ class _AgentSettings:
     tools: list[str] | None = change("Built-in tools and configured tool servers, by name; see `capabilities`.")
     approval_tools: list[str] | None = change("Tools, or whole tool servers, whose calls wait for approval.")
     staff_approval_tools: list[str] | None = change("Tools, or whole tool servers, whose calls an admin must approve.")
+    visible_tools: list[str] | None = change(
+        "Tools, tool servers, subagents' handles and scripts whose workings a user is shown. `*` shows all."
+    )
+    show_reasoning: bool | None = change("Whether a user is shown the model's reasoning. The default is false.")
     subagent_ids: list[strawberry.ID] | None = change("Agents that it may call as subagents.")
     knowledge_base_ids: list[strawberry.ID] | None = change("Knowledge bases that it can search.")
     setup_scripts: list[str] | None = change("Configured scripts to run before each of its runs.")
@@ -59,7 +63,9 @@ class AgentPayload:
 
 
 def _values(settings: _AgentSettings) -> dict[str, Any]:
-    values = changes_in(settings, required=("handle", "name", "model", "summarize_history", "visibility"))
+    values = changes_in(
+        settings, required=("handle", "name", "model", "summarize_history", "show_reasoning", "visibility")
+    )
     if "visibility" in values:
         values["visibility"] = values["visibility"].value
     for name, public_name in (("subagent_ids", "subagentIds"), ("knowledge_base_ids", "knowledgeBaseIds")):
@@ -70,6 +76,7 @@ def _values(settings: _AgentSettings) -> dict[str, Any]:
         "tools",
         "approval_tools",
         "staff_approval_tools",
+        "visible_tools",
         "setup_scripts",
         "cleanup_scripts",
     }:

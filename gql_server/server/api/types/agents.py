@@ -96,6 +96,8 @@ class AgentVersion:
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("The tools that waited for a person's approval.")
     staff_approval_tools: list[str] = field("The tools that waited for an admin's approval.")
+    visible_tools: list[str] = field("The tools whose arguments and results a user was shown.")
+    show_reasoning: bool = field("Whether a user was shown the model's reasoning.")
     subagents: list["Agent"] = field("The agents that it could call, without those that were deleted since.", subagents)
     knowledge_bases: list[KnowledgeBase] = field(
         "What it could search, without the bases that were deleted since.", knowledge_bases
@@ -142,6 +144,10 @@ class Agent(Node):
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("Those of its tools that wait for a person's approval.")
     staff_approval_tools: list[str] = field("Those of its tools that wait for an admin's approval.")
+    visible_tools: list[str] = field(
+        "Tools whose arguments and results a user is shown: names, tool servers, or `*`. Empty by default."
+    )
+    show_reasoning: bool = field("Whether a user is shown the model's reasoning. False by default.")
     subagents: list["Agent"] = field("Agents that it may call as subagents.", subagents)
     knowledge_bases: list[KnowledgeBase] = field(
         "What it can search. Empty unless the caller is an admin.", knowledge_bases

@@ -29,6 +29,10 @@ const LONG_HISTORIES = [
   { value: "summarise", label: "Summarise the oldest turns" },
   { value: "drop", label: "Leave the oldest turns out" },
 ];
+const REASONINGS = [
+  { value: "hidden", label: "For staff only" },
+  { value: "shown", label: "Shown to users" },
+];
 
 interface AgentFormProps {
   /** Reads the agent again, to show what the server says of it. */
@@ -183,6 +187,14 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
           whenEmpty="Other agents show up here, to be called as tools."
           {...field("subagentIds")}
         />
+      </FormSection>
+      <FormSection title="What users see" hint="They always see replies, and each call’s name and status.">
+        <TextField
+          label="Calls shown in full"
+          hint="Tools, tool servers, subagents’ handles and scripts, with commas between them. * shows all."
+          {...field("visibleTools")}
+        />
+        <Select label="Reasoning" options={REASONINGS} {...bind("reasoning")} />
       </FormSection>
       <FormSection title="Scripts" hint="They run around each of its runs, in the order picked.">
         <Picker label="Set-up" options={scripts} whenEmpty={noScripts} {...bind("setupScripts")} />

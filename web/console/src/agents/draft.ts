@@ -23,6 +23,8 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
     typedApprovalTools: "",
     staffApprovalTools: agent?.staffApprovalTools ?? [],
     typedStaffApprovalTools: "",
+    visibleTools: agent?.visibleTools.join(", ") ?? "",
+    reasoning: agent?.showReasoning ? "shown" : "hidden",
     subagentIds: idsOf(agent?.subagents ?? []),
     knowledgeBaseIds: idsOf(agent?.knowledgeBases ?? []),
     setupScripts: agent?.setupScripts ?? [],
@@ -33,11 +35,13 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
 const withTyped = (picked: string[], typed: string) => [...new Set([...picked, ...(typed.match(/[^\s,]+/g) ?? [])])];
 
 export function toInput(values: ReturnType<typeof toDraft>): CreateAgentInput {
-  const { provider, modelName, typedApprovalTools, typedStaffApprovalTools, longHistory, ...draft } = values;
+  const { provider, modelName, typedApprovalTools, typedStaffApprovalTools, longHistory, reasoning, ...draft } = values;
   return {
     ...draft,
     approvalTools: withTyped(draft.approvalTools, typedApprovalTools),
     staffApprovalTools: withTyped(draft.staffApprovalTools, typedStaffApprovalTools),
+    visibleTools: withTyped([], draft.visibleTools),
+    showReasoning: reasoning === "shown",
     visibility: draft.visibility === "PRIVATE" ? "PRIVATE" : "PUBLIC",
     fallbackModels: nonBlankLines(draft.fallbackModels),
     outputSchema: draft.outputSchema.trim() ? parseJson(draft.outputSchema, "Output schema") : null,
