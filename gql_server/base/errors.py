@@ -74,6 +74,14 @@ class PersistedQueryNotFound(ApiError):
 
 
 class Unavailable(ApiError):
+    """Postgres is out of reach, or a request can't be served just now. Background work waits it out without end."""
+
+    code = "UNAVAILABLE"
+
+
+class BucketFailed(ApiError):
+    """The store that holds files did not do as asked. That may last, so nothing waits for it."""
+
     code = "UNAVAILABLE"
 
 

@@ -11,7 +11,7 @@ from gql_server.base.errors import PASSING_FAULTS, StatementTimeout
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-_PAUSE_SECONDS = 0.25
+PAUSE_SECONDS = 0.25
 # A statement that is too slow every time is no passing fault, and would load the database for ever.
 TIMEOUT_RETRIES = 3
 
@@ -23,9 +23,17 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
+def _log_failure(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        logger.error("The background task %s failed", task.get_coro(), exc_info=error)
+
+
 @asynccontextmanager
 async def background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Runs the coroutines for the length of the block. One that fails is logged."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    for task in tasks:
+        task.add_done_callback(_log_failure)
     try:
         yield
     finally:
@@ -47,7 +55,7 @@ async def repeat(step: Callable[[], Awaitable[object]], every: float | None, wak
         try:
             await step()
         except PASSING_FAULTS:
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS)
         except Exception:
             logger.exception("Background work failed, and will be tried again")
             await asyncio.sleep(1)
@@ -65,4 +73,4 @@ async def outlast_outage(operation: Callable[[], Awaitable[Result]]) -> Result:
             timeouts += isinstance(fault, StatementTimeout)
             if timeouts > TIMEOUT_RETRIES:
                 raise
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS)

@@ -8,6 +8,7 @@ from typing import Any
 from gql_server.base.config import Config, Settings
 from gql_server.base.rates import EnqueueRates
 from gql_server.base.tasks import background
+from gql_server.base.upkeep import running_upkeep
 from gql_server.catalog.files.store import FileStore
 from gql_server.catalog.knowledge.embedders import Embedder, open_embedder
 from gql_server.storage.db.database import Database, Transaction, open_database
@@ -40,7 +41,7 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
         doorbell = Doorbell(db)
         db.on_signal += [listener.deliver, doorbell.signal]
         hub = Hub(db, listener)
-        async with background(listener.run(), doorbell.run(), hub.run()):
+        async with background(listener.run()), running_upkeep(*doorbell.services(), *hub.services()):
             yield Backend(
                 settings,
                 config,

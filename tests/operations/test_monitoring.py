@@ -3,19 +3,14 @@ import logging
 
 import asyncpg
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from gql_server.catalog.auth.keys import create_key
 from gql_server.server.ops.logs import Formatter
 from tests.support.chat import ask, run_reaches, send
 from tests.support.model import HttpError
 from tests.support.postgres import sql
+from tests.support.upkeep import metrics
 from tests.support.waiting import eventually
-
-
-async def metrics(server):
-    families = text_string_to_metric_families((await server.http.get("/metrics")).text)
-    return {" ".join([s.name, *s.labels.values()]): s.value for family in families for s in family.samples}
 
 
 async def test_metrics_follow_the_queue_the_runs_and_the_subscribers(start_server, model):

@@ -8,7 +8,6 @@ import asyncio
 import pytest
 
 from gql_server.conversations.deletion import owners
-from gql_server.conversations.deletion.retention import purge
 from tests.providers.agents import functions
 from tests.support import world
 from tests.support.callers import new_key
@@ -16,6 +15,7 @@ from tests.support.conversation import Conversation, attempt, create_agent, muta
 from tests.support.files import upload_file
 from tests.support.model import Gate, HttpError, Reasoning, ToolCall
 from tests.support.postgres import places_with
+from tests.support.upkeep import purge
 from tests.support.waiting import eventually
 
 MARKER = "zanzibarquokka"

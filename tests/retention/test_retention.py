@@ -6,13 +6,13 @@ import pytest
 
 from gql_server.base.scope import Scope
 from gql_server.conversations.deletion import retention
-from gql_server.conversations.deletion.retention import purge
 from gql_server.conversations.sessions.change import change_session
 from gql_server.storage.feed import purging
 from tests.support.callers import new_key
 from tests.support.chat import ask, run_reaches, send, transcript
 from tests.support.model import Gate, ToolCall
 from tests.support.transfer import download, jsonl, upload
+from tests.support.upkeep import purge
 from tests.support.waiting import eventually
 from tests.support.world import create
 

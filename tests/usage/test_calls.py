@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from gql_server.conversations.deletion.retention import purge
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import Gate, HttpError, ToolCall, Usage
 from tests.support.postgres import sql
+from tests.support.upkeep import purge
 from tests.support.usage import PRICES, calls_of, count_now, usage
 from tests.support.waiting import eventually
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from gql_server.base.tasks import background, outlast_outage, repeat
+from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.catalog.knowledge.embedders import Embedder
 from gql_server.catalog.knowledge.passages import TERMS_VERSION
 from gql_server.catalog.knowledge.store import DOCUMENTS_CHANNEL, reindex_document
@@ -49,11 +49,12 @@ _THIS_VERSION = "tenant_id = $1 AND id = $2 AND version = $3"
 async def indexing_jobs(
     db: Database, listener: Listener, embedder: Embedder | None, direct_url: str
 ) -> AsyncIterator[list[JobKind]]:
-    loops = [repeat(partial(_recut_outdated, db), _POLL_SECONDS)]
+    services = [UpkeepService("recut_documents", partial(_recut_outdated, db), _POLL_SECONDS, longest_pause=60)]
     kinds = []
     if embedder:
-        loops.append(_enqueue_embedding(db, listener, embedder))
-        loops.append(repeat(partial(index_vectors, db, direct_url, embedder.name), _POLL_SECONDS))
+        services.append(_embedding_service(db, listener, embedder))
+        build = partial(index_vectors, db, direct_url, embedder.name)
+        services.append(UpkeepService("index_vectors", build, _POLL_SECONDS, longest_pause=60))
         kinds.append(
             JobKind(
                 name=_EMBED,
@@ -63,7 +64,7 @@ async def indexing_jobs(
                 on_failure=_mark_failed,
             )
         )
-    async with background(*loops):
+    async with running_upkeep(*services):
         yield kinds
 
 
@@ -75,8 +76,15 @@ async def _recut_outdated(db: Database) -> None:
             await reindex_document(db, tenant, id)
 
 
-async def _enqueue_embedding(db: Database, listener: Listener, embedder: Embedder) -> None:
+def _embedding_service(db: Database, listener: Listener, embedder: Embedder) -> UpkeepService:
+    has_retried = False
+
     async def enqueue_all() -> None:
+        nonlocal has_retried
+        if not has_retried:
+            # A restart is how a wrong key or address is mended, so what failed gets another try.
+            await db.fetch("UPDATE documents SET embedding_model = '' WHERE error IS NOT NULL")
+            has_retried = True
         while True:
             async with db.transaction() as tx:
                 if not (documents := await tx.fetch(_CLAIM_UNEMBEDDED, TERMS_VERSION, embedder.name)):
@@ -86,9 +94,7 @@ async def _enqueue_embedding(db: Database, listener: Listener, embedder: Embedde
 
     changed = asyncio.Event()
     listener.on(DOCUMENTS_CHANNEL, lambda _: changed.set())
-    # A restart is how a wrong key or address is mended, so what failed gets another try.
-    await outlast_outage(partial(db.fetch, "UPDATE documents SET embedding_model = '' WHERE error IS NOT NULL"))
-    await repeat(enqueue_all, _POLL_SECONDS, changed)
+    return UpkeepService("enqueue_embedding", enqueue_all, _POLL_SECONDS, changed, longest_pause=60)
 
 
 async def _embed_document(db: Database, embedder: Embedder, attempt: JobAttempt) -> None:

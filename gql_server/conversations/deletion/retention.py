@@ -1,11 +1,13 @@
 """Deletes what has outlived `[retention]`, in small batches. Any number of workers may do so at once."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
-from gql_server.base.tasks import repeat
+from gql_server.base.upkeep import UpkeepService
 from gql_server.catalog.usage.calls import close_abandoned_calls, purge_requests
 from gql_server.catalog.usage.sums import count_calls
 from gql_server.conversations.backend import Backend
@@ -20,6 +22,7 @@ from gql_server.storage.feed.purging import purge_deltas, purge_events
 from gql_server.storage.webhooks.deliveries import purge_deliveries
 
 BATCH = 500
+_DAY = 86_400
 
 _LOCK_SESSION = timed(
     f"SELECT {SESSIONS.columns} FROM sessions WHERE tenant_id = $1 AND id = $2 FOR NO KEY UPDATE SKIP LOCKED"
@@ -35,27 +38,35 @@ SELECT min(least(
 """
 
 
+def retention_services(backend: Backend) -> list[UpkeepService]:
+    """A service for each kind of thing that is deleted or summed up. What is locked waits for the next round."""
+    db, config, retention = backend.db, backend.config, backend.config.retention
+
+    async def older_than(seconds: float, purge: Callable[[datetime], Awaitable[None]]) -> None:
+        now = await db.fetchval("SELECT now()")
+        await purge(now - timedelta(seconds=min(seconds, now.timestamp())))
+
+    steps: dict[str, Callable[[], Awaitable[object]]] = {
+        "purge_deltas": partial(older_than, retention.delta_seconds, partial(purge_deltas, db)),
+        "purge_events": partial(older_than, retention.event_days * _DAY, partial(purge_events, db)),
+        "purge_requests": partial(older_than, retention.request_days * _DAY, partial(purge_requests, db)),
+        "close_abandoned_calls": partial(close_abandoned_calls, db),
+        "count_calls": partial(count_calls, db, config.runs.lease_seconds),
+        "purge_deliveries": partial(older_than, retention.webhook_days * _DAY, partial(purge_deliveries, db, config)),
+    }
+    if (days := retention.message_days) is not None:
+        steps["purge_conversations"] = partial(older_than, days * _DAY, partial(_purge_conversations, backend))
+    steps["purge_files"] = backend.files.purge
+    # Spread over the interval, so that they don't take most of the pool's connections at once.
+    every = retention.interval_seconds
+    return [
+        UpkeepService(name, step, every, start_delay=every * place / len(steps), longest_pause=60)
+        for place, (name, step) in enumerate(steps.items())
+    ]
+
+
 async def run_retention(backend: Backend) -> None:
-    await repeat(lambda: purge(backend), backend.config.retention.interval_seconds)
-
-
-async def purge(backend: Backend) -> None:
-    """One round. What is locked meanwhile waits for the next."""
-    retention = backend.config.retention
-    now = await backend.db.fetchval("SELECT now()")
-    await purge_deltas(backend.db, _ago(now, retention.delta_seconds))
-    await purge_events(backend.db, _ago(now, retention.event_days * 86_400))
-    await purge_requests(backend.db, _ago(now, retention.request_days * 86_400))
-    await close_abandoned_calls(backend.db)
-    await count_calls(backend.db, backend.config.runs.lease_seconds)
-    await purge_deliveries(backend.db, backend.config, _ago(now, retention.webhook_days * 86_400))
-    if retention.message_days is not None:
-        await _purge_conversations(backend, _ago(now, retention.message_days * 86_400))
-    await backend.files.purge()
-
-
-def _ago(now: datetime, seconds: float) -> datetime:
-    return now - timedelta(seconds=min(seconds, now.timestamp()))
+    await asyncio.gather(*(service.run() for service in retention_services(backend)))
 
 
 async def _erase_if_idle(change: SessionChange, _: list[str], before: datetime) -> None:

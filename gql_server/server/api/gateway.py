@@ -11,8 +11,8 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gql_server.base.errors import ApiError
-from gql_server.base.tasks import background
 from gql_server.base.tracing import is_tracing, span
+from gql_server.base.upkeep import running_upkeep
 from gql_server.catalog.auth.caller import Caller
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.transfer.admission import Admission
@@ -51,7 +51,7 @@ class Gateway:
             engine = Engine(self._schema, backend.config.limits)
             persisted, transfers = PersistedQueries(backend.config), Admission(backend.config)
             self._service = ApiResources(backend, engine, persisted, authenticator, connections, transfers)
-            async with background(connections.watch_keys()):
+            async with running_upkeep(connections.key_checks()):
                 try:
                     yield
                 finally:

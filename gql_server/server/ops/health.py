@@ -13,6 +13,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from gql_server.base.errors import PASSING_FAULTS
+from gql_server.base.upkeep import upkeep_metrics
 from gql_server.conversations.runs.queue import queue_health
 from gql_server.engine.worker.metrics import FIRST_OUTPUT_SECONDS, RUN_SECONDS
 from gql_server.server.ops.service import Service
@@ -101,4 +102,5 @@ class Readings(Collector):
         for cause in get_args(Cause):
             faults.add_metric([cause], pool.faults.counts[cause])
         yield faults
+        yield from upkeep_metrics()
         yield from PROCESS_COLLECTOR.collect()

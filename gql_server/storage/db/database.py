@@ -166,6 +166,8 @@ class _Loan:
         if error is None:
             self._pool.release(self._connection)
             return
+        # On a live connection these are a wrong call or a file's fault, which no waiting mends.
+        is_ours = isinstance(error, asyncpg.InterfaceError | OSError) and not self._connection.is_closed()
         if isinstance(error, asyncio.CancelledError | TimeoutError):
             self._pool.release_interrupted(self._connection)
         else:
@@ -173,7 +175,7 @@ class _Loan:
         if isinstance(error, asyncpg.QueryCanceledError | TimeoutError):
             raise self._pool.faults.report(error, "timeout") from error
         # A ValueError is asyncpg's DataError: our own bad argument.
-        if isinstance(error, CONNECTION_FAULTS) and not isinstance(error, ValueError):
+        if isinstance(error, CONNECTION_FAULTS) and not (is_ours or isinstance(error, ValueError)):
             raise self._pool.faults.report(error, "connection_lost") from error
 
 

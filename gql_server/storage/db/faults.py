@@ -11,16 +11,18 @@ from gql_server.base.errors import ApiError, StatementTimeout, Unavailable
 
 logger = logging.getLogger(__name__)
 
-Cause = Literal["disk_full", "out_of_memory", "read_only", "timeout", "no_connection", "connection_lost"]
+Cause = Literal["disk_full", "out_of_memory", "read_only", "timeout", "deadlock", "no_connection", "connection_lost"]
 
 _MESSAGES: dict[Cause, str] = {
     "disk_full": "The database's disk is full, so nothing can be stored. Try again once it has room.",
     "out_of_memory": "The database is out of memory. Try again shortly.",
     "read_only": "The database is read-only, as a standby is. Try again shortly.",
+    "deadlock": "The change collided with another one, and the database undid it. Try again.",
     "no_connection": "The database is busy or out of reach. Try again shortly.",
     "connection_lost": "The connection to the database was lost. Try again shortly.",
 }
 _CAUSES: dict[type[BaseException], Cause] = {
+    asyncpg.DeadlockDetectedError: "deadlock",
     asyncpg.DiskFullError: "disk_full",
     asyncpg.OutOfMemoryError: "out_of_memory",
     asyncpg.ReadOnlySQLTransactionError: "read_only",

@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import asyncpg
 
-from gql_server.base.errors import PASSING_FAULTS
 from gql_server.base.tasks import wait_for_event
-from gql_server.storage.db.database import CONNECTION_FAULTS, Database, Record
+from gql_server.storage.db.database import Database, Record
 from gql_server.storage.db.pool import Connection
 from gql_server.storage.db.urls import connect
 
@@ -44,7 +43,7 @@ class Listener:
         while True:
             try:
                 await self._listen()
-            except (*CONNECTION_FAULTS, *PASSING_FAULTS, asyncpg.PostgresError, ValueError) as error:
+            except Exception as error:
                 failures = 1 if self.healthy else failures + 1
                 self.healthy = False
                 if failures == 1:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from datetime import UTC, datetime
 
-from gql_server.base.tasks import background, repeat
+from gql_server.base.upkeep import UpkeepService
 from gql_server.storage.db.database import Database
 
 _RING = """
@@ -42,9 +42,8 @@ class Doorbell:
         self._signals.add((channel, payload))
         self._rung.set()
 
-    async def run(self) -> None:
-        async with background(repeat(self._sweep, 1)):
-            await repeat(self._ring, None, self._rung)
+    def services(self) -> list[UpkeepService]:
+        return [UpkeepService("feed_notify", self._ring, wake=self._rung), UpkeepService("feed_sweep", self._sweep, 1)]
 
     async def _ring(self) -> None:
         tenants, self._tenants = self._tenants, {}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 
-from gql_server.base.tasks import background, repeat
+from gql_server.base.upkeep import UpkeepService
 from gql_server.storage.db.database import Database
 from gql_server.storage.db.listener import Listener
 from gql_server.storage.feed.entries import Entry, Interest, Log, Place
@@ -17,8 +17,8 @@ from gql_server.storage.feed.rows import Delta, Event
 from gql_server.storage.feed.topic import Topic
 
 _LOGS_PER_READ = 500
-# In a notification: a session's id, and the number of its last entry. Version 0.1 sends no number.
-_LOG_END = re.compile(r"([0-9a-f-]{36})(?:,(\d+)(?=,|$))?")
+# In a notification: a session's id, and the number of its last entry.
+_LOG_END = re.compile(r"([0-9a-f-]{36}),(\d+)")
 
 
 class Hub:
@@ -35,9 +35,11 @@ class Hub:
         listener.on("gql_events", partial(self._notified, feed=True))
         listener.on("gql_deltas", partial(self._notified, feed=False))
 
-    async def run(self) -> None:
-        async with background(repeat(self._drop_old_entries, 1)):
-            await repeat(self._read_unread, None, self._wake)
+    def services(self) -> list[UpkeepService]:
+        return [
+            UpkeepService("feed_read", self._read_unread, wake=self._wake),
+            UpkeepService("feed_trim", self._drop_old_entries, 1),
+        ]
 
     def follow(self, log: Log, interest: Interest, place: Place, end: Place) -> Follower:
         """The entries of interest after `place`. `end` is the log's end as just read."""
@@ -81,7 +83,7 @@ class Hub:
         ends, _, tenant = payload.partition(" ")
         for session_id, number in _LOG_END.findall(ends):
             topic = self._topics.get(log := Log(tenant, session_id))
-            if topic and not (number and int(number) <= topic.end.number):
+            if topic and int(number) > topic.end.number:
                 self._mark_unread(log)
         if feed:
             self._mark_unread(Log(tenant))

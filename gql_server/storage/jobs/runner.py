@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from gql_server.base.errors import PASSING_FAULTS, Unavailable
-from gql_server.base.tasks import background, cancel_all, outlast_outage, repeat
+from gql_server.base.tasks import cancel_all, outlast_outage
+from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.storage.db.database import Database
 from gql_server.storage.db.listener import Listener
 from gql_server.storage.jobs.kinds import JobAttempt, JobFailure, JobKind, JobLost
@@ -56,9 +57,9 @@ class JobRunner:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._listener.on(JOBS_CHANNEL, lambda _: self._may_have_work.set())
-        async with background(repeat(self._heartbeat, self._lease_seconds / 4)):
+        async with running_upkeep(UpkeepService("job_leases", self._heartbeat, self._lease_seconds / 4)):
             try:
-                async with background(repeat(self._claim, _POLL_SECONDS, self._may_have_work)):
+                async with running_upkeep(UpkeepService("job_claims", self._claim, _POLL_SECONDS, self._may_have_work)):
                     yield
             finally:
                 await self._drain()

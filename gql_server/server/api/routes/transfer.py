@@ -14,7 +14,7 @@ from starlette.routing import Route
 from strawberry.utils.str_converters import to_camel_case
 
 from gql_server.base.errors import BadInput, Forbidden, LimitExceeded
-from gql_server.base.tasks import background, repeat
+from gql_server.base.tasks import background
 from gql_server.conversations.transfer.admission import TakeSlot
 from gql_server.conversations.transfer.exporting import DEFAULT_FORMAT, open_export
 from gql_server.conversations.transfer.importing import Import, open_import
@@ -103,10 +103,12 @@ async def _report(importing: Import, file: IO[bytes], turn: TakeSlot, lines: asy
     """Puts progress every little while, and the outcome last."""
 
     async def put_progress() -> None:
-        await lines.put({"type": "progress", **asdict(importing.progress)})
+        while True:
+            await lines.put({"type": "progress", **asdict(importing.progress)})
+            await asyncio.sleep(_PROGRESS_SECONDS)
 
     try:
-        async with background(repeat(put_progress, _PROGRESS_SECONDS)), aclosing(importing.run(file, turn)) as notices:
+        async with background(put_progress()), aclosing(importing.run(file, turn)) as notices:
             async for notice in notices:
                 await lines.put(asdict(notice))
     except Exception as error:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gql_server.base.errors import LimitExceeded
-from gql_server.base.tasks import repeat
+from gql_server.base.upkeep import UpkeepService
 from gql_server.catalog.auth.caller import Caller
 from gql_server.catalog.auth.keys import REVOKED_CHANNEL, valid_among
 from gql_server.catalog.auth.tokens import EXPIRED
@@ -127,9 +127,9 @@ class Connections:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._none_open.wait(), 2 * FAREWELL_SECONDS)
 
-    async def watch_keys(self) -> None:
-        """After each gap in listening: one query, however many sockets there are."""
-        await repeat(self._recheck_keys, None, self._gap)
+    def key_checks(self) -> UpkeepService:
+        """Looks for revoked keys after each gap in listening: one query, however many sockets there are."""
+        return UpkeepService("key_checks", self._recheck_keys, wake=self._gap)
 
     async def _recheck_keys(self) -> None:
         callers = (connection.caller for connection in self._open)

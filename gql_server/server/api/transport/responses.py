@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from gql_server.base.errors import PASSING_FAULTS, ApiError
+from gql_server.base.errors import PASSING_FAULTS, ApiError, BucketFailed
 from gql_server.server.api.execution import RequestErrors
 
 STATUS_BY_CODE = {
@@ -27,7 +27,7 @@ class Refusal(Exception):
 
 
 def status_of(error: ApiError) -> int:
-    return 503 if isinstance(error, PASSING_FAULTS) else STATUS_BY_CODE.get(error.code, 400)
+    return 503 if isinstance(error, (*PASSING_FAULTS, BucketFailed)) else STATUS_BY_CODE.get(error.code, 400)
 
 
 def error_response(error: ApiError, status: int | None = None) -> Response:
