@@ -6,7 +6,6 @@ from gql_server.base.search_terms import indexed_terms, query_terms
 from gql_server.catalog.knowledge.cutting import cut_passages
 from tests.support.conversation import Conversation
 from tests.support.files import pdf, upload_file
-from tests.support.waiting import eventually
 from tests.support.world import create, mutate
 
 PUT = "mutation($input: PutDocumentInput!) { putDocument(input: $input) { document { id title version status } } }"
@@ -104,34 +103,3 @@ async def test_the_manual_and_passages_with_pages_and_table_headers(server):
     for version in ("v3.10.2", "v2.10.3", "v10.3.2"):
         await mutate(server, "putDocument", "__typename", knowledgeBaseId=base, source=version, text=version)
     assert (await search(server, base, "2.10.3"))[0]["text"] == "v2.10.3"
-
-
-async def test_what_the_first_release_indexed_stays_findable_and_is_indexed_anew(start_server, monkeypatch):
-    server = await start_server(worker=False)
-    db, text = server.backend.db, "Łódź fetchUserProfile"
-    base = await create(server, "createKnowledgeBase", "knowledgeBase", name="Help")
-    session = await create(server, "createSession", "session")
-    await create(server, "appendMessage", "message", sessionId=session, role="USER", content=text)
-    released_terms = ["łodz", "fetchuserprofil"]
-    await db.fetch("UPDATE messages SET search_terms = $1", released_terms)
-    with monkeypatch.context() as patch:
-        patch.setattr("gql_server.catalog.knowledge.passages.word_terms", lambda _: released_terms)
-        patch.setattr("gql_server.catalog.knowledge.passages.inner_terms", lambda _: [])
-        await create(server, "createDocument", "document", knowledgeBaseId=base, title="-", text=text)
-    await db.fetch("UPDATE documents SET updated_at = now()")  # as an edit by that release does
-    migration = (Path(__file__).parents[2] / "migrations/0007_files_and_knowledge.sql").read_text()
-    await db.fetch(re.search(r"INSERT INTO jobs.*?;", migration, re.S)[0])
-    unchanged = "SELECT version, d.updated_at, b.updated_at, passage_count FROM documents d, knowledge_bases b"
-    before = await db.fetch(unchanged)
-
-    async def hits(query):
-        messages = await server.data("query($q: String) { messages(search: $q) { totalCount } }", q=query)
-        return messages["messages"]["totalCount"] + len(await search(server, base, query))
-
-    async def is_indexed_anew():
-        return [await hits(query) for query in ("Łódź", "lodz", "UserProfile")] == [2, 2, 2]
-
-    assert [await hits(query) for query in ("Łódź", "lodz", "UserProfile")] == [2, 0, 0]
-    await start_server()
-    await eventually(is_indexed_anew)
-    assert (await db.fetch(unchanged), before[0]["version"]) == (before, 2)

@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from gql_server.base.large_json import load_large
-from gql_server.base.search_terms import indexed_terms, query_terms
+from gql_server.base.search_terms import indexed_terms, query_spellings, query_terms
 
 TEXT = "L'été, fetchUserProfile a déjà répondu 你好世界 " * 5_000
 ROWS = orjson.dumps([{"word": word, "tags": [word]} for word in TEXT.split()])
@@ -47,10 +47,10 @@ def turns_of_another_thread(work):
     [
         lambda: list(indexed_terms(TEXT)),
         lambda: query_terms(TEXT),
-        lambda: query_terms(TEXT, first_release=True),
+        lambda: query_spellings(TEXT.replace(" ", "-", 99)),
         read_json,
     ],
-    ids=["indexing", "searching", "searching old rows", "reading JSON"],
+    ids=["indexing", "searching", "searching with hyphens", "reading JSON"],
 )
 def test_matching_text_keeps_the_lock(work):
     work()  # A first call may import a module, which reads a file.

@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from gql_server.base.pacing import batches, paced
-from gql_server.base.search_terms import inner_terms, version_terms, word_terms
+from gql_server.base.search_terms import inner_terms, literal_terms, word_terms
 from gql_server.catalog.knowledge.cutting import Cut, cut_passages
 from gql_server.catalog.knowledge.rows import Document, KnowledgeBase
 from gql_server.storage.db.database import Transaction
 from gql_server.storage.db.tables import Table
 
 # Raise it when passages or their terms are made in another way. Workers then index every document anew.
-TERMS_VERSION = 2
+TERMS_VERSION = 3
 _PASSAGES_PER_WRITE = 50
 _TERMS_PER_WRITE = 20_000
 
@@ -60,7 +60,7 @@ async def index_document(tx: Transaction, base: KnowledgeBase, document: Documen
         text = "\n".join(filter(None, [document.title, cut.heading, cut.table_header, cut.text]))
         frequencies = Counter(word_terms(text))
         length = frequencies.total()
-        frequencies.update([*inner_terms(text), *version_terms(text)])
+        frequencies.update([*inner_terms(text), *literal_terms(text)])
         terms = [term_key(base.tenant_id, term) for term in frequencies]
         tx.put(
             _PASSAGES,

@@ -4,9 +4,9 @@ import math
 import re
 from dataclasses import dataclass
 from heapq import nlargest
-from itertools import accumulate
+from itertools import accumulate, chain
 
-from gql_server.base.search_terms import query_terms, version_terms
+from gql_server.base.search_terms import literal_terms, query_spellings
 from gql_server.catalog.knowledge.embedders import Embedder
 from gql_server.catalog.knowledge.passages import term_key
 from gql_server.catalog.knowledge.vectors import PassageKey, similarities
@@ -54,7 +54,7 @@ WHERE passages.tenant_id = $1 ORDER BY score DESC, id, start
 
 _HOLDING = """
 SELECT document_id, start FROM unnest($2::uuid[], $3::integer[]) AS found (document_id, start)
-JOIN passages USING (document_id, start) WHERE tenant_id = $1 AND coalesce(terms @> $4, false)
+JOIN passages USING (document_id, start) WHERE tenant_id = $1 AND coalesce(terms @> $4 OR terms @> $5, false)
 """
 
 Scores = dict[PassageKey, float]
@@ -112,8 +112,9 @@ async def _holding_codes(db: Reader, tenant: str, query: str, found: Scores) -> 
     codes = " ".join(word for word in re.findall(r"\w+(?:[.-]\w+)*", query, re.ASCII) if _is_code(word))
     if not codes or not found:
         return []
-    terms = [term_key(tenant, term) for term in query_terms(codes)]
-    return [(id, start) for id, start in await db.fetch(_HOLDING, tenant, *zip(*found, strict=True), terms)]
+    spellings = [[term_key(tenant, term) for term in terms] for terms in query_spellings(codes)]
+    holding = await db.fetch(_HOLDING, tenant, *zip(*found, strict=True), spellings[0], spellings[-1])
+    return [(id, start) for id, start in holding]
 
 
 def _is_code(word: str) -> bool:
@@ -122,7 +123,7 @@ def _is_code(word: str) -> bool:
 
 async def _best_by_words(db: Reader, tenant: str, knowledge_base_ids: list[str], query: str, limit: int) -> Scores:
     """A passage needs only one of the query's terms, so a whole question works as a query."""
-    words = {*query_terms(query), *query_terms(query, first_release=True), *version_terms(query)}
+    words = set(chain(*query_spellings(query), literal_terms(query)))
     asked = [term_key(tenant, term) for term in words]
     known = (await db.fetch(_STATISTICS, tenant, knowledge_base_ids, asked))[:_RAREST_TERMS]
     if not known or not limit:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import orjson
 
 from gql_server.base.scope import Scope
-from gql_server.base.search_terms import query_terms
+from gql_server.base.search_terms import query_spellings
 from gql_server.base.values import Json
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
 from gql_server.conversations.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
@@ -163,11 +163,11 @@ def list_messages(
         where = where.given(unweighed(f"messages.{column} = {{}}"), value)
     if search is None:
         return Listing(order, where)
-    if not (terms := query_terms(search)):
+    if not all(spellings := query_spellings(search)):
         return Listing(order, where.also("false"))
     holders = "'tenant ' || $1" if scope.owner is None else "'tenant ' || $1, 'owner ' || $2"
     of_a_row, by_index = [], []
-    for spelling in dict.fromkeys([tuple(terms), tuple(query_terms(search, first_release=True))]):
+    for spelling in map(tuple, spellings):
         where, wanted = where.aside("{}::text[]", spelling[:_COMPARED_TERMS])
         has_rest = ""
         if rest := spelling[_COMPARED_TERMS:]:

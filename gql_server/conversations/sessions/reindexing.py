@@ -1,5 +1,6 @@
 """Makes search terms in the background: of a long message, and of all when a migration changes their form."""
 
+import asyncio
 from functools import partial
 
 from gql_server.base.pacing import distinct, paced
@@ -11,22 +12,25 @@ from gql_server.storage.jobs.kinds import JobAttempt, JobKind
 from gql_server.storage.jobs.queue import enqueue_job
 
 _INDEX_ONE = "index_message"
+# A migration that changes the terms queues a job under a new name, which no worker of the release before takes.
+_INDEX_ALL = "reindex_messages_3"
 _BATCH = 200
 _BATCHES_PER_JOB = 50
 # Nobody waits for this work, so each pause is long enough for a whole request to pass.
 _PAUSE_SECONDS = 0.003
+_LOCKED_PAUSE_SECONDS = 0.2
 
 _NEXT = f"""
 SELECT id, tenant_id, content, search_terms FROM messages WHERE (id, tenant_id) > ($1, $2)
 ORDER BY id, tenant_id LIMIT {_BATCH}
 """
-# It waits for no lock, because it does not hold the session's. A message whose terms changed meanwhile has new ones.
+# It waits for no lock, because it does not hold the session's. It also skips a message whose terms changed meanwhile.
 _SAVE = """
 UPDATE messages SET search_terms = fresh.terms FROM (
     SELECT messages.ctid, made.terms
     FROM jsonb_to_recordset($1) AS made (id uuid, tenant_id text, old text[], terms text[])
     JOIN messages USING (id, tenant_id) WHERE search_terms = made.old FOR NO KEY UPDATE OF messages SKIP LOCKED
-) fresh WHERE messages.ctid = fresh.ctid
+) fresh WHERE messages.ctid = fresh.ctid RETURNING 1
 """
 
 
@@ -53,7 +57,7 @@ async def _index_one(db: Database, attempt: JobAttempt) -> None:
 
 
 def reindexing_jobs(db: Database) -> JobKind:
-    return JobKind(name="reindex_messages", handle=partial(_reindex, db), concurrency=1, retry_seconds=[60] * 100)
+    return JobKind(name=_INDEX_ALL, handle=partial(_reindex, db), concurrency=1, retry_seconds=[60] * 100)
 
 
 async def _reindex(db: Database, attempt: JobAttempt) -> None:
@@ -61,9 +65,11 @@ async def _reindex(db: Database, attempt: JobAttempt) -> None:
     for _ in range(_BATCHES_PER_JOB):
         if not (messages := await db.fetch(_NEXT, *after)):
             return
-        if changes := await _changes(messages):
-            await db.fetch(_SAVE, changes)
-        after = messages[-1][:2]
+        changes = await _changes(messages)
+        if changes and len(await db.fetch(_SAVE, changes)) < len(changes):
+            await asyncio.sleep(_LOCKED_PAUSE_SECONDS)  # some were skipped, so the batch is read again
+        else:
+            after = messages[-1][:2]
     async with attempt.finishing() as tx:
         enqueue_job(tx, attempt.job.tenant_id, attempt.kind.name, {"after": after})
 
