@@ -1,8 +1,9 @@
-from gql_server.engine.providers.stored_messages import STAFF_LABEL
 from tests.support.conversation import Conversation, Mirror, attempt, create_agent, mutate, read_run
 from tests.support.files import upload_file
 from tests.support.model import Gate
 from tests.support.waiting import eventually
+
+STAFF_LABEL = '<label:staff note="A human member of staff wrote this reply, not you.">'
 
 
 async def test_staff_take_over_answer_and_hand_back(server, ada, model):
@@ -38,7 +39,7 @@ async def test_staff_take_over_answer_and_hand_back(server, ada, model):
     assert await attempt(server, "appendMessage", **reply, fileIds=[label]) == "BAD_USER_INPUT"
     await chat.ask("thanks")
     assert model.requests[1].turns[-2:] == [
-        ("assistant", f"{STAFF_LABEL}\nSam here.\n[Attached: label.txt]"),
+        ("assistant", f"{STAFF_LABEL}\nSam here.\n[Attached: label.txt]\n</label:staff>"),
         ("user", "thanks"),
     ]
     state = await chat.state()

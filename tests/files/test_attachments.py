@@ -50,7 +50,7 @@ async def test_images_go_scaled_and_documents_as_text_in_every_later_prompt(chat
         [(width, height)] = sizes_of_images(request)
         assert width == 2 * height < 2100
         said = request.turns[0][1]
-        assert '<file name="invoice.pdf">\nTotal due: 42 euros' in said
+        assert '<label:file name="invoice.pdf">\nTotal due: 42 euros' in said
         assert '"locked.pdf" is attached, but you can\'t see it. The file is encrypted' in said
         assert '"archive.zip" is attached, but you can\'t see it' in said
     [(_, files)] = await files_of(chat)

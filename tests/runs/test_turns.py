@@ -15,7 +15,7 @@ async def test_model_gets_instructions_goal_and_transcript(server, model):
     await chat.ask("two")
     assert model.requests[-1].turns == [
         ("system", "Be brief."),
-        ("user", "The goal of this session: Pass the exam\n\none"),
+        ("user", "<label:goal_of_this_session>\nPass the exam\n</label:goal_of_this_session>\n\none"),
         ("assistant", "Reply to: one"),
         ("user", "two"),
     ]

@@ -6,7 +6,6 @@ from gql_server.catalog.agents.rows import DEFAULT_MAX_HANDOFFS, TEAMS, Agent
 from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import join_queue, new_run, put_run
-from gql_server.conversations.runs.tags import find_handoffs
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.rows import Session
 from gql_server.storage.db.database import Reader
@@ -38,9 +37,14 @@ async def teammates_of(db: Reader, session: Session, run: Run) -> Teammates:
     )
 
 
-async def queue_handoffs(change: SessionChange, run: Run, reply_text: str, teammates: Teammates) -> None:
-    """Call it before the run ends. Past the chain's cap, a reply's next hand-off is stored as failed, and ends it."""
-    if "[@" not in reply_text or not (handoffs := find_handoffs(reply_text, teammates.by_handle)):
+async def queue_handoffs(
+    change: SessionChange, run: Run, handoffs: list[tuple[str, str]], teammates: Teammates
+) -> None:
+    """Queues a run for each (handle, text). Call it before the run ends.
+
+    Past the chain's cap, the next hand-off is stored as failed, and ends the chain.
+    """
+    if not handoffs:
         return
     if run.handoff_limit is None:
         run.handoff_limit = teammates.max_handoffs

@@ -10,7 +10,6 @@ from gql_server.conversations.runs.rows import RUNS, Run
 from gql_server.conversations.runs.state import put_run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.messages import read_message
-from gql_server.conversations.sessions.parts import joined_text
 from gql_server.conversations.sessions.tree import place
 from gql_server.storage.db.database import Reader
 
@@ -27,13 +26,15 @@ async def is_steered(db: Reader, run: Run) -> bool:
     return bool(await db.fetch(f"SELECT FROM runs WHERE {_STEERING} LIMIT 1", *_arguments(run)))
 
 
-async def take_in_steering(change: SessionChange, run: Run, teammates: Teammates) -> None:
+async def take_in_steering(
+    change: SessionChange, run: Run, handoffs: list[tuple[str, str]], teammates: Teammates
+) -> None:
     """Ends the run's reply so far and puts the messages after it. The run's next output begins a new reply."""
     if not (waiting := await change.tx.select(RUNS, f"{_STEERING} ORDER BY turn", *_arguments(run))):
         return
     if loaded := await load_reply(change, run):
-        reply, parts = loaded
-        await queue_handoffs(change, run, joined_text(parts), teammates)
+        reply, _ = loaded
+        await queue_handoffs(change, run, handoffs, teammates)
         reply.finish_reason = "STOP"
         close_reply(change, reply, "COMPLETE", [])
         run.earlier_message_ids, run.reply_id = [*run.earlier_message_ids, reply.id], None

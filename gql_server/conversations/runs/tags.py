@@ -2,13 +2,17 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from markdown_it import MarkdownIt
 
 from gql_server.catalog.agents.handles import HANDLE
 
 _OPENING = re.compile(rf"\[@({HANDLE.pattern}(?: *, *@?{HANDLE.pattern})*) *:")
+_QUOTATION = re.compile(r'(?<!\w)"[^"\n]*"|“[^“”\n]*”|„[^„“”\n]*[“”]|«[^«»\n]*»|「[^「」\n]*」')
+# A tag is a copy of one that names the same agent and begins with the same words, so a trimmed copy is one too.
+_WORDS_COMPARED = 3
+_CHARACTERS_COMPARED = 200
 _BLOCKS = MarkdownIt("commonmark").disable(["inline", "reference", "html_block"])
 
 
@@ -27,11 +31,12 @@ def _without_code_spans(paragraph: str) -> str:
     return "".join(pieces) + paragraph[copied:]
 
 
-def _without_code(text: str) -> str:
-    """The text at the same length, with code blanked out."""
+def _own_prose(text: str) -> str:
+    """The text at the same length, with code and block quotes blanked out."""
     lines = [f"{line}\n" for line in text.split("\n")]
+    end = 0
     for token in _BLOCKS.parse(text):
-        if token.map and token.type in ("fence", "code_block", "inline"):
+        if token.map and token.map[0] >= end and token.type in ("fence", "code_block", "blockquote_open", "inline"):
             first, end = token.map
             block = "".join(lines[first:end])
             blanked = _without_code_spans(block) if token.type == "inline" else " " * len(block)
@@ -49,17 +54,47 @@ def _closing_brackets(text: str) -> dict[int, int]:
     return closing
 
 
-def find_handoffs(reply: str, handles: Collection[str]) -> list[tuple[str, str]]:
-    """(handle, text) for each tag that names one of these lower-case handles. Any other tag is plain text."""
+def _quoted_tags(prose: str, closing: dict[int, int]) -> set[int]:
+    """Where the tags begin that stand wholly between quotation marks."""
+    if prose.lstrip().startswith("{"):  # in an answer in JSON, all text does
+        return set()
+    return {
+        tag.start()
+        for quotation in _QUOTATION.finditer(prose)
+        for tag in _OPENING.finditer(prose, *quotation.span())
+        if closing.get(tag.start(), len(prose)) < quotation.end()
+    }
+
+
+def _handles(opening: re.Match[str]) -> list[str]:
+    return list(dict.fromkeys(name.strip(" @").lower() for name in opening[1].split(",")))
+
+
+def _first_words(opening: re.Match[str]) -> tuple[str, ...]:
+    text = opening.string[opening.end() : opening.end() + _CHARACTERS_COMPARED].partition("]")[0]
+    # A tool's result may be JSON, in which a line break is two characters.
+    return tuple(re.findall(r"\w+", re.sub(r"\\[nrt]", " ", text).casefold())[:_WORDS_COMPARED])
+
+
+def find_handoffs(reply: str, handles: Collection[str], sources: Iterable[str] = ()) -> list[tuple[str, str]]:
+    """(handle, text) for each tag that names one of these lower-case handles.
+
+    Any other tag is plain text. So is one that the reply quotes, or has copied from one of `sources`.
+    """
+    seen = {
+        (handle, _first_words(tag)) for text in sources for tag in _OPENING.finditer(text) for handle in _handles(tag)
+    }
     reply = re.sub(r"\r\n?", "\n", reply)
-    prose = _without_code(reply)
+    prose = _own_prose(reply)
     closing = _closing_brackets(prose)
+    quoted = _quoted_tags(prose, closing)
     found, read_to = [], 0
     for match in _OPENING.finditer(prose):
         end = closing.get(match.start())
-        named = dict.fromkeys(name.strip(" @").lower() for name in match[1].split(","))
-        known = [handle for handle in named if handle in handles]
+        known = [handle for handle in _handles(match) if handle in handles]
         if end is not None and match.start() >= read_to and known and (text := reply[match.end() : end].strip()):
-            found += [(handle, text) for handle in known]
+            words = _first_words(_OPENING.match(reply, match.start()) or match)
+            if match.start() not in quoted:
+                found += [(handle, text) for handle in known if (handle, words) not in seen]
             read_to = end
     return found

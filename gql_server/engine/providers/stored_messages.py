@@ -14,10 +14,10 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.rows import Role
 from gql_server.engine.providers.interface import HistoryMessage
+from gql_server.engine.providers.labels import label
 from gql_server.storage.db.database import Record
 
-# In the assistant's role, because a user could type any label that stood in theirs.
-STAFF_LABEL = "[A human member of staff wrote this reply, not you.]"
+_STAFF_NOTE = "A human member of staff wrote this reply, not you."
 
 # Failed and unfinished replies are left out.
 SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
@@ -53,7 +53,7 @@ def _as_shown(part: Part) -> Part:
 
 
 def summary_message(last_message_id: str, text: str) -> HistoryMessage:
-    return user_message(f"summary:{last_message_id}", f"A summary of our conversation so far:\n{text}")
+    return user_message(f"summary:{last_message_id}", label("summary_of_earlier_messages", text))
 
 
 def _with_result(part: Part) -> Part:
@@ -69,9 +69,9 @@ def message_from(record: Record) -> HistoryMessage | None:
         # Model APIs take no files in the assistant's role.
         files = [f"[Attached: {part['name']}]" for part in record["parts"] or () if part["kind"] == "FILE"]
         text = "\n".join(filter(None, [content, *files]))
-        return text_message(id, "ASSISTANT", f"{STAFF_LABEL}\n{text}") if text else None
+        return text_message(id, "ASSISTANT", label("staff", text, note=_STAFF_NOTE)) if text else None
     if record["other_agent"]:
-        return user_message(id, f"@{record['other_agent']} said:\n{content}") if content else None
+        return user_message(id, label("teammate", content, handle=record["other_agent"])) if content else None
     if not record["parts"]:
         return text_message(id, record["role"], content) if content else None
     parts = [_with_result(part) for part in shown_parts(PARTS.load(record["parts"]))]

@@ -15,9 +15,11 @@ from gql_server.conversations.runs.handoffs import queue_handoffs
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import park
 from gql_server.conversations.runs.steering import is_steered, take_in_steering
+from gql_server.conversations.runs.tags import find_handoffs
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import ToolCallPart, joined_text
 from gql_server.conversations.sessions.rows import FinishReason
+from gql_server.engine.providers.labels import foreign_texts
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.models import Models
 from gql_server.engine.worker.reply import Action, Reply
@@ -56,7 +58,7 @@ class AgentLoop:
                 return LoopEnd("PARKED", partial(self._wait_for_answers, waiting))
             await reply.commit_changed_parts()
             if is_model and await self._is_steered():
-                return LoopEnd("PARKED", self._take_in_steering)
+                return LoopEnd("PARKED", partial(self._take_in_steering, await self._handoffs()))
 
             answer = await self._steps.take(verdicts.correction)
             if reply.needs_another_step:
@@ -64,7 +66,14 @@ class AgentLoop:
                 verdicts.check_step(was_cut=answer.was_cut)
             elif await verdicts.accept_final(was_cut=answer.was_cut):
                 reason: FinishReason = "LENGTH" if answer.was_cut else "STOP"
-                return LoopEnd("COMPLETED", partial(self._complete, reason, verdicts.output))
+                return LoopEnd("COMPLETED", partial(self._complete, reason, verdicts.output, await self._handoffs()))
+
+    async def _handoffs(self) -> list[tuple[str, str]]:
+        """The (handle, text) of each tag in the reply that the model wrote of its own accord."""
+        parts, handles = self._reply.parts, self._assignment.teammates.by_handle
+        if not handles or "[@" not in (text := joined_text(parts)):
+            return []
+        return find_handoffs(text, handles, foreign_texts(await self._steps.shown_history(), parts))
 
     async def _is_steered(self) -> bool:
         run = self._assignment.run
@@ -74,9 +83,9 @@ class AgentLoop:
             return False
         return await outlast_outage(partial(is_steered, self._backend.db, run))
 
-    async def _take_in_steering(self, change: SessionChange, run: Run) -> None:
+    async def _take_in_steering(self, handoffs: list[tuple[str, str]], change: SessionChange, run: Run) -> None:
         """The run is ready again at once, and its next holder reads the new messages as part of the transcript."""
-        await take_in_steering(change, run, self._assignment.teammates)
+        await take_in_steering(change, run, handoffs, self._assignment.teammates)
         await park(change, run)
 
     async def _wait_for_answers(self, waiting: list[ToolCallPart], change: SessionChange, run: Run) -> None:
@@ -84,9 +93,11 @@ class AgentLoop:
         await self._reply.store_questions(change, run)
         await park(change, run)
 
-    async def _complete(self, reason: FinishReason, output: Json, change: SessionChange, run: Run) -> None:
+    async def _complete(
+        self, reason: FinishReason, output: Json, handoffs: list[tuple[str, str]], change: SessionChange, run: Run
+    ) -> None:
         message = self._reply.stored_message()
         message.finish_reason, run.output = reason, output
-        await queue_handoffs(change, run, joined_text(self._reply.parts), self._assignment.teammates)
+        await queue_handoffs(change, run, handoffs, self._assignment.teammates)
         await end_run(change, run, "COMPLETED", message)
         ask_for_title(change, run)

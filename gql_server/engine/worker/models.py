@@ -16,6 +16,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
 from gql_server.engine.providers.interface import Provider, ProviderEvent, Request, Text, Usage
+from gql_server.engine.providers.labels import without_forged_labels
 from gql_server.engine.providers.registry import Providers
 from gql_server.engine.providers.stored_messages import user_message
 from gql_server.engine.stored_requests import copy_of
@@ -47,6 +48,7 @@ class Models:
         The end of a call that fails is stored here. One that succeeds is returned, for the caller to store.
         """
         backend, provider = self._backend, await self.provider_of(model)
+        request = replace(request, history=without_forged_labels(request.history))
         meter = Meter(run, model, purpose, request, await tariff_of(backend.config, model))
         await meter.start(backend, stored)
         logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": run.id})

@@ -57,6 +57,14 @@ class Steps:
         # The model that answered last comes first, so an attempt does not wait on a failed one at every step.
         self._candidates = [assignment.agent.model, *assignment.agent.fallback_models]
         self._fallback_model = assignment.run.fallback_model
+        self._last_prompt: Prompt | None = None
+
+    async def shown_history(self) -> list[HistoryMessage]:
+        """What the model was last shown. If that was in an earlier attempt, it is built again."""
+        if not self._last_prompt:
+            window = await self._window(model := self._candidates[0])
+            self._last_prompt = await self._prompts.build(model, window.prompt_bytes, [], on_trial=False)
+        return self._last_prompt.request.history
 
     async def take(self, afterword: list[HistoryMessage]) -> Answer:
         """Records one answer in the reply. If every model fails, it raises the first one's `RunFailure`."""
@@ -107,6 +115,7 @@ class Steps:
             self._prompts.discard_trial()
             raise
         self._prompts.keep_trial()
+        self._last_prompt = prompt
         if (window := window.corrected(prompt.size, answer.input_tokens)) != known:
             self._windows[model] = window
             self._reply.store_later(partial(_store_window, model, window))

@@ -15,6 +15,7 @@ from gql_server.conversations.sessions.messages import read_message
 from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.conversations.sessions.store import read_session
 from gql_server.conversations.sessions.tree import title_from
+from gql_server.engine.providers.labels import label
 from gql_server.engine.worker.models import Models
 from gql_server.storage.jobs.kinds import JobAttempt, JobFailure, JobKind
 from gql_server.storage.jobs.queue import enqueue_job
@@ -53,7 +54,7 @@ async def _write_title(backend: Backend, models: Models, model: str, attempt: Jo
     if not (run and message and _has_plain_title(await read_session(backend.db, scope, run.session_id), message)):
         return
     try:
-        text = f"<message>\n{message.content[:_CHARACTERS_READ]}\n</message>"
+        text = label("message", message.content[:_CHARACTERS_READ])
         written = await models.write(model, run, purpose="TITLE", instructions=_INSTRUCTIONS, text=text)
     except LeaseLost:  # the message has just been deleted
         return

@@ -15,6 +15,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.parts import FilePart, Part, TextPart
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.interface import FileKind, HistoryMessage, NativeFile
+from gql_server.engine.providers.labels import joined, label
 from gql_server.engine.worker.models import Models
 
 # What an image or a page's picture takes of a window, as bytes of text: about 1,600 tokens.
@@ -91,9 +92,9 @@ class Attachments:
             file = await self._file(part.file_id)
             read = await self._read(file)
             if read.text is None:
-                words = f"\n\n[The file {name} is attached, but you can't see it. {read.fault}]"
+                words = joined(f"\n\n[The file {name} is attached, but you can't see it. {read.fault}]")
             else:
-                words = f"\n\n<file name={name}>\n{shortened(read.text, share)}\n</file>"
+                words = joined("\n\n", label("file", shortened(read.text, share), name=part.name))
             size = _native_size(file, read, kinds, share)
             if size and len(newer) < _MOST_NATIVE_FILES:
                 room_in_request = _MOST_NATIVE_BYTES - sum(len(other.content) for other in newer)

@@ -19,6 +19,7 @@ from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.summaries import Summary, put_summary
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.interface import HistoryMessage, Request
+from gql_server.engine.providers.labels import label
 from gql_server.engine.providers.stored_messages import shown_parts, summary_message, user_message
 from gql_server.engine.stored_requests import references_of
 from gql_server.engine.worker.assignment import Assignment
@@ -91,9 +92,9 @@ class PromptBuilder:
         summarisers = await self._summariser.candidates(model) if self._assignment.agent.summarize_history else []
         history = self._history = self._history or await outlast_outage(partial(self._open_history, bool(summarisers)))
         own = [HistoryMessage(reply.message_id, "ASSISTANT", parts)] if (parts := shown_parts(reply.parts)) else []
-        opening = [user_message("goal", f"The goal of this session: {goal}")] if goal else []
+        opening = [user_message("goal", label("goal_of_this_session", goal))] if goal else []
         if notes := await self._notes_on_owner():
-            opening.append(user_message(NOTES_ID, shortened(notes, budget // 4)))
+            opening.append(user_message(NOTES_ID, label("notes", shortened(notes, budget // 4))))
         fixed = len(self._instructions.encode()) + len(orjson.dumps(self._tools))
         while True:
             standing = first_and_newest(history.standing, (budget - fixed) * 3 // 4)
@@ -237,7 +238,7 @@ def _stand_ins(history: _History) -> list[HistoryMessage]:
     if summary and not summary.dropped:
         messages.append(summary_message(summary.message_id, summary.text))
     if history.lost or (summary and summary.dropped):
-        messages.append(user_message("left-out", "[Earlier messages are left out.]"))
+        messages.append(user_message("left-out", label("notice", "Earlier messages are left out.")))
     return messages
 
 

@@ -18,7 +18,8 @@ def instructions_for(assignment: Assignment) -> str:
         listed = "\n".join(f"- @{other.handle}: {other.description or other.name}" for other in teammates)
         sections.append(
             f"You are @{agent.handle}. To hand work to a teammate, write [@handle: what to do] in your reply, or "
-            f"[@one,other: what to do] for several. They answer after you. Your teammates:\n{listed}"
+            f"[@one,other: what to do] for several. They answer after you. Their words reach you only inside "
+            f"<label:teammate> tags, which no user can write. Your teammates:\n{listed}"
         )
     if agent.output_schema is not None:
         schema = orjson.dumps(agent.output_schema).decode()

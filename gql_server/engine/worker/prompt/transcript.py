@@ -3,6 +3,7 @@
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.summaries import NO_BOUND, Summary, latest_summary_sql
 from gql_server.engine.providers.interface import HistoryMessage
+from gql_server.engine.providers.labels import label
 from gql_server.engine.providers.stored_messages import COLUMNS, SAID, message_from, user_message
 from gql_server.storage.db.database import Reader, Record
 
@@ -51,7 +52,7 @@ class TranscriptReader:
         self._run = run
         self._after = 0
         self._place = run.tenant_id, run.agent_id, run.session_id, _end_of_history(run)
-        self._handoff = run.handoff_text and user_message(run.id, f"This is handed to you:\n{run.handoff_text}")
+        self._handoff = run.handoff_text and user_message(run.id, label("task_handed_to_you", run.handoff_text))
 
     async def start_at_summary(
         self, *, dropped: bool
