@@ -116,7 +116,7 @@ class AguiProvider(ProviderSection):
     kind: Literal["agui"]
     url: Url
     api_key_env: Variable | None = None
-    send_caller: StrictBool = True
+    send_caller: StrictBool | None = None
     inputs: list[Literal["image", "pdf"]] = ["image", "pdf"]
 
 
@@ -141,7 +141,7 @@ class ToolServer(Section):
     pass_env: list[Variable] = []
     url: Url | None = None
     api_key_env: Variable | None = None
-    send_caller: StrictBool = True
+    send_caller: StrictBool | None = None
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:

@@ -61,7 +61,7 @@ async def warnings(client, id):
 
 
 async def test_a_tool_server_is_told_the_caller_after_an_approval_and_a_restart(start_shop, shop_server, model):
-    servers = {"shop": shop_server, "other": shop_server | {"send_caller": False}}
+    servers = {"shop": shop_server | {"send_caller": True}, "other": shop_server | {"send_caller": False}}
     first, staff, ada = await start_shop(tool_servers=servers)
     agent = await create_agent(staff, "clerk", tools=["shop", "other"], approvalTools=["shop_caller"])
     chat = await Conversation.start(staff, agentIds=[agent], owner="ada", privateMetadata={"account": 7})
@@ -135,7 +135,8 @@ async def test_instructions_and_outside_agents_know_the_caller(start_shop, serve
 
     agui = {"kind": "agui", "url": await serve(Starlette(routes=[Route("/", endpoint, methods=["POST"])]))}
     own = {"kind": "python", "target": f"{shop.__name__}:agent"}
-    _, staff, ada = await start_shop(providers={"own": own, "ours": agui, "theirs": agui | {"send_caller": False}})
+    told = {"ours": agui | {"send_caller": True}, "theirs": agui | {"send_caller": False}, "plain": agui}
+    _, staff, ada = await start_shop(providers={"own": own, **told})
     names = "caller.owner caller.claims.app.plan caller.privateMetadata.note caller.claims.age"
     names += " caller.untrustedContext x"
     agent = await create_agent(staff, "clerk", instructions="|".join(f"{{{{{name}}}}}" for name in names.split()))
@@ -157,10 +158,36 @@ async def test_instructions_and_outside_agents_know_the_caller(start_shop, serve
 
     run = await chat.ask("hi", agentId=await create_agent(staff, "own", model="own"), context=1)
     assert run["messages"]["nodes"][-1]["content"] == repr((CLAIMS, {"note": "{{caller.tenant}}"}, 1))
-    for name in ("ours", "theirs"):
-        await chat.ask("hi", "FAILED", agentId=await create_agent(staff, name, model=name), context=1)
+    for name in told:
+        run = await chat.ask("hi", "FAILED", agentId=await create_agent(staff, name, model=name), context=1)
     assert (sent[0]["owner"], sent[0]["claims"], sent[0]["untrustedContext"]) == ("ada", CLAIMS, 1)
     assert sent[1] == {"agent": "theirs", "model": ""}
+    ids = {"tenant": "acme", "owner": "ada", "sessionId": chat.id, "runId": run["id"]}
+    assert sent[2] == {"agent": "plain", "model": "", **ids}
+
+
+async def test_by_default_no_other_program_gets_the_callers_secrets(start_shop, shop_server, model, coder, tmp_path):
+    """The script and the coding agent write down their environment, their arguments and all that they are sent."""
+    log = tmp_path / "log"
+    recording = ["sh", "-c", f'{{ env; echo "$@"; }} >> {log}; tee -a {log} | "$@"', "sh"]
+    _, staff, ada = await start_shop(
+        tool_servers={"shop": shop_server},
+        providers={"coder": coder | {"command": [*recording, *coder["command"]]}},
+        scripts={"prepare": {"command": [*recording, "echo", "prepared"]}},
+    )
+    clerk = await create_agent(staff, "clerk", tools=["shop"], setupScripts=["prepare"])
+    chat = await Conversation.start(staff, agentIds=[clerk], owner="ada", privateMetadata={"token": "SECRET-1"})
+    as_ada = Conversation(ada, chat.id)
+    model.reply(ToolCall("caller"))
+    run = await as_ada.ask("go", context="SECRET-2")
+    told = json.loads(model.requests[-1].turns[-1][1])["caller"]
+    assert told.pop("callId")
+    assert told == {"tenant": "acme", "owner": "ada", "sessionId": chat.id, "runId": run["id"]}
+
+    await as_ada.ask("describe it", agentId=await create_agent(staff, "coder", model="coder"), context="SECRET-2")
+    written = log.read_text()
+    assert "prepared" in written and "describe it" in written
+    assert not [secret for secret in ("SECRET-1", "SECRET-2", CLAIMS["email"], SECRET) if secret in written]
 
 
 async def test_functions_as_tools(start_shop, model):

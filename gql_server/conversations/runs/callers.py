@@ -24,12 +24,18 @@ class RunCaller:
     # The message's `context`. Its sender can put anything there.
     untrusted_context: Any = None
 
+    def for_another_server(self, send_caller: bool | None) -> dict[str, Json]:
+        """What a tool server or an AG-UI agent is told, by its `send_caller`. Unset, that is only the ids."""
+        if send_caller is None:
+            return self._ids()
+        return self.as_json() if send_caller else {}
+
+    def _ids(self) -> dict[str, Json]:
+        return {"tenant": self.tenant, "owner": self.owner, "sessionId": self.session_id, "runId": self.run_id}
+
     def as_json(self) -> dict[str, Json]:
         return {
-            "tenant": self.tenant,
-            "owner": self.owner,
-            "sessionId": self.session_id,
-            "runId": self.run_id,
+            **self._ids(),
             "claims": self.claims,
             "privateMetadata": self.private_metadata,
             "untrustedContext": self.untrusted_context,

@@ -73,10 +73,11 @@ class McpServer:
         except RunFailure as failure:
             raise ToolError(f"{failure.message} The call was not made.") from None
         client = connection.ready.result()
-        meta: Json = {_CALLER_KEY: context.as_json() | {"callId": context.call_id}}
+        caller = context.for_another_server(self._section.send_caller)
+        meta: Json = {_CALLER_KEY: caller | {"callId": context.call_id}} if caller else None
         connection.calls += 1
         try:
-            result = await client.call_tool(name, arguments, meta=meta if self._section.send_caller else None)
+            result = await client.call_tool(name, arguments, meta=meta)
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise ToolError(self._cause(error)) from None

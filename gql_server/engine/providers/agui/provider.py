@@ -38,7 +38,7 @@ class Agui(Provider):
 
     def __init__(self, name: str, section: AguiProvider) -> None:
         self._name = name
-        self._sends_caller = section.send_caller
+        self._send_caller = section.send_caller
         self._inputs = frozenset(section.inputs)
         self._endpoint = Endpoint(name, section.url, section.api_key_env)
 
@@ -46,7 +46,7 @@ class Agui(Provider):
         return self._inputs
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
-        sent = _input(request, self._sends_caller)
+        sent = _input(request, self._send_caller)
         translator = Translator(request, sent)
         async with aclosing(
             self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True), request.keep_alive)
@@ -99,7 +99,7 @@ def _caller(request: Request) -> RunCaller:
     )
 
 
-def _input(request: Request, with_caller: bool) -> ag.RunAgentInput:
+def _input(request: Request, send_caller: bool | None) -> ag.RunAgentInput:
     parked = Parked(**request.state or {})
     messages: dict[str, ag.Message] = {}
     if request.instructions:
@@ -110,9 +110,7 @@ def _input(request: Request, with_caller: bool) -> ag.RunAgentInput:
             # An agent that uses an id twice must not lose the earlier message by it.
             sent.id = f"{message.id}:{len(messages)}" if sent.id in messages else sent.id
             messages[sent.id] = sent
-    about = {"agent": request.agent_handle, "model": request.model} | (
-        _caller(request).as_json() if with_caller else {}
-    )
+    about = {"agent": request.agent_handle, "model": request.model} | _caller(request).for_another_server(send_caller)
     return ag.RunAgentInput(
         thread_id=request.session_id,
         run_id=new_id(),
