@@ -11,7 +11,7 @@ from gql_server.conversations.schedules.store import delete_reminders_set_in
 from gql_server.conversations.sessions.appending import forget_derived_text
 from gql_server.conversations.sessions.change import SessionChange, lock_message
 from gql_server.conversations.sessions.rows import MESSAGES, Message
-from gql_server.conversations.sessions.staff import protect_staff_reply
+from gql_server.conversations.sessions.staff import protect_answered_by_staff, protect_staff_reply
 from gql_server.conversations.sessions.tree import gave_title, refresh_last_message
 
 # All other places that hold a message's words: its parts and deltas, what it asked, and what it handed off.
@@ -38,6 +38,17 @@ RETURNING id
 _ERASE_CONTEXT = """
 UPDATE runs SET context = NULL WHERE tenant_id = $1 AND session_id = $2 AND prompt_id = $3 AND context IS NOT NULL
 """
+
+# The messages of a run's subagents, but for those that one of its remaining replies called. A steered run has several.
+_LEFT_WITHOUT_CALLER = """tenant_id = $1 AND session_id = $2 AND in_subrun AND NOT deleted AND run_id IN (
+    WITH RECURSIVE called (id) AS (
+        SELECT subrun_id FROM runs JOIN parts ON parts.tenant_id = $1
+            AND message_id = ANY (earlier_message_ids || reply_id) AND subrun_id IS NOT NULL
+        WHERE runs.tenant_id = $1 AND runs.id = $3
+        UNION SELECT runs.id FROM called JOIN runs ON tenant_id = $1 AND parent_id = called.id
+    )
+    SELECT id FROM runs WHERE tenant_id = $1 AND session_id = $2 AND root_id = $3 EXCEPT SELECT id FROM called
+)"""
 
 
 async def _erase(change: SessionChange, message: Message) -> None:
@@ -74,6 +85,7 @@ async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)
         protect_staff_reply(scope, message)
+        await protect_answered_by_staff(change, scope, message)
         session = change.session
         if message.in_subrun:
             raise Conflict("A subagent's messages go with the reply that called it. Delete that.", field="id")
@@ -85,13 +97,7 @@ async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
             session.title = None
         await _erase(change, message)
         if message.role == "ASSISTANT" and message.run_id:
-            for below in await tx.select(
-                MESSAGES,
-                """tenant_id = $1 AND session_id = $2 AND in_subrun
-                AND run_id IN (SELECT id FROM runs WHERE tenant_id = $1 AND session_id = $2 AND root_id = $3)""",
-                *change.key,
-                message.run_id,
-            ):
+            for below in await tx.select(MESSAGES, _LEFT_WITHOUT_CALLER, *change.key, message.run_id):
                 await _erase(change, below)
         if message.selected and message.role != "SYSTEM":
             session.message_count -= 1

@@ -9,9 +9,11 @@ from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint, new_id
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.approvals import approval_obstacle
+from gql_server.conversations.runs.approvals import staff_approval_tools as staff_approval_tools
 from gql_server.conversations.runs.replies import load_reply
 from gql_server.conversations.runs.rows import INTERRUPTS, Interrupt, InterruptKind, InterruptStatus, Run
-from gql_server.conversations.runs.state import get_run, put_interrupt, settle
+from gql_server.conversations.runs.state import get_run, pending_interrupts, put_interrupt, put_run, settle
 from gql_server.conversations.sessions.change import SessionChange, lock_session_of
 from gql_server.conversations.sessions.inputs import check_size
 from gql_server.conversations.sessions.parts import (
@@ -19,7 +21,8 @@ from gql_server.conversations.sessions.parts import (
     calls_among,
 )
 from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
-from gql_server.storage.db.database import Reader
+
+_CLIENT_GONE = "The user sent another message before their app answered this call. It may or may not have taken effect."
 
 
 def open_interrupt(
@@ -44,23 +47,6 @@ def open_interrupt(
     return interrupt
 
 
-async def staff_approval_tools(db: Reader, run: Run) -> set[str]:
-    """Those of the run's agent and of all agents above it, so that no agent gets round its own through a subagent."""
-    records = await db.fetch(
-        """WITH RECURSIVE line AS (
-            SELECT parent_id, agent_id, agent_version FROM runs WHERE tenant_id = $1 AND id = $2
-            UNION ALL
-            SELECT runs.parent_id, runs.agent_id, runs.agent_version FROM line
-            JOIN runs ON runs.tenant_id = $1 AND runs.id = line.parent_id
-        )
-        SELECT unnest(staff_approval_tools) FROM line
-        JOIN agent_versions ON tenant_id = $1 AND id = line.agent_id AND version = line.agent_version""",
-        run.tenant_id,
-        run.id,
-    )
-    return {name for (name,) in records}
-
-
 def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
     """An approved call goes on; any other answer is the call's result."""
     who = "The staff" if interrupt.for_staff else "The user"
@@ -81,7 +67,15 @@ def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
         call.finish("DENIED", f"{who} denied this call: {reason}")
 
 
-async def _close(change: SessionChange, interrupt: Interrupt, status: InterruptStatus, by: str | None = None) -> None:
+async def _close(
+    change: SessionChange,
+    interrupt: Interrupt,
+    status: InterruptStatus,
+    by: str | None = None,
+    *,
+    cause: str | None = None,
+) -> None:
+    """`cause` is what the model is told, if it is the server that cancels."""
     interrupt.status = status
     if status != "EXPIRED":
         interrupt.resolved_by, interrupt.resolved_at = by, change.now
@@ -93,9 +87,25 @@ async def _close(change: SessionChange, interrupt: Interrupt, status: InterruptS
         reply, parts = loaded
         calls = [call for call in calls_among(parts) if call.id == interrupt.part_id]
         for call in calls:
-            apply_answer(interrupt, call)
+            if cause:
+                call.finish("ABORTED", cause)
+            else:
+                apply_answer(interrupt, call)
         change.put_message(reply, calls)
     await settle(change, run)
+
+
+async def end_client_tool_waits(change: SessionChange) -> None:
+    """For a new message, which would otherwise wait behind a client that has gone until its calls expire."""
+    run = await get_run(change, change.session.head_run_id) if change.session.status == "INTERRUPTED" else None
+    if not (run and run.client_tools):
+        return
+    for interrupt in await pending_interrupts(change, run):
+        if interrupt.kind == "CLIENT_TOOL":
+            # Or the model could call one again, and wait anew.
+            run.client_tools = None
+            put_run(change, run)
+            await _close(change, interrupt, "CANCELLED", cause=_CLIENT_GONE)
 
 
 def _check_caller(scope: Scope, interrupt: Interrupt) -> None:
@@ -130,6 +140,7 @@ async def resolve_interrupt(
 ) -> Interrupt:
     check_size(backend.config.limits, response, "response")
     check_size(backend.config.limits, arguments, "arguments")
+    obstacle = None
     async with backend.db.transaction() as tx:
         change, interrupt = await lock_session_of(backend, tx, scope, INTERRUPTS, id)
         _check_caller(scope, interrupt)
@@ -138,8 +149,15 @@ async def resolve_interrupt(
         if interrupt.status == "PENDING" and interrupt.expires_at and interrupt.expires_at <= change.now:
             await _close(change, interrupt, "EXPIRED")
         elif interrupt.status == "PENDING":
-            interrupt.approved, interrupt.response, interrupt.arguments = answer
-            await _close(change, interrupt, "RESOLVED", by)
+            if answer[0] and (run := await get_run(change, interrupt.run_id)):
+                obstacle = await approval_obstacle(tx, run, interrupt)
+            if obstacle:
+                await _close(change, interrupt, "CANCELLED", by, cause=obstacle)
+            else:
+                interrupt.approved, interrupt.response, interrupt.arguments = answer
+                await _close(change, interrupt, "RESOLVED", by)
+    if obstacle:
+        raise Conflict(obstacle, field="id")
     stored = (interrupt.approved, interrupt.response, interrupt.arguments)
     if interrupt.status != "RESOLVED" or fingerprint(stored) != fingerprint(answer):
         raise _already_closed(interrupt)

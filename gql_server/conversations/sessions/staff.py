@@ -1,4 +1,4 @@
-"""Keeps a user from altering the replies that staff wrote in their session."""
+"""Keeps a user from altering what staff wrote in their session, or what a reply was written to."""
 
 from gql_server.base.errors import Forbidden
 from gql_server.base.scope import Scope
@@ -9,6 +9,33 @@ from gql_server.conversations.sessions.rows import Message
 def protect_staff_reply(scope: Scope, message: Message) -> None:
     if message.from_staff and not scope.is_admin:
         raise Forbidden("Only an admin can alter a reply from staff.", field="id")
+
+
+async def protect_answered_by_staff(change: SessionChange, scope: Scope, message: Message) -> None:
+    """Call it before a deletion. Staff answer the whole conversation, so all that leads to their reply stays."""
+    sql = """WITH RECURSIVE later AS (
+        SELECT $3::uuid AS id, false AS by_staff
+        UNION ALL
+        SELECT child.* FROM later, LATERAL (
+            SELECT id, from_staff AND NOT deleted FROM messages
+            WHERE tenant_id = $1 AND session_id = $2 AND parent_id = later.id OFFSET 0
+        ) child
+    ) SELECT FROM later WHERE by_staff LIMIT 1"""
+    if not scope.is_admin and await change.tx.fetch(sql, *change.key, message.id):
+        raise Forbidden("Staff have answered this message, so it stays. You can delete the whole session.", field="id")
+
+
+async def protect_followed(change: SessionChange, scope: Scope, message: Message) -> None:
+    """Call it before an edit. A reply on any branch counts, and so does one that is yet to be written."""
+    if scope.is_admin or message.sequence is None:
+        return
+    sql = """SELECT EXISTS (SELECT FROM messages WHERE tenant_id = $1 AND session_id = $2 AND parent_id = $3)"""
+    is_being_answered = message.selected and change.session.head_run_id
+    if message.in_subrun or is_being_answered or await change.tx.fetchval(sql, *change.key, message.id):
+        raise Forbidden(
+            "Something follows this message, so it can't be edited. Resend it with replacesId, or send a new one.",
+            field="id",
+        )
 
 
 async def protect_staff_replies_after(change: SessionChange, scope: Scope, sequence: int) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.approvals import staff_approval_tools
 from gql_server.conversations.runs.callers import RunCaller, caller_of
 from gql_server.conversations.runs.handoffs import Teammates, teammates_of
-from gql_server.conversations.runs.interrupts import staff_approval_tools
 from gql_server.conversations.runs.queue import Claim
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
@@ -28,7 +28,7 @@ class Assignment:
     offers: dict[str, Offer]
     teammates: Teammates
     caller: RunCaller
-    # The `staffApprovalTools` of its agent, and of the agents above a subagent.
+    # The `staffApprovalTools` of its agent, and of the agents that passed the work down to it.
     staff_tools: set[str]
 
 
@@ -55,7 +55,8 @@ class AgentVersions:
 
 async def assignment_for(backend: Backend, toolbox: Toolbox, claim: Claim, agent: Agent) -> Assignment:
     run, session = claim.run, claim.session
-    staff_tools = await staff_approval_tools(backend.db, run) if run.parent_id else set(agent.staff_approval_tools)
+    is_passed_down = run.kind != "TURN" or run.handoff_text
+    staff_tools = await staff_approval_tools(backend.db, run) if is_passed_down else set(agent.staff_approval_tools)
     offers = await offers_for(backend, toolbox, agent, session, run, staff_tools)
     alone = run.parent_id or not (claim.in_a_team or set(session.agent_ids) - {run.agent_id})
     teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, session, run)

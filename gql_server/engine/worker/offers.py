@@ -9,6 +9,7 @@ from gql_server.catalog.agents.store import get_agents
 from gql_server.catalog.agents.tool_listings import unmatched_names
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import InterruptKind, Run
+from gql_server.conversations.schedules.store import SET_REMINDER
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.providers.conversation import fit_name
 from gql_server.engine.providers.interface import ToolSpec
@@ -42,6 +43,9 @@ async def offers_for(
 ) -> dict[str, Offer]:
     """Where names clash the earlier offer stands, so a client's tool can't take the place of the server's."""
     tools = await toolbox.tools_for(agent, session, run)
+    if not staff_tools.issubset(agent.staff_approval_tools) and SET_REMINDER in backend.config.built_in_tools:
+        # A reminder would start this agent by itself, free of the approvals that were passed down to it.
+        tools = [tool for tool in tools if tool.source != SET_REMINDER]
     for_owner = {*agent.approval_tools, *_servers_in_doubt(agent.approval_tools, agent, tools)}
     for_staff = staff_tools | _servers_in_doubt(agent.staff_approval_tools, agent, tools)
     offers = [

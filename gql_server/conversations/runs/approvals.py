@@ -1,0 +1,51 @@
+"""Which approvals bind a run, and whether a call that has waited for one may still be made."""
+
+from gql_server.base.scope import Scope
+from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
+from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, listings_by_server
+from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.storage.db.database import Reader
+
+# The run that a regeneration replaces is passed through: it only leads to whoever handed the work on.
+_STAFF_APPROVAL_TOOLS = """
+WITH RECURSIVE line AS (
+    SELECT kind, parent_id, prompt_id, regenerates_id, agent_id, agent_version, true AS binds
+    FROM runs WHERE tenant_id = $1 AND id = $2
+    UNION ALL
+    SELECT above.*, line.regenerates_id IS NULL FROM line, LATERAL (
+        SELECT kind, parent_id, prompt_id, regenerates_id, agent_id, agent_version FROM runs
+        WHERE tenant_id = $1 AND id = coalesce(line.parent_id, (
+            SELECT run_id FROM messages WHERE tenant_id = $1
+            AND id = CASE WHEN line.kind = 'HANDOFF' THEN line.prompt_id ELSE line.regenerates_id END
+        )) LIMIT 1
+    ) above
+)
+SELECT unnest(staff_approval_tools) FROM line
+JOIN agent_versions ON tenant_id = $1 AND id = line.agent_id AND version = line.agent_version WHERE binds"""
+
+
+async def staff_approval_tools(db: Reader, run: Run) -> set[str]:
+    """Those of the run's agent and of all that passed the work down to it, as subagent or by hand-off."""
+    return {name for (name,) in await db.fetch(_STAFF_APPROVAL_TOOLS, run.tenant_id, run.id)}
+
+
+async def approval_obstacle(db: Reader, run: Run, interrupt: Interrupt) -> str | None:
+    """Why an edit of the agent forbids this call, which its run asked for with an earlier version."""
+    agents = await get_agents(db, run.tenant_id, [run.agent_id] if run.agent_id else [])
+    if interrupt.outside_key or not agents or agents[0].version == run.agent_version:
+        return None
+    sql = f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3"
+    (before,) = AGENT_VERSIONS.load(await db.fetch(sql, run.tenant_id, run.agent_id, run.agent_version))
+    present, tool = agents[0], interrupt.request["tool"]
+    listings = await listings_by_server(db, Scope.admin(run.tenant_id), before.tools)
+    names = {tool, *(server for server, listed in listings.items() if tool in listed)}
+    if names & (_tool_sources(before) - _tool_sources(present)):
+        return f"The agent lost the tool {tool!r} while this call waited, so it was not made."
+    if not interrupt.for_staff and not names.isdisjoint(present.staff_approval_tools):
+        return f"The tool {tool!r} came to need the staff's approval while this call waited, so it was not made."
+    return None
+
+
+def _tool_sources(agent: Agent) -> set[str]:
+    return {*agent.tools, *([SEARCH_KNOWLEDGE] if agent.knowledge_base_ids else [])}
