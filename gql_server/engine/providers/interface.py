@@ -208,12 +208,25 @@ class Ask(ProviderEvent):
 
 @dataclass(frozen=True, slots=True)
 class Usage(ProviderEvent):
-    """Added to the run's total."""
+    """What the provider counted. If a stream has several, they are added up."""
 
     input_tokens: int
+    # With those of reasoning.
     output_tokens: int
-    # Those of the input tokens that came from the provider's cache.
+    # Those of the input tokens that came from the provider's cache, and those that were written to it.
     cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    # Those of the written ones that are kept for an hour, at a higher price.
+    cache_write_1h_tokens: int = 0
+    # US dollars, if the answer tells.
+    cost: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class InputCounted(ProviderEvent):
+    """The provider's count of the prompt, ahead of the answer. It stands if the stream ends without a `Usage`."""
+
+    usage: Usage
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ import orjson
 from gql_server.base.errors import PASSING_FAULTS, NotFound, RunFailure
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import outlast_outage
+from gql_server.base.token_estimates import estimated_tokens
 from gql_server.base.values import new_id
 from gql_server.catalog.usage.budgets import Budget, BudgetExceeded, announce_refusal
 from gql_server.catalog.usage.calls import ModelCall, Purpose, StoredRequest, finish_call, start_call
@@ -22,13 +23,21 @@ from gql_server.conversations.runs.ending import stored_error
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.change import lock_session
-from gql_server.engine.providers.interface import ProviderEvent, Reasoning, Request, Text, ToolCall, Truncated, Usage
+from gql_server.engine.providers.interface import (
+    InputCounted,
+    ProviderEvent,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    Truncated,
+    Usage,
+)
 from gql_server.engine.worker.metrics import FIRST_OUTPUT_SECONDS
 from gql_server.engine.worker.prompt.fitting import size_of
 
 logger = logging.getLogger(__name__)
 
-_BYTES_PER_TOKEN = 4
 _LARGEST_COUNT = 2**31 - 1
 _LONGEST_WAIT_FOR_ROOM = 1.0
 PATIENCE_SECONDS = 5
@@ -54,7 +63,7 @@ class Meter:
         self._sent = len(request.instructions.encode()) + len(orjson.dumps(request.tools)) + size_of(request.history)
         self._received = 0
         self._was_cut = False
-        self._count(self._sent // _BYTES_PER_TOKEN + 1, 0, 0)
+        self._count(estimated_tokens(self._sent), 0, 0)
 
     async def start(self, backend: Backend, request: StoredRequest) -> None:
         """Waits while the owner has too many calls in flight. Raises `RunFailure`, `LeaseLost` or `NoRoomForCall`."""
@@ -73,6 +82,8 @@ class Meter:
             raise RunFailure(refusal.code, refusal.message)
 
     def see(self, event: ProviderEvent) -> None:
+        if isinstance(event, InputCounted):
+            return
         if isinstance(event, Text | Reasoning):
             self._received += len(event.text)
         elif isinstance(event, Usage):
@@ -98,7 +109,7 @@ class Meter:
             call.usage_estimated = False
             self._count(read, written, _bounded(sum(usage.cached_input_tokens for usage in reported), read))
         elif error_code in (None, "ABORTED") or call.first_output_at:
-            self._count(call.input_tokens, -(-self._received // _BYTES_PER_TOKEN), 0)
+            self._count(call.input_tokens, estimated_tokens(self._received), 0)
         else:  # a request that failed before any output is not billed
             self._count(0, 0, 0)
 

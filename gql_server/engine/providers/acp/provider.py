@@ -155,7 +155,12 @@ class Acp(Provider):
 
 def _usage_in(response: schema.PromptResponse) -> Usage | None:
     if usage := response.usage:
-        return Usage(usage.input_tokens, usage.output_tokens, usage.cached_read_tokens or 0)
+        read, written = usage.input_tokens, usage.output_tokens
+        cached, cache_write = usage.cached_read_tokens or 0, usage.cached_write_tokens or 0
+        # Claude's adapter counts the cache beside the input, and Codex's within it. The total tells which.
+        if cached + cache_write > read or usage.total_tokens >= read + written + cached + cache_write:
+            read += cached + cache_write
+        return Usage(read, max(written, usage.total_tokens - read), cached, cache_write)
     match response.field_meta:
         case {"quota": {"token_count": {"input_tokens": int(read), "output_tokens": int(written)}}}:  # Gemini CLI
             return Usage(read, written)

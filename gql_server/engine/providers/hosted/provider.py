@@ -28,8 +28,17 @@ from gql_server.engine.providers.hosted.pydantic_messages import (
     model_messages,
     provider_data,
     pydantic_settings,
+    usage_of,
 )
-from gql_server.engine.providers.interface import FileKind, Provider, ProviderEvent, Request, ToolCall, Truncated, Usage
+from gql_server.engine.providers.interface import (
+    FileKind,
+    InputCounted,
+    Provider,
+    ProviderEvent,
+    Request,
+    ToolCall,
+    Truncated,
+)
 
 _CACHED_MODELS = 100
 # These cache only what a request asks them to.
@@ -100,7 +109,11 @@ class Hosted(Provider):
                 model_settings=settings,
                 model_request_parameters=_parameters(model, settings, conversation.system, request),
             ) as stream:
+                input_is_counted = False
                 async for model_event in stream:
+                    if not input_is_counted and stream.usage.input_tokens:
+                        input_is_counted = True
+                        yield InputCounted(usage_of(stream.usage))
                     for event in parts.read(model_event):
                         yield event
                 response = stream.get()
@@ -112,7 +125,7 @@ class Hosted(Provider):
             raise misconfigured(f"Provider '{self._name}': {redact(error.message, self._secrets)}") from None
         for event in parts.end():
             yield event
-        yield Usage(response.usage.input_tokens, response.usage.output_tokens, response.usage.cache_read_tokens)
+        yield usage_of(response.usage)
         if response.finish_reason == "content_filter":
             raise filtered(self._name)
         if response.state != "complete" or response.finish_reason in (None, "error"):

@@ -28,6 +28,7 @@ from gql_server.engine.providers.interface import (
     ProviderEvent,
     Reasoning,
     Text,
+    Usage,
 )
 from gql_server.engine.providers.model_settings import model_settings
 
@@ -63,6 +64,17 @@ def pydantic_settings(configuration: dict[str, Json], **defaults: Json) -> pydan
     return cast(pydantic_ai.ModelSettings, settings)
 
 
+def usage_of(counted: pydantic_ai.RequestUsage | pydantic_ai.RunUsage) -> Usage:
+    return Usage(
+        counted.input_tokens,
+        counted.output_tokens,
+        counted.cache_read_tokens,
+        counted.cache_write_tokens,
+        counted.cache_write_1h_tokens,
+        None if counted.cost is None else float(counted.cost),
+    )
+
+
 def provider_data(part: ai.TextPart | ai.ThinkingPart | ai.ToolCallPart) -> Json:
     kept = {name: value for name in (*_KEPT, "signature") if (value := getattr(part, name, None))}
     return kept or None
@@ -87,7 +99,7 @@ class PartStream:
                 if delta.content_delta:
                     yield Reasoning(delta.content_delta)
             case ai.PartDeltaEvent(delta=ai.ToolCallPartDelta(args_delta=arguments)):
-                yield HeldBack(len(as_text(arguments or "")))
+                yield HeldBack(len(as_text(arguments or "").encode(errors="replace")))
             case ai.PartStartEvent(part=ai.ThinkingPart() as part) if self._is_continued_by(part):
                 yield Reasoning("\n\n" + part.content)
             case ai.PartStartEvent(part=part):
@@ -97,7 +109,7 @@ class PartStream:
                     yield Text(part.content) if isinstance(part, ai.TextPart) else Reasoning(part.content)
                 elif isinstance(part, ai.ToolCallPart):
                     self._calls += self._counts_calls
-                    yield HeldBack(len(part.tool_name) + len(as_text(part.args or "")))
+                    yield HeldBack(len(part.tool_name) + len(as_text(part.args or "").encode(errors="replace")))
             case ai.PartEndEvent(part=ai.TextPart() | ai.ThinkingPart() as part):
                 self._open = part
                 self._signature = self._signature or getattr(part, "signature", None)

@@ -37,12 +37,8 @@ class StreamReader:
         self._call_at: dict[int | None, _Call] = {}
 
     def read(self, chunk: Json) -> Iterator[ProviderEvent]:
-        if usage := chunk.get("usage"):
-            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get(
-                "prompt_cache_hit_tokens"
-            )
-            counts = usage.get("prompt_tokens"), usage.get("completion_tokens"), cached
-            self.usage = Usage(*(int(count or 0) for count in counts))
+        if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
+            self.usage = _usage_in(usage)
         if not (choices := chunk.get("choices")):
             return
         self.finish = choices[0].get("finish_reason") or self.finish
@@ -107,7 +103,29 @@ class StreamReader:
         call.name = call.name or _text(function.get("name") or "")
         call.arguments.append(as_text(function.get("arguments") or ""))
         call.extra_content = piece.get("extra_content") or call.extra_content
-        return len(call.arguments[-1]) + len(function.get("name") or "")
+        return len((call.arguments[-1] + (function.get("name") or "")).encode(errors="replace"))
+
+
+def _usage_in(usage: Json) -> Usage:
+    details = usage.get("prompt_tokens_details") or {}
+    read, total = int(usage.get("prompt_tokens") or 0), int(usage.get("total_tokens") or 0)
+    # xAI and Gemini leave reasoning out of `completion_tokens`, and OpenAI does not. All have it in the total.
+    written = max(int(usage.get("completion_tokens") or 0), total - read)
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")  # the latter is DeepSeek's
+    cache_write = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")  # and LiteLLM's
+    return Usage(read, written, int(cached or 0), int(cache_write or 0), cost=_cost_in(usage))
+
+
+def _cost_in(usage: Json) -> float | None:
+    match usage:
+        case {"cost_in_usd_ticks": int(ticks)}:  # xAI
+            return ticks / 1e10
+        # OpenRouter with the operator's own key for the vendor, who then bills the rest
+        case {"is_byok": True, "cost": int() | float() as fee, "cost_details": {"upstream_inference_cost": rest}}:
+            return float(fee + (rest or 0))
+        case {"cost": int() | float() as cost} | {"cost": {"total_cost": int() | float() as cost}}:  # or Perplexity
+            return float(cost)
+    return None
 
 
 def _add_block(blocks: list[Json], piece: Json) -> None:

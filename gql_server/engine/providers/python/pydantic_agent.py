@@ -32,6 +32,7 @@ from gql_server.engine.providers.hosted.pydantic_messages import (
     model_failure,
     model_messages,
     pydantic_settings,
+    usage_of,
     user_content,
 )
 from gql_server.engine.providers.interface import (
@@ -44,7 +45,6 @@ from gql_server.engine.providers.interface import (
     ToolFinished,
     ToolStarted,
     Truncated,
-    Usage,
 )
 from gql_server.engine.providers.python.turn import Turn
 
@@ -130,7 +130,7 @@ def _read(received: object, parts: PartStream, has_text: bool, offered: Containe
 
 
 def _end(result: AgentRunResult[Any], has_text: bool, offered: Container[str]) -> Iterator[ProviderEvent]:
-    yield Usage(result.usage.input_tokens, result.usage.output_tokens, result.usage.cache_read_tokens)
+    yield usage_of(result.usage)
     if result.response.finish_reason == "length":
         yield Truncated()
     output = result.output

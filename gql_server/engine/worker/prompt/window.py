@@ -3,11 +3,10 @@
 from dataclasses import asdict, dataclass, replace
 
 from gql_server.base.config import Config
+from gql_server.base.token_estimates import CAUTIOUS_BYTES_PER_TOKEN
 from gql_server.base.values import Json
 from gql_server.engine.providers.interface import Provider
 
-# Tokenizers differ, so sizes are in bytes. Three to a token is cautious for English.
-_FIRST_GUESS = 3.0
 # A count that gives a ratio outside this range is no count of the whole prompt.
 _PLAUSIBLE = (0.5, 8.0)
 _MOST_BYTES_PER_TOKEN = 5.0
@@ -22,7 +21,7 @@ _USUAL_REPLY_TOKENS = 16_000
 class Window:
     # What the window has left for a prompt, beside the reply.
     prompt_tokens: int
-    bytes_per_token: float = _FIRST_GUESS
+    bytes_per_token: float = CAUTIOUS_BYTES_PER_TOKEN
     # Set once a longer prompt was refused and one within this limit was then taken.
     byte_limit: int | None = None
 
