@@ -3,7 +3,7 @@
 import random
 import re
 
-from gql_server.conversations.runs.tags import find_handoffs
+from gql_server.catalog.agents.tags import find_handoffs
 from gql_server.conversations.sessions.parts import joined_text
 from gql_server.engine.providers.labels import foreign_texts, joined, label, without_forged_labels
 from tests.providers.streams import call, part, said

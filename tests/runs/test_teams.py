@@ -1,6 +1,6 @@
 import pytest
 
-from gql_server.conversations.runs.tags import find_handoffs
+from gql_server.catalog.agents.tags import before_handoff_text, find_handoffs, without_handoff_texts
 from tests.support import world
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate, read_run, run_when
 from tests.support.model import Gate, HttpError, ToolCall
@@ -183,3 +183,16 @@ async def test_a_retry_at_the_cap_records_the_next_handoff_and_null_restores_the
     team = (await server.data('{ team(handle: "crew") { id } }'))["team"]
     edited = await world.mutate(server, "updateTeam", "team { maxHandoffs }", **team, maxHandoffs=None)
     assert edited == {"team": {"maxHandoffs": 20}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "shown"),
+    [
+        ("Wait. [@a: see x[1]] and\r\n[@a, b: `]` y] Bye.", "Wait. [@a] and\r\n[@a, b] Bye."),
+        ("Write `[@a: text]`.", "Write `[@a: text]`."),
+        ("Cut [@a: in the mid", "Cut [@a"),
+    ],
+)
+def test_a_reply_without_its_handoff_texts_extends_all_that_was_shown_while_it_streamed(reply, shown):
+    assert without_handoff_texts(reply) == shown
+    assert all(shown.startswith(before_handoff_text(reply[:end])) for end in range(len(reply) + 1))

@@ -9,13 +9,13 @@ from typing import Literal
 
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import Json
+from gql_server.catalog.agents.tags import find_handoffs
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import end_run
 from gql_server.conversations.runs.handoffs import queue_handoffs
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import park
 from gql_server.conversations.runs.steering import is_steered, take_in_steering
-from gql_server.conversations.runs.tags import find_handoffs
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import ToolCallPart, joined_text
 from gql_server.conversations.sessions.rows import FinishReason

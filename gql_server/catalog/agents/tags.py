@@ -98,3 +98,28 @@ def find_handoffs(reply: str, handles: Collection[str], sources: Iterable[str] =
                 found += [(handle, text) for handle in known if (handle, words) not in seen]
             read_to = end
     return found
+
+
+def may_hand_off(text: str) -> bool:
+    """Whether a tag has begun in a text that may still grow."""
+    return "[@" in text
+
+
+def before_handoff_text(text: str) -> str:
+    """For a text that may still grow: up to its first tag's colon. `without_handoff_texts` will begin the same."""
+    opening = _OPENING.search(text)
+    return text[: opening.end() - 1] if opening else text
+
+
+def without_handoff_texts(text: str) -> str:
+    """Each `[@a: text]` outside code and block quotes becomes `[@a]`. One that is never closed runs to the end."""
+    if not _OPENING.search(text):
+        return text
+    prose = _own_prose(text.replace("\r", " "))
+    closing = _closing_brackets(prose)
+    pieces, read_to = [], 0
+    for match in _OPENING.finditer(prose):
+        if match.start() >= read_to:
+            pieces.append(text[read_to : match.end() - 1])
+            read_to = closing.get(match.start(), len(text))
+    return "".join(pieces) + text[read_to:]
