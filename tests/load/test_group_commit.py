@@ -12,7 +12,7 @@ from gql_server.conversations.runs import turns
 from gql_server.conversations.runs.turns import enqueue_message
 from gql_server.conversations.sessions.change import change_session
 from gql_server.conversations.sessions.inputs import Enqueue
-from gql_server.storage.db.group_commit import GroupFailed, group_transaction
+from gql_server.storage.db.group_commit import commit_in_group
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import Gate
 from tests.support.postgres import sql
@@ -97,18 +97,19 @@ async def test_a_run_is_claimed_with_its_message_while_there_is_a_slot(start_ser
         await run_when(server, each.run.id, "COMPLETED")
 
 
-async def test_a_member_whose_statement_fails_is_told_to_try_alone_and_so_are_the_others(backend):
+async def test_when_a_members_statement_fails_the_group_stores_nothing_and_each_tries_alone(backend):
     async def lock(tx, keys):
         return keys
 
-    async def member(statement):
-        async with group_transaction(backend.db, lock, statement) as (tx, _):
-            await tx.fetch(statement)
+    async def work(tx, statement):
+        return await tx.fetch(statement) if statement else "alone"
 
     for failing in ("SELECT 1 / 0", "SELECT pg_terminate_backend(pg_backend_pid())"):
         statements = "INSERT INTO tenants (id) VALUES ('before')", failing, "SELECT"
-        results = await asyncio.gather(*map(member, statements), return_exceptions=True)
-        assert list(map(type, results)) == [GroupFailed] * 3
+        assert (
+            await asyncio.gather(*(commit_in_group(backend.db, lock, each, work) for each in statements))
+            == ["alone"] * 3
+        )
     assert await backend.db.fetch("SELECT FROM tenants") == []
 
 

@@ -2,7 +2,7 @@ from signal import SIGCONT, SIGSTOP, SIGTERM
 
 import pytest
 
-from gql_server.conversations.runs.leases import Lease, LeaseLost, StreamedText, fenced, write_deltas
+from gql_server.conversations.runs.leases import Lease, LeaseLost, StreamedText, write_deltas, write_fenced
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror, create_agent, read_run, run_when
 from tests.support.model import Gate, ToolCall
@@ -61,8 +61,7 @@ async def test_an_old_lease_is_fenced_off_from_both_ways_of_writing(server, chat
     reply = (await chat.messages())[1]
     old = Lease("default", run_id, 0)
     with pytest.raises(LeaseLost):
-        async with fenced(server.backend, old):
-            pass
+        await write_fenced(server.backend, old, lambda *_: pytest.fail("The action ran."))
     delta = StreamedText(chat.id, old, reply["id"], reply["parts"][0]["id"], reply["revision"] + 1, "!")
     assert await write_deltas(server.backend, [delta]) == set()
     assert await write_deltas(server.backend, [delta._replace(lease=old._replace(number=1))]) == {run_id}

@@ -1,10 +1,70 @@
-"""What may refuse a new run in a session, whichever route asks for it. `Backend.enqueue_rates` is asked first."""
+"""The rules by which a send, or any other new run in a session, is refused. Every route goes through them."""
 
-from gql_server.base.errors import Conflict, Forbidden, LimitExceeded
+import re
+
+from gql_server.base.errors import BadInput, Conflict, Forbidden, LimitExceeded
 from gql_server.base.scope import Scope
 from gql_server.catalog.usage.budgets import budget_refusal
-from gql_server.conversations.sessions.addressing import is_out_of_reach
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.ending import abort_runs
+from gql_server.conversations.runs.send_targets import Send, Target
+from gql_server.conversations.runs.state import unfinished_runs
+from gql_server.conversations.sessions.addressing import (
+    is_out_of_reach,
+)
+from gql_server.conversations.sessions.attachments import check_file_count
 from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.inputs import check_content, check_label, check_size, checked_metadata
+from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.tree import require_in_tree
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def check_input(backend: Backend, send: Send) -> None:
+    """Counts a send against its sender's rate and checks its form, before it costs a connection."""
+    backend.enqueue_rates.count(send.authority)
+    limits, new = backend.config.limits, send.new
+    check_size(limits, new.content, "content")
+    check_file_count(limits, new.file_ids)
+    if not (new.file_ids or new.replaces_id):
+        check_content(limits, new.content)
+    check_label(new.channel, "channel")
+    check_label(new.sender, "sender")
+    checked_metadata(limits, new.metadata)
+    checked_metadata(limits, new.context, "context")
+    check_size(limits, new.client_tools, "clientTools")
+    names = [tool.name for tool in new.client_tools or ()]
+    if len(set(names)) < len(names) or not all(map(_TOOL_NAME.fullmatch, names)):
+        raise BadInput("Each client tool needs its own name of 1 to 64 letters, digits, _ or -.", field="clientTools")
+    if not all(isinstance(tool.parameters, dict | None) for tool in new.client_tools or ()):
+        raise BadInput("A client tool's parameters must be a JSON Schema object.", field="clientTools")
+
+
+async def admit_send(send: Send, target: Target) -> None:
+    """Refuses a send, or makes way for it in its locked session. Every send comes here, in a group or alone."""
+    new, change, replaced = send.new, target.change, target.replaced
+    if replaced:
+        _require_replaceable(replaced, new.session_id)
+        if not target.file_ids:
+            check_content(change.backend.config.limits, new.content)
+    if send.trigger == "SCHEDULE":
+        require_not_taken_over(change)
+    if target.over_budget and not change.session.taken_over:
+        raise target.over_budget
+    if new.if_busy == "INTERRUPT" and change.session.head_run_id:
+        await abort_runs(change, await unfinished_runs(change))
+    if replaced or new.if_busy == "REJECT":
+        change.require_idle()
+    require_queue_room(change)
+
+
+def _require_replaceable(replaced: Message, session_id: str | None) -> None:
+    if session_id not in (None, replaced.session_id):
+        raise BadInput("replacesId is a message of another session than sessionId.", field="replacesId")
+    if replaced.role != "USER":
+        raise BadInput("Only a user message can be replaced. For a reply, use regenerateMessage.", field="replacesId")
+    require_in_tree(replaced, "replacesId")
 
 
 def require_queue_room(change: SessionChange) -> None:

@@ -1,8 +1,8 @@
 """A worker's hold on a run: renewed by heartbeats, checked by every write, and taken away when it runs out."""
 
 import logging
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 from gql_server.base.errors import NotFound
@@ -20,11 +20,14 @@ from gql_server.conversations.sessions.change import (
 )
 from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.storage.db.database import Record, Transaction
-from gql_server.storage.db.group_commit import group_transaction
+from gql_server.storage.db.group_commit import commit_in_group
 from gql_server.storage.feed.entries import Log
 from gql_server.storage.feed.rows import Delta
 
 logger = logging.getLogger(__name__)
+
+# A write by a run's holder. It must be safe to repeat, or give up the lease.
+Action = Callable[[SessionChange, Run], Awaitable[object]]
 
 # Without the session's lock, and so without waiting for any: a run that is locked is renewed by the next heartbeat.
 _RENEW = """
@@ -80,27 +83,26 @@ async def _lock_free_runs(tx: Transaction, leases: list[Lease]) -> list[Record |
     return one_for_each_session(records, len(leases))
 
 
-@asynccontextmanager
-async def fenced(backend: Backend, lease: Lease, *, in_group: bool = False) -> AsyncIterator[tuple[SessionChange, Run]]:
-    """A change that is made only while the lease holds. One that is `in_group` must be quick."""
-    if in_group:
-        async with group_transaction(backend.db, _lock_free_runs, lease) as seat:
-            if seat:
-                tx, record = seat
-                yield change_from(backend, tx, record), tx.track(RUNS, Run(*record[SESSION_WIDTH:-2]))
-                return
-    async with backend.db.transaction() as tx:
-        try:
-            change, run = await lock_session_of(backend, tx, Scope.admin(lease.tenant), RUNS, lease.run_id)
-        except NotFound:
-            raise LeaseLost from None
+async def write_fenced(backend: Backend, lease: Lease, action: Action, *, is_quick: bool = False) -> None:
+    """Commits the action's change if the lease still holds, and else raises `LeaseLost`. It may run twice if quick."""
+
+    async def write(tx: Transaction, record: Record | None) -> None:
+        if record:
+            change, run = change_from(backend, tx, record), tx.track(RUNS, Run(*record[SESSION_WIDTH:-2]))
+        else:
+            try:
+                change, run = await lock_session_of(backend, tx, Scope.admin(lease.tenant), RUNS, lease.run_id)
+            except NotFound:
+                raise LeaseLost from None
         if run.lease_number != lease.number or run.lease_expires_at is None:
             raise LeaseLost
-        yield change, run
+        await action(change, run)
+
+    await commit_in_group(backend.db, _lock_free_runs, lease if is_quick else None, write)
 
 
 async def renew(backend: Backend, leases: Collection[Lease]) -> set[Lease]:
-    """Returns those that are lost."""
+    """Extends the leases, and returns those that are lost."""
     asked = list(leases)
     records = await backend.db.fetch(_RENEW, *zip(*asked, strict=True), backend.config.runs.lease_seconds)
     return set(asked) - {asked[place - 1] for (place,) in records}
@@ -109,10 +111,13 @@ async def renew(backend: Backend, leases: Collection[Lease]) -> set[Lease]:
 async def recover_abandoned_runs(backend: Backend) -> None:
     for record in await backend.db.fetch(_ABANDONED):
         with suppress(LeaseLost):
-            async with fenced(backend, Lease(*record)) as (change, run):
-                if run.lease_expires_at and run.lease_expires_at < change.now:
-                    logger.warning("A run's lease ran out", extra={"run_id": run.id, "session_id": run.session_id})
-                    await retry_or_fail(change, run, "WORKER_LOST", "The worker that held this run stopped.", wait=0)
+            await write_fenced(backend, Lease(*record), _requeue_if_expired)
+
+
+async def _requeue_if_expired(change: SessionChange, run: Run) -> None:
+    if run.lease_expires_at and run.lease_expires_at < change.now:
+        logger.warning("A run's lease ran out", extra={"run_id": run.id, "session_id": run.session_id})
+        await retry_or_fail(change, run, "WORKER_LOST", "The worker that held this run stopped.", wait=0)
 
 
 class StreamedText(NamedTuple):

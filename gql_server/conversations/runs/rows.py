@@ -8,6 +8,7 @@ from gql_server.base.values import Json
 from gql_server.storage.db.tables import Table
 
 RunKind = Literal["TURN", "HANDOFF", "SUBAGENT"]
+RunTrigger = Literal["MESSAGE", "SCHEDULE", "REGENERATION"]
 RunStatus = Literal["QUEUED", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "ABORTED"]
 InterruptKind = Literal["APPROVAL", "QUESTION", "CLIENT_TOOL"]
 InterruptStatus = Literal["PENDING", "RESOLVED", "CANCELLED", "EXPIRED"]
@@ -87,6 +88,8 @@ class Run:
     traceparent: str | None = None
     # The time between `started_at` and now in which it lay ended, before `retryRun`.
     idle_seconds: float | None = None
+    # What started a TURN. None for one that was imported, or stored before this was recorded.
+    trigger: RunTrigger | None = None
 
 
 @dataclass(slots=True)

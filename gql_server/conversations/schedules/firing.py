@@ -8,7 +8,8 @@ from gql_server.base.errors import PASSING_FAULTS, ApiError
 from gql_server.base.scope import Scope
 from gql_server.catalog.usage.budgets import announcing_refusal
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs.turns import start_scheduled_turn
+from gql_server.conversations.runs.send_targets import Send
+from gql_server.conversations.runs.turns import start_turn
 from gql_server.conversations.schedules.listing import schedules_by_id
 from gql_server.conversations.schedules.rows import TICKS, Schedule, ScheduleTick, TickOutcome
 from gql_server.conversations.schedules.store import TICK_JOB, lock_schedule, put_schedule
@@ -60,7 +61,7 @@ class _Ticker:
                     return
                 scope = Scope(schedule.tenant_id, schedule.owner)
                 message = await _message_for(tx, schedule)
-                started = await start_scheduled_turn(self._backend, tx, scope, message)
+                started = await start_turn(self._backend, tx, Send(scope, message, "SCHEDULE"))
                 await self._record(tx, job, "STARTED", run_id=started.run.id)
         except PASSING_FAULTS:
             raise

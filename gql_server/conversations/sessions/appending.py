@@ -11,7 +11,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import addressee_of
 from gql_server.conversations.sessions.attachments import attach_files, check_file_count
 from gql_server.conversations.sessions.change import SessionChange, lock_message, lock_session
-from gql_server.conversations.sessions.ids import id_conflict, reserve_id, storing_message
+from gql_server.conversations.sessions.ids import id_conflict, reporting_id_conflict, reserve_id
 from gql_server.conversations.sessions.inputs import (
     MessageEdit,
     NewMessage,
@@ -151,7 +151,7 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
     check_label(new.sender, "sender")
     check_file_count(limits, new.file_ids)
     input_hash = fingerprint(["append", scope.subject, new])
-    async with storing_message(backend.db) as tx:
+    async with reporting_id_conflict(), backend.db.transaction() as tx:
         if repeated := await repeated_message(tx, scope, new.id, input_hash):
             return repeated
         change = await lock_session(backend, tx, scope, new.session_id, "sessionId")

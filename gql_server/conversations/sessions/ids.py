@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import asyncpg
 
 from gql_server.base.errors import Conflict
-from gql_server.storage.db.database import Database, Transaction
+from gql_server.storage.db.database import Transaction
 
 NODE_TABLES = (
     "messages",
@@ -58,11 +58,10 @@ def id_conflict() -> Conflict:
 
 
 @asynccontextmanager
-async def storing_message(db: Database) -> AsyncIterator[Transaction]:
-    """The transaction for a client's new message. An import reserves no ids, so a trigger guards its rows."""
+async def reporting_id_conflict() -> AsyncIterator[None]:
+    """Goes around the commit of a client's new message. An import reserves no ids, so a trigger guards its rows."""
     try:
-        async with db.transaction() as tx:
-            yield tx
+        yield
     except asyncpg.UniqueViolationError as error:
         if getattr(error, "constraint_name", None) == "messages_keep_their_input":
             raise id_conflict() from None

@@ -7,7 +7,7 @@ up after a moment, and then all of its members do so.
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 Locked = TypeVar("Locked")
+Result = TypeVar("Result")
 # Locks the rows of each key without waiting, and reads them. None leaves that key out. No two may get the same row.
 Lock = Callable[[Transaction, list[Key]], Awaitable[Sequence[Locked | None]]]
 
@@ -29,28 +30,48 @@ LARGEST_MEMBER = 32_768
 _LOCK_SECONDS = 0.25
 
 
-class GroupFailed(Unavailable):
-    """Nothing was stored, perhaps for another member's fault. Try again in a transaction of its own."""
+class _GroupFailed(Unavailable):
+    """Nothing was stored, perhaps for another member's fault."""
 
     def __init__(self) -> None:
         super().__init__("The change was not stored. Try again.")
 
 
+async def commit_in_group(
+    db: Database,
+    lock: Lock[Key, Locked],
+    key: Key | None,
+    work: Callable[[Transaction, Locked | None], Awaitable[Result]],
+) -> Result:
+    """Runs `work` in a transaction, which it shares with others if it can, and commits it.
+
+    In a group, `work` is given what `lock` found for the key, and must be quick. Without a key, if `lock` leaves it
+    out, or if the group stores nothing, `work` is given a transaction of its own and None. So it may run twice.
+    """
+    if key is not None:
+        with suppress(_GroupFailed):
+            async with _join_group(db, lock, key) as share:
+                if share:
+                    return await work(*share)
+    async with db.transaction() as tx:
+        return await work(tx, None)
+
+
 class _MemberTransaction(Transaction):
     """Keeps a member's rows and callbacks apart, so that they can be dropped if it fails."""
 
-    def __init__(self, group: Transaction, turn: asyncio.Lock) -> None:
+    def __init__(self, group: Transaction, connection_lock: asyncio.Lock) -> None:
         super().__init__(group.connection)
         self.has_run_statements = False
-        self._turn = turn
+        self._connection_lock = connection_lock
 
     async def fetch(self, sql: str, *args: Any) -> list[Record]:
-        async with self._turn:
+        async with self._connection_lock:
             self.has_run_statements = True
             try:
                 return await super().fetch(sql, *args)
             except (*CONNECTION_FAULTS, asyncpg.PostgresError) as error:
-                raise GroupFailed from error
+                raise _GroupFailed from error
 
     async def fetchval(self, sql: str, *args: Any) -> Any:
         records = await self.fetch(sql, *args)
@@ -60,7 +81,7 @@ class _MemberTransaction(Transaction):
 @dataclass(slots=True)
 class _Member:
     key: Any
-    seat: tuple[_MemberTransaction, Any] | None = None
+    share: tuple[_MemberTransaction, Any] | None = None
     succeeded: bool = False
     error: Exception | None = None
     # In this order. The member sets the second, and the group the others.
@@ -70,23 +91,20 @@ class _Member:
 
 
 @asynccontextmanager
-async def group_transaction(
+async def _join_group(
     db: Database, lock: Lock[Key, Locked], key: Key
 ) -> AsyncIterator[tuple[Transaction, Locked] | None]:
-    """Gives a transaction and what `lock` found for the key, or None if it was left out.
-
-    The block must be quick, since others wait for it. It ends with the group's commit, or raises `Unavailable`.
-    """
+    """Gives a transaction and what `lock` found for the key, or None if it was left out."""
     member = _Member(key)
     db.batches.add(lock, partial(_commit_group, db, lock), member)
     try:
         await member.may_begin.wait()
         if member.error:
             raise member.error
-        yield member.seat
-        if member.seat is None:
+        yield member.share
+        if member.share is None:
             return
-        member.seat[0].prepare_commit()
+        member.share[0].prepare_commit()
         member.succeeded = True
     finally:
         member.has_left.set()
@@ -96,12 +114,12 @@ async def group_transaction(
 
 
 async def _commit_group(db: Database, lock: Lock[Any, Any], members: list[_Member]) -> None:
-    failure: Exception | None = GroupFailed()
+    failure: Exception | None = _GroupFailed()
     try:
         async with db.transaction(lock_seconds=_LOCK_SECONDS) as tx:
-            turn = asyncio.Lock()
+            connection_lock = asyncio.Lock()
             for member, locked in zip(members, await lock(tx, [member.key for member in members]), strict=True):
-                member.seat = None if locked is None else (_MemberTransaction(tx, turn), locked)
+                member.share = None if locked is None else (_MemberTransaction(tx, connection_lock), locked)
                 member.may_begin.set()
             await _gather_writes(tx, members)
             await tx.flush()
@@ -114,23 +132,23 @@ async def _commit_group(db: Database, lock: Lock[Any, Any], members: list[_Membe
         logger.warning("A group commit of %d failed with %s", len(members), type(error).__name__)
     finally:
         for member in members:
-            if member.seat or not member.may_begin.is_set():
+            if member.share or not member.may_begin.is_set():
                 member.error = failure
             member.may_begin.set()
             member.is_settled.set()
 
 
 async def _gather_writes(tx: Transaction, members: list[_Member]) -> None:
-    is_spoilt = False
+    must_roll_back = False
     for member in members:
-        if member.seat:
+        if member.share:
             await member.has_left.wait()
-            own, _ = member.seat
+            own, _ = member.share
             del own.connection
             if member.succeeded:
                 tx.take_over(own)
             else:
                 own.settle_failure()
-                is_spoilt |= own.has_run_statements
-    if is_spoilt:
-        raise GroupFailed
+                must_roll_back |= own.has_run_statements
+    if must_roll_back:
+        raise _GroupFailed

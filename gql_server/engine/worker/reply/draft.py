@@ -1,6 +1,6 @@
 """A reply in its worker's memory: its parts, and the changes to them that are not stored yet."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, TypeVar
 
 from gql_server.base.values import Json, new_id, storable_text
@@ -24,7 +24,14 @@ from gql_server.storage.db.group_commit import LARGEST_MEMBER
 
 _LONGEST_DELTA = 16_000
 
+_LARGEST_INT = 2**31 - 1
+
 NewPart = TypeVar("NewPart", bound=Part)
+
+
+def _added(total: int | None, tokens: int) -> int:
+    """The counts are another server's word, and must still fit their column."""
+    return min((total or 0) + max(int(tokens), 0), _LARGEST_INT)
 
 
 @dataclass(slots=True, eq=False)
@@ -67,19 +74,24 @@ class Draft:
         # As of our last write; None before the first, and after one whose outcome is unknown.
         self.message = stored
         self.parts = list(stored.parts or ()) if stored else []
-        self.progress = Progress(run.steps, run.input_tokens, run.output_tokens, run.provider_state)
+        self._progress = Progress(run.steps, run.input_tokens, run.output_tokens, run.provider_state)
         # The part that more text of its kind is added to.
-        self.open_part: TextPart | ReasoningPart | None = None
+        self._open_part: TextPart | ReasoningPart | None = None
         self._origin = origin
         self._revision = stored.revision if stored else 0
-        self._stored_progress: Progress | None = self.progress
+        self._stored_progress: Progress | None = self._progress
         self._unannounced: list[TextAdded | PartChanged] = []
+        self._in_batch: list[TextAdded] = []
         self._unstored_parts: dict[int, Part] = {}
         self._half_pair: TextAdded | None = None
 
     @property
+    def progress(self) -> Progress:
+        return self._progress
+
+    @property
     def has_changes(self) -> bool:
-        return bool(self._unannounced or self._unstored_parts) or self._stored_progress != self.progress
+        return bool(self._unannounced or self._unstored_parts) or self._stored_progress != self._progress
 
     @property
     def needs_commit(self) -> bool:
@@ -94,7 +106,7 @@ class Draft:
 
     def add_part(self, part_class: type[NewPart]) -> NewPart:
         self.close_part()
-        part = part_class(self.run.tenant_id, self.message_id, len(self.parts), new_id(), self.progress.step)
+        part = part_class(self.run.tenant_id, self.message_id, len(self.parts), new_id(), self._progress.step)
         self.parts.append(part)
         self.mark_changed(part)
         return part
@@ -135,22 +147,49 @@ class Draft:
             self._half_pair = None
             self.append(half.part, "\ufffd")
 
-    def close_part(self) -> None:
+    def stream(self, part_class: type[TextPart | ReasoningPart], text: str) -> None:
+        """Adds text to the open part, or to a new one if that is of another kind."""
+        if not isinstance(self._open_part, part_class):
+            self._open_part = self.add_part(part_class)
+        self.append(self._open_part, text)
+
+    def finish_step(self, provider_state: Json) -> None:
+        self.close_part()
+        self._progress = self._progress._replace(step=self._progress.step + 1, provider_state=provider_state)
+
+    def mark_delivered(self, *interrupt_ids: str) -> None:
+        self._progress = self._progress._replace(delivered_ids=self._progress.delivered_ids + interrupt_ids)
+
+    def add_tokens(self, read: int, written: int) -> None:
+        before = self._progress
+        self._progress = before._replace(
+            input_tokens=_added(before.input_tokens, read), output_tokens=_added(before.output_tokens, written)
+        )
+
+    def close_part(self, provider_data: Json = None) -> None:
+        if self._open_part and provider_data is not None:
+            self._open_part.provider_data = provider_data
+            self.mark_changed(self._open_part)
         self._drop_half_pair()
-        self.open_part = None
+        self._open_part = None
 
-    def take_deltas(self) -> dict[int, TextAdded]:
-        """Hands the new text to the batcher, by the revision that each piece makes. Nothing, if a commit is due."""
+    def take_deltas(self) -> list[tuple[int, TextAdded]]:
+        """Hands the new text to a batch, each piece with the revision that it makes. Nothing, if a commit is due."""
         if self.needs_commit:
-            return {}
-        added = [change for change in self._unannounced if isinstance(change, TextAdded)]
-        first, self._revision, self._unannounced = self._revision + 1, self._revision + len(added), []
-        return dict(enumerate(added, first))
+            return []
+        self._in_batch = [change for change in self._unannounced if isinstance(change, TextAdded)]
+        self._unannounced = []
+        return list(enumerate(self._in_batch, self._revision + 1))
 
-    def put_back(self, deltas: dict[int, TextAdded]) -> None:
-        """Undoes `take_deltas`, for text that was certainly not stored."""
-        self._revision -= len(deltas)
-        self._unannounced[:0] = deltas.values()
+    def settle_deltas(self, *, stored: bool | None) -> None:
+        """Takes the outcome of the batch, which is None if it is not known."""
+        taken, self._in_batch = self._in_batch, []
+        if stored is False:
+            self._unannounced[:0] = taken
+            return
+        self._revision += len(taken)
+        if taken and not stored:
+            self.mark_all_unstored()
 
     def reset_to(self, stored: Message) -> None:
         """After a commit that stored all changes, and then took parts away."""
@@ -191,7 +230,7 @@ class Draft:
 
     def _write_progress(self, change: SessionChange, run: Run) -> list[str]:
         """Returns the ids of the interrupts that are still to be marked as delivered."""
-        progress, stored = self.progress, self._stored_progress
+        progress, stored = self._progress, self._stored_progress
         self._stored_progress = progress
         run.steps, run.provider_state = progress.step, progress.provider_state
         change.tx.put(RUNS, run)
@@ -201,3 +240,26 @@ class Draft:
             run.input_tokens, run.output_tokens = progress.input_tokens, progress.output_tokens
             put_run(change, run)
         return list(progress.delivered_ids[len(stored.delivered_ids) if stored else 0 :])
+
+
+@dataclass(slots=True)
+class Drafts:
+    """The draft of a held run, and those of its outside agent's subagents by that agent's keys for them."""
+
+    main: Draft
+    subagents: dict[str, Draft] = field(default_factory=dict)
+
+    @property
+    def all(self) -> list[Draft]:
+        return [self.main, *self.subagents.values()]
+
+    @property
+    def need_commit(self) -> bool:
+        return self.main.needs_commit or any(draft.needs_commit for draft in self.subagents.values())
+
+    def drop_subagent(self, key: str) -> None:
+        """Forgets a subagent that has ended, and those below it."""
+        ended = {self.subagents[key].run.id}
+        for other_key, other in sorted(self.subagents.items(), key=lambda item: item[1].run.depth):
+            if other.run.id in ended or other.run.parent_id in ended:
+                ended.add(self.subagents.pop(other_key).run.id)

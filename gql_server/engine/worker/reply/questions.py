@@ -20,7 +20,7 @@ from gql_server.conversations.runs.state import get_run, settle
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import CommandPart, ToolCallPart, calls_among
 from gql_server.engine.providers.interface import Answer, Ask
-from gql_server.engine.worker.reply.draft import Draft
+from gql_server.engine.worker.reply.draft import Draft, Drafts
 from gql_server.engine.worker.reply.writer import Writer
 
 
@@ -61,30 +61,49 @@ class Question:
 class Questions:
     """Most questions park the run. A live one keeps the agent's stream open, and is answered on this worker."""
 
-    def __init__(self, backend: Backend, writer: Writer) -> None:
-        # To be stored when the run parks.
-        self.parking: list[Question] = []
+    def __init__(self, backend: Backend, drafts: Drafts, writer: Writer) -> None:
+        self._parking: list[Question] = []
         # For the next request, by the id of their interrupt.
-        self.answers: dict[str, Answer] = {}
-        # Set when an interrupt of the session may have been answered.
-        self.look_again = asyncio.Event()
+        self._answers: dict[str, Answer] = {}
+        self._look_again = asyncio.Event()
+        self._drafts = drafts
         self._backend = backend
         self._writer = writer
         self._live: dict[str, asyncio.Future[Answer]] = {}
         self._watching = False
 
+    @property
+    def answers(self) -> list[Answer]:
+        return list(self._answers.values())
+
+    @property
+    def must_park(self) -> bool:
+        return bool(self._parking)
+
+    def mark_calls_waiting(self) -> None:
+        for question in self._parking:
+            question.mark_call_waiting()
+
+    async def store(self, change: SessionChange, run: Run) -> None:
+        """Opens an interrupt for each question that the run parks for."""
+        for question in self._parking:
+            await question.store(change, run)
+
+    def look_for_answers(self) -> None:
+        self._look_again.set()
+
     async def load_answers(self) -> None:
-        self.answers = {interrupt.id: self._take(interrupt) for interrupt in await self._closed_interrupts()}
+        self._answers = {interrupt.id: self._take(interrupt) for interrupt in await self._closed_interrupts()}
 
     def finish_step(self) -> None:
-        """Until a step is finished, a retry sends the answers again."""
-        self._mark_delivered(*self.answers)
-        self.answers = {}
+        """Marks the answers as delivered. Until a step is finished, a retry sends the answers again."""
+        self._drafts.main.mark_delivered(*self._answers)
+        self._answers = {}
 
     async def ask(self, draft: Draft, ask: Ask) -> None:
         question = Question(ask, draft, draft.find_call(ask.call_id))
         if ask.reply is None:
-            self.parking.append(question)
+            self._parking.append(question)
             return
         question.mark_call_waiting()
         self._live[question.id] = ask.reply
@@ -93,15 +112,11 @@ class Questions:
             self._watching = True
             self._writer.spawn(self._pass_on_live_answers())
 
-    def _mark_delivered(self, *ids: str) -> None:
-        main = self._writer.main
-        main.progress = main.progress._replace(delivered_ids=main.progress.delivered_ids + ids)
-
     async def _closed_interrupts(self) -> list[Interrupt]:
-        return await outlast_outage(lambda: undelivered_answers(self._backend, self._writer.main.run))
+        return await outlast_outage(lambda: undelivered_answers(self._backend, self._drafts.main.run))
 
     def _take(self, interrupt: Interrupt) -> Answer:
-        for draft in self._writer.drafts:
+        for draft in self._drafts.all:
             for call in calls_among(draft.parts):
                 if call.id == interrupt.part_id and call.status == "AWAITING_INPUT":
                     apply_answer(interrupt, call)
@@ -115,8 +130,8 @@ class Questions:
             for interrupt in await self._closed_interrupts() if self._live else ():
                 if reply := self._live.pop(interrupt.id, None):
                     answer = self._take(interrupt)
-                    self._mark_delivered(interrupt.id)
+                    self._drafts.main.mark_delivered(interrupt.id)
                     await self._writer.commit()
                     if not reply.done():
                         reply.set_result(answer)
-            await wait_for_event(self.look_again, None)
+            await wait_for_event(self._look_again, None)

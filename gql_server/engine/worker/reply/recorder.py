@@ -13,14 +13,13 @@ from gql_server.conversations.sessions.parts import (
     CallStatus,
     CommandPart,
     ReasoningPart,
-    StreamedPart,
     SubagentPart,
     TextPart,
     ToolCallPart,
     is_script,
 )
 from gql_server.engine.providers import interface as events
-from gql_server.engine.worker.reply.draft import Draft
+from gql_server.engine.worker.reply.draft import Draft, Drafts
 from gql_server.engine.worker.reply.questions import Questions
 from gql_server.engine.worker.reply.writer import Writer
 
@@ -28,42 +27,44 @@ _DEEPEST_OUTSIDE_SUBAGENT = 32
 _LARGEST_INT = 2**31 - 1
 
 
-def _added(total: int | None, tokens: int) -> int:
-    """The counts are another server's word, and must still fit their column."""
-    return min((total or 0) + max(int(tokens), 0), _LARGEST_INT)
-
-
 class Recorder:
-    def __init__(self, writer: Writer, questions: Questions, byte_limit: int) -> None:
+    def __init__(self, drafts: Drafts, writer: Writer, questions: Questions, byte_limit: int) -> None:
         # The calls that the model has asked the server to make in this step. They become parts when it is finished.
-        self.requested_calls: list[events.ToolCall] = []
+        self._requested_calls: list[events.ToolCall] = []
+        self._drafts = drafts
         self._writer = writer
         self._questions = questions
-        self._state: Json = writer.main.progress.provider_state
+        self._state: Json = drafts.main.progress.provider_state
         self._byte_limit = byte_limit
         self._size = 0
         self._held_back = 0
 
+    @property
+    def has_requested_calls(self) -> bool:
+        return bool(self._requested_calls)
+
+    def forget_requested_calls(self) -> None:
+        self._requested_calls.clear()
+
     async def record(self, event: events.ProviderEvent) -> None:
-        writer = self._writer
-        draft = writer.subagents.get(event.subagent or "", writer.main)
+        writer, subagents = self._writer, self._drafts.subagents
+        draft = subagents.get(event.subagent or "", self._drafts.main)
         match event:
             case events.Text(text) if text:
                 self._stream(draft, TextPart, text)
             case events.Reasoning(text):
                 self._stream(draft, ReasoningPart, text)
-            case events.EndPart(provider_data):
-                if draft.open_part and provider_data is not None:
-                    draft.open_part.provider_data = self._json(provider_data)
-                    draft.mark_changed(draft.open_part)
-                    writer.store_soon(draft)
+            case events.EndPart(None):
                 draft.close_part()
+            case events.EndPart(provider_data):
+                draft.close_part(self._json(provider_data))
+                writer.store_soon()
             case events.HeldBack(size):
                 self._held_back += size
                 self._check_size(self._held_back)
             case events.ToolCall():
                 self._json(event.arguments)
-                self.requested_calls.append(event)
+                self._requested_calls.append(event)
             case events.ToolStarted(call_id, name, arguments):
                 self._start_call(draft, ToolCallPart, call_id, name).arguments = self._json(arguments)
                 await writer.commit()
@@ -72,7 +73,8 @@ class Recorder:
                 await writer.commit()
             case events.CommandOutput(call_id, text):
                 if isinstance(call := draft.find_call(storable_text(call_id)), CommandPart):
-                    self._append(draft, call, text)
+                    draft.append(call, self._text(text))
+                    writer.store_soon()
             case events.ToolFinished(call_id, result, failed) if call := draft.find_call(storable_text(call_id)):
                 call.result = self._json(result)
                 await self._finish_call(draft, call, "FAILED" if failed else "SUCCEEDED")
@@ -80,34 +82,29 @@ class Recorder:
                 if isinstance(call, CommandPart):
                     call.exit_code = code if abs(code or 0) <= _LARGEST_INT else None
                 await self._finish_call(draft, call, "SUCCEEDED" if code == 0 else "FAILED")
-            case events.SubagentStarted() if event.key not in writer.subagents:
+            case events.SubagentStarted() if event.key not in subagents:
                 await self._start_subagent(draft, event)
-            case events.SubagentFinished() if event.key in writer.subagents:
+            case events.SubagentFinished() if event.key in subagents:
                 await self._finish_subagent(event)
             case events.Ask():
                 await self._questions.ask(draft, event)
             case events.Usage():
-                draft.progress = draft.progress._replace(
-                    input_tokens=_added(draft.progress.input_tokens, event.input_tokens),
-                    output_tokens=_added(draft.progress.output_tokens, event.output_tokens),
-                )
+                draft.add_tokens(event.input_tokens, event.output_tokens)
             case events.SaveState(state):
                 self._state = storable_json(state)
 
     def finish_step(self) -> None:
-        """From the next commit on, no retry withdraws what was recorded so far."""
-        main = self._writer.main
-        calls, self.requested_calls = self.requested_calls, []
+        """Makes parts of the requested calls. From the next commit on, no retry withdraws what was recorded so far."""
+        main = self._drafts.main
+        calls, self._requested_calls = self._requested_calls, []
         for call in calls:
             call_id = storable_text(call.call_id)
             unique_id = call_id if call_id and not main.find_call(call_id) else f"call_{new_id()[-12:]}"
             part = main.add_part(ToolCallPart)
             part.call_id, part.name = unique_id, storable_text(call.name)
             part.arguments, part.provider_data = storable_json(call.arguments), storable_json(call.provider_data)
-        for draft in self._writer.drafts:
-            draft.close_part()
-            draft.progress = draft.progress._replace(step=draft.progress.step + 1)
-        main.progress = main.progress._replace(provider_state=self._state)
+        for draft in self._drafts.all:
+            draft.finish_step(self._state if draft is main else None)
         self._questions.finish_step()
 
     def _count(self, size: int) -> None:
@@ -123,15 +120,13 @@ class Recorder:
         self._count(len(orjson.dumps(value)))
         return value
 
-    def _stream(self, draft: Draft, part_class: type[TextPart | ReasoningPart], text: str) -> None:
-        if not isinstance(draft.open_part, part_class):
-            draft.open_part = draft.add_part(part_class)
-        self._append(draft, draft.open_part, text)
-
-    def _append(self, draft: Draft, part: StreamedPart, text: str) -> None:
+    def _text(self, text: str) -> str:
         self._count(len(text.encode(errors="replace")))
-        draft.append(part, text)
-        self._writer.store_soon(draft)
+        return text
+
+    def _stream(self, draft: Draft, part_class: type[TextPart | ReasoningPart], text: str) -> None:
+        draft.stream(part_class, self._text(text))
+        self._writer.store_soon()
 
     def _start_call(
         self, draft: Draft, part_class: type[ToolCallPart | CommandPart], call_id: str, name: str
@@ -150,7 +145,7 @@ class Recorder:
     async def _finish_call(self, draft: Draft, call: ToolCallPart | CommandPart, status: CallStatus) -> None:
         call.finish(call.status if call.status in ("DENIED", "ABORTED") else status, call.result)
         draft.mark_changed(call)
-        if not is_script(call) and not self.requested_calls:
+        if not is_script(call) and not self._requested_calls:
             self.finish_step()
         await self._writer.commit()
 
@@ -168,11 +163,10 @@ class Recorder:
             started.append(await note_outside_subagent(change, parent.run.id, key, name, id))
 
         await self._writer.commit(start)
-        self._writer.subagents[event.key] = Draft(started[-1])
+        self._drafts.subagents[event.key] = Draft(started[-1])
 
     async def _finish_subagent(self, event: events.SubagentFinished) -> None:
-        subagents = self._writer.subagents
-        draft = subagents[event.key]
+        draft = self._drafts.subagents[event.key]
         draft.close_part()
 
         async def finish(change: SessionChange, _: Run) -> None:
@@ -183,7 +177,4 @@ class Recorder:
                     await fail_run(change, run, "AGENT_ERROR", event.error)
 
         await self._writer.commit(finish)
-        ended = {draft.run.id}
-        for key, other in sorted(subagents.items(), key=lambda item: item[1].run.depth):
-            if other.run.id in ended or other.run.parent_id in ended:
-                ended.add(subagents.pop(key).run.id)
+        self._drafts.drop_subagent(event.key)

@@ -9,6 +9,7 @@ from gql_server.catalog.files.references import keep_files
 from gql_server.catalog.files.rows import File
 from gql_server.catalog.usage.calls import MODEL_CALLS, ModelCall
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.leases import Action
 from gql_server.conversations.runs.queue import Claim
 from gql_server.conversations.runs.replies import load_reply
 from gql_server.conversations.runs.rows import Run
@@ -20,10 +21,10 @@ from gql_server.conversations.sessions.rows import Message
 from gql_server.engine.providers.interface import Answer, ProviderEvent
 from gql_server.engine.worker.metering import store_while_stopping
 from gql_server.engine.worker.reply.batcher import Batcher
-from gql_server.engine.worker.reply.draft import Draft
+from gql_server.engine.worker.reply.draft import Draft, Drafts
 from gql_server.engine.worker.reply.questions import Questions
 from gql_server.engine.worker.reply.recorder import Recorder
-from gql_server.engine.worker.reply.writer import Action, Writer
+from gql_server.engine.worker.reply.writer import Writer
 
 
 class Reply:
@@ -31,45 +32,46 @@ class Reply:
 
     def __init__(self, backend: Backend, batcher: Batcher, claim: Claim) -> None:
         self._backend = backend
-        self._writer = Writer(backend, batcher, Draft(claim.run, origin=claim.origin), claim.session.waiting_runs)
+        self._drafts = Drafts(Draft(claim.run, origin=claim.origin))
+        self._writer = Writer(backend, batcher, claim, self._drafts)
         self._unstored_calls: dict[str, ModelCall] = {}
-        self._questions = Questions(backend, self._writer)
-        self._recorder = Recorder(self._writer, self._questions, backend.config.runs.reply_bytes)
+        self._questions = Questions(backend, self._drafts, self._writer)
+        self._recorder = Recorder(self._drafts, self._writer, self._questions, backend.config.runs.reply_bytes)
 
     @property
     def message_id(self) -> str:
-        return self._writer.main.message_id
+        return self._drafts.main.message_id
 
     @property
     def parts(self) -> list[Part]:
-        return self._writer.main.parts
+        return self._drafts.main.parts
 
     @property
     def finished_steps(self) -> int:
-        return self._writer.main.progress.step
+        return self._drafts.main.progress.step
 
     @property
     def provider_state(self) -> Json:
-        return self._writer.main.progress.provider_state
+        return self._drafts.main.progress.provider_state
 
     @property
     def answers(self) -> list[Answer]:
         """The answers to an outside agent's questions, for its next request."""
-        return list(self._questions.answers.values())
+        return self._questions.answers
 
     @property
     def has_questions(self) -> bool:
         """Whether an outside agent has asked something that the run must park for."""
-        return bool(self._questions.parking)
+        return self._questions.must_park
 
     @property
     def needs_another_step(self) -> bool:
-        return bool(self._recorder.requested_calls) or self.has_questions
+        return self._recorder.has_requested_calls or self.has_questions
 
     @property
     def session_has_waiting_runs(self) -> bool:
         """As of the last commit."""
-        return self._writer.waiting_runs > 0
+        return self._writer.has_waiting_runs
 
     async def resume(self) -> None:
         """Loads what earlier holders of the run stored, and the answers that have come since."""
@@ -77,15 +79,15 @@ class Reply:
         await self._questions.load_answers()
 
     async def _load_drafts(self) -> None:
-        db, writer = self._backend.db, self._writer
+        db, drafts = self._backend.db, self._drafts
 
         async def draft_of(run: Run) -> Draft:
             return Draft(run, await read_message(db, run.tenant_id, run.reply_id))
 
-        writer.main = await draft_of(writer.main.run)
+        drafts.main = await draft_of(drafts.main.run)
         if any(map(subrun_of, self.parts)):
-            for subrun in await open_outside_subagents(db, writer.main.run):
-                writer.subagents[subrun.outside_key or ""] = await draft_of(subrun)
+            for subrun in await open_outside_subagents(db, drafts.main.run):
+                drafts.subagents[subrun.outside_key or ""] = await draft_of(subrun)
 
     async def record(self, event: ProviderEvent) -> None:
         await self._recorder.record(event)
@@ -96,8 +98,8 @@ class Reply:
 
     async def withdraw_parts(self, kept: int) -> None:
         """Takes back the answer under way: its requested calls, and the parts from position `kept` on."""
-        self._recorder.requested_calls.clear()
-        draft = self._writer.main
+        self._recorder.forget_requested_calls()
+        draft = self._drafts.main
         draft.close_part()
 
         async def cut(change: SessionChange, run: Run) -> None:
@@ -116,26 +118,24 @@ class Reply:
             await keep_files(change.tx, Scope.admin(run.tenant_id), self.message_id, [file.id])
 
         self.store_later(keep)
-        part = self._writer.main.add_part(FilePart)
+        part = self._drafts.main.add_part(FilePart)
         part.file_id, part.name, part.step = file.id, file.name, step
 
     def mark_changed(self, part: Part) -> None:
-        self._writer.main.mark_changed(part)
+        self._drafts.main.mark_changed(part)
 
     def mark_questioned_calls_waiting(self) -> None:
-        for question in self._questions.parking:
-            question.mark_call_waiting()
+        self._questions.mark_calls_waiting()
 
     async def store_questions(self, change: SessionChange, run: Run) -> None:
-        for question in self._questions.parking:
-            await question.store(change, run)
+        await self._questions.store(change, run)
 
     def look_for_answers(self) -> None:
-        self._questions.look_again.set()
+        self._questions.look_for_answers()
 
     def stored_message(self) -> Message:
         """For an action of a commit. Its parts are copies, so a commit that is repeated starts from the same ones."""
-        message = self._writer.main.message
+        message = self._drafts.main.message
         assert message
         message.parts = [replace(part) for part in self.parts]
         return message
@@ -146,7 +146,7 @@ class Reply:
 
     def store_later(self, action: Action) -> None:
         """Runs the action in the next commit, so that it costs no transaction of its own. It must be safe to repeat."""
-        self._writer.deferred.append(action)
+        self._writer.add_to_next_commit(action)
 
     def store_call_later(self, call: ModelCall) -> None:
         """With the next commit or, if the lease is lost before one, by `close`."""
@@ -168,12 +168,12 @@ class Reply:
             await self._writer.commit()
 
     async def commit_changed_parts(self) -> None:
-        if self._writer.main.needs_commit:
+        if self._drafts.main.needs_commit:
             await self._writer.commit()
 
     async def commit_last(self, action: Action) -> None:
         """The commit whose action gives up the lease."""
-        for draft in self._writer.drafts:
+        for draft in self._drafts.all:
             draft.close_part()
         await self._writer.commit(action)
 

@@ -1,97 +1,125 @@
-"""Stores a held run's drafts, in transactions that are fenced by its lease."""
+"""Stores a held run's drafts in order: by commits that its lease fences, and by batches of deltas between them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from gql_server.base.tasks import cancel_all, outlast_outage
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs.leases import Lease, LeaseLost, fenced
+from gql_server.conversations.runs.leases import Action, Lease, LeaseLost, StreamedText, write_fenced
+from gql_server.conversations.runs.queue import Claim
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import get_run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.engine.worker.reply.batcher import Batcher
-from gql_server.engine.worker.reply.draft import Draft
-from gql_server.storage.db.group_commit import GroupFailed
-
-# Runs in the transaction that stores the drafts. It must be safe to repeat, or give up the lease.
-Action = Callable[[SessionChange, Run], Awaitable[object]]
+from gql_server.engine.worker.reply.draft import Drafts
 
 
 class Writer:
-    def __init__(self, backend: Backend, batcher: Batcher, main: Draft, waiting_runs: int) -> None:
-        self.lease = Lease.of(main.run)
-        self.main = main
-        # The drafts of an outside agent's subagents, by its key for them.
-        self.subagents: dict[str, Draft] = {}
-        # Held by a commit or by a batch, so that they store changes in order.
-        self.lock = asyncio.Lock()
-        # How many runs waited behind this one in its session, at the claim or the last commit.
-        self.waiting_runs = waiting_runs
-        # Actions that ride along with the next commit.
-        self.deferred: list[Action] = []
+    def __init__(self, backend: Backend, batcher: Batcher, claim: Claim, drafts: Drafts) -> None:
         self._backend = backend
         self._batcher = batcher
+        self._drafts = drafts
+        self._lease = Lease.of(claim.run)
+        self._session_id = claim.run.session_id
+        self._waiting_runs = claim.session.waiting_runs
+        self._deferred: list[Action] = []
+        self._committing = asyncio.Lock()
+        # Those under way, and those that wait for the lock. No batch starts while there is one.
+        self._commits = 0
+        self._no_batch = asyncio.Event()
+        self._no_batch.set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._commit_is_coming = False
         # A regenerated reply switches the branch, which can take long. And after a failure, ours may be the cause.
-        self._may_join_group = not main.run.regenerates_id
+        self._may_join_group = not claim.run.regenerates_id
         self._closed = False
 
     @property
-    def drafts(self) -> list[Draft]:
-        return [self.main, *self.subagents.values()]
+    def has_waiting_runs(self) -> bool:
+        """Whether runs waited behind this one in its session, at the claim or the last commit."""
+        return self._waiting_runs > 0
 
-    async def commit(self, action: Action | None = None) -> None:
-        """Waits out an outage of the database. Raises `LeaseLost`."""
-        async with self.lock:
-            await outlast_outage(partial(self._commit_once, action))
+    def add_to_next_commit(self, action: Action) -> None:
+        self._deferred.append(action)
+
+    async def commit(self, action: Action | None = None, *, only_if_needed: bool = False) -> None:
+        """Stores every change, and runs the action with it. Waits out an outage of the database. Raises `LeaseLost`."""
+        self._commits += 1
+        try:
+            async with self._committing:
+                await self._no_batch.wait()
+                self._commit_is_coming &= not only_if_needed
+                if self._drafts.need_commit or not only_if_needed:
+                    await outlast_outage(partial(self._commit_once, action))
+        finally:
+            self._commits -= 1
 
     async def _commit_once(self, action: Action | None) -> None:
-        # Subagents' drafts, and the start of a run that waits behind this one, take statements of their own.
-        in_group = self._may_join_group and not (self.subagents or self.waiting_runs) and self.main.has_only_short_text
-        try:
-            await self._write(action, in_group=in_group)
-        except GroupFailed:
-            await self._write(action, in_group=False)
+        drafts, deferred, has_written = self._drafts, list(self._deferred), False
 
-    async def _write(self, action: Action | None, *, in_group: bool) -> None:
-        deferred = list(self.deferred)
-        try:
-            async with fenced(self._backend, self.lease, in_group=in_group) as (change, run):
-                self.waiting_runs = change.session.waiting_runs
-                for draft in self.drafts:
-                    if not draft.has_changes:
-                        continue
-                    stored = run if draft is self.main else await get_run(change, draft.run.id)
+        async def write(change: SessionChange, run: Run) -> None:
+            nonlocal has_written
+            if has_written:  # in a group that then stored nothing
+                self._start_over()
+            has_written, self._waiting_runs = True, change.session.waiting_runs
+            for draft in drafts.all:
+                if draft.has_changes:
+                    stored = run if draft is drafts.main else await get_run(change, draft.run.id)
                     if stored and not stored.finished_at:
                         await draft.write(change, stored)
-                for write in filter(None, [*deferred, action]):
-                    await write(change, run)
-        except BaseException:
-            self._may_join_group = False
-            for draft in self.drafts:
-                draft.mark_all_unstored()
-            raise
-        del self.deferred[: len(deferred)]
+            for each in filter(None, [*deferred, action]):
+                await each(change, run)
 
-    def store_soon(self, draft: Draft) -> None:
-        """A new part goes as soon as the stream pauses, with all that came until then. More text goes by batch."""
+        # Subagents' drafts, and the start of a run that waits behind this one, take statements of their own.
+        is_quick = (
+            self._may_join_group and not (drafts.subagents or self._waiting_runs) and drafts.main.has_only_short_text
+        )
+        try:
+            await write_fenced(self._backend, self._lease, write, is_quick=is_quick)
+        except BaseException:
+            self._start_over()
+            raise
+        del self._deferred[: len(deferred)]
+
+    def _start_over(self) -> None:
+        self._may_join_group = False
+        for draft in self._drafts.all:
+            draft.mark_all_unstored()
+
+    def store_soon(self) -> None:
+        """Has the changes stored in the background: a new part as soon as the stream pauses, and more text by batch."""
         if self._closed:
             return
-        if not draft.needs_commit:
+        if not self._drafts.need_commit:
             self._batcher.add(self)
         elif not self._commit_is_coming:
             self._commit_is_coming = True
-            self.spawn(self._commit_if_needed())
+            self.spawn(self.commit(only_if_needed=True))
 
-    async def _commit_if_needed(self) -> None:
-        async with self.lock:
-            self._commit_is_coming = False
-            if any(draft.needs_commit for draft in self.drafts):
-                await outlast_outage(partial(self._commit_once, None))
+    def take_deltas(self) -> list[StreamedText]:
+        if self._commits:
+            self._batcher.add(self)
+            return []
+        deltas = [
+            StreamedText(self._session_id, self._lease, draft.message_id, added.part.id, revision, added.text)
+            for draft in self._drafts.all
+            for revision, added in draft.take_deltas()
+        ]
+        if deltas:
+            self._no_batch.clear()
+        return deltas
+
+    def settle_deltas(self, stored_runs: set[str] | None) -> None:
+        # They are not stored if the session was locked, or if the lease is gone and this is about to be closed.
+        stored = None if stored_runs is None else self._lease.run_id in stored_runs
+        for draft in self._drafts.all:
+            draft.settle_deltas(stored=stored)
+        self._no_batch.set()
+        if not stored:
+            self.store_soon()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Starts background work that ends with this hold on the run."""

@@ -6,7 +6,7 @@ import strawberry
 from strawberry.scalars import JSON
 
 from gql_server.base.values import parse_id
-from gql_server.conversations.runs import control, interrupts, rows, turns
+from gql_server.conversations.runs import control, interrupts, regenerating, rows, turns
 from gql_server.conversations.sessions.inputs import ClientTool, Enqueue
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
@@ -103,7 +103,7 @@ async def enqueue_message(info: Info, input: Annotated[EnqueueMessageInput, abou
 
 
 async def regenerate_message(info: Info, id: Id) -> rows.Run:
-    return await turns.regenerate_message(info.context.backend, info.context.scope, parse_id(id))
+    return await regenerating.regenerate_message(info.context.backend, info.context.scope, parse_id(id))
 
 
 async def cancel_run(info: Info, id: Id) -> rows.Run:

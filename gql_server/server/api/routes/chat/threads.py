@@ -10,7 +10,7 @@ from gql_server.base.errors import BadInput, Conflict, NotFound
 from gql_server.base.values import Json, fingerprint, parse_id
 from gql_server.catalog.auth.caller import Caller
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs import control, interrupts, turns
+from gql_server.conversations.runs import control, interrupts, regenerating, turns
 from gql_server.conversations.runs.listing import pending_interrupts
 from gql_server.conversations.runs.rows import Interrupt, Run
 from gql_server.conversations.runs.turn_state import current_run, read_turn, run_answering
@@ -120,7 +120,7 @@ class Thread:
             return run
         if stored and is_same and (reply := await self._reply_to(stored)):
             await self.stop()
-            return await turns.regenerate_message(backend, caller.scope, reply.id)
+            return await regenerating.regenerate_message(backend, caller.scope, reply.id)
 
         owner = self.session.owner if self.session else caller.scope.subject
         new = Enqueue(

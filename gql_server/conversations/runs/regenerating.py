@@ -1,0 +1,66 @@
+"""Starts a turn that answers an old message again."""
+
+from gql_server.base.errors import BadInput, Conflict
+from gql_server.base.scope import Scope
+from gql_server.catalog.usage.budgets import announcing_refusal
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.admission import require_agent_in_reach, require_budget, require_not_taken_over
+from gql_server.conversations.runs.callers import caller_of, note_claims
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.state import get_run, join_queue
+from gql_server.conversations.runs.turns import new_turn
+from gql_server.conversations.sessions.addressing import (
+    first_agent,
+    first_in_reach,
+)
+from gql_server.conversations.sessions.change import lock_message
+from gql_server.conversations.sessions.messages import read_message
+from gql_server.conversations.sessions.staff import protect_staff_replies_after, protect_staff_reply
+from gql_server.conversations.sessions.tree import require_in_tree, switch_branch
+
+
+async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
+    """Queues a run that writes another reply beside this one.
+
+    The original stays selected until the new reply's first output, so a run that fails early hides nothing.
+    """
+    backend.enqueue_rates.count(scope)
+    async with announcing_refusal(backend.db, backend.config), backend.db.transaction() as tx:
+        change, original = await lock_message(backend, tx, scope, id)
+        if original.role != "ASSISTANT":
+            raise BadInput("Only a reply can be regenerated. To resend a message, use replacesId.", field="id")
+        require_in_tree(original)
+        protect_staff_reply(scope, original)
+        require_not_taken_over(change)
+        change.require_idle()
+        await require_budget(change)
+        if original.parent_id is None:
+            raise Conflict("Nothing comes before this reply, so there is nothing to answer again.", field="id")
+        if not original.selected:
+            await switch_branch(change, original.id, with_continuation=True, asked_by=scope)
+        await protect_staff_replies_after(change, scope, original.sequence or 0)
+
+        earlier = await get_run(change, original.run_id)
+        was_handed_off = bool(earlier and earlier.handoff_text)
+        if not was_handed_off:
+            await require_agent_in_reach(change, scope, original.agent_id)
+        agent_ids = [original.agent_id] if original.agent_id else []
+        # A teammate was chosen by the agent that handed off to it, and may be private.
+        addressee = await first_in_reach(tx, Scope.admin(scope.tenant), None, agent_ids) if was_handed_off else None
+        addressee = addressee or await first_agent(tx, scope, change.session, agent_ids + change.session.agent_ids)
+        run = new_turn(change, addressee, "REGENERATION")
+        run.regenerates_id = original.id
+        prompt = await read_message(tx, scope.tenant, original.in_reply_to_id)
+        run.prompt_id = prompt.id if prompt and prompt.role == "USER" else None
+        if earlier:
+            run.team_id, run.handoff_text, run.client_tools = (
+                earlier.team_id,
+                earlier.handoff_text,
+                earlier.client_tools,
+            )
+            caller = await caller_of(tx, change.session, earlier)
+            # A context is erased with the message that a run answers, so only such a run may hold a copy.
+            run.claims, run.context = caller.claims or None, caller.untrusted_context if run.prompt_id else None
+        note_claims(run, scope)
+        await join_queue(change, run, prompt)
+    return run

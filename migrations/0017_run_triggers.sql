@@ -1,0 +1,2 @@
+-- What started a turn.
+ALTER TABLE runs ADD COLUMN trigger text;
