@@ -18,7 +18,7 @@ LOADED = "subscription { items { n loaded } }"
 
 class ItemEntry(Entry):
     def __init__(self, n):
-        self.n, self.under_way = n, ()
+        self.n = n
 
 
 @pytest.fixture

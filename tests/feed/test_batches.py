@@ -1,6 +1,7 @@
 """Subscribers that are behind, or many alike, take short ways. What they get must be the same."""
 
 import asyncio
+from types import SimpleNamespace
 
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import cancel_all
@@ -43,18 +44,18 @@ async def test_a_replay_reads_in_batches_past_deleted_and_large_messages(server,
     assert len(reads) == 5
 
 
-async def test_a_shortcut_passes_over_only_what_it_took(server, chat):
+async def test_a_follower_passes_over_only_what_was_sent_directly(server, chat):
     followers = [await session_events(server.backend, Scope.admin("default"), chat.id, None) for _ in range(25)]
     seen, taken = [[] for _ in followers], []
 
     async def read(follower, cursors):
-        def shortcut(entry):
+        def send(entry):
             if takes := entry.place.number % 3 > 0:
                 cursors.append(entry.cursor)
                 taken.append(entry)
             return takes
 
-        follower.shortcut = shortcut
+        follower.send_through(SimpleNamespace(wait_for_results=lambda _: asyncio.sleep(0), send=send))
         async for entry in follower:
             cursors.append(entry.cursor)
 

@@ -1,5 +1,6 @@
 import asyncio
 import weakref
+from types import SimpleNamespace
 
 import asyncpg
 
@@ -42,9 +43,9 @@ async def test_a_crowd_is_not_held_up_by_the_first_of_it(server, chat):
     streams = [await session_events(server.backend, Scope.admin("default"), chat.id, None) for _ in range(30)]
 
     async def read(stream):
-        entry = await anext(stream)
-        entry.under_way += (asyncio.Event(),)  # It never ends.
-        return entry.subject_id
+        never_done = asyncio.Event()
+        stream.send_through(SimpleNamespace(wait_for_results=lambda _: never_done.wait(), send=lambda _: False))
+        return (await anext(stream)).subject_id
 
     reading = asyncio.gather(*map(read, streams))
     await eventually(lambda: hub.subscribers == 30)

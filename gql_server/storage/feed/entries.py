@@ -1,6 +1,5 @@
 """The two kinds of log (a session's and a tenant's), their cursors, and what is read from them."""
 
-import asyncio
 import re
 import zlib
 from dataclasses import dataclass, replace
@@ -62,15 +61,13 @@ class Entry:
     revision: int | None = None
     superseded: bool | None = None
     text: str | None = None
-    # Work that one live subscriber has begun on behalf of all. A crowd is woken when it is done.
-    under_way: tuple[asyncio.Event, ...] = ()
     _as_part_event: "Entry | None" = None
 
     def as_part_event(self) -> "Entry":
         """The same object for every subscriber, so that they share its result."""
         if self.kind != "MESSAGE_CHANGED" or self.part_id is None:
             return self
-        self._as_part_event = self._as_part_event or replace(self, kind="PART_CHANGED", under_way=())
+        self._as_part_event = self._as_part_event or replace(self, kind="PART_CHANGED")
         return self._as_part_event
 
 

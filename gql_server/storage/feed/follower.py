@@ -1,7 +1,7 @@
 """One subscriber's way through a log."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
@@ -10,13 +10,13 @@ from gql_server.base.tasks import outlast_outage
 from gql_server.storage.db.database import Database
 from gql_server.storage.feed.entries import Entry, Interest, Log, Place
 from gql_server.storage.feed.reading import read_log
-from gql_server.storage.feed.topic import Topic
+from gql_server.storage.feed.topic import DirectSender, Topic
 
 
 class Follower:
     """An async iterator of every entry of interest after `place`: replay and live in one loop. It must be closed."""
 
-    __slots__ = ("_entries", "_interest", "_live_topic", "_place", "_read", "shortcut")
+    __slots__ = ("_entries", "_interest", "_live_topic", "_place", "_read", "_sender")
 
     def __init__(
         self,
@@ -28,8 +28,7 @@ class Follower:
         joining: AbstractContextManager[Topic],
     ) -> None:
         """`end` is the log's end as just read."""
-        # While the iterator waits, this may be offered the next entry. If it says True, the iterator passes over it.
-        self.shortcut: Callable[[Entry], bool] | None = None
+        self._sender: DirectSender | None = None
         self._interest = interest
         self._place = place
         # The entries up to `_place` that were read from the table and are not given out yet, the next one last.
@@ -60,8 +59,16 @@ class Follower:
     def _shown(self, entry: Entry) -> Entry:
         return entry.as_part_event() if self._interest.part_events else entry
 
-    def _offer(self, entry: Entry) -> bool:
-        if self.shortcut and entry.place.number > self._place.number and self.shortcut(self._shown(entry)):
+    def send_through(self, sender: DirectSender) -> None:
+        """While the iterator waits, `sender` may be given the next entry. The iterator passes over one that it sent."""
+        self._sender = sender
+
+    async def wait_for_results(self, entry: Entry) -> None:
+        if self._sender:
+            await self._sender.wait_for_results(self._shown(entry))
+
+    def send(self, entry: Entry) -> bool:
+        if self._sender and entry.place.number > self._place.number and self._sender.send(self._shown(entry)):
             self._place = entry.place
             return True
         return False
@@ -78,7 +85,7 @@ class Follower:
                 if live := self._place.number >= end.number:
                     self._live_topic = topic
                 if live and self._place.number >= topic.end.number:
-                    waiter = topic.wait(interest, self._offer)
+                    waiter = topic.wait(interest, self)
                     try:
                         self._take(await waiter)
                     except asyncio.CancelledError:

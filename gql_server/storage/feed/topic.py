@@ -1,9 +1,9 @@
 """The newest entries of one log, and the subscribers of this process that wait for more."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
+from typing import Protocol
 
 from gql_server.base.errors import ApiError
 from gql_server.storage.feed.entries import Entry, Interest, Place
@@ -14,9 +14,19 @@ _CROWD = 20
 _HEAD_START_SECONDS = 0.02
 
 Waiter = asyncio.Future[Entry]
-# Hands an entry to a subscriber without waking its task, or says False.
-Offer = Callable[[Entry], bool]
-Waiters = dict[Waiter, Offer]
+
+
+class DirectSender(Protocol):
+    """Sends a waiting subscriber a result that another has worked out, which spares waking its task."""
+
+    async def wait_for_results(self, entry: Entry) -> None:
+        """Returns once the results of the entry that are being worked out are done."""
+
+    def send(self, entry: Entry) -> bool:
+        """False if the subscriber must be woken for this entry."""
+
+
+Waiters = dict[Waiter, DirectSender]
 
 _waking: set[asyncio.Task[None]] = set()
 
@@ -33,10 +43,10 @@ class Topic:
         # By session id, owner or None, so that an entry wakes no subscriber to other sessions.
         self._waiters: dict[str | None, dict[Interest, Waiters]] = {}
 
-    def wait(self, interest: Interest, offer: Offer) -> Waiter:
-        """A future for the next entry of interest that `offer` does not take. Pass it to `forget` to give it up."""
+    def wait(self, interest: Interest, sender: DirectSender) -> Waiter:
+        """A future for the next entry of interest that `sender` does not send. Pass it to `forget` to give it up."""
         waiter: Waiter = asyncio.get_running_loop().create_future()
-        self._waiting_for(interest)[waiter] = offer
+        self._waiting_for(interest)[waiter] = sender
         return waiter
 
     def forget(self, interest: Interest, waiter: Waiter) -> None:
@@ -101,14 +111,13 @@ class Topic:
         """Once the first has the result, the others can send it without waking."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_HEAD_START_SECONDS):
-                for work in (entry.as_part_event() if interest.part_events else entry).under_way:
-                    await work.wait()
+                await next(iter(waiters.values())).wait_for_results(entry)
         can_wait_on = not (self.error or interest.ends_with(entry)) and self._is_latest(entry, interest)
         served = {}
-        for waiter, offer in waiters.items():
+        for waiter, sender in waiters.items():
             if not waiter.done():
-                if can_wait_on and offer(entry):
-                    served[waiter] = offer
+                if can_wait_on and sender.send(entry):
+                    served[waiter] = sender
                 else:
                     waiter.set_result(entry)
         if served:

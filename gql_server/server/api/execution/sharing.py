@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from itertools import takewhile
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,23 @@ def finished_result(entry: Entry, audience: str) -> bytes | None:
     return body if results and type(body := results.get(audience)) is bytes else None
 
 
+@dataclass(frozen=True, slots=True)
+class SharedResultSender:
+    """The feed's `DirectSender` for one subscriber."""
+
+    audience: str
+    send_body: Callable[[bytes], bool]
+
+    async def wait_for_results(self, entry: Entry) -> None:
+        for result in list(_results.get(entry, {}).values()):
+            if isinstance(result, asyncio.Event):
+                await result.wait()
+
+    def send(self, entry: Entry) -> bool:
+        body = finished_result(entry, self.audience)
+        return self.send_body(body) if body else False
+
+
 async def share_result(entry: Entry, audience: str, execute: Callable[[Entry], Awaitable[bytes]]) -> bytes:
     """The first to arrive executes. If it is cancelled, the next in line takes over."""
     results = _results.setdefault(entry, {})
@@ -24,7 +42,6 @@ async def share_result(entry: Entry, audience: str, execute: Callable[[Entry], A
     if found is not None:
         return found
     done = results[audience] = asyncio.Event()
-    entry.under_way += (done,)
     try:
         body = results[audience] = await execute(entry)
     except BaseException:
@@ -45,7 +62,6 @@ async def share_results(
     done = asyncio.Event()
     for entry in entries:
         _results.setdefault(entry, {})[audience] = done
-        entry.under_way += (done,)
     bodies: list[bytes] = []
     try:
         bodies = await execute(entries)

@@ -17,7 +17,7 @@ from gql_server.server.api.execution.errors import RequestErrors, encode_result
 from gql_server.server.api.execution.hooks import Hooks
 from gql_server.server.api.execution.info import Extras
 from gql_server.server.api.execution.operation import Operation, OperationCache
-from gql_server.server.api.execution.sharing import finished_result, share_result, share_results
+from gql_server.server.api.execution.sharing import SharedResultSender, finished_result, share_result, share_results
 from gql_server.storage.feed.entries import Entry
 from gql_server.storage.feed.follower import Follower
 
@@ -103,13 +103,8 @@ class Subscription:
 
     def send_directly(self, send: Callable[[bytes], bool]) -> None:
         """While the iterator waits, `send` may be offered a shared result. It says False to get it the usual way."""
-        if isinstance(self._events, Follower) and (audience := self._audience):
-
-            def shortcut(entry: Entry) -> bool:
-                body = finished_result(entry, audience)
-                return send(body) if body else False
-
-            self._events.shortcut = shortcut
+        if isinstance(self._events, Follower) and self._audience:
+            self._events.send_through(SharedResultSender(self._audience, send))
 
     async def _work_ahead(self, entry: Entry, audience: str) -> None:
         """No entry is in two batches, so a batch that fails costs at most as much again. A delta reads nothing."""
