@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import assert_never
 
-import orjson
 from pydantic_core import to_jsonable_python
 
 from gql_server.base.values import Json, as_text
@@ -109,13 +108,10 @@ def result_text(call: ToolCallPart) -> str:
 def parse_json(text: str | bytes) -> Json:
     """Raises ValueError."""
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        # orjson refuses half of a surrogate pair, whose other half may come in the next delta.
-        try:
-            return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
-        except RecursionError:
-            raise ValueError("The JSON is nested too deeply.") from None
+        # Not orjson, which refuses half of a surrogate pair, whose other half may come in the next delta.
+        return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
+    except RecursionError:
+        raise ValueError("The JSON is nested too deeply.") from None
 
 
 def parse_arguments(text: str) -> Json:

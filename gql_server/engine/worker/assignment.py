@@ -1,7 +1,8 @@
 """Gathers what a claimed run works with: its version of the agent, its tools and its teammates."""
 
-from collections import OrderedDict
 from dataclasses import dataclass
+
+from cachetools import LRUCache
 
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
 from gql_server.conversations.backend import Backend
@@ -37,19 +38,17 @@ class AgentVersions:
 
     def __init__(self, db: Reader) -> None:
         self._db = db
-        self._kept: OrderedDict[object, Agent] = OrderedDict()
+        self._kept = LRUCache[object, Agent](_KEPT_AGENTS)
 
     async def of(self, run: Run) -> Agent:
         """The version that the run started with."""
         key = run.tenant_id, run.agent_id, run.agent_version
-        if (agent := self._kept.pop(key, None)) is None:
+        if (agent := self._kept.get(key)) is None:
             sql = (
                 f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3"
             )
             (agent,) = AGENT_VERSIONS.load(await self._db.fetch(sql, *key))
-        self._kept[key] = agent
-        if len(self._kept) > _KEPT_AGENTS:
-            self._kept.popitem(last=False)
+            self._kept[key] = agent
         return agent
 
 

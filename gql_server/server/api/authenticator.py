@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections import OrderedDict
+
+from cachetools import FIFOCache
 
 from gql_server.base.errors import StartupError, Unauthenticated, Unavailable
 from gql_server.base.scope import DEFAULT_TENANT, Scope
@@ -28,7 +29,7 @@ class Authenticator:
         self.is_open = not backend.settings.require_auth and auth.jwt is None
         self._local_admin = Caller(Scope.admin(DEFAULT_TENANT))
         # By the credential's hash: the caller, and until when that holds.
-        self._cache: OrderedDict[str, tuple[Caller, float]] = OrderedDict()
+        self._cache = FIFOCache[str, tuple[Caller, float]](CACHED_CALLERS)
         self._known_tenants: set[str] = set()
         self._revocations = 0
         backend.listener.on(REVOKED_CHANNEL, self._forget)
@@ -62,8 +63,6 @@ class Authenticator:
         caller = await (self._key_holder(digest) if credential.startswith(KEY_PREFIX) else self._bearer(credential))
         until = time.time() + CACHE_SECONDS
         self._cache[digest] = caller, min(until, caller.expires_at or until)
-        if len(self._cache) > CACHED_CALLERS:
-            self._cache.popitem(last=False)
         return caller
 
     def close(self) -> None:

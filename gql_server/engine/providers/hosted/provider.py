@@ -1,13 +1,13 @@
 """Hosted models, through pydantic-ai: one request for each stream."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import cast
 
 import httpx2
+from cachetools import LRUCache
 from pydantic_ai import ModelSettings, ToolCallPart, ToolDefinition
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.exceptions import ModelAPIError, UnexpectedModelBehavior, UserError
@@ -81,7 +81,7 @@ class Hosted(Provider):
         # Groq's SDK takes only a client of the older httpx, and makes its own.
         options = {} if name == "groq" else {"http_client": self._http}
         self._provider = infer_provider_class(name)(**options)
-        self._models: OrderedDict[str, Model] = OrderedDict()
+        self._models = LRUCache[str, Model](_CACHED_MODELS)
 
     async def context_window(self, model: str) -> int | None:
         return (await self._model(model)).context_window if model else None
@@ -149,8 +149,6 @@ class Hosted(Provider):
             # The first one imports more of the SDK.
             model = await asyncio.to_thread(self._new_model, name)
             self._models[name] = model
-            if len(self._models) > _CACHED_MODELS:
-                self._models.popitem(last=False)
         return model
 
     def _new_model(self, name: str) -> Model:

@@ -1,11 +1,12 @@
 """A prepared operation, and the bounded cache of them."""
 
 import asyncio
-from collections import OrderedDict
 from functools import cached_property
 from hashlib import blake2b
+from operator import itemgetter
 from typing import Any, Literal
 
+from cachetools import Cache, LRUCache
 from graphql import (
     DocumentNode,
     FieldNode,
@@ -189,29 +190,27 @@ class OperationCache:
     """Drops the least recently used, to stay within both bounds."""
 
     def __init__(self, max_count: int = 1_000, max_bytes: int = 64 * MIB) -> None:
-        self._max_count = max_count
-        self._max_bytes = max_bytes
-        self._operations: OrderedDict[Key, tuple[Operation, int]] = OrderedDict()
-        self.size_bytes = 0
+        # Each counts as at least this much, which bounds their number.
+        self._least_bytes = max_bytes // max_count
+        self._operations = LRUCache[Key, tuple[Operation, int]](max_bytes, itemgetter(1))
 
     def __len__(self) -> int:
         return len(self._operations)
 
     def get(self, key: Key) -> Operation | None:
-        if key not in self._operations:
-            return None
-        self._operations.move_to_end(key)
-        return self._operations[key][0]
+        return self._operations.get(key, (None, 0))[0]
 
     def peek(self, key: Key) -> Operation | None:
-        """It changes nothing, so another thread may call it."""
-        return self._operations.get(key, (None, 0))[0]
+        """It changes nothing, not even the order of use, so another thread may call it."""
+        try:
+            return Cache.__getitem__(self._operations, key)[0]
+        except KeyError:
+            return None
 
     def keep(self, operation: Operation) -> None:
         """Adds an operation, or takes note that it has grown."""
-        _, counted = self._operations.get(operation.key, (None, 0))
-        if (size := operation.size_bytes) != counted:
-            self._operations[operation.key] = (operation, size)
-            self.size_bytes += size - counted
-            while len(self._operations) > self._max_count or self.size_bytes > self._max_bytes:
-                self.size_bytes -= self._operations.popitem(last=False)[1][1]
+        size = max(operation.size_bytes, self._least_bytes)
+        if size > self._operations.maxsize:
+            self._operations.pop(operation.key, None)
+        elif self._operations.get(operation.key, (None, 0))[1] != size:
+            self._operations[operation.key] = operation, size

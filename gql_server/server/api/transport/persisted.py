@@ -1,6 +1,8 @@
 """Finds the query of a request that gives only its id, as Apollo's automatic persisted queries do."""
 
-from collections import OrderedDict
+from contextlib import suppress
+
+from cachetools import LRUCache
 
 from gql_server.base.config import Config
 from gql_server.base.errors import ApiError, PersistedQueryNotFound
@@ -19,10 +21,8 @@ class PersistedQueries:
     def __init__(self, config: Config) -> None:
         manifests = config.auth.allowed_operations
         self._allowed = None if manifests is None else AllowList(manifests, config.limits)
-        self._max_bytes = config.limits.persisted_query_bytes
         # By tenant and hash, so that no tenant learns what another has asked.
-        self._registered: OrderedDict[tuple[str, str], str] = OrderedDict()
-        self.size_bytes = 0
+        self._registered = LRUCache[tuple[str, str], str](config.limits.persisted_query_bytes, _size_of)
 
     async def prepare(self, engine: Engine, params: Params, scope: Scope) -> Operation:
         """Raises `RequestErrors`."""
@@ -35,7 +35,8 @@ class PersistedQueries:
         operation = await engine.prepare(query, params.operation_name, scope)
         # Under any other id, such as a manifest's, the query runs but is not remembered.
         if params.query is not None and params.query_id and params.query_id == hash_of(query):
-            self._register((scope.tenant, params.query_id), query)
+            with suppress(ValueError):  # it is larger than the whole cache
+                self._registered[scope.tenant, params.query_id] = query
         return operation
 
     def _query_of(self, params: Params, tenant: str) -> str:
@@ -47,15 +48,7 @@ class PersistedQueries:
             return listed
         if (tenant, id) not in self._registered:
             raise PersistedQueryNotFound
-        self._registered.move_to_end((tenant, id))
         return self._registered[tenant, id]
-
-    def _register(self, key: tuple[str, str], query: str) -> None:
-        if key not in self._registered and _size_of(query) <= self._max_bytes:
-            self._registered[key] = query
-            self.size_bytes += _size_of(query)
-            while self.size_bytes > self._max_bytes:
-                self.size_bytes -= _size_of(self._registered.popitem(last=False)[1])
 
 
 def _size_of(query: str) -> int:
