@@ -1,9 +1,9 @@
 """What a process shares among its requests and runs."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 from gql_server.base.config import Config, Settings
 from gql_server.base.rates import EnqueueRates
@@ -16,8 +16,18 @@ from gql_server.storage.db.listener import Listener
 from gql_server.storage.feed.doorbell import Doorbell
 from gql_server.storage.feed.hub import Hub
 
+if TYPE_CHECKING:
+    from gql_server.conversations.runs.queue import Claim
 
-@dataclass(frozen=True, slots=True)
+
+class LocalWorker(Protocol):
+    """The worker of this same process."""
+
+    def take_new_run(self, tx: Transaction, claim: "Claim") -> bool:
+        """Starts the run when the transaction that queues it commits. False if it has no room for it."""
+
+
+@dataclass(slots=True)
 class Backend:
     settings: Settings
     config: Config
@@ -28,8 +38,7 @@ class Backend:
     files: FileStore
     embedder: Embedder | None
     enqueue_rates: EnqueueRates
-    # This process's worker, if it has one. It is offered the `Claim` of a run that is being queued, and may take it.
-    run_takers: list[Callable[[Transaction, Any], bool]] = field(default_factory=list)
+    local_worker: LocalWorker | None = None
 
 
 @asynccontextmanager

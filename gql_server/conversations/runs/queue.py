@@ -151,7 +151,7 @@ async def claim_runs(
 def claim_at_once(change: SessionChange, run: Run, addressee: Addressee, prompt: Message) -> None:
     """Gives a new run that is ready to this process's worker, if that has room, so that it never waits in the queue."""
     claim = Claim(run, change.session, False, addressee.in_a_team, Origin(prompt.channel, prompt.sender))
-    if run.ready_at and any(take(change.tx, claim) for take in change.backend.run_takers):
+    if run.ready_at and (worker := change.backend.local_worker) and worker.take_new_run(change.tx, claim):
         _lease(change, run, addressee.version)
 
 

@@ -82,7 +82,7 @@ class Worker:
             run_retention(backend),
         ):
             try:
-                backend.run_takers.append(self._take_new_run)
+                backend.local_worker = self
                 yield self
             finally:
                 await self.drain()
@@ -106,7 +106,7 @@ class Worker:
                 async with asyncio.timeout(_HAND_BACK_SECONDS):
                     await asyncio.gather(*(attempt.hand_back() for attempt, _ in unfinished))
 
-    def _take_new_run(self, tx: Transaction, claim: Claim) -> bool:
+    def take_new_run(self, tx: Transaction, claim: Claim) -> bool:
         """Takes a run in the transaction that queues it, unless it would pass runs that wait for a slot."""
         provider = claim.run.provider
         has_room = self._room() > 0 and self._room_for(provider) > 0 and not self._short_of_room
