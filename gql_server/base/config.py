@@ -23,9 +23,10 @@ from pydantic_core import PydanticCustomError
 
 MIB = 1024 * 1024
 
-_RESERVED_TOOLS = ("read_file", "write_file", "list_files", "ask_user")
-# A configuration may be older than these, so its own tool of the same name takes the place of ours.
-_YIELDING_TOOLS = ("set_reminder", "remember", "forget", "search_sessions")
+_BUILT_IN_TOOLS = (
+    *("read_file", "write_file", "list_files", "ask_user"),
+    *("set_reminder", "remember", "forget", "search_sessions"),
+)
 # Hosted providers need no configuration, only their usual key variable.
 HOSTED_PROVIDERS = {
     "openai": "OPENAI_API_KEY",
@@ -142,6 +143,7 @@ class ToolServer(Section):
     url: Url | None = None
     api_key_env: Variable | None = None
     send_caller: StrictBool | None = None
+    wait_seconds: PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
@@ -373,22 +375,20 @@ class Config(Section):
         for model in self.prices:
             if model.partition(":")[0] not in {"echo", *HOSTED_PROVIDERS, *self.providers}:
                 raise ValueError(f'prices.{model}: no such provider; name a model as agents do, "provider:model"')
-        for name in self.tool_servers.keys() & _RESERVED_TOOLS:
-            raise ValueError(f"tool_servers.{name}: that tool is built in; choose another name")
         for name in self.tools:
             self._check_function_name(name)
         return self
 
     @property
     def built_in_tools(self) -> list[str]:
-        configured = {*self.tools, *self.tool_servers}
-        return [*_RESERVED_TOOLS, *(name for name in _YIELDING_TOOLS if name not in configured)]
+        """Those that no function or tool server of the same name has replaced."""
+        return [name for name in _BUILT_IN_TOOLS if name not in self.tools and name not in self.tool_servers]
 
     def _check_function_name(self, name: str) -> None:
         if not re.fullmatch(_TOOL_NAME, name):
             raise ValueError(f"tools.{name}: {_TOOL_NAME_RULE}")
-        if name in (*_RESERVED_TOOLS, "search_knowledge", *self.tool_servers):
-            raise ValueError(f"tools.{name}: a built-in tool or a tool server has that name; choose another")
+        if name in self.tool_servers:
+            raise ValueError(f"tools.{name}: a tool server has that name; choose another")
 
     def with_functions(self, functions: Iterable[Callable[..., Any]], *, read_only: bool = False) -> Self:
         """A copy with these as further tools, each under its own name. Raises ValueError for a name that can't be."""

@@ -12,19 +12,19 @@ from gql_server.base.values import Json
 from gql_server.catalog.agents.checks import OUTSIDE_KINDS, provider_kinds
 from gql_server.catalog.agents.placeholders import placeholder_warnings
 from gql_server.catalog.agents.rows import Agent
-from gql_server.catalog.agents.tool_listings import servers_of, unmatched_names
+from gql_server.catalog.agents.tool_listings import ToolListing, servers_of, unmatched_names
 from gql_server.engine.providers.hosted.limits import dropped_settings
 from gql_server.engine.providers.model_settings import SETTING_NAMES, model_settings, setting_named
 from gql_server.engine.providers.python.provider import is_function
 
 
-async def warnings_for(config: Config, agent: Agent, listings: list[list[str]]) -> list[str]:
-    """`listings` are the tools' names of each of the agent's tool servers that a worker has reached."""
+async def warnings_for(config: Config, agent: Agent, listings: list[ToolListing]) -> list[str]:
+    """`listings` are those of the agent's tool servers that a worker has tried."""
     # In a thread, because a model's profile or a Python agent may have to be imported.
     return await asyncio.to_thread(lambda: list(dict.fromkeys(_warnings(config, agent, listings))))
 
 
-def _warnings(config: Config, agent: Agent, listings: list[list[str]]) -> Iterator[str]:
+def _warnings(config: Config, agent: Agent, listings: list[ToolListing]) -> Iterator[str]:
     """Each begins with the name of the field that causes it, and a colon."""
     kinds = provider_kinds(config)
     for field, model in [("model", agent.model), *(("fallbackModels", model) for model in agent.fallback_models)]:
@@ -36,7 +36,9 @@ def _warnings(config: Config, agent: Agent, listings: list[list[str]]) -> Iterat
         if kind in ("openai", "hosted", "echo", "acp"):  # the others are given the whole configuration
             yield from _about_configuration(agent, model, kind)
     yield from _about_tools(config, agent, kinds.get(agent.provider))
-    yield from _about_approvals(config, agent, listings, kinds.get(agent.provider))
+    yield from (f"tools: {problem}" for listing in listings for problem in listing.problems)
+    reached = [listing.names for listing in listings if listing.names or not listing.problems]
+    yield from _about_approvals(config, agent, reached, kinds.get(agent.provider))
     yield from placeholder_warnings(agent.instructions or "", config.auth.jwt.tool_claims if config.auth.jwt else [])
 
 
@@ -84,7 +86,7 @@ def _about_tools(config: Config, agent: Agent, kind: str | None) -> Iterator[str
 
 
 def _about_approvals(config: Config, agent: Agent, listings: list[list[str]], kind: str | None) -> Iterator[str]:
-    if "ask_user" in agent.staff_approval_tools:
+    if "ask_user" in agent.staff_approval_tools and "ask_user" in config.built_in_tools:
         yield "staffApprovalTools: 'ask_user' has no effect, because a question always goes to the session's owner."
     servers = servers_of(config, agent)
     # The name may be that of a tool that is not known here: an outside agent's own, or one of a server not yet reached.

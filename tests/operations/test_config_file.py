@@ -45,7 +45,7 @@ def load(tmp_path):
         ("[tool_servers.t]\ncommand = 'python t.py'", "tool_servers.t.command: must be a list"),
         ("[tool_servers.t]\ncommand = ['x', 1]", "tool_servers.t.command[1]: must be text in quotes"),
         ("[tool_servers.t]\ncommand = []", "tool_servers.t.command: must not be empty"),
-        ("[tool_servers.read_file]\ncommand = ['x']", "tool_servers.read_file: that tool is built in"),
+        ("[tool_servers.t]\ncommand = ['x']\n[tools.t]\ntarget = 'a:b'", "tools.t: a tool server has that name"),
         (JWT, "auth.jwt: give exactly one of jwks_url and secret_env"),
         ("[runs]\nattempts = 0", "runs.attempts: must be greater than 0"),
         ("[runs]\nattempts = true", "runs.attempts: must be a whole number"),

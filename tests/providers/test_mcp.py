@@ -11,6 +11,7 @@ from starlette.responses import Response
 from gql_server.base.config import Config
 from gql_server.base.errors import RunFailure, ToolError
 from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.tool_listings import listings_by_server
 from gql_server.engine.tools.interface import ToolContext
 from gql_server.engine.tools.toolbox import Toolbox
 from tests.providers.agents import shop
@@ -116,14 +117,19 @@ async def test_an_http_server_that_goes_away_and_comes_back(toolbox, serve):
     assert (await call(find, {"title": "x"}))["title"] == "x"
 
 
-async def test_a_server_that_cannot_be_reached(toolbox, refusing_port):
-    down = {"url": f"http://ada:hunter2@127.0.0.1:{refusing_port}/mcp"}
-    box = toolbox(down=down, exits={"command": ["false"]}, missing={"command": ["./no-such-server"]})
-    for name, transient in (("down", True), ("exits", True), ("missing", False), ("unknown", False)):
-        with pytest.raises(RunFailure, match=f"'{name}'") as raised:
-            await tools_of(box, name)
-        assert raised.value.transient == transient
-        assert "hunter2" not in raised.value.message
+async def test_a_server_that_cannot_be_reached(toolbox, backend, refusing_port):
+    url = f"http://ada:hunter2@127.0.0.1:{refusing_port}/mcp"
+    servers = {"down": {"url": url}, "keyless": {"url": url, "api_key_env": "NO_SUCH_KEY"}}
+    box = toolbox(**servers, exits={"command": ["false"]}, missing={"command": ["./no-such-server"]})
+    causes = {"down": "not be reached", "keyless": "NO_SUCH_KEY", "exits": "not be reached", "missing": "not found"}
+    assert not any(tool.is_available for tool in (await tools_of(box, *causes)).values())
+    listings = await listings_by_server(backend.db, None, list(causes))
+    for name, cause in causes.items():
+        [problem] = listings[name].problems
+        assert f"'{name}'" in problem and cause in problem and "hunter2" not in problem
+    with pytest.raises(RunFailure, match="'unknown'") as raised:
+        await tools_of(box, "unknown")
+    assert not raised.value.transient
 
 
 async def test_tools_are_listed_on_change_and_a_result_is_checked(toolbox):

@@ -1,4 +1,6 @@
-"""The names of each tool server's tools, as a worker last saw them. The API checks agents against them."""
+"""Each tool server's tools and problems, as a worker last saw them. The API checks agents against them."""
+
+from typing import NamedTuple
 
 from gql_server.base.config import Config
 from gql_server.base.scope import Scope
@@ -8,13 +10,31 @@ from gql_server.storage.db.database import Reader
 SEARCH_KNOWLEDGE = "search_knowledge"
 
 
-async def record_listing(db: Reader, server: str, names: list[str]) -> None:
-    sql = "INSERT INTO tool_listings VALUES ($1, $2) ON CONFLICT (server) DO UPDATE SET names = EXCLUDED.names"
-    await db.fetch(sql, server, names)
+class ToolListing(NamedTuple):
+    # The server's own names for its tools. There are none until it has been reached.
+    tools: list[str]
+    # Every name by which an approval list may mean one of them.
+    names: list[str]
+    # Sentences for `Agent.warnings`.
+    problems: list[str]
 
 
-async def listings_by_server(db: Reader, _: Scope, servers: list[str]) -> dict[str, list[str]]:
-    return dict(map(tuple, await db.fetch("SELECT server, names FROM tool_listings WHERE server = ANY($1)", servers)))
+async def record_listing(db: Reader, server: str, listing: ToolListing) -> None:
+    sql = """INSERT INTO tool_listings (server, tools, names, problems) VALUES ($1, $2, $3, $4)
+    ON CONFLICT (server) DO UPDATE SET tools = $2, names = $3, problems = $4"""
+    await db.fetch(sql, server, *listing)
+
+
+async def record_outage(db: Reader, server: str, problem: str) -> ToolListing:
+    """Returns the listing, with the tools that the server had when a worker last reached it."""
+    sql = """INSERT INTO tool_listings (server, names, problems) VALUES ($1, '{}', $2)
+    ON CONFLICT (server) DO UPDATE SET problems = $2 RETURNING tools, names, problems"""
+    return ToolListing(*(await db.fetch(sql, server, [problem]))[0])
+
+
+async def listings_by_server(db: Reader, _: Scope, servers: list[str]) -> dict[str, ToolListing]:
+    sql = "SELECT server, tools, names, problems FROM tool_listings WHERE server = ANY($1)"
+    return {server: ToolListing(*listing) for server, *listing in await db.fetch(sql, servers)}
 
 
 def unmatched_names(names: list[str], agent: Agent, server_tools: set[str]) -> list[str]:

@@ -1,10 +1,8 @@
 """Makes a tool from the operator's Python function."""
 
 import asyncio
-import contextvars
 import inspect
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,9 +18,10 @@ from gql_server.base.values import Json
 from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.built_in import parse_arguments, schema_of
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
+from gql_server.engine.tools.threads import ToolThreads
 
 
-def load_function_tool(name: str, section: FunctionTool, directory: Path, threads: Executor) -> Tool:
+def load_function_tool(name: str, section: FunctionTool, directory: Path, threads: ToolThreads) -> Tool:
     try:
         function = section.function if isinstance(section, GivenFunction) else import_target(section.target, directory)
         return replace(_function_tool(name, function, threads), read_only=section.read_only)
@@ -31,7 +30,7 @@ def load_function_tool(name: str, section: FunctionTool, directory: Path, thread
         raise StartupError(f"tools.{name}: cannot make a tool of {section.target}. {cause}") from error
 
 
-def _function_tool(name: str, function: Callable[..., Any], threads: Executor) -> Tool:
+def _function_tool(name: str, function: Callable[..., Any], threads: ToolThreads) -> Tool:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("a tool returns its result, and cannot yield it.")
     parameters = inspect.signature(function, eval_str=True).parameters.values()
@@ -59,11 +58,11 @@ def _arguments_model(parameters: list[inspect.Parameter]) -> type[BaseModel]:
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
 
-async def _run(function: Callable[[], Any], threads: Executor) -> Any:
+async def _run(function: Callable[[], Any], threads: ToolThreads) -> Any:
     try:
         if inspect.iscoroutinefunction(function):
             return await function()
-        result = await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, function)
+        result = await threads.run(function)
         # A decorator may hide that a function is async.
         return await result if inspect.isawaitable(result) else result
     except (SystemExit, asyncio.CancelledError) as error:

@@ -22,6 +22,10 @@ class ToolContext(RunCaller):
         return cls(**asdict(caller), call_id=call_id)
 
 
+class ToolServerDown(Exception):
+    """A tool server can't be used at present. The text says why, for the operator."""
+
+
 @dataclass(frozen=True, slots=True)
 class ToolImage:
     media_type: str
@@ -49,6 +53,8 @@ class Tool:
     server_instructions: str = ""
     # It changes nothing, so a call of it may be repeated. Any other tool acts.
     read_only: bool = False
+    # False while its server is down. No model is offered it then, but its name stays taken and its approval binds.
+    is_available: bool = True
 
     @property
     def names(self) -> set[str]:

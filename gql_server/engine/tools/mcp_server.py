@@ -1,16 +1,16 @@
 """One MCP server: a connection that all runs of a worker share, made again when it breaks."""
 
 import asyncio
-import base64
 import logging
 import sys
 import time
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import httpx2
-import orjson
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -21,17 +21,22 @@ from gql_server.base.config import MIB, ToolServer
 from gql_server.base.errors import RunFailure, ToolError
 from gql_server.base.http_faults import root_cause
 from gql_server.base.processes.launching import environment, kept_command, passed_secrets
-from gql_server.base.values import Json
+from gql_server.base.values import Json, as_text
 from gql_server.engine.providers.failures import mask, read_key, redact
 from gql_server.engine.providers.interface import ToolSpec
-from gql_server.engine.tools.interface import Tool, ToolContext, ToolImage, ToolResult
+from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult, ToolServerDown
+from gql_server.engine.tools.mcp_listings import Listing, list_tools, without_odd_tools
+from gql_server.engine.tools.mcp_results import read_result
 
 logger = logging.getLogger(__name__)
 
 # Long enough for `npx` or `uvx` to fetch the server.
 _ANSWER_SECONDS = 60
 _EVENT_BYTES = 64 * MIB
-_LISTING_PAGES = 100
+# How long a run waits for a server's tools, before it goes on without them.
+_WAIT_SECONDS_FOR_URL = 5
+_WAIT_SECONDS_FOR_COMMAND = 20
+_LONGEST_PAUSE_SECONDS = 30
 # A server without sessions may promise to announce changes, and have no way to.
 _LISTING_SECONDS = 60
 _CALLER_KEY = "gql-server/caller"
@@ -43,14 +48,16 @@ class McpServer:
         self._section = section
         self._directory = directory
         self._label = f"Tool server '{name}'"
-        self._keys = [read_key(section.api_key_env, self._label)] if section.api_key_env else []
-        self._secrets = self._keys + passed_secrets(section.pass_env)
+        self._secrets = passed_secrets(section.pass_env)
+        # Why it is down, until an attempt in the background reaches it.
+        self._outage: str | None = None
         self._connection: _Connection | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def tools(self) -> list[Tool]:
-        connection, listing = await self._checked_connection(for_call=False)
-        return [
+    async def tools(self) -> tuple[list[Tool], list[str]]:
+        """Its tools, and why others are left out. Raises `ToolServerDown`, at once if that is known already."""
+        connection, listing = await self._connection_in_time()
+        tools = [
             Tool(
                 ToolSpec(tool.name, tool.description or "", tool.input_schema),
                 self._name,
@@ -58,8 +65,9 @@ class McpServer:
                 server_instructions=connection.ready.result().instructions or "",
                 read_only=bool(tool.annotations and tool.annotations.read_only_hint),
             )
-            for tool in listing
+            for tool in listing.tools
         ]
+        return tools, [redact(f"{self._label} {problem}", self._secrets) for problem in listing.problems]
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -70,8 +78,8 @@ class McpServer:
     async def _call(self, name: str, arguments: dict[str, Json], context: ToolContext) -> ToolResult:
         try:
             connection, _ = await self._checked_connection(for_call=True)
-        except RunFailure as failure:
-            raise ToolError(f"{failure.message} The call was not made.") from None
+        except ToolServerDown:
+            raise ToolError(f"{self._label} could not be reached. The call was not made.") from None
         client = connection.ready.result()
         caller = context.for_another_server(self._section.send_caller)
         meta: Json = {_CALLER_KEY: caller | {"callId": context.call_id}} if caller else None
@@ -87,20 +95,48 @@ class McpServer:
         finally:
             connection.calls -= 1
             self._close_if_retired(connection)
-        text = "\n".join(map(_block_text, result.content))
+        read = read_result(result)
         if result.is_error:
-            raise ToolError(mask(text, self._secrets) or "The tool failed, and gave no reason.")
+            raise ToolError(
+                mask(read.text or as_text(read.value), self._secrets) or "The tool failed, and gave no reason."
+            )
         try:
             await client.session.validate_tool_result(name, result)
         except RuntimeError as error:
             cause = redact(str(error).partition("\n")[0], self._secrets)
             raise ToolError(f"The call was made, but its result does not fit the tool's schema. {cause}") from None
-        value = _value(result.structured_content, text)
-        images = [block for block in result.content if isinstance(block, types.ImageContent)]
-        decoded = tuple(ToolImage(image.mime_type, base64.b64decode(image.data)) for image in images)
-        return ToolResult(value, "" if _says_the_same(text, value) else text, decoded)
+        return read
 
-    async def _checked_connection(self, *, for_call: bool) -> tuple["_Connection", list[types.Tool]]:
+    async def _connection_in_time(self) -> tuple["_Connection", Listing]:
+        if self._outage:
+            raise ToolServerDown(self._outage)
+        section = self._section
+        seconds = section.wait_seconds or (_WAIT_SECONDS_FOR_URL if section.url else _WAIT_SECONDS_FOR_COMMAND)
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._checked_connection(for_call=False)
+        except TimeoutError:
+            cause = f"{self._label} did not answer within {seconds:g} seconds (wait_seconds)."
+        except ToolServerDown as down:
+            cause = str(down)
+        if not self._outage:
+            logger.warning("%s Agents go without its tools until it answers.", cause)
+            self._outage = cause
+            self._spawn(self._await_return())
+        raise ToolServerDown(cause)
+
+    async def _await_return(self) -> None:
+        pause = 0.5
+        while self._outage:
+            try:
+                await self._checked_connection(for_call=False)
+            except ToolServerDown:
+                await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+            else:
+                logger.info("%s answers again", self._label)
+                self._outage = None
+
+    async def _checked_connection(self, *, for_call: bool) -> tuple["_Connection", Listing]:
         """A ping or a listing is safe to repeat and a call is not, so it is those that find a connection dead."""
         while True:
             connection = self._connection = self._connection or self._connect()
@@ -113,20 +149,24 @@ class McpServer:
                 if self._connection is connection:
                     self._connection = None
                 if isinstance(error, RunFailure):
-                    raise
+                    raise ToolServerDown(error.message) from None
                 if not was_open:
-                    message = f"{self._label} could not be reached: {self._cause(error)}."
-                    raise RunFailure("TOOL_SERVER_UNAVAILABLE", message, transient=True) from None
+                    cause = connection.refusal or f"could not be reached: {self._cause(error)}."
+                    raise ToolServerDown(f"{self._label} {cause}") from None
             finally:
                 connection.calls -= 1
                 self._close_if_retired(connection)
 
     def _connect(self) -> "_Connection":
         connection = _Connection()
-        task = connection.task = asyncio.create_task(self._hold(connection))
+        connection.task = self._spawn(self._hold(connection))
+        return connection
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        return connection
+        return task
 
     def _close_if_retired(self, connection: "_Connection") -> None:
         if connection is not self._connection and not connection.calls:
@@ -141,8 +181,9 @@ class McpServer:
                 await connection.watch_for_changes()
                 await asyncio.Future()
         except Exception as error:
-            logger.warning("%s is disconnected: %s", self._label, self._cause(error))
-            if not ready.done():
+            if ready.done():
+                logger.warning("%s is disconnected: %s", self._label, self._cause(error))
+            else:
                 ready.set_exception(error)
                 ready.exception()  # Its waiters may all have been cancelled.
 
@@ -156,9 +197,12 @@ class McpServer:
             transport = stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr)
         else:
             assert section.url
+            keys = [read_key(section.api_key_env, self._label)] if section.api_key_env else []
+            self._secrets = keys + passed_secrets(section.pass_env)
             http = await asyncio.to_thread(
                 httpx2.AsyncClient,
-                headers=[("Authorization", f"Bearer {key}") for key in self._keys],
+                headers=[("Authorization", f"Bearer {key}") for key in keys],
+                event_hooks={"response": [connection.note_status]},
                 timeout=httpx2.Timeout(None, connect=10),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
             )
@@ -166,7 +210,13 @@ class McpServer:
             transport = streamable_http_client(
                 section.url, http_client=http, max_sse_event_size=_EVENT_BYTES, keep_open_on_network_error=True
             )
-        client = Client(transport, cache=None, validate_tool_results=False, message_handler=connection.receive)
+        client = Client(
+            transport,
+            cache=None,
+            validate_tool_results=False,
+            message_handler=connection.receive,
+            middleware=[without_odd_tools],
+        )
         return await stack.enter_async_context(client)
 
     def _cause(self, error: BaseException) -> str:
@@ -184,20 +234,28 @@ class _Connection:
         self.ready: asyncio.Future[Client] = asyncio.Future()
         # Requests in flight. A connection that was replaced stays open until they end.
         self.calls = 0
-        self._listing: list[types.Tool] | None = None
+        # What was wrong with the last HTTP answer, whose status the SDK does not pass on.
+        self.refusal: str | None = None
+        self._listing: Listing | None = None
         self._listed_at = 0.0
         self._changed_at = 0.0
         self._announces_changes = False
 
-    async def check(self, *, for_call: bool) -> list[types.Tool]:
+    async def check(self, *, for_call: bool) -> Listing:
         """Makes one request, and returns the tools. They are listed again only if a new run may find them changed."""
         client, now = await asyncio.shield(self.ready), time.monotonic()
         is_current = self._announces_changes and self._listed_at > max(self._changed_at, now - _LISTING_SECONDS)
         if self._listing is not None and (for_call or is_current):
             await _ping(client)
         else:
-            self._listing, self._listed_at = await _list_tools(client), now
+            self._listing, self._listed_at = await list_tools(client), now
         return self._listing
+
+    async def note_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            status = response.status_code
+            advice = " Check the key that api_key_env names." if status in (401, 403) else ""
+            self.refusal = f"answered HTTP {status}.{advice}" if status >= 400 else None
 
     async def receive(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -232,41 +290,3 @@ async def _ping(client: Client) -> None:
     except MCPError as error:
         if error.code != types.METHOD_NOT_FOUND:
             raise
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    tools, cursor = [], None
-    for _ in range(_LISTING_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            break
-    return tools
-
-
-def _block_text(block: types.ContentBlock) -> str:
-    match block:
-        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
-        case types.ImageContent():
-            return "[The tool gave an image. If you can see images, it follows this result.]"
-        case types.ResourceLink():
-            return f"[{block.name}]({block.uri})"
-    return f"[The tool gave {block.type} content, which is left out.]"
-
-
-def _value(structured: Json, text: str) -> Json:
-    match structured:
-        case None:
-            return text
-        # How the official SDKs wrap a value that is no object.
-        case {"result": value} if len(structured) == 1:
-            return value
-    return structured
-
-
-def _says_the_same(text: str, value: Json) -> bool:
-    """Most servers send their structured content as text too, and that need not be stored twice."""
-    with suppress(orjson.JSONDecodeError):
-        return bool(text == value or orjson.loads(text) == value)
-    return False

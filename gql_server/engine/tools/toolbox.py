@@ -2,40 +2,47 @@
 
 import asyncio
 import importlib
+import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gql_server.base.errors import misconfigured
+from gql_server.base.errors import ToolError, misconfigured
+from gql_server.base.values import Json, storable_text
 from gql_server.base.workspace import Workspace
 from gql_server.catalog.agents.rows import Agent
-from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, record_listing
+from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, ToolListing, record_listing, record_outage
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.providers.conversation import LONGEST_TOOL_NAME, fit_name
+from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.files import file_tools
 from gql_server.engine.tools.functions import load_function_tool
-from gql_server.engine.tools.interface import Tool
+from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult, ToolServerDown
 from gql_server.engine.tools.knowledge import knowledge_tool
 from gql_server.engine.tools.memory import memory_tools
 from gql_server.engine.tools.reminders import reminder_tool
+from gql_server.engine.tools.threads import ToolThreads
 
 if TYPE_CHECKING:
     from gql_server.engine.tools.mcp_server import McpServer
+
+# A listing is stored again after this time, because another worker may have stored what it saw.
+_RECORD_SECONDS = 60
 
 
 class Toolbox:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._servers: dict[str, McpServer] = {}
-        self._recorded: dict[str, set[str]] = {}
+        # What this worker last stored of each server, and when.
+        self._recorded: dict[str, tuple[ToolListing, float]] = {}
         config = backend.config
         # Not the loop's own few threads, or slow tools would hold up the worker's name look-ups and file reads.
-        self._threads = ThreadPoolExecutor(config.runs.concurrency, "tool")
+        self._threads = {name: ToolThreads(name, config.runs.concurrency) for name in config.tools}
         self._functions = {
-            name: load_function_tool(name, section, config.directory, self._threads)
+            name: load_function_tool(name, section, config.directory, self._threads[name])
             for name, section in config.tools.items()
         }
 
@@ -43,7 +50,7 @@ class Toolbox:
         config = self._backend.config
         tools = (
             [knowledge_tool(self._backend.db, self._backend.embedder, agent, session)]
-            if agent.knowledge_base_ids
+            if agent.knowledge_base_ids and SEARCH_KNOWLEDGE not in agent.tools
             else []
         )
         if not agent.tools:
@@ -64,15 +71,28 @@ class Toolbox:
         return tools + _named_apart([tool for listing in listings for tool in listing], taken)
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in self._threads.values():
+            threads.close()
         await asyncio.gather(*(server.close() for server in self._servers.values()))
 
     async def _listing(self, server: str) -> list[Tool]:
-        tools = await (await self._server(server)).tools()
-        names = {name for tool in tools for name in _possible_names(tool)}
-        if names != self._recorded.get(server):
-            await record_listing(self._backend.db, server, sorted(names))
-            self._recorded[server] = names
+        """A server that is down gives its last known tools as unavailable ones, or else one under its own name."""
+        db, now = self._backend.db, time.monotonic()
+        recorded, recorded_at = self._recorded.get(server, (None, now))
+        recorded = recorded if now - recorded_at < _RECORD_SECONDS else None
+        try:
+            tools, problems = await (await self._server(server)).tools()
+        except ToolServerDown as down:
+            problem = storable_text(f"{down} Runs go without its tools until it answers.")
+            if not (recorded and recorded.problems == [problem]):
+                recorded = await record_outage(db, server, problem)
+                self._recorded[server] = recorded, now
+            return [_unavailable_tool(server, name) for name in recorded.tools or [server]]
+        names = sorted({name for tool in tools for name in _possible_names(tool)})
+        columns = [tool.spec.name for tool in tools], names, problems
+        if (listing := ToolListing(*(list(map(storable_text, column)) for column in columns))) != recorded:
+            await record_listing(db, server, listing)
+            self._recorded[server] = listing, now
         return tools
 
     async def _server(self, name: str) -> "McpServer":
@@ -86,6 +106,13 @@ class Toolbox:
             module = await asyncio.to_thread(importlib.import_module, "gql_server.engine.tools.mcp_server")
             self._servers.setdefault(name, module.McpServer(name, section, self._backend.config.directory))
         return self._servers[name]
+
+
+def _unavailable_tool(server: str, name: str) -> Tool:
+    async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
+        raise ToolError(f"Tool server '{server}' is unavailable. The call was not made.")
+
+    return Tool(ToolSpec(name, "", {"type": "object"}), server, call, is_available=False)
 
 
 def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:

@@ -37,6 +37,10 @@ class Offer:
     approver: Literal["OWNER", "STAFF"] | None = None
     text_argument: str | None = None
 
+    @property
+    def is_available(self) -> bool:
+        return not isinstance(self.target, Tool) or self.target.is_available
+
 
 async def offers_for(
     backend: Backend, toolbox: Toolbox, agent: Agent, session: Session, run: Run, staff_tools: set[str]
@@ -52,7 +56,7 @@ async def offers_for(
         Offer(tool.spec, tool, "STAFF" if tool.is_among(for_staff) else "OWNER" if tool.is_among(for_owner) else None)
         for tool in tools
     ]
-    if _ASK_USER.name in agent.tools:
+    if _ASK_USER.name in agent.tools and _ASK_USER.name in backend.config.built_in_tools:
         offers.append(Offer(_ASK_USER, "QUESTION", text_argument="question"))
     if agent.subagent_ids and run.depth < backend.config.runs.subagent_depth:
         taken = {offer.spec.name for offer in offers}

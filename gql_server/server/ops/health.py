@@ -15,6 +15,7 @@ from starlette.routing import Route
 from gql_server.base.errors import PASSING_FAULTS
 from gql_server.base.upkeep import upkeep_metrics
 from gql_server.conversations.runs.queue import queue_health
+from gql_server.engine.tools.threads import STUCK_THREADS
 from gql_server.engine.worker.metrics import FIRST_OUTPUT_SECONDS, RUN_SECONDS
 from gql_server.server.ops.service import Service
 from gql_server.storage.db.faults import Cause
@@ -89,6 +90,7 @@ class Readings(Collector):
             yield outcomes
             yield from FIRST_OUTPUT_SECONDS.collect()
             yield from RUN_SECONDS.collect()
+            yield from STUCK_THREADS.collect()
         if gateway:
             yield GaugeMetricFamily("gql_subscribers", "Open subscriptions.", gateway.subscriptions)
             yield GaugeMetricFamily("gql_feed_lag_seconds", "Delay of the last event read.", backend.hub.lag_seconds)

@@ -81,7 +81,7 @@ class PromptBuilder:
         self.attachments = Attachments(backend, models, assignment.run.tenant_id)
         self._notes: str | None = None
         self._instructions = instructions_for(assignment)
-        self._tools = [offer.spec for offer in assignment.offers.values()]
+        self._tools = [offer.spec for offer in assignment.offers.values() if offer.is_available]
         self._history: _History | None = None
         self._on_trial: list[Summary] = []
         self._recorded = Omissions()

@@ -14,6 +14,8 @@ def instructions_for(assignment: Assignment) -> str:
     tools = [offer.target for offer in assignment.offers.values() if isinstance(offer.target, Tool)]
     advice = {tool.source: tool.server_instructions for tool in tools if tool.server_instructions}
     sections += [f"About the tools of {server}:\n{text}" for server, text in advice.items()]
+    if down := sorted({tool.source for tool in tools if not tool.is_available}):
+        sections.append(f"The tools of {', '.join(down)} are unavailable at present. If a request needs them, say so.")
     if teammates:
         listed = "\n".join(f"- @{other.handle}: {other.description or other.name}" for other in teammates)
         sections.append(
