@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from gql_server.base.errors import StartupError
 
 _MODULES = {
-    "documents": ("pypdfium2", "mammoth", "markdownify", "lxml", "PIL"),
+    "documents": ("pypdfium2", "pdf_inspector", "anydoc", "markdownify", "lxml"),
     "embeddings": ("onnxruntime", "tokenizers", "huggingface_hub"),
     "s3": ("obstore",),
     "traces": ("opentelemetry.sdk", "opentelemetry.exporter"),

@@ -42,7 +42,7 @@ async def test_images_go_scaled_and_documents_as_text_in_every_later_prompt(chat
         await upload_file(server, "screen.png", picture((4000, 2000))),
         await upload_file(server, "invoice.pdf", pdf("Total due: 42 euros")),
         await upload_file(server, "locked.pdf", pdf("Hidden", password="secret")),
-        await upload_file(server, "archive.zip", b"PK"),
+        await upload_file(server, "archive.zip", b"PK\x05\x06" + bytes(18)),
     ]
     await chat.ask("", fileIds=ids)
     await chat.ask("and the total?")

@@ -7,7 +7,9 @@ from PIL import Image
 from gql_server.base.config import MIB, Config
 from gql_server.catalog.files import media_types
 from gql_server.catalog.files.converting import Converter, UnreadableFile
-from gql_server.catalog.files.formats import extract_text, scale_image
+from gql_server.catalog.files.formats import extract_text
+from gql_server.catalog.files.readers.images import scale_image
+from gql_server.catalog.files.readers.reading import Reading
 from tests.support.files import pdf, picture, word
 
 TABLE = "| Plan | Price |\n| --- | --- |\n| Größe M | 9 |"
@@ -24,7 +26,7 @@ TABLE = "| Plan | Price |\n| --- | --- |\n| Größe M | 9 |"
     ],
 )
 def test_a_csv_reads_the_same_however_it_was_saved(content):
-    assert extract_text(content.encode(), media_types.CSV)[1].removeprefix("Prices\n\n") == TABLE + "\n"
+    assert extract_text(content.encode(), media_types.CSV).text.removeprefix("Prices\n\n") == TABLE + "\n"
 
 
 def test_html_and_word_keep_headings_and_tables_and_no_code():
@@ -32,9 +34,9 @@ def test_html_and_word_keep_headings_and_tables_and_no_code():
         <nav>Home</nav><h1>Plans</h1><script>track()</script><p>Pick one_of these.<img src="data:,x"></p>
         <table><tr><td>Plan<td>Price<tr><td>Größe M<td>9</table>"""
     text = f"# Plans\n\nPick one_of these.\n\n{TABLE}"
-    assert extract_text(page.encode("cp1252"), media_types.HTML) == ("Help", text)
+    assert extract_text(page.encode("cp1252"), media_types.HTML) == Reading(text, "Help")
     document = word("Plans", "Pick one_of these.", [["Plan", "Price"], ["Größe M", "9"]])
-    assert extract_text(document, media_types.DOCX) == ("Plans", text)
+    assert extract_text(document, media_types.DOCX) == Reading(text, "Plans")
 
 
 def test_images_come_out_upright_small_and_bare():
@@ -61,8 +63,9 @@ async def test_a_stored_file_is_converted_once_and_its_error_says_which(start_ba
     assert Image.open(io.BytesIO(scaled.content)).size == (1568, 50)
     for name, content, cause in [
         ("a.txt", b"x" * 101, "limits.document_bytes"),
-        ("a.txt", "é".encode("utf-16"), "UTF-8"),
-        ("a.xlsx", b"PK", "PDF, DOCX, HTML, Markdown, CSV and text"),
+        ("a.txt", picture(), "not text"),
+        ("a.zip", word("A", "B", [["C"]]), "PDF, DOCX, XLSX, PPTX, RTF, HTML or email"),
+        ("a.png", picture(), "OCR"),
         ("a.docx", b"PK", "corrupt"),
         ("a.pdf", pdf("One.")[:200], "corrupt"),
         ("a.pdf", pdf(picture()), "scanned"),

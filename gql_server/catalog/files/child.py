@@ -6,7 +6,8 @@ import resource
 import sys
 from typing import Any
 
-from gql_server.catalog.files.formats import Refused, extract_text, scale_image
+from gql_server.catalog.files.formats import extract_text
+from gql_server.catalog.files.readers.reading import Refused
 
 
 def main() -> None:
@@ -20,26 +21,29 @@ def main() -> None:
     try:
         answer, body = _convert(task)
     except Refused as refusal:
-        answer, body = {"error": str(refusal), "lasting": refusal.lasting}, b""
+        answer, body = {"error": str(refusal)}, b""
     except (MemoryError, ImportError):  # a library that can't be mapped into memory fails to import
         message = f"Reading the file needs more than uploads.extraction_memory_bytes ({task['memory_bytes']:,})."
-        answer, body = {"error": message, "lasting": False}, b""
+        answer, body = {"error": message}, b""
     except Exception:  # parsers raise whatever a damaged file leads them into
-        answer, body = {"error": f"The file is corrupt, or is not {task['media_type']}.", "lasting": True}, b""
+        answer, body = {"error": f"The file is corrupt, or is not {task['media_type']}."}, b""
     sys.stdout.buffer.writelines([json.dumps(answer).encode(), b"\n", body])
 
 
 def _convert(task: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
     content = sys.stdin.buffer.read()
     if task["form"] == "image":
+        from gql_server.catalog.files.readers.images import scale_image
+
         media_type, image = scale_image(content, task["image_pixels"])
-        return {"media_type": media_type, "title": None}, image
-    title, text = extract_text(content, task["media_type"])
-    body = _storable(text)
+        return {"media_type": media_type, "title": None, "warnings": []}, image
+    reading = extract_text(content, task["media_type"])
+    body = _storable(reading.text)
     if len(body) > task["text_bytes"]:
         message = f"The file's text is larger than limits.document_bytes ({task['text_bytes']:,}). Split the file."
-        raise Refused(message, lasting=False)
-    return {"media_type": "text/markdown", "title": " ".join(_storable(title).decode().split()) or None}, body
+        raise Refused(message)
+    title, *warnings = (" ".join(_storable(line).decode().split()) for line in [reading.title, *reading.warnings])
+    return {"media_type": "text/markdown", "title": title or None, "warnings": warnings}, body
 
 
 def _storable(text: str) -> bytes:

@@ -5,6 +5,10 @@ from pathlib import PurePosixPath
 
 PDF = "application/pdf"
 DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+PPTX = "application/vnd.openxmlformats-officedocument.presentationml.presentation"
+RTF = "application/rtf"
+EMAIL = "message/rfc822"
 HTML = "text/html"
 CSV = "text/csv"
 TSV = "text/tab-separated-values"
@@ -12,9 +16,18 @@ MARKDOWN = "text/markdown"
 JSON = "application/json"
 UNKNOWN = "application/octet-stream"
 
+# A .doc is often RTF. If it is not, its reader says what to do.
+OFFICE_TYPES = frozenset({DOCX, XLSX, PPTX, RTF, "text/rtf", "application/msword"})
+# They need the extra "documents".
+DOCUMENT_TYPES = OFFICE_TYPES | {PDF, HTML, EMAIL}
+
 DOCUMENT_SUFFIXES = {
     ".pdf": PDF,
     ".docx": DOCX,
+    ".xlsx": XLSX,
+    ".pptx": PPTX,
+    ".rtf": RTF,
+    ".eml": EMAIL,
     ".html": HTML,
     ".htm": HTML,
     ".csv": CSV,
@@ -30,8 +43,16 @@ _IMAGE_SUFFIXES = {
     ".jpeg": "image/jpeg",
     ".gif": "image/gif",
     ".webp": "image/webp",
+    ".avif": "image/avif",
+    ".heic": "image/heic",
+    ".heif": "image/heif",
+    ".tif": "image/tiff",
+    ".tiff": "image/tiff",
+    ".bmp": "image/bmp",
 }
 IMAGE_TYPES = frozenset(_IMAGE_SUFFIXES.values())
+# Those that every browser shows.
+WEB_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
 
 def media_type_of(name: str, declared: str | None = None) -> str:
@@ -40,8 +61,3 @@ def media_type_of(name: str, declared: str | None = None) -> str:
         return known
     declared = (declared or "").partition(";")[0].strip().lower()
     return declared if re.fullmatch(r"[a-z0-9.+-]{1,100}/[a-z0-9.+_-]{1,100}", declared) else UNKNOWN
-
-
-def holds_text(media_type: str) -> bool:
-    """Whether text can be extracted from such a file."""
-    return media_type in (PDF, DOCX, JSON) or media_type.startswith("text/")

@@ -1,5 +1,6 @@
 """Saves files within their limits, reads their bytes, text and scaled image, and purges those that nothing uses."""
 
+import asyncio
 import logging
 import os
 import secrets
@@ -7,6 +8,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from tempfile import TemporaryFile
 from typing import IO
+from weakref import WeakValueDictionary
 
 from gql_server.base.config import Config, Limits
 from gql_server.base.errors import BadInput, LimitExceeded, NotFound, Unavailable
@@ -47,6 +49,7 @@ class FileStore:
         self._db = db
         self._config = config
         self._converter = Converter(config)
+        self._owners_reading: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._postgres = PostgresStorage(db)
         self._bucket: BucketStorage | None = None
         if config.uploads.bucket:
@@ -133,33 +136,43 @@ class FileStore:
         return self._bucket
 
     async def _rendition(self, file: File, form: Form) -> Rendition:
-        """Made once and kept, because each later prompt of a conversation asks for it again."""
-        key = file.tenant_id, file.id, form
-        for media_type, content, title, error in await self._db.fetch(
-            """SELECT media_type, content, title, error FROM file_renditions
-            WHERE tenant_id = $1 AND file_id = $2 AND form = $3""",
+        """Made once and kept, as is a failure, because each later prompt of a conversation asks for it again."""
+        key = file.tenant_id, file.id, form, self._converter.conditions
+        if kept := await self._kept_rendition(key):
+            return kept
+        # An owner waits for a reader with one file at a time, so that owners take turns.
+        async with self._owners_reading.setdefault((file.tenant_id, file.owner), asyncio.Lock()):
+            if kept := await self._kept_rendition(key):
+                return kept
+            with TemporaryFile() as copy:
+                async for chunk in self.chunks(file):
+                    copy.write(chunk)
+                try:
+                    made = await self._converter.convert(form, file.media_type, copy)
+                except UnreadableFile as error:
+                    if error.lasting:
+                        await self._db.fetch(_KEEP_RENDITION, *key, None, None, None, [], error.message)
+                    raise
+            await self._db.fetch(_KEEP_RENDITION, *key, made.media_type, made.content, made.title, made.warnings, None)
+        return made
+
+    async def _kept_rendition(self, key: tuple[str, str, Form, str]) -> Rendition | None:
+        for media_type, content, title, warnings, error in await self._db.fetch(
+            """SELECT media_type, content, title, warnings, error FROM file_renditions
+            WHERE tenant_id = $1 AND file_id = $2 AND form = $3 AND read_under = $4""",
             *key,
         ):
             if error:
                 raise UnreadableFile(error)
-            return Rendition(media_type, content, title)
-        with TemporaryFile() as copy:
-            async for chunk in self.chunks(file):
-                copy.write(chunk)
-            try:
-                made = await self._converter.convert(form, file.media_type, copy)
-            except UnreadableFile as error:
-                if error.lasting:
-                    await self._db.fetch(_KEEP_RENDITION, *key, None, None, None, error.message)
-                raise
-        await self._db.fetch(_KEEP_RENDITION, *key, made.media_type, made.content, made.title, None)
-        return made
+            return Rendition(media_type, content, title, warnings)
+        return None
 
 
 _KEEP_RENDITION = """
-INSERT INTO file_renditions (tenant_id, file_id, form, media_type, content, title, error)
-SELECT tenant_id, id, $3, $4, $5, $6, $7 FROM files WHERE tenant_id = $1 AND id = $2 FOR KEY SHARE
-ON CONFLICT DO NOTHING
+INSERT INTO file_renditions (tenant_id, file_id, form, read_under, media_type, content, title, warnings, error)
+SELECT tenant_id, id, $3, $4, $5, $6, $7, $8, $9 FROM files WHERE tenant_id = $1 AND id = $2 FOR KEY SHARE
+ON CONFLICT (file_id, tenant_id, form) DO UPDATE
+SET (read_under, media_type, content, title, warnings, error) = ($4, $5, $6, $7, $8, $9)
 """
 
 

@@ -1,6 +1,6 @@
 """Knowledge bases and their documents as they are stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -40,6 +40,8 @@ class Document:
     embedding_model: str = ""
     status: DocumentStatus = "INDEXING"
     error: str | None = None
+    # What could not be read of the file that it came from.
+    warnings: list[str] = field(default_factory=list)
 
 
 KNOWLEDGE_BASES = Table("knowledge_bases", KnowledgeBase)

@@ -1,5 +1,6 @@
 """Creates, edits and deletes knowledge bases and their documents."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -66,10 +67,18 @@ async def create_document(
 
 
 async def add_document(
-    tx: Transaction, scope: Scope, limits: Limits, knowledge_base_id: str, title: str, text: str, source: str | None
+    tx: Transaction,
+    scope: Scope,
+    limits: Limits,
+    knowledge_base_id: str,
+    title: str,
+    text: str,
+    source: str | None,
+    warnings: Sequence[str] = (),
 ) -> Document:
     base = await _edit_base(tx, scope, knowledge_base_id, "knowledgeBaseId")
     document = Document(scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at)
+    document.warnings = list(warnings)
     _check_document(document, limits)
     base.document_count += 1
     await _save_document(tx, base, document, indexed=False)
@@ -77,7 +86,14 @@ async def add_document(
 
 
 async def put_document(
-    tx: Transaction, scope: Scope, limits: Limits, knowledge_base_id: str, title: str, text: str, source: str
+    tx: Transaction,
+    scope: Scope,
+    limits: Limits,
+    knowledge_base_id: str,
+    title: str,
+    text: str,
+    source: str,
+    warnings: Sequence[str] = (),
 ) -> Document:
     """Creates the document with this source, or replaces it. Of several, the oldest stays and the others go."""
     _check_filled(source, "source")
@@ -90,10 +106,11 @@ async def put_document(
         source,
     )
     if not same_source:
-        return await add_document(tx, scope, limits, knowledge_base_id, title, text, source)
+        return await add_document(tx, scope, limits, knowledge_base_id, title, text, source, warnings)
     for (id,) in same_source[1:]:
         await remove_document(tx, scope, id)
-    return await change_document(tx, scope, limits, same_source[0]["id"], {"title": title, "text": text})
+    changes = {"title": title, "text": text, "warnings": list(warnings)}
+    return await change_document(tx, scope, limits, same_source[0]["id"], changes)
 
 
 async def update_document(

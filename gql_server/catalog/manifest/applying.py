@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -80,10 +80,10 @@ class _Application:
         same_source = "tenant_id = $1 AND knowledge_base_id = $2 AND source = $3 ORDER BY created_at DESC LIMIT 1"
         match await tx.select(DOCUMENTS, same_source, scope.tenant, base.id, source):
             case []:
-                await add_document(tx, scope, limits, base.id, wanted.title, wanted.text, source)
+                await add_document(tx, scope, limits, base.id, wanted.title, wanted.text, source, wanted.warnings)
                 self._changes.append(Change("create", subject))
-            case [stored] if (stored.title, stored.text) != (wanted.title, wanted.text):
-                await change_document(tx, scope, limits, stored.id, {"title": wanted.title, "text": wanted.text})
+            case [stored] if FolderDocument(stored.title, stored.text, stored.warnings) != wanted:
+                await change_document(tx, scope, limits, stored.id, asdict(wanted))
                 self._changes.append(Change("update", subject))
 
     async def _apply_agent(self, handle: str, entry: AgentEntry) -> None:

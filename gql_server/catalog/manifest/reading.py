@@ -11,7 +11,7 @@ from gql_server.base.config import Config
 from gql_server.base.config_file import read_toml
 from gql_server.base.errors import PASSING_FAULTS, ApiError, BadInput, StartupError
 from gql_server.base.values import UNSTORABLE
-from gql_server.catalog.files.converting import Converter
+from gql_server.catalog.files.converting import Converter, UnreadableFile
 from gql_server.catalog.files.media_types import DOCUMENT_SUFFIXES, media_type_of
 from gql_server.catalog.knowledge.store import LABEL_CHARACTERS
 from gql_server.catalog.manifest.format import AgentEntry, Manifest
@@ -21,6 +21,7 @@ from gql_server.catalog.manifest.format import AgentEntry, Manifest
 class FolderDocument:
     title: str
     text: str
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,15 @@ async def _read_folder(loaded: LoadedManifest, key: str, folder: Path, config: C
     converter, documents = Converter(config), {}
     for file in files:
         source = file.relative_to(folder).as_posix()
-        if file.suffix.lower() in DOCUMENT_SUFFIXES:
-            with at_key(loaded.path, f"{key}: {source}"):
+        with at_key(loaded.path, f"{key}: {source}"):
+            try:
                 documents[source] = await _read_document(file, converter)
-        else:
-            kinds = ", ".join(DOCUMENT_SUFFIXES)
-            loaded.warnings.append(f"{key}: {source} is left out. The kinds that are read: {kinds}.")
+            except UnreadableFile as error:
+                if file.suffix.lower() in DOCUMENT_SUFFIXES:
+                    raise
+                loaded.warnings.append(f"{key}: {source} is left out. {error.message}")
+            else:
+                loaded.warnings.extend(f"{key}: {source}: {warning}" for warning in documents[source].warnings)
     return documents
 
 
@@ -89,7 +93,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 async def _read_document(file: Path, converter: Converter) -> FolderDocument:
     with file.open("rb") as content:
         read = await converter.convert("text", media_type_of(file.name), content)
-    return FolderDocument((read.title or file.stem)[:LABEL_CHARACTERS], read.text)
+    return FolderDocument((read.title or file.stem)[:LABEL_CHARACTERS], read.text, read.warnings)
 
 
 def _read_text(file: Path) -> str:

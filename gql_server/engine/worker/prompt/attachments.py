@@ -40,6 +40,8 @@ class _Read:
 
     text: str | None = None
     fault: str = ""
+    # What the text lacks.
+    warnings: str = ""
 
 
 class Attachments:
@@ -94,7 +96,8 @@ class Attachments:
             if read.text is None:
                 words = joined(f"\n\n[The file {name} is attached, but you can't see it. {read.fault}]")
             else:
-                words = joined("\n\n", label("file", shortened(read.text, share), name=part.name))
+                warned = {"warnings": read.warnings} if read.warnings else {}
+                words = joined("\n\n", label("file", shortened(read.text, share), name=part.name, **warned))
             size = _native_size(file, read, kinds, share)
             if size and len(newer) < _MOST_NATIVE_FILES:
                 room_in_request = _MOST_NATIVE_BYTES - sum(len(other.content) for other in newer)
@@ -129,7 +132,8 @@ class Attachments:
             return _Read(fault="It is an image.")
         if file.id not in self._texts:
             try:
-                self._texts[file.id] = _Read((await self._backend.files.text(file)).text)
+                read = await self._backend.files.text(file)
+                self._texts[file.id] = _Read(read.text, warnings=" ".join(read.warnings))
             except UnreadableFile as error:
                 self._texts[file.id] = _Read(fault=error.message)
         return self._texts[file.id]

@@ -16,7 +16,7 @@ from starlette.routing import Route
 from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, Forbidden, LimitExceeded
 from gql_server.base.values import parse_id
-from gql_server.catalog.files.media_types import IMAGE_TYPES, PDF, UNKNOWN
+from gql_server.catalog.files.media_types import PDF, UNKNOWN, WEB_IMAGE_TYPES
 from gql_server.catalog.files.store import too_large
 from gql_server.catalog.files.urls import file_at_url
 from gql_server.server.api.gateway import Gateway
@@ -92,7 +92,7 @@ async def _download(gateway: Gateway, request: Request, _: AsyncExitStack) -> Re
     backend, query = gateway.backend, request.query_params
     id = parse_id(request.path_params["id"])
     file = await file_at_url(backend.db, id, query.get("expires", ""), query.get("signature", ""))
-    is_image = file.media_type in IMAGE_TYPES
+    is_image = file.media_type in WEB_IMAGE_TYPES
     # An upload must never run as a page or a script of this origin, whatever it claims to be.
     headers = {
         "content-type": file.media_type if is_image or file.media_type == PDF else UNKNOWN,

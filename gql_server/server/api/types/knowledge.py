@@ -68,6 +68,7 @@ class Document(Node):
     title: str = field("Searched with its text, and shown to the agent with each passage.")
     source: str | None = field("Where it comes from, such as a URL, for the agent to cite. It is never fetched.")
     text: str = field("Its whole text. A form feed ends each page of a PDF.")
+    warnings: list[str] = field("What could not be read of its file, such as scanned pages.")
     version: int = field("Starts at 1, and grows with each edit.")
     status: DocumentStatus = field("How far it has been indexed.", status_of)
     error: str | None = field("Why its status is FAILED.", error_of)
@@ -130,7 +131,9 @@ class PutDocumentInput:
     source: str = field("Names the document within its base, such as a path or a URL. It is never fetched.")
     title: str | None = field("By default the file's own title or its name, or else the source.", default=None)
     text: str | None = field("Plain text or Markdown.", default=None)
-    file_id: strawberry.ID | None = field("An uploaded PDF, DOCX, HTML, Markdown, CSV or text file.", default=None)
+    file_id: strawberry.ID | None = field(
+        "An uploaded PDF, DOCX, XLSX, PPTX, RTF, HTML, email, CSV or text file.", default=None
+    )
 
 
 @strawberry.type(description="A knowledge base that was made or changed.")
@@ -223,6 +226,7 @@ async def update_document(info: Info, input: Annotated[UpdateDocumentInput, abou
 async def put_document(info: Info, input: Annotated[PutDocumentInput, about("The document.")]) -> rows.Document:
     backend, scope = info.context.backend, info.context.scope
     base_id = parse_id(input.knowledge_base_id, "knowledgeBaseId")
+    warnings: list[str] = []
     if input.text is not None and input.file_id is None:
         text, own_title = input.text, input.source
     elif input.text is None and input.file_id is not None:
@@ -230,11 +234,12 @@ async def put_document(info: Info, input: Annotated[PutDocumentInput, about("The
             raise NotFound("file", field="fileId")
         extracted = await backend.files.text(file)
         text, own_title = extracted.text, extracted.title or PurePosixPath(file.name).stem
+        warnings = extracted.warnings
     else:
         raise BadInput("Give exactly one of text and fileId.", field="text")
     title = own_title[: store.LABEL_CHARACTERS] if input.title is None else input.title
     async with backend.db.transaction() as tx:
-        return await store.put_document(tx, scope, backend.config.limits, base_id, title, text, input.source)
+        return await store.put_document(tx, scope, backend.config.limits, base_id, title, text, input.source, warnings)
 
 
 async def delete_document(info: Info, id: Id) -> DeletePayload:

@@ -1,0 +1,59 @@
+"""Writes tables, superscripts and subscripts in one way, whatever format they come from."""
+
+import re
+
+# Readers put these around raised and lowered text. Unicode sets them aside for a program's own use.
+RAISED, LOWERED, LEVEL = "\ufdd0", "\ufdd1", "\ufdd2"
+_SHIFTED = re.compile(f"([{RAISED}{LOWERED}])((?:[^{RAISED}{LOWERED}{LEVEL}]|{LEVEL}\\1)*+){LEVEL}")
+_MARKS = re.compile(f"[{RAISED}{LOWERED}{LEVEL}]")
+_CLEAR_AS_IT_IS = re.compile(r"st|nd|rd|th|[®™©*†‡°]*|\[.*")
+_MOST_ROWS_ABOVE_HEADER = 10
+
+
+def with_scripts(text: str) -> str:
+    """Writes what is marked as raised or lowered so that it can't pass for more digits: 10^6, 101_2, but H2O."""
+
+    def written(found: re.Match[str]) -> str:
+        whole = _MARKS.sub("", found[2])
+        script, before, after = (
+            whole.strip(),
+            text[found.start() - 1 : found.start()],
+            text[found.end() : found.end() + 1],
+        )
+        if _CLEAR_AS_IT_IS.fullmatch(script) or (found[1] == LOWERED and not before.isdigit()):
+            return whole
+        if not re.fullmatch(r"[-+\u2212]?[\w.,]+", script) or (after.isalnum() and whole == whole.rstrip()):
+            script = f"({script})"
+        return ("^" if found[1] == RAISED else "_") + script + whole[len(whole.rstrip()) :]
+
+    return _MARKS.sub("", _SHIFTED.sub(written, text))
+
+
+def table(grid: list[list[str]], header_rows: int = 1) -> str:
+    """A Markdown table, under the lines that stand above its header. A merged cell is in each place that it covers."""
+    rows = [[" ".join(cell.split()) for cell in row] for row in grid]
+    start = _header_row(rows)
+    titles = [" ".join(dict.fromkeys(filter(None, row))) for row in rows[:start] if any(row)]
+    if not (body := [row for row in rows[start:] if any(row)]):
+        return ""
+    width = max(place for row in body for place, cell in enumerate(row, 1) if cell)
+    body = [(row + [""] * width)[:width] for row in body]
+    # Markdown has one header row, and that is the one that each passage gets.
+    depth = header_rows - start if 1 < header_rows - start < len(body) else 1
+    header = [" ".join(dict.fromkeys(filter(None, column))) for column in zip(*body[:depth], strict=True)]
+    lines = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in [header, ["---"] * width, *body[depth:]])
+    return "\n\n".join([*titles, "\n".join(f"| {line} |" for line in lines)])
+
+
+def _header_row(rows: list[list[str]]) -> int:
+    """Above a header there may be titles, each of one value, and narrower notes that an empty row sets apart."""
+    top = rows[: _MOST_ROWS_ABOVE_HEADER + 1]
+    values = [len(set(row) - {""}) for row in top]
+    for number in range(len(top) - 1, 1, -1):
+        if not values[number - 1] and max(values[:number]) <= 2 < values[number]:
+            return number
+    first = next((number for number, count in enumerate(values) if count > 1), 0)
+    # A header over two columns may name only the second.
+    if first and values[first - 1] and not top[first - 1][0] and top[first][0] and values[first] == 2:
+        return first - 1
+    return first
