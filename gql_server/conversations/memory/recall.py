@@ -5,6 +5,7 @@ from dataclasses import replace
 from gql_server.base.scope import Scope
 from gql_server.conversations.sessions.listing import list_messages
 from gql_server.conversations.sessions.rows import Message, Session
+from gql_server.conversations.sessions.visibility import shown_messages
 from gql_server.storage.db.database import Reader
 from gql_server.storage.db.paging import Window, read_pages
 
@@ -19,4 +20,4 @@ async def search_other_sessions(db: Reader, session: Session, words: str, limit:
     found = list_messages(owner, None, None, None, words, in_session=False)
     where = found.where.also("messages.session_id <> {}", session.id).also(_SAME_PERSON, session.person_key)
     pages = await read_pages(db, owner, [""], replace(found, where=where), Window(limit, backward=True))
-    return pages[""].rows[::-1]
+    return shown_messages(owner, reversed(pages[""].rows))

@@ -68,6 +68,8 @@ async def _report_to_parent(change: SessionChange, run: Run, reply: Message | No
                 call.finish("SUCCEEDED", cut_to_utf8(reply.content if reply else "", limit))
             elif run.status == "FAILED":
                 call.finish("FAILED", f"The subagent failed: {run.error_message}")
+                if call.shown == "ALL":  # a run's error is for staff
+                    call.shown = "ARGUMENTS"
             else:
                 call.finish("ABORTED", "The subagent was cancelled.")
         change.put_message(message, calls)

@@ -8,6 +8,7 @@ from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import join_queue, new_run, put_run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.rows import Session
+from gql_server.conversations.sessions.visibility import Disclosure
 from gql_server.storage.db.database import Reader
 
 
@@ -51,13 +52,18 @@ async def queue_handoffs(
     made = await change.tx.fetchval(
         "SELECT max(hop) FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn = $3", *change.key, run.turn
     )
+    tools = await change.tx.fetchval(
+        "SELECT visible_tools FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3",
+        *(run.tenant_id, run.agent_id, run.agent_version),
+    )
+    disclosure = Disclosure(tools=frozenset(tools), has_teammates=True)
     for hop, (handle, text) in zip(range(made + 1, max(run.handoff_limit, made) + 2), handoffs, strict=False):
         agent = teammates.by_handle[handle]
         handoff = new_run(change, "HANDOFF", agent.name, run.turn)
         handoff.hop, handoff.origin_id, handoff.team_id = hop, run.origin_id or run.id, run.team_id
         handoff.agent_id, handoff.provider = agent.id, agent.provider
         handoff.prompt_id, handoff.handoff_text, handoff.handoff_limit = run.reply_id, text, run.handoff_limit
-        handoff.client_tools = run.client_tools
+        handoff.client_tools, handoff.task_shown = run.client_tools, not disclosure.hides_handoffs
         if hop <= run.handoff_limit:
             await join_queue(change, handoff)
         else:

@@ -22,7 +22,7 @@ from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.storage.db.database import Record, Transaction
 from gql_server.storage.db.group_commit import commit_in_group
 from gql_server.storage.feed.entries import Log
-from gql_server.storage.feed.rows import Delta
+from gql_server.storage.feed.rows import Delta, DeltaShown
 
 logger = logging.getLogger(__name__)
 
@@ -127,13 +127,14 @@ class StreamedText(NamedTuple):
     part_id: str
     revision: int
     text: str
+    shown: DeltaShown
 
 
 async def write_deltas(backend: Backend, deltas: list[StreamedText]) -> set[str]:
     """One fenced statement for many runs. Returns the ids of those whose deltas were stored."""
     rows = ((delta.lease.tenant, delta.session_id, *delta.lease[1:], *delta[2:]) for delta in deltas)
     numbers = await backend.db.fetchval(
-        "SELECT append_deltas($1, $2, $3, $4, $5, $6, $7, $8)", *zip(*rows, strict=True)
+        "SELECT append_deltas($1, $2, $3, $4, $5, $6, $7, $8, $9)", *zip(*rows, strict=True)
     )
     stored = set()
     for delta, number in zip(deltas, numbers, strict=True):

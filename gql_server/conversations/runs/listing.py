@@ -7,6 +7,7 @@ from gql_server.conversations.runs.rows import INTERRUPTS, RUNS, Interrupt, Inte
 from gql_server.conversations.sessions.listing import messages_by_id, visible_messages
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import shown_content
 from gql_server.storage.db.cursors import by_id, by_number, by_time
 from gql_server.storage.db.database import Reader
 from gql_server.storage.db.paging import Listing, Order, group_by
@@ -117,7 +118,9 @@ async def chain_texts(db: Reader, scope: Scope, chains: list[Chain]) -> dict[Cha
     replies = await messages_by_id(
         db, scope, [run.reply_id for runs in runs_of.values() for run in runs if run.reply_id]
     )
-    said = {id: reply.content for id, reply in replies.items() if reply.content and reply.state != "INVALID"}
+    said = {
+        id: text for id, reply in replies.items() if reply.state != "INVALID" and (text := shown_content(scope, reply))
+    }
     return {
         chain: "\n\n".join(f"{run.name}: {said[run.reply_id]}" for run in runs if run.reply_id in said)
         for chain, runs in runs_of.items()

@@ -44,7 +44,7 @@ async def begin_reply(change: SessionChange, run: Run, id: str, prompt_origin: O
             reply.in_reply_to_id = source.in_reply_to_id
             await switch_branch(change, source.parent_id)
     if reply.in_subrun:
-        reply.parent_id = run.prompt_id
+        reply.parent_id, reply.subagent_shown = run.prompt_id, run.task_shown
     place(change, reply)
     return reply
 

@@ -45,6 +45,8 @@ class Run:
     origin_id: str | None = None
     team_id: str | None = None
     handoff_text: str | None = None
+    # The owner is shown `handoff_text` or, for a subagent, its task and its reply.
+    task_shown: bool = False
     handoff_limit: int | None = None
     chain_finished: bool = False
     dropped: bool = False

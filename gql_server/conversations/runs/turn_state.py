@@ -11,6 +11,7 @@ from gql_server.conversations.sessions.messages import load_parts
 from gql_server.conversations.sessions.parts import Part, subrun_of
 from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.conversations.sessions.store import read_session
+from gql_server.conversations.sessions.visibility import shown_interrupt, shown_messages, shown_run
 from gql_server.storage.db.database import Reader
 
 
@@ -85,7 +86,10 @@ def _message_ids(run: Run) -> list[str]:
 
 
 async def read_turn(db: Reader, scope: Scope, run: Run) -> TurnState:
-    """The turn that this top-level run belongs to. Runs are read before replies, so an ended run's text is whole."""
+    """The turn that this top-level run belongs to, as the caller is shown it.
+
+    Runs are read before replies, so an ended run's text is whole.
+    """
     session = await read_session(db, scope, run.session_id)
     chain = (await chain_runs(db, scope, [chain_of(run)]))[chain_of(run)]
     if not session or not chain:
@@ -95,16 +99,19 @@ async def read_turn(db: Reader, scope: Scope, run: Run) -> TurnState:
     pending = (await pending_interrupts(db, scope, [session.id]))[session.id] if session.status == "INTERRUPTED" else []
     level = chain
     while level:
-        runs |= {run.id: run for run in level}
+        runs |= {run.id: shown_run(scope, run) for run in level}
         ids = [id for run in level for id in _message_ids(run)]
         messages = (await messages_by_id(db, scope, ids)).values() if ids else ()
         found = [message for message in messages if message.role == "ASSISTANT"]
         await load_parts(db, found)
-        replies |= {reply.id: reply for reply in found}
+        replies |= {reply.id: reply for reply in shown_messages(scope, found)}
         parents = [reply.run_id for reply in found if reply.run_id and any(map(subrun_of, reply.parts or ()))]
+        # A subagent whose reply is hidden may have one of its own, which asks the owner something.
+        parents += [run.id for run in level if run.parent_id and run.reply_id and run.reply_id not in replies]
         children = (await child_runs(db, scope, parents)).values() if parents else ()
         level = [child for siblings in children for child in siblings]
-    return TurnState(session, chain, runs, replies, pending)
+    pending = [shown_interrupt(scope, asked) for asked in pending]
+    return TurnState(session, [runs[run.id] for run in chain], runs, replies, pending)
 
 
 async def current_run(db: Reader, session: Session) -> Run | None:

@@ -9,6 +9,7 @@ from gql_server.conversations.sessions.parts import (
     Part,
     ReasoningPart,
 )
+from gql_server.conversations.sessions.visibility import thought_condition
 from gql_server.storage.db.cursors import by_number
 from gql_server.storage.db.paging import Listing, Order
 
@@ -49,7 +50,8 @@ _ACTIVITIES = Order(
 
 def list_activities(scope: Scope, types: tuple[ActivityType, ...] | None) -> Listing[Activity]:
     """The activities of one session's transcript. The caller names the session when it asks for a page."""
-    where = visible_messages(scope).also("messages.selected").given("activity.type = ANY ({}::text[])", types)
+    where = visible_messages(scope).also(f"messages.selected AND {thought_condition(scope)}")
+    where = where.given("activity.type = ANY ({}::text[])", types)
     return Listing(_ACTIVITIES, where)
 
 

@@ -19,10 +19,20 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.reindexing import index_rest_later
 from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, Session
+from gql_server.conversations.sessions.visibility import is_shown
 from gql_server.storage.db.database import Record, Transaction
 from gql_server.storage.db.tables import Table
 from gql_server.storage.feed.entries import Log
-from gql_server.storage.feed.rows import DELTAS, EVENTS, SESSION_AND_RUN_KINDS, Delta, Event, EventKind, new_stamp
+from gql_server.storage.feed.rows import (
+    DELTAS,
+    EVENTS,
+    SESSION_AND_RUN_KINDS,
+    Delta,
+    DeltaShown,
+    Event,
+    EventKind,
+    new_stamp,
+)
 from gql_server.storage.webhooks.events import notify_webhooks
 
 Row = TypeVar("Row")
@@ -121,11 +131,13 @@ class SessionChange:
         event = self._latest[key]
         event.part_id, event.revision, event.kept_through = part_id, message.revision, text_length
 
-    def add_delta(self, message: Message, part_id: str, text: str) -> None:
+    def add_delta(self, message: Message, part_id: str, text: str, shown: DeltaShown) -> None:
         """Announces text that `put_message` stores in this same change."""
         message.revision += 1
         message.folded_through = self.session.event_number = self.session.event_number + 1
-        self._deltas.append(Delta(*self.key, message.folded_through, message.id, part_id, message.revision, text))
+        self._deltas.append(
+            Delta(*self.key, message.folded_through, message.id, part_id, message.revision, text, shown)
+        )
         self.tx.put(DELTAS, self._deltas[-1])
         self._latest.pop(("MESSAGE_CHANGED", message.id), None)
 
@@ -223,7 +235,7 @@ async def lock_message(
     backend: Backend, tx: Transaction, scope: Scope, id: str, field: str = "id"
 ) -> tuple[SessionChange, Message]:
     change, stored = await lock_session_of(backend, tx, scope, MESSAGES, id, field)
-    if stored.deleted or (stored.role == "SYSTEM" and not scope.is_admin):
+    if stored.deleted or not is_shown(scope, stored):
         raise NotFound("message", field=field)
     live = await read_message(tx, scope.tenant, id) if stored.state == "STREAMING" else None
     return change, live or stored

@@ -13,6 +13,7 @@ from gql_server.base.search_terms import query_spellings
 from gql_server.base.values import Json
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
 from gql_server.conversations.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
+from gql_server.conversations.sessions.visibility import message_condition
 from gql_server.storage.db.cursors import by_id, by_number, by_time
 from gql_server.storage.db.database import Reader
 from gql_server.storage.db.paging import Listing, Order, Search, group_by
@@ -87,7 +88,7 @@ class SessionFilter:
 
 
 def _shown(scope: Scope) -> str:
-    return "NOT messages.deleted" if scope.is_admin else "NOT messages.deleted AND messages.role <> 'SYSTEM'"
+    return f"NOT messages.deleted AND {message_condition(scope)}"
 
 
 def visible_messages(scope: Scope) -> Where:

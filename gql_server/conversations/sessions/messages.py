@@ -14,6 +14,7 @@ from gql_server.conversations.sessions.parts import (
     joined_text,
 )
 from gql_server.conversations.sessions.rows import MESSAGES, Message
+from gql_server.conversations.sessions.visibility import message_condition, shown_part
 from gql_server.storage.db.database import Reader
 
 # A streaming message brings its parts and deltas in the same snapshot, so that its text matches its revision.
@@ -93,11 +94,19 @@ async def read_message(db: Reader, tenant: str, id: str | None) -> Message | Non
 
 
 async def parts_by_id(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -> dict[tuple[str, str], Part]:
-    """By message id and part id, which must come from an event that the caller was given."""
+    """The parts of streaming replies as the caller is shown them, by a message id and a part id from their event."""
     records = await db.fetch(
-        f"""SELECT {PARTS.columns} FROM unnest($2::uuid[], $3::uuid[]) wanted (message, part),
+        f"""SELECT {PARTS.columns}, hides_handoffs FROM unnest($2::uuid[], $3::uuid[]) wanted (message, part),
+        LATERAL (
+            SELECT hides_handoffs FROM messages
+            WHERE tenant_id = $1 AND id = message AND {message_condition(scope)} LIMIT 1
+        ) messages,
         LATERAL (SELECT * FROM parts WHERE tenant_id = $1 AND message_id = message AND id = part LIMIT 1) parts""",
         scope.tenant,
         *zip(*keys, strict=True),
     )
-    return {(part.message_id, part.id): part for part in PARTS.load(records)}
+    return {
+        (part.message_id, part.id): shown_part(scope, part, hides_handoffs=record["hides_handoffs"], may_grow=True)
+        for record in records
+        for part in PARTS.load([record])
+    }

@@ -11,6 +11,8 @@ from gql_server.storage.db.tables import Table
 
 PartKind = Literal["TEXT", "REASONING", "TOOL_CALL", "COMMAND", "SUBAGENT", "FILE"]
 CallStatus = Literal["RUNNING", "AWAITING_INPUT", "SUCCEEDED", "FAILED", "DENIED", "ABORTED"]
+# How much of a part its session's owner is shown. See `visibility`.
+Shown = Literal["NAME", "ARGUMENTS", "ALL"]
 
 # Starts the call id of a set-up or clean-up script.
 SCRIPT_CALL = "script:"
@@ -28,6 +30,7 @@ class BasePart:
     step: int = 0
     # What the provider needs to have back with this part, such as a reasoning signature.
     provider_data: Json = None
+    shown: Shown = "NAME"
 
 
 @dataclass(slots=True)
@@ -167,6 +170,7 @@ class PartRow:
     provider_data: Json = None
     outside: bool = False
     file_id: str | None = None
+    shown: Shown = "NAME"
     started_at: datetime | None = None
     finished_at: datetime | None = None
 

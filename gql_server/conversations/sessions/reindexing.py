@@ -6,6 +6,7 @@ from functools import partial
 from gql_server.base.pacing import distinct, paced
 from gql_server.base.search_terms import indexed_terms
 from gql_server.base.values import Json
+from gql_server.catalog.agents.tags import without_handoff_texts
 from gql_server.conversations.sessions.rows import INDEXED_AT_ONCE, Message, searched_text
 from gql_server.storage.db.database import Database, Record, Transaction
 from gql_server.storage.jobs.kinds import JobAttempt, JobKind
@@ -21,7 +22,7 @@ _PAUSE_SECONDS = 0.003
 _LOCKED_PAUSE_SECONDS = 0.2
 
 _NEXT = f"""
-SELECT id, tenant_id, content, search_terms FROM messages WHERE (id, tenant_id) > ($1, $2)
+SELECT id, tenant_id, content, hides_handoffs, search_terms FROM messages WHERE (id, tenant_id) > ($1, $2)
 ORDER BY id, tenant_id LIMIT {_BATCH}
 """
 # It waits for no lock, because it does not hold the session's. It also skips a message whose terms changed meanwhile.
@@ -40,16 +41,20 @@ def index_rest_later(tx: Transaction, message: Message) -> None:
         enqueue_job(tx, message.tenant_id, _INDEX_ONE, {"id": message.id}, key=message.id)
 
 
+async def _terms(content: str, hides_handoffs: bool) -> list[str]:
+    return await distinct(indexed_terms(without_handoff_texts(content) if hides_handoffs else content), _PAUSE_SECONDS)
+
+
 def long_message_jobs(db: Database) -> JobKind:
     return JobKind(name=_INDEX_ONE, handle=partial(_index_one, db), concurrency=1, retry_seconds=[5] * 100)
 
 
 async def _index_one(db: Database, attempt: JobAttempt) -> None:
     key = attempt.job.tenant_id, attempt.job.payload["id"]
-    for content, revision in await db.fetch(
-        "SELECT content, revision FROM messages WHERE tenant_id = $1 AND id = $2", *key
+    for content, hides_handoffs, revision in await db.fetch(
+        "SELECT content, hides_handoffs, revision FROM messages WHERE tenant_id = $1 AND id = $2", *key
     ):
-        terms = await distinct(indexed_terms(content), _PAUSE_SECONDS)
+        terms = await _terms(content, hides_handoffs)
         async with attempt.finishing() as tx:
             sql = """UPDATE messages SET search_terms = string_to_array($4, ' ')
             WHERE tenant_id = $1 AND id = $2 AND revision = $3 AND NOT deleted"""
@@ -77,6 +82,6 @@ async def _reindex(db: Database, attempt: JobAttempt) -> None:
 async def _changes(messages: list[Record]) -> list[Json]:
     return [
         {"id": id, "tenant_id": tenant, "old": old, "terms": terms}
-        async for id, tenant, content, old in paced(messages, _PAUSE_SECONDS)
-        if old and set(terms := await distinct(indexed_terms(content), _PAUSE_SECONDS)) != set(old)
+        async for id, tenant, content, hides_handoffs, old in paced(messages, _PAUSE_SECONDS)
+        if old and set(terms := await _terms(content, hides_handoffs)) != set(old)
     ]

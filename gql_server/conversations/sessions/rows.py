@@ -8,6 +8,7 @@ from typing import Literal
 from gql_server.base.search_terms import indexed_terms
 from gql_server.base.values import Json
 from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.tags import without_handoff_texts
 from gql_server.conversations.sessions.parts import Part
 from gql_server.storage.db.tables import NOT_STORED, Table
 
@@ -123,6 +124,10 @@ class Message:
     rated_at: datetime | None = None
     # A reply that an admin wrote while the session was taken over.
     from_staff: bool = False
+    # The owner is shown it, although it is in a subagent's run.
+    subagent_shown: bool = False
+    # The owner is not shown the text inside its hand-off tags.
+    hides_handoffs: bool = False
     # None until they are loaded. A STREAMING message is always read with them.
     parts: list[Part] | None = field(default=None, metadata=NOT_STORED)
 
@@ -141,8 +146,9 @@ def _stored_content(message: Message) -> str:
 
 
 def searched_text(message: Message) -> str:
-    """Search reads transcripts only."""
-    return "" if message.sequence is None or message.in_subrun else _stored_content(message)
+    """Search reads transcripts only, and only what their owner is shown."""
+    text = "" if message.sequence is None or message.in_subrun else _stored_content(message)
+    return without_handoff_texts(text) if message.hides_handoffs else text
 
 
 def _search_terms(message: Message) -> Iterable[str]:

@@ -52,7 +52,9 @@ async def session_events(
 ) -> Entries:
     log = Log(scope.tenant, session_id)
     if session := await read_session(backend.db, scope, session_id):
-        interest = Interest(owner=scope.owner, session_id=session_id, whole_session=True, part_events=part_events)
+        interest = Interest(
+            scope.owner, session_id, whole_session=True, part_events=part_events, sees_workings=scope.sees_workings
+        )
         return await _follow(backend, log, interest, after, _end_of(session))
     # A subscriber that was away when its session was deleted still gets the last event.
     last_events = await backend.db.fetch(
@@ -73,7 +75,7 @@ async def _states(backend: Backend, scope: Scope, session: Session | None) -> As
         yield session
         await asyncio.sleep(_LIVE_SESSION_INTERVAL)
         log, end = Log(scope.tenant, session.id), _end_of(session)
-        interest = Interest(owner=scope.owner, session_id=session.id, whole_session=True)
+        interest = Interest(scope.owner, session.id, whole_session=True, sees_workings=scope.sees_workings)
         async with aclosing(backend.hub.follow(log, interest, end, end)) as changes:
             await anext(changes, None)
         session = await outlast_outage(partial(read_session, backend.db, scope, session.id))

@@ -134,6 +134,7 @@ class _Records:
             regenerates_id=run.regenerates_id,
             outside_key=run.outside_key,
             handoff_text=run.handoff_text,
+            task_shown=run.task_shown or None,
             handoff_limit=run.handoff_limit,
             dropped=run.dropped,
             attempt=run.attempt,
@@ -176,14 +177,16 @@ class _Records:
                 if subrun_of(part) or not isinstance(part, SubagentPart)
             ],
             from_staff=message.from_staff or None,
+            subagent_shown=message.subagent_shown or None,
+            hides_handoffs=message.hides_handoffs or None,
             feedback=_feedback(message),
             created_at=message.created_at,
             placed_at=message.placed_at,
         )
 
     def _part(self, part: Part) -> PartRecord:
-        provider_data = part.provider_data if self._snapshot.scope.is_admin else None
-        record = PartRecord(id=part.id, kind=part.kind, step=part.step, provider_data=provider_data)
+        record = PartRecord(id=part.id, kind=part.kind, step=part.step, provider_data=part.provider_data)
+        record.shown = None if part.shown == "NAME" else part.shown
         if isinstance(part, CallPart):
             record.name, record.call_id, record.arguments = part.name or None, part.call_id or None, part.arguments
             record.status, record.result = part.status, part.result
@@ -219,7 +222,7 @@ class _Records:
             created_at=interrupt.created_at,
             expires_at=interrupt.expires_at,
             for_staff=interrupt.for_staff or None,
-            resolved_by=interrupt.resolved_by if self._snapshot.scope.is_admin else None,
+            resolved_by=interrupt.resolved_by,
             resolved_at=interrupt.resolved_at,
         )
 

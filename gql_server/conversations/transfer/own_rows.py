@@ -78,6 +78,7 @@ class RowBuilder:
             origin_id=record.origin_id,
             team_id=await self._authors.team_id(record.team, number) if record.team else None,
             handoff_text=record.handoff_text,
+            task_shown=bool(record.task_shown),
             handoff_limit=record.handoff_limit,
             chain_finished=True,
             dropped=record.dropped,
@@ -157,6 +158,8 @@ class RowBuilder:
             run_id=record.run_id,
             metadata=record.metadata,
             finish_reason=record.finish_reason,
+            subagent_shown=bool(record.subagent_shown),
+            hides_handoffs=bool(record.hides_handoffs),
             from_staff=bool(record.from_staff) and record.role == "ASSISTANT",
             parts=parts,
         )
@@ -247,6 +250,7 @@ class RowBuilder:
             # So that nothing here makes the call again.
             started=True,
             provider_data=record.provider_data,
+            shown=record.shown or "NAME",
             outside=bool(record.outside),
             started_at=record.started_at,
             finished_at=record.finished_at if record.started_at else None,

@@ -11,6 +11,7 @@ from gql_server.conversations.runs.rows import InterruptKind, InterruptStatus, R
 from gql_server.conversations.sessions.parts import (
     CallStatus,
     PartKind,
+    Shown,
 )
 from gql_server.conversations.sessions.ratings import COMMENT_CHARACTERS
 from gql_server.conversations.sessions.rows import FinishReason, MessageState, Rating, Role, SessionStatus
@@ -111,6 +112,7 @@ class RunRecord(Record):
     regenerates_id: Id | None = None
     outside_key: str | None = None
     handoff_text: str | None = None
+    task_shown: bool | None = None
     handoff_limit: Count | None = None
     dropped: bool = False
     attempt: Count = 1
@@ -143,6 +145,7 @@ class PartRecord(Record):
     approved: bool | None = None
     outside: bool | None = None
     provider_data: Json = None
+    shown: Shown | None = None
     file_id: Id | None = None
     started_at: Time | None = None
     finished_at: Time | None = None
@@ -187,6 +190,8 @@ class MessageRecord(Record):
     parts: list[PartRecord]
     finish_reason: FinishReason | None = None
     feedback: FeedbackRecord | None = None
+    subagent_shown: bool | None = None
+    hides_handoffs: bool | None = None
     from_staff: bool | None = None
     created_at: Time
     placed_at: Time | None = None

@@ -11,6 +11,7 @@ from gql_server.conversations.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
 from gql_server.conversations.sessions.parts import SubagentPart, ToolCallPart
 from gql_server.conversations.sessions.rows import Message, Session
+from gql_server.conversations.sessions.visibility import message_condition, shown_interrupt, shown_messages, shown_run
 from gql_server.storage.db.database import Transaction
 
 _PAGE = 200
@@ -25,7 +26,10 @@ def _in_session(table: str, column: str, shown: str = "true") -> str:
 
 
 class Snapshot:
-    """`tx` must be REPEATABLE READ. A user gets no system messages: their children hang on the nearest other."""
+    """`tx` must be REPEATABLE READ. It gives what the caller is shown.
+
+    The children of a message that is hidden from them hang on the nearest one that is not.
+    """
 
     def __init__(self, tx: Transaction, store: FileStore, scope: Scope, session: Session) -> None:
         self.tx = tx
@@ -39,13 +43,13 @@ class Snapshot:
         async for records in self._pages("transcript", sql):
             messages = load_messages(records)
             await load_parts(self.tx, messages)
-            async for message in paced(messages):
+            async for message in paced(shown_messages(self.scope, messages)):
                 yield message
 
     async def files(self) -> list[File]:
         sql = f"""SELECT {FILES.columns} FROM files WHERE tenant_id = $1 AND id IN (
             SELECT file_id FROM messages JOIN file_references ON file_references.tenant_id = $1 AND message_id = id
-            WHERE messages.tenant_id = $1 AND session_id = $2
+            WHERE messages.tenant_id = $1 AND session_id = $2 AND {self._shown("messages")}
         ) ORDER BY id"""
         return FILES.load(await self.tx.fetch(sql, self.scope.tenant, self.session.id))
 
@@ -69,7 +73,7 @@ class Snapshot:
             messages = load_messages([record[3:] for record in records])
             await load_parts(self.tx, messages)
             await self._check_subruns(messages)
-            async for message, record in paced(zip(messages, records, strict=True)):
+            async for message, record in paced(zip(shown_messages(self.scope, messages), records, strict=True)):
                 message.parent_id, message.in_reply_to_id, message.run_id = record[:3]
                 yield message
 
@@ -84,7 +88,7 @@ class Snapshot:
             for run, record in zip(RUNS.load(record[6:] for record in records), records, strict=True):
                 run.prompt_id, run.reply_id, run.regenerates_id, run.origin_id = record[:4]
                 run.joined_run_id, run.earlier_message_ids = record[4:6]
-                yield run
+                yield shown_run(self.scope, run)
 
     async def interrupts(self) -> AsyncIterator[Interrupt]:
         # A retry or a deletion may have taken the call away.
@@ -97,11 +101,11 @@ class Snapshot:
                   ORDER BY interrupts.created_at, interrupts.id"""
         async for records in self._pages("all_interrupts", sql):
             for interrupt, record in zip(INTERRUPTS.load(record[2:] for record in records), records, strict=True):
-                interrupt.message_id, interrupt.part_id = record[:2]
-                yield interrupt
+                interrupt.message_id, interrupt.part_id = record[0], record[0] and record[1]
+                yield shown_interrupt(self.scope, interrupt)
 
     def _shown(self, table: str) -> str:
-        return "true" if self.scope.is_admin else f"{table}.role <> 'SYSTEM'"
+        return message_condition(self.scope, table)
 
     def _message(self, column: str) -> str:
         return _in_session("messages", column, self._shown("target"))

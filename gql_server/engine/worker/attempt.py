@@ -21,10 +21,12 @@ from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import (
     SCRIPT_CALL,
 )
+from gql_server.conversations.sessions.visibility import Disclosure
 from gql_server.engine.providers.interface import CommandFinished, CommandOutput, CommandStarted
 from gql_server.engine.tools.toolbox import Toolbox
 from gql_server.engine.worker.agent_loop import AgentLoop, LoopEnd
 from gql_server.engine.worker.assignment import AgentVersions, assignment_for
+from gql_server.engine.worker.disclosure import disclosure_for
 from gql_server.engine.worker.metering import PATIENCE_SECONDS, NoRoomForCall
 from gql_server.engine.worker.metrics import RUN_SECONDS
 from gql_server.engine.worker.models import Models
@@ -128,8 +130,10 @@ class Attempt:
         if self.run.lease_number > 1:
             await self.reply.resume()
         agent = await outlast_outage(partial(resources.agents.of, self.run))
+        self.reply.disclose(Disclosure.of(agent))
         await self._set_up(agent)
         assignment = await outlast_outage(partial(assignment_for, self._backend, resources.toolbox, self._claim, agent))
+        self.reply.disclose(disclosure_for(assignment))
         return await AgentLoop(self._backend, resources.models, assignment, self.reply).run()
 
     async def _fail(self, failure: RunFailure, change: SessionChange, run: Run) -> None:

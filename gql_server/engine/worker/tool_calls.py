@@ -136,9 +136,7 @@ class ToolCalls:
             offer = self._offers[call.name]
             target = offer.target
             if call.subrun_id and isinstance(target, Agent):
-                start_subagent(
-                    change, run, self._reply.stored_message(), target, call.arguments["task"], call.subrun_id
-                )
+                start_subagent(change, run, self._reply.stored_message(), target, call)
             elif target == "QUESTION":
                 open_interrupt(change, run, "QUESTION", {"question": call.arguments["question"]}, call)
             else:

@@ -1,5 +1,6 @@
 """What an app's own resolvers can do with sessions. Each function has the caller's rights and limits."""
 
+from dataclasses import replace
 from typing import get_args
 
 from graphql import GraphQLString
@@ -9,6 +10,7 @@ from gql_server.conversations.runs import turns
 from gql_server.conversations.sessions import listing
 from gql_server.conversations.sessions.inputs import BusyPolicy, Enqueue
 from gql_server.conversations.sessions.rows import Message, Session
+from gql_server.conversations.sessions.visibility import shown_messages, shown_run
 from gql_server.server.api.context import Context
 from gql_server.server.api.execution.inputs import check_input
 from gql_server.server.api.types.fields import optional_id
@@ -32,7 +34,8 @@ async def read_messages(context: Context, session_id: str, *, last: int = paging
     session_id = parse_id(session_id, "sessionId")
     transcript = listing.list_transcript(context.scope, None)
     window = paging.open_window(transcript.order, session_id, None, None, last, None)
-    return (await context.loaders.get(paging.read_pages, session_id, transcript, window, None)).rows
+    page = await context.loaders.get(paging.read_pages, session_id, transcript, window, None)
+    return shown_messages(context.scope, page.rows)
 
 
 async def enqueue_message(
@@ -58,4 +61,5 @@ async def enqueue_message(
         if_busy=if_busy,
         metadata=metadata,
     )
-    return await turns.enqueue_message(context.backend, context.scope, request)
+    sent = await turns.enqueue_message(context.backend, context.scope, request)
+    return replace(sent, run=shown_run(context.scope, sent.run))

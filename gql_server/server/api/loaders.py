@@ -10,6 +10,7 @@ from gql_server.base.scope import Scope
 from gql_server.conversations.sessions.messages import load_parts
 from gql_server.conversations.sessions.parts import Part
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import shown_parts
 from gql_server.storage.db.database import Reader
 
 Key = TypeVar("Key", bound=Hashable)
@@ -70,6 +71,7 @@ class Loaders:
         return self.get(_read_each, tuple(ids), read)
 
     def parts(self, message: Message) -> Awaitable[list[Part]]:
+        """As the caller is shown them."""
         return self.get(_read_parts, _Itself(message))
 
     def cancel(self) -> None:
@@ -115,9 +117,9 @@ class _Itself:
     message: Message
 
 
-async def _read_parts(db: Reader, _: Scope, keys: list[_Itself]) -> dict[_Itself, list[Part]]:
+async def _read_parts(db: Reader, scope: Scope, keys: list[_Itself]) -> dict[_Itself, list[Part]]:
     await load_parts(db, [key.message for key in keys])
-    return {key: key.message.parts or [] for key in keys}
+    return {key: shown_parts(scope, key.message, key.message.parts or []) for key in keys}
 
 
 async def _read_each(

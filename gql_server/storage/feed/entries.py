@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gql_server.base.errors import CursorInvalid
-from gql_server.storage.feed.rows import SESSION_KINDS, EventKind
+from gql_server.storage.feed.rows import SESSION_KINDS, DeltaShown, EventKind
 
 _CURSOR = re.compile(r"([0-9a-f]{8})-([0-9a-f]{1,15})-([0-9a-f]{1,15})-([0-9a-f]{1,15})")
 
@@ -61,7 +61,14 @@ class Entry:
     revision: int | None = None
     superseded: bool | None = None
     text: str | None = None
+    shown: DeltaShown = "TEXT"
     _as_part_event: "Entry | None" = None
+    _without_text: "Entry | None" = None
+
+    def without_text(self) -> "Entry":
+        """The same object for every subscriber, so that they share its result."""
+        self._without_text = self._without_text or replace(self, text="")
+        return self._without_text
 
     def as_part_event(self) -> "Entry":
         """The same object for every subscriber, so that they share its result."""
@@ -82,6 +89,7 @@ class Interest(NamedTuple):
     whole_session: bool = False
     part_events: bool = False
     kinds: tuple[EventKind, ...] = SESSION_KINDS
+    sees_workings: bool = False
 
     def ends_with(self, entry: Entry) -> bool:
         return (entry.kind == "SESSION_DELETED" and entry.session_id == self.session_id) or (
@@ -90,6 +98,8 @@ class Interest(NamedTuple):
 
     def covers(self, entry: Entry) -> bool:
         if self.owner is not None and entry.role == "SYSTEM":
+            return False
+        if entry.shown == "NOTHING" and not self.sees_workings:
             return False
         if self.whole_session:
             return self.part_events or not entry.superseded

@@ -57,6 +57,8 @@ class Follower:
             number = entry.place.number
 
     def _shown(self, entry: Entry) -> Entry:
+        if entry.shown != "TEXT" and not self._interest.sees_workings:
+            return entry.without_text()
         return entry.as_part_event() if self._interest.part_events else entry
 
     def send_through(self, sender: DirectSender) -> None:

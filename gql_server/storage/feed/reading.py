@@ -22,7 +22,7 @@ SELECT event_number, anchor_number, anchor_stamp, purged_number, purged_stamp,
          WHERE tenant_id = asked.tenant AND session_id = asked.session AND number > asked.anchor
          ORDER BY number LIMIT {PAGE_SIZE})
         UNION ALL
-        (SELECT number, jsonb_build_array(number, null, message_id, part_id, revision, text) FROM deltas
+        (SELECT number, jsonb_build_array(number, null, message_id, part_id, revision, text, shown) FROM deltas
          WHERE tenant_id = asked.tenant AND session_id = asked.session AND number > asked.number
          ORDER BY number LIMIT {PAGE_SIZE})
         ORDER BY number LIMIT {PAGE_SIZE}
@@ -78,7 +78,7 @@ def _entries(log: Log, place: Place, rows: Iterable[Sequence[Any]]) -> list[Entr
         if stamp is None:
             place = Place(number, place.anchor, place.stamp)
             entry = Entry(place, format_cursor(log, place), "MESSAGE_DELTA", log.session_id or "", fields[0])
-            entry.part_id, entry.revision, entry.text = fields[1:]
+            entry.part_id, entry.revision, entry.text, entry.shown = fields[1:]
         else:
             place = Place(number, number, stamp)
             entry = Entry(place, format_cursor(log, place), *fields)
@@ -88,7 +88,7 @@ def _entries(log: Log, place: Place, rows: Iterable[Sequence[Any]]) -> list[Entr
 
 def _as_read(row: Event | Delta) -> Sequence[Any]:
     if isinstance(row, Delta):
-        return row.number, None, row.message_id, row.part_id, row.revision, row.text
+        return row.number, None, row.message_id, row.part_id, row.revision, row.text, row.shown
     return (
         *(row.number, row.stamp, row.kind, row.session_id, row.subject_id, row.owner, row.kept_through, row.role),
         *(row.completes, row.agent_id, row.channel, 0, row.part_id, row.revision, row.superseded),

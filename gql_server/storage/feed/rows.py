@@ -22,6 +22,9 @@ EventKind = Literal[
     "AGENT_DELETED",
 ]
 
+# What a user gets of a delta. With REVISION it comes without its text, so that their count of revisions has no gap.
+DeltaShown = Literal["TEXT", "REVISION", "NOTHING"]
+
 # What a list of sessions follows, and what one follows that also shows their runs or interrupts.
 SESSION_KINDS: tuple[EventKind, ...] = ("SESSION_CHANGED", "SESSION_DELETED")
 SESSION_AND_RUN_KINDS: tuple[EventKind, ...] = (*SESSION_KINDS, "RUN_CHANGED", "INTERRUPT_CHANGED")
@@ -66,6 +69,7 @@ class Delta:
     part_id: str
     revision: int
     text: str
+    shown: DeltaShown
 
 
 _KEY = ("tenant_id", "session_id", "number")

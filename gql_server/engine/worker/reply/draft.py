@@ -20,6 +20,7 @@ from gql_server.conversations.sessions.parts import (
     calls_among,
 )
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import Disclosure
 from gql_server.storage.db.group_commit import LARGEST_MEMBER
 
 _LONGEST_DELTA = 16_000
@@ -77,6 +78,7 @@ class Draft:
         self._progress = Progress(run.steps, run.input_tokens, run.output_tokens, run.provider_state)
         # The part that more text of its kind is added to.
         self._open_part: TextPart | ReasoningPart | None = None
+        self.disclosure = Disclosure()
         self._origin = origin
         self._revision = stored.revision if stored else 0
         self._stored_progress: Progress | None = self._progress
@@ -112,6 +114,7 @@ class Draft:
         return part
 
     def mark_changed(self, part: Part) -> None:
+        part.shown = self.disclosure.of_part(part)
         self._unstored_parts[part.position] = part
         last = self._unannounced[-1] if self._unannounced else None
         if isinstance(last, PartChanged) and last.part_id == part.id:
@@ -216,12 +219,13 @@ class Draft:
         if not (message and (self._unannounced or self._unstored_parts)):
             return
         message.revision, message.parts = max(message.revision, self._revision), self.parts
+        message.hides_handoffs |= self.disclosure.hides_handoffs
         # Copies, because the stream goes on while the transaction is written.
         changed = [replace(part) for part in self._unstored_parts.values()]
         folding = [] if self.needs_commit else [PartChanged.of(changed[-1]) if changed else PartChanged()]
         for item in [*self._unannounced, *folding]:
             if isinstance(item, TextAdded):
-                change.add_delta(message, item.part.id, item.text)
+                change.add_delta(message, item.part.id, item.text, self.disclosure.of_delta(self.run, item.part))
             elif item.part_id:
                 change.put_part(message, changed, item.part_id, item.text_length)
             else:

@@ -1,7 +1,7 @@
 """Stores an outside agent's questions as interrupts, and brings the answers back to it."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC
 
 from gql_server.base.config import PythonProvider
@@ -18,7 +18,7 @@ from gql_server.conversations.runs.interrupts import (
 from gql_server.conversations.runs.rows import Interrupt, Run
 from gql_server.conversations.runs.state import get_run, settle
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.parts import CommandPart, ToolCallPart, calls_among
+from gql_server.conversations.sessions.parts import PARTS, CommandPart, ToolCallPart, calls_among
 from gql_server.engine.providers.interface import Answer, Ask
 from gql_server.engine.worker.reply.draft import Draft, Drafts
 from gql_server.engine.worker.reply.writer import Writer
@@ -43,6 +43,9 @@ class Question:
         run = run if run and not run.finished_at else held
         ask = self.ask
         for_staff = ask.kind == "APPROVAL" and await self._is_for_staff(change, held)
+        if ask.kind == "APPROVAL" and not for_staff and self.call and self.call.shown == "NAME":
+            self.call.shown = "ARGUMENTS"
+            change.tx.put(PARTS, replace(self.call))
         request = storable_json(ask.request)
         interrupt = open_interrupt(change, run, ask.kind, request, self.call, self.id, for_staff=for_staff)
         interrupt.outside_key = storable_text(ask.key)

@@ -103,6 +103,7 @@ class Recorder:
             part = main.add_part(ToolCallPart)
             part.call_id, part.name = unique_id, storable_text(call.name)
             part.arguments, part.provider_data = storable_json(call.arguments), storable_json(call.provider_data)
+            main.mark_changed(part)
         for draft in self._drafts.all:
             draft.finish_step(self._state if draft is main else None)
         self._questions.finish_step()
@@ -154,16 +155,19 @@ class Recorder:
             raise RunFailure("AGENT_ERROR", f"The agent nested subagents more than {_DEEPEST_OUTSIDE_SUBAGENT} deep.")
         call = parent.find_call(event.call_id)
         part = call if isinstance(call, ToolCallPart) and not call.subrun_id else parent.add_part(SubagentPart)
-        id = part.subrun_id = new_id()
+        part.subrun_id = new_id()
+        if isinstance(part, SubagentPart):
+            part.shown = parent.disclosure.of_tool(event.name)
         parent.mark_changed(part)
         started: list[Run] = []
 
         async def start(change: SessionChange, _: Run) -> None:
             key, name = storable_text(event.key), storable_text(event.name)
-            started.append(await note_outside_subagent(change, parent.run.id, key, name, id))
+            started.append(await note_outside_subagent(change, parent.run.id, key, name, part))
 
         await self._writer.commit(start)
-        self._drafts.subagents[event.key] = Draft(started[-1])
+        self._drafts.subagents[event.key] = draft = Draft(started[-1])
+        draft.disclosure = parent.disclosure
 
     async def _finish_subagent(self, event: events.SubagentFinished) -> None:
         draft = self._drafts.subagents[event.key]

@@ -18,6 +18,7 @@ from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.messages import read_message
 from gql_server.conversations.sessions.parts import FilePart, Part, subrun_of
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import Disclosure
 from gql_server.engine.providers.interface import Answer, ProviderEvent
 from gql_server.engine.worker.metering import store_while_stopping
 from gql_server.engine.worker.reply.batcher import Batcher
@@ -88,6 +89,11 @@ class Reply:
         if any(map(subrun_of, self.parts)):
             for subrun in await open_outside_subagents(db, drafts.main.run):
                 drafts.subagents[subrun.outside_key or ""] = await draft_of(subrun)
+
+    def disclose(self, disclosure: Disclosure) -> None:
+        """Decides what the session's owner is shown of all that is recorded from here on."""
+        for draft in self._drafts.all:
+            draft.disclosure = disclosure
 
     async def record(self, event: ProviderEvent) -> None:
         await self._recorder.record(event)

@@ -104,7 +104,15 @@ class Writer:
             self._batcher.add(self)
             return []
         deltas = [
-            StreamedText(self._session_id, self._lease, draft.message_id, added.part.id, revision, added.text)
+            StreamedText(
+                self._session_id,
+                self._lease,
+                draft.message_id,
+                added.part.id,
+                revision,
+                added.text,
+                draft.disclosure.of_delta(draft.run, added.part),
+            )
             for draft in self._drafts.all
             for revision, added in draft.take_deltas()
         ]

@@ -38,6 +38,8 @@ from strawberry.types.field import StrawberryField
 
 from gql_plan import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
 from gql_server.base.config import Limits
+from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import shown_messages
 from gql_server.server.api.context import EXISTENCE
 from gql_server.server.api.execution.errors import RequestErrors
 from gql_server.server.api.execution.info import BuiltInInfo, StrawberryResolveInfo
@@ -155,9 +157,12 @@ def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:
 def _through_strawberry(field: GraphQLField, limits: Limits, *, directives: bool) -> Resolver:
     assert field.resolve is not None
     innermost: Callable[..., Any] = field.resolve
+    is_apps_own = (definition := definition_of(field)) and not is_plain(definition)
     outermost = [DirectivesExtension()] if directives else []
 
     def resolve(source: Any, info: StrawberryResolveInfo, /, **arguments: Any) -> Any:
+        if is_apps_own and isinstance(source, Message):
+            (source,) = shown_messages(info.context.scope, [source])
         chain = innermost
         for extension in (*info.middleware, *outermost):
             chain = partial(extension.resolve, chain)

@@ -4,6 +4,7 @@ import strawberry
 
 from gql_server.conversations.sessions import citations as stored
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import shown_content
 from gql_server.server.api.context import Info
 from gql_server.server.api.types.fields import field
 
@@ -19,7 +20,7 @@ class Citation:
 
 
 async def citations(root: Message, info: Info) -> list[stored.Citation]:
-    if root.role != "ASSISTANT" or not (markers := stored.markers_in(root.content)):
+    if root.role != "ASSISTANT" or not (markers := stored.markers_in(shown_content(info.context.scope, root))):
         return []
     shown = await info.context.loaders.find(stored.passages_shown, root.id) or {}
     return [shown[marker] for marker in markers if marker in shown]

@@ -35,7 +35,7 @@ class DeletePayload:
 @strawberry.type(description="The cause of a failure.")
 class RunError:
     code: str = field("A stable name for the kind of cause. More may be added.")
-    message: str = field("The cause, in words.")
+    message: str = field("The cause, in words. A user gets only a plain sentence for the code.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -121,7 +121,7 @@ class MessageDelta(SessionEvent):
     subject_id: strawberry.ID = field("The message that grows.", name="messageId")
     revision: int = field("The message's revision with this delta.")
     part_id: strawberry.ID = field("The part that grows.")
-    text: str = field("What is added to the part's `text`, or to a command's `output`.")
+    text: str = field("What is added to the part's `text`, or to a command's `output`. Empty if it is hidden.")
 
 
 @strawberry.type(

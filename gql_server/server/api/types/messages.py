@@ -11,6 +11,7 @@ from gql_server.base.values import parse_id
 from gql_server.conversations.runs.listing import runs_by_id
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions import listing, rows
+from gql_server.conversations.sessions.visibility import shown_content
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types.agents import Agent, author
@@ -28,6 +29,10 @@ MaybeMessage = Awaitable[rows.Message | None] | None
 
 def session_of(root: rows.Message | Run, info: Info) -> Awaitable[rows.Session]:
     return info.context.loaders.get(listing.sessions_by_id, root.session_id)
+
+
+def content(root: rows.Message, info: Info) -> str:
+    return shown_content(info.context.scope, root)
 
 
 def parent(root: rows.Message, info: Info) -> MaybeMessage:
@@ -94,14 +99,16 @@ class Message(Node):
     finish_reason: FinishReason | None = field(
         "Why a model's reply ended. Null while it streams, and for other messages."
     )
-    content: str = field("Its text parts, joined.")
+    content: str = field("Its text parts, joined.", content, reads("state", "hides_handoffs"))
     parts: list[MessagePart] = field(
-        "Its text, reasoning, tool calls, commands and files, in order.", parts, reads("tenant_id", "id")
+        "Its text, reasoning, tool calls, commands and files, in order.",
+        parts,
+        reads("tenant_id", "id", "state", "hides_handoffs"),
     )
     citations: list[Citation] = field(
         "The passages that a reply cites, in the order of their first use. A made-up marker has none.",
         citations,
-        reads("id", "role", "content"),
+        reads("id", "role", "content", "state", "hides_handoffs"),
     )
     revision: int = field("Grows by one with each change.")
     agent: Agent | None = field(

@@ -14,6 +14,7 @@ from gql_server.conversations.sessions import parts as stored
 from gql_server.conversations.sessions.listing import messages_by_id
 from gql_server.conversations.sessions.parts import Part
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import shown_parts
 from gql_server.server.api.context import Info, SubjectGone
 from gql_server.server.api.types.enums import ToolCallStatus
 from gql_server.server.api.types.fields import field
@@ -37,7 +38,8 @@ def _type_name(part: Part) -> str:
 
 
 def parts(root: Message, info: Info) -> Awaitable[list[Part]] | list[Part]:
-    return info.context.loaders.parts(root) if root.parts is None else root.parts
+    context = info.context
+    return context.loaders.parts(root) if root.parts is None else shown_parts(context.scope, root, root.parts)
 
 
 async def parts_of_message(info: Info, message_id: str) -> list[Part]:
@@ -78,15 +80,20 @@ class TextPart(MessagePart):
     text: str = field("The text so far. Deltas append to it.")
 
 
-@strawberry.type(description="What the model thought.")
+@strawberry.type(
+    description="What the model thought. A user gets it only from an agent with `showReasoning`. "
+    "From others they get an empty part, while the reply streams."
+)
 class ReasoningPart(MessagePart):
     text: str = field("The reasoning so far. Deltas append to it.")
 
 
 @strawberry.type(description="A script or a coding agent's command.")
 class CommandPart(MessagePart):
-    name: str = field("The command line.", name="command")
-    text: str = field("What it has printed. Deltas append to it.", name="output")
+    name: str = field("The command line, or a script's name. `command` if the line is hidden.", name="command")
+    text: str = field(
+        "What it has printed. Deltas append to it. Empty if hidden; see `Agent.visibleTools`.", name="output"
+    )
     exit_code: int | None = field("Null while it runs, and if it ended without one.")
     status: ToolCallStatus = field("How far it has come.")
     started_at: datetime | None = field("When it began. Null unless a run ran it.")
@@ -102,9 +109,9 @@ class SubagentPart(MessagePart):
 class ToolCallPart(MessagePart):
     call_id: str = field("The model's id for the call.", name="toolCallId")
     name: str = field("The tool's name.")
-    arguments: JSON | None = field("What the tool is given.")
+    arguments: JSON | None = field("What the tool is given. Null if hidden; see `Agent.visibleTools`.")
     status: ToolCallStatus = field("How far it has come.")
-    result: JSON | None = field("What the tool gave back, or its error.")
+    result: JSON | None = field("What the tool gave back, or its error. Null if hidden; see `Agent.visibleTools`.")
     subrun: RunRef | None = field("Set when the call started a subagent.", subrun)
     started_at: datetime | None = field(
         "When the server or an outside agent made the call. Null if it was not made, and if a person, a client or "

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 import strawberry
 from strawberry.scalars import JSON
 
-from gql_server.base.values import parse_id
+from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.conversations.runs import listing, queue, rows
 from gql_server.conversations.sessions.parts import Part
+from gql_server.conversations.sessions.visibility import shown_interrupt, shown_run
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types import enums
@@ -37,8 +38,16 @@ async def tool_call(root: rows.Interrupt, info: Info) -> Part | None:
     return next((part for part in parts if part.id == root.part_id and part.kind == "TOOL_CALL"), None)
 
 
+def request(root: rows.Interrupt, info: Info) -> Json:
+    return shown_interrupt(info.context.scope, root).request
+
+
+def response(root: rows.Interrupt, info: Info) -> Json:
+    return shown_interrupt(info.context.scope, root).response
+
+
 def resolved_by(root: rows.Interrupt, info: Info) -> str | None:
-    return root.resolved_by if info.context.scope.is_admin else None
+    return shown_interrupt(info.context.scope, root).resolved_by
 
 
 @strawberry.type(description="Something that a run needs from a person or a client. The run is parked until it has it.")
@@ -48,9 +57,11 @@ class Interrupt(Node):
     status: enums.InterruptStatus = field("What became of it.")
     tool_call: ToolCallPart | None = field("The call that waits for it.", tool_call)
     expires_at: datetime | None = field("When the run goes on without an answer.")
-    request: JSON = field("What is being asked.")
+    request: JSON = field("What is being asked. If it is for staff, a user gets only the tool's name.", request)
     approved: bool | None = field("The verdict on a resolved APPROVAL.")
-    response: JSON | None = field("The answer, the client-side tool's result, or the reason for a denial.")
+    response: JSON | None = field(
+        "The answer, the client-side tool's result, or the reason for a denial. A user gets none from staff.", response
+    )
     created_at: datetime = field("When it was asked.")
     for_staff: bool = field("True if only an admin can answer or cancel it. The session's owner sees that it waits.")
     resolved_by: str | None = field(
@@ -60,16 +71,28 @@ class Interrupt(Node):
     resolved_at: datetime | None = field("When someone answered or cancelled it.")
 
 
-def error(root: rows.Run) -> RunError | None:
-    return RunError(code=root.error_code, message=root.error_message or "") if root.error_code else None
+def error(root: rows.Run, info: Info) -> RunError | None:
+    if not root.error_code:
+        return None
+    return RunError(code=root.error_code, message=shown_run(info.context.scope, root).error_message or "")
 
 
-def last_error(root: rows.Run) -> RunError | None:
-    return RunError(**root.last_error) if root.status == "QUEUED" and root.last_error else None
+def last_error(root: rows.Run, info: Info) -> RunError | None:
+    if not (root.status == "QUEUED" and root.last_error):
+        return None
+    return RunError(**shown_run(info.context.scope, root).last_error)
 
 
-def next_attempt_at(root: rows.Run) -> datetime | None:
-    return root.ready_at if last_error(root) else None
+def next_attempt_at(root: rows.Run, info: Info) -> datetime | None:
+    return root.ready_at if last_error(root, info) else None
+
+
+def output(root: rows.Run, info: Info) -> Json:
+    return shown_run(info.context.scope, root).output
+
+
+def handoff_text(root: rows.Run, info: Info) -> str | None:
+    return shown_run(info.context.scope, root).handoff_text
 
 
 @strawberry.type(description="What a prompt held less of than the conversation does, to fit the model's window.")
@@ -153,7 +176,7 @@ class Run(Node):
     error: RunError | None = field("Why it failed. A failure is never written as an assistant message.", error)
     last_error: RunError | None = field("Why the last attempt failed, while the run waits for its next.", last_error)
     next_attempt_at: datetime | None = field("When that next attempt may begin.", next_attempt_at)
-    output: JSON | None = field("The reply, parsed and checked against the agent's `outputSchema`.")
+    output: JSON | None = field("The reply, parsed and checked against the agent's `outputSchema`.", output)
     fallback_model: str | None = field("The model that answered last, if that was one of the agent's fallbacks.")
     omissions: Omissions | None = field("Null if its latest prompt held the whole conversation.", omissions)
     joined_run: "Run | None" = field(
@@ -163,7 +186,9 @@ class Run(Node):
     children: list["Run"] = field("The subagent runs that it started, oldest first.", children)
     origin: "Run | None" = field("For a HANDOFF run, the TURN that began its chain.", origin)
     handoffs: list["Run"] = field("For a TURN, the HANDOFF runs of its chain, in order.", handoffs)
-    handoff_text: str | None = field("For a HANDOFF run, what it was asked to do.")
+    handoff_text: str | None = field(
+        "For a HANDOFF run, what it was asked to do. Null if hidden; see `Agent.visibleTools`.", handoff_text
+    )
     chain_finished: bool = field("True once this run's turn and all its hand-offs have ended.", chain_finished)
     chain_text: str = field("Its chain's replies so far as one text, each labelled with its agent's name.", chain_text)
     messages: Connection[Message] = field(

@@ -19,6 +19,7 @@ from gql_server.conversations.sessions import listing, rows
 from gql_server.conversations.sessions.activities import list_activities
 from gql_server.conversations.sessions.streams import session_cursor
 from gql_server.conversations.sessions.summaries import summaries_by_session
+from gql_server.conversations.sessions.visibility import shown_summary
 from gql_server.server.api.context import EXISTENCE, Info
 from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types.activities import Activity
@@ -119,7 +120,9 @@ def activities(
 
 
 def last_message(root: rows.Session, info: Info) -> MaybeMessage:
-    return info.context.loaders.find(listing.messages_by_id, root.last_message_id) if root.last_message_id else None
+    context = info.context
+    read = listing.messages_by_id if context.scope.sees_workings else listing.nearest_visible
+    return context.loaders.find(read, root.last_message_id) if root.last_message_id else None
 
 
 def queued_messages(root: rows.Session, info: Info) -> Awaitable[list[rows.Message]]:
@@ -132,7 +135,7 @@ def pending_interrupts(root: rows.Session, info: Info) -> Awaitable[list[run_row
 
 async def summary(root: rows.Session, info: Info) -> str | None:
     found = await info.context.loaders.find(summaries_by_session, root.id) if root.has_summaries else None
-    return found.text if found else None
+    return shown_summary(info.context.scope, found.text) if found else None
 
 
 async def summarized_through_sequence(root: rows.Session, info: Info) -> int | None:
@@ -176,7 +179,7 @@ class Session(Node):
         "The transcript's last message, system messages aside.", last_message, reads("last_message_id")
     )
     summary: str | None = field(
-        "What stands in for the older part of the selected branch in prompts, if anything does.",
+        "What stands in for the older part of the selected branch in prompts, if anything does. Null for a user.",
         summary,
         reads("has_summaries"),
     )

@@ -154,11 +154,13 @@ class Encoder:
         # TanStack AI's client answers only an interrupt that is bound to its run like this.
         binding = {"v": 1, "kind": "generic", "interruptId": asked.id, "interruptedRunId": self._ids["runId"]}
         binding |= {"generation": 0} | ({"responseSchemaHash": _APPROVAL_SCHEMA_HASH} if is_approval else {})
+        # A hidden subagent's call was not sent.
+        call_id = asked.part_id if asked.message_id in turn.replies else None
         fields = {
             "id": asked.id,
-            "reason": ("tool_call" if asked.part_id else "confirmation") if is_approval else "input_required",
+            "reason": ("tool_call" if call_id else "confirmation") if is_approval else "input_required",
             "message": message and as_text(message),
-            "toolCallId": asked.part_id,
+            "toolCallId": call_id,
             "responseSchema": _APPROVAL_SCHEMA if is_approval else None,
             "expiresAt": asked.expires_at and asked.expires_at.isoformat(),
             "metadata": {"request": asked.request, "tanstack:interruptBinding": binding},

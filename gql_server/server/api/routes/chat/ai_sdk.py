@@ -238,7 +238,8 @@ class _Encoder:
             is_stand_in = call["toolCallId"] == asked.id
             if is_stand_in:
                 yield from self._enter((turn.id, -1))
-            if is_stand_in or asked.kind != "APPROVAL":
+            # An outside agent's call was sent before it asked, when its arguments may have been hidden.
+            if is_stand_in or asked.kind != "APPROVAL" or asked.outside_key:
                 yield {"type": "tool-input-available", **call}
             if asked.kind == "APPROVAL":
                 yield {"type": "tool-approval-request", "approvalId": asked.id, "toolCallId": call["toolCallId"]}

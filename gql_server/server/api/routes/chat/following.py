@@ -130,6 +130,8 @@ class Follower:
             parts = self.turn.parts_of(*runs)
             count = max((number for number, part in enumerate(parts, 1) if part.id in part_ids), default=0)
             for part in parts[:count]:
+                if isinstance(part, Prose) and not part.text:  # such as hidden reasoning, which no client was sent
+                    continue
                 self._sent[part.id] = part
                 if isinstance(part, Prose):
                     self._sent_length[part.id] = len(part.text)

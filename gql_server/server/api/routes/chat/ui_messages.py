@@ -13,6 +13,7 @@ from gql_server.conversations.sessions.client_ids import client_id_of
 from gql_server.conversations.sessions.messages import load_parts
 from gql_server.conversations.sessions.parts import FilePart, Part, ReasoningPart, TextPart, joined_text
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.visibility import shown_messages
 from gql_server.server.api.routes.chat.endpoint import ChatRequest
 from gql_server.server.api.routes.chat.following import Call, name_and_input, output_of
 from gql_server.server.api.routes.chat.threads import Thread
@@ -30,7 +31,7 @@ def call_outcome(call: Call) -> tuple[str, dict[str, Json]]:
         return "output-available", {"output": output_of(call)}
     if call.status == "DENIED":
         return "output-denied", {}
-    return "output-error", {"errorText": as_text(output_of(call))}
+    return "output-error", {"errorText": "The call failed." if (output := output_of(call)) is None else as_text(output)}
 
 
 def question_call(asked: Interrupt, shown: Iterable[Part]) -> dict[str, Json]:
@@ -71,6 +72,7 @@ async def ui_messages(thread: Thread) -> list[Json]:
     if not messages:
         return []
     await load_parts(backend.db, messages)
+    messages = shown_messages(scope, messages)
     parts = [part for message in messages for part in message.parts or ()]
     runs = await runs_by_id(backend.db, scope, [message.run_id for message in messages if message.run_id])
     files = await files_by_id(backend.db, scope, file_ids) if (file_ids := file_ids_in(parts)) else {}

@@ -1,0 +1,217 @@
+"""Decides what a reader is shown of a stored message, part, run or interrupt. Every route asks here.
+
+Staff see everything. A user sees the answer, and of its workings only what the agent discloses. A run applies its
+agent's `Disclosure` as it writes, and stores the outcome with each part, delta and subagent. So a read needs nothing
+but the row, and a row that says nothing discloses nothing.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self, assert_never
+
+from gql_server.base.scope import Scope
+from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.tags import before_handoff_text, may_hand_off, without_handoff_texts
+from gql_server.conversations.sessions.parts import (
+    CommandPart,
+    FilePart,
+    Part,
+    ReasoningPart,
+    Shown,
+    StreamedPart,
+    SubagentPart,
+    TextPart,
+    ToolCallPart,
+    is_script,
+    joined_text,
+)
+from gql_server.conversations.sessions.rows import Message
+from gql_server.storage.feed.rows import DeltaShown
+
+if TYPE_CHECKING:
+    from gql_server.conversations.runs.rows import Interrupt, Run
+
+EVERY_TOOL = "*"
+# The name of a coding agent's commands in `visibleTools`, and what stands in for a hidden command line.
+COMMAND = "command"
+
+_PLAIN_ERROR = "The assistant could not answer."
+_BUSY = "The assistant is not available at the moment. Try again later."
+_PLAIN_ERRORS = {
+    "BUDGET_EXCEEDED": "The usage limit has been reached.",
+    "CONTEXT_OVERFLOW": "The message is too long for the assistant.",
+    "RATE_LIMITED": _BUSY,
+    "PROVIDER_STALLED": _BUSY,
+    "PROVIDER_UNAVAILABLE": _BUSY,
+    "TIMEOUT": "The assistant took too long to answer.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Disclosure:
+    """What one run shows the session's owner. By default, nothing."""
+
+    reasoning: bool = False
+    # The agent's `visibleTools`.
+    tools: frozenset[str] = frozenset()
+    # For the calls that the server makes or passes on, by the name that the model uses.
+    offered: Mapping[str, Shown] = field(default_factory=dict)
+    has_teammates: bool = False
+
+    @classmethod
+    def of(cls, agent: Agent) -> Self:
+        return cls(agent.show_reasoning, frozenset(agent.visible_tools))
+
+    @property
+    def hides_handoffs(self) -> bool:
+        return self.has_teammates and EVERY_TOOL not in self.tools
+
+    def of_tool(self, *names: str) -> Shown:
+        """For a tool, a subagent or a script that goes by any of these names."""
+        return "NAME" if self.tools.isdisjoint((EVERY_TOOL, *names)) else "ALL"
+
+    def of_part(self, part: Part) -> Shown:
+        match part:
+            case ReasoningPart():
+                return "ALL" if self.reasoning else "NAME"
+            case ToolCallPart(outside=False):
+                return self.offered.get(part.name) or self.of_tool(part.name)
+            case ToolCallPart(shown="NAME"):
+                return self.of_tool(part.name)
+            case CommandPart(shown="NAME"):
+                return self.of_tool(part.name if is_script(part) else COMMAND)
+            case _:
+                return part.shown
+
+    def of_delta(self, run: "Run", part: StreamedPart) -> DeltaShown:
+        """What follows a hand-off's tag reaches a user with the whole message, and not by deltas."""
+        if _is_hidden_subagent(run):
+            return "NOTHING"
+        if isinstance(part, TextPart):
+            return "REVISION" if self.hides_handoffs and may_hand_off(part.text) else "TEXT"
+        return "TEXT" if part.shown == "ALL" else "REVISION"
+
+
+def shows_subagent(parent: "Run", started_by: Part) -> bool:
+    """Whether the owner is shown the task and the reply of a subagent that this part starts."""
+    return started_by.shown == "ALL" and not _is_hidden_subagent(parent)
+
+
+def message_condition(scope: Scope, table: str = "messages") -> str:
+    """In SQL, whether the reader is shown a message at all. `is_shown` says the same of a row."""
+    if scope.sees_workings:
+        return "true"
+    return (
+        f"({table}.role <> 'SYSTEM' AND ({table}.role = 'USER' OR {table}.state <> 'DRAFT')"
+        f" AND (NOT {table}.in_subrun OR {table}.subagent_shown))"
+    )
+
+
+def is_shown(scope: Scope, message: Message) -> bool:
+    return scope.sees_workings or (
+        message.role != "SYSTEM"
+        and (message.role == "USER" or message.state != "DRAFT")
+        and (not message.in_subrun or message.subagent_shown)
+    )
+
+
+def shown_content(scope: Scope, message: Message) -> str:
+    if scope.sees_workings or not message.hides_handoffs:
+        return message.content
+    if message.state == "STREAMING":
+        return joined_text(shown_parts(scope, message, message.parts or []))
+    return without_handoff_texts(message.content)
+
+
+def shown_parts(scope: Scope, message: Message, parts: list[Part]) -> list[Part]:
+    """Hidden reasoning stays as an empty part while the reply streams, so that clients can count its revisions."""
+    if scope.sees_workings:
+        return parts
+    streams = message.state == "STREAMING"
+    return [
+        shown_part(scope, part, hides_handoffs=message.hides_handoffs, may_grow=streams and part is parts[-1])
+        for part in parts
+        if streams or part.shown == "ALL" or not isinstance(part, ReasoningPart)
+    ]
+
+
+def shown_part(scope: Scope, part: Part, *, hides_handoffs: bool, may_grow: bool) -> Part:
+    if scope.sees_workings:
+        return part
+    part = replace(part, provider_data=None)
+    match part:
+        case TextPart():
+            if hides_handoffs:
+                part.text = (before_handoff_text if may_grow else without_handoff_texts)(part.text)
+        case ReasoningPart():
+            if part.shown != "ALL":
+                part.text = ""
+        case ToolCallPart() | CommandPart():
+            if part.shown != "ALL":
+                part.result, part.text = None, ""
+            if part.shown == "NAME":
+                part.arguments = None
+                if isinstance(part, CommandPart) and not is_script(part):
+                    part.name = COMMAND
+                elif part.outside and not is_script(part):  # a coding agent may give a title, such as "Read notes.txt"
+                    part.name = part.name.partition(" ")[0]
+        case SubagentPart() | FilePart():
+            pass
+        case _:
+            assert_never(part)
+    return part
+
+
+def shown_messages(scope: Scope, messages: Iterable[Message]) -> list[Message]:
+    """For messages that meet `message_condition`. Parts that are not loaded yet must go through `shown_parts`."""
+    if scope.sees_workings:
+        return list(messages)
+    return [
+        replace(
+            message,
+            content=shown_content(scope, message),
+            parts=message.parts and shown_parts(scope, message, message.parts),
+        )
+        for message in messages
+    ]
+
+
+def _is_hidden_subagent(run: "Run") -> bool:
+    return run.kind == "SUBAGENT" and not run.task_shown
+
+
+def _plain_error(code: str) -> str:
+    return _PLAIN_ERRORS.get(code, _PLAIN_ERROR)
+
+
+def shown_run(scope: Scope, run: "Run") -> "Run":
+    if scope.sees_workings:
+        return run
+    failed = run.last_error
+    return replace(
+        run,
+        error_message=run.error_code and _plain_error(run.error_code),
+        last_error=failed and {"code": failed["code"], "message": _plain_error(failed["code"])},
+        handoff_text=run.handoff_text if run.task_shown else None,
+        output=None if _is_hidden_subagent(run) else run.output,
+        provider_state=None,
+    )
+
+
+def shown_interrupt(scope: Scope, interrupt: "Interrupt") -> "Interrupt":
+    """Of an approval that is for staff, a user sees the tool's name and the verdict."""
+    if scope.sees_workings:
+        return interrupt
+    if not interrupt.for_staff:
+        return replace(interrupt, resolved_by=None)
+    tool = interrupt.request.get("tool") if isinstance(interrupt.request, dict) and not interrupt.outside_key else None
+    return replace(interrupt, request={"tool": tool} if tool else {}, response=None, arguments=None, resolved_by=None)
+
+
+def shown_summary(scope: Scope, text: str) -> str | None:
+    return text if scope.sees_workings else None
+
+
+def thought_condition(scope: Scope) -> str:
+    """In SQL, whether a row of `parts` is an activity for the reader."""
+    return "true" if scope.sees_workings else "(parts.kind <> 'REASONING' OR parts.shown = 'ALL')"
