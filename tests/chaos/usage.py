@@ -9,16 +9,16 @@ from tests.support.postgres import sql
 from tests.support.usage import set_budget
 
 THRIFTY, ALLOWANCE = "thrifty", 150
-# As the model reports them, at a dollar for each token.
-TOKENS_PER_CALL = 15
-PRICE = {"input": 1e6, "output": 1e6}
+# For the five tokens that the model reports. Input is free, so that a budget is used up before it refuses a prompt.
+DOLLARS_PER_CALL = 15
+PRICE = {"input": 0, "output": 3e6}
 
 
 async def set_budgets(server):
     """Every call is checked against two budgets. One owner's is small enough to run out."""
     await set_budget(server, tokens=1e12)
     await set_budget(server, wholeTenant=True, cost=1e12)
-    await set_budget(server, owner=THRIFTY, tokens=ALLOWANCE)
+    await set_budget(server, owner=THRIFTY, cost=ALLOWANCE)
 
 
 async def spend_until_refused(seed, servers, session_id, agent_id):
@@ -38,12 +38,11 @@ async def assert_the_budget_held(url):
     """A call whose worker was lost counts only once it is closed, so the next one may start before that."""
     [(reported, total)] = await sql(
         url,
-        """SELECT sum(input_tokens + output_tokens) FILTER (WHERE NOT usage_estimated),
-            sum(input_tokens + output_tokens) FROM model_calls WHERE owner = $1""",
+        """SELECT sum(cost) FILTER (WHERE NOT usage_estimated), sum(cost) FROM model_calls WHERE owner = $1""",
         THRIFTY,
     )
     # Two calls can be in flight: a turn's, and the title's.
-    assert (reported or 0) < ALLOWANCE + 2 * TOKENS_PER_CALL
+    assert (reported or 0) < ALLOWANCE + 2 * DOLLARS_PER_CALL
     assert total >= ALLOWANCE
 
 
@@ -52,12 +51,6 @@ async def assert_usage_matches_the_model(url, model):
 
     A report is lost if its worker dies before storing it. That call must then be on record as an estimate.
     """
-    # A title's call has no lease, so a lost one would stay open for ten minutes.
-    await sql(
-        url,
-        """UPDATE model_calls SET started_at = started_at - interval '10 minutes'
-        WHERE purpose = 'TITLE' AND finished_at IS NULL AND NOT EXISTS (SELECT FROM jobs WHERE kind = 'title')""",
-    )
     [(open_calls, reported, estimated, read, written, estimated_read, estimated_written)] = await sql(
         url,
         """SELECT count(*) FILTER (WHERE NOT counted), count(*) FILTER (WHERE NOT usage_estimated),
@@ -75,5 +68,5 @@ async def assert_usage_matches_the_model(url, model):
     assert in_runs <= 10 * reported
     for view in ("tenant_usage", "owner_usage"):
         [sums] = await sql(url, f"SELECT sum(calls), sum(input_tokens), sum(output_tokens), sum(cost) FROM {view}")
-        assert tuple(sums) == (reported + estimated, read, written, read + written)
+        assert tuple(sums) == (reported + estimated, read, written, 3 * written)
     return {"requests": len(model.requests), "finished": model.finished, "reported": reported, "estimated": estimated}

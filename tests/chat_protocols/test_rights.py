@@ -145,8 +145,8 @@ async def test_a_staff_approval_cannot_be_answered_here(start_shop, model):
 async def test_a_spent_budget_refuses_a_message(start_shop):
     server = await start_shop(auth={})
     ada = server.client(token())
-    await server.admin.data('mutation { setBudget(input: {owner: "ada", tokens: 10}) { __typename } }')
     assert "Reply to: " in (await AI_SDK.send(ada, chat="first")).text
+    await server.admin.data('mutation { setBudget(input: {owner: "ada", tokens: 10}) { __typename } }')
     for protocol in (AI_SDK, AGUI, OPENAI):
         assert (await protocol.refusal(ada))[0] == 402
     await only_session(ada)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from gql_server.engine.worker import metering
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate, ToolCall
+from tests.support.model import Gate, ToolCall, Usage
 from tests.support.postgres import sql
 from tests.support.receiver import SECRET, Receiver
 from tests.support.usage import PRICES, SET_BUDGET, count_now, set_budget, usage
@@ -83,14 +83,14 @@ async def test_a_used_up_budget_refuses_every_way_to_start_a_run(start_server, c
 async def test_a_run_and_its_subagent_stop_before_their_next_call(server, model):
     helper = await create_agent(server, "helper")
     chat = await Conversation.start(server, agentIds=[await create_agent(server, "lead", subagentIds=[helper])])
-    await set_budget(server, wholeTenant=True, tokens=15)
-    model.reply(ToolCall("helper", {"task": "Dig"}))
+    await set_budget(server, wholeTenant=True, tokens=1_000)
+    model.reply(ToolCall("helper", {"task": "Dig"}), Usage(995, 5))
     run = await chat.ask("Go", "FAILED")
     child = await read_run(server, run["children"][0]["id"])
     assert [ended["error"]["code"] for ended in (run, child)] == ["BUDGET_EXCEEDED"] * 2
     assert len(model.requests) == 1
     assert await attempt(server, "retryRun", run["id"]) == "BUDGET_EXCEEDED"
-    await set_budget(server, wholeTenant=True, tokens=100)
+    await set_budget(server, wholeTenant=True, tokens=2_000)
     await mutate(server, "retryRun", run["id"])
     await run_when(server, run["id"], "COMPLETED")
 
@@ -102,9 +102,9 @@ async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_fli
     config = {"runs": {"concurrency": 25}, "database": {"wait_seconds": 30}}
     servers = [await start_server(config, require_auth=True) for _ in range(2)]
     admin, clients = await client_for(servers[0]), [await client_for(server, "ada") for server in servers]
-    await set_budget(admin, tokens=1)
+    await set_budget(admin, tokens=1_000)
     gate = Gate()
-    model.script = lambda request: [gate, "Hello"]
+    model.script = lambda request: [gate, "Hello", Usage(10, 1_000)]
     await asyncio.gather(*(clients[number % 2].data(SEND) for number in range(50)))
 
     async def ends():
@@ -120,7 +120,7 @@ async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_fli
     gate.release()
     await eventually(lambda: reach({"COMPLETED": 4, "BUDGET_EXCEEDED": 46}))
     assert len(model.requests) == 4
-    assert await usage(admin) == [{"calls": 4, "inputTokens": 40, "outputTokens": 20}]
+    assert await usage(admin) == [{"calls": 4, "inputTokens": 40, "outputTokens": 4_000}]
 
 
 async def test_runs_that_wait_for_room_leave_the_worker_to_others(start_server, model, client_for, monkeypatch):

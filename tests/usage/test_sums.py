@@ -3,7 +3,7 @@
 import pytest
 
 from gql_server.base.config import Config
-from gql_server.catalog.usage.prices import tariff_of
+from gql_server.catalog.usage.prices import TokenCounts, tariff_of
 from tests.support.conversation import Conversation, create_agent, run_when
 from tests.support.model import Gate, Usage
 from tests.support.postgres import sql
@@ -47,9 +47,9 @@ async def test_prices_come_from_the_configuration_and_then_the_table():
     }
     config = Config.model_validate({"providers": providers, "prices": {"openai:gpt-4.1": {"input": 1, "output": 3}}})
     for model in ("openai:gpt-4o", "direct:gpt-4o"):
-        assert (await tariff_of(config, model))(1_000, 100, 500) == pytest.approx(0.002875)
-    assert (await tariff_of(config, "openai:gpt-4.1"))(1_000_000, 1_000_000, 500) == 4
-    assert [await tariff_of(config, model) for model in ("local:gpt-4o", "openai:no-such", "echo")] == [None] * 3
+        assert (await tariff_of(config, model))(TokenCounts(1_000, 100, 500)) == pytest.approx(0.002875)
+    assert (await tariff_of(config, "openai:gpt-4.1"))(TokenCounts(1_000_000, 1_000_000, 500)) == 4
+    assert [await tariff_of(config, model) for model in ("local:gpt-4o", "openai:no-such")] == [None] * 2
     with pytest.raises(ValueError, match="no such provider"):
         Config.model_validate({"prices": {"gpt-4o": {"input": 1, "output": 1}}})
 

@@ -16,6 +16,9 @@ from gql_server.storage.webhooks.events import notify_webhooks
 BudgetScope = Literal["OWNER", "EACH_USER", "TENANT"]
 Period = Literal["DAY", "MONTH"]
 
+# Why a budget refuses a call: nothing is left, less is left than its input takes, or its cost can't be known.
+Cause = Literal["USED_UP", "TOO_LARGE", "UNPRICED"]
+
 _LARGEST_LIMIT = 1e18
 
 
@@ -32,6 +35,12 @@ class Budget:
     resets_at: datetime
     exceeded: bool
 
+    @property
+    def share_used(self) -> float:
+        """How much of its nearer cap is used, where 1 is all of it."""
+        caps = (self.tokens_used, self.tokens), (self.cost_used, self.cost)
+        return max(used / cap if cap else 1 for used, cap in caps if cap is not None)
+
     @classmethod
     def from_state(cls, state: Json) -> Self:
         """From the result of the SQL function `budget_state`."""
@@ -42,10 +51,12 @@ class Budget:
 class BudgetExceeded(ApiError):
     code = "BUDGET_EXCEEDED"
 
-    def __init__(self, tenant: str, budget: Budget) -> None:
+    def __init__(self, tenant: str, budget: Budget, cause: Cause = "USED_UP") -> None:
         whose = "The tenant's" if budget.scope == "TENANT" else "This user's"
         resets_at = budget.resets_at.isoformat()
-        super().__init__(f"{whose} budget for the {budget.period.lower()} is used up. It resets at {resets_at}.")
+        state = "is used up" if cause == "USED_UP" else "has too little left for this request"
+        super().__init__(f"{whose} budget for the {budget.period.lower()} {state}. It resets at {resets_at}.")
+        self.cause = cause
         self.tenant = tenant
         self.budget = budget
         self.details = {"resetsAt": resets_at}
@@ -80,36 +91,50 @@ async def announcing_refusal(db: Database, config: Config) -> AsyncIterator[None
 
 
 async def set_budget(
-    db: Database, tenant: str, scope: BudgetScope, owner: str, period: Period, tokens: float | None, cost: float | None
+    db: Database,
+    tenant: str,
+    scope: BudgetScope,
+    owner: str,
+    period: Period | None,
+    tokens: float | None,
+    cost: float | None,
 ) -> Budget | None:
-    """Without `tokens` and `cost`, it removes the budget."""
+    """Sets the budget for one period, by default the month. Without caps it removes that one, or by default both."""
     for name, limit in (("tokens", tokens), ("cost", cost)):
         if limit is not None and not 0 <= limit <= _LARGEST_LIMIT:
             raise BadInput(f"{name} must be a number from 0 to {_LARGEST_LIMIT:g}.", field=name)
+    has_caps = tokens is not None or cost is not None
+    if has_caps and owner != owner.strip():
+        raise BadInput("owner begins or ends with white space, so the budget would bind nobody.", field="owner")
+    period = period or ("MONTH" if has_caps else None)
     async with db.transaction() as tx:
+        await tx.lock("budget", tenant, owner)
         sql = "DELETE FROM budget_notices WHERE tenant_id = $1 AND CASE WHEN $3 THEN owner <> '' ELSE owner = $2 END"
         await tx.fetch(sql, tenant, owner, scope == "EACH_USER")
-        if tokens is None and cost is None:
-            await tx.fetch(
-                "DELETE FROM budgets WHERE tenant_id = $1 AND scope = $2 AND owner = $3", tenant, scope, owner
-            )
+        sql = """WITH old AS (DELETE FROM budgets WHERE tenant_id = $1 AND scope = $2 AND owner = $3 RETURNING budgets)
+        SELECT period, tokens::float8, cost::float8 FROM old, budgets_in(old.budgets) WHERE period <> $4"""
+        other = await tx.fetch(sql, tenant, scope, owner, period)
+        if not (kept := [(period, tokens, cost)] * has_caps + [tuple(budget) for budget in other]):
             return None
-        sql = """INSERT INTO budgets (tenant_id, scope, owner, period, tokens, cost)
-        VALUES ($1, $2, $3, $4, $5::float8, $6::float8) ON CONFLICT (tenant_id, owner, scope)
-        DO UPDATE SET period = EXCLUDED.period, tokens = EXCLUDED.tokens, cost = EXCLUDED.cost
+        second_caps = kept[1][1:] if len(kept) > 1 else (None, None)
+        sql = """INSERT INTO budgets (tenant_id, scope, owner, period, tokens, cost, second_tokens, second_cost)
+        VALUES ($1, $2, $3, $4, $5::float8, $6::float8, $7::float8, $8::float8)
         RETURNING budget_state(budgets, nullif(owner, ''))"""
-        return Budget.from_state(await tx.fetchval(sql, tenant, scope, owner, period, tokens, cost))
+        state = await tx.fetchval(sql, tenant, scope, owner, *kept[0], *second_caps)
+        return Budget.from_state(state) if has_caps else None
 
 
 async def list_budgets(db: Reader, tenant: str, after_owner: str | None, limit: int) -> list[Budget]:
-    """The tenant's, the default, and then owners' by name."""
-    sql = """SELECT budget_state(budgets, nullif(owner, '')) FROM budgets
-    WHERE tenant_id = $1 AND ($2::text IS NULL OR owner > $2) ORDER BY owner, scope DESC LIMIT $3"""
+    """Lists the tenant's, the defaults, and then owners' by name. Someone's two periods count once towards `limit`."""
+    sql = """SELECT budget_state(budget, nullif(owner, '')) FROM (
+        SELECT budgets AS stored FROM budgets WHERE tenant_id = $1 AND ($2::text IS NULL OR owner > $2)
+        ORDER BY owner, scope DESC LIMIT $3
+    ) page, budgets_in(stored) budget ORDER BY owner, scope DESC, period"""
     return [Budget.from_state(state) for (state,) in await db.fetch(sql, tenant, after_owner, limit)]
 
 
 async def own_budget(db: Reader, scope: Scope) -> Budget | None:
-    """The caller's own, or else the default with their use of it. The tenant's is not theirs to see."""
+    """The caller's own or else the default, for the period that binds them most. The tenant's is not theirs to see."""
     sql = "SELECT budget_state(budget, $2) FROM budgets_of($1, $2) budget WHERE scope <> 'TENANT'"
-    state = await db.fetchval(sql, scope.tenant, scope.subject)
-    return Budget.from_state(state) if state else None
+    found = [Budget.from_state(state) for (state,) in await db.fetch(sql, scope.tenant, scope.subject)]
+    return max(found, key=lambda budget: (min(budget.share_used, 1), budget.resets_at), default=None)

@@ -5,19 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import asyncpg
 import orjson
 
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json
-from gql_server.catalog.usage.budgets import Budget
+from gql_server.catalog.usage.budgets import Budget, BudgetExceeded
 from gql_server.storage.db.database import Database, Reader
 from gql_server.storage.db.group_commit import LARGEST_MEMBER
 from gql_server.storage.db.tables import Table
 
-Purpose = Literal["STEP", "SUMMARY", "TITLE"]
+Purpose = Literal["STEP", "SUMMARY", "TITLE", "EMBEDDING"]
 
 _PURGE_BATCH = 1_000
 
@@ -44,6 +44,7 @@ class ModelCall:
     input_tokens: int = 0
     output_tokens: int = 0
     cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
     cost: float | None = None
     usage_estimated: bool = True
 
@@ -71,26 +72,28 @@ class Spending(NamedTuple):
 
 async def start_call(
     db: Database, call: ModelCall, request: StoredRequest, most_in_flight: int
-) -> Literal["STARTED", "LEASE_LOST", "TOO_MANY_CALLS"] | Budget:
-    """Checks the budgets and records the call, in one statement. A budget that is returned is used up."""
+) -> Literal["STARTED", "LEASE_LOST", "WAIT"] | BudgetExceeded:
+    """Checks the budgets and records the call, in one statement. WAIT means that other calls must end first."""
     arguments, verdict = (MODEL_CALLS.dump(call), *request), None
     if not request.copies_messages and len(orjson.dumps(request.content)) <= LARGEST_MEMBER:
         # If a lock or another call fails the batch, this one goes alone.
         with suppress(asyncpg.PostgresError):
             verdict = await db.batches.ask(_start_calls, partial(_start_calls, db, most_in_flight), arguments)
-    verdict = verdict or await db.fetchval("SELECT start_model_call($1, $2, $3, $4)", *arguments, most_in_flight)
-    return Budget.from_state(verdict) if isinstance(verdict, dict) else verdict
+    verdict = verdict or await db.fetchval("SELECT admit_model_call($1, $2, $3, $4)", *arguments, most_in_flight)
+    if isinstance(verdict, dict):
+        return BudgetExceeded(call.tenant_id, Budget.from_state(verdict), verdict["cause"])
+    return cast(Literal["STARTED", "LEASE_LOST", "WAIT"], verdict)
 
 
 async def _start_calls(db: Database, most_in_flight: int, calls: list[tuple[Json, Json, bool]]) -> list[Json]:
     # Each takes its owner's lock, so all processes go through the owners in one order.
     order = sorted(range(len(calls)), key=lambda place: (calls[place][0]["tenant_id"], calls[place][0]["owner"]))
-    verdicts = await db.fetchval("SELECT start_model_calls($1, $2)", [calls[place] for place in order], most_in_flight)
+    verdicts = await db.fetchval("SELECT admit_model_calls($1, $2)", [calls[place] for place in order], most_in_flight)
     return [verdict for _, verdict in sorted(zip(order, verdicts, strict=True))]
 
 
 _OUTCOME = """first_output_at, finished_at, finish_reason, error_code,
-input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated"""
+input_tokens, output_tokens, cached_input_tokens, cache_write_tokens, cost, usage_estimated"""
 
 _FINISH = f"""
 WITH explained AS (
@@ -107,14 +110,11 @@ async def finish_call(db: Reader, call: ModelCall, error_message: str | None = N
 
 
 async def close_abandoned_calls(db: Reader) -> None:
-    """Those whose worker has lost the run. A call without a lease is given ten minutes."""
+    """Ends the calls whose worker has lost its lease. They count with the estimate of their input."""
     await db.fetch("""
         UPDATE model_calls SET finished_at = now(), error_code = 'WORKER_LOST' WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM model_calls calls WHERE NOT counted AND finished_at IS NULL AND CASE
-                WHEN lease_number IS NULL THEN started_at < now() - interval '10 minutes'
-                ELSE (SELECT lease_number = calls.lease_number AND lease_expires_at IS NOT NULL FROM runs
-                    WHERE tenant_id = calls.tenant_id AND id = calls.run_id) IS NOT TRUE
-            END FOR NO KEY UPDATE SKIP LOCKED
+            SELECT ctid FROM model_calls WHERE id = ANY (ARRAY(SELECT id FROM open_calls WHERE NOT is_held))
+            FOR NO KEY UPDATE SKIP LOCKED
         )) AND finished_at IS NULL""")
 
 

@@ -2,34 +2,38 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 
 import orjson
 
-from gql_server.base.errors import PASSING_FAULTS, NotFound, RunFailure
+from gql_server.base.clock import database_time
+from gql_server.base.config import Config
+from gql_server.base.errors import PASSING_FAULTS, NotFound, RunFailure, misconfigured
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.token_estimates import estimated_tokens
 from gql_server.base.values import new_id
-from gql_server.catalog.usage.budgets import Budget, BudgetExceeded, announce_refusal
+from gql_server.catalog.usage.budgets import BudgetExceeded, announce_refusal
 from gql_server.catalog.usage.calls import ModelCall, Purpose, StoredRequest, finish_call, start_call
-from gql_server.catalog.usage.prices import Tariff
+from gql_server.catalog.usage.prices import Tariff, TokenCounts
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import stored_error
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.change import lock_session
 from gql_server.engine.providers.interface import (
+    HeldBack,
     InputCounted,
     ProviderEvent,
     Reasoning,
     Request,
     Text,
     ToolCall,
+    ToolStarted,
     Truncated,
     Usage,
 )
@@ -49,74 +53,109 @@ def _bounded(tokens: int, most: int = _LARGEST_COUNT) -> int:
     return min(max(int(tokens), 0), most)
 
 
+def _counts_in(reports: list[Usage]) -> TokenCounts:
+    def total(attribute: str, most: int = _LARGEST_COUNT) -> int:
+        return _bounded(sum(_bounded(getattr(usage, attribute)) for usage in reports), most)
+
+    read = total("input_tokens")
+    cached = total("cached_input_tokens", read)
+    cache_write = total("cache_write_tokens", read - cached)
+    return TokenCounts(read, total("output_tokens"), cached, cache_write, total("cache_write_1h_tokens", cache_write))
+
+
+def _stated_cost(reports: list[Usage]) -> float | None:
+    costs = [usage.cost for usage in reports if usage.cost is not None and 0 <= usage.cost < math.inf]
+    return sum(costs) if len(costs) == len(reports) else None
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
 class NoRoomForCall(Exception):
     """The owner's other calls keep this one waiting, so its run should give up its place in the worker."""
 
 
 class Meter:
-    def __init__(self, run: Run, model: str, purpose: Purpose, request: Request, tariff: Tariff | None) -> None:
+    def __init__(
+        self, config: Config, run: Run, model: str, purpose: Purpose, request: Request, tariff: Tariff | None
+    ) -> None:
         lease_number = None if purpose == "TITLE" else run.lease_number
         place = run.tenant_id, new_id(), run.session_id, run.id, lease_number
-        self.call = ModelCall(*place, run.owner, run.agent_id, model, purpose, datetime.now(UTC))
+        self.call = ModelCall(*place, run.owner, run.agent_id, model, purpose, database_time())
         self._tariff = tariff
+        self._has_own_price = model in config.prices
         self._reported: list[Usage] = []
-        self._sent = len(request.instructions.encode()) + len(orjson.dumps(request.tools)) + size_of(request.history)
-        self._received = 0
+        sent = len(request.instructions.encode()) + len(orjson.dumps(request.tools)) + size_of(request.history)
+        # What is known of the prompt before the answer's end.
+        self._prompt = TokenCounts(estimated_tokens(sent))
+        # In bytes. A model's tool call is seen twice: as it streams, and whole.
+        self._text_size = self._held_back_size = self._calls_size = 0
         self._was_cut = False
-        self._count(estimated_tokens(self._sent), 0, 0)
+        self._count(self._prompt)
 
     async def start(self, backend: Backend, request: StoredRequest) -> None:
-        """Waits while the owner has too many calls in flight. Raises `RunFailure`, `LeaseLost` or `NoRoomForCall`."""
+        """Records the call once the budgets allow it. Raises `RunFailure`, `LeaseLost` or `NoRoomForCall`."""
         call, wait, deadline = self.call, 0.05, time.monotonic() + PATIENCE_SECONDS
         start = partial(start_call, backend.db, call, request, backend.config.limits.calls_per_budget)
-        while (verdict := await outlast_outage(start)) == "TOO_MANY_CALLS":
+        while (verdict := await outlast_outage(start)) == "WAIT":
             if call.purpose != "TITLE" and time.monotonic() > deadline:
                 raise NoRoomForCall
             await asyncio.sleep(wait * random.uniform(0.5, 1))
-            call.started_at, wait = datetime.now(UTC), min(wait * 2, _LONGEST_WAIT_FOR_ROOM)
+            call.started_at, wait = database_time(), min(wait * 2, _LONGEST_WAIT_FOR_ROOM)
         if verdict == "LEASE_LOST":
             raise LeaseLost
-        if isinstance(verdict, Budget):
-            refusal = BudgetExceeded(call.tenant_id, verdict)
-            await outlast_outage(partial(announce_refusal, backend.db, backend.config, refusal))
-            raise RunFailure(refusal.code, refusal.message)
+        if isinstance(verdict, BudgetExceeded):
+            if verdict.cause == "UNPRICED":
+                raise misconfigured(
+                    f"A budget in dollars applies, and {call.model} has no known price. "
+                    f'Give it one under [prices."{call.model}"]; 0 is allowed.'
+                )
+            await outlast_outage(partial(announce_refusal, backend.db, backend.config, verdict))
+            raise RunFailure(verdict.code, verdict.message)
 
     def see(self, event: ProviderEvent) -> None:
-        if isinstance(event, InputCounted):
-            return
-        if isinstance(event, Text | Reasoning):
-            self._received += len(event.text)
-        elif isinstance(event, Usage):
-            self._reported.append(event)
-            return
-        elif isinstance(event, ToolCall):
-            self._received += len(event.name) + len(str(event.arguments))
-        elif isinstance(event, Truncated):
-            self._was_cut = True
+        match event:
+            case Text() | Reasoning():
+                self._text_size += _size(event.text)
+            case HeldBack():
+                self._held_back_size += event.size
+            case ToolCall() | ToolStarted():
+                self._calls_size += _size(event.name + str(event.arguments))
+            case Truncated():
+                self._was_cut = True
+            case Usage():
+                self._reported.append(event)
+                return
+            case InputCounted():
+                self._prompt = _counts_in([event.usage])
+                return
         if (call := self.call).first_output_at is None:
-            call.first_output_at = datetime.now(UTC)
+            call.first_output_at = database_time()
             seconds = (call.first_output_at - call.started_at).total_seconds()
             FIRST_OUTPUT_SECONDS.labels(call.model.partition(":")[0]).observe(seconds)
 
     def finish(self, error_code: str | None = None) -> None:
         call, reported = self.call, self._reported
-        call.finished_at, call.error_code = datetime.now(UTC), error_code
+        call.finished_at, call.error_code = database_time(), error_code
         if not error_code:
             call.finish_reason = "LENGTH" if self._was_cut else "STOP"
-        read = _bounded(sum(_bounded(usage.input_tokens) for usage in reported))
-        written = _bounded(sum(_bounded(usage.output_tokens) for usage in reported))
-        if read or written:  # some servers send zeros when they don't count
+        counts = _counts_in(reported)
+        if any(counts):  # some servers send zeros when they don't count
             call.usage_estimated = False
-            self._count(read, written, _bounded(sum(usage.cached_input_tokens for usage in reported), read))
+            self._count(counts)
+            if not self._has_own_price and (cost := _stated_cost(reported)) is not None:
+                call.cost = cost
         elif error_code in (None, "ABORTED") or call.first_output_at:
-            self._count(call.input_tokens, estimated_tokens(self._received), 0)
+            received = self._text_size + max(self._held_back_size, self._calls_size)
+            self._count(self._prompt._replace(output=estimated_tokens(received)))
         else:  # a request that failed before any output is not billed
-            self._count(0, 0, 0)
+            self._count(TokenCounts())
 
-    def _count(self, read: int, written: int, cached: int) -> None:
+    def _count(self, tokens: TokenCounts) -> None:
         call = self.call
-        call.input_tokens, call.output_tokens, call.cached_input_tokens = read, written, cached
-        call.cost = self._tariff(read, written, cached) if self._tariff else None
+        call.input_tokens, call.output_tokens, call.cached_input_tokens, call.cache_write_tokens, _ = tokens
+        call.cost = self._tariff(tokens) if self._tariff else None
 
 
 async def store_finished_call(backend: Backend, call: ModelCall, error_message: str | None = None) -> None:

@@ -49,7 +49,7 @@ class Models:
         """
         backend, provider = self._backend, await self.provider_of(model)
         request = replace(request, history=without_forged_labels(request.history))
-        meter = Meter(run, model, purpose, request, await tariff_of(backend.config, model))
+        meter = Meter(backend.config, run, model, purpose, request, await tariff_of(backend.config, model))
         await meter.start(backend, stored)
         logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": run.id})
         with model_span(meter.call, run, request) as traced_events:

@@ -87,6 +87,7 @@ def _outcome(call: ModelCall) -> dict[str, Json]:
         attributes["gen_ai.usage.input_tokens"] = call.input_tokens
         attributes["gen_ai.usage.output_tokens"] = call.output_tokens
         attributes["gen_ai.usage.cache_read.input_tokens"] = call.cached_input_tokens
+        attributes["gen_ai.usage.cache_creation.input_tokens"] = call.cache_write_tokens
     return attributes
 
 

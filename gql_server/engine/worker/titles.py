@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from gql_server.base.errors import RunFailure
+from gql_server.base.errors import NotFound, RunFailure
 from gql_server.base.scope import Scope
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.leases import LeaseLost
@@ -17,7 +17,7 @@ from gql_server.conversations.sessions.store import read_session
 from gql_server.conversations.sessions.tree import title_from
 from gql_server.engine.providers.labels import label
 from gql_server.engine.worker.models import Models
-from gql_server.storage.jobs.kinds import JobAttempt, JobFailure, JobKind
+from gql_server.storage.jobs.kinds import JobAttempt, JobFailure, JobKind, JobLost
 from gql_server.storage.jobs.queue import enqueue_job
 
 _KIND = "title"
@@ -63,7 +63,10 @@ async def _write_title(backend: Backend, models: Models, model: str, attempt: Jo
         raise JobFailure(cause, retry=failure.transient, retry_after=failure.retry_after) from None
     title = title_from(written.splitlines()[0].strip("\"'“”#*. "))
     async with attempt.finishing() as tx:
-        change = await lock_session(backend, tx, scope, run.session_id)
+        try:
+            change = await lock_session(backend, tx, scope, run.session_id)
+        except NotFound:  # the session has been deleted, and this job with it
+            raise JobLost from None
         now = await read_message(tx, scope.tenant, message.id)
         if title and now and now.content == message.content and _has_plain_title(change.session, now):
             change.session.title = title

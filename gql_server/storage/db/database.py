@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 import asyncpg
 import orjson
 
+from gql_server.base.clock import set_clock
 from gql_server.base.config import Config
 from gql_server.base.errors import StartupError
 from gql_server.storage.db.batches import Batches
@@ -253,6 +254,7 @@ class Database:
 async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
     probe = await connect_once(url)
     try:
+        await set_clock(partial(probe.fetchval, "SELECT clock_timestamp()"))
         behind_pooler = await is_behind_pooler(probe, url)
         schema = await find_schema(probe, parse_url(url).schema)
     finally:

@@ -4,9 +4,11 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable
+from functools import partial
 
 import asyncpg
 
+from gql_server.base.clock import set_clock
 from gql_server.base.tasks import wait_for_event
 from gql_server.storage.db.database import Database, Record
 from gql_server.storage.db.pool import Connection
@@ -85,7 +87,7 @@ class Listener:
         """Sent over another connection, so that it also finds a pooler that accepts LISTEN and delivers nothing."""
         self._heard.clear()
         try:
-            await connection.execute("SELECT")
+            await set_clock(partial(connection.fetchval, "SELECT clock_timestamp()"))
         except TimeoutError:
             # As after a failover. The pool's connections may be as silent, and all be waiting for an answer.
             self._db.pool.drop_silent()

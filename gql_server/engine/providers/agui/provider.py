@@ -76,7 +76,8 @@ class Agui(Provider):
     def _read(self, received: ag.Event | None, translator: Translator) -> Iterator[ProviderEvent]:
         if isinstance(received, ag.RunFinishedEvent | ag.RunErrorEvent):
             for usage in received.usage or ():
-                yield Usage(usage.input_tokens or 0, usage.output_tokens or 0, usage.cached_input_tokens or 0)
+                cache = usage.cached_input_tokens or 0, usage.cache_write_input_tokens or 0
+                yield Usage(usage.input_tokens or 0, usage.output_tokens or 0, *cache)
         match received:
             case ag.RunErrorEvent():
                 raise agent_error(self._name, redact(received.message, self._endpoint.secrets))

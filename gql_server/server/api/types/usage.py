@@ -63,7 +63,7 @@ async def warnings(root: budgets.Budget, info: Info) -> list[str]:
         return []
     models = await unpriced_models(context.db, context.backend.config, context.scope.tenant)
     return [
-        f"cost: {model} has no known price, so its calls don't count. Add it to [prices], or set tokens as well."
+        f"cost: {model} has no known price, so calls to it are refused. Add it to [prices]; 0 is allowed."
         for model in models
     ]
 
@@ -79,14 +79,19 @@ class Budget:
     cost_used: float = field("In the present period, by calls that have a price.")
     exceeded: bool = field("Whether either cap has been reached, so that work is refused.")
     resets_at: datetime = field("When the next period begins.")
-    warnings: list[str] = field("Why it may not hold as it reads. Empty unless the caller is an admin.", warnings)
+    warnings: list[str] = field(
+        "What it refuses though it is not used up. Empty unless the caller is an admin.", warnings
+    )
 
 
-@strawberry.input(description="A budget, which replaces any earlier one. Without `tokens` and `cost`, it is removed.")
+@strawberry.input(description="Replaces the budget for one period. Without `tokens` and `cost`, it removes it.")
 class SetBudgetInput:
     owner: str | None = field("Without it, the budget is the default for each user of the tenant.", default=None)
     whole_tenant: bool = field("Sets the budget for all of the tenant's calls together.", default=False)
-    period: BudgetPeriod = field("How often it starts anew.", default=BudgetPeriod.MONTH)
+    period: BudgetPeriod | None = field(
+        "How often it starts anew. Without it, a budget is set for the month, and removed for both periods.",
+        default=None,
+    )
     tokens: float | None = field("The cap on input and output tokens together.", default=None)
     cost: float | None = field("The cap in US dollars.", default=None)
 
@@ -125,7 +130,7 @@ async def usage(
 
 async def list_budgets(
     info: Info,
-    first: Annotated[int, about(f"How many, at most {_MOST_BUDGETS}.")] = 100,
+    first: Annotated[int, about(f"How many, at most {_MOST_BUDGETS}. Someone's two periods count as one.")] = 100,
     after_owner: Annotated[str | None, about("Only those of owners whose names come after this one.")] = None,
 ) -> list[budgets.Budget]:
     if not 0 <= first <= _MOST_BUDGETS:
@@ -138,7 +143,7 @@ async def set_budget(info: Info, input: Annotated[SetBudgetInput, about("The bud
     if input.whole_tenant and input.owner is not None:
         raise BadInput("Give either owner or wholeTenant.", field="owner")
     scope: budgets.BudgetScope = "TENANT" if input.whole_tenant else "OWNER" if input.owner else "EACH_USER"
-    period, tenant = cast(budgets.Period, input.period.name), info.context.scope.tenant
+    period, tenant = cast(budgets.Period, input.period.name) if input.period else None, info.context.scope.tenant
     budget = await budgets.set_budget(
         info.context.db, tenant, scope, input.owner or "", period, input.tokens, input.cost
     )

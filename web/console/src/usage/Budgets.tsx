@@ -23,6 +23,7 @@ const PERIODS = { MONTH: "Each month", DAY: "Each day" };
 
 const asOptions = (labels: Record<string, string>) =>
   Object.entries(labels).map(([value, label]) => ({ value, label }));
+const keyOf = ({ scope, period, owner }: BudgetRowFragment) => `${scope}:${period}:${owner}`;
 const targetOf = ({ scope, owner }: { scope: string; owner: string | null }) => ({
   wholeTenant: scope === "TENANT",
   owner: scope === "OWNER" ? owner : null,
@@ -46,7 +47,7 @@ export function Budgets() {
       )}
       <ul className="rows" aria-label="Budgets">
         {data?.budgets.map((budget) => (
-          <Row key={`${budget.scope}:${budget.owner}`} budget={budget} onEdit={() => setEditing({ budget })} />
+          <Row key={keyOf(budget)} budget={budget} onEdit={() => setEditing({ budget })} />
         ))}
       </ul>
       {data && data.budgets.length >= MOST_BUDGETS && <p className="hint">Only the first {MOST_BUDGETS} are shown.</p>}
@@ -57,7 +58,7 @@ export function Budgets() {
 function Row({ budget, onEdit }: { budget: BudgetRowFragment; onEdit: () => void }) {
   const { scope, owner, tokens, cost } = budget;
   const [remove] = useMutation(SetBudgetDocument, {
-    variables: { input: targetOf(budget) },
+    variables: { input: { ...targetOf(budget), period: budget.period } },
     refetchQueries: [BudgetsDocument],
   });
   // The default binds each user apart, so it has no use of its own.
@@ -105,7 +106,7 @@ function BudgetDialog({ budget, onClose }: { budget?: BudgetRowFragment; onClose
   };
   const { draft, bind, discard, restored } = useDraft(
     stored,
-    `budget:${budget ? `${budget.scope}:${budget.owner}` : "new"}`,
+    `budget:${budget ? keyOf(budget) : "new"}`,
   );
 
   function close() {
@@ -127,7 +128,7 @@ function BudgetDialog({ budget, onClose }: { budget?: BudgetRowFragment; onClose
       <Form submitLabel="Save" notice={restored} onSubmit={save} onCancel={close}>
         <div className="field-row">
           <Select label="For" options={asOptions(SCOPES)} disabled={!!budget} {...bind("scope")} />
-          <Select label="Starts anew" options={asOptions(PERIODS)} {...bind("period")} />
+          <Select label="Starts anew" options={asOptions(PERIODS)} disabled={!!budget} {...bind("period")} />
         </div>
         {draft.scope === "OWNER" && <TextField label="Owner" required disabled={!!budget} {...bind("owner")} />}
         <div className="field-row">

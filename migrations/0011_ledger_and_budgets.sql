@@ -1,0 +1,133 @@
+ALTER TABLE model_calls ADD COLUMN cache_write_tokens bigint NOT NULL DEFAULT 0;
+
+-- The caps for the period that `period` does not name. They share its row, because 0.2.0 writes by this table's key.
+ALTER TABLE budgets ADD COLUMN second_tokens numeric, ADD COLUMN second_cost numeric;
+
+-- A row of `budgets` as one budget for each period that it caps.
+CREATE FUNCTION budgets_in(stored budgets) RETURNS SETOF budgets
+LANGUAGE plpgsql IMMUTABLE ROWS 2 AS $$
+BEGIN
+    RETURN NEXT stored;
+    IF coalesce(stored.second_tokens, stored.second_cost) IS NOT NULL THEN
+        stored.period := CASE stored.period WHEN 'DAY' THEN 'MONTH' ELSE 'DAY' END;
+        stored.tokens := stored.second_tokens;
+        stored.cost := stored.second_cost;
+        RETURN NEXT stored;
+    END IF;
+END $$;
+
+-- The budgets that bind an owner: their own or else the defaults for users, and the tenant's.
+CREATE OR REPLACE FUNCTION budgets_of(tenant text, spender text) RETURNS SETOF budgets
+LANGUAGE sql STABLE AS $$
+    SELECT budget.* FROM (
+        (SELECT budgets AS stored FROM budgets
+            WHERE tenant_id = tenant AND owner IN (spender, '') AND scope <> 'TENANT' AND spender <> ''
+            ORDER BY owner DESC LIMIT 1)
+        UNION ALL SELECT budgets FROM budgets WHERE tenant_id = tenant AND owner = '' AND scope = 'TENANT'
+    ) binding, budgets_in(stored) budget
+$$;
+
+-- The calls that have not ended. One is held while its worker has the lease of its run, or of its title's job.
+CREATE VIEW open_calls AS
+SELECT tenant_id, id, owner, input_tokens, cost, CASE
+    WHEN lease_number IS NULL THEN (SELECT true FROM jobs WHERE tenant_id = calls.tenant_id
+        AND session_id = calls.session_id AND kind = 'title' AND lease IS NOT NULL AND due_at > now() LIMIT 1)
+    ELSE (SELECT lease_number = calls.lease_number AND lease_expires_at IS NOT NULL FROM runs
+        WHERE tenant_id = calls.tenant_id AND id = calls.run_id)
+END IS TRUE AS is_held
+FROM model_calls calls WHERE NOT counted AND finished_at IS NULL;
+
+-- NULL if the owner's budgets allow this call, and "WAIT" if that depends on calls in flight. Otherwise it is the state
+-- of the budget that refuses it, with the `cause`.
+CREATE FUNCTION budget_verdict(wanted model_calls, most_in_flight integer) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    budget budgets;
+    pending record;
+    state jsonb;
+    tokens_left numeric;
+    cost_left numeric;
+    verdict jsonb;
+BEGIN
+    FOR budget IN SELECT * FROM budgets_of(wanted.tenant_id, wanted.owner) ORDER BY period = 'MONTH' DESC LOOP
+        IF wanted.owner <> '' AND state IS NULL THEN
+            PERFORM pg_advisory_xact_lock(hashtextextended(concat_ws(E'\n', 'calls', wanted.tenant_id, wanted.owner), 0));
+            IF most_in_flight <= (SELECT count(*) FROM open_calls
+                WHERE tenant_id = wanted.tenant_id AND owner = wanted.owner AND id <> wanted.id AND is_held)
+            THEN
+                RETURN '"WAIT"';
+            END IF;
+        END IF;
+        -- Open calls before the sums, so that one that ends in between is seen by at least one of the two.
+        SELECT coalesce(sum(input_tokens), 0) AS tokens, coalesce(sum(cost), 0) AS cost INTO pending FROM (
+            SELECT id, input_tokens, cost FROM open_calls WHERE tenant_id = wanted.tenant_id AND budget.scope = 'TENANT'
+            UNION ALL SELECT id, input_tokens, cost FROM open_calls
+            WHERE tenant_id = wanted.tenant_id AND owner = wanted.owner AND budget.scope <> 'TENANT'
+        ) others WHERE id <> wanted.id;
+        state := budget_state(budget, wanted.owner);
+        tokens_left := budget.tokens - (state ->> 'tokens_used')::numeric - wanted.input_tokens;
+        cost_left := budget.cost - (state ->> 'cost_used')::numeric - wanted.cost;
+        IF (state -> 'exceeded')::boolean THEN
+            RETURN state || '{"cause": "USED_UP"}';
+        ELSIF budget.cost IS NOT NULL AND wanted.cost IS NULL THEN
+            RETURN state || '{"cause": "UNPRICED"}';
+        ELSIF tokens_left < 0 OR cost_left < 0 THEN
+            RETURN state || '{"cause": "TOO_LARGE"}';
+        ELSIF tokens_left < pending.tokens OR cost_left < pending.cost THEN
+            verdict := '"WAIT"';
+        END IF;
+    END LOOP;
+    RETURN verdict;
+END $$;
+
+-- Records a call before it is sent, if it may be sent. Returns "STARTED", "LEASE_LOST" or a verdict of the budgets.
+-- It is safe to repeat. Only 0.2.0 calls start_model_call and start_model_calls.
+CREATE FUNCTION admit_model_call(columns jsonb, request jsonb, copies_messages boolean, most_in_flight integer)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    started model_calls := jsonb_populate_record(NULL::model_calls, columns);
+    verdict jsonb;
+BEGIN
+    IF started.purpose = 'TITLE' THEN
+        -- A session has one job for its title, so an earlier call is from a worker that has lost that job.
+        UPDATE model_calls SET finished_at = now(), error_code = 'WORKER_LOST' WHERE session_id = started.session_id
+        AND tenant_id = started.tenant_id AND purpose = 'TITLE' AND finished_at IS NULL AND id <> started.id;
+    END IF;
+    verdict := budget_verdict(started, most_in_flight);
+    IF verdict IS NOT NULL THEN
+        RETURN verdict;
+    END IF;
+    -- The locks keep a deletion from passing over the text that is stored here.
+    IF started.lease_number IS NULL THEN
+        PERFORM FROM runs, messages WHERE runs.tenant_id = started.tenant_id AND runs.id = started.run_id
+        AND messages.tenant_id = started.tenant_id AND messages.id = runs.prompt_id AND NOT messages.deleted FOR SHARE;
+    ELSE
+        PERFORM FROM runs WHERE tenant_id = started.tenant_id AND id = started.run_id
+        AND lease_number = started.lease_number AND lease_expires_at IS NOT NULL
+        -- A run that was claimed with its message has passed no check since it read its agent.
+        AND NOT EXISTS (SELECT FROM agents WHERE tenant_id = started.tenant_id AND id = started.agent_id AND deleted)
+        FOR SHARE;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN '"LEASE_LOST"';
+    END IF;
+    -- By name, so that a column which a later release adds gets its default.
+    INSERT INTO model_calls (tenant_id, id, session_id, run_id, lease_number, owner, agent_id, model, purpose, started_at,
+        input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated)
+    VALUES (started.tenant_id, started.id, started.session_id, started.run_id, started.lease_number, started.owner,
+        started.agent_id, started.model, started.purpose, started.started_at, started.input_tokens, started.output_tokens,
+        started.cached_input_tokens, started.cost, started.usage_estimated) ON CONFLICT DO NOTHING;
+    INSERT INTO model_requests (tenant_id, call_id, run_id, created_at, request, copies_messages)
+    VALUES (started.tenant_id, started.id, started.run_id, now(), request, copies_messages) ON CONFLICT DO NOTHING;
+    RETURN '"STARTED"';
+END $$;
+
+-- admit_model_call for an array of its first three arguments. Other calls wait meanwhile, so it gives up a wait soon.
+CREATE FUNCTION admit_model_calls(asked jsonb, most_in_flight integer) RETURNS jsonb[]
+LANGUAGE plpgsql SET lock_timeout = '250ms' AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT admit_model_call(one -> 0, one -> 1, (one -> 2)::boolean, most_in_flight)
+        FROM jsonb_array_elements(asked) one
+    );
+END $$;
