@@ -19,7 +19,8 @@ from gql_server.base.scope import Scope
 from gql_server.catalog.knowledge import store
 from gql_server.catalog.knowledge.embedders import Embedder, Vector
 from gql_server.catalog.knowledge.search import search_passages
-from gql_server.catalog.knowledge.vectors import index_vectors, packed, signs_of
+from gql_server.catalog.knowledge.vector_index import index_vectors
+from gql_server.catalog.knowledge.vectors import packed, signs_of
 from gql_server.conversations.backend import Backend, open_backend
 from gql_server.server.ops.jobs import running_jobs
 from gql_server.storage.db.migrate import migrate

@@ -1,83 +1,21 @@
 import asyncio
 import json
-import os
-import random
+from contextlib import nullcontext
 
+import asyncpg
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer as HttpServer
 
-from gql_server.base import programs
 from gql_server.base.errors import StartupError
-from gql_server.catalog.knowledge import embedders, indexing, vectors
+from gql_server.catalog.knowledge import embedders, indexing, vector_index
+from gql_server.storage.db.migrate import migrate
 from tests.support.chat import ask
+from tests.support.embeddings import MONEY_BACK, REFUNDS, SHIPPING, all_are, fill, found
 from tests.support.model import ToolCall
-from tests.support.postgres import Postgres
+from tests.support.pooler import transaction_pooler
+from tests.support.postgres import sql
 from tests.support.servers import running_server
 from tests.support.waiting import eventually
 from tests.support.world import create
-
-SEARCH = "query($base: ID!, $query: String!) { searchKnowledge(knowledgeBaseIds: [$base], query: $query) { text } }"
-REFUNDS, SHIPPING = "Refunds reach your card within five days.", "Parcels ship from Oslo."
-MONEY_BACK = "can I get my money back"
-
-
-class Embeddings:
-    """OpenAI's /embeddings, for a model that knows one thing: that money means refunds."""
-
-    def __init__(self):
-        self.status = 200
-        self.inputs = []
-
-    async def handle(self, request):
-        body = await request.json()
-        assert body.keys() == {"model", "input"}
-        assert all(isinstance(text, str) and text for text in body["input"])
-        if request.headers.get("authorization") != "Bearer key" or self.status != 200:
-            return web.json_response({"error": {"message": "no"}}, status=max(self.status, 401))
-        self.inputs += body["input"]
-        data = [{"index": n, "embedding": self._vector(body["model"], text)} for n, text in enumerate(body["input"])]
-        return web.json_response({"object": "list", "data": data[::-1]})
-
-    def _vector(self, model, text):
-        rng = random.Random("refunds" if "money" in text or "Refunds" in text else text)
-        return [rng.gauss(0, 1) for _ in range(int(model))]
-
-
-@pytest.fixture
-async def embeddings(stack, monkeypatch):
-    monkeypatch.setenv("TEST_EMBEDDING_KEY", "key")
-    monkeypatch.setattr(embedders, "_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(indexing, "_RETRY_SECONDS", [0.05] * 1000)
-    embeddings, app = Embeddings(), web.Application()
-    app.router.add_post("/v1/embeddings", embeddings.handle)
-    url = str((await stack.enter_async_context(HttpServer(app))).make_url("/v1"))
-    embeddings.config = lambda size: {
-        "providers": {"vectors": {"kind": "openai", "base_url": url, "api_key_env": "TEST_EMBEDDING_KEY"}},
-        "knowledge": {"embedding_model": f"vectors:{size}", "query_seconds": 60},
-    }
-    return embeddings
-
-
-async def fill(server, *texts):
-    base = await create(server, "createKnowledgeBase", "knowledgeBase", name="Help")
-    for text in texts:
-        await create(server, "putDocument", "document", knowledgeBaseId=base, source=text[:50], title="-", text=text)
-    return base
-
-
-async def found(server, base, query):
-    return [hit["text"] for hit in (await server.data(SEARCH, base=base, query=query))["searchKnowledge"]]
-
-
-async def all_are(server, base, status, error=None):
-    async def check():
-        query = "query($id: ID!) { knowledgeBase(id: $id) { documents { nodes { status error } } } }"
-        documents = (await server.data(query, id=base))["knowledgeBase"]["documents"]["nodes"]
-        assert {(document["status"], document["error"]) for document in documents} == {(status, error)}
-        return True
-
-    await eventually(check, timeout=100)
 
 
 async def test_words_work_while_the_model_is_down_and_meaning_follows(start_server, embeddings, model):
@@ -124,6 +62,81 @@ async def test_a_change_of_model_embeds_anew(start_server, embeddings, make_sett
     assert (await found(api, base, MONEY_BACK))[0] == REFUNDS
 
 
+async def test_workers_with_different_models_settle_on_the_newer(start_server, embeddings, make_settings, monkeypatch):
+    monkeypatch.setattr(indexing, "_POLL_SECONDS", 0.02)
+    older = await start_server(embeddings.config(64))
+    base = await fill(older, SHIPPING, REFUNDS)
+    await all_are(older, base, "READY")
+    async with running_server(make_settings(embeddings.config(96))) as newer:
+        await all_are(newer, base, "READY")
+        await start_server(embeddings.config(64))  # a restart of an older one changes nothing
+        for number in range(5):  # each wakes every worker
+            await create(older, "createDocument", "document", knowledgeBaseId=base, title="-", text=f"Note {number}")
+            await all_are(newer, base, "READY")
+        assert len(embeddings.inputs) == 2 + 2 + 5
+    monkeypatch.setattr(indexing, "_UNSEEN_SECONDS", 1)
+    await all_are(older, base, "READY")
+    assert (await found(older, base, MONEY_BACK))[0] == REFUNDS
+    assert await older.backend.db.fetchval("SELECT count(*) FROM jobs") == 0
+
+
+@pytest.mark.parametrize(
+    ("most", "refusal"),
+    [
+        (16_384, (400, "Too many tokens overall")),
+        (512, (413, "too long")),
+        (512, (500, "input is too large to process")),
+    ],
+)
+async def test_what_passes_a_limit_in_tokens_is_split(start_server, embeddings, most, refusal):
+    embeddings.refusal = lambda inputs: refusal if sum(map(len, inputs)) > most else None
+    server = await start_server(embeddings.config(64))
+    base = await fill(server, "字" * 1200 * 32 + "\n\n" + REFUNDS)
+    await all_are(server, base, "READY")
+    assert "".join(embeddings.inputs).count("字") == 1200 * 32
+    assert (await found(server, base, MONEY_BACK))[0] == REFUNDS
+
+
+async def test_a_model_that_refuses_everything_is_given_up_soon(start_server, embeddings):
+    requests = []
+    embeddings.refusal = lambda inputs: requests.append(inputs) or (400, "no such model")
+    server = await start_server(embeddings.config(64))
+    await all_are(
+        server, await fill(server, "字" * 1200 * 32), "FAILED", "The embedding model answered 400 Bad Request."
+    )
+    assert len(requests) < 15
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+async def test_a_refused_query_spoils_only_itself_and_an_outage_pauses_all(
+    start_server, embeddings, monkeypatch, status
+):
+    monkeypatch.setattr(embedders, "_PAUSE_SECONDS", 1000)
+    server = await start_server(embeddings.config(64))
+    base = await fill(server, SHIPPING, REFUNDS)
+    await all_are(server, base, "READY")
+    embeddings.refusal = lambda inputs: (status, "not this") if "odd" in inputs[0] else None
+    assert await found(server, base, "odd parcel") == [SHIPPING]
+    assert (await found(server, base, MONEY_BACK))[0] == REFUNDS
+    embeddings.status = 503
+    assert await found(server, base, MONEY_BACK) == []
+    embeddings.status = 200
+    assert await found(server, base, MONEY_BACK) == []
+
+
+async def test_new_terms_cost_no_new_vectors(start_server, embeddings, monkeypatch):
+    monkeypatch.setattr(indexing, "_POLL_SECONDS", 0.02)
+    server = await start_server(embeddings.config(64))
+    db, base = server.backend.db, await fill(server, f"# A\n{SHIPPING}\n# B\n{REFUNDS}")
+    await all_are(server, base, "READY")
+    async with db.transaction() as tx:
+        await tx.fetch("UPDATE passages SET heading = 'cut in another way' WHERE heading = 'A'")
+        await tx.fetch("UPDATE documents SET terms_version = 2, status = 'INDEXING'")
+    await all_are(server, base, "READY")
+    assert [SHIPPING in text for text in embeddings.inputs] == [True, False, True]
+    assert REFUNDS in (await found(server, base, MONEY_BACK))[0]
+
+
 async def test_a_model_that_cannot_work_stops_the_start(start_backend, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     for model, cause in [("anthropic:claude", "can't embed"), ("openai:small", "OPENAI_API_KEY")]:
@@ -147,18 +160,9 @@ async def test_a_real_model_finds_meaning_and_loses_no_code(start_server):
         assert (await found(server, base, text))[0] == text
 
 
-@pytest.fixture
-def pgvector_url(tmp_path_factory, monkeypatch):
-    # In a cache of its own, or every other test would take this Postgres for the machine's newest.
-    monkeypatch.setenv("GQL_CACHE_DIR", str(programs.cache_dir() / "with-pgvector"))
-    monkeypatch.setenv("PATH", str(programs.install("postgresql=18", "pgvector")), prepend=os.pathsep)
-    with Postgres(tmp_path_factory.mktemp("pgvector")) as postgres:
-        yield postgres.url
-
-
 @pytest.mark.slow
 async def test_pgvector_indexes_a_large_base(pgvector_url, start_server, embeddings, monkeypatch):
-    monkeypatch.setattr(vectors, "SCANNED_PASSAGES", 100)
+    monkeypatch.setattr(vector_index, "SCANNED_PASSAGES", 100)
     monkeypatch.setattr(indexing, "_POLL_SECONDS", 0.1)
     server = await start_server(embeddings.config(64), database_url=pgvector_url)
     # The other base's passages are all nearer than most of this one's, and must not crowd them out.
@@ -172,3 +176,42 @@ async def test_pgvector_indexes_a_large_base(pgvector_url, start_server, embeddi
         return await server.backend.db.fetchval(scans)
 
     await eventually(is_found_by_the_index)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pooled", "timeout"), [(True, 0), (True, 1000), (False, 1000)])
+async def test_the_index_is_built_once_and_leaves_a_shared_database_usable(
+    pgvector_url, start_server, embeddings, monkeypatch, pooled, timeout
+):
+    monkeypatch.setattr(vector_index, "SCANNED_PASSAGES", 10)
+    await sql(pgvector_url, "CREATE DATABASE shop TEMPLATE template0")
+    url = pgvector_url.replace("/postgres?", "/shop?")
+    await sql(url, "CREATE TABLE orders (id integer)")
+    await migrate(url)
+    server = await start_server(embeddings.config(64), database_url=url)
+    await all_are(server, await fill(server, "".join(f"# Part {number}\ntext\n" for number in range(20))), "READY")
+    # Each build is counted, and takes longer than the limit.
+    await sql(url, "CREATE SEQUENCE builds")
+    await sql(
+        url,
+        f"""CREATE FUNCTION slow() RETURNS event_trigger LANGUAGE plpgsql
+        AS $$ BEGIN PERFORM nextval('public.builds'), pg_sleep({timeout * 1.5 / 1000}); END $$""",
+    )
+    await sql(
+        url, "CREATE EVENT TRIGGER slow ON ddl_command_start WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION slow()"
+    )
+    await sql(url, f"ALTER DATABASE shop SET statement_timeout = {timeout}")
+
+    async with transaction_pooler(url, pool_size=6) if pooled else nullcontext(url) as build_url:
+        for _ in range(2):
+            builds = (vector_index.index_vectors(server.backend.db, build_url, "vectors:64") for _ in range(2))
+            await asyncio.gather(*builds)
+        apps = [await asyncpg.connect(build_url, statement_cache_size=0) for _ in range(6)]
+        for app in apps:  # together they hold every connection of the pooler
+            await app.execute("BEGIN; SELECT '[1]'::vector FROM orders")
+            assert await app.fetchval("SHOW statement_timeout") == ("1s" if timeout else "0")
+            assert await app.fetchval("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == 0
+        await asyncio.gather(*(app.close() for app in apps))
+    built = """SELECT indisvalid, last_value FROM pg_index, builds
+    WHERE indexrelid = 'gql_server.passage_vectors_nearest_64'::regclass"""
+    assert [tuple(row) for row in await sql(url, built)] == [(True, 1)]

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from operator import add
 from typing import Protocol
 
 from gql_server.base.config import HOSTED_PROVIDERS, Config, OpenAIProvider
@@ -24,8 +25,18 @@ _HOSTED_URLS = {
     "mistral": "https://api.mistral.ai/v1",
     "openrouter": "https://openrouter.ai/api/v1",
 }
-# After a query could not be embedded, searches go by words for this long, and so don't each wait for the model.
+# When the model is down or slow, searches go by words for this long, and so don't each wait for it.
 _PAUSE_SECONDS = 10
+# Embedded after a query failed, to tell whether the fault was that query's.
+_PROBE = "hello"
+# Change it when an ONNX model's output is pooled in another way. Workers then embed every document anew.
+_ONNX_RULES = " (2)"
+# No model's limit is below this many characters, so a shorter text is refused for another cause.
+_SHORTEST_SPLIT = 200
+
+
+class InputRefused(JobFailure):
+    """The model may take less of the same input."""
 
 
 class EmbeddingModel(Protocol):
@@ -44,21 +55,39 @@ class Embedder:
         self._paused_until = 0.0
         # Stored with each vector. Vectors compare only under the same name.
         self.name = f"{self._settings.embedding_model} {self._settings.passage_prefix}".strip()
+        if self.name.startswith("onnx:"):
+            self.name += _ONNX_RULES
 
     async def embed_passages(self, texts: list[str]) -> list[Vector]:
-        return [_unit(vector) for vector in await self._model.embed([self._settings.passage_prefix + t for t in texts])]
+        return await self._embed(self._settings.passage_prefix, texts)
 
     async def embed_query(self, text: str) -> Vector | None:
-        """None while the model is down or slow."""
+        """None if the model refuses this query, and while it is down or slow."""
         if time.monotonic() < self._paused_until:
             return None
         try:
             async with asyncio.timeout(self._settings.query_seconds):
-                return _unit((await self._model.embed([self._settings.query_prefix + text]))[0])
+                try:
+                    return (await self._embed(self._settings.query_prefix, [text]))[0]
+                except JobFailure as error:
+                    await self._embed(self._settings.query_prefix, [_PROBE])
+                    logger.warning("Searching for one query by words alone. %s", error)
         except (JobFailure, TimeoutError) as error:
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
             logger.warning("Searching by words alone. %s", str(error) or "knowledge.query_seconds has passed.")
-            return None
+        return None
+
+    async def _embed(self, prefix: str, texts: list[str]) -> list[Vector]:
+        """Halves what is refused, because limits are in tokens and only the model can count those."""
+        try:
+            return [_unit(vector) for vector in await self._model.embed([prefix + text for text in texts])]
+        except InputRefused:
+            if middle := len(texts) // 2:
+                return await self._embed(prefix, texts[:middle]) + await self._embed(prefix, texts[middle:])
+            if len(text := texts[0]) < _SHORTEST_SPLIT:
+                raise
+            first, second = await self._embed(prefix, [text[: len(text) // 2], text[len(text) // 2 :]])
+            return [_unit(list(map(add, first, second)))]
 
     async def close(self) -> None:
         await self._model.close()

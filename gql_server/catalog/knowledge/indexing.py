@@ -1,26 +1,38 @@
 """A worker's upkeep of the indexes: it cuts documents anew when the rules have changed, and has them embedded."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import product
 
 from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.catalog.knowledge.embedders import Embedder
 from gql_server.catalog.knowledge.passages import TERMS_VERSION
 from gql_server.catalog.knowledge.store import DOCUMENTS_CHANNEL, reindex_document
-from gql_server.catalog.knowledge.vectors import index_vectors, packed, signs_of
+from gql_server.catalog.knowledge.vector_index import index_vectors
+from gql_server.catalog.knowledge.vectors import packed, signs_of
 from gql_server.storage.db.database import Database, Transaction
 from gql_server.storage.db.listener import Listener
 from gql_server.storage.jobs.kinds import JobAttempt, JobKind
-from gql_server.storage.jobs.queue import Job, enqueue_job
+from gql_server.storage.jobs.queue import Job, cancel_jobs, enqueue_job
 
-_EMBED = "embed_document"
+logger = logging.getLogger(__name__)
+
 _POLL_SECONDS = 60
+# A model is out of use when no worker has named it for this long.
+_UNSEEN_SECONDS = 180
 _PASSAGES_PER_REQUEST = 32
 # About three hours in all.
 _RETRY_SECONDS = (1, 5, 15, 30, *[60] * 30, *[300] * 30)
 
+_NOTE_MODEL = """
+INSERT INTO embedding_models AS known VALUES ($1, now(), now()) ON CONFLICT (name) DO UPDATE SET seen_at = now(),
+started_at = CASE WHEN known.seen_at > now() - make_interval(secs => $2) THEN known.started_at ELSE now() END
+"""
+# First the one that documents are embedded with: of those in use, the one that came last.
+_MODELS = "SELECT name FROM embedding_models ORDER BY seen_at > now() - make_interval(secs => $1) DESC, started_at DESC"
 _CLAIM_UNEMBEDDED = """
 UPDATE documents SET embedding_model = $2, status = 'INDEXING', error = NULL WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM documents WHERE terms_version = $1 AND (embedding_model < $2 OR embedding_model > $2)
@@ -41,8 +53,8 @@ FROM unnest($5::integer[], $6::text[], $7::bytea[]) AS made (start, signs, vecto
 ON CONFLICT (document_id, tenant_id, start)
 DO UPDATE SET model = EXCLUDED.model, signs = EXCLUDED.signs, vector = EXCLUDED.vector
 """
-# A job is for one version. A later edit leads to a job of its own.
-_THIS_VERSION = "tenant_id = $1 AND id = $2 AND version = $3"
+# A job is for one version and one model. A change of either leads to a job of its own.
+_THIS_VERSION = "tenant_id = $1 AND id = $2 AND version = $3 AND embedding_model = $4"
 
 
 @asynccontextmanager
@@ -57,15 +69,20 @@ async def indexing_jobs(
         services.append(UpkeepService("index_vectors", build, _POLL_SECONDS, longest_pause=60))
         kinds.append(
             JobKind(
-                name=_EMBED,
+                name=_job_kind(embedder.name),
                 handle=partial(_embed_document, db, embedder),
                 concurrency=2,
                 retry_seconds=_RETRY_SECONDS,
-                on_failure=_mark_failed,
+                on_failure=partial(_mark_failed, embedder.name),
             )
         )
     async with running_upkeep(*services):
         yield kinds
+
+
+def _job_kind(model: str) -> str:
+    """Only a worker that has the model takes its jobs."""
+    return f"embed_document:{model}"
 
 
 async def _recut_outdated(db: Database) -> None:
@@ -77,29 +94,42 @@ async def _recut_outdated(db: Database) -> None:
 
 
 def _embedding_service(db: Database, listener: Listener, embedder: Embedder) -> UpkeepService:
-    has_retried = False
+    has_retried, last_chosen = False, embedder.name
 
     async def enqueue_all() -> None:
-        nonlocal has_retried
+        nonlocal has_retried, last_chosen
         if not has_retried:
             # A restart is how a wrong key or address is mended, so what failed gets another try.
             await db.fetch("UPDATE documents SET embedding_model = '' WHERE error IS NOT NULL")
             has_retried = True
         while True:
-            async with db.transaction() as tx:
-                if not (documents := await tx.fetch(_CLAIM_UNEMBEDDED, TERMS_VERSION, embedder.name)):
-                    return
-                for tenant, id, version in documents:
-                    enqueue_job(tx, tenant, _EMBED, {"id": id, "version": version}, key=id)
+            await db.fetch(_NOTE_MODEL, embedder.name, _UNSEEN_SECONDS)
+            chosen, *others = (name for (name,) in await db.fetch(_MODELS, _UNSEEN_SECONDS))
+            if chosen not in (embedder.name, last_chosen):
+                logger.warning("This worker embeds no documents, because a newer one has the model %s.", chosen)
+            last_chosen = chosen
+            if chosen != embedder.name or not await _enqueue_some(db, chosen, others):
+                return
 
     changed = asyncio.Event()
     listener.on(DOCUMENTS_CHANNEL, lambda _: changed.set())
     return UpkeepService("enqueue_embedding", enqueue_all, _POLL_SECONDS, changed, longest_pause=60)
 
 
+async def _enqueue_some(db: Database, model: str, other_models: list[str]) -> bool:
+    """Queues some documents that the model has not embedded, in place of other models' jobs. False if none is left."""
+    async with db.transaction() as tx:
+        documents = await tx.fetch(_CLAIM_UNEMBEDDED, TERMS_VERSION, model)
+        for tenant, other in product({tenant for tenant, _, _ in documents}, other_models):
+            await cancel_jobs(tx, tenant, _job_kind(other), [id for _, id, _ in documents])
+        for tenant, id, version in documents:
+            enqueue_job(tx, tenant, _job_kind(model), {"id": id, "version": version}, key=id)
+    return bool(documents)
+
+
 async def _embed_document(db: Database, embedder: Embedder, attempt: JobAttempt) -> None:
     """Each batch commits by itself, so another attempt goes on where this one stopped."""
-    tenant, id, _ = key = _key_of(attempt.job)
+    tenant, id, _, _ = key = _key_of(attempt.job, embedder.name)
     records = await db.fetch(f"SELECT knowledge_base_id, title, text FROM documents WHERE {_THIS_VERSION}", *key)
     if not records:
         return
@@ -119,13 +149,13 @@ async def _embed_document(db: Database, embedder: Embedder, attempt: JobAttempt)
             await tx.fetch(_SAVE_VECTORS, tenant, id, base_id, embedder.name, *columns)
         after = starts[-1]
     async with attempt.finishing() as tx:
-        sql = f"UPDATE documents SET status = 'READY', embedding_model = $4 WHERE {_THIS_VERSION}"
-        await tx.fetch(sql, *key, embedder.name)
+        await tx.fetch(f"UPDATE documents SET status = 'READY' WHERE {_THIS_VERSION}", *key)
 
 
-async def _mark_failed(tx: Transaction, job: Job, error: str) -> None:
-    await tx.fetch(f"UPDATE documents SET status = 'FAILED', error = $4 WHERE {_THIS_VERSION}", *_key_of(job), error)
+async def _mark_failed(model: str, tx: Transaction, job: Job, error: str) -> None:
+    sql = f"UPDATE documents SET status = 'FAILED', error = $5 WHERE {_THIS_VERSION}"
+    await tx.fetch(sql, *_key_of(job, model), error)
 
 
-def _key_of(job: Job) -> tuple[str, str, int]:
-    return job.tenant_id, job.payload["id"], job.payload["version"]
+def _key_of(job: Job, model: str) -> tuple[str, str, int, str]:
+    return job.tenant_id, job.payload["id"], job.payload["version"], model

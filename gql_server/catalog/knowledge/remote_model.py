@@ -3,9 +3,13 @@
 import httpx2
 
 from gql_server.base.http_faults import parse_retry_after, root_cause
+from gql_server.catalog.knowledge.embedders import InputRefused
 from gql_server.storage.jobs.kinds import JobFailure
 
 _TIMEOUT_SECONDS = 120
+# How servers answer input that is too large. llama.cpp says so with a 500.
+_REFUSING_STATUSES = (400, 413, 422)
+_LLAMA_CPP_REFUSAL = "too large to process"
 
 
 class RemoteModel:
@@ -21,7 +25,8 @@ class RemoteModel:
             raise JobFailure(f"The embedding model is out of reach: {root_cause(error)}.") from None
         if not response.is_success:
             # The body stays out of the message, because it may quote the text or the key.
-            raise JobFailure(
+            is_refusal = response.status_code in _REFUSING_STATUSES or _LLAMA_CPP_REFUSAL in response.text
+            raise (InputRefused if is_refusal else JobFailure)(
                 f"The embedding model answered {response.status_code} {response.reason_phrase}.",
                 retry=response.is_server_error or response.status_code in (408, 429),
                 retry_after=parse_retry_after(response.headers.get("retry-after", "")),

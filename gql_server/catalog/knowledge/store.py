@@ -16,6 +16,7 @@ from gql_server.catalog.agents.store import put_agent
 from gql_server.catalog.agents.versions import next_version
 from gql_server.catalog.knowledge.passages import TERMS_VERSION, index_document, unindex_document
 from gql_server.catalog.knowledge.rows import DOCUMENTS, KNOWLEDGE_BASES, Document, KnowledgeBase
+from gql_server.catalog.knowledge.vectors import keeping_vectors
 from gql_server.storage.db.database import Database, Transaction
 
 DOCUMENTS_CHANNEL = "gql_documents"
@@ -149,8 +150,9 @@ async def reindex_document(db: Database, tenant: str, id: str) -> None:
             if document.terms_version < TERMS_VERSION:
                 sql = "SELECT updated_at FROM knowledge_bases WHERE tenant_id = $1 AND id = $2"
                 base.updated_at = await tx.fetchval(sql, tenant, base.id)
-                await unindex_document(tx, base, id)
-                await _save_document(tx, base, document, indexed=False)
+                async with keeping_vectors(tx, tenant, id):
+                    await unindex_document(tx, base, id)
+                    await _save_document(tx, base, document, indexed=False)
 
 
 async def _save_document(tx: Transaction, base: KnowledgeBase, document: Document, *, indexed: bool) -> None:

@@ -4,35 +4,33 @@ Postgres picks candidates by how many of their signs differ from the query's, wh
 The candidates are then ranked by their whole vectors. Where pgvector is installed, it indexes the signs.
 """
 
-import logging
 import struct
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from operator import mul
 
-import asyncpg
-
-from gql_server.base.errors import StartupError
 from gql_server.catalog.knowledge.embedders import Vector
-from gql_server.storage.db.database import Database, Reader, connect_once
-
-logger = logging.getLogger(__name__)
+from gql_server.catalog.knowledge.vector_index import pgvector_schema_if_indexed
+from gql_server.storage.db.database import Database, Transaction
 
 # A passage's document and start.
 PassageKey = tuple[str, int]
 
 CANDIDATES = 300
-# Up to this many passages a scan is quick, and unlike the index it misses nothing.
-SCANNED_PASSAGES = 20_000
 
 _OF_BASES = "tenant_id = $1 AND knowledge_base_id = ANY ($2) AND model = $3"
-# The first release that searches on when a filter drops what the index found is 0.8.
-_PGVECTOR_SCHEMA = """
-SELECT extnamespace::regnamespace::text FROM pg_extension
-WHERE extname = 'vector' AND string_to_array(extversion, '.')::integer[] >= '{0,8}'
+_VECTORS_OF_DOCUMENT = """
+SELECT start, length, heading, table_header, model, signs::text, vector
+FROM passage_vectors JOIN passages USING (tenant_id, document_id, start) WHERE tenant_id = $1 AND document_id = $2
 """
-_INDEX_IS_VALID = "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($1)"
-_SCHEMA_IF_INDEX_SERVES = f"""{_PGVECTOR_SCHEMA} AND ({_INDEX_IS_VALID})
-AND (SELECT sum(passage_count) FROM knowledge_bases WHERE tenant_id = $2 AND id = ANY ($3)) > $4"""
+_PUT_BACK = """
+INSERT INTO passage_vectors (tenant_id, document_id, start, knowledge_base_id, model, signs, vector)
+SELECT $1, $2, start, knowledge_base_id, model, signs::varbit, vector
+FROM unnest($3::integer[], $4::integer[], $5::text[], $6::text[], $7::text[], $8::text[], $9::bytea[])
+    AS kept (start, length, heading, table_header, model, signs, vector)
+JOIN passages USING (start, length) WHERE tenant_id = $1 AND document_id = $2
+AND (passages.heading, passages.table_header) IS NOT DISTINCT FROM (kept.heading, kept.table_header)
+"""
 
 
 def signs_of(vector: Vector) -> str:
@@ -43,13 +41,22 @@ def packed(vector: Vector) -> bytes:
     return struct.pack(f"<{len(vector)}e", *vector)
 
 
+@asynccontextmanager
+async def keeping_vectors(tx: Transaction, tenant: str, document_id: str) -> AsyncIterator[None]:
+    """While an unchanged text is cut anew: each passage that comes out the same gets its vector back."""
+    vectors = await tx.fetch(_VECTORS_OF_DOCUMENT, tenant, document_id)
+    yield
+    if vectors:
+        await tx.fetch(_PUT_BACK, tenant, document_id, *zip(*vectors, strict=True))
+
+
 async def similarities(
     db: Database, tenant: str, base_ids: list[str], model: str, query: Vector, also: list[PassageKey]
 ) -> dict[PassageKey, float]:
     """The cosines of the passages nearest to the query, and of those in `also` that have a vector."""
     size, arguments = len(query), (tenant, base_ids, model, signs_of(query))
     select = f"SELECT document_id, start, vector FROM passage_vectors WHERE length(signs) = {size}"
-    if schema := await db.fetchval(_SCHEMA_IF_INDEX_SERVES, _index_name(size), tenant, base_ids, SCANNED_PASSAGES):
+    if schema := await pgvector_schema_if_indexed(db, tenant, base_ids, size):
         async with db.transaction() as tx:
             # Without sorts, the planner can only take the index.
             await tx.connection.execute(
@@ -76,42 +83,3 @@ async def similarities(
     )
     unpack = struct.Struct(f"<{size}e").unpack
     return {(document_id, start): sum(map(mul, query, unpack(vector))) for document_id, start, vector in records}
-
-
-async def index_vectors(db: Reader, url: str, model: str) -> None:
-    """Builds pgvector's index once a tenant has more passages than are scanned. `url` must bypass any pooler."""
-    size = await db.fetchval(
-        """SELECT length(signs) FROM passage_vectors WHERE model = $1 AND knowledge_base_id = ANY (ARRAY(
-            SELECT unnest(array_agg(id)) FROM knowledge_bases GROUP BY tenant_id HAVING sum(passage_count) > $2
-        )) LIMIT 1""",
-        model,
-        SCANNED_PASSAGES,
-    )
-    if not size or await db.fetchval(_INDEX_IS_VALID, name := _index_name(size)):
-        return
-    if not await db.fetch("SELECT FROM pg_available_extensions WHERE name = 'vector'"):
-        return
-    with suppress(StartupError):  # the database is away
-        # A connection of its own, because the build may take longer than a statement is allowed.
-        connection = await connect_once(url)
-        try:
-            if not await connection.fetchval("SELECT pg_try_advisory_lock(hashtextextended($1, 0))", name):
-                return
-            search_path = await db.fetchval("SHOW search_path")  # our tables may have a schema of their own
-            await connection.execute("SELECT set_config('search_path', $1, false)", search_path)
-            with suppress(asyncpg.InsufficientPrivilegeError):
-                await connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
-            if not (schema := await connection.fetchval(_PGVECTOR_SCHEMA)):
-                logger.warning("Search would be faster with pgvector 0.8 or newer. Run CREATE EXTENSION vector.")
-            elif not await connection.fetchval(_INDEX_IS_VALID, name):
-                await connection.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
-                await connection.execute(
-                    f"""CREATE INDEX CONCURRENTLY {name} ON passage_vectors
-                    USING hnsw ((signs::bit({size})) {schema}.bit_hamming_ops) WHERE length(signs) = {size}"""
-                )
-        finally:
-            connection.terminate()
-
-
-def _index_name(size: int) -> str:
-    return f"passage_vectors_nearest_{size}"
