@@ -1,8 +1,12 @@
+import asyncio
+
 import httpx2
 import pytest
 import websockets
 from starlette.responses import Response
+from starlette.testclient import TestClient
 
+from gql_server import create_app
 from gql_server.base.config_file import load_config
 from gql_server.base.errors import StartupError
 from gql_server.server.api.transport.guard import Guard
@@ -69,7 +73,9 @@ async def test_an_open_server_refuses_foreign_pages_hosts_and_proxies(start_serv
         assert (await server.http.get(path, headers={"Host": "foreign.example"})).status_code == status
 
 
-@pytest.mark.parametrize(("peer", "status"), [("192.0.2.1", 403), ("::ffff:127.0.0.1", 200), ("::1", 200)])
+@pytest.mark.parametrize(
+    ("peer", "status"), [("192.0.2.1", 403), ("a-name", 403), ("::ffff:127.0.0.1", 200), ("::1", 200)]
+)
 async def test_an_open_server_refuses_other_machines(peer, status):
     transport = httpx2.ASGITransport(Guard(Response(), [], is_open=True), client=(peer, 1))
     async with httpx2.AsyncClient(transport=transport) as client:
@@ -97,3 +103,13 @@ def test_an_origin_that_no_browser_would_send_is_refused_at_the_start(tmp_path, 
     (path := tmp_path / "config.toml").write_text(f'[auth]\nallowed_origins = ["{origin}"]')
     with pytest.raises(StartupError, match=r"auth\.allowed_origins.*a scheme and a host"):
         load_config(path)
+
+
+async def test_an_open_server_answers_starlettes_test_client(make_settings):
+    def ask_twice():
+        with TestClient(create_app(make_settings(worker=False))) as client:
+            query = {"query": "{ viewer { role } }"}
+            return client.post("/graphql", json=query), client.post("/graphql", json=query, headers={"Via": "proxy"})
+
+    answer, proxied = await asyncio.to_thread(ask_twice)
+    assert (answer.json(), proxied.status_code) == ({"data": {"viewer": {"role": "ADMIN"}}}, 403)

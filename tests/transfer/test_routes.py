@@ -95,3 +95,10 @@ async def test_many_batches_pass_through_a_transaction_pooler(start_server, data
     assert (await upload(server, jsonl(*messages, HELLO))).counts == (2, 0, 0)
     assert await download(server, format="openai") == [{"messages": messages}, HELLO]
     assert len(await download(server)) == 1002 + 3
+
+
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf \r\n", b"[]"])
+async def test_an_empty_file_is_no_success(server, content):
+    report = await upload(server, content)
+    assert report.counts == (0, 0, 1)
+    assert report.of("error") == [(1, "The file is empty, so nothing was imported.")]

@@ -199,3 +199,11 @@ def test_an_unknown_event_is_refused_with_the_known_ones(tmp_path):
     path.write_text('[webhooks.app]\nurl = "http://127.0.0.1/"\nsecret_env = "S"\nevents = ["run.done"]\ntenants = []')
     with pytest.raises(StartupError, match=r"app\.events\[0\]: must be .*'run\.completed'.*tenants: must not be empty"):
         load_config(path)
+
+
+async def test_a_receiver_that_is_gone_is_not_tried_again(receiver, start_server):
+    receiver.answers["gone"] = lambda: web.Response(status=410)
+    server = await start_server({"webhooks": {"gone": receiver.webhook("gone", "run.completed")}})
+    await (await Conversation.start(server)).ask("Hi")
+    [delivery] = await settled(server, "FAILED", 1)
+    assert (delivery["attempts"], "410" in delivery["error"]) == (1, True)

@@ -155,6 +155,7 @@ class Contents:
             except BadLine as bad:
                 cause = f" {self._reader.label(first)}{bad.cause}"
             raise BadLine(first.in_document, f"No conversation was found in the file. {KINDS}{cause}")
+        raise BadLine(1, "The file is empty, so nothing was imported.")
 
     async def _parse(self, line: Line) -> Json:
         self._unbroken_bytes += line.size + 100

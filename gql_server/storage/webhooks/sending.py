@@ -77,6 +77,8 @@ async def _post(
             status, retry_after = response.status, parse_retry_after(response.headers.get("Retry-After", ""))
     except aiohttp.ClientError as error:
         raise JobFailure(f"The request failed: {root_cause(error)}.") from None
+    if status == 410:
+        raise JobFailure("The receiver answered HTTP 410, so it wants no more. Remove this webhook.", retry=False)
     if not 200 <= status < 300:
         hint = " Redirects are not followed." if 300 <= status < 400 else ""
         wait = min(retry_after or 0, _LONGEST_RETRY_AFTER)
