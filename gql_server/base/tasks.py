@@ -48,21 +48,6 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:
     event.clear()
 
 
-async def repeat(step: Callable[[], Awaitable[object]], every: float | None, wake: asyncio.Event | None = None) -> None:
-    """Runs `step` now, then whenever `wake` is set or `every` seconds have passed, and soon after it failed."""
-    wake = wake or asyncio.Event()
-    while True:
-        try:
-            await step()
-        except PASSING_FAULTS:
-            await asyncio.sleep(PAUSE_SECONDS)
-        except Exception:
-            logger.exception("Background work failed, and will be tried again")
-            await asyncio.sleep(1)
-        else:
-            await wait_for_event(wake, every)
-
-
 async def outlast_outage(operation: Callable[[], Awaitable[Result]]) -> Result:
     """Repeats an operation, which must be safe to repeat, until the database answers or has timed it out too often."""
     timeouts = 0

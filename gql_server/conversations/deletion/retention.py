@@ -1,6 +1,5 @@
 """Deletes what has outlived `[retention]`, in small batches. Any number of workers may do so at once."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime, timedelta
@@ -63,10 +62,6 @@ def retention_services(backend: Backend) -> list[UpkeepService]:
         UpkeepService(name, step, every, start_delay=every * place / len(steps), longest_pause=60)
         for place, (name, step) in enumerate(steps.items())
     ]
-
-
-async def run_retention(backend: Backend) -> None:
-    await asyncio.gather(*(service.run() for service in retention_services(backend)))
 
 
 async def _erase_if_idle(change: SessionChange, _: list[str], before: datetime) -> None:

@@ -10,9 +10,10 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from functools import partial
 
-from gql_server.base.tasks import background, cancel_all, repeat, wait_for_event
+from gql_server.base.tasks import cancel_all, wait_for_event
+from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.deletion.retention import run_retention
+from gql_server.conversations.deletion.retention import retention_services
 from gql_server.conversations.runs.interrupts import expire_interrupts
 from gql_server.conversations.runs.leases import Lease, recover_abandoned_runs, renew
 from gql_server.conversations.runs.queue import Claim, Lane, claim_runs, lanes_after, offer_providers
@@ -72,14 +73,15 @@ class Worker:
         offer = partial(offer_providers, backend.db, self._providers, self._offer_seconds)
         await offer()  # before this process says that it is ready
         # The intervals only cover lost notifications; no message waits for one.
-        async with background(
-            repeat(self._claim, 1, self._may_have_work),
-            repeat(offer, self._config.lease_seconds),
-            repeat(self._heartbeat, self._config.lease_seconds / 4, self._check_runs),
-            repeat(partial(recover_abandoned_runs, backend), min(1, self._config.lease_seconds / 4)),
-            repeat(partial(expire_interrupts, backend), 1),
-            self._resources.batcher.run(),
-            run_retention(backend),
+        lease = self._config.lease_seconds
+        async with running_upkeep(
+            UpkeepService("run_claims", self._claim, 1, self._may_have_work),
+            UpkeepService("provider_offers", offer, lease),
+            UpkeepService("run_leases", self._heartbeat, lease / 4, self._check_runs),
+            UpkeepService("recover_runs", partial(recover_abandoned_runs, backend), min(1, lease / 4)),
+            UpkeepService("expire_interrupts", partial(expire_interrupts, backend), 1),
+            self._resources.batcher.service(),
+            *retention_services(backend),
         ):
             try:
                 backend.local_worker = self

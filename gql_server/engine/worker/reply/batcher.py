@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Protocol
 
-from gql_server.base.tasks import repeat
+from gql_server.base.upkeep import UpkeepService
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.leases import StreamedText, write_deltas
 
@@ -35,8 +35,8 @@ class Batcher:
     def discard(self, source: DeltaSource) -> None:
         self._waiting.discard(source)
 
-    async def run(self) -> None:
-        await repeat(self._write_batch, None, self._wake)
+    def service(self) -> UpkeepService:
+        return UpkeepService("write_deltas", self._write_batch, wake=self._wake)
 
     async def _write_batch(self) -> None:
         await asyncio.sleep(self._next_batch_at - time.monotonic())
