@@ -15,6 +15,8 @@ COLUMNS = """SELECT table_name, column_name, udt_name, is_nullable = 'NO' AND co
     FROM information_schema.columns WHERE table_schema = 'public'"""
 FUNCTIONS = """SELECT oid::regprocedure::text, pg_get_function_result(oid) FROM pg_proc
     WHERE pronamespace = 'public'::regnamespace"""
+# Those that the last release has and does not rely on.
+UNUSED_FUNCTIONS = {"notify_sessions", "number_events", "write_deltas", "document_edited_unversioned"}
 SCANS = "SELECT relname, seq_scan FROM pg_stat_xact_user_tables"
 BLOCKING_WRITES = """SELECT relation::regclass::text FROM pg_locks WHERE pid = pg_backend_pid()
     AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')"""
@@ -58,7 +60,8 @@ async def faults_of(url, migrations):
         faults += [
             f"requires {table}.{name}" for table, name, _, required in now - columns if required and table in tables
         ]
-        faults += [f"drops or changes {name}" for name, _ in functions - set(await sql(url, FUNCTIONS))]
+        dropped = [name for name, _ in functions - set(await sql(url, FUNCTIONS))]
+        faults += [f"drops or changes {name}" for name in dropped if name.partition("(")[0] not in UNUSED_FUNCTIONS]
     return faults
 
 
@@ -76,7 +79,7 @@ async def test_harmful_migrations_are_recognised(database_url, tmp_path):
         "ALTER DOMAIN interrupt_kind ADD CHECK (VALUE <> '')": "blocks interrupts",
         "ALTER TABLE teams RENAME name TO title": "drops or changes teams.name",
         "ALTER TABLE tenants ALTER created_at DROP DEFAULT": "requires tenants.created_at",
-        "DROP FUNCTION notify_sessions": "drops or changes notify_sessions",
+        "DROP FUNCTION notify_logs": "drops or changes notify_logs",
     }
     (tmp_path / "9000_harmful.sql").write_text(";\n".join(harmful))
     faults = await faults_of(database_url, read_migrations(tmp_path))

@@ -18,11 +18,10 @@ from gql_server.conversations.sessions.visibility import message_condition, show
 from gql_server.storage.db.database import Reader
 
 # A streaming message brings its parts and deltas in the same snapshot, so that its text matches its revision.
-_LIVE_PARTS = """CASE WHEN messages.state = 'STREAMING'
-    THEN live_parts(messages.tenant_id, messages.session_id, messages.id, messages.folded_through) END"""
-# Without the arguments and results of calls, which can be most of a long reply.
-_LIVE_TEXT = _LIVE_PARTS.replace("live_parts", "live_text")
-MESSAGE_COLUMNS = f"{MESSAGES.columns}, {_LIVE_PARTS}"
+# The last argument says whether with the arguments and results of calls, which can be most of a long reply.
+_LIVE = """CASE WHEN messages.state = 'STREAMING'
+    THEN live_message(messages.tenant_id, messages.session_id, messages.id, messages.folded_through, {}) END"""
+MESSAGE_COLUMNS = f"{MESSAGES.columns}, {_LIVE.format(True)}"
 
 
 def _apply_deltas(message: Message, live: Json) -> None:
@@ -49,7 +48,7 @@ def narrow_messages(attributes: frozenset[str]) -> tuple[str, Callable[[list[Any
     """Stand-ins for `MESSAGE_COLUMNS` and `load_messages`, for messages of which only these attributes are read."""
     is_live = not attributes.isdisjoint(("content", "parts", "revision"))
     stored = MESSAGES.stored_among(attributes | {"revision"} if is_live else attributes)
-    live = _LIVE_PARTS if "parts" in attributes and not attributes.isdisjoint(("arguments", "result")) else _LIVE_TEXT
+    live = _LIVE.format("parts" in attributes and not attributes.isdisjoint(("arguments", "result")))
     columns = ", ".join([*(f"messages.{column}" for column in stored), live if is_live else "NULL"])
     return columns, lambda records: _up_to_date(MESSAGES.load_partly([*stored, "parts"], records))
 
