@@ -3,11 +3,13 @@ from contextlib import AsyncExitStack
 from signal import SIGCONT, SIGSTOP
 
 import asyncpg
+import pytest
 
 from tests.support.conversation import AGENT_MESSAGES, Conversation, Mirror, attempt, run_when
 from tests.support.model import Gate
 from tests.support.pooler import transaction_pooler
 from tests.support.postgres import sql
+from tests.support.servers import running_server
 from tests.support.waiting import eventually
 
 QUICK = {"database": {"listener_ping_seconds": 0.5, "wait_seconds": 1}}
@@ -102,3 +104,22 @@ async def test_behind_pgbouncer_types_are_looked_up_on_one_connection(start_back
     assert await db.fetchval("SELECT $1::run_kind[]::text", ["SUBAGENT"]) == "{SUBAGENT}"
     # The look-up turns JIT off and on again. Spread over several connections, it would leave one of them changed.
     assert await jit_of_each_connection() == ["on"] * 5
+
+
+@pytest.mark.parametrize("round_robin", [False, True])
+async def test_no_session_state_is_left_in_a_pooler(make_settings, stack, database_url, round_robin, caplog):
+    set_by_the_pooler = ["application_name", "client_encoding", "DateStyle", "TimeZone"]
+    state = """SELECT ARRAY(SELECT pg_listening_channels()), ARRAY(SELECT name || setting FROM pg_settings
+        WHERE setting <> reset_val AND name NOT LIKE 'transaction%' AND source = 'session' AND name <> ALL ($1)),
+        (SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'),
+        (SELECT count(*) FROM pg_prepared_statements)"""
+    pooled_url = await stack.enter_async_context(transaction_pooler(database_url, 3, round_robin))
+    async with running_server(make_settings(database_url=pooled_url)) as server:
+        await (await Conversation.start(server)).ask("Hi")
+        await eventually(lambda: "LISTEN is down" in caplog.text)
+    async with AsyncExitStack() as held:
+        for _ in range(3):
+            connection = await asyncpg.connect(pooled_url, statement_cache_size=0)
+            held.push_async_callback(connection.close)
+            await connection.execute("BEGIN")
+            assert tuple(await connection.fetchrow(state, set_by_the_pooler)) == ([], [], 0, 0)

@@ -240,11 +240,11 @@ class Database:
         except CONNECTION_FAULTS:
             connection.terminate()
 
-    async def probe(self, sql: str, *args: Any) -> None:
+    async def probe(self, sql: str, *args: Any) -> Any:
         """Runs a trivial statement. If that hangs, the server went away in silence, and all who wait on it are told."""
         async with _Loan(self.pool) as connection:
             try:
-                await connection.execute(sql, *args, timeout=self._wait_seconds)
+                return await connection.fetchval(sql, *args, timeout=self._wait_seconds)
             except TimeoutError:
                 self.pool.disconnect()
                 raise

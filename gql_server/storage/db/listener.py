@@ -19,6 +19,12 @@ logger = logging.getLogger(__name__)
 # Called with a payload, or with None after a time in which notifications may have been missed.
 Callback = Callable[[str | None], None]
 
+_POOLER_PROBES = 5
+
+
+class TransactionPooler(Exception):
+    """The URL leads to a pooler that shares its connections."""
+
 
 class Listener:
     def __init__(self, db: Database, url: str, ping_seconds: float) -> None:
@@ -66,6 +72,7 @@ class Listener:
             server_settings={"application_name": "gql-server listener"},
         )
         try:
+            await self._refuse_shared(connection)
             connection.add_termination_listener(lambda _: self._look_again.set())
             listening: set[str] = set()
             while not connection.is_closed():
@@ -82,6 +89,18 @@ class Listener:
             raise ConnectionResetError
         finally:
             connection.terminate()
+
+    async def _refuse_shared(self, connection: Connection) -> None:
+        """Raises behind a transaction-mode pooler, which would lend a connection with our LISTEN to other programs.
+
+        Unlike one in session mode, it moves us between server connections, or gives ours to the pool.
+        """
+        sql = "SELECT pg_backend_pid()"
+        if (pid := await connection.fetchval(sql)) == connection.get_server_pid():
+            return
+        for _ in range(_POOLER_PROBES):
+            if await self._db.probe(sql) == pid or await connection.fetchval(sql) != pid:
+                raise TransactionPooler
 
     async def _ping(self, connection: Connection) -> None:
         """Sent over another connection, so that it also finds a pooler that accepts LISTEN and delivers nothing."""
