@@ -111,3 +111,7 @@ def misconfigured(message: str) -> RunFailure:
 
 class ToolError(Exception):
     """A tool call failed. The message is the result that the model sees."""
+
+
+class CallInDoubt(ToolError):
+    """A tool call gave no result, but may have taken effect. So its turn does not make it again."""

@@ -42,7 +42,7 @@ _REPLY_PARTS = f"SELECT {PARTS.columns} FROM parts WHERE tenant_id = $1 AND mess
 _SUMMARY = "SELECT text FROM summaries WHERE tenant_id = $1 AND session_id = $2 AND message_id = $3 AND NOT dropped"
 
 # Messages that the server adds, and that quote no stored message.
-_QUOTE_NOTHING = ("goal", "left-out", "notes")
+_QUOTE_NOTHING = ("goal", "left-out", "left-calls", "notes")
 _UUID_LENGTH = 36
 
 

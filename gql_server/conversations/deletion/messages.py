@@ -54,6 +54,7 @@ _LEFT_WITHOUT_CALLER = """tenant_id = $1 AND session_id = $2 AND in_subrun AND N
 async def _erase(change: SessionChange, message: Message) -> None:
     message.deleted, message.content, message.metadata, message.parts = True, "", {}, []
     message.rating = message.rating_comment = message.rated_at = None
+    message.staff_rating = message.staff_rating_comment = message.staff_rated_at = None
     if message.state in ("QUEUED", "STREAMING"):
         message.state = "ABORTED"
     change.tx.put(MESSAGES, message)
@@ -96,6 +97,8 @@ async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
         if gave_title(session, message):
             session.title = None
         await _erase(change, message)
+        if message.role == "ASSISTANT":
+            session.branched_at_sequence = session.last_sequence
         if message.role == "ASSISTANT" and message.run_id:
             for below in await tx.select(MESSAGES, _LEFT_WITHOUT_CALLER, *change.key, message.run_id):
                 await _erase(change, below)

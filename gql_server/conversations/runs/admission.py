@@ -7,6 +7,7 @@ from gql_server.base.scope import Scope
 from gql_server.catalog.usage.budgets import budget_refusal
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import abort_runs
+from gql_server.conversations.runs.interrupts import end_client_tool_waits
 from gql_server.conversations.runs.send_targets import Send, Target
 from gql_server.conversations.runs.state import unfinished_runs
 from gql_server.conversations.sessions.addressing import (
@@ -57,6 +58,8 @@ async def admit_send(send: Send, target: Target) -> None:
     if replaced or new.if_busy == "REJECT":
         change.require_idle()
     require_queue_room(change)
+    if send.trigger != "SCHEDULE":
+        await end_client_tool_waits(change, keep_tools=new.if_busy == "STEER")
 
 
 def _require_replaceable(replaced: Message, session_id: str | None) -> None:

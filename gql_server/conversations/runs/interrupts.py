@@ -10,11 +10,11 @@ from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint, new_id
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.approvals import approval_obstacle
-from gql_server.conversations.runs.approvals import staff_approval_tools as staff_approval_tools
 from gql_server.conversations.runs.replies import load_reply
 from gql_server.conversations.runs.rows import INTERRUPTS, Interrupt, InterruptKind, InterruptStatus, Run
 from gql_server.conversations.runs.state import get_run, pending_interrupts, put_interrupt, put_run, settle
 from gql_server.conversations.sessions.change import SessionChange, lock_session_of
+from gql_server.conversations.sessions.effects import record_effects
 from gql_server.conversations.sessions.inputs import check_size
 from gql_server.conversations.sessions.parts import (
     CallPart,
@@ -92,18 +92,22 @@ async def _close(
             else:
                 apply_answer(interrupt, call)
         change.put_message(reply, calls)
+        if calls and (interrupt.kind, status) == ("CLIENT_TOOL", "RESOLVED"):
+            await record_effects(change, calls, settled=True)
     await settle(change, run)
 
 
-async def end_client_tool_waits(change: SessionChange) -> None:
-    """For a new message, which would otherwise wait behind a client that has gone until its calls expire."""
+async def end_client_tool_waits(change: SessionChange, *, keep_tools: bool) -> None:
+    """For a new message, which would otherwise wait behind a client that has gone until its calls expire.
+
+    Unless it is to `keep_tools`, the run loses the client's tools, or its model could call one again and wait anew.
+    """
     run = await get_run(change, change.session.head_run_id) if change.session.status == "INTERRUPTED" else None
     if not (run and run.client_tools):
         return
     for interrupt in await pending_interrupts(change, run):
         if interrupt.kind == "CLIENT_TOOL":
-            # Or the model could call one again, and wait anew.
-            run.client_tools = None
+            run.client_tools = run.client_tools if keep_tools else None
             put_run(change, run)
             await _close(change, interrupt, "CANCELLED", cause=_CLIENT_GONE)
 

@@ -32,6 +32,7 @@ from gql_server.conversations.sessions.parts import (
     part_from_columns,
 )
 from gql_server.conversations.sessions.rows import Message, MessageState, Role
+from gql_server.conversations.sessions.staff import protect_followed
 from gql_server.conversations.sessions.summaries import forget_summaries
 from gql_server.conversations.sessions.tree import (
     gave_title,
@@ -144,6 +145,17 @@ async def _make_room(change: SessionChange, scope: Scope, new: NewMessage) -> No
     await switch_branch(change, other.parent_id, asked_by=scope)
 
 
+async def _address_reply(change: SessionChange, reply: Message) -> None:
+    """Gives it the channel and the sender of the user's latest message, however many replies came since."""
+    for id, channel, sender in await change.tx.fetch(
+        """SELECT id, channel, sender FROM messages
+        WHERE tenant_id = $1 AND session_id = $2 AND selected AND role = 'USER' ORDER BY sequence DESC LIMIT 1""",
+        *change.key,
+    ):
+        reply.channel, reply.sender = channel, sender
+        reply.in_reply_to_id = id if id == change.session.last_message_id else None
+
+
 async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Message:
     limits = backend.config.limits
     _check(limits, scope, new.role, new)
@@ -162,9 +174,7 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
             message.agent_id = (await addressee_of(tx, scope, change.session, new.agent_id)).agent_id
         if new.role == "ASSISTANT":
             message.from_staff = change.session.taken_over
-            before = await read_message(tx, scope.tenant, change.session.last_message_id)
-            if before and before.role == "USER":
-                message.in_reply_to_id, message.channel, message.sender = before.id, before.channel, before.sender
+            await _address_reply(change, message)
         message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
         parts = message.parts = await _parts_from(message, [*(new.parts or ()), *text], [])
@@ -205,6 +215,8 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
         change, message = await lock_message(backend, tx, scope, id)
         _check(limits, scope, message.role, edit)
         await _require_editable(change, message, edit)
+        if edit.parts is not None or edit.content is not None or edit.state:
+            await protect_followed(change, scope, message)
         parts = await parts_of(tx, message)
         if edit.parts is not None:
             parts = _with_files_of(parts, await _parts_from(message, edit.parts, parts))

@@ -10,12 +10,15 @@ from gql_server.catalog.files.references import keep_files
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.attachments import file_ids_in
 from gql_server.conversations.sessions.change import SessionChange, lock_message
+from gql_server.conversations.sessions.effects import inherit_effects
 from gql_server.conversations.sessions.inputs import check_label
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
 from gql_server.conversations.sessions.parts import (
     PARTS,
+    CallPart,
     CommandPart,
     FilePart,
+    Part,
     ReasoningPart,
     SubagentPart,
     TextPart,
@@ -49,7 +52,8 @@ SELECT array_agg(id) FROM (
 """
 
 
-def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> None:
+def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> dict[str, str]:
+    """Returns the id of each call's copy, by its original's."""
     if original.state == "STREAMING" and original.run_id:
         raise Conflict("A run is still writing a message of this branch. Wait for it, or cancel it.", field="messageId")
     message = replace(
@@ -65,20 +69,35 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> Non
         rating=None,
         rating_comment=None,
         rated_at=None,
+        staff_rating=None,
+        staff_rating_comment=None,
+        staff_rated_at=None,
     )
     place(fork, message)
     fork.tx.put(MESSAGES, message)
     index_rest_later(fork.tx, message)
-    for part in original.parts or ():
+    parts = copies_of_parts(original.parts or [], message.id)
+    for part in parts.values():
+        fork.tx.put(PARTS, part)
+    return {id: part.id for id, part in parts.items() if isinstance(part, CallPart)}
+
+
+def copies_of_parts(parts: list[Part], message_id: str) -> dict[str, Part]:
+    """Parts for another message, by the ids of their originals. Subagents' runs stay with the original."""
+    copies: dict[str, Part] = {}
+    for part in parts:
         match part:
             case TextPart() | ReasoningPart() | CommandPart() | FilePart():
-                fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id()))
+                copies[part.id] = replace(part, message_id=message_id, id=new_id(), position=len(copies))
             case ToolCallPart():
-                fork.tx.put(PARTS, replace(part, message_id=message.id, id=new_id(), subrun_id=None))
+                copies[part.id] = replace(
+                    part, message_id=message_id, id=new_id(), position=len(copies), subrun_id=None
+                )
             case SubagentPart():
-                pass  # runs stay with the original session
+                pass
             case _:
                 assert_never(part)
+    return copies
 
 
 async def _read(tx: Transaction, tenant: str, ids: list[str]) -> list[Message]:
@@ -107,23 +126,25 @@ async def fork_session(
         session.instructions, session.private_metadata = source.instructions, source.private_metadata
         session.input_hash, session.memory_key = input_hash, source.person_key or None
         session.forked_from_id = source.id
-        copies = await _copy_branch(fork, message_id)
+        copies = await _copy_branch(change, fork, message_id)
         await copy_summaries(change, fork, copies)
         if not title and source.title_message_id in copies:
             session.title_message_id, _ = copies[source.title_message_id]
     return session
 
 
-async def _copy_branch(fork: SessionChange, last_id: str) -> dict[str, tuple[str, int]]:
+async def _copy_branch(source: SessionChange, fork: SessionChange, last_id: str) -> dict[str, tuple[str, int]]:
     """Returns each copy's id and sequence number, by its original's id."""
     tenant = fork.session.tenant_id
     batches = [ids for (ids,) in await fork.tx.fetch(_BRANCH, tenant, last_id)]
     copies = {id: new_id() for ids in batches for id in ids}
     placed = {}
+    call_ids: dict[str, str] = {}
     for ids in batches:
         for original in await _read(fork.tx, tenant, ids):
-            _copy(fork, original, copies)
+            call_ids |= _copy(fork, original, copies)
             if file_ids := file_ids_in(original.parts or []):
                 await keep_files(fork.tx, Scope.admin(tenant), copies[original.id], file_ids)
             placed[original.id] = copies[original.id], fork.session.last_sequence
+    await inherit_effects(source, fork, copies, call_ids)
     return placed

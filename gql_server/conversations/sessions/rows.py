@@ -74,6 +74,10 @@ class Session:
     memory_key: str | None = None
     # The session that this one is a fork of, which may have been deleted since.
     forked_from_id: str | None = None
+    # Whether any call has acted here, so that other sessions' turns need not look.
+    has_effects: bool = False
+    # `last_sequence` when messages last left the transcript. The turn that is answered next replaces them.
+    branched_at_sequence: int = 0
 
     @property
     def person_key(self) -> str:
@@ -118,10 +122,13 @@ class Message:
     # Its stored parts hold the text of all deltas up to this event number.
     folded_through: int = 0
     finish_reason: FinishReason | None = None
-    # Feedback on a reply. The comment is a user's text, and is erased with the message.
+    # Feedback on a reply, the owner's and the staff's. The comments are erased with the message.
     rating: Rating | None = None
     rating_comment: str | None = None
     rated_at: datetime | None = None
+    staff_rating: Rating | None = None
+    staff_rating_comment: str | None = None
+    staff_rated_at: datetime | None = None
     # A reply that an admin wrote while the session was taken over.
     from_staff: bool = False
     # The owner is shown it, although it is in a subagent's run.

@@ -148,6 +148,7 @@ async def switch_branch(
     if joining:
         session.message_count += await tx.fetchval(_SELECT, session.tenant_id, joining, _rank(change))
     session.leaf_id = joining[-1] if joining else message_id
+    session.branched_at_sequence = session.last_sequence
     await refresh_last_message(change)
     change.emit("TRANSCRIPT_CHANGED", new_id()).kept_through = kept_through
     for (run_id,) in await tx.fetch(_UPDATE_DROPPED_RUNS, *change.key):

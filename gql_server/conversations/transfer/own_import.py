@@ -7,6 +7,7 @@ from typing import TypeVar
 from gql_server.base.errors import BadInput
 from gql_server.base.values import Json
 from gql_server.conversations.sessions.addressing import sender_key_of
+from gql_server.conversations.sessions.effects import find_effects
 from gql_server.conversations.sessions.paths import checked_paths
 from gql_server.conversations.sessions.rows import Session
 from gql_server.conversations.transfer.bulk import aside_if, has_long_list
@@ -80,6 +81,7 @@ class OwnConversation:
         if record.continued_by_sender:
             await self._continue_sender(tx, builder, first.number)
         await writer.finish()
+        await find_effects(tx, session)
         return writer.messages
 
     def _read(self, kind: type[Kind], value: Json, line: Line) -> Kind:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gql_server.base.errors import PASSING_FAULTS, ToolError
+from gql_server.base.errors import PASSING_FAULTS, CallInDoubt, ToolError
 from gql_server.base.values import Json
 from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
@@ -21,7 +21,7 @@ def built_in_tool(
         try:
             return ToolResult(await work(parse_arguments(model, arguments)))
         except PASSING_FAULTS as fault:
-            raise ToolError(f"{fault.message} The call may still have taken effect.") from None
+            raise CallInDoubt(f"{fault.message} The call may still have taken effect.") from None
 
     return Tool(ToolSpec(name, description, schema_of(model)), name, call, read_only=read_only)
 

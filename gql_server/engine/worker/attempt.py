@@ -127,7 +127,7 @@ class Attempt:
 
     async def _work(self) -> LoopEnd:
         resources = self._resources
-        if self.run.lease_number > 1:
+        if self.run.lease_number > 1 or self.run.reply_id:
             await self.reply.resume()
         agent = await outlast_outage(partial(resources.agents.of, self.run))
         self.reply.disclose(Disclosure.of(agent))

@@ -7,7 +7,7 @@ import mimetypes
 
 import orjson
 
-from gql_server.base.errors import ApiError, ToolError
+from gql_server.base.errors import ApiError, CallInDoubt, ToolError
 from gql_server.base.tasks import cancel_all
 from gql_server.base.values import Json, new_id, storable_json, storable_text
 from gql_server.catalog.agents.rows import Agent
@@ -17,14 +17,17 @@ from gql_server.conversations.runs.replies import cut_to_utf8
 from gql_server.conversations.runs.rows import InterruptKind, Run
 from gql_server.conversations.runs.subagents import start_subagent
 from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.effects import record_reuse
 from gql_server.conversations.sessions.parts import (
     CallStatus,
     ToolCallPart,
 )
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolImage
 from gql_server.engine.worker.assignment import Assignment
+from gql_server.engine.worker.effects import answer_from_record
 from gql_server.engine.worker.offers import Offer
 from gql_server.engine.worker.reply import Reply
+from gql_server.engine.worker.reply.recorder import recording_effects
 from gql_server.engine.worker.spans import tool_span
 
 logger = logging.getLogger(__name__)
@@ -41,6 +44,10 @@ def _fault(call: ToolCallPart, offer: Offer | None) -> str | None:
     return None
 
 
+def _acts(offer: Offer) -> bool:
+    return not offer.target.read_only if isinstance(offer.target, Tool) else offer.target == "CLIENT_TOOL"
+
+
 class ToolCalls:
     """Works from the reply's open parts alone, so it does the same after a park or a crash as after a step."""
 
@@ -51,6 +58,8 @@ class ToolCalls:
         self._run = assignment.run
         self._offers = assignment.offers
         self._caller = assignment.caller
+        self._assignment = assignment
+        self._has_effects = assignment.session.has_effects
 
     def _open(self) -> list[ToolCallPart]:
         return [
@@ -67,30 +76,43 @@ class ToolCalls:
         self._reply.mark_changed(call)
 
     async def make_direct_calls(self) -> None:
-        """In parallel, and each only after it is stored as started."""
+        """In parallel, and each only after it is stored as started. A repeat of a call that acted is not made."""
         direct = []
         for call in self._open():
             offer = self._offers.get(call.name)
             if fault := _fault(call, offer):
                 self._finish(call, "FAILED", fault)
+            elif offer and _acts(offer) and await self._answer_if_repeated(call):
+                continue
             elif offer and isinstance(offer.target, Tool) and (call.approved or not offer.approver):
-                call.start()
-                self._reply.mark_changed(call)
                 direct.append((call, offer.target))
         if direct:
-            await self._reply.commit()
+            for call, _ in direct:
+                call.start()
+                self._reply.mark_changed(call)
+            acting = [call for call, tool in direct if not tool.read_only]
+            self._has_effects |= bool(acting)
+            await self._reply.commit(recording_effects(acting, settled=False))
             tasks = [asyncio.create_task(self._make(call, tool)) for call, tool in direct]
             try:
                 await asyncio.gather(*tasks)
             finally:
                 await cancel_all(tasks)
 
+    async def _answer_if_repeated(self, call: ToolCallPart) -> bool:
+        past = await answer_from_record(self._backend.db, self._assignment, call) if self._has_effects else None
+        if past:
+            self._reply.mark_changed(call)
+            await self._reply.commit(lambda change, _: record_reuse(change, call, past))
+        return past is not None
+
     async def _make(self, call: ToolCallPart, tool: Tool) -> None:
         with tool_span(call):
-            await self._call(call, tool)
-        await self._reply.commit()
+            is_settled = await self._call(call, tool)
+        await self._reply.commit(recording_effects([call] if is_settled and not tool.read_only else [], settled=True))
 
-    async def _call(self, call: ToolCallPart, tool: Tool) -> None:
+    async def _call(self, call: ToolCallPart, tool: Tool) -> bool:
+        """Finishes the call. False if it is in doubt whether it took effect."""
         seconds = self._config.tool_seconds
         try:
             async with asyncio.timeout(seconds) as time_limit:
@@ -101,6 +123,7 @@ class ToolCalls:
             call.text = cut_to_utf8(storable_text(result.text), self._config.tool_result_bytes)
         except ToolError as error:
             self._finish(call, "FAILED", str(error))
+            return not isinstance(error, CallInDoubt)
         except Exception:
             if time_limit.expired():
                 cause = f"The tool timed out after {seconds:g} seconds. It may still have taken effect."
@@ -108,6 +131,8 @@ class ToolCalls:
                 logger.exception("A tool failed", extra={"run_id": self._run.id, "session_id": self._run.session_id})
                 cause = "The tool failed with an internal error."
             self._finish(call, "FAILED", cause)
+            return False
+        return True
 
     async def _attach(self, call: ToolCallPart, image: ToolImage) -> None:
         """The image becomes a file of the session's owner, within their limits."""
@@ -116,7 +141,7 @@ class ToolCalls:
             content = io.BytesIO(image.content)
             file = await self._backend.files.save(run.tenant_id, run.owner, name, image.media_type, content)
         except ApiError as error:
-            raise ToolError(f"The call was made, but its image could not be kept. {error.message}") from None
+            raise CallInDoubt(f"The call was made, but its image could not be kept. {error.message}") from None
         self._reply.add_file(file, call.step)
 
     def mark_waiting_calls(self) -> list[ToolCallPart]:

@@ -8,11 +8,11 @@ from gql_server.base.config import PythonProvider
 from gql_server.base.tasks import outlast_outage, wait_for_event
 from gql_server.base.values import new_id, storable_json, storable_text
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.approvals import staff_approval_tools
 from gql_server.conversations.runs.interrupts import (
     apply_answer,
     interrupt_exists,
     open_interrupt,
-    staff_approval_tools,
     undelivered_answers,
 )
 from gql_server.conversations.runs.rows import Interrupt, Run

@@ -1,15 +1,20 @@
 """Turns any provider's events into message parts, child runs and interrupts."""
 
+from collections.abc import Sequence
+
 import orjson
 
 from gql_server.base.errors import RunFailure
 from gql_server.base.values import Json, new_id, storable_json, storable_text
 from gql_server.conversations.runs.ending import end_run, fail_run
+from gql_server.conversations.runs.leases import Action
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import get_run
 from gql_server.conversations.runs.subagents import note_outside_subagent
 from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.effects import record_effects
 from gql_server.conversations.sessions.parts import (
+    CallPart,
     CallStatus,
     CommandPart,
     ReasoningPart,
@@ -25,6 +30,12 @@ from gql_server.engine.worker.reply.writer import Writer
 
 _DEEPEST_OUTSIDE_SUBAGENT = 32
 _LARGEST_INT = 2**31 - 1
+
+
+def recording_effects(calls: Sequence[CallPart], *, settled: bool) -> Action | None:
+    """The action that puts these calls of one reply on the record of those that acted. Scripts don't count."""
+    acting = [call for call in calls if not (isinstance(call, CommandPart) and is_script(call))]
+    return (lambda change, _: record_effects(change, acting, settled=settled)) if acting else None
 
 
 class Recorder:
@@ -66,11 +77,12 @@ class Recorder:
                 self._json(event.arguments)
                 self._requested_calls.append(event)
             case events.ToolStarted(call_id, name, arguments):
-                self._start_call(draft, ToolCallPart, call_id, name).arguments = self._json(arguments)
-                await writer.commit()
+                started = self._start_call(draft, ToolCallPart, call_id, name)
+                started.arguments = self._json(arguments)
+                await writer.commit(recording_effects([started], settled=False))
             case events.CommandStarted(call_id, command):
-                self._start_call(draft, CommandPart, call_id, command)
-                await writer.commit()
+                started = self._start_call(draft, CommandPart, call_id, command)
+                await writer.commit(recording_effects([started], settled=False))
             case events.CommandOutput(call_id, text):
                 if isinstance(call := draft.find_call(storable_text(call_id)), CommandPart):
                     draft.append(call, self._text(text))
@@ -148,7 +160,7 @@ class Recorder:
         draft.mark_changed(call)
         if not is_script(call) and not self._requested_calls:
             self.finish_step()
-        await self._writer.commit()
+        await self._writer.commit(recording_effects([call], settled=True))
 
     async def _start_subagent(self, parent: Draft, event: events.SubagentStarted) -> None:
         if parent.run.depth >= _DEEPEST_OUTSIDE_SUBAGENT:

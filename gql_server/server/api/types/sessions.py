@@ -15,8 +15,9 @@ from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
 from gql_server.conversations.runs import listing as run_listing
 from gql_server.conversations.runs import rows as run_rows
-from gql_server.conversations.sessions import listing, rows
+from gql_server.conversations.sessions import listing, parts, rows
 from gql_server.conversations.sessions.activities import list_activities
+from gql_server.conversations.sessions.effects import LISTED_EFFECTS, effects_of_sessions
 from gql_server.conversations.sessions.streams import session_cursor
 from gql_server.conversations.sessions.summaries import summaries_by_session
 from gql_server.conversations.sessions.visibility import shown_summary
@@ -29,6 +30,7 @@ from gql_server.server.api.types.connections import After, Before, Connection, F
 from gql_server.server.api.types.enums import ActivityType, SessionOrder, SessionStatus
 from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, proved_by, reads
 from gql_server.server.api.types.messages import MaybeMessage, Message
+from gql_server.server.api.types.parts import ToolCallPart
 from gql_server.server.api.types.runs import Interrupt, Run
 from gql_server.storage.db.paging import Page
 
@@ -133,6 +135,10 @@ def pending_interrupts(root: rows.Session, info: Info) -> Awaitable[list[run_row
     return info.context.loaders.get(run_listing.pending_interrupts, root.id)
 
 
+def effects(root: rows.Session, info: Info) -> Awaitable[list[parts.ToolCallPart]] | list[parts.ToolCallPart]:
+    return info.context.loaders.get(effects_of_sessions, root.id) if root.has_effects else []
+
+
 async def summary(root: rows.Session, info: Info) -> str | None:
     found = await info.context.loaders.find(summaries_by_session, root.id) if root.has_summaries else None
     return shown_summary(info.context.scope, found.text) if found else None
@@ -168,6 +174,12 @@ class Session(Node):
     )
     private_metadata: JSON | None = field(
         "Your staff's own data. Null unless the caller is an admin.", private_metadata, reads("private_metadata")
+    )
+    effects: list[ToolCallPart] = field(
+        f"The latest {LISTED_EFFECTS} calls that acted here, on any branch, oldest first. One whose message was "
+        "deleted has no arguments. Empty unless the caller is an admin.",
+        effects,
+        reads("has_effects"),
     )
     taken_over: bool = field("Whether staff answer here, in place of the agents.")
     archived: bool = field("A flag for lists to filter by. An archived session works like any other.")

@@ -1,0 +1,67 @@
+"""Keeps a run from repeating a call that acted: tells the model of it, and answers a repeat from the record."""
+
+from functools import partial
+
+import orjson
+
+from gql_server.base.tasks import outlast_outage
+from gql_server.base.values import as_text
+from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
+from gql_server.conversations.sessions.effects import PastCall, Viewpoint, left_calls, standing_call
+from gql_server.conversations.sessions.parts import ToolCallPart
+from gql_server.engine.providers.history import shortened
+from gql_server.engine.worker.assignment import Assignment
+from gql_server.storage.db.database import Reader
+
+_TOLD_CALLS = 30
+_TOLD_BYTES = 600
+_HEADING = (
+    "These calls were really made in this conversation, in replies that you are not shown. "
+    "What they did has not been undone, so do not do it again unless the user asks for it once more."
+)
+_NOT_REPEATED = "[This call was not made again. An identical one was made before, and gave this:]"
+
+
+def _viewpoint(assignment: Assignment) -> Viewpoint:
+    run = assignment.run
+    return Viewpoint(run.tenant_id, run.session_id, run.regenerates_id, run.turn)
+
+
+async def left_calls_notice(db: Reader, assignment: Assignment) -> str:
+    """What the run's model is told of the calls that acted outside its transcript. Empty if there are none."""
+    if not assignment.session.has_effects:
+        return ""
+    calls, count = await outlast_outage(partial(left_calls, db, _viewpoint(assignment), _TOLD_CALLS))
+    lines = []
+    for past in calls:
+        # Another agent's tool may give what this one must not know. A subagent learns only what concerns its tools.
+        is_own = past.agent_id == assignment.run.agent_id or past.part.name in assignment.offers
+        if is_own or not assignment.run.parent_id:
+            lines.append(_described(past, with_result=is_own))
+    if lines and count > _TOLD_CALLS:
+        lines.append(f"There were {count - _TOLD_CALLS} more before these.")
+    return "\n".join([_HEADING, *lines]) if lines else ""
+
+
+def _described(past: PastCall, *, with_result: bool) -> str:
+    call = past.part
+    arguments = "" if call.arguments is None else shortened(orjson.dumps(call.arguments).decode(), _TOLD_BYTES)
+    line = f"- {shortened(call.name, _TOLD_BYTES)}({arguments}): {'unknown' if call.is_open else call.status.lower()}"
+    result = (call.text or as_text(call.result or "")) if with_result else ""
+    return f"{line}, {orjson.dumps(shortened(result, _TOLD_BYTES)).decode()}" if result else line
+
+
+async def answer_from_record(db: Reader, assignment: Assignment, call: ToolCallPart) -> PastCall | None:
+    """Finishes the call with the result of an identical one that must not be repeated, and returns that one."""
+    past = await outlast_outage(partial(standing_call, db, _viewpoint(assignment), call.name, call.arguments))
+    if past is None:
+        return None
+    made = past.part
+    if made.is_open:
+        call.finish("FAILED", UNKNOWN_OUTCOME)
+        return past
+    call.finish(made.status, made.result)
+    call.text = made.text.removeprefix(f"{_NOT_REPEATED}\n")
+    if past.is_shown:  # the model has seen that result, and would take this for a new one
+        call.text = f"{_NOT_REPEATED}\n{call.text or as_text(made.result)}"
+    return past
