@@ -1,4 +1,7 @@
+import asyncio
 import io
+import os
+import sys
 import zipfile
 
 import pytest
@@ -11,6 +14,7 @@ from gql_server.catalog.files.formats import extract_text
 from gql_server.catalog.files.readers.images import scale_image
 from gql_server.catalog.files.readers.reading import Reading
 from tests.support.files import pdf, picture, word
+from tests.support.waiting import eventually
 
 TABLE = "| Plan | Price |\n| --- | --- |\n| Größe M | 9 |"
 
@@ -64,7 +68,7 @@ async def test_a_stored_file_is_converted_once_and_its_error_says_which(start_ba
     for name, content, cause in [
         ("a.txt", b"x" * 101, "limits.document_bytes"),
         ("a.txt", picture(), "not text"),
-        ("a.zip", word("A", "B", [["C"]]), "PDF, DOCX, XLSX, PPTX, RTF, HTML or email"),
+        ("a.zip", word("A", "B", [["C"]]), "not text, and its name does not end in .pdf, .docx, .xlsx"),
         ("a.png", picture(), "OCR"),
         ("a.docx", b"PK", "corrupt"),
         ("a.pdf", pdf("One.")[:200], "corrupt"),
@@ -88,3 +92,56 @@ async def test_time_and_memory_are_capped(tmp_path):
         converter = Converter(Config.model_validate({"uploads": {key: value}}))
         with (tmp_path / "large.docx").open("rb") as content, pytest.raises(UnreadableFile, match=f"uploads.{key}"):
             await converter.convert("text", media_types.DOCX, content)
+
+
+async def test_a_file_that_passed_a_cap_is_read_again_only_under_other_caps(start_backend, monkeypatch):
+    for caps in [{"uploads": {"extraction_seconds": 0.001}}, {"limits": {"document_bytes": 5}}]:
+        files = (await start_backend(caps)).files
+        file = await files.save("acme", "ada", "a.txt", None, io.BytesIO(b"Long enough."))
+        with pytest.raises(UnreadableFile, match=r"extraction_seconds|document_bytes") as first:
+            await files.text(file)
+        with monkeypatch.context() as patch, pytest.raises(UnreadableFile) as second:
+            patch.delattr(Converter, "convert")
+            await files.text(file)
+        assert second.value.message == first.value.message
+        assert (await (await start_backend({})).files.text(file)).text == "Long enough."
+
+
+async def test_one_owners_files_leave_a_reader_for_the_others(start_backend, monkeypatch):
+    files = (await start_backend({})).files
+    begun, go_on, start_process = [], asyncio.Event(), asyncio.create_subprocess_exec
+
+    async def start_slowly(*args, stdin, **options):
+        if os.pread(stdin.fileno(), 4, 0) == b"slow":
+            begun.append(stdin)
+            await go_on.wait()
+        return await start_process(*args, stdin=stdin, **options)
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", start_slowly)
+    slow = [await files.save("acme", "ada", "a.txt", None, io.BytesIO(b"slow")) for _ in range(2)]
+    reading = asyncio.gather(*map(files.text, slow * 2))
+    await eventually(lambda: begun)
+    quick = await files.save("acme", "bob", "b.txt", None, io.BytesIO(b"quick"))
+    async with asyncio.timeout(30):
+        assert (await files.text(quick)).text == "quick"
+    assert len(begun) == 1
+    go_on.set()
+    assert [each.text for each in await reading] == ["slow"] * 4
+    assert len(begun) == 2
+
+
+async def test_images_and_text_need_no_extra(monkeypatch, tmp_path):
+    for module in ("pypdfium2", "pdf_inspector", "anydoc", "markdownify", "bs4", "lxml"):
+        (tmp_path / f"{module}.py").write_text("raise ModuleNotFoundError")
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    async def convert(form, name, content):
+        (tmp_path / name).write_bytes(content)
+        with (tmp_path / name).open("rb") as file:
+            return await Converter(Config()).convert(form, media_types.media_type_of(name), file)
+
+    assert (await convert("image", "a.png", picture())).media_type == "image/png"
+    assert (await convert("text", "a.csv", "Plan,Price\nGröße M,9".encode())).text == f"{TABLE}\n"
+    with pytest.raises(UnreadableFile, match='needs the extra "documents"'):
+        await convert("text", "a.pdf", pdf("One."))

@@ -1,6 +1,7 @@
 """Writes tables, superscripts and subscripts in one way, whatever format they come from."""
 
 import re
+from itertools import pairwise
 
 # Readers put these around raised and lowered text. Unicode sets them aside for a program's own use.
 RAISED, LOWERED, LEVEL = "\ufdd0", "\ufdd1", "\ufdd2"
@@ -8,6 +9,7 @@ _SHIFTED = re.compile(f"([{RAISED}{LOWERED}])((?:[^{RAISED}{LOWERED}{LEVEL}]|{LE
 _MARKS = re.compile(f"[{RAISED}{LOWERED}{LEVEL}]")
 _CLEAR_AS_IT_IS = re.compile(r"st|nd|rd|th|[®™©*†‡°]*|\[.*")
 _MOST_ROWS_ABOVE_HEADER = 10
+_MOST_HEADER_ROWS = 3
 
 
 def with_scripts(text: str) -> str:
@@ -20,7 +22,7 @@ def with_scripts(text: str) -> str:
             text[found.start() - 1 : found.start()],
             text[found.end() : found.end() + 1],
         )
-        if _CLEAR_AS_IT_IS.fullmatch(script) or (found[1] == LOWERED and not before.isdigit()):
+        if _CLEAR_AS_IT_IS.fullmatch(script) or ((found[1] == LOWERED or script.isupper()) and not before.isdigit()):
             return whole
         if not re.fullmatch(r"[-+\u2212]?[\w.,]+", script) or (after.isalnum() and whole == whole.rstrip()):
             script = f"({script})"
@@ -39,10 +41,22 @@ def table(grid: list[list[str]], header_rows: int = 1) -> str:
     width = max(place for row in body for place, cell in enumerate(row, 1) if cell)
     body = [(row + [""] * width)[:width] for row in body]
     # Markdown has one header row, and that is the one that each passage gets.
-    depth = header_rows - start if 1 < header_rows - start < len(body) else 1
+    depth = header_rows - start
+    if not 1 < depth < min(len(body), _MOST_HEADER_ROWS + 1):
+        depth = 2 if _has_groups_above_header(body) else 1
     header = [" ".join(dict.fromkeys(filter(None, column))) for column in zip(*body[:depth], strict=True)]
     lines = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in [header, ["---"] * width, *body[depth:]])
     return "\n\n".join([*titles, "\n".join(f"| {line} |" for line in lines)])
+
+
+def _has_groups_above_header(rows: list[list[str]]) -> bool:
+    """Whether the first row names groups of columns, the second the columns, and only the third has figures."""
+    if len(rows) < 3:
+        return False
+    groups, names, figures = rows[:3]
+    last = max(place for place, cell in enumerate(groups) if cell)
+    spans = any(left and right in ("", left) for left, right in pairwise(groups[: last + 1]))
+    return spans and all(names) and not re.search(r"\d", "".join(names)) and bool(re.search(r"\d", "".join(figures)))
 
 
 def _header_row(rows: list[list[str]]) -> int:

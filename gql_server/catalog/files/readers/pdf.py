@@ -1,7 +1,7 @@
 """Reads a PDF page by page, with the values of its form.
 
-PDFium gives all of a page's words, but as bare lines. pdf-inspector knows tables, superscripts and writing from right
-to left, but drops words. So its Markdown is taken only for a page that has one of those, and checked against PDFium.
+PDFium gives all of a page's words, but as bare lines. pdf-inspector knows tables, and writing from right to left,
+but drops words. So its Markdown is taken only for a page that has one of those, and is checked against PDFium.
 """
 
 import ctypes
@@ -16,13 +16,17 @@ import pypdfium2
 from pypdfium2 import raw
 
 from gql_server.catalog.files.readers.markdown import LEVEL, LOWERED, RAISED, with_scripts
+from gql_server.catalog.files.readers.pdf_lines import page_lines
 from gql_server.catalog.files.readers.reading import ENCRYPTED, Reading, Refused
 
 # PDFium marks a hyphen at the end of a line, and has already joined the two lines.
 _BROKEN_WORD = re.compile("(?<!\\w)(\\w*+)[\x02\ufffe](\\w*)")
 _TABLE = re.compile(r"^\|(?:---\|)+$", re.MULTILINE)
-_SUPERSCRIPT = re.compile("<sup>|[⁰¹²³⁴-⁹]")
+_SUPERSCRIPT = re.compile(f"(?<!\\w)(\\w++){RAISED}([^{LEVEL}]*+){LEVEL}")
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdcf\ufe70-\ufefc]")
+_FINAL_LETTER = "[\u0629\u0649\u05da\u05dd\u05df\u05e3\u05e5]"
+# A row without a first cell is a sign of merged cells, and a header with a bare amount a sign that it is no header.
+_DOUBTFUL_ROW = re.compile(r"^(?:\|\|.*$(?!\n\|---)|(?=.*\|\d{1,3}(?:[.,]\d+)*\|).*\n\|---)", re.MULTILINE)
 _TAGS = {"<sup>": RAISED, "<sub>": LOWERED, "</sup>": LEVEL, "</sub>": LEVEL, "<u>": "", "</u>": "", "**": ""}
 # The share of a page that pictures must cover to be more than a logo, and the most that a scanner's stamp says.
 _PICTURE_SHARE = 0.15
@@ -33,7 +37,7 @@ _MOST_LOST_SHARE = 0.2
 
 _SCANNED = "No text could be read from {}, which may be scanned. Run the file through OCR first."
 _PICTURES = "The pictures on {} were not read."
-_COLUMNS_LOST = "A table on {} may have lost its columns."
+_COLUMNS_LOST = "A table on {} may have cells in the wrong row or column."
 _GARBLED = "Some letters on {} could not be read."
 _REVERSED = "Words on {} that run from right to left may be in the wrong order."
 
@@ -54,7 +58,7 @@ def read_pdf(content: bytes) -> Reading:
         laid_out = {}
         warnings.append("Its layout could not be read, so tables have lost their columns.")
     for index, page in enumerate(document):
-        text, fault = _page_text(page.get_textpage().get_text_bounded(), laid_out.get(index, ""))
+        text, fault = _page_text(page_lines(page), laid_out.get(index, ""))
         text = "\n".join([text, *_form_values(document, page)])
         for found in filter(None, [fault, _picture_fault(page, text), _GARBLED if "\ufffd" in text else None]):
             faults[found].append(index + 1)
@@ -75,15 +79,28 @@ def _page_text(lines: str, markdown: str) -> tuple[str, str | None]:
     broken = {(start, end): _joined(start, end) for start, end in _BROKEN_WORD.findall(lines)}
     lines = re.sub("[\f\r]", "", _BROKEN_WORD.sub(lambda word: broken[word[1], word[2]], lines))
     has_table, runs_leftward = _TABLE.search(markdown), _RIGHT_TO_LEFT.search(lines)
-    if not (has_table or runs_leftward or _SUPERSCRIPT.search(markdown)):
+    superscripts, lines = _SUPERSCRIPT.findall(lines), with_scripts(lines)
+    if not (has_table or runs_leftward):
         return lines, None
+    if _is_backwards(markdown):
+        return lines, _REVERSED
     markdown = re.sub(r"(?<!\w)(\w++)-\s+(\w+)", lambda word: broken.get((word[1], word[2]), word[0]), markdown)
     markdown = re.sub(r"</?(su[pb]|u)>|\*\*", lambda tag: _TAGS[tag[0]], markdown).replace("\f", "")
     markdown = _without_false_spaces(markdown, lines)
+    for base, script in set(superscripts):  # pdf-inspector misses most of them
+        run_together = rf"(?<!\w){re.escape(base + script)}(?!\w)"
+        if not re.search(run_together, lines):
+            markdown = re.sub(run_together, f"{base}{RAISED}{script}{LEVEL}".replace("\\", "\\\\"), markdown)
+    markdown = with_scripts(markdown).strip()
     lost = _lost_lines(lines, markdown)
-    if sum(map(len, lost)) > max(_MOST_LOST_SHARE * len(lines), _STAMP_CHARACTERS) or not markdown.strip():
+    if sum(map(len, lost)) > max(_MOST_LOST_SHARE * len(lines), _STAMP_CHARACTERS) or not markdown:
         return lines, _COLUMNS_LOST if has_table else _REVERSED if runs_leftward else None
-    return "\n\n".join([with_scripts(markdown).strip(), *lost]), None
+    return "\n\n".join([markdown, *lost]), _COLUMNS_LOST if _DOUBTFUL_ROW.search(markdown) else None
+
+
+def _is_backwards(text: str) -> bool:
+    """Whether the letters that only end words of Arabic and Hebrew mostly begin them."""
+    return len(re.findall(rf"\b{_FINAL_LETTER}", text)) > len(re.findall(rf"{_FINAL_LETTER}\b", text))
 
 
 def _joined(start: str, end: str) -> str:
@@ -121,9 +138,9 @@ def _letters(text: str) -> str:
 
 
 def _words(text: str) -> Counter[str]:
-    """Each with its letters sorted, because PDFium may give those of Arabic and Hebrew backwards."""
-    text = unicodedata.normalize("NFKC", re.sub(f"[{RAISED}{LOWERED}{LEVEL}]", "", text))
-    return Counter("".join(sorted(word)) for word in re.findall(r"[^\W\d_]+|\d+", text))
+    """Arabic and Hebrew count letter by letter, because PDFium may give them backwards and without their spaces."""
+    text = unicodedata.normalize("NFKC", re.sub("[⁰¹²³⁴-⁹]+", r" \g<0> ", text))
+    return Counter(re.findall(r"[^\W\d_]+|\d+", _RIGHT_TO_LEFT.sub(r" \g<0> ", text)))
 
 
 def _form_values(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage) -> Iterator[str]:

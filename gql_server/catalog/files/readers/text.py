@@ -20,9 +20,7 @@ _ENCODINGS = [
     *("cp874", "cp932", "cp949", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
     *("big5", "euc-jp", "euc-kr", "gb18030", "iso-8859-1", "iso-8859-2", "koi8-r", "shift_jis"),
 ]
-_NOT_TEXT = (
-    "The file is not text, nor of another kind that can be read: PDF, DOCX, XLSX, PPTX, RTF, HTML or email (.eml)."
-)
+_NOT_TEXT = "The file is not text, and its name does not end in .pdf, .docx, .xlsx, .pptx, .rtf or .eml."
 
 
 def read_text(content: bytes) -> Reading:
@@ -32,8 +30,9 @@ def read_text(content: bytes) -> Reading:
         reading = Reading(io.TextIOWrapper(io.BytesIO(content), encoding).read())
     except UnicodeError:
         raise Refused(_NOT_TEXT) from None
-    if "\x00" in reading.text:
+    if reading.text.count("\x00") > len(reading.text) / 10:  # logs and fixed-width exports hold a few
         raise Refused(_NOT_TEXT)
+    reading.text = reading.text.replace("\x00", "")
     if found["confidence"] < 0.9 and not encoding.lower().startswith("utf") and not reading.text.isascii():
         reading.warnings.append(f"Its encoding was taken to be {encoding}. If letters look wrong, save it as UTF-8.")
     return reading
