@@ -71,9 +71,12 @@ async def test_a_daily_and_a_monthly_budget_both_hold(start_server, client_for):
     await set_budget(admin, owner="ada", cost=20)
     await set_budget(admin, owner="ada", period="DAY", tokens=1_000)
     assert (await ada.error_code(send), await binding()) == ("BUDGET_EXCEEDED", {"period": "MONTH", "exceeded": True})
-    assert await set_budget(admin, owner="ada", period="MONTH") is None
+    assert await set_budget(admin, owner="ada", keepDaily=True) is None
     assert await listed() == [("DAY", 1_000, None, False)]
     await set_budget(admin, owner="ada", cost=20)
+    await set_budget(admin, owner="ada", period="DAY")
+    assert await listed() == [("MONTH", None, 20, True)]
+    await set_budget(admin, owner="ada", period="DAY", tokens=5)
     await set_budget(admin, owner="ada")
     assert await listed() == []
 

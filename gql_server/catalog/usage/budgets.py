@@ -95,18 +95,21 @@ async def set_budget(
     tenant: str,
     scope: BudgetScope,
     owner: str,
-    period: Period | None,
+    period: Period,
     tokens: float | None,
     cost: float | None,
+    *,
+    keep_daily: bool,
 ) -> Budget | None:
-    """Sets the budget for one period, by default the month. Without caps it removes that one, or by default both."""
+    """Sets the budget for one period, or without caps removes it."""
     for name, limit in (("tokens", tokens), ("cost", cost)):
         if limit is not None and not 0 <= limit <= _LARGEST_LIMIT:
             raise BadInput(f"{name} must be a number from 0 to {_LARGEST_LIMIT:g}.", field=name)
     has_caps = tokens is not None or cost is not None
     if has_caps and owner != owner.strip():
         raise BadInput("owner begins or ends with white space, so the budget would bind nobody.", field="owner")
-    period = period or ("MONTH" if has_caps else None)
+    # MONTH is also what a caller gives who names no period, and means to remove whatever budget there is.
+    keeps_other = has_caps or period == "DAY" or keep_daily
     async with db.transaction() as tx:
         await tx.lock("budget", tenant, owner)
         sql = "DELETE FROM budget_notices WHERE tenant_id = $1 AND CASE WHEN $3 THEN owner <> '' ELSE owner = $2 END"
@@ -114,7 +117,7 @@ async def set_budget(
         sql = """WITH old AS (DELETE FROM budgets WHERE tenant_id = $1 AND scope = $2 AND owner = $3 RETURNING budgets)
         SELECT period, tokens::float8, cost::float8 FROM old, budgets_in(old.budgets) WHERE period <> $4"""
         other = await tx.fetch(sql, tenant, scope, owner, period)
-        if not (kept := [(period, tokens, cost)] * has_caps + [tuple(budget) for budget in other]):
+        if not (kept := [(period, tokens, cost)] * has_caps + [tuple(budget) for budget in other if keeps_other]):
             return None
         second_caps = kept[1][1:] if len(kept) > 1 else (None, None)
         sql = """INSERT INTO budgets (tenant_id, scope, owner, period, tokens, cost, second_tokens, second_cost)

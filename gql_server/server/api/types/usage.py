@@ -88,9 +88,9 @@ class Budget:
 class SetBudgetInput:
     owner: str | None = field("Without it, the budget is the default for each user of the tenant.", default=None)
     whole_tenant: bool = field("Sets the budget for all of the tenant's calls together.", default=False)
-    period: BudgetPeriod | None = field(
-        "How often it starts anew. Without it, a budget is set for the month, and removed for both periods.",
-        default=None,
+    period: BudgetPeriod = field("How often it starts anew.", default=BudgetPeriod.MONTH)
+    keep_daily: bool = field(
+        "Removing the monthly budget removes the daily one too, unless this is set.", default=False
     )
     tokens: float | None = field("The cap on input and output tokens together.", default=None)
     cost: float | None = field("The cap in US dollars.", default=None)
@@ -143,9 +143,9 @@ async def set_budget(info: Info, input: Annotated[SetBudgetInput, about("The bud
     if input.whole_tenant and input.owner is not None:
         raise BadInput("Give either owner or wholeTenant.", field="owner")
     scope: budgets.BudgetScope = "TENANT" if input.whole_tenant else "OWNER" if input.owner else "EACH_USER"
-    period, tenant = cast(budgets.Period, input.period.name) if input.period else None, info.context.scope.tenant
+    period, tenant = cast(budgets.Period, input.period.name), info.context.scope.tenant
     budget = await budgets.set_budget(
-        info.context.db, tenant, scope, input.owner or "", period, input.tokens, input.cost
+        info.context.db, tenant, scope, input.owner or "", period, input.tokens, input.cost, keep_daily=input.keep_daily
     )
     return BudgetPayload(budget=budget)
 

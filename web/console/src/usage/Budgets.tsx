@@ -58,7 +58,7 @@ export function Budgets() {
 function Row({ budget, onEdit }: { budget: BudgetRowFragment; onEdit: () => void }) {
   const { scope, owner, tokens, cost } = budget;
   const [remove] = useMutation(SetBudgetDocument, {
-    variables: { input: { ...targetOf(budget), period: budget.period } },
+    variables: { input: { ...targetOf(budget), period: budget.period, keepDaily: true } },
     refetchQueries: [BudgetsDocument],
   });
   // The default binds each user apart, so it has no use of its own.
