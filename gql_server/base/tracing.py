@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal
 
 from gql_server.base.errors import StartupError
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 SpanKindName = Literal["INTERNAL", "SERVER", "CLIENT", "PRODUCER"]
+
+_SCOPE = "gql_server"
+# The GenAI operation of the server's innermost span, or its name. None outside its spans.
+_operation: ContextVar[str | None] = ContextVar("_operation", default=None)
 
 _tracer: "Tracer | None" = None
 _NO_SPAN = nullcontext()
@@ -61,7 +66,11 @@ async def exporting_traces() -> AsyncIterator[None]:
 
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         _install_exporter()
-    _tracer = trace.get_tracer("gql_server")
+    if not _tracer and (add_processor := getattr(trace.get_tracer_provider(), "add_span_processor", None)):
+        from gql_server.base.library_spans import LibrarySpanFilter
+
+        add_processor(LibrarySpanFilter(_SCOPE, _operation, captures_text()))
+    _tracer = trace.get_tracer(_SCOPE)
     try:
         yield
     finally:
@@ -101,11 +110,15 @@ def _span(
         record_exception=False,
         set_status_on_exception=False,
     ) as started:
+        outer = _operation.get()
+        _operation.set(attributes.get("gen_ai.operation.name", name))
         try:
             yield started
         except Exception as error:
             mark_failed(str(getattr(error, "code", type(error).__name__)))
             raise
+        finally:
+            _operation.set(outer)
 
 
 def mark_failed(code: str) -> None:
