@@ -1,10 +1,10 @@
 """The trusted values that instructions can name, such as `{{caller.owner}}`."""
 
 import re
-from datetime import UTC, datetime
 
 import orjson
 
+from gql_server.base.clock import database_time
 from gql_server.base.values import Json
 
 # Other text in double braces is left alone, because instructions may be about templates.
@@ -17,7 +17,7 @@ def fill_placeholders(instructions: str, caller: dict[str, Json]) -> str:
     def fill(match: re.Match[str]) -> str:
         if not _KNOWN.fullmatch(match[1]):
             return match[0]
-        value = _value_at({"caller": caller, "server": {"date": datetime.now(UTC).date().isoformat()}}, match[1])
+        value = _value_at({"caller": caller, "server": {"date": database_time().date().isoformat()}}, match[1])
         if value in (None, ""):
             return _MISSING
         return value if isinstance(value, str) else orjson.dumps(value).decode()

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
+from gql_server.base.clock import database_time
 from gql_server.base.config import Config
 from gql_server.base.errors import BadInput, NotFound
 from gql_server.base.scope import Scope
@@ -29,7 +29,7 @@ async def create_tenant(tx: Transaction, tenant: str, model: str) -> bool:
     if not await tx.fetch("INSERT INTO tenants (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id", tenant):
         return False
     await lock_roster(tx, tenant)
-    now = datetime.now(UTC)
+    now = database_time()
     agent = Agent(tenant, new_id(), DEFAULT_AGENT_HANDLE, "Assistant", model, now, now)
     await claim_handle(tx, tenant, agent.handle, agent.id)
     put_agent(tx, agent)
@@ -44,7 +44,7 @@ async def get_agents(db: Reader, tenant: str, ids: Sequence[str]) -> list[Agent]
 
 async def create_agent(db: Database, config: Config, scope: Scope, values: dict[str, Any]) -> Agent:
     """`values` are attributes of `Agent`, with at least its handle, name and model."""
-    now = datetime.now(UTC)
+    now = database_time()
     agent = Agent(tenant_id=scope.tenant, id=new_id(), created_at=now, updated_at=now, **values)
     check_agent(config, agent, values)
     async with db.transaction() as tx:
@@ -94,7 +94,7 @@ async def save_agent(tx: Transaction, config: Config, agent: Agent, changed: Col
 async def mark_deleted(tx: Transaction, scope: Scope, id: str) -> None:
     """Frees the agent's handle, and takes it out of teams and of other agents' subagents. Its runs are not ended."""
     await lock_roster(tx, scope.tenant)
-    tx.put(AGENTS, replace(await _existing(tx, scope, id), deleted=True, updated_at=datetime.now(UTC)))
+    tx.put(AGENTS, replace(await _existing(tx, scope, id), deleted=True, updated_at=database_time()))
     await free_handle(tx, scope.tenant, id)
     await leave_teams(tx, scope, id)
     callers = await tx.fetch(

@@ -1,8 +1,8 @@
 """Makes, edits and deletes teams."""
 
-from datetime import UTC, datetime
 from typing import Any
 
+from gql_server.base.clock import database_time
 from gql_server.base.config import Config
 from gql_server.base.errors import BadInput, NotFound
 from gql_server.base.scope import Scope
@@ -17,7 +17,7 @@ from gql_server.storage.db.database import Database, Transaction
 
 async def create_team(db: Database, config: Config, scope: Scope, values: dict[str, Any]) -> Team:
     """`values` are attributes of `Team`, with at least its handle, name, leader and members."""
-    now = datetime.now(UTC)
+    now = database_time()
     team = Team(tenant_id=scope.tenant, id=new_id(), created_at=now, updated_at=now, **values)
     async with db.transaction() as tx:
         await lock_roster(tx, scope.tenant)

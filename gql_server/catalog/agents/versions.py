@@ -1,9 +1,9 @@
 """Versions of agents and teams: what an edit changes, and the check against a concurrent edit."""
 
 from dataclasses import fields, replace
-from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from gql_server.base.clock import database_time
 from gql_server.base.errors import Conflict
 from gql_server.catalog.agents.rows import Agent, Team
 
@@ -31,4 +31,4 @@ def next_version(stored: Versioned, changes: dict[str, Any], expected_version: i
         )
     if not changes:
         return stored
-    return replace(stored, **changes, version=stored.version + 1, updated_at=datetime.now(UTC))
+    return replace(stored, **changes, version=stored.version + 1, updated_at=database_time())

@@ -3,9 +3,10 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
+from gql_server.base.clock import database_time
 from gql_server.base.errors import BadInput, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import UNSTORABLE, new_id
@@ -63,7 +64,7 @@ async def create_key(
             check_name(text, field)
     secret = KEY_PREFIX + secrets.token_hex(32)
     key = ApiKey(
-        tenant, new_id(), name, role, subject or "", secret[:SHOWN_CHARACTERS], hash_of(secret), datetime.now(UTC)
+        tenant, new_id(), name, role, subject or "", secret[:SHOWN_CHARACTERS], hash_of(secret), database_time()
     )
     async with db.transaction() as tx:
         tx.put(API_KEYS, key)

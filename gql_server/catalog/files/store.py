@@ -5,11 +5,12 @@ import logging
 import os
 import secrets
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from tempfile import TemporaryFile
 from typing import IO
 from weakref import WeakValueDictionary
 
+from gql_server.base.clock import database_time
 from gql_server.base.config import Config, Limits
 from gql_server.base.errors import BadInput, LimitExceeded, NotFound, Unavailable
 from gql_server.base.extras import require_extra
@@ -58,7 +59,7 @@ class FileStore:
 
     async def save(self, tenant: str, owner: str, name: str, declared_type: str | None, content: IO[bytes]) -> File:
         """Stores all of `content`. The file is purged unless a message refers to it in time."""
-        name, size, now = _plain_name(name), content.seek(0, os.SEEK_END), datetime.now(UTC)
+        name, size, now = _plain_name(name), content.seek(0, os.SEEK_END), database_time()
         if not size:
             raise BadInput("The file is empty.", field="file")
         if size > self._config.limits.file_bytes:

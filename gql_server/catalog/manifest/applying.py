@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
 from typing import Any
 
+from gql_server.base.clock import database_time
 from gql_server.base.config import Config
 from gql_server.base.scope import Scope
 from gql_server.base.values import new_id
@@ -65,7 +65,7 @@ class _Application:
         return self._changes
 
     async def _apply_base(self, name: str, entry: KnowledgeBaseEntry) -> None:
-        now, stored = datetime.now(UTC), self._stored.base_named(name)
+        now, stored = database_time(), self._stored.base_named(name)
         base = stored or KnowledgeBase(self._scope.tenant, new_id(), name, entry.description, now, now)
         self._base_ids[name] = base.id
         if not stored or stored.description != entry.description:
@@ -113,7 +113,7 @@ class _Application:
         return list(dict.fromkeys(self._agent_ids[handle.lower()] for handle in handles))
 
     def _new_row(self, id: str) -> dict[str, Any]:
-        now = datetime.now(UTC)
+        now = database_time()
         return {"tenant_id": self._scope.tenant, "id": id, "created_at": now, "updated_at": now}
 
     def _note(

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
-from datetime import UTC, datetime
+from datetime import datetime
 from operator import itemgetter
 from typing import Any, ClassVar, Literal, get_args
 
+from gql_server.base.clock import database_time
 from gql_server.base.values import Json
 from gql_server.storage.db.tables import Table
 
@@ -78,12 +79,12 @@ class CallPart(BasePart):
         return self.status in ("RUNNING", "AWAITING_INPUT")
 
     def start(self) -> None:
-        self.started, self.started_at = True, datetime.now(UTC)
+        self.started, self.started_at = True, database_time()
 
     def finish(self, status: CallStatus, result: Json) -> None:
         self.status, self.result = status, result
         if self.started_at and not self.finished_at:
-            self.finished_at = max(self.started_at, datetime.now(UTC))
+            self.finished_at = max(self.started_at, database_time())
 
 
 @dataclass(slots=True)

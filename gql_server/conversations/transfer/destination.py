@@ -1,8 +1,8 @@
 """Where an import's sessions go, and which of the tenant's agents and teams stand for those that a file names."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
+from gql_server.base.clock import database_time
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.handles import HANDLE, holder_of
 from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
@@ -76,7 +76,7 @@ class Authors:
         with on_line(line):
             check_label(record.name, "An agent's name")
         if await reserve_id(self._tx, self._scope.tenant, record.id):
-            now = datetime.now(UTC)
+            now = database_time()
             agent = Agent(self._scope.tenant, record.id, record.handle, record.name, "unknown", now, now, deleted=True)
             self._tx.put(AGENTS, agent)
             return agent

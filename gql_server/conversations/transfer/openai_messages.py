@@ -4,12 +4,12 @@ There, each step of an answer and each tool result is a message. Here they are t
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import orjson
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from gql_server.base.clock import database_time
 from gql_server.base.values import Json, new_id
 from gql_server.conversations.sessions.parts import (
     Part,
@@ -174,7 +174,7 @@ class MessageAssembler:
             session.owner,
             role,
             "COMPLETE",
-            datetime.now(UTC),
+            database_time(),
             channel="import",
             metadata=metadata,
             parts=self._parts,

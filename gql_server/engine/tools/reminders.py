@@ -1,9 +1,10 @@
 """set_reminder, with which an agent has itself woken later in the same session."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from pydantic import AwareDatetime, BaseModel, Field
 
+from gql_server.base.clock import database_time
 from gql_server.base.errors import BadInput, LimitExceeded, NotFound, ToolError
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json
@@ -31,7 +32,7 @@ def reminder_tool(backend: Backend, agent: Agent, session: Session) -> Tool:
     async def set_reminder(reminder: _Reminder) -> Json:
         if (reminder.in_minutes is None) == (reminder.at is None):
             raise ToolError("Give exactly one of in_minutes and at.")
-        due_at = reminder.at or datetime.now(UTC) + timedelta(minutes=reminder.in_minutes or 0)
+        due_at = reminder.at or database_time() + timedelta(minutes=reminder.in_minutes or 0)
         new = NewSchedule(
             agent_id=agent.id,
             session_id=session.id,
