@@ -15,16 +15,18 @@ from gql_server.catalog.agents.rows import Agent
 from gql_server.catalog.agents.tool_listings import ToolListing, servers_of, unmatched_names
 from gql_server.engine.providers.hosted.limits import dropped_settings
 from gql_server.engine.providers.model_settings import SETTING_NAMES, model_settings, setting_named
+from gql_server.engine.providers.openai.listed_models import unlisted_models
 from gql_server.engine.providers.python.provider import is_function
 
 
 async def warnings_for(config: Config, agent: Agent, listings: list[ToolListing]) -> list[str]:
     """`listings` are those of the agent's tool servers that a worker has tried."""
+    unlisted = await unlisted_models(config, [agent.model, *agent.fallback_models])
     # In a thread, because a model's profile or a Python agent may have to be imported.
-    return await asyncio.to_thread(lambda: list(dict.fromkeys(_warnings(config, agent, listings))))
+    return await asyncio.to_thread(lambda: list(dict.fromkeys(_warnings(config, agent, listings, unlisted))))
 
 
-def _warnings(config: Config, agent: Agent, listings: list[ToolListing]) -> Iterator[str]:
+def _warnings(config: Config, agent: Agent, listings: list[ToolListing], unlisted: dict[str, str]) -> Iterator[str]:
     """Each begins with the name of the field that causes it, and a colon."""
     kinds = provider_kinds(config)
     for field, model in [("model", agent.model), *(("fallbackModels", model) for model in agent.fallback_models)]:
@@ -33,6 +35,8 @@ def _warnings(config: Config, agent: Agent, listings: list[ToolListing]) -> Iter
             yield f"{field}: The configuration has no provider '{provider}'."
         elif kind == "openai" and not name.strip():
             yield f"{field}: '{model}' names no model, and most servers need one. Write {provider}:MODEL."
+        elif model in unlisted:
+            yield f"{field}: {unlisted[model]}"
         if kind in ("openai", "hosted", "echo", "acp"):  # the others are given the whole configuration
             yield from _about_configuration(agent, model, kind)
     yield from _about_tools(config, agent, kinds.get(agent.provider))

@@ -2,10 +2,12 @@ import asyncio
 import socket
 import sys
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
 import uvicorn
+from pydantic_ai.providers import infer_provider_class
 from starlette.applications import Starlette
 from starlette.routing import Route
 
@@ -78,7 +80,11 @@ def vendor(serve, load, monkeypatch):
     async def vendor(name, model=None):
         fake = Vendor()
         url = await serve(Starlette(routes=[Route("/{path:path}", fake.answer, methods=["POST"])]))
-        monkeypatch.setenv(URL_VARIABLES[name], url)
+        if name in URL_VARIABLES:
+            monkeypatch.setenv(URL_VARIABLES[name], url)
+        else:
+            at_url = partial(infer_provider_class(name), base_url=url)
+            monkeypatch.setattr("gql_server.engine.providers.hosted.provider.infer_provider_class", lambda _: at_url)
         monkeypatch.setenv(HOSTED_PROVIDERS[name], "sk-secret")
         fake.provider, fake.model = await load(None, name), model or MODELS[name]
         return fake

@@ -119,7 +119,8 @@ async def test_prompt_holds_whole_steps_only(lab, model):
     calls = [(one["id"], json.loads(one["function"]["arguments"])) for one in sent.messages[2]["tool_calls"]]
     assert calls == [("id-find", {"q": "x"}), ("id-send", {})]
     assert "tool_calls" not in sent.messages[5]
-    assert sent.body["tools"][0]["function"] == {"name": "find", "description": "Finds.", "parameters": spec.parameters}
+    parameters = {"type": "object", "properties": {}, "additionalProperties": True}
+    assert sent.body["tools"][0]["function"] == {"name": "find", "description": "Finds.", "parameters": parameters}
 
 
 async def test_configuration_sets_sampling_but_no_header_or_key(load, model, monkeypatch):

@@ -8,6 +8,7 @@ from starlette.responses import StreamingResponse
 from tests.providers.streams import request
 
 URL_VARIABLES = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL", "google": "GOOGLE_GEMINI_BASE_URL"}
+URL_VARIABLES["groq"] = "GROQ_BASE_URL"
 MODELS = {"anthropic": "claude-scripted", "openai": "gpt-5-scripted", "google": "gemini-scripted"}
 
 

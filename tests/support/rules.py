@@ -1,14 +1,76 @@
-"""What each model API refuses in a request's history. Each function raises AssertionError with the broken rule."""
+"""What each model API refuses in a request. Each function raises AssertionError with the broken rule."""
 
 import json
 import re
+from functools import cache
 from itertools import pairwise
+
+from jsonschema import Draft202012Validator
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
+def _subschemas(schema):
+    """The schema and all that it holds."""
+    if isinstance(schema, dict):
+        yield schema
+        inner = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+        inner += [one for keyword in ("anyOf", "oneOf", "allOf") for one in schema.get(keyword, ())]
+        for one in (*inner, schema.get("items"), schema.get("additionalProperties")):
+            yield from _subschemas(one)
+
+
+@cache
+def _is_json_schema(written):
+    return Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(json.loads(written))
+
+
+def check_tool_schema(schema, *, strict=False):
+    """OpenAI's rules, which include Anthropic's."""
+    assert _is_json_schema(json.dumps(schema)), "JSON schema is invalid. It must match JSON Schema draft 2020-12"
+    assert schema.get("type") == "object" and not schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}, (
+        "schema must have type 'object' and not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top level"
+    )
+    assert "properties" in schema, "object schema missing properties"
+    for one in _subschemas(schema):
+        assert one.get("type") != "array" or "items" in one, "array schema missing items"
+        if (ref := one.get("$ref", "#")) != "#":
+            assert ref.removeprefix("#/$defs/") in schema.get("$defs", ()), (
+                "reference to a component that is not defined"
+            )
+    if strict:
+        _check_strict_schema(schema)
+        for one in _subschemas(schema):
+            assert set(one.get("required", ())) == set(one.get("properties", ())), "'required' must include every key"
+
+
+def _check_strict_schema(schema):
+    for one in _subschemas(schema):
+        assert one.keys() & {"type", "anyOf", "allOf", "$ref", "enum", "const"}, "schema must have a 'type' key"
+        assert one.get("type") != "object" or one.get("additionalProperties") is False, (
+            "'additionalProperties' is required to be supplied and to be false"
+        )
+
+
+def _images_in(body):
+    lists = [message["content"] for message in body["messages"] if isinstance(message.get("content"), list)]
+    return sum(block["type"] == "image_url" for blocks in lists for block in blocks)
+
+
+def check_groq(body):
+    check_chat_completions(body)
+    assert _images_in(body) <= 5, "Too many images provided"
+
+
+def check_mistral(body):
+    check_chat_completions(body)
+    assert _images_in(body) <= 8, "Total number of images exceeds the maximum allowed"
+
+
 def check_chat_completions(body):
     """OpenAI's rules, and those that the Gemma, Mistral and Qwen templates add to them."""
+    for tool in body.get("tools") or ():
+        check_tool_schema(tool["function"]["parameters"], strict=tool["function"].get("strict"))
     messages = body["messages"]
     assert all(message["role"] != "system" for message in messages[1:]), "System message must be at the beginning"
     assert messages and messages[-1]["role"] in ("user", "tool"), "Expected last role User or Tool"
@@ -33,6 +95,10 @@ def check_chat_completions(body):
 
 
 def check_openai_responses(body):
+    for tool in body.get("tools", ()):
+        check_tool_schema(tool["parameters"], strict=tool.get("strict", True))
+    if (output := body.get("text", {}).get("format", {})).get("schema"):
+        check_tool_schema(output["schema"], strict=output.get("strict"))
     items, owed, ids = body["input"], [], []
     for item, following in pairwise([*items, {}]):
         match item.get("type", "message"):
@@ -46,6 +112,7 @@ def check_openai_responses(body):
                 owed.remove(item["call_id"])
             case "reasoning":
                 assert item["id"].startswith("rs_"), "Expected an id that begins with 'rs'"
+                assert body.get("store", True) or item.get("encrypted_content"), "Item not found: it was not persisted"
                 is_output = following.get("role") == "assistant" or following.get("type") in (
                     "function_call",
                     "reasoning",
@@ -57,6 +124,10 @@ def check_openai_responses(body):
 
 
 def check_anthropic(body):
+    for tool in body.get("tools", ()):
+        check_tool_schema(tool["input_schema"])
+    if output := body.get("output_config", {}).get("format"):
+        _check_strict_schema(output["schema"])
     messages, owed, ids = body["messages"], [], []
     assert messages[0]["role"] == "user" and messages[-1]["role"] == "user", (
         "The conversation must begin and end with a user"
@@ -84,6 +155,8 @@ def check_anthropic(body):
 
 
 def check_gemini(body):
+    for function in (function for tool in body.get("tools", ()) for function in tool["functionDeclarations"]):
+        check_tool_schema(function.get("parametersJsonSchema") or function["parameters_json_schema"])
     contents, owed = body["contents"], []
     assert contents[0]["role"] == "user" and contents[-1]["role"] == "user", (
         "The contents must begin and end with a user"

@@ -9,7 +9,7 @@ import orjson
 
 from gql_server.base.errors import RunFailure, misconfigured
 from gql_server.base.values import Json
-from gql_server.engine.providers.interface import ContextOverflow, PromptRejected
+from gql_server.engine.providers.interface import ContextOverflow, PromptRejected, ToolCallRejected
 
 _OVERFLOW = re.compile(
     r"exceeds? (the )?(available |model's |maximum )*context|exceed_context_size|context size has been exceeded"
@@ -17,6 +17,10 @@ _OVERFLOW = re.compile(
     r"|(prompt|input) is too long|input token count.{0,40}exceeds",
     re.IGNORECASE,
 )
+# Google and xAI refuse a key with HTTP 400.
+_WRONG_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|Incorrect API key")
+# OpenRouter's 404 for a model that takes no such file.
+_NO_SUCH_INPUT = re.compile(r"support (image|file) input")
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=[?&])[\w.-]+=[^\s&\"']+")
 _DETAIL_LENGTH = 500
 
@@ -62,18 +66,21 @@ def http_failure(
 ) -> RunFailure:
     cause = f"answered HTTP {status}: {redact(_detail(body), secrets) or 'no reason given'}"
     message = f"Provider '{provider}' {cause}"
-    if status in (401, 403):
+    if status in (401, 403) or (status == 400 and _WRONG_KEY.search(str(body))):
         return RunFailure("PROVIDER_AUTH", message)
     if status == 429:
         if "insufficient_quota" in str(body):
             return RunFailure("PROVIDER_REJECTED", message)
         return RunFailure("RATE_LIMITED", message, transient=True, retry_after=retry_after)
     # Whatever it says: a busy llama.cpp reports a full context with a 500, however short the prompt is.
-    if status >= 500 or status in (408, 409):
+    # Groq's 498 says that its flex tier is full.
+    if status >= 500 or status in (408, 409, 498):
         return unavailable(provider, cause, retry_after)
+    if "tool_use_failed" in str(body):
+        return ToolCallRejected(message)
     if status == 413 or _OVERFLOW.search(str(body)):
         return ContextOverflow(message)
-    if status in (400, 422):
+    if status in (400, 415, 422) or _NO_SUCH_INPUT.search(str(body)):
         return PromptRejected(message)
     return RunFailure("PROVIDER_REJECTED", message)
 

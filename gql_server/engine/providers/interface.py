@@ -255,9 +255,18 @@ class ContextOverflow(PromptRejected):
         super().__init__(message, "CONTEXT_OVERFLOW")
 
 
+class ToolCallRejected(RunFailure):
+    """The provider refused a tool call that its own model wrote. The model is told why, and asked again."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("PROVIDER_REJECTED", message)
+
+
 class Provider(Protocol):
     # False for an outside agent, which may work in silence for long; only the run's time limit bounds it.
     is_model: bool
+    # How many images one request may hold, if that is few.
+    most_images: int | None = None
 
     def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         """Raises `RunFailure`. Cancelling or closing the stream stops the request or process behind it."""

@@ -17,10 +17,13 @@ from gql_server.engine.providers.interface import (
     PromptRejected,
     ProviderEvent,
     Request,
+    ToolCallRejected,
     Truncated,
     Usage,
 )
+from gql_server.engine.providers.labels import label
 from gql_server.engine.providers.model_settings import model_settings
+from gql_server.engine.providers.stored_messages import user_message
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.models import Models, Receiver
 from gql_server.engine.worker.prompt.building import Prompt, PromptBuilder
@@ -34,6 +37,7 @@ _UNAVAILABLE = ("PROVIDER_UNAVAILABLE", "PROVIDER_STALLED", "RATE_LIMITED")
 _RUN_LIMITS = ("REPLY_TOO_LARGE", "BUDGET_EXCEEDED")
 # No model's window is so small that it refuses a prompt of fewer bytes.
 _LONG_PROMPT = 2_000
+_MOST_REJECTED_CALLS = 3
 _SHRINK_IF_TOO_LONG = 0.7
 _SHRINK_IF_UNEXPLAINED = 0.4
 
@@ -74,7 +78,7 @@ class Steps:
             if failures:
                 await self._reply.withdraw_parts(kept)
             try:
-                answer = await self._ask_until_it_fits(model, afterword)
+                answer = await self._ask_until_calls_are_taken(model, afterword)
             except RunFailure as failure:
                 if failure.code in _RUN_LIMITS or not (failures or failure.code in _UNAVAILABLE):
                     raise
@@ -85,6 +89,18 @@ class Steps:
         (_, first), *later = failures
         causes = "".join(f" The fallback {model} failed with {failure.code}." for model, failure in later)
         raise RunFailure(first.code, first.message + causes, transient=first.transient, retry_after=first.retry_after)
+
+    async def _ask_until_calls_are_taken(self, model: str, afterword: list[HistoryMessage]) -> Answer:
+        kept = len(self._reply.parts)
+        correction: list[HistoryMessage] = []
+        for _ in range(_MOST_REJECTED_CALLS - 1):
+            try:
+                return await self._ask_until_it_fits(model, [*afterword, *correction])
+            except ToolCallRejected as refusal:
+                await self._reply.withdraw_parts(kept)
+                advice = f"Your last tool call was not made. Correct it, or answer without it. {refusal.message}"
+                correction = [user_message("rejected-call", label("notice", advice))]
+        return await self._ask_until_it_fits(model, [*afterword, *correction])
 
     async def _ask_until_it_fits(self, model: str, afterword: list[HistoryMessage]) -> Answer:
         known = window = await self._window(model)

@@ -1,6 +1,8 @@
-"""Which settings a hosted model does not take. pydantic-ai leaves those out of its requests."""
+"""What the hosted vendors do not take."""
 
 from gql_server.base.values import Json
+
+MOST_IMAGES = {"groq": 5, "mistral": 8}
 
 _PENALTIES = {"presence_penalty", "frequency_penalty"}
 _SAMPLING = {"temperature", "top_p", "top_k"}
@@ -17,7 +19,7 @@ _NEVER_SENT = {
 
 
 def dropped_settings(provider: str, model: str, settings: dict[str, Json]) -> set[str]:
-    """The first call imports pydantic-ai, which takes about a second."""
+    """Those that pydantic-ai leaves out of its requests. The first call imports it, which takes about a second."""
     dropped = set(_NEVER_SENT[provider])
     if _SAMPLING & settings.keys() and provider == "openai":
         dropped |= _dropped_by_gpt(model, settings)

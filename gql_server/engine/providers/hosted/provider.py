@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import httpx2
@@ -19,9 +20,12 @@ from pydantic_ai.providers import infer_provider_class
 from gql_server.base.config import HOSTED_PROVIDERS
 from gql_server.base.errors import misconfigured
 from gql_server.base.tracing import trace_headers
+from gql_server.base.values import Json
 from gql_server.engine.providers.conversation import SHORT_ID, conversation_of, id_rule_for
 from gql_server.engine.providers.failures import cut_short, filtered, read_key, redact, unavailable
 from gql_server.engine.providers.history import parse_arguments
+from gql_server.engine.providers.hosted.groq import groq_client
+from gql_server.engine.providers.hosted.limits import MOST_IMAGES
 from gql_server.engine.providers.hosted.pydantic_messages import (
     PartStream,
     model_failure,
@@ -39,6 +43,7 @@ from gql_server.engine.providers.interface import (
     ToolCall,
     Truncated,
 )
+from gql_server.engine.providers.schemas import can_be_enforced, portable_schema
 
 _CACHED_MODELS = 100
 # These cache only what a request asks them to.
@@ -78,8 +83,9 @@ class Hosted(Provider):
         self._secrets = [read_key(HOSTED_PROVIDERS[name], f"Provider '{name}'")]
         self._http = create_async_httpx2_client(timeout=httpx2.Timeout(_HTTP_SECONDS, connect=10))
         self._http.event_hooks["response"].append(_watch_body)
-        # Groq's SDK takes only a client of the older httpx, and makes its own.
-        options = {} if name == "groq" else {"http_client": self._http}
+        self._groq_http = groq_client(self._secrets, _HTTP_SECONDS) if name == "groq" else None
+        self.most_images = MOST_IMAGES.get(name)
+        options = {"http_client": self._groq_http or self._http}
         self._provider = infer_provider_class(name)(**options)
         self._models = LRUCache[str, Model](_CACHED_MODELS)
 
@@ -98,6 +104,8 @@ class Hosted(Provider):
         conversation = conversation_of(request.instructions, request.history, id_rule)
         # The queue retries, where a caller can see it.
         settings = pydantic_settings(request.settings, max_retries=0, cache=self._name in _ASK_FOR_CACHING)
+        if declined := _without_a_kept_copy(self._name, settings.get("extra_body") or {}):
+            settings["extra_body"] = declined
         if headers := trace_headers():
             settings["extra_headers"] = settings.get("extra_headers", {}) | headers
         _keep_alive.set(request.keep_alive)
@@ -138,9 +146,9 @@ class Hosted(Provider):
             yield Truncated()
 
     async def close(self) -> None:
-        # Leaving the provider closes any HTTP client that it made.
-        async with self._provider:
-            await self._http.aclose()
+        await self._http.aclose()
+        if self._groq_http:
+            await self._groq_http.aclose()
 
     async def _model(self, name: str) -> Model:
         if not name:
@@ -160,19 +168,37 @@ class Hosted(Provider):
         return cast(Callable[..., Model], type(model))(name, provider=self._provider, profile=profile)
 
 
+def _without_a_kept_copy(vendor: str, extra_body: Json) -> Json:
+    """Adds the fields that ask the vendor to keep nothing, unless the agent has set them itself."""
+    if vendor == "openai":
+        return {"store": False} | extra_body
+    if vendor == "openrouter" and isinstance(routing := extra_body.get("provider", {}), dict):
+        return extra_body | {"provider": {"data_collection": "deny"} | routing}
+    return extra_body
+
+
 def _parameters(model: Model, settings: ModelSettings, system: str, request: Request) -> ModelRequestParameters:
+    # For Gemini behind OpenRouter, pydantic-ai would turn an enum's numbers into strings.
+    is_routed_gemini = model.system == "openrouter" and "google/" in request.model
+    portable = partial(portable_schema, text_enums_only=is_routed_gemini)
+    tools = []
+    for spec in request.tools:
+        schema = portable(spec.parameters)
+        # Left to itself, pydantic-ai closes every object, so that a free-form one can only be empty.
+        strict = None if can_be_enforced(schema) and not is_routed_gemini else False
+        tools.append(
+            ToolDefinition(name=spec.name, description=spec.description, parameters_json_schema=schema, strict=strict)
+        )
     plain = ModelRequestParameters(
-        instruction_parts=[InstructionPart(system)] if system else None,
-        function_tools=[
-            ToolDefinition(name=spec.name, description=spec.description, parameters_json_schema=spec.parameters)
-            for spec in request.tools
-        ],
+        instruction_parts=[InstructionPart(system)] if system else None, function_tools=tools
     )
     if not (request.output_schema and request.output_schema.get("type") == "object"):
         return plain
-    native = replace(plain, output_mode="native", output_object=OutputObjectDefinition(request.output_schema, "output"))
+    if not can_be_enforced(schema := portable(request.output_schema)):  # the instructions hold it too
+        return plain
+    native = replace(plain, output_mode="native", output_object=OutputObjectDefinition(schema, "output"))
     try:
         model.prepare_request(settings, native)
-    except UserError:  # the model has no structured output, or none beside tools
+    except (UserError, ModelAPIError):  # the model has no structured output, none beside tools, or none so complex
         return plain
     return native

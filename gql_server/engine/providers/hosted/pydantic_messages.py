@@ -161,7 +161,8 @@ def _response_parts(step: Step, provider: str | None) -> Iterator[ai.ModelRespon
             calls_sent = calls_before
         if isinstance(part, TextPart):
             yield ai.TextPart(part.text, **kept)
-        elif kept:
+        # OpenAI keeps nothing, so it knows reasoning only by its encrypted content.
+        elif kept and (provider != "openai" or part.provider_data.get("signature")):
             yield ai.ThinkingPart(part.text, signature=part.provider_data.get("signature"), **kept)
     yield from calls[calls_sent:]
 

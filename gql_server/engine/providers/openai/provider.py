@@ -22,7 +22,7 @@ from gql_server.engine.providers.interface import (
     Text,
     Truncated,
 )
-from gql_server.engine.providers.openai.request import request_body
+from gql_server.engine.providers.openai.request import request_body, usual_fields
 from gql_server.engine.providers.openai.stream import StreamReader
 from gql_server.engine.providers.openai.windows import StatedWindows
 
@@ -40,6 +40,7 @@ class OpenAICompatible(Provider):
     def __init__(self, name: str, section: OpenAIProvider) -> None:
         self._name = name
         self._endpoint = Endpoint(name, section.base_url, section.api_key_env, "/chat/completions")
+        self._usual_fields = usual_fields(section.base_url)
         self._inputs = section.inputs
         self._windows = StatedWindows(self._endpoint)
         self._short_id_models: set[str] = set()
@@ -57,7 +58,7 @@ class OpenAICompatible(Provider):
         calls_as_text = False
         while True:
             id_rule = SHORT_ID if request.model in self._short_id_models else id_rule_for(request.model)
-            body = request_body(request, source, id_rule, calls_as_text=calls_as_text)
+            body = self._usual_fields | request_body(request, source, id_rule, calls_as_text=calls_as_text)
             reader = StreamReader(source)
             self._refuse_what_would_be_cut(request.model, body)
             try:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pydantic.alias_generators import to_snake
+from yarl import URL
 
 from gql_server.base.values import Json, as_text
 from gql_server.conversations.sessions.parts import Part, ToolCallPart, joined_text
@@ -12,8 +14,14 @@ from gql_server.engine.providers.history import Step, arguments_of, result_text
 from gql_server.engine.providers.interface import NativeFile, Request
 from gql_server.engine.providers.model_settings import model_settings
 from gql_server.engine.providers.openai.stream import BLOCK_FIELDS, REASONING_FIELDS
+from gql_server.engine.providers.schemas import portable_schema
 
 _FIELD_NAMES = {"stop_sequences": "stop", "thinking": "reasoning_effort"}
+
+
+def usual_fields(base_url: str) -> Json:
+    """OpenAI is asked to keep no copy. Other servers have no such field, and some refuse it."""
+    return {"store": False} if f".{URL(base_url).host}".endswith(".api.openai.com") else {}
 
 
 def request_body(request: Request, source: str, id_rule: re.Pattern[str], *, calls_as_text: bool) -> Json:
@@ -32,7 +40,10 @@ def request_body(request: Request, source: str, id_rule: re.Pattern[str], *, cal
         "stream_options": {"include_usage": True},
     }
     if request.tools:
-        body["tools"] = [{"type": "function", "function": spec} for spec in request.tools]
+        body["tools"] = [
+            {"type": "function", "function": replace(spec, parameters=portable_schema(spec.parameters))}
+            for spec in request.tools
+        ]
     else:
         body.pop("parallel_tool_calls", None)
     # Only without tools: llama.cpp and Ollama enforce the schema on every answer, so that no tool could be called.
