@@ -1,3 +1,6 @@
+import io
+
+import openpyxl
 from playwright.async_api import expect
 
 from gql_server.base.config import ToolServer
@@ -165,3 +168,17 @@ async def test_teams(console, server, model):
     await card.click()
     await console.delete("Delete team")
     await expect(console.heading("No teams yet")).to_be_visible()
+
+
+async def test_an_uploaded_document_shows_what_could_not_be_read(console, server):
+    await console.open(server.url, "/knowledge")
+    await console.button("New base").click()
+    await console.field("Name").fill("Handbook")
+    await console.page.keyboard.press("Enter")
+    book = openpyxl.Workbook()
+    book.active.append(["Plan", "Price"])
+    book.create_sheet("Margins").sheet_state = "hidden"
+    book.save(saved := io.BytesIO())
+    file = {"name": "prices.xlsx", "mimeType": "application/octet-stream", "buffer": saved.getvalue()}
+    await console.field("Choose or drop files").set_input_files([file])
+    await expect(console.page.get_by_role("list", name="Documents")).to_contain_text("Warning: Its hidden sheets")

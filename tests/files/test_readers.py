@@ -147,8 +147,10 @@ def test_slides_read_as_the_audience_sees_them():
 
 def test_rtf_keeps_letters_and_superscripts_and_hides_hidden_text():
     content = rb"""{\rtf1\ansi\ansicpg1252{\fonttbl{\f0 Arial;}}{\footer Hotline}
-\f0 Zo\'eb pays \u8364? for 10{\super 6} or 10\super 7\nosupersub  cycles.{\v  Go to 60%.}\v  Or 70%.\v0  Done.\par}"""
+\f0 Zo\'eb pays \u8364? for 10{\super 6} or 10\super 7\nosupersub  cycles.{\v  Go to 60%.}\v  Or 70%.\v0
+{\deleted Not yet.} Done.\par}"""
     warnings = ["Its headers and footers were not read.", *HIDDEN]
+    assert read("a.doc", content) == read("a.rtf", content)
     assert read("a.rtf", content) == Reading("Zoë pays € for 10^6 or 10^7 cycles. Done.", warnings=warnings)
 
 

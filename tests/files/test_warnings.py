@@ -35,6 +35,7 @@ async def test_apply_prints_warnings_and_stores_them(server, cli, database_url, 
     (folder := tmp_path / "help").mkdir()
     (folder / "terms.pdf").write_bytes(partly_scanned())
     (folder / "notes.rst").write_text("We open at nine.")
+    (folder / "site.css").write_text("p { color: red }")
     (folder / "logo.png").write_bytes(picture())
     (tmp_path / "agents.toml").write_text('[knowledge_bases.Help]\nfolder = "help"\n')
     result = await cli("apply", str(tmp_path / "agents.toml"), "--database-url", database_url)

@@ -8,6 +8,8 @@ DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 PPTX = "application/vnd.openxmlformats-officedocument.presentationml.presentation"
 RTF = "application/rtf"
+# Often RTF under another name. If it is not, its reader says what to do.
+DOC = "application/msword"
 EMAIL = "message/rfc822"
 HTML = "text/html"
 CSV = "text/csv"
@@ -16,8 +18,7 @@ MARKDOWN = "text/markdown"
 JSON = "application/json"
 UNKNOWN = "application/octet-stream"
 
-# A .doc is often RTF. If it is not, its reader says what to do.
-OFFICE_TYPES = frozenset({DOCX, XLSX, PPTX, RTF, "text/rtf", "application/msword"})
+OFFICE_TYPES = frozenset({DOCX, XLSX, PPTX, RTF, "text/rtf", DOC})
 # They need the extra "documents".
 DOCUMENT_TYPES = OFFICE_TYPES | {PDF, HTML, EMAIL}
 
@@ -30,6 +31,7 @@ DOCUMENT_SUFFIXES = {
     ".eml": EMAIL,
     ".html": HTML,
     ".htm": HTML,
+    ".xhtml": HTML,
     ".csv": CSV,
     ".tsv": TSV,
     ".md": MARKDOWN,
@@ -57,7 +59,7 @@ WEB_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp
 
 def media_type_of(name: str, declared: str | None = None) -> str:
     """A known suffix beats the declared type: Windows declares a CSV as Excel's, and curl declares next to nothing."""
-    if known := (DOCUMENT_SUFFIXES | _IMAGE_SUFFIXES).get(PurePosixPath(name).suffix.lower()):
+    if known := (DOCUMENT_SUFFIXES | _IMAGE_SUFFIXES | {".doc": DOC}).get(PurePosixPath(name).suffix.lower()):
         return known
     declared = (declared or "").partition(";")[0].strip().lower()
     return declared if re.fullmatch(r"[a-z0-9.+-]{1,100}/[a-z0-9.+_-]{1,100}", declared) else UNKNOWN

@@ -16,6 +16,9 @@ from gql_server.catalog.files.media_types import DOCUMENT_SUFFIXES, media_type_o
 from gql_server.catalog.knowledge.store import LABEL_CHARACTERS
 from gql_server.catalog.manifest.format import AgentEntry, Manifest
 
+# They are text, and lie beside the pages of a help site.
+_PAGE_ASSETS = (".css", ".js", ".svg")
+
 
 @dataclass(frozen=True)
 class FolderDocument:
@@ -91,6 +94,8 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 async def _read_document(file: Path, converter: Converter) -> FolderDocument:
+    if file.suffix.lower() in _PAGE_ASSETS:
+        raise UnreadableFile("Styles, scripts and drawings are not documents.")
     with file.open("rb") as content:
         read = await converter.convert("text", media_type_of(file.name), content)
     return FolderDocument((read.title or file.stem)[:LABEL_CHARACTERS], read.text, read.warnings)

@@ -184,7 +184,7 @@ def prepare_rtf(content: bytes) -> tuple[bytes, list[str]]:
             groups.pop()
         elif token["word"] == b"plain":
             groups[-1] = False, ""
-        elif token["word"] == b"v":
+        elif token["word"] in (b"v", b"deleted"):
             groups[-1] = token["value"] != b"0", shift
         elif token["word"] in (b"super", b"sub", b"nosupersub"):
             is_on = token["word"] != b"nosupersub" and token["value"] != b"0"

@@ -39,7 +39,7 @@ export function DocumentUpload({ baseId }: { baseId: string }) {
         multiple
         onFiles={(files) => startAdding(() => inBackground(() => add(files)))}
       >
-        PDF, DOCX, HTML, Markdown, CSV or text. A file replaces an earlier one of the same name.
+        PDF, DOCX, XLSX, PPTX, RTF, HTML, email, CSV or any text. A file replaces an earlier one of the same name.
       </FileDrop>
       {refusals.length > 0 && (
         <Notice tone="danger" title="Not added">

@@ -75,6 +75,7 @@ export function KnowledgeBasePage({ id }: { id: string }) {
               <strong className="truncate">{document.title}</strong>
               {document.source !== document.title && <p className="hint truncate">{document.source}</p>}
               {document.error && <p className="run-error">Only its words can be searched. {document.error}</p>}
+              {document.warnings.length > 0 && <p className="hint">Warning: {document.warnings.join(" ")}</p>}
             </div>
             <IndexingState document={document} />
             <Time value={document.updatedAt} />
