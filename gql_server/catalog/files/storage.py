@@ -2,18 +2,23 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import IO, Protocol
+from typing import IO, Any, Protocol
 
-from gql_server.base.errors import NotFound, StartupError, Unavailable
+from gql_server.base.errors import BucketFailed, NotFound, StartupError
 from gql_server.catalog.files.rows import File
 from gql_server.storage.db.database import Database
 
 logger = logging.getLogger(__name__)
 
 CHUNK_BYTES = 256 * 1024
+_SILENT_SECONDS = 30
+_CLIENT_OPTIONS = """ALLOW_HTTP ALLOW_INVALID_CERTIFICATES CONNECT_TIMEOUT READ_TIMEOUT TIMEOUT
+HTTP1_ONLY HTTP2_ONLY USER_AGENT POOL_IDLE_TIMEOUT POOL_MAX_IDLE_PER_HOST
+PROXY_URL PROXY_CA_CERTIFICATE PROXY_EXCLUDES"""
 
 
 class Storage(Protocol):
@@ -56,8 +61,20 @@ class BucketStorage:
         from obstore.store import S3Store
 
         self._store_error = BaseError
+        # `timeout` is for a whole request. A download goes at its reader's pace, so silence is what ends it.
+        options: Any = {"timeout": timedelta(days=1), "read_timeout": timedelta(seconds=_SILENT_SECONDS)}
+        # Given any option, the library drops all that it read from the environment.
+        for name in _CLIENT_OPTIONS.split():
+            if value := os.environ.get(f"AWS_{name}"):
+                options[name.lower()] = value
         try:
-            self._store = S3Store.from_url(url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=15)})
+            self._store = S3Store.from_url(
+                url,
+                # Objects are deleted one at a time, which Google's and Alibaba's stores also take.
+                config={"disable_bulk_delete": True},
+                client_options=options,
+                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=_SILENT_SECONDS / 2)},
+            )
         except (BaseError, ValueError) as error:
             raise StartupError(f"uploads.bucket: {str(error).splitlines()[0]}") from None
 
@@ -73,7 +90,11 @@ class BucketStorage:
 
     async def delete(self, file: File) -> None:
         with self._faults():
-            await self._store.delete_async(_key(file))
+            try:
+                await self._store.delete_async(_key(file))
+            except FileNotFoundError as error:  # as some stores say of an object that is gone already
+                if "NoSuchBucket" in str(error):
+                    raise
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
@@ -81,7 +102,9 @@ class BucketStorage:
             yield
         except (self._store_error, OSError) as error:
             logger.warning("A request to uploads.bucket failed: %s", str(error).partition("\n")[0])
-            raise Unavailable("The store that holds files failed. The server's log says why.") from error
+            if isinstance(error, FileNotFoundError):
+                raise BucketFailed("The file's content is missing from the store, or the bucket is.") from error
+            raise BucketFailed("The store that holds files failed. The server's log says why.") from error
 
 
 def _key(file: File) -> str:

@@ -1,7 +1,6 @@
 """Saves files within their limits, reads their bytes, text and scaled image, and purges those that nothing uses."""
 
 import asyncio
-import logging
 import os
 import secrets
 from collections.abc import AsyncIterator
@@ -12,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from gql_server.base.clock import database_time
 from gql_server.base.config import Config, Limits
-from gql_server.base.errors import BadInput, LimitExceeded, NotFound, Unavailable
+from gql_server.base.errors import BadInput, BucketFailed, LimitExceeded, NotFound, Unavailable
 from gql_server.base.extras import require_extra
 from gql_server.base.values import new_id, storable_text
 from gql_server.catalog.files.converting import Converter, Form, Rendition, UnreadableFile
@@ -20,8 +19,6 @@ from gql_server.catalog.files.media_types import media_type_of
 from gql_server.catalog.files.rows import FILES, File
 from gql_server.catalog.files.storage import BucketStorage, PostgresStorage, Storage
 from gql_server.storage.db.database import Database, Transaction
-
-logger = logging.getLogger(__name__)
 
 NAME_CHARACTERS = 255
 _PURGE_BATCH = 100
@@ -82,7 +79,7 @@ class FileStore:
             tx.put(FILES, file)
         try:
             await self._storage_of(file).write(file, content)
-        except Unavailable:
+        except (BucketFailed, Unavailable):
             await self._db.fetch("UPDATE files SET purge_at = now() WHERE tenant_id = $1 AND id = $2", tenant, file.id)
             raise
         records = await self._db.fetch(
@@ -115,25 +112,31 @@ class FileStore:
                 if not (due := [id for (id,) in await tx.fetch(_DUE)]):
                     return
                 looked_at = FILES.load(await tx.fetch(_HIDE_UNUSED, due))
-            for file in looked_at:
-                if not file.readable:
-                    await self._delete(file)
+            unused = [file for file in looked_at if not file.readable]
+            for file in unused:
+                if not file.in_bucket:
+                    await self._delete_row(file)
+            await self._purge_from_bucket([file for file in unused if file.in_bucket])
 
-    async def _delete(self, file: File) -> None:
-        try:
-            if file.in_bucket:
-                await self._configured_bucket().delete(file)
-        except Unavailable as error:
-            logger.warning("A file could not be purged yet: %s", error.message)
-        else:
-            await self._db.fetch("DELETE FROM files WHERE tenant_id = $1 AND id = $2", file.tenant_id, file.id)
+    async def _purge_from_bucket(self, files: list[File]) -> None:
+        """Deletes them all at once, so that a silent store costs one wait. Those that fail are due again later."""
+        deletions = [self._configured_bucket().delete(file) for file in files]
+        failures = await asyncio.gather(*deletions, return_exceptions=True)
+        for file, failure in zip(files, failures, strict=True):
+            if not failure:
+                await self._delete_row(file)
+        if failure := next(filter(None, failures), None):
+            raise failure
+
+    async def _delete_row(self, file: File) -> None:
+        await self._db.fetch("DELETE FROM files WHERE tenant_id = $1 AND id = $2", file.tenant_id, file.id)
 
     def _storage_of(self, file: File) -> Storage:
         return self._configured_bucket() if file.in_bucket else self._postgres
 
     def _configured_bucket(self) -> BucketStorage:
         if not self._bucket:
-            raise Unavailable("This file lies in a bucket, and the server has no uploads.bucket.")
+            raise BucketFailed("This file lies in a bucket, and the server has no uploads.bucket.")
         return self._bucket
 
     async def _rendition(self, file: File, form: Form) -> Rendition:

@@ -5,7 +5,7 @@ from functools import partial
 
 import orjson
 
-from gql_server.base.errors import NotFound
+from gql_server.base.errors import BucketFailed, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import outlast_outage
 from gql_server.catalog.files.converting import UnreadableFile
@@ -56,6 +56,7 @@ class Attachments:
         self._scope = Scope.admin(tenant)
         self._files: dict[str, File | None] = {}
         self._texts: dict[str, _Read] = {}
+        self._unfetched: dict[str, BucketFailed] = {}
         self._contents: dict[str, tuple[str, bytes]] = {}
 
     def send_as_text(self, model: str) -> None:
@@ -91,6 +92,8 @@ class Attachments:
         name = orjson.dumps(part.name).decode()
         place = part.tenant_id, part.message_id, part.position, part.id, part.step
         try:
+            if part.file_id in self._unfetched:
+                raise self._unfetched[part.file_id]
             file = await self._file(part.file_id)
             read = await self._read(file)
             if read.text is None:
@@ -114,7 +117,9 @@ class Attachments:
                     )
         except NotFound:
             return TextPart(*place, text=f"\n\n[The file {name} was attached, and has been deleted.]")
-        except UnreadableFile as error:
+        except (UnreadableFile, BucketFailed) as error:
+            if isinstance(error, BucketFailed):
+                self._unfetched[part.file_id] = error
             return TextPart(*place, text=f"\n\n[The file {name} is attached, but you can't see it. {error.message}]")
         if read.text and len(read.text.encode()) > share:
             cut[part.id] = share
