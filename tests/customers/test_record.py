@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
 from tests.support.model import Gate, ToolCall
+from tests.support.transfer import download, jsonl, upload
 
 
 async def test_deleting_what_staff_answered_is_for_admins(server, ada):
@@ -103,3 +104,63 @@ async def test_deleting_one_reply_of_a_steered_run_leaves_the_subagents_of_the_o
     assert await inner_texts() == ["first task", "first answer"]
     await mutate(server, "deleteMessage", first)
     assert await inner_texts() == []
+
+
+async def test_a_user_cannot_edit_a_message_that_something_follows(server, ada, model):
+    chat = await Conversation.start(ada)
+    model.reply(gate := Gate(), "Yes.")
+    run = await chat.send("Can I have a pen?")
+    await gate.reached()
+    (question,) = [message["id"] for message in await chat.messages()]
+
+    async def is_refused():
+        edits = [{"content": "A car?"}, {"parts": [{"text": "A car?"}]}, {"state": "INVALID"}]
+        return [await attempt(ada, "updateMessage", id=question, **edit) for edit in edits] == ["FORBIDDEN"] * 3
+
+    assert await is_refused(), "while it is being answered"
+    gate.release()
+    await run_when(ada, run, "COMPLETED")
+    assert await is_refused()
+    await mutate(ada, "rewindSession", question)
+    assert await is_refused(), "the reply can be selected again"
+
+    await mutate(ada, "updateMessage", id=question, metadata={"starred": True})
+    await mutate(ada, "updateMessage", id=await chat.append("USER", "A nte"), content="A note")
+    await mutate(server, "updateMessage", id=question, content="[removed]")
+    assert await chat.contents() == ["[removed]", "A note"]
+
+
+async def test_each_reply_from_staff_goes_to_the_customers_channel(server, ada):
+    chat = await Conversation.start(ada)
+    await chat.ask("Where is my parcel?", channel="email", sender="ada@example.com")
+    await mutate(server, "takeOverSession", chat.id)
+    for text in ("I am looking.", "Found it."):
+        id = await Conversation(server, chat.id).append("ASSISTANT", text)
+        found = await server.data("query($id: ID!) { message(id: $id) { channel sender } }", id=id)
+        assert found["message"] == {"channel": "email", "sender": "ada@example.com"}
+
+
+async def test_staff_rate_apart_from_the_customer_and_in_private(server, ada):
+    chat = await Conversation.start(ada)
+    reply = (await chat.ask("Hello"))["messages"]["nodes"][-1]["id"]
+    rate = "mutation($input: RateMessageInput!) { rateMessage(input: $input) { __typename } }"
+    await ada.data(rate, input={"id": reply, "rating": "UP", "comment": "Kind."})
+    await server.data(rate, input={"id": reply, "rating": "DOWN", "comment": "zugzwang"})
+
+    async def ratings(client, filter="rating: UP"):
+        query = f"{{ messages({filter}) {{ nodes {{ feedback {{ comment }} staffFeedback {{ comment }} }} }} }}"
+        return (await client.data(query))["messages"]["nodes"]
+
+    both = {"feedback": {"comment": "Kind."}, "staffFeedback": {"comment": "zugzwang"}}
+    assert await ratings(ada) == [both | {"staffFeedback": None}]
+    assert (await ada.error("{ messages(staffRating: DOWN) { totalCount } }"))["extensions"]["code"] == "FORBIDDEN"
+    assert "zugzwang" not in str(await download(ada))
+
+    exported = await download(server)
+    await mutate(server, "deleteSession", chat.id)
+    assert (await upload(server, jsonl(*exported))).counts == (1, 0, 0)
+    await mutate(ada, "forkSession", messageId=reply)
+    assert await ratings(server) == await ratings(server, "staffRating: DOWN") == [both]
+    assert await ratings(server, "rating: DOWN") == []
+    await mutate(ada, "deleteMessage", reply)
+    assert not await server.backend.db.fetch("SELECT FROM messages WHERE messages::text LIKE '%zugzwang%'")

@@ -141,6 +141,7 @@ def list_messages(
     *,
     in_session: bool,
     rating: Rating | None = None,
+    staff_rating: Rating | None = None,
     created_after: datetime | None = None,
     created_before: datetime | None = None,
     session_status: SessionStatus | None = None,
@@ -159,7 +160,9 @@ def list_messages(
     where = where.given(unweighed("messages.created_at < {}"), created_before)
     where = where.given(unweighed(f"{_SESSION_STATUS} = {{}}"), session_status)
     # A bad reply is often regenerated, and must still be found by its rating.
-    where = where.also("messages.rating = {}", rating) if rating else where.also("messages.selected")
+    where = where.given("messages.rating = {}", rating).given("messages.staff_rating = {}", staff_rating)
+    if not (rating or staff_rating):
+        where = where.also("messages.selected")
     for column, value in (("agent_id", agent_id), ("channel", channel), ("role", role)):
         where = where.given(unweighed(f"messages.{column} = {{}}"), value)
     if search is None:

@@ -1,4 +1,7 @@
-"""A thumbs-up or thumbs-down on a reply."""
+"""A thumbs-up or thumbs-down on a reply. Its owner has one rating, and the staff another, which only they see."""
+
+from datetime import datetime
+from typing import NamedTuple
 
 from gql_server.base.errors import BadInput, Conflict, LimitExceeded
 from gql_server.base.scope import Scope
@@ -10,8 +13,24 @@ from gql_server.conversations.sessions.tree import require_in_tree
 COMMENT_CHARACTERS = 10_000
 
 
+class Feedback(NamedTuple):
+    rating: Rating
+    comment: str | None
+    created_at: datetime
+
+
+def owner_feedback(message: Message) -> Feedback | None:
+    rating, at = message.rating, message.rated_at
+    return Feedback(rating, message.rating_comment, at) if rating and at else None
+
+
+def staff_feedback(scope: Scope, message: Message) -> Feedback | None:
+    rating, at = message.staff_rating, message.staff_rated_at
+    return Feedback(rating, message.staff_rating_comment, at) if rating and at and scope.is_admin else None
+
+
 async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating | None, comment: str | None) -> Message:
-    """Replaces any earlier rating and comment. Without a rating, it withdraws them."""
+    """Replaces the rating and comment of the caller's side: the owner's or the staff's. No rating withdraws them."""
     if comment and len(comment) > COMMENT_CHARACTERS:
         raise LimitExceeded(f"comment can hold at most {COMMENT_CHARACTERS:,} characters.", field="comment")
     comment = comment if comment and comment.strip() else None
@@ -26,8 +45,13 @@ async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating |
         if in_progress or message.state in ("DRAFT", "STREAMING"):
             raise Conflict("This reply is still being written. Rate it when it has ended.", field="id")
         require_in_tree(message)
-        if (rating, comment) != (message.rating, message.rating_comment):
-            message.rating, message.rating_comment = rating, comment
-            message.rated_at = change.tick() if rating else None
+        by_owner = scope.subject == message.owner
+        earlier = owner_feedback(message) if by_owner else staff_feedback(scope, message)
+        if (rating, comment) != (earlier[:2] if earlier else (None, None)):
+            given = rating, comment, change.tick() if rating else None
+            if by_owner:
+                message.rating, message.rating_comment, message.rated_at = given
+            else:
+                message.staff_rating, message.staff_rating_comment, message.staff_rated_at = given
             change.put_message(message)
     return message

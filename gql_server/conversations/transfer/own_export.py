@@ -18,6 +18,7 @@ from gql_server.conversations.sessions.parts import (
     ToolCallPart,
     subrun_of,
 )
+from gql_server.conversations.sessions.ratings import Feedback, owner_feedback, staff_feedback
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.transfer.records import (
     VERSION,
@@ -68,10 +69,8 @@ async def _file_line(file: File, chunks: AsyncIterator[bytes]) -> AsyncIterator[
     yield base64.b64encode(rest) + b'"}\n'
 
 
-def _feedback(message: Message) -> FeedbackRecord | None:
-    if not (message.rating and message.rated_at):
-        return None
-    return FeedbackRecord(rating=message.rating, comment=message.rating_comment, created_at=message.rated_at)
+def _feedback(feedback: Feedback | None) -> FeedbackRecord | None:
+    return FeedbackRecord(**feedback._asdict()) if feedback else None
 
 
 class _Records:
@@ -179,7 +178,8 @@ class _Records:
             from_staff=message.from_staff or None,
             subagent_shown=message.subagent_shown or None,
             hides_handoffs=message.hides_handoffs or None,
-            feedback=_feedback(message),
+            feedback=_feedback(owner_feedback(message)),
+            staff_feedback=_feedback(staff_feedback(self._snapshot.scope, message)),
             created_at=message.created_at,
             placed_at=message.placed_at,
         )

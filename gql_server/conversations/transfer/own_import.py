@@ -35,7 +35,16 @@ Kind = TypeVar("Kind", bound=Record)
 
 def _unknown_keys(record: Record) -> Iterator[str]:
     yield from record.model_extra or ()
-    for name in record.model_fields_set & {"agent", "agents", "team", "usage", "error", "parts", "feedback"}:
+    for name in record.model_fields_set & {
+        "agent",
+        "agents",
+        "team",
+        "usage",
+        "error",
+        "parts",
+        "feedback",
+        "staff_feedback",
+    }:
         value = getattr(record, name)
         for inner in value if isinstance(value, list) else [value]:
             if isinstance(inner, Record):

@@ -163,11 +163,15 @@ class RowBuilder:
             from_staff=bool(record.from_staff) and record.role == "ASSISTANT",
             parts=parts,
         )
-        if feedback := record.feedback:
+        if record.feedback or record.staff_feedback:
             is_reply = record.role == "ASSISTANT" and record.sequence and not (record.deleted or in_subrun)
             _require(is_reply, number, "Only an assistant's message on a branch of the session has feedback.")
+        if feedback := record.feedback:
             message.rating, message.rating_comment = feedback.rating, feedback.comment
             message.rated_at = feedback.created_at
+        if feedback := record.staff_feedback:
+            message.staff_rating, message.staff_rating_comment = feedback.rating, feedback.comment
+            message.staff_rated_at = feedback.created_at
         if record.sender and not self.first_sender:
             self.first_sender = record.channel, record.sender
         self._writer.claim(message.id, number)

@@ -190,6 +190,8 @@ class MessageRecord(Record):
     parts: list[PartRecord]
     finish_reason: FinishReason | None = None
     feedback: FeedbackRecord | None = None
+    # Only in an admin's export.
+    staff_feedback: FeedbackRecord | None = None
     subagent_shown: bool | None = None
     hides_handoffs: bool | None = None
     from_staff: bool | None = None

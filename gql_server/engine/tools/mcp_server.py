@@ -18,7 +18,7 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
 
 from gql_server.base.config import MIB, ToolServer
-from gql_server.base.errors import RunFailure, ToolError
+from gql_server.base.errors import CallInDoubt, RunFailure, ToolError
 from gql_server.base.http_faults import root_cause
 from gql_server.base.processes.launching import environment, kept_command, passed_secrets
 from gql_server.base.values import Json, as_text
@@ -89,7 +89,7 @@ class McpServer:
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise ToolError(self._cause(error)) from None
-            raise ToolError(
+            raise CallInDoubt(
                 f"{self._label} failed during the call: {self._cause(error)}. Whether the call took effect is unknown."
             ) from None
         finally:
@@ -104,7 +104,7 @@ class McpServer:
             await client.session.validate_tool_result(name, result)
         except RuntimeError as error:
             cause = redact(str(error).partition("\n")[0], self._secrets)
-            raise ToolError(f"The call was made, but its result does not fit the tool's schema. {cause}") from None
+            raise CallInDoubt(f"The call was made, but its result does not fit the tool's schema. {cause}") from None
         return read
 
     async def _connection_in_time(self) -> tuple["_Connection", Listing]:

@@ -73,7 +73,7 @@ class UpdateMessageInput:
     metadata: JSON | None = field("Replaces your app's own data.")
 
 
-@strawberry.input(description="A rating, which replaces any earlier one and its comment.")
+@strawberry.input(description="A rating, which replaces the earlier one of the same side: the owner's, or the staff's.")
 class RateMessageInput:
     id: strawberry.ID = field("An assistant's message that has ended.")
     rating: Rating | None = field("Null withdraws the rating.")
@@ -149,8 +149,14 @@ class MessageMutations:
     append_message: MessagePayload = field(
         "Stores a message and starts no run: for imports, notes and replies made elsewhere.", append_message, ANY_CALLER
     )
-    update_message: MessagePayload = field("Edits a message, unless a run is writing it.", update_message, ANY_CALLER)
+    update_message: MessagePayload = field(
+        "Edits a message, unless a run is writing it. A user can't change the text of one that something follows.",
+        update_message,
+        ANY_CALLER,
+    )
     rate_message: MessagePayload = field("Rates a reply. Models are not shown the rating.", rate_message, ANY_CALLER)
     delete_message: DeletePayload = field(
-        "Erases one message. Those after it stay, in order.", delete_message, ANY_CALLER
+        "Erases one message. Those after it stay, in order. A user can't erase one that a reply from staff follows.",
+        delete_message,
+        ANY_CALLER,
     )

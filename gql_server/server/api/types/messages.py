@@ -7,10 +7,11 @@ from typing import Annotated
 import strawberry
 from strawberry.scalars import JSON
 
+from gql_server.base.errors import Forbidden
 from gql_server.base.values import parse_id
 from gql_server.conversations.runs.listing import runs_by_id
 from gql_server.conversations.runs.rows import Run
-from gql_server.conversations.sessions import listing, rows
+from gql_server.conversations.sessions import listing, ratings, rows
 from gql_server.conversations.sessions.visibility import shown_content
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
@@ -76,12 +77,16 @@ async def alternative_count(root: rows.Message, info: Info) -> int:
 @strawberry.type(description="The rating of a reply.")
 class Feedback:
     rating: Rating = field("Up or down.")
-    rating_comment: str | None = field("What was written with it.", name="comment")
-    rated_at: datetime = field("When the rating or its comment was last set.", name="createdAt")
+    comment: str | None = field("What was written with it.")
+    created_at: datetime = field("When the rating or its comment was last set.")
 
 
-def feedback(root: rows.Message) -> rows.Message | None:
-    return root if root.rating else None
+def feedback(root: rows.Message) -> ratings.Feedback | None:
+    return ratings.owner_feedback(root)
+
+
+def staff_feedback(root: rows.Message, info: Info) -> ratings.Feedback | None:
+    return ratings.staff_feedback(info.context.scope, root)
 
 
 @strawberry.type(
@@ -125,7 +130,14 @@ class Message(Node):
     alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives, _PLACE)
     alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index, _PLACE)
     alternative_count: int = field("The length of `alternatives`.", alternative_count, _PLACE)
-    feedback: Feedback | None = field("Its rating, if it is a reply that has one.", feedback, reads("rating"))
+    feedback: Feedback | None = field(
+        "The rating that the session's owner gave this reply.", feedback, reads("rating", "rating_comment", "rated_at")
+    )
+    staff_feedback: Feedback | None = field(
+        "The rating that an admin other than the owner gave it. Null unless the caller is an admin.",
+        staff_feedback,
+        reads("staff_rating", "staff_rating_comment", "staff_rated_at"),
+    )
     metadata: JSON = field("Your app's own data.")
     created_at: datetime = field("When it was sent or begun.")
 
@@ -141,7 +153,10 @@ def messages(
     channel: Annotated[str | None, about("Only those on this channel.")] = None,
     role: Annotated[Role | None, about("Only those of this role.")] = None,
     search: Annotated[str | None, about("Only those with all these words. Any typed text will do.")] = None,
-    rating: Annotated[Rating | None, about("Only replies rated so, also those off the selected branch.")] = None,
+    rating: Annotated[Rating | None, about("Only replies that their owner rated so, on any branch.")] = None,
+    staff_rating: Annotated[
+        Rating | None, about("For admins. Only replies that staff rated so, on any branch.")
+    ] = None,
     created_after: Annotated[datetime | None, about("Only those with a later `createdAt`.")] = None,
     created_before: Annotated[datetime | None, about("Only those with an earlier `createdAt`.")] = None,
     session_status: Annotated[SessionStatus | None, about("Only those of sessions in this status.")] = None,
@@ -151,6 +166,8 @@ def messages(
     before: Before = None,
 ) -> Awaitable[Page[rows.Message]]:
     check_search(info.context.backend.config.limits, search)
+    if staff_rating and not info.context.scope.is_admin:
+        raise Forbidden("Only an admin can see the staff's ratings.", field="staffRating")
     session = optional_id(session_id, "sessionId")
     found = listing.list_messages(
         info.context.scope,
@@ -160,6 +177,7 @@ def messages(
         search,
         in_session=session is not None,
         rating=rating.value if rating else None,
+        staff_rating=staff_rating.value if staff_rating else None,
         created_after=in_utc(created_after, "createdAfter"),
         created_before=in_utc(created_before, "createdBefore"),
         session_status=session_status.value if session_status else None,
