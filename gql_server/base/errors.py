@@ -95,7 +95,7 @@ PASSING_FAULTS = (Unavailable, StatementTimeout)
 
 
 class RunFailure(Exception):
-    """Ends an attempt. The session's owner can read the message, so it holds no secret."""
+    """Ends an attempt. Admins can read the message, and the session's owner only the code."""
 
     def __init__(self, code: str, message: str, *, transient: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)

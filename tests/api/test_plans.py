@@ -30,7 +30,8 @@ async def test_pages_of_one_owner_among_many(api, seed):
     await copy_rows(db, "runs", "'turn', n")
     await db.fetch(
         """INSERT INTO parts (tenant_id, message_id, position, id, kind, step, text, name, call_id, approved, started,
-            outside) SELECT tenant_id, id, 0, id, 'REASONING', 0, '', '', '', false, false, false FROM messages"""
+            outside, shown)
+        SELECT tenant_id, id, 0, id, 'REASONING', 0, '', '', '', false, false, false, 'ALL' FROM messages"""
     )
     await db.fetch("UPDATE messages SET rating = 'DOWN', rated_at = now() WHERE sequence % 10 = 0")
     await db.fetch("VACUUM ANALYZE")

@@ -61,7 +61,7 @@ async def test_a_private_agent_works_as_subagent_and_teammate_and_where_an_admin
     model.reply("confirmed")
     chat = await Conversation.start(ada, teamId=team)
     await chat.send("hi")
-    await chat.shows("hi", "[@backoffice: confirm]", "confirmed")
+    await chat.shows("hi", "[@backoffice]", "confirmed")
     reply = (await chat.when("COMPLETED"))["lastMessage"]["id"]
     await run_when(ada, (await mutate(ada, "regenerateMessage", reply))["id"], "COMPLETED")
     assert asked(model) == ["front", "backoffice", "front", "backoffice", "backoffice"]

@@ -73,7 +73,7 @@ async def test_a_tool_server_is_told_the_caller_after_an_approval_and_a_restart(
     await start_shop(tool_servers=servers)
     await mutate(staff, "resolveInterrupt", id=interrupt, approved=True)
 
-    run = await run_when(ada, run_id, "COMPLETED")
+    run = await run_when(staff, run_id, "COMPLETED")
     told, withheld, answer, picture = (result for _, result in calls(run))
     assert told["caller"] == {
         "tenant": "acme",
@@ -113,7 +113,7 @@ async def test_the_caller_holds_through_subagents_handoffs_and_regenerating(star
     model.script = script
     chat = await Conversation.start(ada, agentIds=[lead, mate])
     await chat.send("go", context="marker")
-    await chat.shows("go", "[@mate: look too]", "Seen.")
+    await chat.shows("go", "[@mate]", "Seen.")
     prompt, reply, _ = (await chat.when("COMPLETED"))["messages"]["nodes"]
     await run_when(ada, (await mutate(staff, "regenerateMessage", reply["id"]))["id"], "COMPLETED")
     await chat.when("COMPLETED")
@@ -192,7 +192,9 @@ async def test_by_default_no_other_program_gets_the_callers_secrets(start_shop, 
 
 async def test_functions_as_tools(start_shop, model):
     _, staff, ada = await start_shop(runs={"tool_seconds": 1.5})
-    chat = await Conversation.start(ada, agentIds=[await create_agent(staff, "clerk", tools=["orders", "misbehave"])])
+    chat = await Conversation.start(
+        ada, agentIds=[await create_agent(staff, "clerk", tools=["orders", "misbehave"], visibleTools=["*"])]
+    )
     model.reply(
         ToolCall("orders", {"since": "2030-01-02"}),
         ToolCall("orders", {"since": "soon", "context": {"owner": "eve"}}),
@@ -248,7 +250,7 @@ async def test_only_staff_answer_their_approvals_and_the_inbox_says_who(start_sh
     await mutate(staff, "resolveInterrupt", id=first, approved=True, arguments={"amount": 15})
     await mutate(server.client(secret), "resolveInterrupt", id=second, approved=False)
     await mutate(ada, "cancelInterrupt", own)
-    assert calls(await run_when(ada, run_id, "COMPLETED"))[:2] == [
+    assert calls(await run_when(staff, run_id, "COMPLETED"))[:2] == [
         ("SUCCEEDED", "Refunded 15."),
         ("DENIED", "The staff denied this call."),
     ]

@@ -62,7 +62,7 @@ async def test_an_old_lease_is_fenced_off_from_both_ways_of_writing(server, chat
     old = Lease("default", run_id, 0)
     with pytest.raises(LeaseLost):
         await write_fenced(server.backend, old, lambda *_: pytest.fail("The action ran."))
-    delta = StreamedText(chat.id, old, reply["id"], reply["parts"][0]["id"], reply["revision"] + 1, "!")
+    delta = StreamedText(chat.id, old, reply["id"], reply["parts"][0]["id"], reply["revision"] + 1, "!", "TEXT")
     assert await write_deltas(server.backend, [delta]) == set()
     assert await write_deltas(server.backend, [delta._replace(lease=old._replace(number=1))]) == {run_id}
 

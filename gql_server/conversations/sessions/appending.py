@@ -7,6 +7,7 @@ from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound, Sess
 from gql_server.base.pacing import paced
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint, new_id
+from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import addressee_of
 from gql_server.conversations.sessions.attachments import attach_files, check_file_count
@@ -42,6 +43,7 @@ from gql_server.conversations.sessions.tree import (
     switch_branch,
     title_from,
 )
+from gql_server.conversations.sessions.visibility import Disclosure, is_shown
 from gql_server.storage.db.database import Transaction
 
 
@@ -87,6 +89,15 @@ async def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -
         columns: dict[str, Json] = vars(new) | place | filled_in
         parts.append(part_from_columns(**columns))
     return parts
+
+
+async def _disclose(tx: Transaction, message: Message, parts: list[Part]) -> None:
+    """The owner is shown as much of these parts as the message's agent discloses."""
+    if message.agent_id and not all(isinstance(part, TextPart | FilePart) for part in parts):
+        for agent in await get_agents(tx, message.tenant_id, [message.agent_id]):
+            disclosure = Disclosure.of(agent)
+            for part in parts:
+                part.shown = disclosure.of_part(part)
 
 
 def _with_files_of(old: list[Part], new: list[Part]) -> list[Part]:
@@ -138,7 +149,7 @@ async def _make_room(change: SessionChange, scope: Scope, new: NewMessage) -> No
             raise SessionBusy
         return
     other = await read_message(change.tx, scope.tenant, new.alternative_to_id)
-    if not other or other.deleted or other.session_id != new.session_id or (other.role == "SYSTEM" and scope.owner):
+    if not other or other.deleted or other.session_id != new.session_id or not is_shown(scope, other):
         raise NotFound("message in this session", field="alternativeToId")
     require_in_tree(other, "alternativeToId")
     change.require_idle()
@@ -178,6 +189,7 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
         message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
         parts = message.parts = await _parts_from(message, [*(new.parts or ()), *text], [])
+        await _disclose(tx, message, parts)
         if new.file_ids and not (new.role == "USER" or message.from_staff):
             raise BadInput(
                 "Only a USER message, or a reply in a session that is taken over, can have files.", field="fileIds"
@@ -220,6 +232,7 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
         parts = await parts_of(tx, message)
         if edit.parts is not None:
             parts = _with_files_of(parts, await _parts_from(message, edit.parts, parts))
+            await _disclose(tx, message, parts)
         if edit.content is not None:
             parts = _with_content(message, parts, edit.content)
         if edit.metadata is not None:
