@@ -130,6 +130,7 @@ class AcpProvider(ProviderSection):
 class PythonProvider(ProviderSection):
     kind: Literal["python"]
     target: Target
+    deps: Target | None = None
 
 
 ProviderConfig = Annotated[

@@ -7,7 +7,7 @@ import gql_server
 from gql_server.base.errors import RunFailure
 from tests.providers.agents import functions
 from tests.providers.chat import Chat
-from tests.providers.streams import collect, failure_of, request, said, text_of
+from tests.providers.streams import call, collect, failure_of, request, said, text_of
 
 
 def section(name):
@@ -31,6 +31,20 @@ async def test_a_function_gets_its_turn(load):
     turn = json.loads(text_of(await collect((await load(section("describe"))).stream(asked))))
     assert (turn["text"], turn["history"]) == ("two", [["system", "Rules"], ["user", "one"], ["assistant", "1"]])
     assert (turn["configuration"], turn["owner"], turn["run_id"]) == ({"a": 1}, "ada", asked.run_id)
+
+
+async def test_a_function_gets_the_history_with_its_calls(load):
+    reply = said("ASSISTANT", "Looking.", call("find", {"n": 1}), call("pay", "No.", status="DENIED"), "Found.")
+    asked = request("one", reply, "two")
+    turn = json.loads(text_of(await collect((await load(section("describe"))).stream(asked))))
+    found = {"id": "id-find", "name": "find", "arguments": {}, "result": {"n": 1}, "failed": False}
+    denied = {"id": "id-pay", "name": "pay", "arguments": {}, "result": "No.", "failed": True}
+    assert [tuple(message.values()) for message in turn["messages"]] == [
+        ("user", "one", []),
+        ("assistant", "Looking.", [found, denied]),
+        ("assistant", "Found.", []),
+        ("user", "two", []),
+    ]
 
 
 async def test_a_retry_is_told_the_finished_calls(chat_with):

@@ -8,22 +8,35 @@ from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME, load_reply
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import get_run, make_ready, open_children, put_run, settle
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.parts import ToolCallPart, calls_among, subrun_of
+from gql_server.conversations.sessions.parts import CommandPart, Part, ToolCallPart, calls_among, is_script, subrun_of
 
 _LONGEST_BACKOFF = 60
 _LONGEST_RETRY_AFTER = 3600
 
 
+def may_have_acted_outside(part: Part) -> bool:
+    """Whether it is a call that an outside agent has begun by itself."""
+    is_call = isinstance(part, ToolCallPart | CommandPart) and part.outside and part.status != "AWAITING_INPUT"
+    return is_call and not is_script(part)
+
+
 async def withdraw_unfinished_step(change: SessionChange, run: Run) -> None:
-    """Cuts the reply back to its last finished step, so that the next attempt's text is never joined to this one's."""
+    """Cuts the reply back to its last finished step, so that the next attempt's text is never joined to this one's.
+
+    The step is kept up to the last call that an outside agent began in it, or the agent would make that call again.
+    """
     await cancel_interrupts(change, run)
     if not (loaded := await load_reply(change, run)):
         return
     reply, parts = loaded
-    kept = reply.parts = [part for part in parts if part.step < run.steps]
+    kept = finished = [part for part in parts if part.step < run.steps]
+    if begun := [call for call in parts[len(finished) :] if may_have_acted_outside(call)]:
+        kept, run.steps = parts[: begun[-1].position + 1], run.steps + 1
+        put_run(change, run)
+    reply.parts = kept
     going_on = set()
     for child in await open_children(change, run) if any(map(subrun_of, parts)) else ():
-        if child.id not in map(subrun_of, kept):
+        if child.id not in map(subrun_of, finished):
             await close_run(change, child, "ABORTED")
             continue
         going_on.add(child.id)

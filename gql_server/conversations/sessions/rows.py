@@ -62,6 +62,8 @@ class Session:
     edit_count: int = 0
     # What workers have learnt here of each model's window.
     prompt_sizes: Json = None
+    # The threads that outside agents keep of it.
+    agent_threads: Json = None
     # These two are for admins only.
     instructions: str | None = None
     private_metadata: Json = None

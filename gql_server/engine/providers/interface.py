@@ -84,6 +84,9 @@ class Request:
     # The run's last `SaveState`, and the answers to the `Ask`s that parked it.
     state: Json = None
     answers: list[Answer] = field(default_factory=list)
+    # The agent's last `SaveThread` in this session, and the id that the reply has or will have.
+    thread: Json = None
+    reply_id: str = ""
     # A JSON Schema for the final answer. The worker validates it, whether or not the provider can enforce it.
     output_schema: Json = None
     # For an outside agent that can hold back calls to its own tools: those that need an approval.
@@ -154,6 +157,14 @@ class ToolFinished(ProviderEvent):
     call_id: str
     result: Json
     failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentsCorrected(ProviderEvent):
+    """The true arguments of a call that an outside agent has started, and may have finished."""
+
+    call_id: str
+    arguments: Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,6 +250,20 @@ class SaveState(ProviderEvent):
     """Stored with the step, and given back as `Request.state`."""
 
     state: Json
+
+
+@dataclass(frozen=True, slots=True)
+class SaveThread(ProviderEvent):
+    """Stored with the session before the stream goes on, and given back as `Request.thread`, also in later runs."""
+
+    thread: Json
+
+
+@dataclass(frozen=True, slots=True)
+class KeepWithReply(ProviderEvent):
+    """Added to the `provider_data` of the reply's last part."""
+
+    provider_data: dict[str, Json]
 
 
 class PromptRejected(RunFailure):

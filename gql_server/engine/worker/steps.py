@@ -6,9 +6,11 @@ from functools import partial
 
 from gql_server.base.errors import RunFailure
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.attempts import may_have_acted_outside
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import put_run
 from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.parts import calls_among
 from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.engine.providers.history import files_in
 from gql_server.engine.providers.interface import (
@@ -17,6 +19,7 @@ from gql_server.engine.providers.interface import (
     PromptRejected,
     ProviderEvent,
     Request,
+    SaveThread,
     ToolCallRejected,
     Truncated,
     Usage,
@@ -24,6 +27,7 @@ from gql_server.engine.providers.interface import (
 from gql_server.engine.providers.labels import label
 from gql_server.engine.providers.model_settings import model_settings
 from gql_server.engine.providers.stored_messages import user_message
+from gql_server.engine.worker.agent_threads import AgentThreads
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.models import Models, Receiver
 from gql_server.engine.worker.prompt.building import Prompt, PromptBuilder
@@ -57,6 +61,7 @@ class Steps:
         self._assignment = assignment
         self._reply = reply
         self._prompts = PromptBuilder(backend, models, assignment, reply)
+        self._threads = AgentThreads(assignment.session, assignment.run)
         self._windows: dict[str, Window] = {}
         # The model that answered last comes first, so an attempt does not wait on a failed one at every step.
         self._candidates = [assignment.agent.model, *assignment.agent.fallback_models]
@@ -81,6 +86,10 @@ class Steps:
                 answer = await self._ask_until_calls_are_taken(model, afterword)
             except RunFailure as failure:
                 if failure.code in _RUN_LIMITS or not (failures or failure.code in _UNAVAILABLE):
+                    raise
+                # A fallback would not know of such a call, and the next attempt will.
+                parts = self._reply.parts
+                if any(map(may_have_acted_outside, [*parts[kept:], *(c for c in calls_among(parts) if c.is_open)])):
                     raise
                 failures.append((model, failure))
                 continue
@@ -146,6 +155,8 @@ class Steps:
         async def receive(event: ProviderEvent) -> None:
             if isinstance(event, Truncated):
                 answer.was_cut = True
+            elif isinstance(event, SaveThread):
+                await self._reply.commit(partial(self._threads.store, model, event.thread))
             elif isinstance(event, Usage) and reports_one_request:
                 answer.input_tokens = event.input_tokens
             await self._reply.record(event)
@@ -167,6 +178,7 @@ class Steps:
     async def _call(self, model: str, prompt: Prompt, request: Request, receive: Receiver) -> None:
         reply, run, stored = self._reply, self._assignment.run, self._prompts.for_the_record(prompt, request)
         await reply.commit_finished_calls()
+        request = replace(request, thread=self._threads.of(model), reply_id=reply.message_id)
         reply.store_call_later(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))
 
     async def _window(self, model: str) -> Window:

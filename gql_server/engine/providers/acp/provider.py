@@ -21,6 +21,7 @@ from gql_server.base.errors import RunFailure
 from gql_server.base.processes.launching import environment, kept_command, passed_secrets, process_tree
 from gql_server.base.values import as_text
 from gql_server.base.workspace import Workspace
+from gql_server.conversations.runs.replies import CUT_SHORT, UNKNOWN_OUTCOME
 from gql_server.conversations.sessions.parts import (
     CommandPart,
     FilePart,
@@ -210,6 +211,8 @@ def _quoted(message: HistoryMessage, with_images: bool) -> str:
         match part:
             case TextPart() | FilePart():
                 lines.append(_in_words([part], with_images))
+            case CommandPart() | ToolCallPart() if part.result in (UNKNOWN_OUTCOME, CUT_SHORT):
+                lines.append(f"[Began `{part.name}`. {part.result}]")
             case CommandPart():
                 lines.append(f"[Ran `{part.name}`: exit code {part.exit_code}]")
             case ToolCallPart():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import jsonpatch
 import jsonpointer
@@ -10,10 +10,13 @@ from ag_ui import core as ag
 
 from gql_server.conversations.sessions.parts import StreamedPart, calls_among
 from gql_server.engine.providers.agui.interrupts import Parked, ask_for, langgraph_interrupt
+from gql_server.engine.providers.agui.message_ids import MessageIds
 from gql_server.engine.providers.history import parse_arguments
 from gql_server.engine.providers.interface import (
+    ArgumentsCorrected,
     EndPart,
     HeldBack,
+    KeepWithReply,
     ProviderEvent,
     Reasoning,
     Request,
@@ -66,6 +69,7 @@ class Translator:
         # By subagent: the reasoning message whose part is open.
         self._thinking: dict[str | None, str | None] = {}
         self._snapshot: list[ag.Message] = []
+        self._ids = MessageIds()
         self._langgraph_interrupts: list[ag.Interrupt] = []
 
     def read(self, event: ag.Event | None) -> Iterator[ProviderEvent]:
@@ -98,6 +102,8 @@ class Translator:
             case ag.ToolCallEndEvent() if (call := self._calls.get(event.tool_call_id)) and call.shown:
                 yield from self._show(call)
             case ag.ToolCallResultEvent():
+                if event.tool_call_id in self._open_calls:
+                    self._ids.note_result(event.tool_call_id, event.message_id)
                 yield from self._finish_call(event.tool_call_id, event.model_dump(by_alias=True)["content"])
             case ag.SubagentStartedEvent():
                 parent = event.parent_subagent_run_id
@@ -169,6 +175,8 @@ class Translator:
             is_echo = call_id in self._own_call_ids or (
                 call_id in self._sent_call_ids and event.parent_message_id in self._sent_texts
             )
+            if event.parent_message_id and not is_echo:
+                self._ids.note_call(call_id, event.parent_message_id)
             yield from self._begin_call(_Call(call_id, event.tool_call_name or "", subagent, is_echo))
         if isinstance(event, ag.ToolCallChunkEvent):
             self._calls[call_id].deltas.append(event.delta or "")
@@ -201,6 +209,8 @@ class Translator:
         ours = [message for message in self._snapshot if message.subagent_run_id is None]
         start = max((place + 1 for place, message in enumerate(ours) if message.role == "user"), default=0)
         said = self._own_texts | {"".join(message.deltas) for message in self._messages.values()}
+        self._ids.note_snapshot(ours[start:])
+        yield from self._correct_arguments(ours[start:])
         for message in ours[start:]:
             if isinstance(message, ag.ToolMessage):
                 result = message.error or message.model_dump(by_alias=True)["content"]
@@ -215,6 +225,17 @@ class Translator:
                         yield from self._begin_call(
                             _Call(call.id, call.function.name, None, False, [call.function.arguments])
                         )
+
+    def _correct_arguments(self, snapshot: list[ag.Message]) -> Iterator[ProviderEvent]:
+        """ag-ui-langgraph leaves out of its events the arguments that a model sends along with the tool's name."""
+        replies = [message for message in snapshot if isinstance(message, ag.AssistantMessage)]
+        for told in (told for reply in replies for told in reply.tool_calls or ()):
+            call, arguments = self._calls.get(told.id), parse_arguments(told.function.arguments)
+            if call and not call.is_echo and arguments != parse_arguments("".join(call.deltas)):
+                call.deltas = [told.function.arguments]
+                if call.shown:
+                    call.shown = replace(call.shown, arguments=arguments)
+                    yield ArgumentsCorrected(call.id, arguments)
 
     def _repeated_reply(self) -> Iterator[ProviderEvent]:
         """A lone message is the reply, even where its id and its text are those of an earlier one."""
@@ -231,6 +252,7 @@ class Translator:
         yield from self._repeated_reply()
         yield from self._end_text(None)
         call_ids = [interrupt.tool_call_id for interrupt in interrupts if interrupt.tool_call_id]
+        ids = self._ids.as_json() or None
         for call in self._calls.values():
             if call.id not in self._open_calls or call.is_echo:
                 continue
@@ -238,7 +260,10 @@ class Translator:
                 yield from self._show(call)
             else:
                 del self._open_calls[call.id]
-                yield ToolCall(call.id, call.name, parse_arguments("".join(call.deltas)))
+                yield ToolCall(call.id, call.name, parse_arguments("".join(call.deltas)), ids)
+                ids = None
+        if ids:
+            yield KeepWithReply(ids)
         shown = {call.id: call.shown for call in self._calls.values()}
         asks = [ask_for(interrupt, shown.get(interrupt.tool_call_id or "")) for interrupt in interrupts]
         approval_ids = [ask.key for ask in asks if ask.kind == "APPROVAL"]

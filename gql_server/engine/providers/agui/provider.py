@@ -2,30 +2,40 @@
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from dataclasses import asdict, replace
 
 from ag_ui import core as ag
 from pydantic import TypeAdapter, ValidationError
 
 from gql_server.base.config import AguiProvider
+from gql_server.base.errors import RunFailure
 from gql_server.base.values import Json, as_text, new_id
 from gql_server.conversations.runs.callers import RunCaller
+from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
 from gql_server.conversations.sessions.parts import (
+    Part,
     ReasoningPart,
     TextPart,
+    ToolCallPart,
     joined_text,
 )
 from gql_server.engine.providers.agui.events import Translator
 from gql_server.engine.providers.agui.interrupts import Parked, langgraph_command, resume_entries
+from gql_server.engine.providers.agui.message_ids import MessageIds
+from gql_server.engine.providers.agui.threads import choose_thread, thread_after
 from gql_server.engine.providers.endpoint import Endpoint
 from gql_server.engine.providers.failures import agent_error, cut_short, redact
-from gql_server.engine.providers.history import arguments_of, call_id_of, files_in, result_text, steps_of
+from gql_server.engine.providers.history import Step, arguments_of, call_id_of, files_in, result_text, steps_of
 from gql_server.engine.providers.interface import (
+    Ask,
     FileKind,
     HistoryMessage,
     NativeFile,
     Provider,
     ProviderEvent,
     Request,
+    SaveThread,
+    Text,
     Usage,
 )
 
@@ -46,17 +56,30 @@ class Agui(Provider):
         return self._inputs
 
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
-        sent = _input(request, self._send_caller)
+        choice = choose_thread(request)
+        sent = _input(request if choice.resumes else replace(request, answers=[]), choice.thread.id, self._send_caller)
         translator = Translator(request, sent)
-        async with aclosing(
-            self._endpoint.events(sent.model_dump(by_alias=True, exclude_none=True), request.keep_alive)
-        ) as stream:
-            async for read in stream:
-                for received in map(self._parse, read):
-                    for event in self._read(received, translator):
-                        yield event
-                    if isinstance(received, ag.RunFinishedEvent):
-                        return
+        written: list[str] = []
+        waits = was_taken = False
+        yield SaveThread(asdict(replace(choice.thread, status="running")))
+        body = sent.model_dump(by_alias=True, exclude_none=True)
+        try:
+            async with aclosing(self._endpoint.events(body, request.keep_alive)) as stream:
+                async for read in stream:
+                    was_taken = True
+                    for received in map(self._parse, read):
+                        for event in self._read(received, translator):
+                            if isinstance(event, Text) and not event.subagent:
+                                written.append(event.text)
+                            waits = waits or isinstance(event, Ask)
+                            yield event
+                        if isinstance(received, ag.RunFinishedEvent):
+                            yield SaveThread(asdict(thread_after(choice, request, "".join(written), waits=waits)))
+                            return
+        except RunFailure:
+            if not was_taken:
+                yield SaveThread(asdict(choice.thread))
+            raise
         raise cut_short(self._name)
 
     async def close(self) -> None:
@@ -100,20 +123,20 @@ def _caller(request: Request) -> RunCaller:
     )
 
 
-def _input(request: Request, send_caller: bool | None) -> ag.RunAgentInput:
+def _input(request: Request, thread_id: str, send_caller: bool | None) -> ag.RunAgentInput:
     parked = Parked(**request.state or {})
     messages: dict[str, ag.Message] = {}
     if request.instructions:
         messages["instructions"] = ag.SystemMessage(id="instructions", content=request.instructions)
     for message in request.history:
-        answered_by_resume = parked.call_ids if request.answers and message is request.history[-1] else []
-        for sent in _messages(message, answered_by_resume):
+        answered_by_resume = parked.call_ids if message is request.history[-1] else []
+        for sent in _messages(message, answered_by_resume if request.answers else None):
             # An agent that uses an id twice must not lose the earlier message by it.
             sent.id = f"{message.id}:{len(messages)}" if sent.id in messages else sent.id
             messages[sent.id] = sent
     about = {"agent": request.agent_handle, "model": request.model} | _caller(request).for_another_server(send_caller)
     return ag.RunAgentInput(
-        thread_id=request.session_id,
+        thread_id=thread_id,
         run_id=new_id(),
         protocol_version=ag.PROTOCOL_VERSION,
         state={} if parked.state is None else parked.state,
@@ -133,38 +156,58 @@ def _user_message(id: str, text: str, files: list[NativeFile]) -> ag.UserMessage
     return ag.UserMessage(id=id, content=parts if files else text)
 
 
-def _messages(message: HistoryMessage, answered_by_resume: list[str]) -> Iterator[ag.Message]:
+def _messages(message: HistoryMessage, answered_by_resume: list[str] | None) -> list[ag.Message]:
+    """`answered_by_resume` is None unless the request resumes a thread."""
     if message.role == "SYSTEM":
-        yield ag.SystemMessage(id=message.id, content=joined_text(message.parts))
-        return
+        return [ag.SystemMessage(id=message.id, content=joined_text(message.parts))]
     if message.role == "USER":
-        yield _user_message(message.id, joined_text(message.parts), files_in(message))
-        return
+        return [_user_message(message.id, joined_text(message.parts), files_in(message))]
     kept = [part.provider_data for part in message.parts if isinstance(part.provider_data, dict)]
     encrypted = {data["agui_entity"]: data["encrypted_value"] for data in kept if "agui_entity" in data}
+    ids, sent = MessageIds(message.parts), list[ag.Message]()
+    if answered_by_resume is None:
+        message = replace(message, parts=list(map(_with_subagent_ended, message.parts)))
     for step in steps_of(message, open_calls=bool(answered_by_resume)):
         for part in step.said:
             if isinstance(part, ReasoningPart) and (part.provider_data or {}).get("is_reasoning"):
                 id = part.provider_data["agui_entity"]
-                yield ag.ReasoningMessage(id=id, content=part.text, encrypted_value=encrypted[id])
-        # Under the agent's own ids, by which one that keeps its threads knows the messages that it has.
-        said = [
-            ag.AssistantMessage(id=(part.provider_data or {}).get("agui_id") or part.id, content=part.text)
-            for part in step.said
-            if isinstance(part, TextPart)
-        ] or [ag.AssistantMessage(id=step.calls[0].id)]
-        said[-1].tool_calls = [
-            ag.ToolCall(
-                id=call_id_of(call), function=ag.FunctionCall(name=call.name, arguments=as_text(arguments_of(call)))
-            )
-            for call in step.calls
-        ] or None
-        entities: list[ag.AssistantMessage | ag.ToolCall] = [*said, *(said[-1].tool_calls or ())]
-        for entity in entities:
-            entity.encrypted_value = encrypted.get(entity.id)
-        yield from said
+                sent.append(ag.ReasoningMessage(id=id, content=part.text, encrypted_value=encrypted[id]))
+        _add_step(sent, step, ids, encrypted)
         for call in step.calls:
-            if not call.is_open and call.call_id not in answered_by_resume:
-                yield ag.ToolMessage(id=f"{call.id}:result", tool_call_id=call_id_of(call), content=result_text(call))
+            if not call.is_open and call.call_id not in (answered_by_resume or ()):
+                id = ids.take_for_result(call.call_id) or f"{call.id}:result"
+                sent.append(ag.ToolMessage(id=id, tool_call_id=call_id_of(call), content=result_text(call)))
         if step.files:
-            yield _user_message(step.files[0].id, "", step.files)
+            sent.append(_user_message(step.files[0].id, "", step.files))
+    return sent
+
+
+def _with_subagent_ended(part: Part) -> Part:
+    """Without a resume, the agent does not go on with a subagent, and must not start it again unawares."""
+    if isinstance(part, ToolCallPart) and part.is_open and part.subrun_id:
+        return replace(part, status="FAILED", result=UNKNOWN_OUTCOME)
+    return part
+
+
+def _add_step(sent: list[ag.Message], step: Step, ids: MessageIds, encrypted: dict[str, str]) -> None:
+    """Adds its texts and calls, in the messages and under the ids that the agent had for them."""
+
+    def add(id: str, text: str | None = None) -> ag.AssistantMessage:
+        sent.append(message := ag.AssistantMessage(id=id, content=text, encrypted_value=encrypted.get(id)))
+        return message
+
+    holder = None
+    for part in step.said:
+        if isinstance(part, TextPart):
+            holder = add(
+                ids.take_for_text(part.text) or (part.provider_data or {}).get("agui_id") or part.id, part.text
+            )
+    for call in step.calls:
+        if id := ids.take_for_call(call.call_id):
+            # The server stores its own calls after the agent's, so results may lie between the calls of one message.
+            last = next((message for message in reversed(sent) if message.role != "tool"), None)
+            holder = last if isinstance(last, ag.AssistantMessage) and last.id == id else add(id)
+        holder = holder or add(call.id)
+        function = ag.FunctionCall(name=call.name, arguments=as_text(arguments_of(call)))
+        made = ag.ToolCall(id=call_id_of(call), function=function, encrypted_value=encrypted.get(call_id_of(call)))
+        holder.tool_calls = [*(holder.tool_calls or ()), made]

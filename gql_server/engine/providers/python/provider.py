@@ -3,10 +3,11 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,9 +19,10 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.rows import Role
 from gql_server.engine.providers.failures import agent_error, redact
-from gql_server.engine.providers.history import files_in, in_words, jsonable
+from gql_server.engine.providers.history import call_id_of, files_in, in_words, jsonable, steps_of
 from gql_server.engine.providers.interface import (
     FileKind,
+    HistoryMessage,
     Provider,
     ProviderEvent,
     Reasoning,
@@ -30,7 +32,7 @@ from gql_server.engine.providers.interface import (
     ToolStarted,
     Usage,
 )
-from gql_server.engine.providers.python.turn import Turn, TurnFile
+from gql_server.engine.providers.python.turn import Turn, TurnCall, TurnFile, TurnMessage
 
 logger = logging.getLogger(__name__)
 
@@ -70,28 +72,31 @@ class PythonAgent(Provider):
         pass
 
 
-def _import_target(name: str, section: PythonProvider, directory: Path) -> Any:
+def _import_target(name: str, target: str, directory: Path) -> Any:
     try:
-        return import_target(section.target, directory)
+        return import_target(target, directory)
     except (Exception, SystemExit) as error:
         logger.exception("Provider '%s' could not import its target", name)
-        raise misconfigured(f"Provider '{name}' could not import {section.target}. {_describe(error)}") from None
+        raise misconfigured(f"Provider '{name}' could not import {target}. {_describe(error)}") from None
 
 
 def is_function(name: str, section: PythonProvider, directory: Path) -> bool:
-    target = _import_target(name, section, directory)
+    target = _import_target(name, section.target, directory)
     return inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target)
 
 
 def load_target(name: str, section: PythonProvider, directory: Path) -> Provider:
-    target = _import_target(name, section, directory)
+    target = _import_target(name, section.target, directory)
     if is_function(name, section, directory):
+        if section.deps:
+            raise misconfigured(f"Provider '{name}': deps is only for a pydantic-ai agent. Remove it.")
         return PythonAgent(name, lambda _, turn: _function_events(target, turn))
 
     from gql_server.engine.providers.python import pydantic_agent
 
     if pydantic_agent.is_agent(target):
-        return PythonAgent(name, lambda request, turn: pydantic_agent.agent_events(name, target, request, turn))
+        make_deps = _import_target(name, section.deps, directory) if section.deps else lambda turn: turn
+        return PythonAgent(name, partial(pydantic_agent.agent_events, name, target, make_deps))
     raise misconfigured(f"Provider '{name}': {section.target} is neither an async function nor a pydantic-ai agent.")
 
 
@@ -140,7 +145,26 @@ def _turn(request: Request) -> Turn:
         run_id=request.run_id,
         accessible_paths=request.accessible_paths,
         finished_calls={part.call_id: part.result for part in own if part.status in ("SUCCEEDED", "FAILED")},
+        messages=[message for said in request.history for message in _turn_messages(said)],
     )
+
+
+def _turn_messages(message: HistoryMessage) -> Iterator[TurnMessage]:
+    if message.role != "ASSISTANT":
+        yield TurnMessage(role=_ROLES[message.role], text=in_words(message.parts))
+        return
+    for step in steps_of(message):
+        calls = [
+            TurnCall(
+                id=call_id_of(call),
+                name=call.name,
+                arguments=deepcopy(call.arguments),
+                result=deepcopy(call.result),
+                failed=call.status != "SUCCEEDED",
+            )
+            for call in step.calls
+        ]
+        yield TurnMessage(role="assistant", text=in_words(step.said), calls=calls)
 
 
 def _describe(error: BaseException) -> str:

@@ -1,7 +1,12 @@
 """Runs the operator's pydantic-ai agent, with its own model and tools. Its deferred calls become interrupts."""
 
-from collections.abc import AsyncGenerator, Container, Iterator
+import asyncio
+import inspect
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Container, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 from pydantic_ai import (
@@ -11,19 +16,23 @@ from pydantic_ai import (
     DeferredToolResults,
     ExternalToolset,
     FunctionToolset,
+    RunContext,
     ToolApproved,
     ToolDefinition,
     ToolDenied,
 )
 from pydantic_ai import messages as ai
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import PrepareTools, ReinjectSystemPrompt
+from pydantic_ai.capabilities import Hooks, PrepareTools, ReinjectSystemPrompt
 from pydantic_ai.exceptions import ModelAPIError
 
+from gql_server.base.errors import misconfigured
 from gql_server.base.values import Json, as_text
+from gql_server.conversations.runs.replies import CUT_SHORT, UNKNOWN_OUTCOME
 from gql_server.conversations.runs.rows import InterruptKind
 from gql_server.conversations.sessions.parts import (
     ToolCallPart,
+    calls_among,
 )
 from gql_server.engine.providers.conversation import UserTurn, conversation_of, id_rule_for
 from gql_server.engine.providers.history import jsonable, parse_arguments, result_text
@@ -56,9 +65,58 @@ def is_agent(target: object) -> bool:
 
 
 async def agent_events(
-    name: str, agent: AbstractAgent[Any, Any], request: Request, turn: Turn
+    name: str, agent: AbstractAgent[Any, Any], make_deps: Callable[[Turn], Any], request: Request, turn: Turn
 ) -> AsyncGenerator[ProviderEvent, None]:
-    resumes = bool(request.state and request.answers)
+    """`make_deps` gives the agent's deps, or an awaitable or an async context manager of them."""
+    async with AsyncExitStack() as stack:
+        deps = make_deps(turn)
+        if inspect.isawaitable(deps):
+            deps = await deps
+        elif isinstance(deps, AbstractAsyncContextManager):
+            deps = await stack.enter_async_context(deps)
+        try:
+            async for event in await stack.enter_async_context(aclosing(_events(name, agent, deps, request))):
+                yield event
+        except AttributeError as error:
+            if error.obj is not turn or deps is not turn:
+                raise
+            cause = f"the agent's deps are a Turn, which has no `{error.name}`"
+            raise misconfigured(
+                f"Provider '{name}': {cause}. Set deps = \"module:function\" to make its own."
+            ) from None
+
+
+class _StoredCalls:
+    """Holds each call back until it is stored as started, so that no restart can lose it and make it again."""
+
+    def __init__(self) -> None:
+        self._stored: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+
+    def add(self, call_id: str) -> None:
+        self._stored[call_id].set()
+
+    async def wait(self, context: RunContext[Any], /, *, call: ai.ToolCallPart, tool_def: Any, args: Any) -> Any:
+        responses = [message for message in context.messages if isinstance(message, ai.ModelResponse)]
+        # A call that another tool makes is in no response, and has no event.
+        if any(call.tool_call_id == made.tool_call_id for last in responses[-1:] for made in last.tool_calls):
+            await self._stored[call.tool_call_id].wait()
+            del self._stored[call.tool_call_id]
+        return args
+
+
+def _resumes(request: Request) -> bool:
+    """Whether to go on from the saved state. Not if an attempt has done so, and was cut off in a call."""
+    if not (request.state and request.answers):
+        return False
+    answered = {answer.key for answer in request.answers}
+    since = dropwhile(lambda call: call.call_id not in answered, calls_among(request.history[-1].parts))
+    return not any(call.result in (UNKNOWN_OUTCOME, CUT_SHORT) for call in since)
+
+
+async def _events(
+    name: str, agent: AbstractAgent[Any, Any], deps: object, request: Request
+) -> AsyncGenerator[ProviderEvent, None]:
+    resumes = _resumes(request)
     model_name = str(getattr(agent.model, "model_name", ""))
     conversation = conversation_of(request.instructions, request.history, id_rule_for(model_name))
     prompt = None
@@ -70,11 +128,12 @@ async def agent_events(
             prompt = user_content(last)
             conversation.turns.pop()
         history = model_messages(conversation, getattr(agent.model, "system", None))
-    shown = {answer.key for answer in request.answers} | set(request.state.get("server_ids", ()) if resumes else ())
+    shown = {*(answer.key for answer in request.answers), *request.state.get("server_ids", ())} if resumes else set()
     offered = _offered_tools(agent, request)
     output_type: Any = [agent.output_type, DeferredToolRequests] if offered or request.approval_tools else None
     parts = PartStream()
     has_text = False
+    stored = _StoredCalls()
     try:
         async with agent.run_stream_events(
             prompt,
@@ -83,17 +142,23 @@ async def agent_events(
             # As instructions, because a system message in the history would displace the agent's own system prompt.
             instructions=conversation.system or None,
             model_settings=pydantic_settings(request.settings),
-            deps=turn,
+            deps=deps,
             toolsets=[ExternalToolset(list(offered.values()))] if offered else None,
             output_type=output_type,
-            # With a history, pydantic-ai would leave the agent's own system prompt out.
-            capabilities=[ReinjectSystemPrompt(), PrepareTools(lambda _, tools: _gated(tools, request.approval_tools))],
+            capabilities=[
+                # With a history, pydantic-ai would leave the agent's own system prompt out.
+                ReinjectSystemPrompt(),
+                PrepareTools(lambda _, tools: _gated(tools, request.approval_tools)),
+                Hooks(before_tool_execute=stored.wait),
+            ],
         ) as stream:
             async for received in stream:
                 for event in _read(received, parts, has_text, offered):
                     has_text = has_text or isinstance(event, Text)
                     if not (isinstance(event, ToolStarted) and (event.call_id in shown or event.name in offered)):
                         yield event
+                    if isinstance(event, ToolStarted):
+                        stored.add(event.call_id)
     except ModelAPIError as error:
         raise model_failure(name, error, []) from None
 

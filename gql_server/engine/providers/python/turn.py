@@ -14,6 +14,26 @@ class TurnFile:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class TurnCall:
+    """A tool call and how it ended."""
+
+    id: str
+    name: str
+    arguments: Any
+    result: Any
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnMessage:
+    """A message, or one step of a reply: what was said, and then what was called."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
+    calls: list[TurnCall] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Turn:
     """One message for an agent to answer, with its context. Later versions may add fields."""
 
@@ -32,7 +52,8 @@ class Turn:
     # The same on every attempt, so it can serve as an idempotency key.
     run_id: str
     accessible_paths: list[str]
-    # Results by call id, of the calls that an earlier attempt finished. The reply up to the last of them is kept.
+    # Results by call id, of the calls that an earlier attempt made. The reply up to the last of them is kept.
+    # If a restart cut one off, its result is a sentence that says so.
     finished_calls: dict[str, Any]
     # As in `ToolContext`: the listed claims of the owner's token, the session's `privateMetadata`, and the `context`
     # of the message, in which its sender can put anything.
@@ -41,3 +62,5 @@ class Turn:
     untrusted_context: Any = None
     # The message's images and PDFs. `text` ends with the text of each attached file, or a note on it.
     files: list[TurnFile] = field(default_factory=list)
+    # The whole conversation with its tool calls: `history`, the message to answer, and what is kept of this reply.
+    messages: list[TurnMessage] = field(default_factory=list)

@@ -80,6 +80,13 @@ class Recorder:
                 started = self._start_call(draft, ToolCallPart, call_id, name)
                 started.arguments = self._json(arguments)
                 await writer.commit(recording_effects([started], settled=False))
+            case events.ArgumentsCorrected(call_id, arguments) if call := draft.find_call(storable_text(call_id)):
+                call.arguments = self._json(arguments)
+                draft.mark_changed(call)
+            case events.KeepWithReply(provider_data) if draft.parts:
+                last = draft.parts[-1]
+                last.provider_data = (last.provider_data or {}) | self._json(provider_data)
+                draft.mark_changed(last)
             case events.CommandStarted(call_id, command):
                 started = self._start_call(draft, CommandPart, call_id, command)
                 await writer.commit(recording_effects([started], settled=False))
