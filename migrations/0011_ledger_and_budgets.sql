@@ -131,3 +131,34 @@ BEGIN
         FROM jsonb_array_elements(asked) one
     );
 END $$;
+
+-- For erasing an owner: the sessions of a sender, and the events that outlive deleted sessions.
+CREATE INDEX CONCURRENTLY messages_by_sender ON messages (sender, tenant_id) WHERE sender IS NOT NULL;
+CREATE INDEX CONCURRENTLY events_of_deleted_sessions ON events (owner, tenant_id) WHERE kind = 'SESSION_DELETED';
+
+-- Each hit of search_sessions names the message that it quotes, so that it can go with that message.
+CREATE INDEX CONCURRENTLY parts_by_search_hit ON parts USING gin (result jsonb_path_ops) WHERE name = 'search_sessions';
+
+-- Stored hits get those names. One whose message is no longer in its transcript goes.
+-- migrate: in batches
+WITH batch AS (
+    SELECT message_id FROM parts WHERE message_id > coalesce($1::uuid, '00000000-0000-0000-0000-000000000000')
+    ORDER BY message_id LIMIT 2000
+), named AS (
+    UPDATE parts SET result = (
+        SELECT coalesce(jsonb_agg(hit || jsonb_build_object('sessionId', session_id, 'messageId', id) ORDER BY place), '[]')
+        FROM jsonb_array_elements(result) WITH ORDINALITY hits (hit, place), LATERAL (
+            SELECT quoted.session_id, quoted.id FROM messages quoting
+            JOIN messages quoted ON quoted.tenant_id = quoting.tenant_id AND quoted.owner = quoting.owner
+                AND quoted.selected AND quoted.created_at > '-infinity' AND quoted.session_id <> quoting.session_id
+                AND quoted.placed_at >= (hit ->> 'date')::date - 1 AND quoted.placed_at < (hit ->> 'date')::date + 9
+            WHERE quoting.tenant_id = parts.tenant_id AND quoting.id = parts.message_id
+            AND (quoted.created_at AT TIME ZONE 'UTC')::date::text = hit ->> 'date' AND lower(quoted.role) = hit ->> 'role'
+            AND strpos(quoted.content, btrim(hit ->> 'text', '…')) > 0 LIMIT 1
+        ) found
+    )
+    WHERE message_id = ANY (ARRAY(SELECT message_id FROM batch)) AND name = 'search_sessions' AND NOT outside
+    AND result -> 0 ?& '{date,role,text}' AND NOT result -> 0 ? 'messageId'
+    AND result -> 0 ->> 'date' ~ '^\d{4}-\d\d-\d\d$' AND result -> 0 ->> 'role' IN ('user', 'assistant')
+)
+SELECT message_id FROM batch ORDER BY message_id DESC LIMIT 1;

@@ -72,6 +72,17 @@ async def count_calls(db: Database, settled_seconds: float) -> None:
         pass
 
 
+async def rename_spender(db: Database, tenant: str, owner: str, alias: str) -> None:
+    """Moves an owner's usage to a name that has none yet, and deletes their own budget."""
+    async with db.transaction() as tx:
+        # Calls first: that waits for a round of counting that is adding them under the old name.
+        for table, condition in (("model_calls", "NOT counted"), ("usage_days", "NOT whole_tenant")):
+            sql = f"UPDATE {table} SET owner = $3 WHERE tenant_id = $1 AND owner = $2 AND {condition}"
+            await tx.fetch(sql, tenant, owner, alias)
+        for table in ("budgets", "budget_notices"):
+            await tx.fetch(f"DELETE FROM {table} WHERE tenant_id = $1 AND owner = $2", tenant, owner)
+
+
 def _utc_day(moment: datetime, field: str, shift: timedelta = timedelta()) -> date:
     if moment.tzinfo is None:
         raise BadInput(f"{field} needs a time zone, as in 2030-01-01T00:00:00Z.", field=field)

@@ -10,6 +10,7 @@ from gql_server.conversations.runs.state import get_run
 from gql_server.conversations.schedules.store import delete_reminders_set_in
 from gql_server.conversations.sessions.appending import forget_derived_text
 from gql_server.conversations.sessions.change import SessionChange, lock_message
+from gql_server.conversations.sessions.quotations import forget_errors, forget_search_hits
 from gql_server.conversations.sessions.rows import MESSAGES, Message
 from gql_server.conversations.sessions.staff import protect_answered_by_staff, protect_staff_reply
 from gql_server.conversations.sessions.tree import gave_title, refresh_last_message
@@ -25,16 +26,9 @@ WHERE tenant_id = $1 AND session_id = $2 AND handoff_text IS NOT NULL
 RETURNING id
 """
 
-# A provider's state may hold any part of the conversation, and its error may quote what it was sent.
-_ERASE_ECHOES = """
-UPDATE runs SET provider_state = NULL,
-    error_message = CASE WHEN error_message IS NOT NULL AND $3 = ANY (earlier_message_ids || prompt_id || reply_id)
-        THEN 'The details were deleted with a message.' ELSE error_message END
-WHERE tenant_id = $1 AND session_id = $2 AND finished_at IS NOT NULL
-    AND (provider_state IS NOT NULL
-        OR error_message IS NOT NULL AND $3 = ANY (earlier_message_ids || prompt_id || reply_id))
-RETURNING id
-"""
+# A provider's state may hold any part of the conversation.
+_ERASE_STATE = """UPDATE runs SET provider_state = NULL
+WHERE tenant_id = $1 AND session_id = $2 AND finished_at IS NOT NULL AND provider_state IS NOT NULL"""
 _ERASE_CONTEXT = """
 UPDATE runs SET context = NULL WHERE tenant_id = $1 AND session_id = $2 AND prompt_id = $3 AND context IS NOT NULL
 """
@@ -67,8 +61,7 @@ async def _erase(change: SessionChange, message: Message) -> None:
     change.emit("MESSAGE_DELETED", message.id).role = message.role
     for (run_id,) in await change.tx.fetch(_ERASE_TEXT, *change.key, message.id, message.run_id):
         change.emit("RUN_CHANGED", run_id)
-    for (run_id,) in await change.tx.fetch(_ERASE_ECHOES, *change.key, message.id):
-        change.emit("RUN_CHANGED", run_id)
+    await change.tx.fetch(_ERASE_STATE, *change.key)
 
 
 async def _announce_selected_sibling(change: SessionChange, message: Message) -> None:
@@ -97,6 +90,8 @@ async def delete_message(backend: Backend, scope: Scope, id: str) -> None:
         if gave_title(session, message):
             session.title = None
         await _erase(change, message)
+        await forget_errors(change, message.created_at)
+        await forget_search_hits(change, message.id)
         if message.role == "ASSISTANT":
             session.branched_at_sequence = session.last_sequence
         if message.role == "ASSISTANT" and message.run_id:

@@ -1,10 +1,11 @@
 """Erases all that is one end user's. Each step is a short transaction, and the whole is safe to repeat."""
 
-from datetime import datetime
+import uuid
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.auth.keys import delete_keys_of_user
 from gql_server.catalog.files.references import discard_files_of
+from gql_server.catalog.usage.sums import rename_spender
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import abort_runs
 from gql_server.conversations.runs.state import unfinished_runs
@@ -13,7 +14,7 @@ from gql_server.conversations.sessions.change import SessionChange, change_from,
 from gql_server.conversations.sessions.inputs import check_label
 from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.conversations.sessions.store import erase_session
-from gql_server.storage.db.database import Transaction
+from gql_server.storage.db.database import Record, Transaction
 from gql_server.storage.db.where import TENANT_WIDE
 from gql_server.storage.webhooks.deliveries import delete_deliveries_of
 
@@ -23,6 +24,19 @@ MESSAGE_BATCH = 500
 _LOCK_OLDEST = timed(f"""SELECT {SESSIONS.columns} FROM sessions
 WHERE tenant_id = $1 AND owner = $2 AND {TENANT_WIDE} AND created_at <= $3
 ORDER BY created_at, id LIMIT $4 FOR NO KEY UPDATE""")
+
+_LOCK_OF_SENDER = timed(f"""SELECT {SESSIONS.columns} FROM sessions
+WHERE tenant_id = $1 AND id = ANY ($2::uuid[]) AND created_at <= $3 LIMIT $4 FOR NO KEY UPDATE""")
+
+# Those that a relay holds for a sender. In a session that another user began, a sender is only that user's label.
+_OF_SENDER = """SELECT ARRAY(SELECT id FROM sessions WHERE tenant_id = $1 AND id = ANY (ARRAY(
+    SELECT session_id FROM messages WHERE sender = $2 AND tenant_id = $1 AND role = 'USER'
+)) AND (owner = '' OR sender_key IS NOT NULL))"""
+
+# A deleted session's last event is purged last, so it leads to all the others.
+_RENAME_EVENTS = f"""UPDATE events SET owner = $3 WHERE tenant_id = $1 AND owner = $2 AND session_id = ANY (ARRAY(
+    SELECT session_id FROM events WHERE owner = $2 AND tenant_id = $1 AND kind = 'SESSION_DELETED' LIMIT {SESSION_BATCH}
+)) RETURNING kind"""
 
 _DELETE_MESSAGES = """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY (ARRAY(
     SELECT id FROM messages WHERE tenant_id = $1 AND session_id = $2 LIMIT $3
@@ -41,22 +55,25 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
         await delete_keys_of_user(tx, tenant, owner)
         await delete_schedules_of_owner(tx, tenant, owner)
         started = await tx.fetchval("SELECT clock_timestamp()")
+    of_sender = await db.fetchval(_OF_SENDER, tenant, owner)
     total = 0
-    while True:
-        async with db.transaction() as tx:
-            erased = await _erase_batch(backend, tx, tenant, owner, started)
-        if erased is None:
-            break
-        total += erased
+    for lock, whose in ((_LOCK_OLDEST, owner), (_LOCK_OF_SENDER, of_sender)):
+        while True:
+            async with db.transaction() as tx:
+                if not (records := await tx.fetch(lock, tenant, whose, started, SESSION_BATCH)):
+                    break
+                total += await _erase_batch(backend, tx, records)
     await discard_files_of(db, tenant, owner)
     await delete_deliveries_of(db, tenant, owner)
+    alias = f"erased:{uuid.uuid4()}"
+    await rename_spender(db, tenant, owner, alias)
+    while await db.fetch(_RENAME_EVENTS, tenant, owner, alias):
+        pass
     return total
 
 
-async def _erase_batch(backend: Backend, tx: Transaction, tenant: str, owner: str, before: datetime) -> int | None:
-    """Returns how many sessions it finished, or None if there was none left."""
-    if not (records := await tx.fetch(_LOCK_OLDEST, tenant, owner, before, SESSION_BATCH)):
-        return None
+async def _erase_batch(backend: Backend, tx: Transaction, records: list[Record]) -> int:
+    """Returns how many of these locked sessions it finished."""
     room = MESSAGE_BATCH
     for erased, record in enumerate(records):
         change = change_from(backend, tx, record)

@@ -14,6 +14,7 @@ from gql_server.conversations.sessions.change import SessionChange, change_sessi
 from gql_server.conversations.sessions.ids import id_conflict, reserve_id
 from gql_server.conversations.sessions.inputs import NewSession, check_label, check_size, checked_metadata
 from gql_server.conversations.sessions.paths import checked_paths
+from gql_server.conversations.sessions.quotations import forget_search_hits
 from gql_server.conversations.sessions.rows import SESSIONS, Session
 from gql_server.storage.db.database import Reader, Transaction
 
@@ -136,4 +137,5 @@ async def erase_session(change: SessionChange) -> None:
 
 async def delete_session(backend: Backend, scope: Scope, id: str) -> None:
     async with change_session(backend, scope, id) as change:
+        await forget_search_hits(change)
         await erase_session(change)

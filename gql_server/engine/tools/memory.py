@@ -59,6 +59,9 @@ def memory_tools(db: Database, session: Session, run: Run) -> list[Tool]:
                 "date": message.created_at.date().isoformat(),
                 "role": message.role.lower(),
                 "text": _excerpt(message.content, asked.query),
+                # By these, the hit is deleted with its message.
+                "sessionId": message.session_id,
+                "messageId": message.id,
             }
             for message in found
         ]
