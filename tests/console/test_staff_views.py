@@ -269,10 +269,11 @@ async def test_every_rating_session_and_delivery_can_be_reached(console, stack, 
     monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
     receiver = await stack.enter_async_context(Receiver())
     server = await start_server({"webhooks": {"crm": receiver.webhook("crm", "message.completed")}})
+    ada = server.client((await new_key(server, "USER", "ada"))[1])
     for number in range(26):
         session = await create_session(server, owner="ada", title=f"Chat {number}.")
         reply = await create(server, "appendMessage", "message", sessionId=session, role="ASSISTANT", content="No.")
-        await create(server, "rateMessage", "message", id=reply, rating="DOWN")
+        await create(ada, "rateMessage", "message", id=reply, rating="DOWN")
 
     titles = [f"Chat {number}." for number in reversed(range(26))]
     for path, name, pages in [
@@ -286,3 +287,23 @@ async def test_every_rating_session_and_delivery_can_be_reached(console, stack, 
                 await console.button(button).press("Enter")
             await expect(rows(console, name)).to_have_count(len(shown))
             await expect(rows(console, name)).to_contain_text(shown)
+
+
+async def test_staff_rate_a_reply_beside_the_customers_rating(console, server):
+    ada = server.client((await new_key(server, "USER", "ada"))[1])
+    session = await create_session(server, owner="ada")
+    reply = await create(server, "appendMessage", "message", sessionId=session, role="ASSISTANT", content="No.")
+    await create(ada, "rateMessage", "message", id=reply, rating="DOWN", comment="Too short.")
+
+    await console.open(server.url, f"/sessions/{session}")
+    await console.page.get_by_text("No.", exact=True).last.hover()
+    await console.button("Good reply").click()
+    await expect(console.button("Good reply")).to_have_attribute("aria-pressed", "true")
+    await expect(console.page.get_by_text("The customer gave a thumbs down: Too short.")).to_be_visible()
+
+    await console.open(server.url, "/usage")
+    listed = console.page.get_by_role("list", name="Rated replies")
+    await expect(listed).to_contain_text("Too short.")
+    await console.page.get_by_label("Rating", exact=True).select_option("STAFF_UP")
+    await expect(listed).not_to_contain_text("Too short.")
+    await expect(listed).to_contain_text("No.")

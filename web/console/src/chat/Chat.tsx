@@ -5,7 +5,7 @@ import { useLocation } from "wouter";
 import { chatClient } from "@/api/chatClient";
 import { useStaffReply } from "@/inbox/useStaffReply";
 import { SessionHeader } from "@/sessions/SessionHeader";
-import { useIsAdmin } from "@/shell/viewer";
+import { useIsAdmin, useSubject } from "@/shell/viewer";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
 import { NotFound, Pending } from "@/ui/states";
@@ -30,12 +30,13 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
   const staffReply = useStaffReply(id, store, chat);
   const { runs, activeRun, subagentMessages } = chat;
   const takenOver = chat.session?.takenOver ?? false;
+  const isOwn = useSubject() === chat.session?.owner;
   const forStaff = chat.interrupts.length > 0 && chat.interrupts.every((interrupt) => interrupt.forStaff);
   const lastStaffReply = chat.messages.findLast(({ fromStaff, inTranscript }) => fromStaff && inTranscript);
   const fixedThrough = useIsAdmin() ? undefined : (lastStaffReply?.sequence ?? undefined);
   const scope = useMemo(
-    () => ({ store, runs, activeRun, subagentMessages, takenOver, forStaff, fixedThrough }),
-    [store, runs, activeRun, subagentMessages, takenOver, forStaff, fixedThrough],
+    () => ({ store, runs, activeRun, subagentMessages, takenOver, isOwn, forStaff, fixedThrough }),
+    [store, runs, activeRun, subagentMessages, takenOver, isOwn, forStaff, fixedThrough],
   );
   if (chat.status === "gone") return <NotFound noun="session" back="/" />;
   if (chat.status !== "ready") return <Pending error={chat.error} />;

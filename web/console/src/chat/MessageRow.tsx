@@ -11,7 +11,7 @@ import { Fold } from "./Fold";
 import { MessageActions } from "./MessageActions";
 import { MessageEditor, useMessageEdit } from "./MessageEditor";
 import { Parts } from "./Parts";
-import { Rating } from "./Rating";
+import { Rating, RatingNotes } from "./Rating";
 import { textOf } from "./text";
 import { useChat, useIsFixed } from "./useChat";
 
@@ -83,7 +83,7 @@ function Reply({ message }: { message: Message }) {
         )}
       </header>
       <Parts message={message} />
-      {message.feedback?.comment && <p className="task hint">{message.feedback.comment}</p>}
+      <RatingNotes message={message} />
       {message.state !== "STREAMING" && (
         <MessageActions message={message} lasting={<Rating message={message} />}>
           <IconButton

@@ -16,8 +16,10 @@ const CHOICES = [
 ] as const;
 
 /** Pressing the chosen rating again takes it back. */
-export function Rating({ message: { id, feedback } }: { message: Message }) {
-  const { store } = useChat();
+export function Rating({ message }: { message: Message }) {
+  const { store, isOwn } = useChat();
+  const { id } = message;
+  const feedback = isOwn ? message.feedback : message.staffFeedback;
   const [commenting, setCommenting] = useState(false);
   const comment = feedback?.comment ?? undefined;
   return (
@@ -30,6 +32,23 @@ export function Rating({ message: { id, feedback } }: { message: Message }) {
       {feedback && <IconButton icon={MessageSquareText} label="Say why" onClick={() => setCommenting(true)} />}
       {feedback && commenting && <CommentDialog id={id} feedback={feedback} onClose={() => setCommenting(false)} />}
     </div>
+  );
+}
+
+/** The viewer's own comment and, for staff, what the customer said. */
+export function RatingNotes({ message: { feedback, staffFeedback } }: { message: Message }) {
+  const { isOwn } = useChat();
+  const comment = (isOwn ? feedback : staffFeedback)?.comment;
+  return (
+    <>
+      {!isOwn && feedback && (
+        <p className="task hint">
+          The customer gave a thumbs {feedback.rating === "UP" ? "up" : "down"}
+          {feedback.comment ? `: ${feedback.comment}` : "."}
+        </p>
+      )}
+      {comment && <p className="task hint">{comment}</p>}
+    </>
   );
 }
 

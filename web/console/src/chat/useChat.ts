@@ -5,6 +5,8 @@ import { createContext, use } from "react";
 export interface ChatScope extends Pick<SessionState, "runs" | "activeRun" | "subagentMessages"> {
   store: SessionStore;
   takenOver: boolean;
+  /** Whether the viewer is the session's owner, and not a member of staff who looks in. */
+  isOwn: boolean;
   /** Whether only staff can answer what the session waits for. */
   forStaff: boolean;
   /** For a customer, the sequence of the last reply from staff that is loaded. */

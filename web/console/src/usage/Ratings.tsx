@@ -8,37 +8,45 @@ import { Pager } from "@/ui/Pager";
 import { Pending } from "@/ui/states";
 import { Time } from "@/ui/Time";
 
+function Comment({ text }: { text: string | null | undefined }) {
+  return text && <p className="plain-text">“{text}”</p>;
+}
+
 export function Ratings() {
-  const [rating, setRating] = useState<Rating>("DOWN");
+  const [choice, setChoice] = useState("DOWN");
+  const rating: Rating = choice.endsWith("UP") ? "UP" : "DOWN";
+  const byStaff = choice.startsWith("STAFF");
   const [cursors, setCursors] = useState<string[]>([]);
   const { data, previousData, error } = useQuery(RatedRepliesDocument, {
-    variables: { rating, before: cursors.at(-1) },
+    variables: { ...(byStaff ? { staffRating: rating } : { rating }), before: cursors.at(-1) },
     fetchPolicy: "no-cache",
   });
   const page = error ? undefined : (data ?? previousData)?.messages;
   function pick(picked: string) {
-    setRating(picked === "UP" ? "UP" : "DOWN");
+    setChoice(picked);
     setCursors([]);
   }
   return (
     <>
       <div className="section-head">
         <h2>Rated replies</h2>
-        <select aria-label="Rating" value={rating} onChange={(event) => pick(event.target.value)}>
+        <select aria-label="Rating" value={choice} onChange={(event) => pick(event.target.value)}>
           <option value="DOWN">Thumbs down</option>
           <option value="UP">Thumbs up</option>
+          <option value="STAFF_DOWN">Thumbs down from staff</option>
+          <option value="STAFF_UP">Thumbs up from staff</option>
         </select>
       </div>
       {!page && <Pending error={error} />}
       {page?.nodes.length === 0 && <p className="hint">No reply has this rating.</p>}
       <ul className="rows" aria-label="Rated replies">
-        {page?.nodes.toReversed().map(({ id, content, createdAt, feedback, session }) => (
+        {page?.nodes.toReversed().map(({ id, content, createdAt, feedback, staffFeedback, session }) => (
           <li key={id} className="record">
             <div className="record-text">
               <Link href={messageHref(session.id, id)} className="truncate">
                 {excerpt(content) || "A reply without text"}
               </Link>
-              {feedback?.comment && <p className="plain-text">“{feedback.comment}”</p>}
+              <Comment text={(byStaff ? staffFeedback : feedback)?.comment} />
               <p className="hint truncate">{[session.owner, titleOf(session)].filter(Boolean).join(" · ")}</p>
             </div>
             <Time value={createdAt} />

@@ -149,6 +149,7 @@ function optimistic({ id, content, options }: Outgoing): Message {
     finishReason: null,
     citations: [],
     feedback: null,
+    staffFeedback: null,
     agent: null,
     run: null,
   };

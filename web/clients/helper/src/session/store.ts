@@ -28,11 +28,11 @@ export interface SessionActions {
   readonly selectAlternative: (messageId: string, index: number) => Promise<void>;
   /** Copies the transcript up to this message into a new session, and returns its id. */
   readonly fork: (messageId: string) => Promise<string>;
-  /** Changes a message's text in place, as for one that is still queued. */
+  /** Changes a message's text in place. A user can do so only while nothing follows it, as while it is queued. */
   readonly editMessage: (messageId: string, content: string) => Promise<void>;
-  /** Deletes a message, or withdraws a queued one. */
+  /** Deletes a message, or withdraws a queued one. A user can't delete a reply from staff, or what came before it. */
   readonly deleteMessage: (messageId: string) => Promise<void>;
-  /** Rates a reply. Null takes the rating back. */
+  /** Rates a reply. Null takes the rating back. In another's session, it sets `staffFeedback`. */
   readonly rate: (messageId: string, rating: operations.Rating | null, comment?: string) => Promise<void>;
   /** Approves or denies a tool call, answers a question, or gives a client-side tool's result. */
   readonly resolve: (interruptId: string, answer: Answer) => Promise<void>;
