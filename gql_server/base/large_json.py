@@ -1,4 +1,7 @@
-"""Reads and writes JSON of many megabytes in slices. The JSON library does the work, on one piece at a time."""
+"""Reads and writes JSON of many megabytes in slices. The JSON library does the work, on one piece at a time.
+
+The streaming parser ijson will not do: it turns half of a surrogate pair into "?", and refuses integers beyond 64 bits.
+"""
 
 import asyncio
 import codecs

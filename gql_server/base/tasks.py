@@ -23,7 +23,7 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _log_failure(task: asyncio.Task[None]) -> None:
+def log_failure(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and (error := task.exception()):
         logger.error("The background task %s failed", task.get_coro(), exc_info=error)
 
@@ -33,7 +33,7 @@ async def background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[No
     """Runs the coroutines for the length of the block. One that fails is logged."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     for task in tasks:
-        task.add_done_callback(_log_failure)
+        task.add_done_callback(log_failure)
     try:
         yield
     finally:

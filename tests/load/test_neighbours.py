@@ -176,7 +176,7 @@ async def test_long_lists_are_converted_in_a_thread_with_the_same_outcome(server
 
 
 async def test_a_statement_that_always_times_out_is_given_up_and_an_outage_is_not(monkeypatch):
-    monkeypatch.setattr(tasks, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(tasks, "PAUSE_SECONDS", 0)
     faults = iter([*[Unavailable("Away.")] * 20, *[StatementTimeout()] * 5])
 
     async def statement():

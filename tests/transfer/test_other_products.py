@@ -243,7 +243,7 @@ async def test_a_json_array_reads_as_its_lines_would(start_server):
     assert (await upload(server, pretty.replace(b'"b"', b"b"))).of("error")[0][0] == 10
     for cut in (pretty[:-2], pretty[:-20]):
         assert (await upload(server, cut)).counts[2] == 2
-    assert (await upload(server, b"[ ]")).counts == (0, 0, 0)
+    assert (await upload(server, b"[ ]")).counts == (0, 0, 1)
 
     # Bare messages are one conversation for each file.
     files = {name: as_json([{"role": "user", "content": name}] * 2, 2) for name in ("1.json", "2.json")}

@@ -1,7 +1,7 @@
 """What callers ask for, and the checks that all of it passes. Ids have been through `parse_id`.
 
-`ALWAYS_HASHED` lists the fields that version 0.1.0 put into an input's stored fingerprint, in its order. Never change
-it. A new field needs only a default, which it must have whenever the client leaves it out.
+`ALWAYS_HASHED` is part of a stored format, so never change it: a fingerprint holds those fields in that order, and
+no row can give it anew. A new field needs only a default, which it must have whenever the client leaves it out.
 """
 
 from dataclasses import dataclass, field

@@ -14,6 +14,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import uvloop
 from starlette.types import ASGIApp
 
+from gql_server.base.tasks import log_failure
 from gql_server.server.ops.collector import collect_seldom
 from gql_server.server.ops.http_server import listening
 from gql_server.server.ops.service import Service
@@ -56,6 +57,8 @@ def run_until_signalled(
             if parent := multiprocessing.parent_process():
                 call_at_end(parent.sentinel, stop.set)
             keepers = [asyncio.create_task(keep_running(work, stop)) for work in siblings]
+            for keeper in keepers:
+                keeper.add_done_callback(log_failure)
             collect_seldom()
             # After each system call, the event loop waits this long for a thread that is busy. The default is 5 ms.
             sys.setswitchinterval(0.0001)
