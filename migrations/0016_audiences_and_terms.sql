@@ -13,3 +13,32 @@ CREATE TABLE embedding_models (
 );
 -- Each model has a kind of job of its own. Every document is queued again once it has its new terms.
 DELETE FROM jobs WHERE kind = 'embed_document' AND due_at IS NOT NULL;
+
+ALTER TABLE documents
+    ADD COLUMN groups text[] NOT NULL DEFAULT '{}',
+    ADD COLUMN owner text,
+    ADD COLUMN added_by_owner boolean NOT NULL DEFAULT false;
+CREATE INDEX CONCURRENTLY documents_restricted ON documents (knowledge_base_id) WHERE owner IS NOT NULL OR groups <> '{}';
+CREATE INDEX CONCURRENTLY documents_by_owner ON documents (owner, tenant_id) WHERE owner IS NOT NULL;
+
+ALTER TABLE knowledge_bases
+    ADD COLUMN documents_per_user integer NOT NULL DEFAULT 0,
+    ADD COLUMN folder_groups jsonb NOT NULL DEFAULT '{}';
+
+ALTER TABLE sessions ADD COLUMN groups text[] NOT NULL DEFAULT '{}';
+ALTER TABLE runs ADD COLUMN token_groups text[];
+
+-- Documents that were not for everyone when they were deleted. Their passages stay out of users' citations.
+CREATE TABLE withdrawn_documents (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    PRIMARY KEY (id, tenant_id)
+);
+-- A trigger, so that it also covers the documents that go with their base.
+CREATE FUNCTION document_withdrawn() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO withdrawn_documents VALUES (OLD.tenant_id, OLD.id) ON CONFLICT DO NOTHING;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER document_withdrawn AFTER DELETE ON documents FOR EACH ROW
+    WHEN (OLD.owner IS NOT NULL OR OLD.groups <> '{}') EXECUTE FUNCTION document_withdrawn();

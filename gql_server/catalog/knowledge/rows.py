@@ -21,6 +21,10 @@ class KnowledgeBase:
     passage_count: int = 0
     # The lengths of all its passages, added up.
     term_count: int = 0
+    # How many documents each user may add for themselves.
+    documents_per_user: int = 0
+    # What a manifest last gave: the groups of the documents under each of its folders.
+    folder_groups: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -42,6 +46,11 @@ class Document:
     error: str | None = None
     # What could not be read of the file that it came from.
     warnings: list[str] = field(default_factory=list)
+    # Its audience. With neither, it is for everyone.
+    groups: list[str] = field(default_factory=list)
+    owner: str | None = None
+    # Its owner added it, and may change it. One that an admin keeps for them, such as a contract, they may not.
+    added_by_owner: bool = False
 
 
 KNOWLEDGE_BASES = Table("knowledge_bases", KnowledgeBase)

@@ -1,6 +1,5 @@
 """Creates, edits and deletes knowledge bases and their documents."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from gql_server.catalog.agents.handles import lock_roster
 from gql_server.catalog.agents.rows import AGENTS
 from gql_server.catalog.agents.store import put_agent
 from gql_server.catalog.agents.versions import next_version
+from gql_server.catalog.knowledge.audiences import check_audience_name, checked_groups
 from gql_server.catalog.knowledge.passages import TERMS_VERSION, index_document, unindex_document
 from gql_server.catalog.knowledge.rows import DOCUMENTS, KNOWLEDGE_BASES, Document, KnowledgeBase
 from gql_server.catalog.knowledge.vectors import keeping_vectors
@@ -22,11 +22,15 @@ from gql_server.storage.db.database import Database, Transaction
 DOCUMENTS_CHANNEL = "gql_documents"
 LABEL_CHARACTERS = 500
 NOTE_CHARACTERS = 4_000
+MOST_DOCUMENTS_PER_USER = 100
 
 
-async def create_knowledge_base(db: Database, scope: Scope, name: str, description: str | None = None) -> KnowledgeBase:
+async def create_knowledge_base(
+    db: Database, scope: Scope, name: str, description: str | None = None, documents_per_user: int = 0
+) -> KnowledgeBase:
     now = datetime.now(UTC)
     base = KnowledgeBase(scope.tenant, new_id(), name, description, now, now)
+    base.documents_per_user = documents_per_user
     async with db.transaction() as tx:
         save_knowledge_base(tx, base)
     return base
@@ -61,25 +65,34 @@ async def remove_knowledge_base(tx: Transaction, scope: Scope, id: str) -> None:
 
 
 async def create_document(
-    db: Database, scope: Scope, limits: Limits, knowledge_base_id: str, title: str, text: str, source: str | None = None
+    db: Database,
+    scope: Scope,
+    limits: Limits,
+    base_id: str,
+    title: str,
+    text: str,
+    source: str | None = None,
+    **others: Any,
 ) -> Document:
     async with db.transaction() as tx:
-        return await add_document(tx, scope, limits, knowledge_base_id, title, text, source)
+        return await add_document(tx, scope, limits, base_id, title, text, source, **others)
 
 
 async def add_document(
     tx: Transaction,
     scope: Scope,
     limits: Limits,
-    knowledge_base_id: str,
+    base_id: str,
     title: str,
     text: str,
     source: str | None,
-    warnings: Sequence[str] = (),
+    **others: Any,
 ) -> Document:
-    base = await _edit_base(tx, scope, knowledge_base_id, "knowledgeBaseId")
-    document = Document(scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at)
-    document.warnings = list(warnings)
+    """`others` are attributes of `Document`."""
+    base = await _edit_base(tx, scope, base_id, "knowledgeBaseId")
+    document = Document(
+        scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at, **others
+    )
     _check_document(document, limits)
     base.document_count += 1
     await _save_document(tx, base, document, indexed=False)
@@ -87,31 +100,38 @@ async def add_document(
 
 
 async def put_document(
-    tx: Transaction,
-    scope: Scope,
-    limits: Limits,
-    knowledge_base_id: str,
-    title: str,
-    text: str,
-    source: str,
-    warnings: Sequence[str] = (),
+    tx: Transaction, scope: Scope, limits: Limits, base_id: str, title: str, text: str, source: str, **others: Any
 ) -> Document:
-    """Creates the document with this source, or replaces it. Of several, the oldest stays and the others go."""
+    """Creates the document with this source and owner, or replaces it. Of several, only the oldest stays."""
     _check_filled(source, "source")
-    await _edit_base(tx, scope, knowledge_base_id, "knowledgeBaseId")
-    same_source = await tx.fetch(
-        """SELECT id FROM documents WHERE tenant_id = $1 AND knowledge_base_id = $2 AND md5(source) = md5($3)
-        AND source = $3 ORDER BY created_at, id""",
-        scope.tenant,
-        knowledge_base_id,
-        source,
-    )
-    if not same_source:
-        return await add_document(tx, scope, limits, knowledge_base_id, title, text, source, warnings)
-    for (id,) in same_source[1:]:
+    await _edit_base(tx, scope, base_id, "knowledgeBaseId")
+    ids = await ids_with_source(tx, scope, base_id, source, others.get("owner"), others.get("added_by_owner", False))
+    if not ids:
+        return await add_document(tx, scope, limits, base_id, title, text, source, **others)
+    for id in ids[1:]:
         await remove_document(tx, scope, id)
-    changes = {"title": title, "text": text, "warnings": list(warnings)}
-    return await change_document(tx, scope, limits, same_source[0]["id"], changes)
+    return await change_document(tx, scope, limits, ids[0], {"title": title, "text": text, **others})
+
+
+async def ids_with_source(
+    tx: Transaction, scope: Scope, base_id: str, source: str, owner: str | None = None, added_by_owner: bool = False
+) -> list[str]:
+    """Oldest first. Each owner has sources of their own, and what users add stands apart from what admins do."""
+    records = await tx.fetch(
+        """SELECT id, owner FROM documents WHERE tenant_id = $1 AND knowledge_base_id = $2 AND md5(source) = md5($3)
+        AND source = $3 AND added_by_owner = $5
+        AND (owner = $4 OR owner IS NULL OR $4 IS NULL) ORDER BY created_at, id""",
+        *(scope.tenant, base_id, source, owner, added_by_owner),
+    )
+    ids = [id for id, its_owner in records if its_owner == owner]
+    if records and not ids:
+        # A second document would leave a text open to everyone that may be meant for one owner.
+        raise Conflict(
+            f"The document with this source has {'no' if owner else 'an'} owner. "
+            "Give the same owner, change it with updateDocument, or use another source.",
+            field="owner",
+        )
+    return ids
 
 
 async def update_document(
@@ -134,6 +154,7 @@ async def change_document(
     if replace(before, **changes) == before and not before.error:
         return before
     document = replace(before, updated_at=base.updated_at, version=before.version + 1, **changes)
+    document.added_by_owner &= document.owner == before.owner
     _check_document(document, limits)
     indexed = (document.title, document.text, TERMS_VERSION) == (before.title, before.text, before.terms_version)
     if not indexed:
@@ -170,6 +191,13 @@ async def delete_document(db: Database, scope: Scope, id: str) -> None:
         await remove_document(tx, scope, id)
 
 
+async def delete_documents_of(db: Database, tenant: str, owner: str) -> None:
+    """One at a time, so that no base is locked for long."""
+    for (id,) in await db.fetch("SELECT id FROM documents WHERE tenant_id = $1 AND owner = $2", tenant, owner):
+        with suppress(NotFound):
+            await delete_document(db, Scope.admin(tenant), id)
+
+
 async def remove_document(tx: Transaction, scope: Scope, id: str) -> None:
     base, _ = await _edit_document(tx, scope, id)
     await unindex_document(tx, base, id)
@@ -204,6 +232,8 @@ def _check_base(base: KnowledgeBase) -> None:
     _check_filled(base.name, "name")
     _check_length(base.name, "name", LABEL_CHARACTERS)
     _check_length(base.description, "description", NOTE_CHARACTERS)
+    if not 0 <= base.documents_per_user <= MOST_DOCUMENTS_PER_USER:
+        raise BadInput(f"documentsPerUser must be from 0 to {MOST_DOCUMENTS_PER_USER}.", field="documentsPerUser")
 
 
 def _check_document(document: Document, limits: Limits) -> None:
@@ -211,6 +241,9 @@ def _check_document(document: Document, limits: Limits) -> None:
     _check_filled(document.text, "text")
     _check_length(document.title, "title", LABEL_CHARACTERS)
     _check_length(document.source, "source", NOTE_CHARACTERS)
+    checked_groups(document.groups)
+    if document.owner is not None:
+        check_audience_name(document.owner, "owner")
     if len(document.text.encode()) > limits.document_bytes:
         raise LimitExceeded(
             f"text is larger than limits.document_bytes ({limits.document_bytes:,}). Split it into several documents.",

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from operator import mul
 
+from gql_server.catalog.knowledge.audiences import Searcher, may_be_found
 from gql_server.catalog.knowledge.embedders import Vector
 from gql_server.catalog.knowledge.vector_index import pgvector_schema_if_indexed
 from gql_server.storage.db.database import Database, Transaction
@@ -18,7 +19,7 @@ PassageKey = tuple[str, int]
 
 CANDIDATES = 300
 
-_OF_BASES = "tenant_id = $1 AND knowledge_base_id = ANY ($2) AND model = $3"
+_SEARCHED = f"tenant_id = $1 AND knowledge_base_id = ANY ($2) AND model = $3 AND {may_be_found(5)}"
 _VECTORS_OF_DOCUMENT = """
 SELECT start, length, heading, table_header, model, signs::text, vector
 FROM passage_vectors JOIN passages USING (tenant_id, document_id, start) WHERE tenant_id = $1 AND document_id = $2
@@ -51,10 +52,17 @@ async def keeping_vectors(tx: Transaction, tenant: str, document_id: str) -> Asy
 
 
 async def similarities(
-    db: Database, tenant: str, base_ids: list[str], model: str, query: Vector, also: list[PassageKey]
+    db: Database,
+    tenant: str,
+    base_ids: list[str],
+    searcher: Searcher,
+    model: str,
+    query: Vector,
+    also: list[PassageKey],
 ) -> dict[PassageKey, float]:
     """The cosines of the passages nearest to the query, and of those in `also` that have a vector."""
-    size, arguments = len(query), (tenant, base_ids, model, signs_of(query))
+    size, arguments = len(query), (tenant, base_ids, model, signs_of(query), searcher.groups, searcher.owner)
+    records = []
     select = f"SELECT document_id, start, vector FROM passage_vectors WHERE length(signs) = {size}"
     if schema := await pgvector_schema_if_indexed(db, tenant, base_ids, size):
         async with db.transaction() as tx:
@@ -64,11 +72,12 @@ async def similarities(
                 "SET LOCAL enable_sort = off"
             )
             distance = f"signs::bit({size}) OPERATOR({schema}.<~>) $4::text::bit({size})"
-            records = await tx.fetch(f"{select} AND {_OF_BASES} ORDER BY {distance} LIMIT {CANDIDATES}", *arguments)
-    else:
+            records = await tx.fetch(f"{select} AND {_SEARCHED} ORDER BY {distance} LIMIT {CANDIDATES}", *arguments)
+    # The index gives up after a while, so it comes back short if most of the nearest passages are for others.
+    if len(records) < CANDIDATES:
         records = await db.fetch(
             f"""{select} AND ctid = ANY (ARRAY(
-                SELECT ctid FROM passage_vectors WHERE {_OF_BASES} AND length(signs) = {size}
+                SELECT ctid FROM passage_vectors WHERE {_SEARCHED} AND length(signs) = {size}
                 ORDER BY bit_count(signs # (SELECT $4::text::bit({size}))) LIMIT {CANDIDATES}
             ))""",
             *arguments,

@@ -3,18 +3,21 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, replace
+from pathlib import PurePosixPath
 from typing import Any
 
 from gql_server.base.clock import database_time
 from gql_server.base.config import Config
+from gql_server.base.errors import BadInput
 from gql_server.base.scope import Scope
 from gql_server.base.values import new_id
 from gql_server.catalog.agents.rows import Agent, Team
 from gql_server.catalog.agents.store import save_agent
 from gql_server.catalog.agents.teams import save_team
 from gql_server.catalog.agents.versions import differences, next_version
+from gql_server.catalog.knowledge.audiences import checked_groups
 from gql_server.catalog.knowledge.rows import DOCUMENTS, KnowledgeBase
-from gql_server.catalog.knowledge.store import add_document, change_document, save_knowledge_base
+from gql_server.catalog.knowledge.store import add_document, change_document, ids_with_source, save_knowledge_base
 from gql_server.catalog.manifest.changes import Change
 from gql_server.catalog.manifest.format import AgentEntry, KnowledgeBaseEntry, TeamEntry
 from gql_server.catalog.manifest.reading import FolderDocument, LoadedManifest, at_key
@@ -39,6 +42,20 @@ async def rehearsal(db: Database) -> AsyncIterator[Transaction]:
 async def apply_manifest(tx: Transaction, config: Config, tenant: str, loaded: LoadedManifest) -> list[Change]:
     """Raises a StartupError that names the key, if the API would have refused one of its values."""
     return await _Application(tx, config, tenant, loaded, await lock_stored(tx, tenant)).run()
+
+
+def _groups_of(source: str, folder_groups: dict[str, list[str]]) -> list[str] | None:
+    """Those of the nearest path above it, or None if none is listed."""
+    paths = map(str, (PurePosixPath(source), *PurePosixPath(source).parents))
+    return next((folder_groups[path] for path in paths if path in folder_groups), None)
+
+
+def _check_folder_groups(folder_groups: dict[str, list[str]], files: dict[str, FolderDocument] | None) -> None:
+    for path, groups in folder_groups.items():
+        checked_groups(groups)
+        # A mistyped or renamed folder would otherwise be open to everyone.
+        if files is not None and not any(PurePosixPath(source).is_relative_to(path) for source in files):
+            raise BadInput(f"the folder has no document under {path!r}. Correct that path, or take it out.")
 
 
 class _Application:
@@ -68,23 +85,52 @@ class _Application:
         now, stored = database_time(), self._stored.base_named(name)
         base = stored or KnowledgeBase(self._scope.tenant, new_id(), name, entry.description, now, now)
         self._base_ids[name] = base.id
-        if not stored or stored.description != entry.description:
-            save_knowledge_base(self._tx, replace(base, description=entry.description, updated_at=now))
-            self._note(f"knowledge base {name}", stored, KnowledgeBaseEntry(description=entry.description))
-        for source, document in self._loaded.folders.get(name, {}).items():
+        wanted = replace(
+            base,
+            description=entry.description,
+            folder_groups=base.folder_groups if entry.groups is None else entry.groups,
+            documents_per_user=base.documents_per_user
+            if entry.documents_per_user is None
+            else entry.documents_per_user,
+        )
+        files = self._loaded.folders.get(name)
+        with at_key(self._loaded.path, f"knowledge_bases.{name}.groups"):
+            _check_folder_groups(wanted.folder_groups, files)
+        if wanted != stored:
+            save_knowledge_base(self._tx, replace(wanted, updated_at=now))
+            self._note(f"knowledge base {name}", stored, self._stored.entry_of(wanted))
+        for source, document in (files or {}).items():
+            changes = asdict(document)
+            # Groups that came from the API stay, on a file to which no manifest has given any.
+            if _groups_of(source, base.folder_groups | wanted.folder_groups) is not None:
+                changes["groups"] = _groups_of(source, wanted.folder_groups) or []
             with at_key(self._loaded.path, f"knowledge_bases.{name}.folder: {source}"):
-                await self._apply_document(base, source, document)
+                await self._apply_document(base, source, changes)
+        if wanted.folder_groups:
+            await self._restrict_other_documents(wanted)
 
-    async def _apply_document(self, base: KnowledgeBase, source: str, wanted: FolderDocument) -> None:
+    async def _apply_document(self, base: KnowledgeBase, source: str, wanted: dict[str, Any]) -> None:
         tx, scope, limits, subject = self._tx, self._scope, self._config.limits, f"document {source} in {base.name}"
-        same_source = "tenant_id = $1 AND knowledge_base_id = $2 AND source = $3 ORDER BY created_at DESC LIMIT 1"
-        match await tx.select(DOCUMENTS, same_source, scope.tenant, base.id, source):
+        newest = (await ids_with_source(tx, scope, base.id, source))[-1:]
+        match await tx.select(DOCUMENTS, "tenant_id = $1 AND id = ANY ($2)", scope.tenant, newest):
             case []:
-                await add_document(tx, scope, limits, base.id, wanted.title, wanted.text, source, wanted.warnings)
+                await add_document(tx, scope, limits, base.id, source=source, **wanted)
                 self._changes.append(Change("create", subject))
-            case [stored] if FolderDocument(stored.title, stored.text, stored.warnings) != wanted:
-                await change_document(tx, scope, limits, stored.id, asdict(wanted))
+            case [stored] if replace(stored, **wanted) != stored:
+                await change_document(tx, scope, limits, stored.id, wanted)
                 self._changes.append(Change("update", subject))
+
+    async def _restrict_other_documents(self, base: KnowledgeBase) -> None:
+        """A stored document gets its folder's groups even if its file has gone. It is never opened to everyone."""
+        for id, source, groups in await self._tx.fetch(
+            """SELECT id, source, groups FROM documents
+            WHERE tenant_id = $1 AND knowledge_base_id = $2 AND owner IS NULL AND source IS NOT NULL""",
+            base.tenant_id,
+            base.id,
+        ):
+            if (wanted := _groups_of(source, base.folder_groups)) and wanted != groups:
+                await change_document(self._tx, self._scope, self._config.limits, id, {"groups": wanted})
+                self._changes.append(Change("update", f"document {source} in {base.name}"))
 
     async def _apply_agent(self, handle: str, entry: AgentEntry) -> None:
         wanted: dict[str, Any] = dict(entry, handle=handle)

@@ -4,6 +4,7 @@
 # ruff: noqa: RUF012
 
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 
 import orjson
@@ -45,6 +46,7 @@ def _table_or_text(value: Json) -> Json:
 
 Text = Annotated[str, AfterValidator(_storable)]
 Names = Annotated[list[Text], AfterValidator(lambda names: list(dict.fromkeys(names)))]
+Subfolder = Annotated[Text, AfterValidator(lambda path: PurePosixPath(path).as_posix())]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_object), PlainSerializer(_table_or_text)]
 
 
@@ -90,6 +92,9 @@ class TeamEntry(Section):
 class KnowledgeBaseEntry(Section):
     description: Text | None = None
     folder: RelativePath | None = None
+    # The groups of the documents under each path within the folder. Left out, these two stay as they are stored.
+    groups: dict[Subfolder, Names] | None = None
+    documents_per_user: Annotated[int, Field(strict=True)] | None = None
 
 
 class Manifest(Section):

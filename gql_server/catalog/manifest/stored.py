@@ -27,7 +27,11 @@ class Stored:
 
     def entry_of(self, row: Agent | Team | KnowledgeBase) -> AgentEntry | TeamEntry | KnowledgeBaseEntry:
         if isinstance(row, KnowledgeBase):
-            return KnowledgeBaseEntry(description=row.description)
+            return KnowledgeBaseEntry(
+                description=row.description,
+                groups=row.folder_groups or None,
+                documents_per_user=row.documents_per_user or None,
+            )
         values = settings_of(row)
         del values["handle"]
         if isinstance(row, Team):

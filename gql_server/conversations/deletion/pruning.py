@@ -18,7 +18,7 @@ class Undeclared:
     teams: list[Team]
     agents: list[Agent]
     bases: list[KnowledgeBase]
-    # What to call each, by its id. Only in knowledge bases that have a folder.
+    # What to call each, by its id. Only in knowledge bases that have a folder, and none that has an owner.
     documents: dict[str, str]
 
     @property
@@ -39,7 +39,7 @@ async def find_undeclared(tx: Transaction, tenant: str, loaded: LoadedManifest) 
         if base.name in loaded.folders:
             for id, label in await tx.fetch(
                 """SELECT id, coalesce(source, title) FROM documents WHERE tenant_id = $1 AND knowledge_base_id = $2
-                AND (source IS NULL OR source <> ALL ($3)) ORDER BY created_at, id""",
+                AND owner IS NULL AND (source IS NULL OR source <> ALL ($3)) ORDER BY created_at, id""",
                 tenant,
                 base.id,
                 list(loaded.folders[base.name]),

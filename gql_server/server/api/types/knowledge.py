@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from datetime import datetime
 from enum import Enum
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 import strawberry
 
@@ -12,6 +12,7 @@ from gql_server.base.errors import BadInput, NotFound
 from gql_server.base.values import parse_id
 from gql_server.catalog.files.rows import files_by_id
 from gql_server.catalog.knowledge import rows, search, store
+from gql_server.catalog.knowledge.audiences import Searcher, checked_groups
 from gql_server.catalog.knowledge.listing import (
     documents_by_id,
     knowledge_bases_by_id,
@@ -69,6 +70,9 @@ class Document(Node):
     source: str | None = field("Where it comes from, such as a URL, for the agent to cite. It is never fetched.")
     text: str = field("Its whole text. A form feed ends each page of a PDF.")
     warnings: list[str] = field("What could not be read of its file, such as scanned pages.")
+    groups: list[str] = field("If any, only sessions in one of these groups find it.")
+    owner: str | None = field("If set, only this owner's sessions find it.")
+    added_by_owner: bool = field("Whether its owner added it, with `putOwnDocument`.")
     version: int = field("Starts at 1, and grows with each edit.")
     status: DocumentStatus = field("How far it has been indexed.", status_of)
     error: str | None = field("Why its status is FAILED.", error_of)
@@ -81,6 +85,7 @@ class KnowledgeBase(Node):
     name: str = field("What it is called.")
     description: str | None = field("What it holds.")
     document_count: int = field("How many documents it holds.")
+    documents_per_user: int = field("How many documents each user may add for themselves, with `putOwnDocument`.")
     documents: Connection[Document] = field("Its documents, oldest first.", documents)
     created_at: datetime = field("When it was made.")
     updated_at: datetime = field("When it or its documents last changed.")
@@ -99,6 +104,7 @@ class Passage:
 class CreateKnowledgeBaseInput:
     name: str = field("What it is called.")
     description: str | None = field("What it holds.", default=None)
+    documents_per_user: int = field("How many documents each user may add for themselves.", default=0)
 
 
 @strawberry.input(description="A field left out stays as it is; null clears it, where it can be cleared.")
@@ -106,6 +112,7 @@ class UpdateKnowledgeBaseInput:
     id: strawberry.ID = field("The base to edit.")
     name: str | None = change("What it is called.")
     description: str | None = change("What it holds.")
+    documents_per_user: int | None = change("How many documents each user may add for themselves.")
 
 
 @strawberry.input(description="A new document.")
@@ -114,6 +121,8 @@ class CreateDocumentInput:
     title: str = field("Searched with its text.")
     text: str = field("Plain text or Markdown.")
     source: str | None = field("Where it comes from, such as a URL.", default=None)
+    groups: list[str] | None = field("If any, only sessions in one of these groups find it.", default=None)
+    owner: str | None = field("If set, only this owner's sessions find it.", default=None)
 
 
 @strawberry.input(description="A field left out stays as it is; null clears it, where it can be cleared.")
@@ -122,17 +131,27 @@ class UpdateDocumentInput:
     title: str | None = change("Searched with its text.")
     text: str | None = change("Plain text or Markdown.")
     source: str | None = change("Where it comes from, such as a URL.")
+    groups: list[str] | None = change("If any, only sessions in one of these groups find it.")
+    owner: str | None = change("If set, only this owner's sessions find it.")
     expected_version: int | None = field("Fail with CONFLICT unless the document has this version.", default=None)
 
 
 @strawberry.input(description="A document to create or replace. Give one of `text` and `fileId`.")
-class PutDocumentInput:
+class PutOwnDocumentInput:
     knowledge_base_id: strawberry.ID = field("The base that holds it.")
     source: str = field("Names the document within its base, such as a path or a URL. It is never fetched.")
     title: str | None = field("By default the file's own title or its name, or else the source.", default=None)
     text: str | None = field("Plain text or Markdown.", default=None)
     file_id: strawberry.ID | None = field(
         "An uploaded PDF, DOCX, XLSX, PPTX, RTF, HTML, email, CSV or text file.", default=None
+    )
+
+
+@strawberry.input(description="A document to create or replace. Give one of `text` and `fileId`.")
+class PutDocumentInput(PutOwnDocumentInput):
+    groups: list[str] | None = change("If any, only sessions in one of these groups find it. Left out, they stay.")
+    owner: str | None = field(
+        "If set, only this owner's sessions find it. Each owner has their own sources.", default=None
     )
 
 
@@ -165,13 +184,15 @@ async def search_knowledge(
     knowledge_base_ids: Annotated[list[strawberry.ID], about("The bases to search together.")],
     query: Annotated[str, about("Words or a whole question. A passage needs only one of the words.")],
     limit: Annotated[int, about("The most passages to give.")] = 5,
+    groups: Annotated[list[str] | None, about("Search as a turn in these groups does.")] = None,
+    owner: Annotated[str | None, about("Search as a turn of this owner does.")] = None,
 ) -> list[search.Passage]:
     db, scope = info.context.db, info.context.scope
     ids = distinct_ids(knowledge_base_ids, "knowledgeBaseIds")
     if len(await knowledge_bases_by_id(db, scope, ids)) < len(ids):
         raise NotFound("knowledge base", field="knowledgeBaseIds")
-    embedder = info.context.backend.embedder
-    return await search.search_passages(db, scope.tenant, ids, query, page_size(limit, "limit"), embedder)
+    embedder, searcher = info.context.backend.embedder, Searcher(checked_groups(groups), owner or "")
+    return await search.search_passages(db, scope.tenant, ids, query, page_size(limit, "limit"), embedder, searcher)
 
 
 @strawberry.type
@@ -187,13 +208,15 @@ class Query:
 async def create_knowledge_base(
     info: Info, input: Annotated[CreateKnowledgeBaseInput, about("The new base.")]
 ) -> rows.KnowledgeBase:
-    return await store.create_knowledge_base(info.context.db, info.context.scope, input.name, input.description)
+    return await store.create_knowledge_base(
+        info.context.db, info.context.scope, input.name, input.description, input.documents_per_user
+    )
 
 
 async def update_knowledge_base(
     info: Info, input: Annotated[UpdateKnowledgeBaseInput, about("The edit.")]
 ) -> rows.KnowledgeBase:
-    changes = changes_in(input, required=["name"])
+    changes = changes_in(input, required=["name", "documents_per_user"])
     return await store.update_knowledge_base(info.context.db, info.context.scope, parse_id(input.id), changes)
 
 
@@ -210,36 +233,55 @@ async def create_document(
     base_id = parse_id(input.knowledge_base_id, "knowledgeBaseId")
     limits = context.backend.config.limits
     return await store.create_document(
-        context.db, context.scope, limits, base_id, input.title, input.text, input.source
+        context.db,
+        context.scope,
+        limits,
+        base_id,
+        input.title,
+        input.text,
+        input.source,
+        groups=checked_groups(input.groups),
+        owner=input.owner,
     )
+
+
+def _with_checked_groups(changes: dict[str, Any]) -> dict[str, Any]:
+    return changes | {"groups": checked_groups(changes["groups"])} if "groups" in changes else changes
 
 
 async def update_document(info: Info, input: Annotated[UpdateDocumentInput, about("The edit.")]) -> rows.Document:
     context = info.context
-    changes = changes_in(input, required=["title", "text"])
+    changes = _with_checked_groups(changes_in(input, required=["title", "text"]))
     limits = context.backend.config.limits
     return await store.update_document(
         context.db, context.scope, limits, parse_id(input.id), changes, input.expected_version
     )
 
 
-async def put_document(info: Info, input: Annotated[PutDocumentInput, about("The document.")]) -> rows.Document:
-    backend, scope = info.context.backend, info.context.scope
-    base_id = parse_id(input.knowledge_base_id, "knowledgeBaseId")
+async def content_of(info: Info, input: PutOwnDocumentInput) -> dict[str, Any]:
+    """The document's title, text and warnings, from the input or from the file that it names."""
     warnings: list[str] = []
     if input.text is not None and input.file_id is None:
         text, own_title = input.text, input.source
     elif input.text is None and input.file_id is not None:
         if not (file := await info.context.loaders.find(files_by_id, parse_id(input.file_id, "fileId"))):
             raise NotFound("file", field="fileId")
-        extracted = await backend.files.text(file)
+        extracted = await info.context.backend.files.text(file)
         text, own_title = extracted.text, extracted.title or PurePosixPath(file.name).stem
         warnings = extracted.warnings
     else:
         raise BadInput("Give exactly one of text and fileId.", field="text")
     title = own_title[: store.LABEL_CHARACTERS] if input.title is None else input.title
+    return {"title": title, "text": text, "warnings": warnings}
+
+
+async def put_document(info: Info, input: Annotated[PutDocumentInput, about("The document.")]) -> rows.Document:
+    backend, scope = info.context.backend, info.context.scope
+    base_id = parse_id(input.knowledge_base_id, "knowledgeBaseId")
+    given = _with_checked_groups(changes_in(input)) | await content_of(info, input)
     async with backend.db.transaction() as tx:
-        return await store.put_document(tx, scope, backend.config.limits, base_id, title, text, input.source, warnings)
+        limits = backend.config.limits
+        return await store.put_document(tx, scope, limits, base_id, source=input.source, owner=input.owner, **given)
 
 
 async def delete_document(info: Info, id: Id) -> DeletePayload:
