@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from gql_server.conversations.sessions.citations import markers_in
 from tests.support.conversation import Conversation, create_agent, mutate
 from tests.support.model import ToolCall
@@ -8,8 +10,21 @@ from tests.support.world import create
 CITATIONS = "query($id: ID!) { message(id: $id) { citations { marker title source text } } }"
 
 
-def test_markers_are_found_in_prose_alone():
-    assert markers_in("So [2][1], and [3, 4]. Again [2]. Not a[5], [6](https://example.com) or [x].") == [2, 1, 3, 4]
+@pytest.mark.parametrize(
+    ("text", "markers"),
+    [
+        ("So [2][1], and [3, 4]. Again [2]. Not [6](https://example.com) or [x].", [2, 1, 3, 4]),
+        ("It holds two litres[1].", [1]),
+        ("[1-3], [5\u20136; 9], but not in [1990-2020] or [8-7]", [1, 2, 3, 5, 6, 9]),
+        ("[^1] [[2]] \\[3\\] [Source 4] [sources: 5, 6] **[7]**", [1, 2, 3, 4, 5, 6, 7]),
+        ("两升【1】\uff3b2\uff0c3\uff3d[4、5]【6†L10-L12】", [1, 2, 3, 4, 5, 6]),
+        ("```python\nsizes = [1, 2]\n```\nAs in [3].", [3]),
+        ("Use `a[1]` or ``[2]``.\r\n\r\n    b = [3]\r\n\r\n~~~\r\n[4]", []),
+        ("- One [1]\n    - Two [2]\n\n> Quoted [3], `[4]`\n\n| a |\n|---|\n| ` [5] |", [1, 2, 3, 5]),
+    ],
+)
+def test_markers_count_as_models_write_them_and_never_in_code(text, markers):
+    assert markers_in(text) == markers
 
 
 async def test_a_reply_cites_what_it_was_shown_and_nothing_else(server, model):

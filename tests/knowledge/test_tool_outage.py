@@ -5,6 +5,7 @@ import pytest
 from gql_server.base.errors import ToolError
 from gql_server.base.values import new_id
 from gql_server.catalog.agents.rows import Agent
+from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.tools.knowledge import knowledge_tool
 from gql_server.engine.tools.memory import memory_tools
@@ -17,7 +18,8 @@ async def test_a_tool_waits_for_the_database_if_it_is_safe_to_repeat(private_pos
     session = Session("default", new_id(), "ada", None, None, None)
     remember, forget, _ = memory_tools(backend.db, session, None)
     await private_postgres.stop()
-    search = asyncio.create_task(knowledge_tool(backend.db, None, agent, None).call({"query": "refunds"}, None))
+    run = Run("default", new_id(), session.id, "ada", "TURN", "clerk", new_id(), 1, None)
+    search = asyncio.create_task(knowledge_tool(backend.db, None, agent, session, run).call({"query": "refunds"}, None))
     edits = asyncio.gather(
         remember.call({"text": "Tea", "replaces": "1"}, None), forget.call({"id": "1"}, None), return_exceptions=True
     )

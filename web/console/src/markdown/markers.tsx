@@ -1,8 +1,9 @@
 import { findAndReplace } from "mdast-util-find-and-replace";
 import { createContext, type ReactNode, use } from "react";
 
-/** As the server finds them: `[3]` or `[3, 4]`, but not `list[3]`. */
-const MARKERS = /(?<!\w)\[\d{1,9}(?: *, *\d{1,9})*\]/g;
+const NUMBERS = String.raw`(?:\^|(?:sources?|markers?|passages?):? )?\d{1,9}(?:[-–]\d{1,9})?`;
+/** As the server's citations.py finds them, such as `[3]`, `[3, 4]`, `[3-5]` and `【3†source】`. */
+const MARKERS = new RegExp(`[[【［]${NUMBERS}(?: *[,;、，] *${NUMBERS})*(?:†[^\\]】\\n]{0,40})?[\\]】］]`, "gi");
 
 /** Draws the number of a citation's marker. */
 export const MarkerView = createContext<(marker: string) => ReactNode>((marker) => marker);
@@ -17,6 +18,6 @@ export function remarkMarkers() {
 
 export function Markers({ children }: { children?: ReactNode }) {
   const view = use(MarkerView);
-  const pieces = typeof children === "string" ? children.split(/(\d+)/) : [];
+  const pieces = typeof children === "string" ? children.split(/(?<!†.*)(\d+)/) : [];
   return pieces.map((piece, index) => <span key={index}>{index % 2 ? view(piece) : piece}</span>);
 }
