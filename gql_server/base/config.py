@@ -246,6 +246,7 @@ class Jwt(Section):
     subject_claim: str = "sub"
     role_claim: str | None = None
     admin_role: str = "admin"
+    groups_claim: str | None = None
     tool_claims: list[str] = []
     allow_anonymous: bool = True
 
@@ -298,6 +299,8 @@ class Limits(Section):
     reminders_per_owner: PositiveInt = 20
     statement_seconds: ShortSeconds = 30
     document_bytes: PositiveInt = 4 * MIB
+    user_document_bytes: PositiveInt = 256 * 1024
+    user_documents_per_minute: PositiveInt = 20
     file_bytes: Annotated[PositiveInt, Field(le=1024 * MIB)] = 25 * MIB
     files_per_message: PositiveInt = 20
     files_per_owner: PositiveInt = 10_000

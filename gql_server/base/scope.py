@@ -19,6 +19,8 @@ class Scope:
     claims: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     # The API key that the caller sent, if any.
     key_id: str | None = field(default=None, compare=False, repr=False)
+    # The groups that the caller's token names, which let them find documents.
+    groups: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def admin(cls, tenant: str) -> Self:

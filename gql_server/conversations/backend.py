@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from gql_server.base.config import Config, Settings
-from gql_server.base.rates import EnqueueRates
+from gql_server.base.rates import EnqueueRates, RateLimit
 from gql_server.base.tasks import background
 from gql_server.base.upkeep import running_upkeep
 from gql_server.catalog.files.store import FileStore
@@ -38,6 +38,7 @@ class Backend:
     files: FileStore
     embedder: Embedder | None
     enqueue_rates: EnqueueRates
+    own_document_rate: RateLimit
     local_worker: LocalWorker | None = None
 
 
@@ -61,4 +62,5 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
                 FileStore(db, config),
                 embedder,
                 EnqueueRates(config.limits),
+                RateLimit(config.limits.user_documents_per_minute),
             )

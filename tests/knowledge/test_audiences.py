@@ -93,7 +93,11 @@ async def test_a_turn_finds_what_its_token_its_session_and_its_owner_allow(shop)
     await shop.ask(Conversation(shop.server.client(token(role="admin", app={"groups": ["gold"]})), session["id"]))
     assert shop.found() == {"open"}
     assert await titles(shop.admin, shop.base, "prices") == ["open"]
-    assert set(await titles(shop.admin, shop.base, "prices", groups=["dealers"], owner="bob")) == {"open", "trade", "bob"}
+    assert set(await titles(shop.admin, shop.base, "prices", groups=["dealers"], owner="bob")) == {
+        "open",
+        "trade",
+        "bob",
+    }
 
 
 async def test_a_user_can_neither_set_nor_read_a_sessions_groups(shop):
@@ -102,7 +106,10 @@ async def test_a_user_can_neither_set_nor_read_a_sessions_groups(shop):
     assert await attempt(ada, "createSession", groups=["gold"]) == "FORBIDDEN"
     assert await attempt(ada, "updateSession", id=id, groups=["gold"]) == "FORBIDDEN"
     assert await attempt(shop.admin, "updateSession", id=id, groups=["gold "]) == "BAD_USER_INPUT"
-    assert [(await client.data(groups, id=id))["session"]["groups"] for client in (ada, shop.admin)] == [[], ["dealers"]]
+    assert [(await client.data(groups, id=id))["session"]["groups"] for client in (ada, shop.admin)] == [
+        [],
+        ["dealers"],
+    ]
     assert "app.groups" in (await shop.user(groups={"gold": True}).error("{ viewer { __typename } }"))["message"]
 
 
@@ -177,7 +184,9 @@ async def test_an_import_keeps_the_groups_and_cites_no_restricted_document_that_
     other_admin = shop.server.client(token(role="admin", tenant="globex"))
     await upload(other_admin, jsonl(*await download(shop.admin)))
     assert await cited(shop.server.client(token(sub="cy", tenant="globex")), reply) == {"open"}
-    assert await other_admin.data("{ sessions { nodes { groups } } }") == {"sessions": {"nodes": [{"groups": ["gold"]}]}}
+    assert await other_admin.data("{ sessions { nodes { groups } } }") == {
+        "sessions": {"nodes": [{"groups": ["gold"]}]}
+    }
 
 
 async def test_sending_a_document_again_never_opens_it(shop):
@@ -230,7 +239,9 @@ async def test_a_small_group_gets_its_best_passages_with_pgvector(pgvector_url, 
 
     async def is_found_although_the_index_is_used():
         scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'passage_vectors_nearest_64'"
-        return await titles(server, base, MONEY_BACK, groups=["few"]) == ["few"] and await sql(pgvector_url, f"{scans} AND idx_scan > 0")
+        return await titles(server, base, MONEY_BACK, groups=["few"]) == ["few"] and await sql(
+            pgvector_url, f"{scans} AND idx_scan > 0"
+        )
 
     await eventually(is_found_although_the_index_is_used)
     assert await titles(server, base, MONEY_BACK, groups=["few"]) == ["few"]

@@ -52,7 +52,10 @@ async def test_a_user_changes_only_what_they_added_and_all_of_theirs_is_erased(s
 
     await admin.data('mutation { eraseOwner(owner: "ada") { sessions } }')
     assert not {place for place in await places_with(server.backend.db, "quokka") if place.startswith("documents.")}
-    assert tuple((await server.backend.db.fetch("SELECT document_count, passage_count FROM knowledge_bases"))[0]) == (1, 1)
+    assert tuple((await server.backend.db.fetch("SELECT document_count, passage_count FROM knowledge_bases"))[0]) == (
+        1,
+        1,
+    )
     assert await texts(bob) == ["rent of Bob"]
 
 

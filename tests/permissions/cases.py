@@ -68,6 +68,7 @@ QUERIES = {
     "knowledgeBase": ["id: $base"],
     "knowledgeBases": [""],
     "document": ["id: $document"],
+    "ownDocuments": [""],
     "schedules": [""],
     "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],
     "budgets": [""],
@@ -97,6 +98,12 @@ MUTATIONS = {
     "putDocument": given(
         'knowledgeBaseId: $base, source: "new", text: "new"', 'knowledgeBaseId: $base, source: "new", fileId: $file'
     ),
+    "putOwnDocument": given(
+        'knowledgeBaseId: $shelf, source: "new", text: "new"',
+        'knowledgeBaseId: $shelf, source: "new", fileId: $file',
+        'knowledgeBaseId: $base, source: "new", text: "new"',
+    ),
+    "deleteOwnDocument": ["id: $ownDocument", "id: $document"],
     "updateDocument": given('id: $document, title: "new"'),
     "createAgent": given(f"{NEW_AGENT}, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
     "updateAgent": given("id: $agent, subagentIds: [$helper], knowledgeBaseIds: [$base]"),

@@ -57,7 +57,8 @@ class Tenant:
         agent = await create(admin, "createAgent", "agent", handle="lead", **usual, **more)
         team = await create(admin, "createTeam", "team", handle="team", name=public, leaderId=agent, memberIds=[helper])
         await mutate(admin, "setBudget", "__typename", tokens=1e12)
-        self.things = {"agent": agent, "helper": helper, "team": team}
+        shelf = await create(admin, "createKnowledgeBase", "knowledgeBase", name=secret, documentsPerUser=5)
+        self.things = {"shelf": shelf, "agent": agent, "helper": helper, "team": team}
         self.admin_things = {"base": base, "document": document, "key": key}
         self.admin_things["delivery"] = await self._delivery()
         return self
@@ -152,6 +153,8 @@ class User:
             {"text": "See [1]."},
         ]
         await create(admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts)
+        own = {"knowledgeBaseId": self.tenant.things["shelf"], "source": self.mark, "text": self.mark}
+        things["ownDocument"] = await create(self.client, "putOwnDocument", "document", **own)
         things["memory"] = await self._memory(self.subject, self.mark)
         await self._memory("", self.tenant.admin_mark)
         self.admin_things["schedule"] = await self._schedule()

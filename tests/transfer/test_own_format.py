@@ -17,7 +17,8 @@ NOT_CARRIED = {
     " title_message_id edit_count has_summaries prompt_sizes agent_threads last_marker",
     "messages": "input_hash folded_through announced search_terms",
     "parts": "started file_id",
-    "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context",
+    "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context"
+    " token_groups",
     "interrupts": "outside_key delivered",
 }
 

@@ -1,11 +1,9 @@
 """Finds hand-off tags, `[@a: text]` and `[@a,b: text]`, in a reply. Linear in its length."""
 
 import re
-from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 
-from markdown_it import MarkdownIt
-
+from gql_server.base.markdown import prose_of
 from gql_server.catalog.agents.handles import HANDLE
 
 _OPENING = re.compile(rf"\[@({HANDLE.pattern}(?: *, *@?{HANDLE.pattern})*) *:")
@@ -13,35 +11,6 @@ _QUOTATION = re.compile(r'(?<!\w)"[^"\n]*"|“[^“”\n]*”|„[^„“”\n]*
 # A tag is a copy of one that names the same agent and begins with the same words, so a trimmed copy is one too.
 _WORDS_COMPARED = 3
 _CHARACTERS_COMPARED = 200
-_BLOCKS = MarkdownIt("commonmark").disable(["inline", "reference", "html_block"])
-
-
-def _without_code_spans(paragraph: str) -> str:
-    runs = [match.span() for match in re.finditer("`+", paragraph)]
-    ends_by_length: dict[int, deque[int]] = defaultdict(deque)
-    for start, end in runs:
-        ends_by_length[end - start].append(end)
-    pieces, copied = [], 0
-    for start, end in runs:
-        later = ends_by_length[end - start]
-        later.popleft()
-        if start >= copied and later:
-            pieces += [paragraph[copied:start], " " * (later[0] - start)]
-            copied = later[0]
-    return "".join(pieces) + paragraph[copied:]
-
-
-def _own_prose(text: str) -> str:
-    """The text at the same length, with code and block quotes blanked out."""
-    lines = [f"{line}\n" for line in text.split("\n")]
-    end = 0
-    for token in _BLOCKS.parse(text):
-        if token.map and token.map[0] >= end and token.type in ("fence", "code_block", "blockquote_open", "inline"):
-            first, end = token.map
-            block = "".join(lines[first:end])
-            blanked = _without_code_spans(block) if token.type == "inline" else " " * len(block)
-            lines[first:end] = [blanked] + [""] * (end - first - 1)
-    return "".join(lines)
 
 
 def _closing_brackets(text: str) -> dict[int, int]:
@@ -85,7 +54,7 @@ def find_handoffs(reply: str, handles: Collection[str], sources: Iterable[str] =
         (handle, _first_words(tag)) for text in sources for tag in _OPENING.finditer(text) for handle in _handles(tag)
     }
     reply = re.sub(r"\r\n?", "\n", reply)
-    prose = _own_prose(reply)
+    prose = prose_of(reply, keep_quotes=False)
     closing = _closing_brackets(prose)
     quoted = _quoted_tags(prose, closing)
     found, read_to = [], 0
@@ -115,7 +84,7 @@ def without_handoff_texts(text: str) -> str:
     """Each `[@a: text]` outside code and block quotes becomes `[@a]`. One that is never closed runs to the end."""
     if not _OPENING.search(text):
         return text
-    prose = _own_prose(text.replace("\r", " "))
+    prose = prose_of(text.replace("\r", " "), keep_quotes=False)
     closing = _closing_brackets(prose)
     pieces, read_to = [], 0
     for match in _OPENING.finditer(prose):

@@ -9,7 +9,7 @@ import jwt
 from gql_server.base.config import Jwt
 from gql_server.base.errors import BadInput, StartupError, Unauthenticated
 from gql_server.base.scope import DEFAULT_TENANT, Scope
-from gql_server.base.values import storable_json
+from gql_server.base.values import UNSTORABLE, storable_json
 from gql_server.catalog.auth.jwks import KeySet
 from gql_server.catalog.auth.keys import check_name
 
@@ -50,6 +50,14 @@ def _name_in(claims: dict[str, Any], path: str) -> str:
                 raise Unauthenticated(error.message) from None
             return str(name)
     raise Unauthenticated(f"The token needs one string or integer in its claim {path}.")
+
+
+def _groups_in(claims: dict[str, Any], path: str) -> tuple[str, ...]:
+    claim = find_claim(claims, path)
+    names = claim if isinstance(claim, list) else [] if claim is None else [claim]
+    if not all(type(name) in (str, int) and not UNSTORABLE.search(str(name)) for name in names):
+        raise Unauthenticated(f"The token's claim {path} must hold a group's name, or a list of them.")
+    return tuple(map(str, names))
 
 
 class TokenVerifier:
@@ -94,7 +102,9 @@ class TokenVerifier:
         role = find_claim(claims, config.role_claim) if config.role_claim else None
         is_admin = role is True or _holds(role, config.admin_role)
         listed = {path: value for path in config.tool_claims if (value := find_claim(claims, path)) is not None}
-        return Scope(tenant, _name_in(claims, config.subject_claim), is_admin, storable_json(listed)), expires_at
+        subject = _name_in(claims, config.subject_claim)
+        groups = _groups_in(claims, config.groups_claim) if config.groups_claim else ()
+        return Scope(tenant, subject, is_admin, storable_json(listed), groups=groups), expires_at
 
     def close(self) -> None:
         if self._key_set:

@@ -1,9 +1,11 @@
 """The documents that users add for themselves, in the knowledge bases that take any."""
 
+import math
 from typing import Any
 
 from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, LimitExceeded, NotFound
+from gql_server.base.rates import RateLimit
 from gql_server.base.scope import Scope
 from gql_server.catalog.knowledge.rows import DOCUMENTS, Document
 from gql_server.catalog.knowledge.store import put_document, remove_document
@@ -26,6 +28,15 @@ async def room_for_own_documents(db: Reader, scope: Scope, base_id: str) -> int:
     if not scope.subject:
         raise BadInput("This credential names no user. Use putDocument, with an owner.")
     return most
+
+
+def count_put(rate: RateLimit, scope: Scope) -> None:
+    """Counts one put, or refuses it. Each may cost requests to the embedding model."""
+    if wait := rate.take(scope.identity):
+        raise LimitExceeded(
+            f"You have sent more than {rate.per_minute} documents in a minute "
+            f"(limits.user_documents_per_minute). Try again in {math.ceil(wait)} s."
+        )
 
 
 async def put_own_document(

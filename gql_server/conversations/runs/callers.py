@@ -5,9 +5,12 @@ from typing import Any
 
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json
+from gql_server.catalog.knowledge.audiences import Searcher
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
 from gql_server.storage.db.database import Reader
+
+_ITS_TURN = "tenant_id = $1 AND session_id = $2 AND turn = $3 AND hop = 0 AND parent_id IS NULL"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,15 +48,29 @@ class RunCaller:
 def note_claims(run: Run, scope: Scope) -> None:
     """An admin who acts in a user's session does not lend the run their own claims."""
     if scope.subject == run.owner:
-        run.claims = scope.claims or None
+        run.claims, run.token_groups = scope.claims or None, list(scope.groups) or None
+
+
+async def token_groups_of(db: Reader, run: Run) -> list[str]:
+    """Subagents and hand-offs have those of their turn."""
+    if run.kind == "TURN":
+        return run.token_groups or []
+    sql = f"SELECT token_groups FROM runs WHERE {_ITS_TURN}"
+    return await db.fetchval(sql, run.tenant_id, run.session_id, run.turn) or []
+
+
+async def searcher_of(db: Reader, run: Run) -> Searcher:
+    """For whom the run searches. The session is read anew, so that a group that is taken away counts at once."""
+    sql = "SELECT groups FROM sessions WHERE tenant_id = $1 AND id = $2"
+    of_session = await db.fetchval(sql, run.tenant_id, run.session_id) or []
+    return Searcher([*of_session, *await token_groups_of(db, run)], run.owner)
 
 
 async def caller_of(db: Reader, session: Session, run: Run) -> RunCaller:
     """Subagents and hand-offs work for whoever began their turn."""
     claims, context = run.claims, run.context
     if run.kind != "TURN":
-        sql = """SELECT claims, context FROM runs
-        WHERE tenant_id = $1 AND session_id = $2 AND turn = $3 AND hop = 0 AND parent_id IS NULL"""
+        sql = f"SELECT claims, context FROM runs WHERE {_ITS_TURN}"
         claims, context = next(iter(await db.fetch(sql, run.tenant_id, run.session_id, run.turn)), (None, None))
     return RunCaller(
         tenant=run.tenant_id,

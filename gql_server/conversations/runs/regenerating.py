@@ -7,7 +7,7 @@ from gql_server.catalog.files.references import keep_files
 from gql_server.catalog.usage.budgets import announcing_refusal
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.admission import require_agent_in_reach, require_budget, require_not_taken_over
-from gql_server.conversations.runs.callers import caller_of, note_claims
+from gql_server.conversations.runs.callers import caller_of, note_claims, token_groups_of
 from gql_server.conversations.runs.replies import begin_reply
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import get_run, join_queue
@@ -70,6 +70,7 @@ async def regenerate_message(backend: Backend, scope: Scope, id: str) -> Run:
             caller = await caller_of(tx, change.session, earlier)
             # A context is erased with the message that a run answers, so only such a run may hold a copy.
             run.claims, run.context = caller.claims or None, caller.untrusted_context if run.prompt_id else None
+            run.token_groups = await token_groups_of(tx, earlier) or None
         note_claims(run, scope)
         if (step := await last_step_that_acted(change, original.id)) is not None:
             await _begin_with_copy(change, run, original, step)

@@ -86,6 +86,8 @@ class Run:
     # For a TURN: the listed claims of its owner's token, and the `context` of its message.
     claims: Json = None
     context: Json = None
+    # For a TURN: the groups in its owner's token.
+    token_groups: list[str] | None = None
     # The span that queued it, while traces are on.
     traceparent: str | None = None
     # The time between `started_at` and now in which it lay ended, before `retryRun`.

@@ -42,7 +42,7 @@ _TICK = timedelta(microseconds=1)
 _shown = attrgetter(
     *("title", "goal", "agent_ids", "accessible_paths", "metadata", "status", "active_at"),
     *("last_message_id", "message_count", "input_tokens", "output_tokens"),
-    *("instructions", "private_metadata", "granted_agent_ids", "team_id", "taken_over", "archived"),
+    *("instructions", "private_metadata", "granted_agent_ids", "team_id", "taken_over", "archived", "groups"),
 )
 
 

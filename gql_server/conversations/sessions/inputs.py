@@ -33,6 +33,7 @@ class NewSession:
     owner: str | None = None
     instructions: str | None = None
     private_metadata: Json = None
+    groups: list[str] | None = None
     team_id: str | None = None
 
 

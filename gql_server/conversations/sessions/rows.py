@@ -76,6 +76,8 @@ class Session:
     memory_key: str | None = None
     # The session that this one is a fork of, which may have been deleted since.
     forked_from_id: str | None = None
+    # Its turns also find the documents of these groups. Only an admin sets them.
+    groups: list[str] = field(default_factory=list)
     # Whether any call has acted here, so that other sessions' turns need not look.
     has_effects: bool = False
     # `last_sequence` when messages last left the transcript. The turn that is answered next replaces them.

@@ -8,6 +8,7 @@ from gql_server.base.scope import Scope
 from gql_server.base.values import fingerprint, new_id
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.knowledge.audiences import checked_groups
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import default_agent
 from gql_server.conversations.sessions.change import SessionChange, change_session
@@ -74,6 +75,9 @@ async def _apply(change: SessionChange, scope: Scope, changes: dict[str, Any]) -
         _require_admin(scope, "privateMetadata")
         checked_metadata(config.limits, changes["private_metadata"], "privateMetadata")
         session.private_metadata = changes["private_metadata"]
+    if "groups" in changes:
+        _require_admin(scope, "groups")
+        session.groups = checked_groups(changes["groups"])
     if "agent_ids" in changes:
         await _set_agents(change, scope, list(dict.fromkeys(changes["agent_ids"] or [])))
 

@@ -10,8 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self, assert_never
 
 from gql_server.base.scope import Scope
+from gql_server.base.values import Json
 from gql_server.catalog.agents.rows import Agent
 from gql_server.catalog.agents.tags import before_handoff_text, may_hand_off, without_handoff_texts
+from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE
 from gql_server.conversations.sessions.parts import (
     CommandPart,
     FilePart,
@@ -149,6 +151,8 @@ def shown_part(scope: Scope, part: Part, *, hides_handoffs: bool, may_grow: bool
         case ToolCallPart() | CommandPart():
             if part.shown != "ALL":
                 part.result, part.text = None, ""
+            elif part.name == SEARCH_KNOWLEDGE:
+                part.result = _without_restricted_passages(part.result)
             if part.shown == "NAME":
                 part.arguments = None
                 if isinstance(part, CommandPart) and not is_script(part):
@@ -160,6 +164,13 @@ def shown_part(scope: Scope, part: Part, *, hides_handoffs: bool, may_grow: bool
         case _:
             assert_never(part)
     return part
+
+
+def _without_restricted_passages(result: Json) -> Json:
+    """A user gets those only as citations, for which the document's audience is looked up."""
+    if not isinstance(result, list):  # cut to a text
+        return None if '"restricted":' in str(result) else result
+    return [passage for passage in result if not (isinstance(passage, dict) and passage.get("restricted"))]
 
 
 def shown_messages(scope: Scope, messages: Iterable[Message]) -> list[Message]:

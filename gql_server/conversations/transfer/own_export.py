@@ -97,6 +97,7 @@ class _Records:
             instructions=session.instructions if is_admin else None,
             private_metadata=session.private_metadata if is_admin else None,
             granted_agent_ids=session.granted_agent_ids if is_admin and session.granted_agent_ids else None,
+            groups=session.groups if is_admin and session.groups else None,
             memory_key=session.memory_key,
             forked_from_id=session.forked_from_id,
             continued_by_sender=session.sender_key is not None,

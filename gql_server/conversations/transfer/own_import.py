@@ -117,6 +117,7 @@ class OwnConversation:
             metadata=record.metadata,
             instructions=record.instructions,
             private_metadata=record.private_metadata,
+            groups=record.groups or [],
             taken_over=bool(record.taken_over),
             memory_key=record.memory_key,
             forked_from_id=record.forked_from_id,

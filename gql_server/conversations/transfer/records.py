@@ -80,10 +80,11 @@ class SessionRecord(Record):
     team: TeamRecord | None = None
     taken_over: bool | None = None
     archived: bool | None = None
-    # These three are only in an admin's export. The ids are those of `agents` that an admin put in the session.
+    # These four are only in an admin's export. The ids are those of `agents` that an admin put in the session.
     instructions: str | None = None
     private_metadata: Json = None
     granted_agent_ids: list[Id] | None = None
+    groups: list[Annotated[str, Field(min_length=1, max_length=200)]] | None = None
     # Whether a message without a session id, from the sender of its messages, goes to this session.
     continued_by_sender: bool = False
     memory_key: Annotated[str, Field(max_length=200)] | None = None

@@ -49,7 +49,7 @@ class Toolbox:
     async def tools_for(self, agent: Agent, session: Session, run: Run) -> list[Tool]:
         config = self._backend.config
         tools = (
-            [knowledge_tool(self._backend.db, self._backend.embedder, agent, session)]
+            [knowledge_tool(self._backend.db, self._backend.embedder, agent, session, run)]
             if agent.knowledge_base_ids and SEARCH_KNOWLEDGE not in agent.tools
             else []
         )

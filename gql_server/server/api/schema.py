@@ -24,6 +24,7 @@ from gql_server.server.api.types.keys import KeyMutations, KeyQueries
 from gql_server.server.api.types.memories import MemoryMutations, MemoryQueries
 from gql_server.server.api.types.message_mutations import MessageMutations
 from gql_server.server.api.types.messages import MessageQueries
+from gql_server.server.api.types.own_documents import OwnDocumentMutations, OwnDocumentQueries
 from gql_server.server.api.types.parts import PART_TYPES
 from gql_server.server.api.types.run_mutations import RunMutations
 from gql_server.server.api.types.runs import RunQueries
@@ -75,6 +76,7 @@ class Query(
     WebhookQueries,
     UsageQueries,
     MemoryQueries,
+    OwnDocumentQueries,
 ):
     node: Node | None = field("The object with this id, of whatever type.", node, ANY_CALLER)
 
@@ -92,6 +94,7 @@ class Mutation(
     WebhookMutations,
     UsageMutations,
     MemoryMutations,
+    OwnDocumentMutations,
 ):
     pass
 

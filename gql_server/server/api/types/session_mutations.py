@@ -31,6 +31,7 @@ class CreateSessionInput:
     team_id: strawberry.ID | None = field("A team to work in it. Its leader becomes the first of the session's agents.")
     instructions: str | None = field("Added to its agents' instructions. Only an admin may set or read them.")
     private_metadata: JSON | None = field("Your staff's own data. Only an admin may set or read it.")
+    groups: list[str] | None = field("Its turns find these groups' documents too. Only an admin may set or read them.")
 
 
 @strawberry.input(description="A field left out stays as it is; null clears it, where it can be cleared.")
@@ -43,6 +44,7 @@ class UpdateSessionInput:
     metadata: JSON | None = change("Replaces your app's own data.")
     instructions: str | None = change("Added to its agents' instructions. Only an admin may set or read them.")
     private_metadata: JSON | None = change("Replaces your staff's own data. Only an admin may set or read it.")
+    groups: list[str] | None = change("Replaces the groups whose documents it finds. Only an admin may set them.")
     archived: bool | None = change("A flag for lists to filter by.")
 
 
@@ -77,6 +79,7 @@ async def create_session(info: Info, input: Annotated[CreateSessionInput, about(
         team_id=optional_id(input.team_id, "teamId"),
         instructions=input.instructions,
         private_metadata=input.private_metadata,
+        groups=input.groups,
     )
     return await store.create_session(info.context.backend, info.context.scope, new)
 

@@ -58,6 +58,10 @@ def instructions(root: rows.Session, info: Info) -> str | None:
     return root.instructions if info.context.scope.is_admin else None
 
 
+def groups(root: rows.Session, info: Info) -> list[str]:
+    return root.groups if info.context.scope.is_admin else []
+
+
 def private_metadata(root: rows.Session, info: Info) -> Json:
     return root.private_metadata if info.context.scope.is_admin else None
 
@@ -171,6 +175,9 @@ class Session(Node):
     )
     instructions: str | None = field(
         "Added to its agents' instructions. Null unless the caller is an admin.", instructions, reads("instructions")
+    )
+    groups: list[str] = field(
+        "Its turns find these groups' documents too. Empty unless the caller is an admin.", groups, reads("groups")
     )
     private_metadata: JSON | None = field(
         "Your staff's own data. Null unless the caller is an admin.", private_metadata, reads("private_metadata")
