@@ -130,7 +130,7 @@ async def test_steering_the_summary_and_a_wait_for_the_next_attempt(console, sta
 
     def script(request):
         text = request.last_user_text
-        if request.turns[-1][1].startswith("<summary_so_far>"):
+        if request.turns[-1][1].startswith("<label:conversation>"):
             return ["They asked ten things."]
         scripted = {
             "Go on": ["Looking.", gate, ToolCall("missing")],

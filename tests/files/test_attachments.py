@@ -92,7 +92,8 @@ async def test_files_count_towards_the_window(start_server, model):
         await chat.ask("and this?", fileIds=[image])
     assert len(sizes_of_images(model.requests[-1])) < 3
     assert any(
-        "log.txt" in request.turns[-1][1] and "<summary_so_far>" in request.turns[-1][1] for request in model.requests
+        "log.txt" in request.turns[-1][1] and "<label:conversation>" in request.turns[-1][1]
+        for request in model.requests
     )
 
 

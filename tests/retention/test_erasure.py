@@ -95,6 +95,16 @@ async def summary(chat, admin, model):
     await chat.ask("go on")
 
 
+@plants("summary_pieces.text")
+async def summary_before_a_failure(chat, admin, model):
+    for _ in range(10):
+        await chat.append("USER", f"{MARKER} " * 20)
+        await Conversation(admin, chat.id).append("ASSISTANT", "ok")
+    for step in (HttpError(413), f"They said {MARKER}.", HttpError(401)):
+        model.reply(step)
+    await chat.ask("go on", "FAILED")
+
+
 @plants("schedules.content")
 async def reminder(chat, admin, model):
     model.reply(ToolCall("set_reminder", {"text": MARKER, "in_minutes": 60}))

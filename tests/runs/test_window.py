@@ -21,7 +21,7 @@ def size(request):
 
 
 def is_summary(request):
-    return request.turns[-1][1].startswith("<summary_so_far>")
+    return request.turns[-1][1].startswith("<label:conversation>")
 
 
 def facts_in(request):

@@ -79,14 +79,14 @@ async def _delete_messages(change: SessionChange, ids: list[str], before: dateti
         before = min(before, await change.tx.fetchval(_NEEDED_SINCE, *change.key) or before)
     gone = await change.tx.fetch(
         """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY ($2) AND coalesce(placed_at, created_at) < $3
-        RETURNING id, role, selected, deleted""",
+        RETURNING id, role, selected, deleted, sequence""",
         session.tenant_id,
         ids,
         before,
     )
     if gone:  # they are the oldest, so every summary covers them
-        await forget_summaries(change, 0)
-    for id, role, selected, deleted in gone:
+        await forget_summaries(change, 0, max(message["sequence"] or 0 for message in gone))
+    for id, role, selected, deleted, _ in gone:
         if not deleted:
             change.emit("MESSAGE_DELETED", id).role = role
             session.message_count -= selected and role != "SYSTEM"

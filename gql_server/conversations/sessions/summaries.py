@@ -28,6 +28,24 @@ class Summary:
 SUMMARIES = Table("summaries", Summary, key=("session_id", "tenant_id", "dropped", "sequence"))
 
 
+@dataclass(frozen=True, slots=True)
+class SummaryPiece:
+    """The summary of a stretch of passages, from which a `Summary` is made."""
+
+    tenant_id: str
+    session_id: str
+    # Of all its passages, and of the first.
+    digest: str
+    first_digest: str
+    passage_count: int
+    first_sequence: int
+    last_sequence: int
+    text: str
+
+
+PIECES = Table("summary_pieces", SummaryPiece, key=("session_id", "tenant_id", "digest"))
+
+
 def latest_summary_sql(session: str, condition: str) -> str:
     """A query for the latest on the selected branch that meets the condition. $1 is the tenant."""
     return f"""SELECT {SUMMARIES.columns} FROM summaries WHERE tenant_id = $1 AND session_id = {session} AND {condition}
@@ -47,14 +65,52 @@ def put_summary(change: SessionChange, summary: Summary) -> None:
     change.announce_session()
 
 
-async def forget_summaries(change: SessionChange, since_sequence: int | None) -> None:
-    """Call it when a message's text changes or goes. The next prompt summarises again from the one before."""
+async def read_pieces(db: Reader, tenant: str, session_id: str) -> list[SummaryPiece]:
+    sql = f"SELECT {PIECES.columns} FROM summary_pieces WHERE tenant_id = $1 AND session_id = $2"
+    return PIECES.load(await db.fetch(sql, tenant, session_id))
+
+
+def put_piece(change: SessionChange, piece: SummaryPiece) -> None:
+    change.session.has_summaries = True
+    change.tx.put(SESSIONS, change.session)
+    change.tx.put(PIECES, piece)
+
+
+async def delete_pieces(change: SessionChange, since_sequence: int, through_sequence: int) -> None:
+    """Deletes those that tell of a message in this range."""
+    await change.tx.fetch(
+        """DELETE FROM summary_pieces
+        WHERE tenant_id = $1 AND session_id = $2 AND last_sequence >= $3 AND first_sequence <= $4""",
+        *change.key,
+        since_sequence,
+        through_sequence,
+    )
+
+
+async def pause_summaries(change: SessionChange, model: str) -> None:
+    await change.tx.fetch(
+        """INSERT INTO summary_pauses (tenant_id, session_id, model, ends_at)
+        VALUES ($1, $2, $3, now() + interval '1 hour')
+        ON CONFLICT (session_id, tenant_id, model) DO UPDATE SET ends_at = excluded.ends_at""",
+        *change.key,
+        model,
+    )
+
+
+async def is_paused(db: Reader, tenant: str, session_id: str, model: str) -> bool:
+    sql = "SELECT FROM summary_pauses WHERE tenant_id = $1 AND session_id = $2 AND model = $3 AND ends_at > now()"
+    return bool(await db.fetch(sql, tenant, session_id, model))
+
+
+async def forget_summaries(change: SessionChange, since_sequence: int | None, through_sequence: int = NO_BOUND) -> None:
+    """Deletes all that summarises a message in this range. Call it when a message's text changes or goes."""
     if since_sequence is None:  # the message never joined the tree
         return
     await forget_copied_messages(change.tx, *change.key)
     change.session.edit_count += 1
     change.tx.put(SESSIONS, change.session)
     if change.session.has_summaries:
+        await delete_pieces(change, since_sequence, through_sequence)
         sql = "DELETE FROM summaries WHERE tenant_id = $1 AND session_id = $2 AND sequence >= $3 RETURNING true"
         if await change.tx.fetch(sql, *change.key, since_sequence):
             change.announce_session()

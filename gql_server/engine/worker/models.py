@@ -15,7 +15,7 @@ from gql_server.catalog.usage.prices import tariff_of
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
-from gql_server.engine.providers.interface import Provider, ProviderEvent, Request, Text, Usage
+from gql_server.engine.providers.interface import Provider, ProviderEvent, Request, Text, Truncated, Usage
 from gql_server.engine.providers.labels import without_forged_labels
 from gql_server.engine.providers.registry import Providers
 from gql_server.engine.providers.stored_messages import user_message
@@ -102,16 +102,21 @@ class Models:
         text: str,
         receive_usage: Receiver | None = None,
     ) -> str:
-        """A model's answer to one message, for the server's own use on behalf of a run. Raises `RunFailure`."""
+        """A model's answer to one message, for the server's own use on behalf of a run.
+
+        Raises `RunFailure`, with `TOKEN_LIMIT` if the answer was cut.
+        """
         pieces: list[str] = []
-        size = 0
+        size, was_cut = 0, False
 
         async def receive(event: ProviderEvent) -> None:
-            nonlocal size
+            nonlocal size, was_cut
             if isinstance(event, Text):
                 pieces.append(event.text)
                 if (size := size + len(event.text)) > _LONGEST_WRITING:
                     raise RunFailure("REPLY_TOO_LARGE", f"The model's {purpose.lower()} had no end.")
+            elif isinstance(event, Truncated):
+                was_cut = True
             elif isinstance(event, Usage) and receive_usage:
                 await receive_usage(event)
 
@@ -128,6 +133,8 @@ class Models:
         )
         call = await self.ask(model, run, request, receive, purpose=purpose, stored=copy_of(request))
         await outlast_outage(partial(store_finished_call, self._backend, call))
+        if was_cut:
+            raise RunFailure("TOKEN_LIMIT", f"The model reached its token limit inside its {purpose.lower()}.")
         if written := storable_text("".join(pieces)).strip():
             return written
         raise RunFailure("EMPTY_REPLY", f"The model wrote no {purpose.lower()}.")

@@ -15,11 +15,13 @@ from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.engine.providers.history import files_in
 from gql_server.engine.providers.interface import (
     ContextOverflow,
+    HeldBack,
     HistoryMessage,
     PromptRejected,
     ProviderEvent,
     Request,
     SaveThread,
+    Text,
     ToolCallRejected,
     Truncated,
     Usage,
@@ -27,10 +29,12 @@ from gql_server.engine.providers.interface import (
 from gql_server.engine.providers.labels import label
 from gql_server.engine.providers.model_settings import model_settings
 from gql_server.engine.providers.stored_messages import user_message
+from gql_server.engine.stored_requests import copy_of
 from gql_server.engine.worker.agent_threads import AgentThreads
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.models import Models, Receiver
 from gql_server.engine.worker.prompt.building import Prompt, PromptBuilder
+from gql_server.engine.worker.prompt.fitting import fit
 from gql_server.engine.worker.prompt.window import Window, window_of
 from gql_server.engine.worker.reply import Reply
 
@@ -52,6 +56,10 @@ class Answer:
 
     was_cut: bool = False
     input_tokens: int = 0
+
+
+class _ProbeTaken(RunFailure):
+    """Ends a request of which it matters only that the model began to answer."""
 
 
 class Steps:
@@ -114,7 +122,7 @@ class Steps:
     async def _ask_until_it_fits(self, model: str, afterword: list[HistoryMessage]) -> Answer:
         known = window = await self._window(model)
         prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=False)
-        recorded = len(self._reply.parts)
+        recorded, is_probed = len(self._reply.parts), False
         try:
             while True:
                 try:
@@ -128,8 +136,9 @@ class Steps:
                         self._prompts.attachments.send_as_text(model)
                         prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
                         continue
-                    if not (explained or await self._may_be_too_long(model, prompt)):
+                    if not (explained or await self._may_be_too_long(model, prompt, is_probed=is_probed)):
                         raise
+                    is_probed = True
                     shrink = _SHRINK_IF_TOO_LONG if explained else _SHRINK_IF_UNEXPLAINED
                     window = replace(window, byte_limit=int(prompt.size * shrink))
                     shorter = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
@@ -146,8 +155,32 @@ class Steps:
             self._reply.store_later(partial(_store_window, model, window))
         return answer
 
-    async def _may_be_too_long(self, model: str, prompt: Prompt) -> bool:
-        return prompt.size >= _LONG_PROMPT and (await self._models.provider_of(model)).is_model
+    async def _may_be_too_long(self, model: str, prompt: Prompt, *, is_probed: bool) -> bool:
+        if prompt.size < _LONG_PROMPT or not (await self._models.provider_of(model)).is_model:
+            return False
+        return is_probed or await self._takes_the_last_turn(model, prompt.request)
+
+    async def _takes_the_last_turn(self, model: str, request: Request) -> bool:
+        """Probes with the shortest prompt there could be. If that is refused too, no summary is worth its cost."""
+        roles = [message.role for message in request.history]
+        if roles.count("USER") < 2:  # there is nothing to summarise
+            return True
+        last_turn = request.history[len(roles) - 1 - roles[::-1].index("USER") :]
+        probe = replace(request, history=fit(last_turn, 0).messages, output_schema=None)
+
+        async def stop_at_first_output(event: ProviderEvent) -> None:
+            if event not in (HeldBack(0), Text("")):
+                raise _ProbeTaken("ABORTED", "This request only tested whether the model takes a shorter prompt.")
+
+        try:
+            run, stored = self._assignment.run, copy_of(probe)
+            call = await self._models.ask(model, run, probe, stop_at_first_output, purpose="STEP", stored=stored)
+            self._reply.store_call_later(call)
+        except PromptRejected:
+            return False
+        except _ProbeTaken:
+            pass
+        return True
 
     async def _ask(self, model: str, prompt: Prompt) -> Answer:
         answer, reports_one_request = Answer(), (await self._models.provider_of(model)).is_model

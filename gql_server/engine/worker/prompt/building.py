@@ -1,22 +1,19 @@
 """Builds the prompt for each step of a run: instructions, what stands in for older turns, and the rest."""
 
-import logging
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import orjson
 from pydantic.alias_generators import to_camel
 
-from gql_server.base.errors import RunFailure
 from gql_server.base.tasks import outlast_outage
 from gql_server.catalog.usage.calls import StoredRequest
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.memory.notes import notes_for
-from gql_server.conversations.runs.attempts import attempts_left
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import put_run
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.summaries import Summary, put_summary
+from gql_server.conversations.sessions.summaries import Summary, delete_pieces, put_summary
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.interface import HistoryMessage, Request
 from gql_server.engine.providers.labels import label
@@ -31,8 +28,6 @@ from gql_server.engine.worker.prompt.instructions import instructions_for
 from gql_server.engine.worker.prompt.summarising import Summariser
 from gql_server.engine.worker.prompt.transcript import TranscriptReader
 from gql_server.engine.worker.reply import Reply
-
-logger = logging.getLogger(__name__)
 
 NOTES_ID = "notes"
 _LEFT_CALLS_ID = "left-calls"
@@ -83,7 +78,7 @@ class PromptBuilder:
         self._backend = backend
         self._assignment = assignment
         self._reply = reply
-        self._summariser = Summariser(backend.config, models, assignment.run, reply.record)
+        self._summariser = Summariser(backend, models, assignment, reply)
         self.attachments = Attachments(backend, models, assignment.run.tenant_id)
         self._notes: str | None = None
         self._left_calls: str | None = None
@@ -175,9 +170,10 @@ class PromptBuilder:
         earlier = history.summary
         said = [message for message in older if message.role != "SYSTEM"]
         text: str | None = ""
-        if summarisers:
-            so_far = earlier.text if earlier else ""
-            text = None if history.lost else await self._try_to_summarise(summarisers, so_far, said, room)
+        if history.lost:
+            text = None
+        elif summarisers:
+            text = await self._summariser.summarise(summarisers, earlier, said, history.reader.sequences, room)
         history.standing += [message for message in older if message.role == "SYSTEM"]
         del history.recent[: len(older)]
         if text is None:
@@ -192,25 +188,12 @@ class PromptBuilder:
         else:
             await self._reply.commit(partial(self._store_summary, history.summary))
 
-    async def _try_to_summarise(
-        self, summarisers: list[str], so_far: str, messages: list[HistoryMessage], room: int
-    ) -> str | None:
-        run = self._assignment.run
-        try:
-            return await self._summariser.summarise(summarisers, so_far, messages, room)
-        except RunFailure as failure:
-            if failure.code == "BUDGET_EXCEEDED" or (
-                failure.transient and attempts_left(self._backend.config.runs, run)
-            ):
-                raise
-            fields = {"run_id": run.id, "session_id": run.session_id}
-            logger.warning("A summary failed with %s, so older messages are left out", failure.code, extra=fields)
-            return None
-
     async def _store_summary(self, summary: Summary, change: SessionChange, _: Run) -> None:
         # After an edit or a deletion since the claim, it may hold text that is gone.
         if summary.sequence and change.session.edit_count == self._assignment.session.edit_count:
             put_summary(change, summary)
+            if self._backend.config.retention.message_days is None:  # or else they make it again after each purge
+                await delete_pieces(change, 0, summary.sequence)
 
     def _record(self, omissions: Omissions) -> None:
         async def store(change: SessionChange, run: Run) -> None:
