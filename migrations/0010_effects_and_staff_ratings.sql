@@ -15,6 +15,7 @@ CREATE TABLE effects (
     origin_id uuid NOT NULL,
     name text NOT NULL,
     digest bigint NOT NULL,
+    by_client boolean NOT NULL,
     outcome call_status,
     message_id uuid NOT NULL,
     part_id uuid NOT NULL,
@@ -34,13 +35,18 @@ CREATE INDEX effects_by_reply ON effects (reply_id);
 CREATE FUNCTION record_effects(tenant text, message uuid, part_ids uuid[], settled boolean) RETURNS void
 LANGUAGE sql AS $$
     INSERT INTO effects (
-        tenant_id, session_id, id, origin_id, name, digest, outcome, message_id, part_id, reply_id, step, run_id, turn,
-        made_at
+        tenant_id, session_id, id, origin_id, name, digest, by_client, outcome, message_id, part_id, reply_id, step,
+        run_id, turn, made_at
     )
     SELECT tenant, holder.session_id, parts.id, parts.id,
         CASE WHEN parts.outside OR parts.kind = 'COMMAND' THEN '' ELSE parts.name END,
-        jsonb_hash_extended(coalesce(parts.arguments, 'null'), 0), CASE WHEN settled THEN parts.status END,
-        message, parts.id, CASE WHEN holder.in_subrun THEN caller.id ELSE message END,
+        jsonb_hash_extended(coalesce(parts.arguments, 'null'), 0),
+        NOT parts.started OR EXISTS (
+            SELECT FROM interrupts
+            WHERE tenant_id = tenant AND run_id = runs.id AND part_id = parts.id AND kind = 'CLIENT_TOOL'
+        ),
+        CASE WHEN settled THEN parts.status END, message, parts.id,
+        CASE WHEN holder.in_subrun THEN caller.id ELSE message END,
         coalesce(caller.step, parts.step), runs.id, runs.turn, coalesce(parts.started_at, holder.created_at)
     FROM messages holder
     JOIN parts ON parts.tenant_id = tenant AND parts.message_id = message AND parts.id = ANY (part_ids)

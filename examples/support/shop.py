@@ -12,9 +12,7 @@ from gql_server import ToolContext, ToolError
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS orders (number INTEGER PRIMARY KEY, customer TEXT, item TEXT, cents INTEGER);
-CREATE TABLE IF NOT EXISTS refunds (
-    call_id TEXT PRIMARY KEY, number INTEGER, cents INTEGER, paid_at TEXT DEFAULT CURRENT_TIMESTAMP
-);
+CREATE TABLE IF NOT EXISTS refunds (number INTEGER, cents INTEGER, paid_at TEXT DEFAULT CURRENT_TIMESTAMP);
 INSERT OR IGNORE INTO orders
 VALUES (1001, 'ada', 'Bell', 2000), (1002, 'ada', 'Saddle', 6500), (1003, 'bob', 'Tandem', 149900);
 """
@@ -42,16 +40,12 @@ def orders(context: ToolContext) -> list[dict[str, Any]]:
 def refund(context: ToolContext, number: int, cents: Annotated[int, Field(gt=0)]) -> str:
     """Pays back some or all of one of the customer's orders, once staff have approved it."""
     with transaction() as db:
-        # A call keeps its id, so one that is repeated pays nothing more.
-        if not db.execute("SELECT 1 FROM refunds WHERE call_id = ?", [context.call_id]).fetchone():
-            order = {row["number"]: row for row in db.execute(ORDERS_OF_CUSTOMER, [context.owner])}.get(number)
-            if order is None:
-                raise ToolError(f"This customer has no order {number}.")
-            if cents > (left := order["cents"] - order["refunded_cents"]):
-                raise ToolError(f"Only {left} cents of this order are left to refund.")
-            db.execute(
-                "INSERT INTO refunds (call_id, number, cents) VALUES (?, ?, ?)", [context.call_id, number, cents]
-            )
+        order = {row["number"]: row for row in db.execute(ORDERS_OF_CUSTOMER, [context.owner])}.get(number)
+        if order is None:
+            raise ToolError(f"This customer has no order {number}.")
+        if cents > (left := order["cents"] - order["refunded_cents"]):
+            raise ToolError(f"Only {left} cents of this order are left to refund.")
+        db.execute("INSERT INTO refunds (number, cents) VALUES (?, ?)", [number, cents])
     return f"Refunded {cents} cents of order {number}."
 
 

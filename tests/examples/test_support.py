@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gql_server import ToolError
-from tests.support.conversation import Conversation, attempt, run_when
+from tests.support.conversation import Conversation, attempt, mutate, run_when
 from tests.support.files import pdf, picture, upload_file
 from tests.support.model import ToolCall, Usage
 from tests.support.postgres import places_with, sql
@@ -99,6 +99,17 @@ async def only_staff_approve_a_refund(day):
     await example.staff("answer APPROVAL_ID", APPROVAL_ID=approval)
     await run_when(day.ada, run["id"], "COMPLETED")
     assert (await day.sam.data(RESOLVED_BY, id=approval))["node"]["resolvedBy"] == "sam"
+
+    # Neither asks the staff again, nor reaches the tool, which would refuse a second 1,500 cents.
+    question, reply = (message["id"] for message in await chat.messages())
+    for name, id, input in [
+        ("regenerateMessage", reply, {}),
+        ("enqueueMessage", None, {"replacesId": question, "content": f"Refund my bell, please. {MARKER}"}),
+    ]:
+        day.will_say(ToolCall("refund", {"number": 1001, "cents": 1500}), "Done.")
+        await mutate(day.ada, name, id, **input)
+        await chat.when("COMPLETED")
+        assert "Refunded 1500 cents" in day.prompt and "are left to refund" not in day.prompt
 
     day.will_say(ToolCall("refund", {"number": 1001, "cents": 500}), "Sorry.")
     run = await chat.ask("And the rest.", "INTERRUPTED")
@@ -231,15 +242,15 @@ async def test_a_day_at_the_shop(example, model, database_url):
     await an_erased_customer_leaves_nothing(day)
 
 
-def test_a_refund_is_paid_once_and_only_within_the_callers_order(example_files):
+def test_a_refund_is_paid_only_within_the_callers_order(example_files):
     shop = runpy.run_path(example_files / "shop.py")
 
-    def refund(call_id, number, cents):
-        return shop["refund"](SimpleNamespace(owner="ada", call_id=call_id), number, cents)
+    def refund(number, cents):
+        return shop["refund"](SimpleNamespace(owner="ada"), number, cents)
 
-    assert refund("a", 1001, 1500) == refund("a", 1001, 1500)
+    refund(1001, 1500)
     with pytest.raises(ToolError, match="Only 500 cents"):
-        refund("b", 1001, 501)
+        refund(1001, 501)
     with pytest.raises(ToolError, match="no order 1003"):
-        refund("c", 1003, 1)
+        refund(1003, 1)
     assert shop["recent_refunds"]() == [{"customer": "ada", "item": "Bell", "cents": 1500}]

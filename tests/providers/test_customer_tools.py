@@ -19,6 +19,7 @@ from tests.support.model import HttpError, ToolCall
 from tests.support.transfer import download, jsonl, upload
 
 FUNCTIONS = {name: {"target": f"{shop.__name__}:{name}"} for name in ("whoami", "orders", "refund", "misbehave")}
+FUNCTIONS["whoami"]["read_only"] = True
 CLAIMS = {"email": "ada@example.com", "app.plan": "pro"}
 INBOX = """query($status: InterruptStatus, $forStaff: Boolean) {
   interrupts(status: $status, forStaff: $forStaff) { totalCount nodes { id forStaff resolvedBy resolvedAt } }
@@ -295,7 +296,7 @@ async def test_no_route_gets_round_the_staff(start_shop, model):
     reply = (await chat.messages())[-1]["id"]
     fork = Conversation(ada, (await mutate(ada, "forkSession", messageId=reply))["id"])
     for session in (chat, fork):
-        model.reply(refund)
+        model.reply(ToolCall("refund", {"amount": 21}))
         run_id = (await mutate(ada, "regenerateMessage", (await session.messages())[-1]["id"]))["id"]
         await waits_for_staff(session)
         await mutate(ada, "cancelRun", run_id)

@@ -8,6 +8,7 @@ from gql_server.base.errors import RunFailure
 from tests.providers.agents import functions
 from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, request, said, text_of
+from tests.support.conversation import mutate
 
 
 def section(name):
@@ -51,6 +52,17 @@ async def test_a_retry_is_told_the_finished_calls(chat_with):
     run = await (await chat_with("flaky")).say("hi")
     assert run["parts"] == [("pay", {"sum": "1.50"}, "SUCCEEDED", "receipt"), "receipt"]
     assert (run["attempt"], run["usage"]) == (2, {"inputTokens": 1, "outputTokens": 2})
+
+
+async def test_regenerating_keeps_the_calls_that_an_outside_agent_made(chat_with):
+    chat = await chat_with("flaky")
+    first = await chat.say("hi")
+    reply = (await chat.server.data("{ messages(role: ASSISTANT) { nodes { id } } }"))["messages"]["nodes"][0]["id"]
+    chat.run_id = (await mutate(chat.server, "regenerateMessage", reply))["id"]
+    again = await chat.finish()
+    assert (again["parts"], again["attempt"]) == (first["parts"], 1), "a second payment would have cost an attempt"
+    effects = await chat.server.data("query($id: ID!) { session(id: $id) { effects { name } } }", id=chat.session_id)
+    assert effects["session"]["effects"] == [{"name": "pay"}]
 
 
 @pytest.mark.parametrize(

@@ -227,6 +227,26 @@ async def test_a_client_tool_acts(server, model):
     assert (await chat.contents())[-1] == "Paying. Done: paid in the app"
 
 
+async def test_a_client_tool_and_a_server_tool_of_one_name_do_not_answer_for_each_other(server, model):
+    chat = await start_chat(server)
+    plain = {"agentId": await create_agent(server, "plain"), "clientTools": [{"name": "refund"}]}
+
+    async def answer_in_the_app():
+        (asked,) = (await chat.when("INTERRUPTED"))["pendingInterrupts"]
+        await mutate(server, "resolveInterrupt", id=asked["id"], response="paid in the app")
+        await chat.when("COMPLETED")
+
+    await chat.send("refund 1", **plain)
+    await answer_in_the_app()
+    await say(chat, "refund 1", replacesId=(await ids(chat))[0])
+    assert (await chat.contents())[-1].endswith("receipt 1-1")
+
+    await say(chat, "refund 2")
+    await chat.send("refund 2", replacesId=(await ids(chat))[-2], **plain)
+    await answer_in_the_app()
+    assert '- refund({"order":2}): succeeded' in prompt(model) and "receipt 2-1" not in prompt(model)
+
+
 async def test_the_next_message_ends_the_wait_for_a_client_tool(server, model):
     chat = await Conversation.start(server)
     model.script = lambda request: [ToolCall("locate")] if request.tool_names else ["Fine."]

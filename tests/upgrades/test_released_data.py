@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.conversation import AGENT_MESSAGES, Conversation, mutate, run_when
+from tests.support.model import ToolCall
 from tests.support.servers import running_server
 from tests.support.transfer import upload
 from tests.upgrades.features import MENU
@@ -86,6 +87,23 @@ async def test_the_data_of_its_features_opens_whole_and_goes_on(release, release
         assert "Bea likes sardines." in with_files
         assert held["data"]["long"]["summary"] in summarised
         assert "Fact 0" not in summarised
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+async def test_a_call_that_acted_under_the_release_is_not_repeated(release, released_url, make_settings, model):
+    config = {"providers": {"small": model.provider}, **KEEP_FOR_EVER}
+    async with running_server(make_settings(config, database_url=released_url)) as server:
+        admin = server.client(release.clients["keys"]["admin"])
+        shop = Conversation(admin, release.clients["features"]["variables"]["shop"])
+        question, reply = (await shop.messages())[:2]
+        await run_when(admin, (await mutate(admin, "regenerateMessage", reply["id"]))["id"], "COMPLETED")
+        assert [part["name"] for part in (await shop.messages())[-1]["parts"] if "name" in part] == ["remember"]
+
+        model.reply(ToolCall("remember", {"text": "Bea likes sardines."}))
+        await shop.ask("When?", replacesId=question["id"])
+        assert "really made" in str(model.requests[-1].messages)
+        found = await admin.data("query($id: ID!) { session(id: $id) { effects { name } } }", id=shop.id)
+        assert found["session"]["effects"] == [{"name": "remember"}]
 
 
 async def test_its_export_file_imports_whole(release, released_url, make_settings, server):

@@ -84,6 +84,7 @@ async def _begin_with_copy(change: SessionChange, run: Run, original: Message, l
     reply = await begin_reply(change, run, new_id(), None)
     copies = copies_of_parts(kept, reply.id)
     reply.parts, run.steps = list(copies.values()), last_step + 1
+    reply.hides_handoffs = original.hides_handoffs
     change.put_message(reply, reply.parts)
     if file_ids := file_ids_in(reply.parts):
         await keep_files(change.tx, Scope.admin(run.tenant_id), reply.id, file_ids)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gql_server.base.scope import Scope
-from gql_server.base.values import Json, new_id
+from gql_server.base.values import new_id
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import PARTS, CallPart, CallStatus, CommandPart, Part, ToolCallPart
 from gql_server.conversations.sessions.rows import SESSIONS, Session
@@ -32,6 +32,8 @@ class Effect:
     # These two recognise the call once its part is gone. The digest is a hash of the arguments.
     name: str
     digest: int
+    # A user can give a client's tool any name and result, so its calls never stand for those of the server's tools.
+    by_client: bool
     # None while it is in doubt whether the call took effect.
     outcome: CallStatus | None
     # Its part, which may be a subagent's, or in the session that this one is a fork of.
@@ -120,7 +122,7 @@ _ANSWERED_TURN = """(
 # A call that was left stands until a turn has been answered in its place. One that this turn has kept or reused, or
 # whose outcome is in doubt, stands for the rest of this turn.
 _STANDING = _past_calls(
-    "name = $5 AND digest = jsonb_hash_extended($6, 0)",
+    "name = $5 AND digest = jsonb_hash_extended($6, 0) AND by_client = $7",
     f"""bool_or(turn = $4 AND (id <> origin_id OR outcome IS NULL))
     OR NOT bool_or(is_shown) AND ($3 IS NOT NULL OR ({_ANSWERED_TURN} > coalesce(max(turn), 0)) IS NOT TRUE)""",
     "ALL",
@@ -160,8 +162,9 @@ async def find_effects(db: Reader, session: Session) -> None:
 async def record_reuse(change: SessionChange, call: CallPart, past: PastCall) -> None:
     """For a stored call that got the result of a past one, which the transcript thus shows again."""
     await record_effects(change, [call], settled=past.effect.outcome is not None)
-    sql = "UPDATE effects SET origin_id = $4, made_at = $5 WHERE tenant_id = $1 AND session_id = $2 AND id = $3"
-    await change.tx.fetch(sql, *change.key, call.id, past.effect.origin_id, past.effect.made_at)
+    sql = """UPDATE effects SET origin_id = $4, made_at = $5, by_client = $6
+    WHERE tenant_id = $1 AND session_id = $2 AND id = $3"""
+    await change.tx.fetch(sql, *change.key, call.id, past.effect.origin_id, past.effect.made_at, past.effect.by_client)
 
 
 async def left_calls(db: Reader, run: Viewpoint, limit: int) -> tuple[list[PastCall], int]:
@@ -170,12 +173,14 @@ async def left_calls(db: Reader, run: Viewpoint, limit: int) -> tuple[list[PastC
     return [_past_call(record) for record in reversed(records)], records[0]["count"] if records else 0
 
 
-async def standing_call(db: Reader, run: Viewpoint, name: str, arguments: Json) -> PastCall | None:
+async def standing_call(db: Reader, run: Viewpoint, call: ToolCallPart, *, by_client: bool) -> PastCall | None:
     """The call whose result answers an identical one of this run, which must then not be made."""
-    records = await db.fetch(_STANDING, run.tenant_id, run.session_id, run.regenerates_id, run.turn, name, arguments)
+    records = await db.fetch(
+        _STANDING, run.tenant_id, run.session_id, run.regenerates_id, run.turn, call.name, call.arguments, by_client
+    )
     for past in map(_past_call, records):
         is_under_way = past.is_shown and past.part.is_open
-        if past.part.arguments in (None, arguments) and not is_under_way:
+        if past.part.arguments in (None, call.arguments) and not is_under_way:
             return past
     return None
 

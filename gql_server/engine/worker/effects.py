@@ -10,6 +10,7 @@ from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
 from gql_server.conversations.sessions.effects import PastCall, Viewpoint, left_calls, standing_call
 from gql_server.conversations.sessions.parts import ToolCallPart
 from gql_server.engine.providers.history import shortened
+from gql_server.engine.tools.interface import Tool
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.storage.db.database import Reader
 
@@ -32,10 +33,11 @@ async def left_calls_notice(db: Reader, assignment: Assignment) -> str:
     if not assignment.session.has_effects:
         return ""
     calls, count = await outlast_outage(partial(left_calls, db, _viewpoint(assignment), _TOLD_CALLS))
+    own_tools = {name for name, offer in assignment.offers.items() if isinstance(offer.target, Tool)}
     lines = []
     for past in calls:
         # Another agent's tool may give what this one must not know. A subagent learns only what concerns its tools.
-        is_own = past.agent_id == assignment.run.agent_id or past.part.name in assignment.offers
+        is_own = past.agent_id == assignment.run.agent_id or past.part.name in own_tools
         if is_own or not assignment.run.parent_id:
             lines.append(_described(past, with_result=is_own))
     if lines and count > _TOLD_CALLS:
@@ -53,7 +55,8 @@ def _described(past: PastCall, *, with_result: bool) -> str:
 
 async def answer_from_record(db: Reader, assignment: Assignment, call: ToolCallPart) -> PastCall | None:
     """Finishes the call with the result of an identical one that must not be repeated, and returns that one."""
-    past = await outlast_outage(partial(standing_call, db, _viewpoint(assignment), call.name, call.arguments))
+    by_client = assignment.offers[call.name].target == "CLIENT_TOOL"
+    past = await outlast_outage(partial(standing_call, db, _viewpoint(assignment), call, by_client=by_client))
     if past is None:
         return None
     made = past.part
