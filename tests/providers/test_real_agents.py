@@ -21,7 +21,7 @@ from tests.support.waiting import eventually
 pytestmark = [
     pytest.mark.slow,
     # ag-ui-langgraph calls methods that LangGraph has deprecated.
-    pytest.mark.filterwarnings("ignore:.*Deprecated in LangGraph"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
 ]
 
 
