@@ -12,7 +12,8 @@ from gql_server.base.values import Json
 from gql_server.catalog.agents.checks import OUTSIDE_KINDS, provider_kinds
 from gql_server.catalog.agents.placeholders import placeholder_warnings
 from gql_server.catalog.agents.rows import Agent
-from gql_server.catalog.agents.tool_listings import ToolListing, servers_of, unmatched_names
+from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, ToolListing, servers_of, unmatched_names
+from gql_server.conversations.sessions.visibility import EVERY_TOOL
 from gql_server.engine.providers.hosted.limits import dropped_settings
 from gql_server.engine.providers.model_settings import SETTING_NAMES, model_settings, setting_named
 from gql_server.engine.providers.openai.listed_models import unlisted_models
@@ -43,6 +44,8 @@ def _warnings(config: Config, agent: Agent, listings: list[ToolListing], unliste
     yield from (f"tools: {problem}" for listing in listings for problem in listing.problems)
     reached = [listing.names for listing in listings if listing.names or not listing.problems]
     yield from _about_approvals(config, agent, reached, kinds.get(agent.provider))
+    if len(reached) == len(servers_of(config, agent)) and kinds.get(agent.provider) not in OUTSIDE_KINDS:
+        yield from _about_visible_tools(agent, reached)
     yield from placeholder_warnings(agent.instructions or "", config.auth.jwt.tool_claims if config.auth.jwt else [])
 
 
@@ -103,3 +106,13 @@ def _about_approvals(config: Config, agent: Agent, listings: list[list[str]], ki
             binds_subagents = agent.subagent_ids and field == "staffApprovalTools"
             advice = "Unless it is a subagent's tool, correct" if binds_subagents else "Correct"
             yield f"{field}: '{name}' matches none of the agent's tools{effect}. {advice} the name, or remove it."
+
+
+def _about_visible_tools(agent: Agent, listings: list[list[str]]) -> Iterator[str]:
+    if agent.subagent_ids:  # any name may be a subagent's handle
+        return
+    known = {EVERY_TOOL, SEARCH_KNOWLEDGE, *agent.tools, *agent.setup_scripts, *agent.cleanup_scripts}
+    known.update(*listings)
+    for name in agent.visible_tools:
+        if name not in known:
+            yield f"visibleTools: '{name}' matches none of the agent's tools or scripts. Correct or remove it."

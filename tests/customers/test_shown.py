@@ -121,3 +121,10 @@ async def test_a_reply_that_was_made_elsewhere_follows_its_agents_settings(peopl
         assert calls(with_agent) == {"weather": (None, 1), "orders": (None, None)}
         assert [len(without_agent["parts"]), with_agent["parts"][0]["text"]] == [3, "Hm."]
         await mutate(staff, "updateMessage", id=edited, parts=parts)
+
+
+async def test_a_mistyped_visible_tool_is_named_in_the_warnings(people):
+    staff, _ = people
+    agent = await create_agent(staff, "clerk", tools=["orders"], visibleTools=["orders", "order", "*"])
+    [warning] = (await staff.data("query($id: ID) { agent(id: $id) { warnings } }", id=agent))["agent"]["warnings"]
+    assert warning.startswith("visibleTools: 'order' matches none")

@@ -145,7 +145,7 @@ class Shop:
         command = {"command": "hidden_command", "output": "hidden_output", "exitCode": 0}
         await staff.append("ASSISTANT", "Checked.", parts=[{"command": command}])
         await chat.append("USER", "Here.", fileIds=[await upload_file(self.ada, "note.txt", b"Mine.")])
-        deleted = await chat.append("USER", "Never mind.")
+        deleted = await chat.append("USER", "Never mind.", alternativeToId=await chat.append("USER", "Wait."))
         await mutate(self.ada, "deleteMessage", deleted)
         draft = await staff.append("ASSISTANT", "hidden_draft", state="DRAFT")
         other = await Conversation.start(self.ada, agentIds=[self.agent])
@@ -253,6 +253,7 @@ ROUTES_THAT_READ_NO_CONVERSATION = {
 EMPTY_LINKS = {
     # These are empty for every user.
     *("Agent__knowledgeBases", "Agent__versions", "Run__agentSnapshot", "Run__modelCalls", "Session__effects"),
+    "Message__staffFeedback",
     # These are empty in this shop. They lead to numbers, or to a type that another link leads to.
     *("Agent__subagents", "Run__joinedRun", "Run__omissions", "SubagentPart__run", "UsageRow__agent", "Viewer__budget"),
 }
