@@ -162,3 +162,91 @@ WITH batch AS (
     AND result -> 0 ->> 'date' ~ '^\d{4}-\d\d-\d\d$' AND result -> 0 ->> 'role' IN ('user', 'assistant')
 )
 SELECT message_id FROM batch ORDER BY message_id DESC LIMIT 1;
+
+-- model_calls is the one ledger of tokens. Only 0.2.0 uses the counts in `runs` and `sessions`.
+-- A row whose run_id is all zeros holds the tokens of runs that a session no longer has. A row without a model holds
+-- tokens whose calls are not known, as in an import.
+ALTER TABLE sessions ALTER input_tokens SET DEFAULT 0, ALTER output_tokens SET DEFAULT 0;
+
+-- When retention takes a session's old runs, their calls leave one row for each model and kind of call.
+CREATE FUNCTION fold_deleted_call() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO model_calls AS folded (tenant_id, id, session_id, run_id, owner, model, purpose, started_at, finished_at,
+        input_tokens, output_tokens, cached_input_tokens, cache_write_tokens, cost, usage_estimated, counted)
+    SELECT tenant_id, md5(concat_ws(' ', id, OLD.purpose, OLD.usage_estimated, OLD.model))::uuid, id,
+        '00000000-0000-0000-0000-000000000000', '', OLD.model, OLD.purpose, OLD.started_at, OLD.finished_at,
+        OLD.input_tokens, OLD.output_tokens, OLD.cached_input_tokens, OLD.cache_write_tokens, OLD.cost,
+        OLD.usage_estimated, true
+    FROM sessions WHERE tenant_id = OLD.tenant_id AND id = OLD.session_id
+    ON CONFLICT (id, tenant_id) DO UPDATE SET
+        input_tokens = folded.input_tokens + OLD.input_tokens, output_tokens = folded.output_tokens + OLD.output_tokens,
+        cached_input_tokens = folded.cached_input_tokens + OLD.cached_input_tokens,
+        cache_write_tokens = folded.cache_write_tokens + OLD.cache_write_tokens, cost = folded.cost + OLD.cost;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER calls_leave_their_sums AFTER DELETE ON model_calls FOR EACH ROW
+WHEN (OLD.input_tokens + OLD.output_tokens > 0 AND OLD.finished_at IS NOT NULL
+    AND OLD.run_id <> '00000000-0000-0000-0000-000000000000')
+EXECUTE FUNCTION fold_deleted_call();
+
+-- The calls that are yet to be counted let go of the session's ids, which an import may bring back.
+CREATE FUNCTION release_calls_of_session() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE model_calls
+    SET session_id = '00000000-0000-0000-0000-000000000000', run_id = '00000000-0000-0000-0000-000000000000'
+    WHERE session_id = OLD.id AND tenant_id = OLD.tenant_id AND NOT counted;
+    DELETE FROM model_calls WHERE session_id = OLD.id AND tenant_id = OLD.tenant_id;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER sessions_take_their_calls AFTER DELETE ON sessions FOR EACH ROW EXECUTE FUNCTION release_calls_of_session();
+
+-- What a run counts beyond its calls: it was imported, or its worker died. A call that is still open brings its own.
+-- migrate: in batches
+WITH batch AS (
+    SELECT id FROM runs WHERE id > coalesce($1::uuid, '00000000-0000-0000-0000-000000000000') ORDER BY id LIMIT 1000
+), carried AS (
+    INSERT INTO model_calls (tenant_id, id, session_id, run_id, owner, model, purpose, started_at, finished_at,
+        input_tokens, output_tokens, cached_input_tokens, usage_estimated, counted)
+    SELECT tenant_id, md5('carried' || id)::uuid, session_id, id, '', '', 'STEP', created_at, created_at,
+        greatest(input_tokens - read, 0), greatest(output_tokens - written, 0), 0, false, true
+    FROM runs, LATERAL (
+        SELECT coalesce(sum(calls.input_tokens) FILTER (WHERE NOT usage_estimated), 0) AS read,
+            coalesce(sum(calls.output_tokens) FILTER (WHERE NOT usage_estimated), 0) AS written,
+            count(*) FILTER (WHERE NOT usage_estimated) AS reported,
+            count(*) FILTER (WHERE calls.finished_at IS NULL AND calls.lease_number = runs.lease_number
+                AND runs.lease_expires_at IS NOT NULL) AS in_flight
+        FROM model_calls calls WHERE calls.tenant_id = runs.tenant_id AND calls.session_id = runs.session_id
+        AND calls.run_id = runs.id AND purpose <> 'TITLE'
+    ) ledger
+    WHERE id = ANY (ARRAY(SELECT id FROM batch)) AND coalesce(input_tokens, output_tokens) IS NOT NULL AND in_flight = 0
+    AND (input_tokens > read OR output_tokens > written OR reported = 0)
+    ON CONFLICT DO NOTHING
+)
+SELECT id FROM batch ORDER BY id DESC LIMIT 1;
+
+-- What a session counts beyond its runs, because retention has taken some.
+-- migrate: in batches
+WITH batch AS (
+    SELECT id FROM sessions WHERE id > coalesce($1::uuid, '00000000-0000-0000-0000-000000000000') ORDER BY id LIMIT 200
+), carried AS (
+    INSERT INTO model_calls (tenant_id, id, session_id, run_id, owner, model, purpose, started_at, finished_at,
+        input_tokens, output_tokens, cached_input_tokens, usage_estimated, counted)
+    SELECT tenant_id, md5('carried' || id)::uuid, id, '00000000-0000-0000-0000-000000000000', '', '', 'STEP',
+        created_at, created_at, greatest(input_tokens - read, 0), greatest(output_tokens - written, 0), 0, false, true
+    FROM sessions, LATERAL (
+        SELECT coalesce(sum(known.input_tokens), 0) AS read, coalesce(sum(known.output_tokens), 0) AS written FROM (
+            SELECT runs.input_tokens, runs.output_tokens FROM runs
+            WHERE runs.tenant_id = sessions.tenant_id AND runs.session_id = sessions.id
+            UNION ALL SELECT calls.input_tokens, calls.output_tokens FROM model_calls calls
+            WHERE calls.tenant_id = sessions.tenant_id AND calls.session_id = sessions.id
+            AND run_id = '00000000-0000-0000-0000-000000000000' AND NOT usage_estimated AND purpose <> 'TITLE'
+        ) known
+    ) ledger
+    WHERE id = ANY (ARRAY(SELECT id FROM batch)) AND (input_tokens > read OR output_tokens > written)
+    ON CONFLICT DO NOTHING
+)
+SELECT id FROM batch ORDER BY id DESC LIMIT 1;

@@ -6,6 +6,7 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 from gql_server.catalog.agents.rows import AGENTS, Agent
+from gql_server.catalog.usage.totals import CARRIED_TOKENS, CarriedTokens
 from gql_server.conversations.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.conversations.sessions.parts import (
     PARTS,
@@ -71,6 +72,9 @@ class Seeder:
             session.tenant_id, id, session.id, session.owner, kind, name, id, session.last_turn, self.time(), **values
         )
         return self._add(RUNS, run)
+
+    def tokens(self, session, run_id, read, written):
+        self._add(CARRIED_TOKENS, CarriedTokens.of(session.tenant_id, (session.id, run_id), read, written, START))
 
     def interrupt(self, run, **values):
         row = Interrupt(run.tenant_id, self.id(), run.session_id, run.owner, run.id, "APPROVAL", {}, START, **values)

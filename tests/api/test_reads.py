@@ -113,13 +113,16 @@ async def test_a_chain_and_its_subagents(api, seed):
 
 
 async def test_usage_stops_at_the_largest_int(api, seed):
-    session = seed.session(input_tokens=2**40, output_tokens=5)
-    seed.run(session, input_tokens=1, output_tokens=2**31)
+    session = seed.session()
+    seed.tokens(session, None, 2**40, 5)
+    seed.tokens(session, seed.run(session).id, 1, 2**31)
+    seed.tokens(small := seed.session(), None, 2**40, 5)
     seed.run(session)
     await seed.save()
     usage = "usage { inputTokens outputTokens }"
+    assert await read(api, "session", small, usage) == {"usage": {"inputTokens": 2**31 - 1, "outputTokens": 5}}
     assert await read(api, "session", session, f"{usage} runs {{ nodes {{ {usage} }} }}") == {
-        "usage": {"inputTokens": 2**31 - 1, "outputTokens": 5},
+        "usage": {"inputTokens": 2**31 - 1, "outputTokens": 2**31 - 1},
         "runs": {"nodes": [{"usage": {"inputTokens": 1, "outputTokens": 2**31 - 1}}, {"usage": None}]},
     }
 

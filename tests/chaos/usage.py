@@ -63,9 +63,6 @@ async def assert_usage_matches_the_model(url, model):
     assert lost == estimated
     assert reported <= model.finished <= len(model.requests) <= reported + estimated
     assert (read - estimated_read, written - estimated_written) == (10 * reported, 5 * reported)
-    # No step that a reply was built from is missing, and none is counted twice.
-    [(in_runs,)] = await sql(url, "SELECT sum(input_tokens) FROM runs")
-    assert in_runs <= 10 * reported
     for view in ("tenant_usage", "owner_usage"):
         [sums] = await sql(url, f"SELECT sum(calls), sum(input_tokens), sum(output_tokens), sum(cost) FROM {view}")
         assert tuple(sums) == (reported + estimated, read, written, 3 * written)

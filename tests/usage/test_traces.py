@@ -1,6 +1,7 @@
 """One trace follows a message. The receiver speaks OTLP over HTTP, and decodes with the protocol's own definitions."""
 
 import json
+import sys
 
 import pytest
 from aiohttp import web
@@ -8,8 +9,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from gql_server.base.errors import StartupError
 from gql_server.base.tracing import exporting_traces, is_tracing
+from tests.providers.test_hosted import claude, claude_text
 from tests.support import ledger
-from tests.support.conversation import create_agent, run_when
+from tests.support.conversation import Conversation, create_agent, run_when
 from tests.support.model import ToolCall
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -26,11 +28,15 @@ async def collector(stack):
             spans.extend(span for scope in resource.scope_spans for span in scope.spans)
         return web.Response(content_type="application/x-protobuf")
 
-    runner = web.ServerRunner(web.Server(receive), shutdown_timeout=0.1)
+    return await serving(stack, receive), spans
+
+
+async def serving(stack, handler):
+    runner = web.ServerRunner(web.Server(handler), shutdown_timeout=0.1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    return f"http://127.0.0.1:{runner.addresses[0][1]}", spans
+    return f"http://127.0.0.1:{runner.addresses[0][1]}"
 
 
 def attributes(span):
@@ -83,3 +89,52 @@ async def test_nothing_is_traced_unless_asked_for_and_what_cannot_work_is_refuse
     with pytest.raises(StartupError, match="only http/protobuf"):
         async with exporting_traces():
             pass
+
+
+FAILING_SERVER = """
+from mcp import MCPError
+from mcp.server import MCPServer
+
+server = MCPServer("crm", log_level="CRITICAL")
+
+@server.tool()
+def look_up() -> str:
+    raise MCPError(-32602, "No customer is called Kumquat")
+
+server.run()
+"""
+
+
+@pytest.mark.slow
+async def test_the_spans_of_libraries_hold_no_text_and_repeat_no_tokens(spawn, collector, stack):
+    use = [{"type": "tool_use", "id": "c1", "name": "look_up", "input": {}}]
+    answers = [claude(use), claude(claude_text("Sorry."))]
+    for answer in answers:
+        answer[0]["message"]["usage"] |= {"cache_creation_input_tokens": 100_000, "input_tokens": 0}
+        answer[-2]["usage"] = {"output_tokens": 0}
+
+    async def anthropic(request):
+        events = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in answers.pop(0))
+        return web.Response(text=events, content_type="text/event-stream")
+
+    url, spans = collector
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "ANTHROPIC_API_KEY": "key"}
+    server = await spawn(
+        "serve",
+        env=env | {"ANTHROPIC_BASE_URL": await serving(stack, anthropic)},
+        config={
+            "tool_servers": {"crm": {"command": [sys.executable, "-c", FAILING_SERVER]}},
+            "prices": {"anthropic:claude-scripted": {"input": 3, "output": 15}},
+        },
+    )
+    agent = await create_agent(server, "clerk", model="anthropic:claude-scripted", tools=["crm"])
+    run = await (await Conversation.start(server, agentIds=[agent])).ask("Find her")
+    query = "query($id: ID!) { run(id: $id) { usage { inputTokens cacheWriteTokens cost } } }"
+    usage = (await server.data(query, id=run["id"]))["run"]["usage"]
+    assert usage == {"inputTokens": 200_000, "cacheWriteTokens": 200_000, "cost": 0.75}
+    await server.stop()
+
+    [sent] = [span for span in spans if span.name.startswith("MCP send tools/call")]
+    assert sent.status.code == sent.status.STATUS_CODE_ERROR
+    assert not [span.name for span in spans if b"Kumquat" in span.SerializeToString()]
+    assert sum(attributes(span).get("gen_ai.usage.input_tokens", 0) for span in spans) == 200_000

@@ -19,6 +19,9 @@ from gql_server.storage.db.tables import Table
 
 Purpose = Literal["STEP", "SUMMARY", "TITLE", "EMBEDDING"]
 
+# In the place of the session or the run of a call that has none.
+NO_ID = "00000000-0000-0000-0000-000000000000"
+
 _PURGE_BATCH = 1_000
 
 
@@ -61,13 +64,6 @@ class StoredRequest(NamedTuple):
 class CallText(NamedTuple):
     request: Json
     error_message: str | None
-
-
-class Spending(NamedTuple):
-    """What the calls of a run or a session add to the token counts on its own row."""
-
-    cached_input_tokens: int
-    cost: float | None
 
 
 async def start_call(
@@ -152,7 +148,7 @@ async def calls_by_run(db: Reader, scope: Scope, keys: list[tuple[str, str]]) ->
     if scope.is_admin:
         sql = f"""SELECT {MODEL_CALLS.columns} FROM unnest($2::uuid[], $3::uuid[]) wanted (session, run), LATERAL (
             SELECT * FROM model_calls WHERE tenant_id = $1 AND session_id = wanted.session AND run_id = wanted.run
-            ORDER BY started_at
+            AND model <> '' ORDER BY started_at
         ) model_calls"""
         for call in MODEL_CALLS.load(await db.fetch(sql, scope.tenant, *zip(*keys, strict=True))):
             found[call.session_id, call.run_id].append(call)
@@ -167,18 +163,3 @@ async def texts_by_call(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -
     ) found"""
     records = await db.fetch(sql, scope.tenant, *zip(*keys, strict=True))
     return {(run_id, call_id): CallText(request, error) for run_id, call_id, request, error in records}
-
-
-async def spending_of(
-    db: Reader, scope: Scope, keys: list[tuple[str, str | None]]
-) -> dict[tuple[str, str | None], Spending]:
-    """For sessions and runs that the caller has been given. A key is a session's id, and a run's or None."""
-    sql = """SELECT session, run, sums.* FROM unnest($2::uuid[], $3::uuid[]) wanted (session, run), LATERAL (
-        SELECT coalesce(sum(cached_input_tokens), 0)::bigint,
-            CASE WHEN every(cost IS NOT NULL OR input_tokens + output_tokens = 0) THEN sum(cost)::float8 END
-        FROM model_calls WHERE tenant_id = $1 AND session_id = wanted.session AND finished_at IS NOT NULL
-        AND run_id BETWEEN coalesce(wanted.run, '00000000-0000-0000-0000-000000000000')
-            AND coalesce(wanted.run, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
-    ) sums"""
-    records = await db.fetch(sql, scope.tenant, *zip(*keys, strict=True))
-    return {(session_id, run_id): Spending(cached, cost) for session_id, run_id, cached, cost in records}

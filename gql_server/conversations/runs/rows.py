@@ -67,8 +67,6 @@ class Run:
     provider_state: Json = None
     error_code: str | None = None
     error_message: str | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
     # The code and message of the last attempt's failure. It counts while the run is queued.

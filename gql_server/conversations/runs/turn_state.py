@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gql_server.base.errors import NotFound
 from gql_server.base.scope import Scope
+from gql_server.catalog.usage.totals import totals_of
 from gql_server.conversations.runs.listing import chain_of, chain_runs, child_runs, pending_interrupts
 from gql_server.conversations.runs.rows import RUNS, Interrupt, Run
 from gql_server.conversations.sessions.listing import messages_by_id
@@ -26,6 +27,8 @@ class TurnState:
     replies: dict[str, Message]
     # All of the session's pending interrupts. They are another turn's while this one is queued.
     pending: list[Interrupt]
+    # Input and output. They are read only once the turn has ended or waits for an answer.
+    tokens: tuple[int, int]
 
     @property
     def id(self) -> str:
@@ -67,12 +70,6 @@ class TurnState:
         is_queued = not self.has_ended and self.session.head_run_id not in self.runs
         return is_queued and any(not (asked.for_staff or asked.run_id in self.runs) for asked in self.pending)
 
-    @property
-    def tokens(self) -> tuple[int, int]:
-        """Input and output."""
-        runs = self.runs.values()
-        return sum(run.input_tokens or 0 for run in runs), sum(run.output_tokens or 0 for run in runs)
-
     def replies_of(self, run: Run) -> list[Message]:
         """A run that was steered has several."""
         return [self.replies[id] for id in _message_ids(run) if id in self.replies]
@@ -111,7 +108,10 @@ async def read_turn(db: Reader, scope: Scope, run: Run) -> TurnState:
         children = (await child_runs(db, scope, parents)).values() if parents else ()
         level = [child for siblings in children for child in siblings]
     pending = [shown_interrupt(scope, asked) for asked in pending]
-    return TurnState(session, [runs[run.id] for run in chain], runs, replies, pending)
+    is_at_rest = pending or all(run.finished_at for run in chain)
+    totals = (await totals_of(db, scope, [(session.id, id) for id in runs])).values() if is_at_rest else ()
+    tokens = sum(total.input_tokens for total in totals), sum(total.output_tokens for total in totals)
+    return TurnState(session, [runs[run.id] for run in chain], runs, replies, pending, tokens)
 
 
 async def current_run(db: Reader, session: Session) -> Run | None:

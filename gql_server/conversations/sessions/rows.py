@@ -42,8 +42,6 @@ class Session:
     # These two leave out system messages, so that every caller may see them.
     last_message_id: str | None = None
     message_count: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
     last_sequence: int = 0
     last_turn: int = 0
     # The one top-level run that may work, and how many wait behind it.

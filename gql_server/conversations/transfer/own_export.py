@@ -101,7 +101,7 @@ class _Records:
             memory_key=session.memory_key,
             forked_from_id=session.forked_from_id,
             continued_by_sender=session.sender_key is not None,
-            usage=UsageRecord(input_tokens=session.input_tokens, output_tokens=session.output_tokens),
+            usage=await self._usage(None) or UsageRecord(),
             created_at=session.created_at,
             updated_at=session.updated_at,
             active_at=session.active_at,
@@ -115,8 +115,12 @@ class _Records:
         async for interrupt in self._snapshot.interrupts():
             yield self._interrupt(interrupt)
 
+    async def _usage(self, run_id: str | None) -> UsageRecord | None:
+        total = await self._snapshot.totals(run_id)
+        record = UsageRecord(input_tokens=total.input_tokens, output_tokens=total.output_tokens)
+        return record if total.is_reported else None
+
     async def _run(self, run: Run) -> RunRecord:
-        usage = UsageRecord(input_tokens=run.input_tokens or 0, output_tokens=run.output_tokens or 0)
         return RunRecord(
             id=run.id,
             kind=run.kind,
@@ -145,7 +149,7 @@ class _Records:
             earlier_message_ids=run.earlier_message_ids or None,
             client_tools=run.client_tools,
             error=ErrorRecord(code=run.error_code, message=run.error_message or "") if run.error_code else None,
-            usage=None if run.input_tokens is None else usage,
+            usage=await self._usage(run.id),
             created_at=run.created_at,
             started_at=run.started_at,
             finished_at=run.finished_at,

@@ -89,6 +89,7 @@ class OwnConversation:
         self._ledger.check_expected()
         if record.continued_by_sender:
             await self._continue_sender(tx, builder, first.number)
+        await builder.add_tokens_without_run(record.usage)
         await writer.finish()
         await find_effects(tx, session)
         return writer.messages
@@ -123,8 +124,6 @@ class OwnConversation:
             forked_from_id=record.forked_from_id,
             archived=bool(record.archived),
             status="STOPPED" if record.status in ("RUNNING", "INTERRUPTED") else record.status,
-            input_tokens=record.usage.input_tokens,
-            output_tokens=record.usage.output_tokens,
         )
         for path in dict.fromkeys(record.accessible_paths):
             try:

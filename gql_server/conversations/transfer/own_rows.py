@@ -5,6 +5,7 @@ import base64
 import io
 
 from gql_server.catalog.files.rows import File
+from gql_server.catalog.usage.totals import CARRIED_TOKENS, CarriedTokens
 from gql_server.conversations.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.conversations.sessions.parts import (
     CallPart,
@@ -18,7 +19,14 @@ from gql_server.conversations.transfer.bulk import LONG_LIST
 from gql_server.conversations.transfer.destination import Authors
 from gql_server.conversations.transfer.ledger import Ledger
 from gql_server.conversations.transfer.lines import BadLine, Line
-from gql_server.conversations.transfer.records import FileRecord, InterruptRecord, MessageRecord, PartRecord, RunRecord
+from gql_server.conversations.transfer.records import (
+    FileRecord,
+    InterruptRecord,
+    MessageRecord,
+    PartRecord,
+    RunRecord,
+    UsageRecord,
+)
 from gql_server.conversations.transfer.report import Warnings
 from gql_server.conversations.transfer.writer import SessionWriter, on_line
 
@@ -36,6 +44,7 @@ class RowBuilder:
         # The channel and the sender of the first message that has one.
         self.first_sender: tuple[str, str] | None = None
         self._writer = writer
+        self._input_tokens = self._output_tokens = 0
         self._ledger = ledger
         self._authors = authors
         self._warnings = warnings
@@ -99,7 +108,7 @@ class RowBuilder:
         if record.error:
             run.error_code, run.error_message = record.error.code, record.error.message
         if record.usage:
-            run.input_tokens, run.output_tokens = record.usage.input_tokens, record.usage.output_tokens
+            await self._add_tokens(run.id, record.usage.input_tokens, record.usage.output_tokens)
         if record.agent:
             agent = await self._authors.agent(record.agent, number)
             run.agent_id, run.provider = agent.id, agent.provider
@@ -118,6 +127,18 @@ class RowBuilder:
         session.last_turn = max(session.last_turn, run.turn)
         self._writer.claim(run.id, number)
         await self._writer.add(RUNS, run, line.size)
+
+    async def add_tokens_without_run(self, total: UsageRecord) -> None:
+        """Keeps what the session's total holds beyond its runs, because retention had taken some."""
+        read, written = total.input_tokens - self._input_tokens, total.output_tokens - self._output_tokens
+        if read > 0 or written > 0:
+            await self._add_tokens(None, max(read, 0), max(written, 0))
+
+    async def _add_tokens(self, run_id: str | None, read: int, written: int) -> None:
+        self._input_tokens += read
+        self._output_tokens += written
+        carried = CarriedTokens.of(self.session.tenant_id, (self.session.id, run_id), read, written, self._writer.now)
+        await self._writer.add(CARRIED_TOKENS, carried, 0)
 
     async def add_message(self, record: MessageRecord, line: Line) -> None:
         session, ledger, number = self.session, self._ledger, line.number

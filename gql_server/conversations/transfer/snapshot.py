@@ -7,6 +7,7 @@ from gql_server.base.pacing import paced
 from gql_server.base.scope import Scope
 from gql_server.catalog.files.rows import FILES, File
 from gql_server.catalog.files.store import FileStore
+from gql_server.catalog.usage.totals import Subject, Totals, totals_of
 from gql_server.conversations.runs.rows import INTERRUPTS, RUNS, Interrupt, Run
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, load_parts
 from gql_server.conversations.sessions.parts import SubagentPart, ToolCallPart
@@ -36,6 +37,7 @@ class Snapshot:
         self.store = store
         self.scope = scope
         self.session = session
+        self._totals: dict[Subject, Totals] = {}
 
     async def transcript(self) -> AsyncIterator[Message]:
         sql = f"""SELECT {MESSAGE_COLUMNS} FROM messages WHERE tenant_id = $1 AND session_id = $2
@@ -85,10 +87,17 @@ class Snapshot:
         sql = f"""SELECT {messages}, {runs}, {earlier}, {RUNS.columns} FROM runs
                   WHERE tenant_id = $1 AND session_id = $2 ORDER BY turn, hop, depth, created_at, runs.id"""
         async for records in self._pages("all_runs", sql):
-            for run, record in zip(RUNS.load(record[6:] for record in records), records, strict=True):
+            runs_of_page = RUNS.load(record[6:] for record in records)
+            self._totals = await totals_of(self.tx, self.scope, [(self.session.id, run.id) for run in runs_of_page])
+            for run, record in zip(runs_of_page, records, strict=True):
                 run.prompt_id, run.reply_id, run.regenerates_id, run.origin_id = record[:4]
                 run.joined_run_id, run.earlier_message_ids = record[4:6]
                 yield shown_run(self.scope, run)
+
+    async def totals(self, run_id: str | None) -> Totals:
+        """What a run has used, or for None the session. Those of a page of `runs` are read together."""
+        subject = self.session.id, run_id
+        return self._totals.get(subject) or (await totals_of(self.tx, self.scope, [subject]))[subject]
 
     async def interrupts(self) -> AsyncIterator[Interrupt]:
         # A retry or a deletion may have taken the call away.

@@ -11,6 +11,7 @@ from gql_server.base.errors import ApiError
 from gql_server.base.scope import Scope
 from gql_server.catalog.files.references import keep_files
 from gql_server.catalog.files.rows import File
+from gql_server.catalog.usage.totals import CARRIED_TOKENS
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import INTERRUPTS, RUNS
 from gql_server.conversations.sessions.attachments import file_ids_in
@@ -28,7 +29,7 @@ from gql_server.storage.db.tables import Table
 
 TICK = timedelta(microseconds=1)
 
-_TABLES: tuple[Table[Any], ...] = (SESSIONS, RUNS, MESSAGES, PARTS, INTERRUPTS)
+_TABLES: tuple[Table[Any], ...] = (SESSIONS, RUNS, MESSAGES, PARTS, INTERRUPTS, CARRIED_TOKENS)
 _BATCH_BYTES = 256 * 1024
 _BYTES_PER_ROW = 400
 

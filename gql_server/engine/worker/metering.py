@@ -24,7 +24,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import stored_error
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
-from gql_server.conversations.sessions.change import lock_session
+from gql_server.conversations.sessions.change import SessionChange, lock_session
 from gql_server.engine.providers.interface import (
     HeldBack,
     InputCounted,
@@ -158,12 +158,18 @@ class Meter:
         call.cost = self._tariff(tokens) if self._tariff else None
 
 
+def announce_usage(change: SessionChange, call: ModelCall) -> None:
+    """Tells subscribers of what a call's end changes: its run, and the tokens of its session."""
+    change.emit("RUN_CHANGED", call.run_id)
+    if not call.usage_estimated and call.purpose != "TITLE":
+        change.announce_session()
+
+
 async def store_finished_call(backend: Backend, call: ModelCall, error_message: str | None = None) -> None:
     """In a transaction of its own, which needs neither the lease nor the session."""
     async with backend.db.transaction() as tx:
         with suppress(NotFound):
-            change = await lock_session(backend, tx, Scope.admin(call.tenant_id), call.session_id)
-            change.emit("RUN_CHANGED", call.run_id)
+            announce_usage(await lock_session(backend, tx, Scope.admin(call.tenant_id), call.session_id), call)
         await finish_call(tx, call, error_message and stored_error(error_message))
 
 

@@ -205,7 +205,6 @@ class Summariser:
 
     async def _receive_usage(self, usage: ProviderEvent) -> None:
         self._was_billed = True
-        await self._reply.record(usage)
 
     async def _store(self, piece: SummaryPiece, change: SessionChange, _: Run) -> None:
         # After an edit or a deletion since the claim, it may hold text that is gone.

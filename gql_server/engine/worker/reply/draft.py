@@ -7,7 +7,6 @@ from gql_server.base.values import Json, new_id, storable_text
 from gql_server.conversations.runs.interrupts import mark_delivered
 from gql_server.conversations.runs.replies import Origin, begin_reply
 from gql_server.conversations.runs.rows import RUNS, Run
-from gql_server.conversations.runs.state import put_run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.messages import read_message
 from gql_server.conversations.sessions.parts import (
@@ -25,14 +24,8 @@ from gql_server.storage.db.group_commit import LARGEST_MEMBER
 
 _LONGEST_DELTA = 16_000
 
-_LARGEST_INT = 2**31 - 1
 
 NewPart = TypeVar("NewPart", bound=Part)
-
-
-def _added(total: int | None, tokens: int) -> int:
-    """The counts are another server's word, and must still fit their column."""
-    return min((total or 0) + max(int(tokens), 0), _LARGEST_INT)
 
 
 @dataclass(slots=True, eq=False)
@@ -61,8 +54,6 @@ class Progress(NamedTuple):
 
     # The number of finished steps, which is also the number of the step under way.
     step: int
-    input_tokens: int | None
-    output_tokens: int | None
     # An outside agent's state at the end of its last finished step, and the interrupts whose answers it has had.
     provider_state: Json
     delivered_ids: tuple[str, ...] = ()
@@ -75,7 +66,7 @@ class Draft:
         # As of our last write; None before the first, and after one whose outcome is unknown.
         self.message = stored
         self.parts = list(stored.parts or ()) if stored else []
-        self._progress = Progress(run.steps, run.input_tokens, run.output_tokens, run.provider_state)
+        self._progress = Progress(run.steps, run.provider_state)
         # The part that more text of its kind is added to.
         self._open_part: TextPart | ReasoningPart | None = None
         self.disclosure = Disclosure()
@@ -163,12 +154,6 @@ class Draft:
     def mark_delivered(self, *interrupt_ids: str) -> None:
         self._progress = self._progress._replace(delivered_ids=self._progress.delivered_ids + interrupt_ids)
 
-    def add_tokens(self, read: int, written: int) -> None:
-        before = self._progress
-        self._progress = before._replace(
-            input_tokens=_added(before.input_tokens, read), output_tokens=_added(before.output_tokens, written)
-        )
-
     def close_part(self, provider_data: Json = None) -> None:
         if self._open_part and provider_data is not None:
             self._open_part.provider_data = provider_data
@@ -238,11 +223,6 @@ class Draft:
         self._stored_progress = progress
         run.steps, run.provider_state = progress.step, progress.provider_state
         change.tx.put(RUNS, run)
-        if (progress.input_tokens, progress.output_tokens) != (run.input_tokens, run.output_tokens):
-            change.session.input_tokens += (progress.input_tokens or 0) - (run.input_tokens or 0)
-            change.session.output_tokens += (progress.output_tokens or 0) - (run.output_tokens or 0)
-            run.input_tokens, run.output_tokens = progress.input_tokens, progress.output_tokens
-            put_run(change, run)
         return list(progress.delivered_ids[len(stored.delivered_ids) if stored else 0 :])
 
 

@@ -107,8 +107,6 @@ class Recorder:
                 await self._finish_subagent(event)
             case events.Ask():
                 await self._questions.ask(draft, event)
-            case events.Usage():
-                draft.add_tokens(event.input_tokens, event.output_tokens)
             case events.SaveState(state):
                 self._state = storable_json(state)
 

@@ -20,7 +20,7 @@ from gql_server.conversations.sessions.parts import FilePart, Part, subrun_of
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import Disclosure
 from gql_server.engine.providers.interface import Answer, ProviderEvent
-from gql_server.engine.worker.metering import store_while_stopping
+from gql_server.engine.worker.metering import announce_usage, store_while_stopping
 from gql_server.engine.worker.reply.batcher import Batcher
 from gql_server.engine.worker.reply.draft import Draft, Drafts
 from gql_server.engine.worker.reply.questions import Questions
@@ -163,7 +163,7 @@ class Reply:
         async def store(change: SessionChange, run: Run) -> None:
             change.tx.put(MODEL_CALLS, call)
             change.tx.after_commit.append(forget)
-            change.emit("RUN_CHANGED", run.id)
+            announce_usage(change, call)
 
         self._unstored_calls[call.id] = call
         self.store_later(store)

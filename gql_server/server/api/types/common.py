@@ -1,12 +1,11 @@
 """Types that several domains use."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import strawberry
 
-from gql_server.catalog.usage.calls import Spending, spending_of
-from gql_server.server.api.context import Info
+from gql_server.catalog.usage.totals import Totals
 from gql_server.server.api.types.fields import field
 
 _LARGEST_INT = 2**31 - 1
@@ -38,44 +37,24 @@ class RunError:
     message: str = field("The cause, in words. A user gets only a plain sentence for the code.")
 
 
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    """What a `Usage` is read from. It has its `spending`, or the ids of a session and a run to look that up by."""
+def _count(name: str) -> Callable[[Totals], int]:
+    def count(root: Totals) -> int:
+        return min(int(getattr(root, name)), _LARGEST_INT)
 
-    read: int
-    written: int
-    spending: Spending | None = None
-    calls_of: tuple[str, str | None] = ("", None)
-
-
-def input_tokens(root: Tokens) -> int:
-    return min(root.read, _LARGEST_INT)
-
-
-def output_tokens(root: Tokens) -> int:
-    return min(root.written, _LARGEST_INT)
-
-
-async def _spending(root: Tokens, info: Info) -> Spending:
-    return root.spending or await info.context.loaders.get(spending_of, root.calls_of)
-
-
-async def cached_input_tokens(root: Tokens, info: Info) -> int:
-    return min((await _spending(root, info)).cached_input_tokens, _LARGEST_INT)
-
-
-async def cost(root: Tokens, info: Info) -> float | None:
-    return (await _spending(root, info)).cost
+    return count
 
 
 @strawberry.type(description="Tokens that models have reported. A count stops at 2,147,483,647, the largest Int.")
 class Usage:
-    input_tokens: int = field("Tokens sent to the model.", input_tokens)
-    output_tokens: int = field("Tokens that the model wrote.", output_tokens)
+    input_tokens: int = field("Tokens sent to the model.", _count("input_tokens"))
+    output_tokens: int = field("Tokens that the model wrote, with its reasoning.", _count("output_tokens"))
     cached_input_tokens: int = field(
-        "Those of the input tokens that came from a provider's cache.", cached_input_tokens
+        "Those of the input tokens that came from a provider's cache.", _count("cached_input_tokens")
     )
-    cost: float | None = field("US dollars, with titles and estimated calls. Null if a price is not known.", cost)
+    cache_write_tokens: int = field(
+        "Those of the input tokens that were written to a provider's cache.", _count("cache_write_tokens")
+    )
+    cost: float | None = field("US dollars, with titles and estimated calls. Null if a price is not known.")
 
 
 def deleted(id: str) -> DeletePayload:

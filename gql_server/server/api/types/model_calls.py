@@ -9,10 +9,11 @@ from strawberry.scalars import JSON
 
 from gql_server.base.values import Json
 from gql_server.catalog.usage import calls
+from gql_server.catalog.usage.totals import Totals
 from gql_server.conversations.runs.rows import Run
 from gql_server.engine.stored_requests import render_request
 from gql_server.server.api.context import Info
-from gql_server.server.api.types.common import Node, RunError, Tokens, Usage
+from gql_server.server.api.types.common import Node, RunError, Usage
 from gql_server.server.api.types.enums import FinishReason
 from gql_server.server.api.types.fields import field
 
@@ -46,8 +47,8 @@ async def error(root: calls.ModelCall, info: Info) -> RunError | None:
     return RunError(code=code, message=message or _CAUSES.get(code, "The cause is no longer on record."))
 
 
-def call_usage(root: calls.ModelCall) -> Tokens:
-    return Tokens(root.input_tokens, root.output_tokens, calls.Spending(root.cached_input_tokens, root.cost))
+def call_usage(root: calls.ModelCall) -> Totals:
+    return Totals(root.input_tokens, root.output_tokens, root.cached_input_tokens, root.cache_write_tokens, root.cost)
 
 
 @strawberry.type(description="One request to a model or an outside agent. Only admins see these.")

@@ -10,6 +10,7 @@ from strawberry.scalars import JSON
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import teams_by_id
+from gql_server.catalog.usage.totals import Subject, Totals, totals_of
 from gql_server.conversations.runs import listing, queue, rows
 from gql_server.conversations.sessions.parts import Part
 from gql_server.conversations.sessions.visibility import shown_interrupt, shown_run
@@ -17,7 +18,7 @@ from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types import enums
 from gql_server.server.api.types.agents import Agent, AgentVersion, Team, agent_snapshot, author
-from gql_server.server.api.types.common import Node, RunError, Tokens, Usage
+from gql_server.server.api.types.common import Node, RunError, Usage
 from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.server.api.types.fields import Id, about, field, optional_id
 from gql_server.server.api.types.messages import Message, session_of
@@ -146,10 +147,10 @@ def interrupts(root: rows.Run, info: Info) -> Awaitable[list[rows.Interrupt]]:
     return info.context.loaders.get(listing.run_interrupts, root.id)
 
 
-def run_usage(root: rows.Run) -> Tokens | None:
-    if root.input_tokens is None and root.output_tokens is None:
-        return None
-    return Tokens(root.input_tokens or 0, root.output_tokens or 0, calls_of=(root.session_id, root.id))
+async def run_usage(root: rows.Run, info: Info) -> Totals | None:
+    subject: Subject = root.session_id, root.id
+    totals = await info.context.loaders.get(totals_of, subject)
+    return totals if totals.is_reported else None
 
 
 def messages(

@@ -13,6 +13,7 @@ from gql_server.base.errors import ApiError, BadInput
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
+from gql_server.catalog.usage.totals import Subject, Totals, totals_of
 from gql_server.conversations.runs import listing as run_listing
 from gql_server.conversations.runs import rows as run_rows
 from gql_server.conversations.sessions import listing, parts, rows
@@ -25,7 +26,7 @@ from gql_server.server.api.context import EXISTENCE, Info
 from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types.activities import Activity
 from gql_server.server.api.types.agents import Agent, Team
-from gql_server.server.api.types.common import Node, Tokens, Usage
+from gql_server.server.api.types.common import Node, Usage
 from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.server.api.types.enums import ActivityType, SessionOrder, SessionStatus
 from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, proved_by, reads
@@ -153,8 +154,9 @@ async def summarized_through_sequence(root: rows.Session, info: Info) -> int | N
     return found.sequence if found else None
 
 
-def session_usage(root: rows.Session) -> Tokens:
-    return Tokens(root.input_tokens, root.output_tokens, calls_of=(root.id, None))
+def session_usage(root: rows.Session, info: Info) -> Awaitable[Totals]:
+    subject: Subject = root.id, None
+    return info.context.loaders.get(totals_of, subject)
 
 
 def event_cursor(root: rows.Session) -> str:
@@ -217,7 +219,7 @@ class Session(Node):
     usage: Usage = field(
         "The tokens of all its runs, dropped ones and subagents included.",
         session_usage,
-        reads("id", "input_tokens", "output_tokens"),
+        reads("id"),
     )
     event_cursor: str = field(
         "Pass it to `sessionEvents` to get all that this read did not show.",
