@@ -8,10 +8,12 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from gql_server.engine.providers.openai.request import usual_fields
+from tests.files.test_attachments import sizes_of_images
 from tests.providers.streams import failure_of, part, said
 from tests.providers.test_hosted import claude, claude_text
 from tests.support import rules
 from tests.support.conversation import Conversation, create_agent
+from tests.support.files import picture, upload_file
 from tests.support.model import HttpError
 from tests.support.waiting import eventually
 
@@ -85,6 +87,42 @@ async def test_claude_may_answer_with_a_map_and_untyped_values(vendor, start_ser
     assert "format" not in fake.bodies[0].get("output_config", {})
 
 
+async def ask_about_images(chat, count):
+    """Each is as wide as its number."""
+    ids = [await upload_file(chat.client, f"{n}.png", picture((n, 1))) for n in range(1, count + 1)]
+    await chat.ask("look", fileIds=ids[:-1])
+    await chat.ask("and this", fileIds=ids[-1:])
+
+
+async def test_groq_is_sent_the_newest_five_images(at_groq, server, model):
+    await ask_about_images(await chat_with(server, "groq:meta-llama/llama-4-scout-17b-16e-instruct"), 6)
+    _, last = model.requests
+    rules.check_groq(last.body)
+    assert [width for width, _ in sizes_of_images(last)] == [2, 3, 4, 5, 6]
+
+
+async def test_mistral_is_sent_eight_images(vendor, start_server):
+    fake = await vendor("mistral", "mistral-medium-latest")
+    choice = {"index": 0, "delta": {"role": "assistant", "content": "ok"}, "finish_reason": "stop"}
+    fake.reply = [{"id": "c", "model": "m", "created": 1, "choices": [choice]}]
+    await ask_about_images(await chat_with(await start_server(), "mistral:mistral-medium-latest"), 9)
+    rules.check_mistral(fake.bodies[-1])
+    assert json.dumps(fake.bodies[-1]).count("data:image/") == 8
+
+
+@pytest.mark.parametrize(
+    ("refusal", "widths"),
+    [
+        (HttpError(400, "At most 2 image(s) may be provided in one request."), [2, 3]),
+        (HttpError(404, "No endpoints found that support image input"), []),
+    ],
+)
+async def test_a_refusal_of_images_leaves_those_that_are_taken(chat, model, refusal, widths):
+    model.script = lambda request: [refusal] if len(sizes_of_images(request)) > len(widths) else ["ok"]
+    await ask_about_images(chat, 3)
+    assert [width for width, _ in sizes_of_images(model.requests[-1])] == widths
+
+
 def failed_call(generation):
     error = {"message": "missing properties: 'id'", "type": "invalid_request_error", "code": "tool_use_failed"}
     return [
@@ -124,3 +162,12 @@ async def test_a_model_that_its_server_does_not_list_is_named(start_server, serv
     warnings = (await server.data("query($id: ID!) { agent(id: $id) { warnings } }", id=id))["agent"]["warnings"]
     expected = "fallbackModels: The server of 'own' does not list 'gemna'. The nearest that it lists is 'gemma'."
     assert warnings == [expected] * warned
+
+
+@pytest.mark.slow
+async def test_apply_names_a_model_that_its_server_does_not_list(cli, database_url, serve, tmp_path):
+    url = await serve(Starlette(routes=[Route("/v1/models", lambda _: JSONResponse({"data": [{"id": "gemma"}]}))]))
+    (tmp_path / "gql-server.toml").write_text(f'[providers.own]\nkind = "openai"\nbase_url = "{url}/v1"\n')
+    (tmp_path / "agents.toml").write_text('[agents.it]\nname = "It"\nmodel = "own:gemna"\n')
+    result = await cli("apply", "agents.toml", "--database-url", database_url)
+    assert result.returncode == 0 and "warning: The server of 'own' does not list 'gemna'." in result.stderr

@@ -133,7 +133,7 @@ class Steps:
                     if len(self._reply.parts) > recorded:
                         raise
                     if not explained and any(map(files_in, prompt.request.history)):
-                        self._prompts.attachments.send_as_text(model)
+                        self._prompts.attachments.send_fewer(model, prompt.request.history, refusal.message)
                         prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
                         continue
                     if not (explained or await self._may_be_too_long(model, prompt, is_probed=is_probed)):

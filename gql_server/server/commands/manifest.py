@@ -17,6 +17,7 @@ from gql_server.catalog.manifest.reading import LoadedManifest, load_manifest
 from gql_server.catalog.manifest.stored import dump_manifest
 from gql_server.conversations.deletion import pruning
 from gql_server.conversations.deletion.agents import abort_runs_of
+from gql_server.engine.providers.openai.listed_models import unlisted_models
 from gql_server.server.commands.database import Target, database_options, option
 
 _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the agents belong to.")
@@ -34,7 +35,8 @@ def apply_command(target: Target, file: Path, tenant: str, dry_run: bool, prune:
     check_name(tenant, "--tenant")
     check_model(target.config, model)
     loaded = asyncio.run(load_manifest(file, target.config))
-    for warning in loaded.warnings:
+    models = [name for agent in loaded.manifest.agents.values() for name in (agent.model, *agent.fallback_models)]
+    for warning in (*loaded.warnings, *asyncio.run(unlisted_models(target.config, models)).values()):
         click.echo(f"warning: {warning}", err=True)
     changes = asyncio.run(_apply(target, loaded, Scope.admin(tenant), model, dry_run=dry_run, prune=prune))
     for change in changes:

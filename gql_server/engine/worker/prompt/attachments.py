@@ -1,5 +1,6 @@
 """Puts a prompt's files into a form that its model takes: as they are, as their text, or as a note."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from gql_server.catalog.files.media_types import IMAGE_TYPES, PDF
 from gql_server.catalog.files.rows import File, files_by_id
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.parts import FilePart, Part, TextPart
-from gql_server.engine.providers.history import shortened
+from gql_server.engine.providers.history import files_in, shortened
 from gql_server.engine.providers.interface import FileKind, HistoryMessage, NativeFile
 from gql_server.engine.providers.labels import joined, label
 from gql_server.engine.worker.models import Models
@@ -24,6 +25,8 @@ _IMAGE_SIZE = 5_000
 _MOST_NATIVE_FILES = 20
 _MOST_NATIVE_BYTES = 14 * 1024 * 1024
 _MOST_NATIVE_PAGES = 100
+# How vLLM, Groq, Mistral and others name their limit when they refuse more images.
+_STATED_LIMIT = re.compile(r"(?:at most|up to|maximum(?: allowed)? of) (\d{1,2})\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,7 @@ class Attachments:
         self._backend = backend
         self._models = models
         self._kinds: dict[str, frozenset[FileKind]] = {}
+        self._most_images: dict[str, int] = {}
         # The stored parts whose place a form has taken, by their ids.
         self.originals: dict[str, FilePart] = {}
         self._scope = Scope.admin(tenant)
@@ -59,16 +63,22 @@ class Attachments:
         self._unfetched: dict[str, BucketFailed] = {}
         self._contents: dict[str, tuple[str, bytes]] = {}
 
-    def send_as_text(self, model: str) -> None:
-        """For a model that has refused a prompt with files."""
-        self._kinds[model] = frozenset()
+    def send_fewer(self, model: str, refused: list[HistoryMessage], cause: str) -> None:
+        """After a refusal: the model gets as many images as the cause allows, or else all files as text."""
+        images = sum(file.is_image for message in refused for file in files_in(message))
+        if "image" in cause and (stated := _STATED_LIMIT.search(cause)) and int(stated[1]) < images:
+            self._most_images[model] = int(stated[1])
+        else:
+            self._kinds[model] = frozenset()
 
     async def show(self, messages: list[HistoryMessage], model: str, room: int) -> ShownFiles:
         """Leaves no `FilePart` but those that are a `NativeFile`. The files of one message share half of the room."""
         if not (holders := [message for message in messages if any(isinstance(p, FilePart) for p in message.parts)]):
             return ShownFiles(messages, {})
         if model not in self._kinds:
-            self._kinds[model] = await (await self._models.provider_of(model)).file_kinds(model.partition(":")[2])
+            provider = await self._models.provider_of(model)
+            self._kinds[model] = await provider.file_kinds(model.partition(":")[2])
+            self._most_images[model] = provider.most_images or _MOST_NATIVE_FILES
         kinds = self._kinds[model]
         forms: dict[str, Part] = {}
         cut: dict[str, int] = {}
@@ -76,6 +86,8 @@ class Attachments:
         for message in reversed(holders):
             parts = [part for part in message.parts if isinstance(part, FilePart)]
             for part in reversed(parts):
+                if sum(file.is_image for file in native) >= self._most_images[model]:
+                    kinds -= {"image"}
                 share = max(room, 0) // 2 // len(parts)
                 form = await outlast_outage(partial(self._form, part, kinds, share, native, cut))
                 if isinstance(form, NativeFile):
