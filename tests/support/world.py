@@ -58,6 +58,11 @@ class Tenant:
         team = await create(admin, "createTeam", "team", handle="team", name=public, leaderId=agent, memberIds=[helper])
         await mutate(admin, "setBudget", "__typename", tokens=1e12)
         shelf = await create(admin, "createKnowledgeBase", "knowledgeBase", name=secret, documentsPerUser=5)
+        # The admin's key names no user, and so can't add one through the API.
+        own = await create(admin, "createDocument", "document", knowledgeBaseId=shelf, title=secret, text=secret)
+        await sql(
+            server.settings.database_url, "UPDATE documents SET owner = '', added_by_owner = true WHERE id = $1", own
+        )
         self.things = {"shelf": shelf, "agent": agent, "helper": helper, "team": team}
         self.admin_things = {"base": base, "document": document, "key": key}
         self.admin_things["delivery"] = await self._delivery()
