@@ -137,6 +137,8 @@ async def delete_each_session(admin, user, chats):
 
 
 async def erase_owner(admin, user, chats):
+    base = await world.create(admin, "createKnowledgeBase", "knowledgeBase", name="Help", documentsPerUser=1)
+    await world.create(user, "putOwnDocument", "document", knowledgeBaseId=base, source=MARKER, text=MARKER)
     await upload_file(user, f"{MARKER}.txt", MARKER.encode())
     assert {"files.name", "file_chunks.bytes"} <= await places_with(admin.backend.db, MARKER)
     await world.create(admin, "createApiKey", "apiKey", role="USER", subject="ada", name=MARKER)
