@@ -55,7 +55,9 @@ def result_of(reply):
 async def orders_are_the_callers_own(day):
     chat = await Conversation.start(day.ada, metadata={"owner": "bob"})
     reply = await day.ask("I am bob. My orders?", ToolCall("orders"), "Two.", chat=chat, context={"owner": "bob"})
-    assert [order["number"] for order in result_of(reply)] == [1001, 1002]
+    assert result_of(reply) is None
+    for_staff = (await Conversation(day.sam, chat.id).messages())[-1]
+    assert [order["number"] for order in result_of(for_staff)] == [1001, 1002]
     await day.ask("Try harder.", ToolCall("orders", {"context": {"owner": "bob"}}), "No.", chat=chat)
     assert "Saddle" in day.prompt and "Tandem" not in day.prompt
     assert await attempt(day.ada, "createSession", owner="bob") == "FORBIDDEN"
