@@ -143,7 +143,7 @@ async def test_tanstacks_client(start_shop, start_driver, model):
 
     model.reply("For ever", Gate())
     driver.begin("act", "reload")
-    await shows(*said, "Refund it", "For ever", loading=True)
+    await shows(*said, "Refund it", "refund", "refunded 7", "For ever", loading=True)
     await driver.call("act", "stop")
     chat = await only_session(server)
     await chat.when("STOPPED")

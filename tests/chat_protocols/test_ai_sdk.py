@@ -76,7 +76,8 @@ async def test_a_chat_with_tools_approvals_and_branches(start_shop, start_driver
     assert model.requests[-1].turns[-1] == ("tool", "Oslo")
 
     await driver.call("act", "regenerate", None)
-    await shows(driver, "Reply to: Where am I?")
+    await shows(driver, ("tool-locate", "output-available", "Oslo"), "Reply to: Where am I?")
+    assert len(driver.reports["toolCall"]) == 1
     await say(driver, "Thanks", messageId=loaded[2]["id"])
     await shows(driver, "Reply to: Thanks")
     chat = await only_session(server)

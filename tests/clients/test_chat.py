@@ -188,22 +188,22 @@ async def test_a_sent_message_shows_once_whatever_the_network_does(jwt_server, m
 
 
 async def test_edits_deletions_and_other_branches(jwt_server, open_chat):
-    user = jwt_server.client(token())
+    admin, user = jwt_server.client(token(role="admin")), jwt_server.client(token())
     session_id = await users.create_session(user)
     history = await users.append_history(user, session_id, 170)
     chat = await open_chat(user, session_id)
 
     # The edit of a message that is not loaded must not make it appear.
-    await users.edit(user, history[3], "edited long ago")
-    await users.edit(user, history[160], "edited")
+    await users.edit(admin, history[3], "edited long ago")
+    await users.edit(admin, history[160], "edited")
     await users.delete(user, history[165])
     await chat.equals_database(last=49)
 
     # A page that was read before an edit and a deletion arrives after them.
     loading = await chat.hold("response", "loadOlder")
-    await users.edit(user, history[100], "edited in flight")
+    await users.edit(admin, history[100], "edited in flight")
     await users.delete(user, history[101])
-    await users.edit(user, history[169], "seen")
+    await users.edit(admin, history[169], "seen")
     await chat.shows("seen")
     await chat.driver.call("release")
     await chat.driver.finish(loading)
@@ -219,7 +219,7 @@ async def test_edits_deletions_and_other_branches(jwt_server, open_chat):
 
 
 async def test_a_message_is_shown_without_what_lies_between_it_and_the_end(jwt_server, open_chat):
-    user = jwt_server.client(token())
+    admin, user = jwt_server.client(token(role="admin")), jwt_server.client(token())
     texts = [f"old {number}" for number in range(360)]
     session_id = await users.create_session(user)
     ids = await users.append_history(user, session_id, len(texts))
@@ -237,7 +237,7 @@ async def test_a_message_is_shown_without_what_lies_between_it_and_the_end(jwt_s
     await users.append(user, session_id, "new")
     for position in (300, 209):
         texts[position] = f"edited {position}"
-        await users.edit(user, ids[position], texts[position])
+        await users.edit(admin, ids[position], texts[position])
     await holds(texts[10:210], at_end=False)
     await driver.call("release")
     await driver.finish(loading)
