@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
+from gql_server.base.clock import database_time
 from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, Conflict, LimitExceeded, NotFound
 from gql_server.base.scope import Scope
@@ -28,7 +28,7 @@ MOST_DOCUMENTS_PER_USER = 100
 async def create_knowledge_base(
     db: Database, scope: Scope, name: str, description: str | None = None, documents_per_user: int = 0
 ) -> KnowledgeBase:
-    now = datetime.now(UTC)
+    now = database_time()
     base = KnowledgeBase(scope.tenant, new_id(), name, description, now, now)
     base.documents_per_user = documents_per_user
     async with db.transaction() as tx:
@@ -214,7 +214,7 @@ async def _edit_base(tx: Transaction, scope: Scope, id: str, field: str) -> Know
     )
     if not records:
         raise NotFound("knowledge base", field=field)
-    return replace(KNOWLEDGE_BASES.load(records)[0], updated_at=datetime.now(UTC))
+    return replace(KNOWLEDGE_BASES.load(records)[0], updated_at=database_time())
 
 
 async def _edit_document(tx: Transaction, scope: Scope, id: str) -> tuple[KnowledgeBase, Document]:

@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from gql_server.base.clock import database_time
 from gql_server.base.errors import RunFailure
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.tracing import mark_failed
@@ -122,7 +123,9 @@ class Attempt:
         self.is_releasing = True
         await self.reply.commit_last(release)
         if self.outcome in ("COMPLETED", "FAILED") and self.run.started_at:
-            RUN_SECONDS.labels(self.outcome.lower()).observe(max(time.time() - self.run.started_at.timestamp(), 0))
+            RUN_SECONDS.labels(self.outcome.lower()).observe(
+                max((database_time() - self.run.started_at).total_seconds(), 0)
+            )
         logger.info("A run was released as %s", self.outcome, extra=self._log_fields)
 
     async def _work(self) -> LoopEnd:

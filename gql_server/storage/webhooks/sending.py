@@ -4,13 +4,13 @@ import base64
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
 from functools import partial
 
 import aiohttp
 import orjson
 import standardwebhooks
 
+from gql_server.base.clock import database_time
 from gql_server.base.config import Config, Webhook
 from gql_server.base.errors import StartupError
 from gql_server.base.http_faults import parse_retry_after, root_cause
@@ -63,7 +63,7 @@ def _signers(name: str, webhook: Webhook) -> list[standardwebhooks.Webhook]:
 async def _post(
     http: aiohttp.ClientSession, url: str, signers: list[standardwebhooks.Webhook], attempt: JobAttempt
 ) -> None:
-    job, now = attempt.job, datetime.now(UTC)
+    job, now = attempt.job, database_time()
     event = {"type": job.payload["type"], "timestamp": job.created_at, "data": job.payload["data"]}
     body = orjson.dumps(event, option=orjson.OPT_UTC_Z)
     headers = {
