@@ -85,7 +85,7 @@ def _discounted(grades: list[int]) -> float:
 class _KnownVectors(Embedder):
     """Gives a query the vector of the passage that it names, so that the time measured is the search's alone."""
 
-    async def embed_query(self, text: str) -> Vector:
+    async def embed_query(self, text: str, payer: object) -> Vector:
         return _vector(int(text.split()[1].removesuffix("z"), 16))
 
 

@@ -46,7 +46,7 @@ class Backend:
 async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
     """The database must be migrated."""
     config = settings.config
-    async with open_database(settings.database_url, config) as db, open_embedder(config) as embedder:
+    async with open_database(settings.database_url, config) as db, open_embedder(db, config) as embedder:
         listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
         doorbell = Doorbell(db)
         db.on_signal += [listener.deliver, doorbell.signal]

@@ -50,7 +50,7 @@ def write_model(folder, pooling=None, modules=(), inputs=("input_ids", "position
 
 
 async def embed(name):
-    [vector] = await OnnxModel(name, Config()).embed(["a b c"])
+    [vector], _ = await OnnxModel(name, Config()).embed(["a b c"])
     return vector
 
 

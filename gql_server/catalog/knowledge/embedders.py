@@ -7,12 +7,15 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from operator import add
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gql_server.base.config import HOSTED_PROVIDERS, Config, OpenAIProvider
 from gql_server.base.errors import StartupError
 from gql_server.base.extras import require_extra
+from gql_server.catalog.usage.embeddings import EmbeddingUsage, Payer, record_embeddings
+from gql_server.storage.db.database import Database
 from gql_server.storage.jobs.kinds import JobFailure
 
 logger = logging.getLogger(__name__)
@@ -39,8 +42,14 @@ class InputRefused(JobFailure):
     """The model may take less of the same input."""
 
 
+class Embedded(NamedTuple):
+    vectors: list[Vector]
+    # None for a model that runs in this process.
+    usage: EmbeddingUsage | None = None
+
+
 class EmbeddingModel(Protocol):
-    async def embed(self, texts: list[str]) -> list[Vector]:
+    async def embed(self, texts: list[str]) -> Embedded:
         """Raises `JobFailure`."""
 
     async def close(self) -> None: ...
@@ -49,7 +58,8 @@ class EmbeddingModel(Protocol):
 class Embedder:
     """Its vectors have length 1, so that a dot product is the cosine."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, db: Database, config: Config) -> None:
+        self._record = partial(record_embeddings, db, config)
         self._settings = config.knowledge
         self._model = _model_for(config)
         self._paused_until = 0.0
@@ -58,44 +68,54 @@ class Embedder:
         if self.name.startswith("onnx:"):
             self.name += _ONNX_RULES
 
-    async def embed_passages(self, texts: list[str]) -> list[Vector]:
-        return await self._embed(self._settings.passage_prefix, texts)
+    async def embed_passages(self, texts: list[str], payer: Payer) -> list[Vector]:
+        used: list[EmbeddingUsage] = []
+        try:
+            return await self._embed(self._settings.passage_prefix, texts, used)
+        finally:
+            await self._record(payer, used)
 
-    async def embed_query(self, text: str) -> Vector | None:
+    async def embed_query(self, text: str, payer: Payer) -> Vector | None:
         """None if the model refuses this query, and while it is down or slow."""
         if time.monotonic() < self._paused_until:
             return None
+        used: list[EmbeddingUsage] = []
         try:
             async with asyncio.timeout(self._settings.query_seconds):
                 try:
-                    return (await self._embed(self._settings.query_prefix, [text]))[0]
+                    return (await self._embed(self._settings.query_prefix, [text], used))[0]
                 except JobFailure as error:
-                    await self._embed(self._settings.query_prefix, [_PROBE])
+                    await self._embed(self._settings.query_prefix, [_PROBE], used)
                     logger.warning("Searching for one query by words alone. %s", error)
         except (JobFailure, TimeoutError) as error:
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
             logger.warning("Searching by words alone. %s", str(error) or "knowledge.query_seconds has passed.")
+        finally:
+            await self._record(payer, used)
         return None
 
-    async def _embed(self, prefix: str, texts: list[str]) -> list[Vector]:
+    async def _embed(self, prefix: str, texts: list[str], used: list[EmbeddingUsage]) -> list[Vector]:
         """Halves what is refused, because limits are in tokens and only the model can count those."""
         try:
-            return [_unit(vector) for vector in await self._model.embed([prefix + text for text in texts])]
+            vectors, usage = await self._model.embed([prefix + text for text in texts])
         except InputRefused:
             if middle := len(texts) // 2:
-                return await self._embed(prefix, texts[:middle]) + await self._embed(prefix, texts[middle:])
+                return await self._embed(prefix, texts[:middle], used) + await self._embed(prefix, texts[middle:], used)
             if len(text := texts[0]) < _SHORTEST_SPLIT:
                 raise
-            first, second = await self._embed(prefix, [text[: len(text) // 2], text[len(text) // 2 :]])
+            first, second = await self._embed(prefix, [text[: len(text) // 2], text[len(text) // 2 :]], used)
             return [_unit(list(map(add, first, second)))]
+        if usage:
+            used.append(usage)
+        return [_unit(vector) for vector in vectors]
 
     async def close(self) -> None:
         await self._model.close()
 
 
 @asynccontextmanager
-async def open_embedder(config: Config) -> AsyncIterator[Embedder | None]:
-    embedder = Embedder(config) if config.knowledge.embedding_model else None
+async def open_embedder(db: Database, config: Config) -> AsyncIterator[Embedder | None]:
+    embedder = Embedder(db, config) if config.knowledge.embedding_model else None
     try:
         yield embedder
     finally:

@@ -13,6 +13,7 @@ from gql_server.catalog.knowledge.passages import TERMS_VERSION
 from gql_server.catalog.knowledge.store import DOCUMENTS_CHANNEL, reindex_document
 from gql_server.catalog.knowledge.vector_index import index_vectors
 from gql_server.catalog.knowledge.vectors import packed, signs_of
+from gql_server.catalog.usage.embeddings import Payer
 from gql_server.storage.db.database import Database, Transaction
 from gql_server.storage.db.listener import Listener
 from gql_server.storage.jobs.kinds import JobAttempt, JobKind
@@ -139,7 +140,8 @@ async def _embed_document(db: Database, embedder: Embedder, attempt: JobAttempt)
             [
                 "\n".join(filter(None, [title, heading, table_header, text[start : start + length]]))
                 for start, length, heading, table_header in passages
-            ]
+            ],
+            Payer(tenant),
         )
         starts = [passage[0] for passage in passages]
         columns = starts, list(map(signs_of, vectors)), list(map(packed, vectors))

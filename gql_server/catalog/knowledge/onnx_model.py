@@ -15,6 +15,7 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntr
 from tokenizers import Tokenizer, Truncation
 
 from gql_server.base.config import Config
+from gql_server.catalog.knowledge.embedders import Embedded
 from gql_server.storage.jobs.kinds import JobFailure
 
 _MOST_TOKENS = 512
@@ -57,9 +58,9 @@ class OnnxModel:
         self._loading = threading.Lock()
         self._session: onnxruntime.InferenceSession | None = None
 
-    async def embed(self, texts: list[str]) -> list[list[float]]:
+    async def embed(self, texts: list[str]) -> Embedded:
         # One at a time: on a CPU a batch gains little, and its padding costs.
-        return [await asyncio.to_thread(self._embed, text) for text in texts]
+        return Embedded([await asyncio.to_thread(self._embed, text) for text in texts])
 
     async def close(self) -> None:
         self._session = None

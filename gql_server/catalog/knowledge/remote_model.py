@@ -2,8 +2,11 @@
 
 import httpx2
 
+from gql_server.base.clock import database_time
 from gql_server.base.http_faults import parse_retry_after, root_cause
-from gql_server.catalog.knowledge.embedders import InputRefused
+from gql_server.base.token_estimates import estimated_tokens
+from gql_server.catalog.knowledge.embedders import Embedded, InputRefused
+from gql_server.catalog.usage.embeddings import EmbeddingUsage
 from gql_server.storage.jobs.kinds import JobFailure
 
 _TIMEOUT_SECONDS = 120
@@ -18,7 +21,8 @@ class RemoteModel:
         self._http = httpx2.AsyncClient(base_url=base_url, headers=headers, timeout=_TIMEOUT_SECONDS)
         self._model = model
 
-    async def embed(self, texts: list[str]) -> list[list[float]]:
+    async def embed(self, texts: list[str]) -> Embedded:
+        started_at = database_time()
         try:
             response = await self._http.post("embeddings", json={"model": self._model, "input": texts})
         except httpx2.HTTPError as error:
@@ -32,10 +36,15 @@ class RemoteModel:
                 retry_after=parse_retry_after(response.headers.get("retry-after", "")),
             )
         try:
-            items = sorted(response.json()["data"], key=lambda item: item.get("index", 0))
-            return [list(map(float, item["embedding"])) for item, _ in zip(items, texts, strict=True)]
+            items = sorted((answer := response.json())["data"], key=lambda item: item.get("index", 0))
+            vectors = [list(map(float, item["embedding"])) for item, _ in zip(items, texts, strict=True)]
         except (ValueError, KeyError, TypeError, AttributeError):
             raise JobFailure("The embedding model did not answer with one vector for each text.") from None
+        match answer.get("usage"):
+            case {"prompt_tokens": int(tokens)} | {"total_tokens": int(tokens)} if 0 < tokens < 2**31:
+                return Embedded(vectors, EmbeddingUsage(started_at, tokens, is_estimated=False))
+        size = sum(len(text.encode()) for text in texts)
+        return Embedded(vectors, EmbeddingUsage(started_at, estimated_tokens(size), is_estimated=True))
 
     async def close(self) -> None:
         await self._http.aclose()

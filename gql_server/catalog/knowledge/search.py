@@ -11,6 +11,7 @@ from gql_server.catalog.knowledge.audiences import ANYONE, Searcher, hidden_docu
 from gql_server.catalog.knowledge.embedders import Embedder
 from gql_server.catalog.knowledge.passages import term_key
 from gql_server.catalog.knowledge.vectors import PassageKey, similarities
+from gql_server.catalog.usage.embeddings import Payer
 from gql_server.storage.db.database import Database, Reader
 
 QUERY_CHARACTERS = 10_000
@@ -85,10 +86,15 @@ async def search_passages(
     limit: int,
     embedder: Embedder | None = None,
     searcher: Searcher = ANYONE,
+    payer: Payer | None = None,
 ) -> list[Passage]:
     """The best that the searcher may find, the best first. Bases that don't exist hold nothing."""
     query = query[:QUERY_CHARACTERS].strip()
-    if embedder and query and (vector := await embedder.embed_query(query[:_EMBEDDED_CHARACTERS])):
+    if (
+        embedder
+        and query
+        and (vector := await embedder.embed_query(query[:_EMBEDDED_CHARACTERS], payer or Payer(tenant)))
+    ):
         depth = max(limit, _COMBINED)
         by_words = await _best_by_words(db, tenant, knowledge_base_ids, searcher, query, depth)
         by_meaning = await similarities(db, tenant, knowledge_base_ids, searcher, embedder.name, vector, list(by_words))

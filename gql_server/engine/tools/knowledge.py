@@ -11,6 +11,7 @@ from gql_server.catalog.agents.rows import Agent
 from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE
 from gql_server.catalog.knowledge.embedders import Embedder
 from gql_server.catalog.knowledge.search import Passage, search_passages
+from gql_server.catalog.usage.embeddings import Payer
 from gql_server.conversations.runs.callers import searcher_of
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.citations import take_markers
@@ -30,7 +31,10 @@ class _Search(BaseModel):
 def knowledge_tool(db: Database, embedder: Embedder | None, agent: Agent, session: Session, run: Run) -> Tool:
     async def find(arguments: _Search) -> list[Passage]:
         searcher, bases = await searcher_of(db, run), agent.knowledge_base_ids
-        return await search_passages(db, agent.tenant_id, bases, arguments.query, arguments.limit, embedder, searcher)
+        payer = Payer(run.tenant_id, run.owner, agent.id)
+        return await search_passages(
+            db, agent.tenant_id, bases, arguments.query, arguments.limit, embedder, searcher, payer
+        )
 
     async def search(arguments: _Search) -> Json:
         try:
