@@ -69,7 +69,8 @@ async def test_who_may_send_what(protocol, start_shop, model):
     for client, text in [(ada, "ada"), (bob, "bob")]:
         assert (await protocol.send(client, text)).status_code == 200
         await (await only_session(client)).shows(text, f"Reply to: {text}")
-    assert (await protocol.send(server.admin, handle="secret")).status_code == 200
+    _, boss = await new_key(server, "ADMIN", "boss")
+    assert (await protocol.send(server.client(boss), handle="secret")).status_code == 200
     await protocol.send(ada, "second")
     status, message = await protocol.refusal(ada, "the third")
     assert (status, "limits.user_enqueues_per_minute" in message) == (429, True)
@@ -84,6 +85,20 @@ async def test_who_may_send_what(protocol, start_shop, model):
     assert "key was revoked" in (await streaming).text
     gate.release()
     await (await sessions(server.admin))[-1].shows("Hi", "Beforeafter")
+
+
+@each_protocol
+async def test_a_relay_names_its_users_and_they_share_no_chat(protocol, start_shop):
+    server = await start_shop(auth={})
+    _, key = await new_key(server)
+    relay = server.client(key)
+    if protocol is not OPENAI:
+        status, message = await protocol.refusal(relay, chat="main")
+        assert (status, "X-On-Behalf-Of" in message) == (400, True)
+    for owner in ("ada", "bob"):
+        relay.http.headers["X-On-Behalf-Of"] = owner
+        assert (await protocol.send(relay, owner, chat="main")).status_code == 200
+        await (await only_session(server.client(token(owner)))).shows(owner, f"Reply to: {owner}")
 
 
 @each_protocol
@@ -155,10 +170,10 @@ async def test_a_spent_budget_refuses_a_message(start_shop):
 async def test_an_allow_list_closes_the_routes_to_users(start_shop, tmp_path):
     (tmp_path / "allowed.json").write_text(json.dumps({"me": "{ viewer { role } }"}))
     server = await start_shop(auth={"allowed_operations": [str(tmp_path / "allowed.json")]})
-    ada = server.client(token())
+    ada, boss = server.client(token()), server.client((await new_key(server, "ADMIN", "boss"))[1])
     for protocol in (AI_SDK, AGUI, OPENAI):
         status, message = await protocol.refusal(ada)
         assert (status, "auth.allowed_operations" in message) == (403, True)
-        assert (await protocol.send(server.admin)).status_code == 200
+        assert (await protocol.send(boss)).status_code == 200
     for path in ("/chat/clerk/c", "/chat/clerk/c/stream", "/v1/models"):
         assert (await ada.http.get(path)).status_code == 403

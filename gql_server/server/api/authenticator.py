@@ -12,6 +12,7 @@ from gql_server.catalog.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid
 from gql_server.catalog.auth.tokens import TokenVerifier
 from gql_server.catalog.manifest.tenants import provision_tenant
 from gql_server.conversations.backend import Backend
+from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.storage.db.shares import borrower
 
 log = logging.getLogger(__name__)
@@ -34,12 +35,14 @@ class Authenticator:
         self._revocations = 0
         backend.listener.on(REVOKED_CHANNEL, self._forget)
 
-    async def authenticate(self, authorization: str | None) -> Caller:
-        """Takes the value of `Authorization`. Raises Unauthenticated, or Unavailable.
+    async def authenticate(self, headers: AuthHeaders) -> Caller:
+        """Whom the request runs as. Raises Unauthenticated, Unavailable, or an error about X-On-Behalf-Of.
 
         From here on, the running task borrows database connections within the caller's share.
         """
-        caller = await self._caller_of(authorization)
+        caller = await self._caller_of(headers.authorization)
+        if owner := headers.named_owner():
+            caller = caller.on_behalf_of(owner)
         borrower.set(caller.scope)
         return caller
 

@@ -16,6 +16,7 @@ from gql_server.base.upkeep import running_upkeep
 from gql_server.catalog.auth.caller import Caller
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.transfer.admission import Admission
+from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.authenticator import Authenticator
 from gql_server.server.api.execution import Engine
 from gql_server.server.api.transport.connections import Connections
@@ -79,7 +80,7 @@ class Gateway:
         await self._service.connections.drain()
 
     async def authenticate(self, request: HTTPConnection) -> Caller:
-        return await self._service.authenticator.authenticate(request.headers.get("authorization"))
+        return await self._service.authenticator.authenticate(AuthHeaders.of_request(request.scope["headers"]))
 
     def guard(self, app: ASGIApp) -> ASGIApp:
         @cache
@@ -95,16 +96,14 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
-            given = (value.decode("latin-1") for name, value in scope["headers"] if name.lower() == b"authorization")
-            await serve_socket(self._service, next(given, None), scope, receive, send)
+            await serve_socket(self._service, scope, receive, send)
             return
         headers = dict(scope["headers"])
         if self._graphiql and scope["method"] == "GET" and accepted(headers.get(b"accept", b"")).html:
             await self._graphiql(scope, receive, send)
             return
-        authorization = headers.get(b"authorization", b"").decode("latin-1")
         try:
-            await serve_request(self._service, headers, authorization, scope, receive, send)
+            await serve_request(self._service, headers, scope, receive, send)
         except Refusal as refusal:
             await error_response(refusal.error, refusal.status)(scope, receive, send)
         except ApiError as error:

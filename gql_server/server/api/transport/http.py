@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from starlette.types import Receive, Scope, Send
 
 from gql_server.base.errors import BadInput, LimitExceeded, PersistedQueryNotFound
+from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.execution import RequestErrors
 from gql_server.server.api.transport.params import parse_json, read_params
 from gql_server.server.api.transport.resources import ApiResources
@@ -49,9 +50,7 @@ def accepted(header: bytes) -> Accepted:
     )
 
 
-async def serve_request(
-    service: ApiResources, headers: Headers, authorization: str | None, scope: Scope, receive: Receive, send: Send
-) -> None:
+async def serve_request(service: ApiResources, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
     """Raises a Refusal or an ApiError only while the response has not begun."""
     method = scope["method"]
     if method not in ("GET", "POST"):
@@ -61,14 +60,15 @@ async def serve_request(
         raise Refusal(406, BadInput("Accept application/graphql-response+json or application/json."))
 
     limit = service.backend.config.limits.request_bytes
+    auth = AuthHeaders.of_request(scope["headers"])
     # Once before the body, which a stranger should not get to send, and again after, for it may take any time.
     if method == "POST":
-        await service.authenticator.authenticate(authorization)
+        await service.authenticator.authenticate(auth)
     try:
         request = await _query_string(scope) if method == "GET" else await read_json_body(headers, receive, limit)
     except LimitExceeded as error:
         raise Refusal(400, error) from None
-    caller = await service.authenticator.authenticate(authorization)
+    caller = await service.authenticator.authenticate(auth)
     params = read_params(request)
 
     status = 200
@@ -91,7 +91,7 @@ async def serve_request(
         status = 400 if accepts.json is GRAPHQL_RESPONSE and errors.code != PersistedQueryNotFound.code else 200
 
     if body is None:
-        await Stream(service, accepts.stream or SSE, send).run(params, authorization, receive)
+        await Stream(service, accepts.stream or SSE, send).run(params, auth, receive)
         return
     response_headers = [
         (b"content-type", accepts.json),

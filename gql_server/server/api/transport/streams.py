@@ -9,6 +9,7 @@ from starlette.types import Receive, Send
 from gql_server.base.errors import Unauthenticated, Unavailable
 from gql_server.base.tasks import background
 from gql_server.catalog.auth.caller import Caller
+from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.execution import RequestErrors
 from gql_server.server.api.transport.connections import (
     FAREWELL_SECONDS,
@@ -59,14 +60,14 @@ class Stream(Connection):
         self._send = send
         self._started = False
 
-    async def run(self, params: Params, authorization: str | None, receive: Receive) -> None:
+    async def run(self, params: Params, auth: AuthHeaders, receive: Receive) -> None:
         """Raises an ApiError only while the response has not begun."""
         connections = self._service.connections
         async with background(self._watch_peer(receive)):
             try:
                 async with self.lifetime:
                     connections.add(self)
-                    caller = await self._service.authenticator.authenticate(authorization)
+                    caller = await self._service.authenticator.authenticate(auth)
                     connections.admit(self, caller)
                     await self._operate(params, caller)
             except TimeoutError:

@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 
 from starlette.types import Message, Receive, Scope, Send
 
-from gql_server.base.errors import ApiError, BadInput, LimitExceeded, Unauthenticated, Unavailable
+from gql_server.base.errors import ApiError, BadInput, Forbidden, LimitExceeded, Unauthenticated, Unavailable
 from gql_server.catalog.auth.caller import Caller
+from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.execution import Operation, RequestErrors, Results, Subscription
 from gql_server.server.api.transport.connections import (
     FAREWELL_SECONDS,
@@ -31,6 +32,7 @@ REASON_BYTES = 123
 
 NO_INIT = CloseReason(4408, f"No connection_init within {INIT_SECONDS} s.")
 TRY_AGAIN_LATER = 1013
+CLOSE_CODES = {Unauthenticated.code: 4403, Forbidden.code: 4403, BadInput.code: 4400}
 
 Frame = dict[str, Any]
 
@@ -46,19 +48,19 @@ def frame_id(frame: Frame) -> str:
 class Socket(Connection, ABC):
     """What the two protocols share. A subclass gives the words."""
 
-    __slots__ = ("_authorization", "_executing", "_send", "_tasks", "_write_text", "operations", "service")
+    __slots__ = ("_auth", "_executing", "_send", "_tasks", "_write_text", "operations", "service")
 
     subprotocol: ClassVar[str]
     result_type: ClassVar[str]
 
-    def __init__(self, service: ApiResources, scope: Scope, send: Send, authorization: str | None) -> None:
+    def __init__(self, service: ApiResources, scope: Scope, send: Send) -> None:
         super().__init__(INIT_SECONDS)
         self.service = service
         self._send = send
         # Our own server offers a shorter way than ASGI's to a socket that is ready. It says False for any other.
         offer = (scope.get("extensions") or {}).get("gql_server.write_text")
         self._write_text: Callable[[bytes], bool] = offer["write"] if offer else lambda _: False
-        self._authorization = authorization
+        self._auth = AuthHeaders.of_request(scope["headers"])
         self.operations: dict[str, asyncio.Task[None]] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._executing: list[asyncio.Task[bytes]] = []
@@ -94,11 +96,9 @@ class Socket(Connection, ABC):
         """Acknowledges the caller, or returns why not."""
         if not isinstance(payload, dict | None):
             raise BadInput("The payload of connection_init must be an object.")
-        given = (value for key, value in (payload or {}).items() if key.lower() == "authorization" and value)
-        authorization = next(given, self._authorization)
         self.expire_at(None)  # A slow check of the credential is not the client's fault.
         try:
-            caller = await self.service.authenticator.authenticate(authorization and str(authorization))
+            caller = await self.service.authenticator.authenticate(self._auth.with_init_payload(payload or {}))
             self.service.connections.admit(self, caller)
         except ApiError as error:
             return error
@@ -106,7 +106,7 @@ class Socket(Connection, ABC):
         return None
 
     def refuse(self, error: ApiError) -> None:
-        code = 4403 if isinstance(error, Unauthenticated) else TRY_AGAIN_LATER
+        code = CLOSE_CODES.get(error.code, TRY_AGAIN_LATER)
         self.end(CloseReason(code, f"{error.code}: {error.message}"))
 
     async def start(self, id: str, payload: object, caller: Caller) -> None:

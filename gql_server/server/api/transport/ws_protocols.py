@@ -104,12 +104,10 @@ class LegacySocket(Socket):
                 await self.send(KEEP_ALIVE)
 
 
-async def serve_socket(
-    service: ApiResources, authorization: str | None, scope: Scope, receive: Receive, send: Send
-) -> None:
+async def serve_socket(service: ApiResources, scope: Scope, receive: Receive, send: Send) -> None:
     for protocol in (TransportSocket, LegacySocket):
         if protocol.subprotocol in scope["subprotocols"]:
-            await protocol(service, scope, send, authorization).run(receive)
+            await protocol(service, scope, send).run(receive)
             return
     await send({"type": "websocket.accept"})
     reason = "Ask for the subprotocol graphql-transport-ws, or graphql-ws."

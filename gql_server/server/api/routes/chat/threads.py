@@ -86,6 +86,11 @@ class Thread:
         session = None
         with suppress(BadInput):
             session = await read_session(db, scope, parse_id(id))
+        if session is None and scope.key_id and not scope.subject:
+            raise BadInput(
+                "This API key names no user, so all who chose this chat's id would share one chat. "
+                "Name the user in the header X-On-Behalf-Of, or use a session's id as the chat's."
+            )
         agent_id = (await agent_by_handle(db, scope, session, request.path["handle"])).agent_id
         session = session or await session_of_sender(db, scope, sender_key_of(agent_id, channel, id))
         return cls(request, channel, id, agent_id, session)
