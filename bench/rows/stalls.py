@@ -196,7 +196,8 @@ class Sender:
         data = b64encode(self.text((LIMITS.request_bytes - 10 * MARGIN) * 3 // 4).encode()).decode()
         file = {"type": "file", "mediaType": "text/plain", "url": f"data:text/plain;base64,{data}"}
         message = {"id": "1", "role": "user", "parts": [{"type": "text", "text": self._megabyte[:6_000]}, file]}
-        events = await self.post(f"/chat/{await self._handle()}", {"id": self.session[-12:], "messages": [message]})
+        chat = (await self.graphql("mutation { createSession(input: {}) { session { id } } }"))["session"]["id"]
+        events = await self.post(f"/chat/{await self._handle()}", {"id": chat, "messages": [message]})
         expect(b"text-delta" in events, True, f"a reply: {events[:300]!r}")
 
     async def _handle(self) -> str:

@@ -248,7 +248,7 @@ class Jwt(Section):
     admin_role: str = "admin"
     groups_claim: str | None = None
     tool_claims: list[str] = []
-    allow_anonymous: bool = True
+    allow_anonymous: bool = False
 
     @model_validator(mode="after")
     def _one_source_of_keys(self) -> Self:

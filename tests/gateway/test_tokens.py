@@ -95,7 +95,13 @@ def issuer():
         ),
         pytest.param("rsa", {"role_claim": "admin"}, {"admin": True}, Scope("default", "ada", True), id="Firebase"),
         pytest.param("rsa", {"role_claim": "admin"}, {"admin": 1}, Scope("default", "ada", False), id="not true"),
-        pytest.param("rsa", {}, {"is_anonymous": True, "sts": "active"}, Scope("default", "ada", False), id="guest"),
+        pytest.param(
+            "rsa",
+            {"allow_anonymous": True},
+            {"is_anonymous": True, "sts": "active"},
+            Scope("default", "ada", False),
+            id="guest",
+        ),
         pytest.param("rsa", {}, {"role": "admin"}, Scope("default", "ada", False), id="no claims configured"),
         pytest.param("rsa", {"role_claim": "role"}, {"role": "not-admin"}, Scope("default", "ada", False), id="role"),
     ],
@@ -223,8 +229,8 @@ def test_a_weak_secret_stops_the_start(monkeypatch, secret):
         TokenVerifier(Jwt(**JWT_CONFIG))
 
 
-async def test_guests_can_be_refused(issuer):
-    verifier = TokenVerifier(Jwt(**JWT_CONFIG | {"secret_env": None, "jwks_url": issuer.url}, allow_anonymous=False))
+async def test_guests_are_refused_by_default(issuer):
+    verifier = TokenVerifier(Jwt(**JWT_CONFIG | {"secret_env": None, "jwks_url": issuer.url}))
     assert await verifier.verify(signed("rsa", claims(is_anonymous=False, firebase={"sign_in_provider": "password"})))
     for guest in (claims(is_anonymous=True), claims(firebase={"sign_in_provider": "anonymous"})):
         with pytest.raises(Unauthenticated, match="allow_anonymous"):
