@@ -22,7 +22,7 @@ _STAFF_NOTE = "A human member of staff wrote this reply, not you."
 # Failed and unfinished replies are left out.
 SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
 
-# Parts are read only where the content does not say it all.
+# Parts are read only where the content does not say it all: an AG-UI agent needs its id for a text back, too.
 COLUMNS = """id, role, sequence, content, from_staff,
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
         (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
@@ -31,7 +31,7 @@ COLUMNS = """id, role, sequence, content, from_staff,
         AND (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1)
     THEN
         (SELECT jsonb_agg(parts ORDER BY position) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
-         HAVING bool_or(kind <> 'TEXT')) END AS parts"""
+         HAVING bool_or(kind <> 'TEXT' OR provider_data->>'agui_id' IS NOT NULL)) END AS parts"""
 
 
 def text_message(id: str, role: Role, text: str) -> HistoryMessage:
