@@ -90,7 +90,10 @@ async def test_a_tool_server_is_told_the_caller_after_an_approval_and_a_restart(
     await chat.ask("and later")
     for request in model.requests[-2:]:
         shown = [text for role, text in request.turns if role == "tool"]
-        assert shown[2:] == ["THE ANSWER", "[The tool gave an image. If you can see images, it follows this result.]"]
+        assert shown[2] == "THE ANSWER"
+        promise, reason = shown[3].split("\n")[0], shown[3].split("\n")[-1]
+        assert promise == "[The tool gave an image. If you can see images, it follows this result.]"
+        assert "you can't see it" in reason and "QUJD" not in shown[3]
         assert "About the tools of shop:\nAmounts are in cents." in request.turns[0][1]
 
 

@@ -12,6 +12,7 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
+from gql_server.base.tasks import cancel_all
 from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
 from tests.providers.agents import invoicing
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
@@ -82,7 +83,9 @@ async def agent(request, model, serve, monkeypatch):
     model.script, books = script, invoicing.Books()
     agent = await request.param(model, books, serve, monkeypatch)
     agent.books, agent.config = books, {"providers": {"it": agent.section}}
-    return agent
+    yield agent
+    # A graph goes on with its tool when its client has gone.
+    await cancel_all(books.stuck_tasks)
 
 
 def only(kind):

@@ -1,10 +1,13 @@
 """One bad tool, result or tool server spoils only itself."""
 
 import asyncio
+import base64
+import io
 import threading
 
 import pytest
 from mcp import types
+from PIL import Image, PngImagePlugin
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -180,6 +183,36 @@ async def test_a_bad_image_or_a_structured_error_loses_nothing_else(start_server
     model.reply(ToolCall("find"))
     await chat.ask("two")
     assert model.requests[-1].turns[-1][1] == 'Error: Refused.\n{"why":7}'
+
+
+async def test_a_tools_image_is_shown_despite_a_bad_checksum_or_else_the_reason(start_server, section_of, model):
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Comment", "before")
+    Image.new("RGB", (8, 8), "red").save(png := io.BytesIO(), "PNG", pnginfo=notes)
+    camera = PlainServer("snap")
+    _, chat = await chat_with(await start_server({"tool_servers": {"it": await section_of(camera)}}), tools=["it"])
+
+    async def last_shown(content):
+        image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(content).decode()}
+        camera.result = {"content": [image]}
+        model.reply(ToolCall("snap"))
+        await chat.ask("go")
+        return model.requests[-1].messages[-1]
+
+    assert (await last_shown(png.getvalue().replace(b"before", b"after!")))["content"][-1]["type"] == "image_url"
+    told = await last_shown(png.getvalue()[:20])
+    assert told["role"] == "tool" and "you can't see it" in told["content"]
+
+
+async def test_an_object_that_is_cut_stays_an_object_and_says_so(start_server, section_of, model):
+    big = PlainServer("dump")
+    big.result = {"content": [], "structuredContent": {"rows": "é" * 500}}
+    server = await start_server({"tool_servers": {"it": await section_of(big)}, "runs": {"tool_result_bytes": 100}})
+    _, chat = await chat_with(server, tools=["it"])
+    model.reply(ToolCall("dump"))
+    start = '{"rows":"' + "é" * 45
+    assert results(await chat.ask("go")) == [{"cut": True, "bytes": 1011, "start": start}]
+    assert model.requests[-1].turns[-1][1] == f"{start}\n[cut: the result had 1,011 bytes]"
 
 
 async def test_a_tool_whose_threads_all_hang_holds_up_no_other(start_server, model, closing, caplog):

@@ -9,7 +9,7 @@ import orjson
 
 from gql_server.base.errors import ApiError, CallInDoubt, ToolError
 from gql_server.base.tasks import cancel_all
-from gql_server.base.values import Json, new_id, storable_json, storable_text
+from gql_server.base.values import Json, as_text, new_id, storable_json, storable_text
 from gql_server.catalog.agents.rows import Agent
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.interrupts import open_interrupt
@@ -72,7 +72,13 @@ class ToolCalls:
         result = storable_json(result)
         text = result if isinstance(result, str) else orjson.dumps(result).decode()
         limit = self._config.tool_result_bytes
-        call.finish(status, result if len(text.encode()) <= limit else cut_to_utf8(text, limit))
+        if len(encoded := text.encode()) > limit:
+            if isinstance(result, str):
+                result = cut_to_utf8(text, limit)
+            else:
+                result = {"cut": True, "bytes": len(encoded), "start": encoded[:limit].decode(errors="ignore")}
+                call.text = call.text or cut_to_utf8(text, limit)
+        call.finish(status, result)
         self._reply.mark_changed(call)
 
     async def make_direct_calls(self) -> None:
@@ -113,14 +119,17 @@ class ToolCalls:
 
     async def _call(self, call: ToolCallPart, tool: Tool) -> bool:
         """Finishes the call. False if it is in doubt whether it took effect."""
-        seconds = self._config.tool_seconds
+        seconds, most_images = self._config.tool_seconds, self._backend.config.limits.files_per_message
         try:
             async with asyncio.timeout(seconds) as time_limit:
                 result = await tool.call(call.arguments, ToolContext.of(self._caller, call.id))
-            for image in result.images[: self._backend.config.limits.files_per_message]:
+            for image in result.images[:most_images]:
                 await self._attach(call, image)
+            text = result.text
+            if len(result.images) > most_images:
+                text = f"[Only the first {most_images} images are kept.]\n{text or as_text(result.value)}"
+            call.text = cut_to_utf8(storable_text(text), self._config.tool_result_bytes)
             self._finish(call, "SUCCEEDED", result.value)
-            call.text = cut_to_utf8(storable_text(result.text), self._config.tool_result_bytes)
         except ToolError as error:
             self._finish(call, "FAILED", str(error))
             return not isinstance(error, CallInDoubt)

@@ -10,10 +10,12 @@ class Books:
 
     sent: list[str] = field(default_factory=list)
     is_stuck: bool = False
+    stuck_tasks: list[asyncio.Task] = field(default_factory=list)
 
     async def send(self, customer):
         self.sent.append(customer)
         if self.is_stuck:
+            self.stuck_tasks.append(asyncio.current_task())
             await asyncio.Future()
         return {"customer": customer, "number": 7}
 

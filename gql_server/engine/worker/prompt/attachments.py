@@ -9,11 +9,12 @@ import orjson
 from gql_server.base.errors import BucketFailed, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import outlast_outage
+from gql_server.base.values import as_text
 from gql_server.catalog.files.converting import UnreadableFile
 from gql_server.catalog.files.media_types import IMAGE_TYPES, PDF
 from gql_server.catalog.files.rows import File, files_by_id
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.sessions.parts import FilePart, Part, TextPart
+from gql_server.conversations.sessions.parts import FilePart, Part, TextPart, ToolCallPart
 from gql_server.engine.providers.history import files_in, shortened
 from gql_server.engine.providers.interface import FileKind, HistoryMessage, NativeFile
 from gql_server.engine.providers.labels import joined, label
@@ -92,7 +93,8 @@ class Attachments:
                 form = await outlast_outage(partial(self._form, part, kinds, share, native, cut))
                 if isinstance(form, NativeFile):
                     native.append(form)
-                elif message.role == "ASSISTANT":  # the tool's result has a note on its image
+                elif message.role == "ASSISTANT":
+                    _add_to_result(form.text, part, message, forms)
                     form = replace(form, text="")
                 forms[part.id], self.originals[part.id] = form, part
         shown = [replace(message, parts=[forms.get(part.id, part) for part in message.parts]) for message in messages]
@@ -165,6 +167,16 @@ class Attachments:
                 self._contents[file.id] = PDF, b"".join([chunk async for chunk in self._backend.files.chunks(file)])
         content = self._contents.get(file.id)
         return content if content and len(content[1]) <= most_bytes else None
+
+
+def _add_to_result(note: str, image: FilePart, reply: HistoryMessage, forms: dict[str, Part]) -> None:
+    """Tells the model why a tool's image does not follow, in the result of the call that the image is named after."""
+    for part in reversed(reply.parts):
+        if isinstance(part, ToolCallPart) and part.step == image.step and image.name.startswith(part.name):
+            call = forms.get(part.id, part)
+            assert isinstance(call, ToolCallPart)
+            forms[part.id] = replace(call, result=as_text(call.result) + note)
+            return
 
 
 def _native_size(file: File, read: _Read, kinds: frozenset[FileKind], share: int) -> int | None:
