@@ -15,7 +15,7 @@ from gql_server.engine.providers.interface import HistoryMessage, NativeFile
 
 # These fill the gaps that a greeting, a stop, a failure or a hand-off leaves.
 _BEGINS = "[The conversation begins.]"
-_NO_REPLY = "[The reply ended here.]"
+NO_REPLY = "[The reply ended here.]"
 _GO_ON = "[Go on.]"
 _ONLY_FILES = "[See what is attached.]"
 # Most APIs take an image only from the user.
@@ -115,7 +115,7 @@ def _add_user_text(turns: list[UserTurn | AssistantTurn], text: str, files: Sequ
         last.files += files
         return
     if last and last.steps[-1].calls:
-        last.steps.append(Step([_text_part(_NO_REPLY)]))
+        last.steps.append(Step([_text_part(NO_REPLY)]))
     turns.append(UserTurn([_text_part(text)], list(files)))
 
 

@@ -54,7 +54,10 @@ class Translator:
     def __init__(self, request: Request, sent: ag.RunAgentInput) -> None:
         self._offered = {tool.name for tool in request.tools}
         self._state = sent.state
-        self._open_calls = dict(Parked(**request.state or {}).open_calls)
+        # A call whose result we send is settled, though the agent's snapshot will show that result.
+        settled = {message.tool_call_id for message in sent.messages if isinstance(message, ag.ToolMessage)}
+        parked_calls = Parked(**request.state or {}).open_calls
+        self._open_calls = {id: by for id, by in parked_calls.items() if sent.resume or id not in settled}
         self._sent_texts = {message.id: str(message.content or "") for message in sent.messages}
         self._sent_call_ids = {call.call_id for message in request.history for call in calls_among(message.parts)}
         own_parts = [part for message in request.history[-1:] if message.role == "ASSISTANT" for part in message.parts]

@@ -23,6 +23,7 @@ from gql_server.engine.providers.agui.events import Translator
 from gql_server.engine.providers.agui.interrupts import Parked, langgraph_command, resume_entries
 from gql_server.engine.providers.agui.message_ids import MessageIds
 from gql_server.engine.providers.agui.threads import choose_thread, thread_after
+from gql_server.engine.providers.conversation import NO_REPLY
 from gql_server.engine.providers.endpoint import Endpoint
 from gql_server.engine.providers.failures import agent_error, cut_short, redact
 from gql_server.engine.providers.history import Step, arguments_of, call_id_of, files_in, result_text, steps_of
@@ -134,6 +135,9 @@ def _input(request: Request, thread_id: str, send_caller: bool | None) -> ag.Run
             # An agent that uses an id twice must not lose the earlier message by it.
             sent.id = f"{message.id}:{len(messages)}" if sent.id in messages else sent.id
             messages[sent.id] = sent
+        if message.id != request.reply_id and _was_stopped_in_a_call(message):
+            # Some models take no user's message right after a tool's result.
+            messages[f"{message.id}:end"] = ag.AssistantMessage(id=f"{message.id}:end", content=NO_REPLY)
     about = {"agent": request.agent_handle, "model": request.model} | _caller(request).for_another_server(send_caller)
     return ag.RunAgentInput(
         thread_id=thread_id,
@@ -146,6 +150,10 @@ def _input(request: Request, thread_id: str, send_caller: bool | None) -> ag.Run
         forwarded_props={**request.settings, **langgraph_command(request.answers, parked), "gqlServer": about},
         resume=resume_entries(request.answers, parked) or None,
     )
+
+
+def _was_stopped_in_a_call(message: HistoryMessage) -> bool:
+    return any(isinstance(last, ToolCallPart) and last.status == "ABORTED" for last in message.parts[-1:])
 
 
 def _user_message(id: str, text: str, files: list[NativeFile]) -> ag.UserMessage:
