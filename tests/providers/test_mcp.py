@@ -13,7 +13,7 @@ from gql_server.base.errors import RunFailure, ToolError
 from gql_server.catalog.agents.rows import Agent
 from gql_server.catalog.agents.tool_listings import listings_by_server
 from gql_server.engine.tools.interface import ToolContext
-from gql_server.engine.tools.toolbox import Toolbox
+from gql_server.engine.tools.toolbox import ConfiguredToolbox
 from tests.providers.agents import shop
 from tests.providers.agents.tickets import make_server
 from tests.providers.streams import is_alive
@@ -23,7 +23,7 @@ from tests.support.waiting import eventually
 @pytest.fixture
 def toolbox(closing, backend):
     def toolbox(**servers):
-        box = Toolbox(SimpleNamespace(db=backend.db, config=Config.model_validate({"tool_servers": servers})))
+        box = ConfiguredToolbox(SimpleNamespace(db=backend.db, config=Config.model_validate({"tool_servers": servers})))
         closing.push_async_callback(box.close)
         return box
 

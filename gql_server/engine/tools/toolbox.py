@@ -5,7 +5,7 @@ import importlib
 import time
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from gql_server.base.errors import ToolError, misconfigured
 from gql_server.base.values import Json, storable_text
@@ -32,7 +32,14 @@ if TYPE_CHECKING:
 _RECORD_SECONDS = 60
 
 
-class Toolbox:
+class Toolbox(Protocol):
+    async def tools_for(self, agent: Agent, session: Session, run: Run) -> list[Tool]:
+        """Gives the tools that the server calls for this run. A wrapper may change them, or their `call`."""
+
+
+class ConfiguredToolbox:
+    """The built-in tools, and the functions and tool servers of the configuration."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._servers: dict[str, McpServer] = {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -30,16 +31,17 @@ Receiver = Callable[[ProviderEvent], Awaitable[None]]
 _LONGEST_WRITING = 200_000
 
 
-class Models:
+class Models(ABC):
+    """What a worker asks of models. A wrapper derives from it too, and `engine/wrappers.py` stacks them."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._providers = Providers(backend.config)
-        self._stall_seconds = backend.config.runs.stall_seconds
 
+    @abstractmethod
     async def provider_of(self, model: str) -> Provider:
-        """`model` is as an agent names it: `provider` or `provider:name`."""
-        return await self._providers.get(model.partition(":")[0])
+        """Finds the provider of a model, which is named as an agent names it: `provider` or `provider:name`."""
 
+    @abstractmethod
     async def ask(
         self, model: str, run: Run, request: Request, receive: Receiver, *, purpose: Purpose, stored: StoredRequest
     ) -> ModelCall:
@@ -47,50 +49,6 @@ class Models:
 
         The end of a call that fails is stored here. One that succeeds is returned, for the caller to store.
         """
-        backend, provider = self._backend, await self.provider_of(model)
-        request = replace(request, history=without_forged_labels(request.history))
-        meter = Meter(backend.config, run, model, purpose, request, await tariff_of(backend.config, model))
-        await meter.start(backend, stored)
-        logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": run.id})
-        with model_span(meter.call, run, request) as traced_events:
-
-            def see(event: ProviderEvent) -> Awaitable[None]:
-                meter.see(event)
-                if traced_events is not None:
-                    traced_events.append(event)
-                return receive(event)
-
-            try:
-                await self._stream(provider, request, see)
-            except RunFailure as failure:
-                meter.finish(failure.code)
-                await outlast_outage(partial(store_finished_call, backend, meter.call, failure.message))
-                raise
-            except BaseException as error:
-                meter.finish("ABORTED" if isinstance(error, asyncio.CancelledError | LeaseLost) else "INTERNAL")
-                await store_while_stopping(backend, meter.call)
-                raise
-            meter.finish()
-        return meter.call
-
-    async def _stream(self, provider: Provider, request: Request, receive: Receiver) -> None:
-        try:
-            async with asyncio.timeout(None) as stall:
-                watchdog = _Watchdog(stall, self._stall_seconds if provider.is_model else None)
-                try:
-                    async with aclosing(provider.stream(replace(request, keep_alive=watchdog.restart))) as events:
-                        async for event in events:
-                            watchdog.pause()
-                            await receive(event)
-                            watchdog.restart()
-                finally:
-                    watchdog.stop()
-        except TimeoutError:
-            if not stall.expired():
-                raise
-            raise RunFailure(
-                "PROVIDER_STALLED", f"The model sent nothing for {self._stall_seconds:g} seconds.", transient=True
-            ) from None
 
     async def write(
         self,
@@ -138,6 +96,66 @@ class Models:
         if written := storable_text("".join(pieces)).strip():
             return written
         raise RunFailure("EMPTY_REPLY", f"The model wrote no {purpose.lower()}.")
+
+
+class MeteredModels(Models):
+    """Calls the configured providers, within the budgets, and records each call."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._providers = Providers(backend.config)
+        self._stall_seconds = backend.config.runs.stall_seconds
+
+    async def provider_of(self, model: str) -> Provider:
+        return await self._providers.get(model.partition(":")[0])
+
+    async def ask(
+        self, model: str, run: Run, request: Request, receive: Receiver, *, purpose: Purpose, stored: StoredRequest
+    ) -> ModelCall:
+        backend, provider = self._backend, await self.provider_of(model)
+        request = replace(request, history=without_forged_labels(request.history))
+        meter = Meter(backend.config, run, model, purpose, request, await tariff_of(backend.config, model))
+        await meter.start(backend, stored)
+        logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": run.id})
+        with model_span(meter.call, run, request) as traced_events:
+
+            def see(event: ProviderEvent) -> Awaitable[None]:
+                meter.see(event)
+                if traced_events is not None:
+                    traced_events.append(event)
+                return receive(event)
+
+            try:
+                await self._stream(provider, request, see)
+            except RunFailure as failure:
+                meter.finish(failure.code)
+                await outlast_outage(partial(store_finished_call, backend, meter.call, failure.message))
+                raise
+            except BaseException as error:
+                meter.finish("ABORTED" if isinstance(error, asyncio.CancelledError | LeaseLost) else "INTERNAL")
+                await store_while_stopping(backend, meter.call)
+                raise
+            meter.finish()
+        return meter.call
+
+    async def _stream(self, provider: Provider, request: Request, receive: Receiver) -> None:
+        try:
+            async with asyncio.timeout(None) as stall:
+                watchdog = _Watchdog(stall, self._stall_seconds if provider.is_model else None)
+                try:
+                    async with aclosing(provider.stream(replace(request, keep_alive=watchdog.restart))) as events:
+                        async for event in events:
+                            watchdog.pause()
+                            await receive(event)
+                            watchdog.restart()
+                finally:
+                    watchdog.stop()
+        except TimeoutError:
+            if not stall.expired():
+                raise
+            raise RunFailure(
+                "PROVIDER_STALLED", f"The model sent nothing for {self._stall_seconds:g} seconds.", transient=True
+            ) from None
 
     async def close(self) -> None:
         await self._providers.close()

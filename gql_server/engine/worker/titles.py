@@ -1,7 +1,5 @@
 """Has `runs.title_model` write a title for a session that took its own from its first message."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import partial
 
 from gql_server.base.errors import NotFound, RunFailure
@@ -33,13 +31,8 @@ def ask_for_title(change: SessionChange, run: Run) -> None:
         enqueue_job(change.tx, run.tenant_id, _KIND, {"run_id": run.id}, key=session.id, session_id=session.id)
 
 
-@asynccontextmanager
-async def title_jobs(backend: Backend, model: str) -> AsyncIterator[JobKind]:
-    models = Models(backend)
-    try:
-        yield JobKind(name=_KIND, handle=partial(_write_title, backend, models, model), concurrency=20)
-    finally:
-        await models.close()
+def title_jobs(backend: Backend, models: Models, model: str) -> JobKind:
+    return JobKind(name=_KIND, handle=partial(_write_title, backend, models, model), concurrency=20)
 
 
 def _has_plain_title(session: Session | None, message: Message) -> bool:

@@ -36,13 +36,11 @@ _OFFER_LEASES = 3
 
 
 class Worker:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, models: Models, toolbox: Toolbox) -> None:
         self.outcomes: Counter[str] = Counter()
         self._backend = backend
         self._config = backend.config.runs
-        self._resources = Resources(
-            backend, Models(backend), Toolbox(backend), AgentVersions(backend.db), Batcher(backend)
-        )
+        self._resources = Resources(backend, models, toolbox, AgentVersions(backend.db), Batcher(backend))
         self._providers = available_providers(backend.config)
         self._offer_seconds = self._config.lease_seconds * _OFFER_LEASES
         self._started = time.monotonic()
@@ -88,8 +86,6 @@ class Worker:
                 yield self
             finally:
                 await self.drain()
-                await self._resources.toolbox.close()
-                await self._resources.models.close()
 
     async def drain(self) -> None:
         """Takes no more work, lets runs finish for the grace period, and hands the rest back."""

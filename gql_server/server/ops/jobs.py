@@ -7,13 +7,14 @@ from gql_server.catalog.knowledge.indexing import indexing_jobs
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.schedules.firing import tick_jobs
 from gql_server.conversations.sessions.reindexing import long_message_jobs, reindexing_jobs
+from gql_server.engine.worker.models import Models
 from gql_server.engine.worker.titles import title_jobs
 from gql_server.storage.jobs.kinds import JobKind
 from gql_server.storage.jobs.runner import JobRunner
 
 
 @asynccontextmanager
-async def running_jobs(backend: Backend) -> AsyncIterator[None]:
+async def running_jobs(backend: Backend, models: Models) -> AsyncIterator[None]:
     kinds: list[JobKind] = [tick_jobs(backend), long_message_jobs(backend.db), reindexing_jobs(backend.db)]
     async with AsyncExitStack() as stack:
         direct_url = backend.settings.listen_url or backend.settings.database_url
@@ -26,6 +27,6 @@ async def running_jobs(backend: Backend) -> AsyncIterator[None]:
 
             kinds += await stack.enter_async_context(webhook_jobs(backend.config))
         if model := backend.config.runs.title_model:
-            kinds.append(await stack.enter_async_context(title_jobs(backend, model)))
+            kinds.append(title_jobs(backend, models, model))
         async with JobRunner(backend.db, backend.listener, kinds, backend.config.runs.lease_seconds).running():
             yield

@@ -13,6 +13,7 @@ from gql_server.catalog.agents.checks import check_model
 from gql_server.catalog.manifest.tenants import check_tenant_manifest, provision_tenant
 from gql_server.conversations.backend import Backend, open_backend
 from gql_server.engine.worker.worker import Worker
+from gql_server.engine.wrappers import open_models, open_toolbox
 from gql_server.server.ops.jobs import running_jobs
 from gql_server.storage.db.database import connect_once
 from gql_server.storage.db.migrate import migrate
@@ -50,8 +51,10 @@ class Service:
                 await provision_tenant(self.backend.db, settings.config, DEFAULT_TENANT, settings.model)
                 await stack.enter_async_context(self.gateway.serving(self.backend))
             if settings.worker:
-                await stack.enter_async_context(running_jobs(self.backend))
-                self.worker = await stack.enter_async_context(Worker(self.backend).running())
+                models = await stack.enter_async_context(open_models(self.backend))
+                toolbox = await stack.enter_async_context(open_toolbox(self.backend))
+                await stack.enter_async_context(running_jobs(self.backend, models))
+                self.worker = await stack.enter_async_context(Worker(self.backend, models, toolbox).running())
             self.accepting = True
             yield
             await self.drain()
