@@ -118,4 +118,5 @@ async def test_a_session_list_needs_no_query_per_row(seed, count_statements):
         seed.message(seed.session())
     await seed.save()
     query = "{ sessions(orderBy: ACTIVITY) { nodes { lastMessage { content } messageCount usage { outputTokens } } } }"
-    assert (await count_statements(query))[0] == 2
+    # The page, its last messages, and the sums of its calls.
+    assert (await count_statements(query))[0] == 3
