@@ -105,7 +105,7 @@ class Shop:
         self.server = server = await start_server(CONFIG, require_auth=True)
         self.admin = admin = server.client((await new_key(server))[1])
         self.ada = server.client((await new_key(server, "USER", "ada"))[1])
-        base = await create(admin, "createKnowledgeBase", "knowledgeBase", name="Help")
+        self.base = base = await create(admin, "createKnowledgeBase", "knowledgeBase", name="Help", documentsPerUser=1)
         for title, text in [("Bells", "A bell rings."), ("Staff", "A bell costs us hidden_passage.")]:
             await create(admin, "createDocument", "document", knowledgeBaseId=base, title=title, text=text)
         helper, back = [await create_agent(admin, name, visibility="PRIVATE") for name in ("helper", "back")]
@@ -181,6 +181,7 @@ class Shop:
             "approval": approval["id"],
             "question": question["id"],
             "draft": draft,
+            "base": self.base,
         }
 
 
@@ -203,7 +204,7 @@ class Seeker(Witness):
 ROOT_CASES = {
     "Query": {
         **{name: [""] for name in ("viewer", "queueCounts", "agents", "teams", "agentMessageCursor", "memories")},
-        **{name: [""] for name in ("sessions", "runs", "interrupts", "usage")},
+        **{name: [""] for name in ("sessions", "runs", "interrupts", "usage", "ownDocuments")},
         "node": ["id: $draft"],
         "agent": ["id: $agent"],
         "team": ['handle: "team"'],
@@ -237,6 +238,8 @@ ROOT_CASES = {
         "regenerateMessage": ["id: $draft", "id: $reply"],
         "enqueueMessage": ['input: {sessionId: $session, content: "hello"}'],
         "deleteMessage": ["id: $draft"],
+        "putOwnDocument": ['input: {knowledgeBaseId: $base, source: "mine", text: "Mine."}'],
+        "deleteOwnDocument": ["id: $draft"],
         "deleteMemory": ["id: $draft"],
         "deleteSession": ["id: $session"],
     },
