@@ -12,6 +12,7 @@ from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
+from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
 from tests.providers.agents.functions import cashier, payments
 from tests.providers.chat import Chat
 from tests.support.waiting import eventually
@@ -234,6 +235,14 @@ async def test_a_dropped_stream_is_retried_from_the_last_finished_call(agent, ch
     run = await chat.say("pay")
     assert (run["attempt"], run["parts"]) == (2, [("pay", {}, "SUCCEEDED", "paid"), "Paid."])
     assert agent.inputs[1].messages[-1].content == "paid"
+
+
+async def test_a_stream_dropped_in_a_call_goes_to_no_fallback_that_would_not_know_of_it(agent, chat, model):
+    chat = await Chat.start(chat.server, "it", fallbackModels=["lab:spare"])
+    agent.replies += [call("c", "pay"), [*text("m", "I will check."), finished()]]
+    run = await chat.say("pay")
+    assert (run["parts"], model.requests) == ([("pay", {}, "FAILED", UNKNOWN_OUTCOME), "I will check."], [])
+    assert agent.inputs[0].thread_id != agent.inputs[1].thread_id
 
 
 async def test_pydantic_ais_own_endpoint_with_an_approval(serve, start_server):
