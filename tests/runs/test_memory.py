@@ -18,7 +18,7 @@ async def people(start_server):
     """An admin and two users, and an agent with the memory tools."""
     server = await start_server(require_auth=True)
     clients = [server.client((await new_key(server, *who))[1]) for who in [(), ("USER", "ada"), ("USER", "bob")]]
-    return *clients, await create_agent(clients[0], "keeper", tools=TOOLS)
+    return *clients, await create_agent(clients[0], "keeper", tools=TOOLS, visibleTools=["*"])
 
 
 async def use(model, chat, tool, said="note this", **arguments):
