@@ -118,7 +118,9 @@ MUTATIONS = {
         "sessionId: $session, role: USER, fileIds: [$file]",
         *each('sessionId: $session, role: USER, content: "new", alternativeToId: $_', "message systemMessage"),
     ),
-    "updateMessage": given(*each('id: $_, content: "new"', "message queuedMessage systemMessage")),
+    "updateMessage": given(
+        'id: $message, metadata: {said: "new"}', *each('id: $_, content: "new"', "queuedMessage systemMessage")
+    ),
     "rateMessage": given(*each('id: $_, rating: UP, comment: "new"', "reply systemMessage")),
     "rewindSession": each("messageId: $_", "reply systemMessage"),
     "selectMessage": each("id: $_", "note systemMessage"),
