@@ -54,6 +54,17 @@ async def test_versions_are_listed_and_restored(api, ada):
     assert await api.error_code(RESTORE, id=lost, version=1) == "NOT_FOUND"
 
 
+async def test_a_restore_does_not_undo_a_save_that_it_has_not_seen(api):
+    id = await create(api, "createAgent", "agent", handle="a", name="A", model="echo")
+    for name in ("B", "C"):
+        await mutate(api, "updateAgent", "agent { id }", id=id, name=name)
+    restore = """mutation($id: ID!, $seen: Int) {
+      restoreAgent(id: $id, version: 1, expectedVersion: $seen) { agent { name version } }
+    }"""
+    assert await api.error_code(restore, id=id, seen=2) == "CONFLICT"
+    assert (await api.data(restore, id=id, seen=3))["restoreAgent"]["agent"] == {"name": "A", "version": 4}
+
+
 async def test_a_version_that_the_configuration_no_longer_allows_is_not_restored(start_server, api):
     earlier = await start_server({"scripts": {"install": {"command": ["true"]}}}, worker=False)
     id = await create(earlier, "createAgent", "agent", handle="a", name="A", model="echo", setupScripts=["install"])

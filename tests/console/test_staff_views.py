@@ -63,9 +63,18 @@ async def test_an_agents_warnings_stand_beside_their_field_and_a_version_is_rest
     await expect(console.dialog.get_by_role("group", name="Visibility")).to_contain_text("\u2212 Private+ Public")
     await expect(console.dialog.get_by_role("group", name="Subagents")).to_contain_text("\u2212 Helper (@billing)")
     await console.audit("agent-versions")
+    [id] = [
+        agent["id"]
+        for agent in (await server.data("{ agents { nodes { id version } } }"))["agents"]["nodes"]
+        if agent["version"] == 2
+    ]
+    await server.data('mutation($id: ID!) { updateAgent(input: {id: $id, avatar: "new"}) { __typename } }', id=id)
+    await console.button("Restore version 1").press("Enter")
+    await expect(console.dialog).to_contain_text("nothing was restored")
+    await expect(console.dialog.get_by_role("group", name="Avatar")).to_contain_text("\u2212 new")
     await console.button("Restore version 1").press("Enter")
     await expect(console.field("Instructions")).to_have_value(before["instructions"])
-    assert (await server.data(AGENT))["agent"] == before | {"version": 3}
+    assert (await server.data(AGENT))["agent"] == before | {"version": 4}
 
 
 async def test_first_steps_files_schedules_keys_and_deliveries(console, stack, start_server, monkeypatch):

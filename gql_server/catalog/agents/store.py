@@ -66,7 +66,9 @@ async def update_agent(
     return agent
 
 
-async def restore_agent(db: Database, config: Config, scope: Scope, id: str, version: int) -> Agent:
+async def restore_agent(
+    db: Database, config: Config, scope: Scope, id: str, version: int, expected_version: int | None = None
+) -> Agent:
     """Saves an old version as the newest, without the subagents and knowledge bases that were deleted since."""
     async with db.transaction() as tx:
         await lock_roster(tx, scope.tenant)
@@ -78,7 +80,7 @@ async def restore_agent(db: Database, config: Config, scope: Scope, id: str, ver
         old.handle = stored.handle
         old.subagent_ids = [agent.id for agent in await get_agents(tx, scope.tenant, old.subagent_ids)]
         old.knowledge_base_ids = await _existing_bases(tx, scope, old.knowledge_base_ids)
-        agent = next_version(stored, changes := differences(stored, settings_of(old)))
+        agent = next_version(stored, changes := differences(stored, settings_of(old)), expected_version)
         if changes:
             await save_agent(tx, config, agent, changes)
     return agent

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 from gql_server.base.clock import database_time
 from gql_server.base.config import Config
@@ -21,8 +21,10 @@ from gql_server.catalog.knowledge.store import add_document, change_document, id
 from gql_server.catalog.manifest.changes import Change
 from gql_server.catalog.manifest.format import AgentEntry, KnowledgeBaseEntry, TeamEntry
 from gql_server.catalog.manifest.reading import FolderDocument, LoadedManifest, at_key
-from gql_server.catalog.manifest.stored import Stored, lock_stored
+from gql_server.catalog.manifest.stored import Stored, lock_stored, store_applied_keys
 from gql_server.storage.db.database import Database, Transaction
+
+Entry = TypeVar("Entry", AgentEntry, TeamEntry, KnowledgeBaseEntry)
 
 
 class _RollBack(Exception):
@@ -85,13 +87,12 @@ class _Application:
         now, stored = database_time(), self._stored.base_named(name)
         base = stored or KnowledgeBase(self._scope.tenant, new_id(), name, entry.description, now, now)
         self._base_ids[name] = base.id
+        entry = await self._with_kept_keys(f"knowledge base {name}", base.id, stored, entry)
         wanted = replace(
             base,
             description=entry.description,
             folder_groups=base.folder_groups if entry.groups is None else entry.groups,
-            documents_per_user=base.documents_per_user
-            if entry.documents_per_user is None
-            else entry.documents_per_user,
+            documents_per_user=entry.documents_per_user or 0,
         )
         files = self._loaded.folders.get(name)
         with at_key(self._loaded.path, f"knowledge_bases.{name}.groups"):
@@ -133,27 +134,60 @@ class _Application:
                 self._changes.append(Change("update", f"document {source} in {base.name}"))
 
     async def _apply_agent(self, handle: str, entry: AgentEntry) -> None:
+        id = self._agent_ids[handle.lower()]
+        stored = self._stored.agents.get(id)
+        keeps_bases = not self._decides(id, entry, "knowledge_bases")
+        entry = await self._with_kept_keys(f"agent {handle}", id, stored, entry)
         wanted: dict[str, Any] = dict(entry, handle=handle)
         del wanted["instructions_file"]
         wanted["subagent_ids"] = self._ids_of(wanted.pop("subagents"))
-        wanted["knowledge_base_ids"] = [self._base_ids[name] for name in wanted.pop("knowledge_bases")]
-        id = self._agent_ids[handle.lower()]
-        stored = self._stored.agents.get(id)
+        names = wanted.pop("knowledge_bases")
+        if not keeps_bases:  # A tenant's own bases are not in the file, and may share a name.
+            wanted["knowledge_base_ids"] = [self._base_ids[name] for name in names]
         if changed := differences(stored, wanted) if stored else wanted:
             agent = next_version(stored, changed) if stored else Agent(**self._new_row(id), **wanted)
             await save_agent(self._tx, self._config, agent, changed)
             self._note(f"agent {handle}", stored, entry)
 
     async def _apply_team(self, handle: str, entry: TeamEntry) -> None:
+        stored = next((team for team in self._stored.teams.values() if team.handle.lower() == handle.lower()), None)
+        id = stored.id if stored else new_id()
+        keeps_members = not self._decides(id, entry, "members")
+        entry = await self._with_kept_keys(f"team {handle}", id, stored, entry)
         wanted: dict[str, Any] = dict(entry, handle=handle)
         [wanted["leader_id"]] = leader = self._ids_of([wanted.pop("leader")])
         members = self._ids_of(wanted.pop("members"))
+        if stored and keeps_members and stored.leader_id not in leader:  # It was a member by being the leader.
+            members = [member for member in members if member != stored.leader_id]
         wanted["member_ids"] = members if wanted["leader_id"] in members else leader + members
-        stored = next((team for team in self._stored.teams.values() if team.handle.lower() == handle.lower()), None)
         if changed := differences(stored, wanted) if stored else wanted:
-            team = next_version(stored, changed) if stored else Team(**self._new_row(new_id()), **wanted)
+            team = next_version(stored, changed) if stored else Team(**self._new_row(id), **wanted)
             await save_team(self._tx, self._config, self._scope, team)
             self._note(f"team {handle}", stored, entry)
+
+    def _decides(self, id: str, entry: Entry, key: str) -> bool:
+        """Whether the file sets this key, or set it the last time, so that it goes back to its default."""
+        return key in entry.model_fields_set or key in self._stored.applied_keys.get(id, ())
+
+    async def _with_kept_keys(
+        self, subject: str, id: str, stored: Agent | Team | KnowledgeBase | None, entry: Entry
+    ) -> Entry:
+        """The entry, with the stored value of each key that the file does not decide. Records the keys that it sets."""
+        applied = self._stored.applied_keys.get(id)
+        if applied != entry.model_fields_set:
+            await store_applied_keys(self._tx, self._scope.tenant, id, entry.model_fields_set)
+        if stored is None:
+            return entry
+        kept = {
+            key: value
+            for key, value in self._stored.entry_of(stored)
+            if not self._decides(id, entry, key) and value != getattr(entry, key)
+        }
+        # Release 0.2.0 kept no record, so one of these may be a key that the file has just dropped.
+        named = [key for key, value in kept.items() if not (isinstance(entry, TeamEntry) and value == [entry.leader])]
+        if named and applied is None:
+            self._changes.append(Change("leave", f"{', '.join(named)} of {subject}, which the file does not set"))
+        return entry.model_copy(update=kept)
 
     def _ids_of(self, handles: list[str]) -> list[str]:
         return list(dict.fromkeys(self._agent_ids[handle.lower()] for handle in handles))

@@ -10,8 +10,8 @@ from gql_server.catalog.manifest.format import as_toml
 
 @dataclass(frozen=True)
 class Change:
-    # "keep" is for what the manifest lacks, when nothing is pruned.
-    action: Literal["create", "update", "delete", "keep"]
+    # "keep" is for what the manifest lacks, when nothing is pruned. "leave" is for keys that it does not set.
+    action: Literal["create", "update", "delete", "keep", "leave"]
     # Such as "agent support".
     subject: str
     before: Section | None = None

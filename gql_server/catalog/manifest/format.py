@@ -92,7 +92,7 @@ class TeamEntry(Section):
 class KnowledgeBaseEntry(Section):
     description: Text | None = None
     folder: RelativePath | None = None
-    # The groups of the documents under each path within the folder. Left out, these two stay as they are stored.
+    # The groups of the documents under each path within the folder. Dropped, they stay, so that nothing opens up.
     groups: dict[Subfolder, Names] | None = None
     documents_per_user: Annotated[int, Field(strict=True)] | None = None
 

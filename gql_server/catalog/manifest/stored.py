@@ -18,6 +18,8 @@ class Stored:
     agents: dict[str, Agent]
     teams: dict[str, Team]
     bases: dict[str, KnowledgeBase]
+    # The keys that the latest manifest set on each of those. A row that no manifest is known to have set is missing.
+    applied_keys: dict[str, set[str]]
 
     def base_named(self, name: str) -> KnowledgeBase | None:
         found = [base for base in self.bases.values() if base.name == name]
@@ -51,7 +53,23 @@ async def lock_stored(tx: Transaction, tenant: str) -> Stored:
     await lock_roster(tx, tenant)
     agents = await tx.select(AGENTS, "tenant_id = $1 AND NOT deleted ORDER BY created_at, id", tenant)
     teams = await tx.select(TEAMS, "tenant_id = $1 ORDER BY created_at, id", tenant)
-    return Stored({row.id: row for row in agents}, {row.id: row for row in teams}, {row.id: row for row in bases})
+    applied = await tx.fetch("SELECT id, keys FROM manifest_keys WHERE tenant_id = $1", tenant)
+    return Stored(
+        {row.id: row for row in agents},
+        {row.id: row for row in teams},
+        {row.id: row for row in bases},
+        {id: set(keys) for id, keys in applied},
+    )
+
+
+async def store_applied_keys(tx: Transaction, tenant: str, id: str, keys: set[str]) -> None:
+    await tx.fetch(
+        """INSERT INTO manifest_keys (tenant_id, id, keys) VALUES ($1, $2, $3)
+        ON CONFLICT (tenant_id, id) DO UPDATE SET keys = excluded.keys""",
+        tenant,
+        id,
+        sorted(keys),
+    )
 
 
 async def dump_manifest(db: Database, tenant: str) -> Manifest:

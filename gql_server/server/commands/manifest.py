@@ -64,7 +64,7 @@ async def _apply(
 def _summary(changes: list[Change], dry_run: bool) -> str:
     counts = Counter(change.action for change in changes)
     summary = f"{counts['create']} created, {counts['update']} updated, {counts['delete']} deleted."
-    if counts["keep"] == len(changes):
+    if counts["keep"] + counts["leave"] == len(changes):
         summary = "Nothing to change."
     elif dry_run:
         summary = f"Dry run, so nothing was changed. It would be: {summary}"

@@ -97,9 +97,16 @@ async def update_agent(info: Info, input: Annotated[UpdateAgentInput, about("The
     )
 
 
-async def restore_agent(info: Info, id: Id, version: Annotated[int, about("The version to go back to.")]) -> rows.Agent:
+async def restore_agent(
+    info: Info,
+    id: Id,
+    version: Annotated[int, about("The version to go back to.")],
+    expected_version: Annotated[int | None, about("If given and stale, the restore fails with CONFLICT.")] = None,
+) -> rows.Agent:
     context = info.context
-    return await store.restore_agent(context.db, context.backend.config, context.scope, parse_id(id), version)
+    return await store.restore_agent(
+        context.db, context.backend.config, context.scope, parse_id(id), version, expected_version
+    )
 
 
 async def delete_agent(info: Info, id: Id) -> DeletePayload:

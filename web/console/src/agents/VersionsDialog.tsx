@@ -1,6 +1,7 @@
 import { useMutation, useQuery } from "@apollo/client/react";
 import { useState } from "react";
 
+import { errorCode } from "@/api/errors";
 import { AgentVersionsDocument, RestoreAgentDocument, type VersionFragment } from "@/api/generated";
 import { Dialog } from "@/ui/Dialog";
 import { Select } from "@/ui/fields";
@@ -43,7 +44,11 @@ interface VersionsDialogProps {
 }
 
 export function VersionsDialog({ id, onRestored, onClose }: VersionsDialogProps) {
-  const { data, error } = useQuery(AgentVersionsDocument, { variables: { id }, fetchPolicy: "no-cache" });
+  const { data, error, refetch } = useQuery(AgentVersionsDocument, {
+    variables: { id },
+    fetchPolicy: "no-cache",
+    notifyOnNetworkStatusChange: false,
+  });
   const [restoreAgent] = useMutation(RestoreAgentDocument);
   const [picked, setPicked] = useState<string>();
   const [current, ...earlier] = data?.agent?.versions ?? [];
@@ -53,8 +58,15 @@ export function VersionsDialog({ id, onRestored, onClose }: VersionsDialogProps)
     label: `Version ${version} · ${new Date(createdAt).toLocaleString()}`,
   }));
 
-  async function restore(version: number) {
-    await restoreAgent({ variables: { id, version } });
+  async function restore(version: number, expectedVersion: number) {
+    try {
+      await restoreAgent({ variables: { id, version, expectedVersion } });
+    } catch (error) {
+      if (errorCode(error) !== "CONFLICT") throw error;
+      setPicked(String(version));
+      await refetch();
+      throw new Error("Someone saved this agent meanwhile, so nothing was restored. Check the new comparison.");
+    }
     await onRestored();
     showSuccess(`Version ${version} is restored.`);
     onClose();
@@ -67,7 +79,7 @@ export function VersionsDialog({ id, onRestored, onClose }: VersionsDialogProps)
       {current && chosen && (
         <Form
           submitLabel={`Restore version ${chosen.version}`}
-          onSubmit={() => restore(chosen.version)}
+          onSubmit={() => restore(chosen.version, current.version)}
           onCancel={onClose}
         >
           <Select
