@@ -163,7 +163,7 @@ async def test_a_socket_reset_at_any_point_leaves_nothing_behind(start_server, p
 
     def socket_tasks():
         names = (task.get_coro().__qualname__ for task in asyncio.all_tasks())
-        return [name for name in names if "Socket" in name or "Service" in name]
+        return [name for name in names if "Socket" in name or ("Service" in name and "Upkeep" not in name)]
 
     await eventually(lambda: is_quiet(server) and not socket_tasks())
     for _ in range(30):

@@ -46,7 +46,7 @@ class AgentLoop:
         self._steps = Steps(backend, models, assignment, reply)
 
     async def run(self) -> LoopEnd:
-        """Raises `RunFailure`."""
+        """Takes steps until the run completes or must wait. Raises `RunFailure`."""
         reply, agent = self._reply, self._assignment.agent
         is_model = (await self._models.provider_of(agent.model)).is_model
         verdicts = Verdicts(self._backend.config.runs, agent, reply, counts_steps=is_model)
@@ -54,9 +54,8 @@ class AgentLoop:
             await self._calls.make_direct_calls()
             waiting = self._calls.mark_waiting_calls()
             if waiting or reply.has_questions:
-                reply.mark_questioned_calls_waiting()
                 return LoopEnd("PARKED", partial(self._wait_for_answers, waiting))
-            await reply.commit_changed_parts()
+            await reply.commit_if_needed()
             if is_model and await self._is_steered():
                 return LoopEnd("PARKED", partial(self._take_in_steering, await self._handoffs()))
 
@@ -90,7 +89,6 @@ class AgentLoop:
 
     async def _wait_for_answers(self, waiting: list[ToolCallPart], change: SessionChange, run: Run) -> None:
         self._calls.start_waits(change, run, waiting)
-        await self._reply.store_questions(change, run)
         await park(change, run)
 
     async def _complete(

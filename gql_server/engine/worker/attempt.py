@@ -31,7 +31,7 @@ from gql_server.engine.worker.disclosure import disclosure_for
 from gql_server.engine.worker.metering import PATIENCE_SECONDS, NoRoomForCall
 from gql_server.engine.worker.metrics import RUN_SECONDS
 from gql_server.engine.worker.models import Models
-from gql_server.engine.worker.reply import Action, Batcher, Reply
+from gql_server.engine.worker.reply import Action, Batcher, StoredReply
 from gql_server.engine.worker.scripts import run_script
 from gql_server.engine.worker.spans import run_span
 
@@ -52,7 +52,7 @@ class Resources:
 class Attempt:
     def __init__(self, resources: Resources, claim: Claim) -> None:
         self.run = claim.run
-        self.reply = Reply(resources.backend, resources.batcher, claim)
+        self.reply = StoredReply(resources.backend, resources.batcher, claim)
         # How this hold ended: COMPLETED, FAILED, RETRIED, PARKED, HANDED_BACK, or ABORTED if the lease was taken.
         self.outcome = "ABORTED"
         # From here on the lease ends by our own commit, which must not be cancelled half-way.
@@ -121,7 +121,7 @@ class Attempt:
             self.outcome = "RETRIED" if outcome == "FAILED" and not run.finished_at else outcome
 
         self.is_releasing = True
-        await self.reply.commit_last(release)
+        await self.reply.commit_last(release, parks=outcome == "PARKED")
         if self.outcome in ("COMPLETED", "FAILED") and self.run.started_at:
             RUN_SECONDS.labels(self.outcome.lower()).observe(
                 max((database_time() - self.run.started_at).total_seconds(), 0)

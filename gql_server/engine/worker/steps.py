@@ -7,11 +7,7 @@ from functools import partial
 from gql_server.base.errors import RunFailure
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.attempts import may_have_acted_outside
-from gql_server.conversations.runs.rows import Run
-from gql_server.conversations.runs.state import put_run
-from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import calls_among
-from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.engine.providers.history import files_in
 from gql_server.engine.providers.interface import (
     ContextOverflow,
@@ -37,6 +33,7 @@ from gql_server.engine.worker.prompt.building import Prompt, PromptBuilder
 from gql_server.engine.worker.prompt.fitting import fit
 from gql_server.engine.worker.prompt.window import Window, window_of
 from gql_server.engine.worker.reply import Reply
+from gql_server.engine.worker.reply.findings import AnsweredBy, PromptLimit
 
 logger = logging.getLogger(__name__)
 
@@ -148,11 +145,11 @@ class Steps:
         except RunFailure:
             self._prompts.discard_trial()
             raise
-        self._prompts.keep_trial()
+        await self._prompts.keep_trial()
         self._last_prompt = prompt
         if (window := window.corrected(prompt.size, answer.input_tokens)) != known:
             self._windows[model] = window
-            self._reply.store_later(partial(_store_window, model, window))
+            self._reply.add_finding(PromptLimit(model, window.as_json()))
         return answer
 
     async def _may_be_too_long(self, model: str, prompt: Prompt, *, is_probed: bool) -> bool:
@@ -175,7 +172,7 @@ class Steps:
         try:
             run, stored = self._assignment.run, copy_of(probe)
             call = await self._models.ask(model, run, probe, stop_at_first_output, purpose="STEP", stored=stored)
-            self._reply.store_call_later(call)
+            self._reply.add_finding(call)
         except PromptRejected:
             return False
         except _ProbeTaken:
@@ -210,9 +207,9 @@ class Steps:
 
     async def _call(self, model: str, prompt: Prompt, request: Request, receive: Receiver) -> None:
         reply, run, stored = self._reply, self._assignment.run, self._prompts.for_the_record(prompt, request)
-        await reply.commit_finished_calls()
+        await reply.commit_if_needed()
         request = replace(request, thread=self._threads.of(model), reply_id=reply.message_id)
-        reply.store_call_later(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))
+        reply.add_finding(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))
 
     async def _window(self, model: str) -> Window:
         if model not in self._windows:
@@ -231,14 +228,4 @@ class Steps:
         fallback_model = None if model == self._assignment.agent.model else model
         if fallback_model != self._fallback_model:
             self._fallback_model = fallback_model
-            self._reply.store_later(partial(_store_fallback_model, fallback_model))
-
-
-async def _store_window(model: str, window: Window, change: SessionChange, _: Run) -> None:
-    change.session.prompt_sizes = (change.session.prompt_sizes or {}) | {model: window.as_json()}
-    change.tx.put(SESSIONS, change.session)
-
-
-async def _store_fallback_model(model: str | None, change: SessionChange, run: Run) -> None:
-    run.fallback_model = model
-    put_run(change, run)
+            self._reply.add_finding(AnsweredBy(fallback_model))

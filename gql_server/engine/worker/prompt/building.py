@@ -11,7 +11,6 @@ from gql_server.catalog.usage.calls import StoredRequest
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.memory.notes import notes_for
 from gql_server.conversations.runs.rows import Run
-from gql_server.conversations.runs.state import put_run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.summaries import Summary, delete_pieces, put_summary
 from gql_server.engine.providers.history import shortened
@@ -28,6 +27,7 @@ from gql_server.engine.worker.prompt.instructions import instructions_for
 from gql_server.engine.worker.prompt.summarising import Summariser
 from gql_server.engine.worker.prompt.transcript import TranscriptReader
 from gql_server.engine.worker.reply import Reply
+from gql_server.engine.worker.reply.findings import LeftOutOfPrompt
 
 NOTES_ID = "notes"
 _LEFT_CALLS_ID = "left-calls"
@@ -137,9 +137,9 @@ class PromptBuilder:
             left_out={to_camel(name): count for name, count in asdict(prompt.omissions).items()},
         )
 
-    def keep_trial(self) -> None:
+    async def keep_trial(self) -> None:
         for summary in self._on_trial:
-            self._reply.store_later(partial(self._store_summary, summary))
+            await self._reply.commit(partial(self._store_summary, summary))
         self._on_trial = []
 
     def discard_trial(self) -> None:
@@ -196,13 +196,9 @@ class PromptBuilder:
                 await delete_pieces(change, 0, summary.sequence)
 
     def _record(self, omissions: Omissions) -> None:
-        async def store(change: SessionChange, run: Run) -> None:
-            run.omissions = None if omissions == Omissions() else asdict(omissions)
-            put_run(change, run)
-
         if omissions != self._recorded:
             self._recorded = omissions
-            self._reply.store_later(store)
+            self._reply.add_finding(LeftOutOfPrompt(None if omissions == Omissions() else asdict(omissions)))
 
     def _request(self, model: str, messages: list[HistoryMessage]) -> Request:
         run, agent, caller = self._assignment.run, self._assignment.agent, self._assignment.caller

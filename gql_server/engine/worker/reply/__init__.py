@@ -1,7 +1,12 @@
-"""Records a provider's events as a run's reply. The rest of the worker uses only `Reply` and `Batcher`."""
+"""Records a provider's events as a run's reply.
+
+The agent loop sees a `Reply`. Behind it, `recorder` and `questions` turn events into changes of the `draft` in memory,
+and `writer` stores those, by commits or through the worker's one `batcher`.
+"""
 
 from gql_server.conversations.runs.leases import Action
 from gql_server.engine.worker.reply.batcher import Batcher
-from gql_server.engine.worker.reply.reply import Reply
+from gql_server.engine.worker.reply.interface import Reply
+from gql_server.engine.worker.reply.stored_reply import StoredReply
 
-__all__ = ["Action", "Batcher", "Reply"]
+__all__ = ["Action", "Batcher", "Reply", "StoredReply"]

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from gql_server.base.tasks import cancel_all, outlast_outage
+from gql_server.catalog.usage.calls import ModelCall
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.leases import Action, Lease, LeaseLost, StreamedText, write_fenced
 from gql_server.conversations.runs.queue import Claim
@@ -15,6 +16,7 @@ from gql_server.conversations.runs.state import get_run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.engine.worker.reply.batcher import Batcher
 from gql_server.engine.worker.reply.draft import Drafts
+from gql_server.engine.worker.reply.findings import Finding, store_finding
 
 
 class Writer:
@@ -25,7 +27,7 @@ class Writer:
         self._lease = Lease.of(claim.run)
         self._session_id = claim.run.session_id
         self._waiting_runs = claim.session.waiting_runs
-        self._deferred: list[Action] = []
+        self._findings: list[Finding] = []
         self._committing = asyncio.Lock()
         # Those under way, and those that wait for the lock. No batch starts while there is one.
         self._commits = 0
@@ -42,8 +44,12 @@ class Writer:
         """Whether runs waited behind this one in its session, at the claim or the last commit."""
         return self._waiting_runs > 0
 
-    def add_to_next_commit(self, action: Action) -> None:
-        self._deferred.append(action)
+    @property
+    def unstored_calls(self) -> list[ModelCall]:
+        return [finding for finding in self._findings if isinstance(finding, ModelCall)]
+
+    def add_finding(self, finding: Finding) -> None:
+        self._findings.append(finding)
 
     async def commit(self, action: Action | None = None, *, only_if_needed: bool = False) -> None:
         """Stores every change, and runs the action with it. Waits out an outage of the database. Raises `LeaseLost`."""
@@ -58,7 +64,7 @@ class Writer:
             self._commits -= 1
 
     async def _commit_once(self, action: Action | None) -> None:
-        drafts, deferred, has_written = self._drafts, list(self._deferred), False
+        drafts, findings, has_written = self._drafts, list(self._findings), False
 
         async def write(change: SessionChange, run: Run) -> None:
             nonlocal has_written
@@ -70,8 +76,10 @@ class Writer:
                     stored = run if draft is drafts.main else await get_run(change, draft.run.id)
                     if stored and not stored.finished_at:
                         await draft.write(change, stored)
-            for each in filter(None, [*deferred, action]):
-                await each(change, run)
+            for finding in findings:
+                await store_finding(finding, change, run)
+            if action:
+                await action(change, run)
 
         # Subagents' drafts, and the start of a run that waits behind this one, take statements of their own.
         is_quick = (
@@ -82,7 +90,7 @@ class Writer:
         except BaseException:
             self._start_over()
             raise
-        del self._deferred[: len(deferred)]
+        del self._findings[: len(findings)]
 
     def _start_over(self) -> None:
         self._may_join_group = False
