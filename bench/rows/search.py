@@ -101,7 +101,7 @@ def _vector(number: int) -> Vector:
 async def search_latency(lab: Lab) -> Report:
     report = Report("Knowledge search over made-up passages and vectors, without the time to embed the query")
     backend, base = await _open_base(lab)
-    db, embedder, made = backend.db, _KnownVectors(backend.db, backend.config), 0
+    db, embedder, made = backend.db, _KnownVectors(backend.db, backend.config, backend.credentials), 0
     for size in lab.size((10_000, 100_000), (1_000,)):
         for first in range(made, size, 100):
             await _add_passages(backend, base, embedder.name, range(first, first + 100))

@@ -22,6 +22,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 MIB = 1024 * 1024
+SECRET_KEY_VARIABLE = "GQL_SECRET_KEY"
 
 _BUILT_IN_TOOLS = (
     *("read_file", "write_file", "list_files", "ask_user"),
@@ -97,7 +98,16 @@ class Section(BaseModel):
         return self
 
 
-class ProviderSection(Section):
+class ForTenants(Section):
+    """A section that `tenants` can keep from all other tenants."""
+
+    tenants: Annotated[list[str], Field(min_length=1)] | None = None
+
+    def allows(self, tenant: str) -> bool:
+        return self.tenants is None or tenant in self.tenants
+
+
+class ProviderSection(ForTenants):
     concurrency: PositiveInt | None = None
     context_tokens: PositiveInt | None = None
 
@@ -138,7 +148,24 @@ ProviderConfig = Annotated[
 ]
 
 
-class ToolServer(Section):
+class OAuth(Section):
+    redirect_url: Url
+    client_name: str = "gql-server"
+    scopes: list[Annotated[str, _matching(r"[!#-\[\]-~]+", "a scope is one word, in ASCII")]] | None = None
+    issuer: Url | None = None
+    client_id: str | None = None
+    client_secret_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _whole_client(self) -> Self:
+        if (self.client_secret_env and not self.client_id) or (self.client_id and not self.issuer):
+            raise ValueError("client_secret_env needs client_id, and client_id needs the issuer that gave it")
+        return self
+
+
+class ToolServer(ForTenants):
+    auth: Literal["user"] | None = None
+    oauth: OAuth | None = None
     command: Command | None = None
     pass_env: list[Variable] = []
     url: Url | None = None
@@ -149,6 +176,14 @@ class ToolServer(Section):
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
         return self._need_one_of("command", "url")
+
+    @model_validator(mode="after")
+    def _one_source_of_tokens(self) -> Self:
+        if self.auth and (self.api_key_env or not self.url):
+            raise ValueError('auth = "user" needs url, and takes the place of api_key_env')
+        if self.oauth and not self.auth:
+            raise ValueError('oauth has no effect without auth = "user"')
+        return self
 
 
 class FunctionTool(Section):
@@ -320,6 +355,7 @@ class Runs(Section):
     drain_seconds: PositiveFloat = 20
     steps: PositiveInt = 50
     tool_seconds: PositiveFloat = 120
+    account_connections: PositiveInt = 100
     tool_result_bytes: PositiveInt = 100_000
     reply_bytes: PositiveInt = 16 * MIB
     subagent_depth: PositiveInt = 4
@@ -385,6 +421,27 @@ class Config(Section):
             self._check_function_name(name)
         return self
 
+    @model_validator(mode="after")
+    def _check_accounts(self) -> Self:
+        for key, model in (
+            ("runs.summary_model", self.runs.summary_model),
+            ("runs.title_model", self.runs.title_model),
+            ("knowledge.embedding_model", self.knowledge.embedding_model),
+        ):
+            if model and (provider := self.providers.get(model.partition(":")[0])) and provider.tenants:
+                raise ValueError(f"{key}: this model works for every tenant, so its provider can't have tenants")
+        # With one path for two, a tool server could be handed the code that the other's sign-in gave.
+        paths = [urlsplit(server.oauth.redirect_url).path for server in self.tool_servers.values() if server.oauth]
+        if len(set(paths)) < len(paths):
+            raise ValueError("tool_servers: each oauth.redirect_url needs a path of its own, such as /signed-in/NAME")
+        return self
+
+    def allows_provider(self, tenant: str, name: str) -> bool:
+        return name not in self.providers or self.providers[name].allows(tenant)
+
+    def allows_tool(self, tenant: str, name: str) -> bool:
+        return name not in self.tool_servers or self.tool_servers[name].allows(tenant)
+
     @property
     def built_in_tools(self) -> list[str]:
         """Those that no function or tool server of the same name has replaced."""
@@ -418,3 +475,5 @@ class Settings:
     model: str = "echo"
     worker: bool = True
     require_auth: bool = False
+    # The keys of stored secrets, separated by commas. The first encrypts.
+    secret_key: str = field(default_factory=lambda: os.environ.get(SECRET_KEY_VARIABLE, ""), repr=False)

@@ -68,6 +68,7 @@ def _explain(fault: ErrorDetails) -> str:
 
 
 def check_api_needs(config: Config) -> None:
+    _check_client_secrets(config)
     if config.auth.jwt:
         _check_variable("auth.jwt.secret_env", config.auth.jwt.secret_env)
 
@@ -77,9 +78,16 @@ def check_worker_needs(config: Config) -> None:
     for table, sections in (("providers", config.providers), ("tool_servers", config.tool_servers)):
         for name, section in sections.items():
             _check_variable(f"{table}.{name}.api_key_env", getattr(section, "api_key_env", None))
+    _check_client_secrets(config)
     for root in config.files.roots:
         if not root.is_dir():
             raise StartupError(f"files.roots: {root} is not a directory. Create it, or take it off the list.")
+
+
+def _check_client_secrets(config: Config) -> None:
+    for name, server in config.tool_servers.items():
+        if server.oauth:
+            _check_variable(f"tool_servers.{name}.oauth.client_secret_env", server.oauth.client_secret_env)
 
 
 def _check_variable(key: str, variable: str | None) -> None:

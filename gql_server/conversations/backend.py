@@ -9,6 +9,8 @@ from gql_server.base.config import Config, Settings
 from gql_server.base.rates import EnqueueRates, RateLimit
 from gql_server.base.tasks import background
 from gql_server.base.upkeep import running_upkeep
+from gql_server.catalog.credentials.keyring import Keyring
+from gql_server.catalog.credentials.store import Credentials
 from gql_server.catalog.files.store import FileStore
 from gql_server.catalog.knowledge.embedders import Embedder, open_embedder
 from gql_server.storage.db.database import Database, Transaction, open_database
@@ -36,6 +38,7 @@ class Backend:
     doorbell: Doorbell
     hub: Hub
     files: FileStore
+    credentials: Credentials
     embedder: Embedder | None
     enqueue_rates: EnqueueRates
     own_document_rate: RateLimit
@@ -45,13 +48,18 @@ class Backend:
 @asynccontextmanager
 async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
     """The database must be migrated."""
-    config = settings.config
-    async with open_database(settings.database_url, config) as db, open_embedder(db, config) as embedder:
+    config, keyring = settings.config, Keyring(settings.secret_key)
+    async with open_database(settings.database_url, config) as db:
         listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
         doorbell = Doorbell(db)
         db.on_signal += [listener.deliver, doorbell.signal]
         hub = Hub(db, listener)
-        async with background(listener.run()), running_upkeep(*doorbell.services(), *hub.services()):
+        credentials = Credentials(db, config, listener, keyring)
+        async with (
+            open_embedder(db, config, credentials) as embedder,
+            background(listener.run()),
+            running_upkeep(*doorbell.services(), *hub.services()),
+        ):
             yield Backend(
                 settings,
                 config,
@@ -60,6 +68,7 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
                 doorbell,
                 hub,
                 FileStore(db, config),
+                credentials,
                 embedder,
                 EnqueueRates(config.limits),
                 RateLimit(config.limits.user_documents_per_minute),

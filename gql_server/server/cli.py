@@ -8,7 +8,9 @@ from gql_server.base.errors import ApiError, StartupError
 from gql_server.server.commands.keys import keys
 from gql_server.server.commands.maintenance import migrate_command, schema_command
 from gql_server.server.commands.manifest import apply_command, dump_command
+from gql_server.server.commands.secrets import secrets
 from gql_server.server.commands.serve import serve, worker
+from gql_server.server.commands.tenants import tenants
 from gql_server.server.commands.transfer import export_command, import_command
 from gql_server.server.ops.collector import collect_seldom
 
@@ -42,6 +44,8 @@ for command in (
     migrate_command,
     schema_command,
     keys,
+    tenants,
+    secrets,
     apply_command,
     dump_command,
     import_command,

@@ -20,13 +20,19 @@ def provider_kinds(config: Config) -> dict[str, str]:
     return {"echo": "echo", **dict.fromkeys(HOSTED_PROVIDERS, "hosted"), **configured}
 
 
-def tool_names(config: Config) -> list[str]:
-    return [*config.built_in_tools, *config.tools, *config.tool_servers]
+def providers_of(config: Config, tenant: str) -> dict[str, str]:
+    """The kind of each provider that the tenant may see and use."""
+    return {name: kind for name, kind in provider_kinds(config).items() if config.allows_provider(tenant, name)}
 
 
-def check_model(config: Config, model: str, field: str = "model") -> None:
+def tool_names(config: Config, tenant: str) -> list[str]:
+    servers = [name for name in config.tool_servers if config.allows_tool(tenant, name)]
+    return [*config.built_in_tools, *config.tools, *servers]
+
+
+def check_model(config: Config, model: str, field: str = "model", tenant: str | None = None) -> None:
     provider, _, name = model.partition(":")
-    kinds = provider_kinds(config)
+    kinds = provider_kinds(config) if tenant is None else providers_of(config, tenant)
     _check_known([provider], kinds, "provider", field)
     _check_length(model, field)
     if kinds[provider] == "hosted" and not name.strip():
@@ -53,17 +59,17 @@ def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
     if not isinstance(agent.configuration, dict | None):
         raise BadInput('configuration must be an object, such as {"temperature": 0.2}.', field="configuration")
     if "model" in changed:
-        check_model(config, agent.model)
+        check_model(config, agent.model, tenant=agent.tenant_id)
     if "fallback_models" in changed:
         if len(agent.fallback_models) > _MOST_FALLBACKS:
             raise LimitExceeded(f"An agent has at most {_MOST_FALLBACKS} fallback models.", field="fallbackModels")
         for model in agent.fallback_models:
-            check_model(config, model, "fallbackModels")
+            check_model(config, model, "fallbackModels", agent.tenant_id)
     if "output_schema" in changed and agent.output_schema is not None:
         _check_size(config, orjson.dumps(agent.output_schema), "metadata_bytes", "outputSchema")
         check_output_schema(agent.output_schema)
     if "tools" in changed:
-        _check_known(agent.tools, tool_names(config), "tool or tool server", "tools")
+        _check_known(agent.tools, tool_names(config, agent.tenant_id), "tool or tool server", "tools")
     if "setup_scripts" in changed:
         _check_known(agent.setup_scripts, config.scripts, "script", "setupScripts")
     if "cleanup_scripts" in changed:

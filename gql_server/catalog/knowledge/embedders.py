@@ -4,16 +4,18 @@ import asyncio
 import logging
 import math
 import os
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from operator import add
 from typing import NamedTuple, Protocol
 
+from cachetools import TTLCache
+
 from gql_server.base.config import HOSTED_PROVIDERS, Config, OpenAIProvider
-from gql_server.base.errors import StartupError
+from gql_server.base.errors import RunFailure, StartupError
 from gql_server.base.extras import require_extra
+from gql_server.catalog.credentials.store import Credentials
 from gql_server.catalog.usage.embeddings import EmbeddingUsage, Payer, record_embeddings
 from gql_server.storage.db.database import Database
 from gql_server.storage.jobs.kinds import JobFailure
@@ -30,6 +32,7 @@ _HOSTED_URLS = {
 }
 # When the model is down or slow, searches go by words for this long, and so don't each wait for it.
 _PAUSE_SECONDS = 10
+_PAUSED_KEYS = 10_000
 # Embedded after a query failed, to tell whether the fault was that query's.
 _PROBE = "hello"
 # Change it when an ONNX model's output is pooled in another way. Workers then embed every document anew.
@@ -49,8 +52,8 @@ class Embedded(NamedTuple):
 
 
 class EmbeddingModel(Protocol):
-    async def embed(self, texts: list[str]) -> Embedded:
-        """Raises `JobFailure`."""
+    async def embed(self, texts: list[str], key: str | None = None) -> Embedded:
+        """`key` is a tenant's own, in place of the operator's. Raises `JobFailure`."""
 
     async def close(self) -> None: ...
 
@@ -58,11 +61,13 @@ class EmbeddingModel(Protocol):
 class Embedder:
     """Its vectors have length 1, so that a dot product is the cosine."""
 
-    def __init__(self, db: Database, config: Config) -> None:
+    def __init__(self, db: Database, config: Config, credentials: Credentials) -> None:
+        self._credentials = credentials
         self._record = partial(record_embeddings, db, config)
         self._settings = config.knowledge
         self._model = _model_for(config)
-        self._paused_until = 0.0
+        # The keys that failed of late, with None for the operator's. One tenant's bad key pauses no other.
+        self._paused: TTLCache[str | None, bool] = TTLCache(_PAUSED_KEYS, _PAUSE_SECONDS)
         # Stored with each vector. Vectors compare only under the same name.
         self.name = f"{self._settings.embedding_model} {self._settings.passage_prefix}".strip()
         if self.name.startswith("onnx:"):
@@ -71,39 +76,52 @@ class Embedder:
     async def embed_passages(self, texts: list[str], payer: Payer) -> list[Vector]:
         used: list[EmbeddingUsage] = []
         try:
-            return await self._embed(self._settings.passage_prefix, texts, used)
+            return await self._embed(self._settings.passage_prefix, texts, used, await self._key_of(payer))
         finally:
             await self._record(payer, used)
 
     async def embed_query(self, text: str, payer: Payer) -> Vector | None:
         """None if the model refuses this query, and while it is down or slow."""
-        if time.monotonic() < self._paused_until:
+        try:
+            key = await self._key_of(payer)
+        except JobFailure as error:
+            logger.warning("Searching by words alone. %s", error)
+            return None
+        if key in self._paused:
             return None
         used: list[EmbeddingUsage] = []
         try:
             async with asyncio.timeout(self._settings.query_seconds):
                 try:
-                    return (await self._embed(self._settings.query_prefix, [text], used))[0]
+                    return (await self._embed(self._settings.query_prefix, [text], used, key))[0]
                 except JobFailure as error:
-                    await self._embed(self._settings.query_prefix, [_PROBE], used)
+                    await self._embed(self._settings.query_prefix, [_PROBE], used, key)
                     logger.warning("Searching for one query by words alone. %s", error)
         except (JobFailure, TimeoutError) as error:
-            self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            self._paused[key] = True
             logger.warning("Searching by words alone. %s", str(error) or "knowledge.query_seconds has passed.")
         finally:
             await self._record(payer, used)
         return None
 
-    async def _embed(self, prefix: str, texts: list[str], used: list[EmbeddingUsage]) -> list[Vector]:
+    async def _key_of(self, payer: Payer) -> str | None:
+        provider = (self._settings.embedding_model or "").partition(":")[0]
+        try:
+            return await self._credentials.provider_key(payer.tenant, provider)
+        except RunFailure as failure:
+            raise JobFailure(failure.message, retry=False) from None
+
+    async def _embed(self, prefix: str, texts: list[str], used: list[EmbeddingUsage], key: str | None) -> list[Vector]:
         """Halves what is refused, because limits are in tokens and only the model can count those."""
         try:
-            vectors, usage = await self._model.embed([prefix + text for text in texts])
+            vectors, usage = await self._model.embed([prefix + text for text in texts], key)
         except InputRefused:
             if middle := len(texts) // 2:
-                return await self._embed(prefix, texts[:middle], used) + await self._embed(prefix, texts[middle:], used)
+                head = await self._embed(prefix, texts[:middle], used, key)
+                return head + await self._embed(prefix, texts[middle:], used, key)
             if len(text := texts[0]) < _SHORTEST_SPLIT:
                 raise
-            first, second = await self._embed(prefix, [text[: len(text) // 2], text[len(text) // 2 :]], used)
+            first, second = await self._embed(prefix, [text[: len(text) // 2], text[len(text) // 2 :]], used, key)
             return [_unit(list(map(add, first, second)))]
         if usage:
             used.append(usage)
@@ -114,8 +132,8 @@ class Embedder:
 
 
 @asynccontextmanager
-async def open_embedder(db: Database, config: Config) -> AsyncIterator[Embedder | None]:
-    embedder = Embedder(db, config) if config.knowledge.embedding_model else None
+async def open_embedder(db: Database, config: Config, credentials: Credentials) -> AsyncIterator[Embedder | None]:
+    embedder = Embedder(db, config, credentials) if config.knowledge.embedding_model else None
     try:
         yield embedder
     finally:

@@ -58,7 +58,7 @@ class OnnxModel:
         self._loading = threading.Lock()
         self._session: onnxruntime.InferenceSession | None = None
 
-    async def embed(self, texts: list[str]) -> Embedded:
+    async def embed(self, texts: list[str], key: str | None = None) -> Embedded:
         # One at a time: on a CPU a batch gains little, and its padding costs.
         return Embedded([await asyncio.to_thread(self._embed, text) for text in texts])
 

@@ -21,10 +21,11 @@ class RemoteModel:
         self._http = httpx2.AsyncClient(base_url=base_url, headers=headers, timeout=_TIMEOUT_SECONDS)
         self._model = model
 
-    async def embed(self, texts: list[str]) -> Embedded:
+    async def embed(self, texts: list[str], key: str | None = None) -> Embedded:
+        headers = {"authorization": f"Bearer {key}"} if key else {}
         started_at = database_time()
         try:
-            response = await self._http.post("embeddings", json={"model": self._model, "input": texts})
+            response = await self._http.post("embeddings", json={"model": self._model, "input": texts}, headers=headers)
         except httpx2.HTTPError as error:
             raise JobFailure(f"The embedding model is out of reach: {root_cause(error)}.") from None
         if not response.is_success:

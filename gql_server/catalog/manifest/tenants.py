@@ -1,5 +1,7 @@
 """Makes a tenant when it is first met, with what `tenants.manifest` declares."""
 
+from datetime import datetime
+
 from gql_server.base.config import Config
 from gql_server.base.values import new_id
 from gql_server.catalog.agents.store import create_tenant, ensure_tenant
@@ -17,6 +19,12 @@ async def provision_tenant(db: Database, config: Config, tenant: str, model: str
         async with db.transaction() as tx:
             if await create_tenant(tx, tenant, model):
                 await apply_manifest(tx, config, tenant, loaded)
+
+
+async def list_tenants(db: Database) -> dict[str, datetime]:
+    """When each tenant was made, in the order of their names."""
+    records = await db.fetch("SELECT id, created_at FROM tenants ORDER BY id")
+    return {record["id"]: record["created_at"] for record in records}
 
 
 async def check_tenant_manifest(db: Database, config: Config, model: str) -> None:

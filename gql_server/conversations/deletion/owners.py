@@ -4,6 +4,7 @@ import uuid
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.auth.keys import delete_keys_of_user
+from gql_server.catalog.credentials.store import delete_credentials_of
 from gql_server.catalog.files.references import discard_files_of
 from gql_server.catalog.knowledge.store import delete_documents_of
 from gql_server.catalog.usage.sums import rename_spender
@@ -64,6 +65,7 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
                 if not (records := await tx.fetch(lock, tenant, whose, started, SESSION_BATCH)):
                     break
                 total += await _erase_batch(backend, tx, records)
+    await delete_credentials_of(db, tenant, owner)
     await delete_documents_of(db, tenant, owner)
     await discard_files_of(db, tenant, owner)
     await delete_deliveries_of(db, tenant, owner)

@@ -22,6 +22,7 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
 
+_NOT_SIGNED_IN = "The user sent another message and has not signed in, so this call was not made."
 _CLIENT_GONE = "The user sent another message before their app answered this call. It may or may not have taken effect."
 
 
@@ -54,6 +55,11 @@ def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
         call.finish("ABORTED", "Nobody answered in time, so this call was not made.")
     elif interrupt.status == "CANCELLED":
         call.finish("ABORTED", f"{who} cancelled this call.")
+    elif interrupt.kind == "AUTHORIZATION":
+        if "tool" in interrupt.request:  # its server refused the call unmade
+            call.status = "RUNNING"
+        else:
+            call.finish("SUCCEEDED", "The user has signed in.")
     elif interrupt.kind != "APPROVAL":
         call.finish("SUCCEEDED", interrupt.response)
     elif interrupt.approved:
@@ -98,15 +104,17 @@ async def _close(
 
 
 async def end_client_tool_waits(change: SessionChange, *, keep_tools: bool) -> None:
-    """For a new message, which would otherwise wait behind a client that has gone until its calls expire.
+    """For a new message, which would otherwise wait behind a client that has gone, or a link that nobody opens.
 
     Unless it is to `keep_tools`, the run loses the client's tools, or its model could call one again and wait anew.
     """
     run = await get_run(change, change.session.head_run_id) if change.session.status == "INTERRUPTED" else None
-    if not (run and run.client_tools):
+    if not run:
         return
     for interrupt in await pending_interrupts(change, run):
-        if interrupt.kind == "CLIENT_TOOL":
+        if interrupt.kind == "AUTHORIZATION":
+            await _close(change, interrupt, "CANCELLED", cause=_NOT_SIGNED_IN)
+        elif interrupt.kind == "CLIENT_TOOL" and run.client_tools:
             run.client_tools = run.client_tools if keep_tools else None
             put_run(change, run)
             await _close(change, interrupt, "CANCELLED", cause=_CLIENT_GONE)
@@ -118,6 +126,10 @@ def _check_caller(scope: Scope, interrupt: Interrupt) -> None:
 
 
 def _check_answer(interrupt: Interrupt, approved: bool | None, response: Json, arguments: Json) -> None:
+    if interrupt.kind == "AUTHORIZATION":
+        raise BadInput(
+            "This interrupt asks to sign in. Use finishSignIn, setCredential or cancelInterrupt.", field="id"
+        )
     if interrupt.kind == "APPROVAL" and approved is None:
         raise BadInput("This interrupt asks for approval. Set approved to true or false.", field="approved")
     if interrupt.kind == "QUESTION" and response is None:
@@ -168,7 +180,7 @@ async def resolve_interrupt(
     return interrupt
 
 
-async def _close_if_pending(
+async def close_if_pending(
     backend: Backend, scope: Scope, id: str, status: InterruptStatus, by: str | None = None
 ) -> Interrupt:
     async with backend.db.transaction() as tx:
@@ -180,7 +192,7 @@ async def _close_if_pending(
 
 
 async def cancel_interrupt(backend: Backend, scope: Scope, id: str, by: str | None = None) -> Interrupt:
-    interrupt = await _close_if_pending(backend, scope, id, "CANCELLED", by)
+    interrupt = await close_if_pending(backend, scope, id, "CANCELLED", by)
     if interrupt.status == "RESOLVED":
         raise _already_closed(interrupt)
     return interrupt
@@ -192,7 +204,7 @@ async def expire_interrupts(backend: Backend) -> None:
         WHERE status = 'PENDING' AND expires_at <= now() ORDER BY expires_at LIMIT 500"""
     ):
         with suppress(NotFound):
-            await _close_if_pending(backend, Scope.admin(tenant), id, "EXPIRED")
+            await close_if_pending(backend, Scope.admin(tenant), id, "EXPIRED")
 
 
 async def undelivered_answers(backend: Backend, run: Run) -> list[Interrupt]:

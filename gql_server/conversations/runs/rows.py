@@ -10,7 +10,7 @@ from gql_server.storage.db.tables import Table
 RunKind = Literal["TURN", "HANDOFF", "SUBAGENT"]
 RunTrigger = Literal["MESSAGE", "SCHEDULE", "REGENERATION"]
 RunStatus = Literal["QUEUED", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "ABORTED"]
-InterruptKind = Literal["APPROVAL", "QUESTION", "CLIENT_TOOL"]
+InterruptKind = Literal["APPROVAL", "QUESTION", "CLIENT_TOOL", "AUTHORIZATION"]
 InterruptStatus = Literal["PENDING", "RESOLVED", "CANCELLED", "EXPIRED"]
 
 

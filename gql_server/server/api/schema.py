@@ -18,6 +18,7 @@ from gql_server.server.api.types.agent_mutations import AgentMutations
 from gql_server.server.api.types.agents import AgentQueries
 from gql_server.server.api.types.capabilities import CapabilityQueries
 from gql_server.server.api.types.common import Node
+from gql_server.server.api.types.credentials import CredentialMutations, CredentialQueries
 from gql_server.server.api.types.events import EVENT_TYPES
 from gql_server.server.api.types.fields import Id, field
 from gql_server.server.api.types.keys import KeyMutations, KeyQueries
@@ -72,6 +73,7 @@ class Query(
     knowledge.Query,
     CapabilityQueries,
     KeyQueries,
+    CredentialQueries,
     ScheduleQueries,
     WebhookQueries,
     UsageQueries,
@@ -90,6 +92,7 @@ class Mutation(
     RunMutations,
     knowledge.Mutation,
     KeyMutations,
+    CredentialMutations,
     ScheduleMutations,
     WebhookMutations,
     UsageMutations,

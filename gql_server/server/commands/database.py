@@ -1,6 +1,7 @@
 """How a command is told which database to use, and how it reaches it."""
 
 import functools
+import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from gql_server.base.config import Config, Settings
+from gql_server.base.config import SECRET_KEY_VARIABLE, Config, Settings
 from gql_server.base.config_file import load_config
+from gql_server.catalog.credentials.keyring import embedded_key
 from gql_server.conversations.backend import Backend, open_backend
 from gql_server.storage.db.database import Database, open_database
 from gql_server.storage.db.embedded import default_data_dir, visit_database
@@ -35,6 +37,11 @@ class Target:
     data_dir: Path
     config: Config
 
+    def secret_key(self) -> str:
+        """The keys of stored secrets. An embedded database, which must have been started, has one of its own."""
+        given = os.environ.get(SECRET_KEY_VARIABLE, "")
+        return given if self.database_url else f"{given},{embedded_key(self.data_dir)}"
+
     @contextmanager
     def url(self) -> Iterator[str]:
         if self.database_url:
@@ -54,7 +61,13 @@ class Target:
     async def backend(self) -> AsyncIterator[Backend]:
         with self.url() as url:
             await migrate(url)
-            settings = Settings(database_url=url, listen_url=self.listen_url, config=self.config, worker=False)
+            settings = Settings(
+                database_url=url,
+                listen_url=self.listen_url,
+                config=self.config,
+                worker=False,
+                secret_key=self.secret_key(),
+            )
             async with open_backend(settings) as backend:
                 yield backend
 

@@ -60,7 +60,7 @@ def list_command(target: Target, tenant: str) -> None:
     for key in found:
         created, revoked = (time and time.isoformat(timespec="seconds") for time in (key.created_at, key.revoked_at))
         cells = (key.id, key.prefix, key.role.lower(), key.subject, key.name, created, revoked)
-        click.echo("\t".join(_printable(cell or "-") for cell in cells))
+        click.echo("\t".join(printable(cell or "-") for cell in cells))
 
 
 @keys.command()
@@ -74,5 +74,5 @@ def revoke(target: Target, tenant: str, id: str) -> None:
     click.echo(f"Revoked {key.prefix}...")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -96,6 +96,7 @@ def serve(
             config=target.config,
             model=model,
             worker=not no_worker,
+            secret_key=target.secret_key(),
             require_auth=require_auth or not ipaddress.ip_address(listener.getsockname()[0]).is_loopback,
         )
 
@@ -152,7 +153,9 @@ def worker(target: Target, host: str, metrics_port: int | None, log_format: str,
     from gql_server.server.ops.process import run_until_signalled
     from gql_server.server.ops.service import Service
 
-    service = Service(Settings(database_url=url, listen_url=target.listen_url, config=target.config))
+    service = Service(
+        Settings(database_url=url, listen_url=target.listen_url, config=target.config, secret_key=target.secret_key())
+    )
     metrics = None if metrics_port is None else bind(host, metrics_port, "--metrics-port")
 
     async def announce() -> None:

@@ -2,7 +2,7 @@
 
 import strawberry
 
-from gql_server.catalog.agents.checks import provider_kinds, tool_names
+from gql_server.catalog.agents.checks import providers_of, tool_names
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.fields import field
@@ -23,10 +23,10 @@ class Capabilities:
 
 
 def capabilities(info: Info) -> Capabilities:
-    config = info.context.backend.config
+    config, tenant = info.context.backend.config, info.context.scope.tenant
     return Capabilities(
-        providers=[Provider(name=name, kind=kind) for name, kind in provider_kinds(config).items()],
-        tools=tool_names(config),
+        providers=[Provider(name=name, kind=kind) for name, kind in providers_of(config, tenant).items()],
+        tools=tool_names(config, tenant),
         scripts=list(config.scripts),
         file_roots=[str(root) for root in config.files.roots],
     )

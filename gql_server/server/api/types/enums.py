@@ -88,6 +88,7 @@ class InterruptKind(Enum):
     APPROVAL = _value("APPROVAL", "Leave to call a tool.")
     QUESTION = _value("QUESTION", "An answer from the user.")
     CLIENT_TOOL = _value("CLIENT_TOOL", "The result of a tool that the client runs.")
+    AUTHORIZATION = _value("AUTHORIZATION", "That the owner signs in to `request.toolServer`, at `request.url` if set.")
 
 
 @strawberry.enum(description="What became of an interrupt.")

@@ -23,7 +23,7 @@ export interface Step {
 type Interrupt = RunStepsFragment["interrupts"][number];
 
 const PURPOSES = { STEP: "Model call", SUMMARY: "Summary", TITLE: "Title" };
-const WAITS = { APPROVAL: "Approval", QUESTION: "Question", CLIENT_TOOL: "The app’s tool" };
+const WAITS = { APPROVAL: "Approval", QUESTION: "Question", CLIENT_TOOL: "The app’s tool", AUTHORIZATION: "Sign-in" };
 const UNANSWERED = { PENDING: "Waiting", CANCELLED: "Cancelled", EXPIRED: "Expired" };
 
 function modelStep(call: ModelCallRowFragment): Step {

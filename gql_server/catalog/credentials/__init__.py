@@ -1,0 +1,1 @@
+"""Secrets that come through the API: tenants' keys for providers, and owners' tokens for tool servers."""

@@ -1,0 +1,30 @@
+"""`gql-server tenants`."""
+
+import asyncio
+from datetime import datetime
+
+import click
+
+from gql_server.catalog.manifest.tenants import list_tenants
+from gql_server.server.commands.database import Target, database_options
+from gql_server.server.commands.keys import printable
+
+
+@click.group()
+def tenants() -> None:
+    """List tenants."""
+
+
+@tenants.command("list")
+@database_options
+def list_command(target: Target) -> None:
+    """List the tenants, in tab-separated columns."""
+
+    async def read() -> dict[str, datetime]:
+        async with target.database() as db:
+            return await list_tenants(db)
+
+    found = asyncio.run(read())
+    click.echo("tenant\tcreated")
+    for tenant, created in found.items():
+        click.echo(f"{printable(tenant)}\t{created.isoformat(timespec='seconds')}")
