@@ -76,6 +76,8 @@ BEGIN
         AND parts.name NOT IN ('search_knowledge', 'search_sessions', 'read_file', 'list_files', 'ask_user')
         -- A client's tool is answered, and never started.
         AND (parts.started OR parts.status = 'SUCCEEDED' AND messages.run_id IS NOT NULL)
+        -- An import marks every call as started, also one that still waited.
+        AND (parts.started_at IS NOT NULL OR parts.status IN ('SUCCEEDED', 'FAILED'))
     GROUP BY messages.id, parts.status = 'SUCCEEDED';
     IF FOUND THEN
         UPDATE sessions SET has_effects = true, branched_at_sequence = last_sequence

@@ -223,7 +223,7 @@ async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
     # What is missing here was never reached, so nothing is known of it: add it to the world, or to the cases.
     assert bob_sees.types & other_ada_sees.types & other_admin_sees.types >= EVENT_TYPES
     assert LINKS - other_admin_sees.links - other_ada_sees.links == set()
-    assert links_for_users() - bob_sees.links == set()
+    assert links_for_users() - bob_sees.links == {"Session__effects", "Message__staffFeedback"}, "these are the staff's"
     assert not ADMIN_ONLY_TYPES & bob_sees.types
 
 

@@ -124,6 +124,16 @@ class User:
         run = await self._run(things["run"])
         things["reply"], things["subrun"] = run["messages"]["nodes"][-1]["id"], run["children"][0]["id"]
         await create(self.client, "rateMessage", "message", id=things["reply"], rating="DOWN", comment=self.mark)
+        await create(admin, "rateMessage", "message", id=things["reply"], rating="UP", comment=self.tenant.admin_mark)
+        # What a call that acted would leave. These agents have no tool that acts.
+        await sql(
+            self.tenant.server.settings.database_url,
+            """WITH flagged AS (UPDATE sessions SET has_effects = true WHERE id = $1)
+            SELECT record_effects(tenant_id, message_id, ARRAY[id], true) FROM parts
+            WHERE message_id = $2 AND kind = 'TOOL_CALL'""",
+            session,
+            things["reply"],
+        )
         parts = [{"command": {"command": self.mark, "output": self.mark, "exitCode": 0}}]
         things["note"] = await create(
             admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts

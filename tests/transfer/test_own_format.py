@@ -14,7 +14,8 @@ DELETE_SESSION = "mutation($id: ID!) { deleteSession(id: $id) { deletedId } }"
 # Bookkeeping of the feed, of workers and of repeated requests, which an import starts afresh.
 NOT_CARRIED = {
     "sessions": "input_hash event_number anchor_number anchor_stamp purged_number purged_stamp updated_at"
-    " title_message_id edit_count has_summaries prompt_sizes agent_threads last_marker branched_at_sequence",
+    " title_message_id edit_count has_summaries prompt_sizes agent_threads last_marker"
+    " has_effects branched_at_sequence",
     "messages": "input_hash folded_through announced search_terms",
     "parts": "started file_id",
     "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context"
