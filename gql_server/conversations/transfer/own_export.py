@@ -154,6 +154,7 @@ class _Records:
             started_at=run.started_at,
             finished_at=run.finished_at,
             idle_seconds=run.idle_seconds,
+            trigger=run.trigger,
         )
 
     async def _message(self, message: Message) -> MessageRecord:

@@ -101,6 +101,7 @@ class RowBuilder:
             started_at=record.started_at,
             finished_at=record.finished_at or session.active_at,
             idle_seconds=record.idle_seconds,
+            trigger=record.trigger,
         )
         if run.status in ("QUEUED", "RUNNING", "INTERRUPTED"):
             run.status = "ABORTED"

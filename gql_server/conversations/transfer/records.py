@@ -7,7 +7,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from gql_server.base.values import Json
-from gql_server.conversations.runs.rows import InterruptKind, InterruptStatus, RunKind, RunStatus
+from gql_server.conversations.runs.rows import InterruptKind, InterruptStatus, RunKind, RunStatus, RunTrigger
 from gql_server.conversations.sessions.parts import (
     CallStatus,
     PartKind,
@@ -129,6 +129,7 @@ class RunRecord(Record):
     started_at: Time | None = None
     finished_at: Time | None = None
     idle_seconds: Annotated[float, Field(ge=0, lt=2**40)] | None = None
+    trigger: RunTrigger | None = None
 
 
 class PartRecord(Record):
