@@ -4,13 +4,15 @@ DROP FUNCTION document_edited_unversioned CASCADE;
 
 -- A streaming message's parts, and the deltas that are not folded into them yet. Without `with_calls` it does not read
 -- what calls were given or gave back. It takes the place of live_parts and live_text, which 0.2.0 calls during an upgrade.
-CREATE FUNCTION live_message(tenant text, session uuid, message uuid, folded_through bigint, with_calls boolean)
+CREATE FUNCTION live_message(tenant text, session uuid, message uuid, folded_through bigint, with_calls boolean,
+    from_position integer DEFAULT 0)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     part parts;
     found_parts jsonb[] := '{}';
 BEGIN
-    FOR part IN SELECT * FROM parts WHERE tenant_id = tenant AND message_id = message ORDER BY position LOOP
+    FOR part IN SELECT * FROM parts WHERE tenant_id = tenant AND message_id = message AND position >= from_position
+    ORDER BY position LOOP
         IF NOT with_calls THEN
             part.arguments := NULL;
             part.result := NULL;

@@ -40,7 +40,7 @@ async def test_the_nearest_folder_decides_and_a_dump_keeps_it(apply, backend, tm
     dumped = as_toml(await dump_manifest(backend.db, "acme"))
     assert 'trade = [\n    "dealers",' in dumped
     assert "documents_per_user = 3" in dumped
-    for same in (BASE + GROUPS, BASE + "documents_per_user = 3", dumped):
+    for same in (BASE + GROUPS + "documents_per_user = 3", BASE + "documents_per_user = 3", dumped):
         assert await apply(same) == ([], [], restricted)
     (tmp_path / "docs/trade/new.md").write_text("new")
     assert (await apply(BASE))[2] == restricted | {"trade/new.md": ["dealers"]}

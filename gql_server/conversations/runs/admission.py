@@ -58,7 +58,7 @@ async def admit_send(send: Send, target: Target) -> None:
     if replaced or new.if_busy == "REJECT":
         change.require_idle()
     require_queue_room(change)
-    if send.trigger != "SCHEDULE":
+    if send.trigger != "SCHEDULE" and not new.tool_results_follow:
         await end_client_tool_waits(change, keep_tools=new.if_busy == "STEER")
 
 

@@ -1,6 +1,8 @@
 """A turn as it stands now: its runs, their replies, and what it waits for. The chat routes follow one at a time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from gql_server.base.errors import NotFound
 from gql_server.base.scope import Scope
@@ -8,8 +10,8 @@ from gql_server.catalog.usage.totals import totals_of
 from gql_server.conversations.runs.listing import chain_of, chain_runs, child_runs, pending_interrupts
 from gql_server.conversations.runs.rows import RUNS, Interrupt, Run
 from gql_server.conversations.sessions.listing import messages_by_id
-from gql_server.conversations.sessions.messages import load_parts
-from gql_server.conversations.sessions.parts import Part, subrun_of
+from gql_server.conversations.sessions.messages import load_parts, read_streaming_from
+from gql_server.conversations.sessions.parts import CallPart, Part, joined_text, subrun_of
 from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.conversations.sessions.store import read_session
 from gql_server.conversations.sessions.visibility import shown_interrupt, shown_messages, shown_run
@@ -82,10 +84,43 @@ def _message_ids(run: Run) -> list[str]:
     return [*run.earlier_message_ids, run.reply_id] if run.reply_id else run.earlier_message_ids
 
 
-async def read_turn(db: Reader, scope: Scope, run: Run) -> TurnState:
+def _settled_parts(reply: Message) -> list[Part]:
+    """The first parts of a streaming reply, up to its last step or its first open call. Only a withdrawal ends them."""
+    parts = reply.parts or []
+    return list(
+        takewhile(lambda part: part.step < parts[-1].step and not (isinstance(part, CallPart) and part.is_open), parts)
+    )
+
+
+async def _caught_up(db: Reader, scope: Scope, known: Message) -> Message | None:
+    """The reply as it stands, without reading its settled parts again. None if it must be read whole."""
+    if known.state == "COMPLETE":
+        return known
+    if known.state != "STREAMING" or not (settled := _settled_parts(known)):
+        return None
+    # A withdrawal takes parts from the end, so while the last settled one is there, all are.
+    rest = await read_streaming_from(db, scope.tenant, known.id, settled[-1].position)
+    if not (rest and rest.parts and rest.parts[0].id == settled[-1].id):
+        return None
+    [shown] = shown_messages(scope, [rest])
+    parts = [*settled[:-1], *(shown.parts or ())]
+    return replace(shown, parts=parts, content=joined_text(parts))
+
+
+async def _read_replies(db: Reader, scope: Scope, ids: list[str], known: Mapping[str, Message]) -> list[Message]:
+    replies = {id: reply for id in ids if id in known and (reply := await _caught_up(db, scope, known[id]))}
+    others = [id for id in ids if id not in replies]
+    messages = (await messages_by_id(db, scope, others)).values() if others else ()
+    found = [message for message in messages if message.role == "ASSISTANT"]
+    await load_parts(db, found)
+    return [*replies.values(), *shown_messages(scope, found)]
+
+
+async def read_turn(db: Reader, scope: Scope, run: Run, earlier: TurnState | None = None) -> TurnState:
     """The turn that this top-level run belongs to, as the caller is shown it.
 
-    Runs are read before replies, so an ended run's text is whole.
+    Runs are read before replies, so an ended run's text is whole. What is settled in an `earlier` reading by the same
+    caller is not read again, so that following a long reply costs no more than its length.
     """
     session = await read_session(db, scope, run.session_id)
     chain = (await chain_runs(db, scope, [chain_of(run)]))[chain_of(run)]
@@ -98,10 +133,8 @@ async def read_turn(db: Reader, scope: Scope, run: Run) -> TurnState:
     while level:
         runs |= {run.id: shown_run(scope, run) for run in level}
         ids = [id for run in level for id in _message_ids(run)]
-        messages = (await messages_by_id(db, scope, ids)).values() if ids else ()
-        found = [message for message in messages if message.role == "ASSISTANT"]
-        await load_parts(db, found)
-        replies |= {reply.id: reply for reply in shown_messages(scope, found)}
+        found = await _read_replies(db, scope, ids, earlier.replies if earlier else {})
+        replies |= {reply.id: reply for reply in found}
         parents = [reply.run_id for reply in found if reply.run_id and any(map(subrun_of, reply.parts or ()))]
         # A subagent whose reply is hidden may have one of its own, which asks the owner something.
         parents += [run.id for run in level if run.parent_id and run.reply_id and run.reply_id not in replies]

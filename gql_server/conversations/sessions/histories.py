@@ -6,9 +6,12 @@ key thus finds the messages that ended one history, and two conversations that b
 
 import time
 import uuid
+from contextlib import suppress
+
+import orjson
 
 from gql_server.base.scope import Scope
-from gql_server.base.values import Json, fingerprint
+from gql_server.base.values import Json, fingerprint, storable_json
 from gql_server.storage.db.database import Reader
 
 _CANDIDATES = 200
@@ -31,26 +34,31 @@ def id_for_history(scope: Scope, history: Json) -> str:
 
 async def reply_that_followed(db: Reader, scope: Scope, history: Json, text: str) -> tuple[str, str] | None:
     """The session and the last reply of the caller's latest finished turn that answered this history with this text."""
-    digest = _digest(scope, history)
+    digest, output = _digest(scope, history), None
+    with suppress(orjson.JSONDecodeError):  # Of an agent with an output schema, clients hold only the output.
+        output = storable_json(orjson.loads(text))
     records = await db.fetch(
         f"""SELECT asked.session_id, turn.last_id FROM (
             SELECT id, session_id, run_id FROM messages
             WHERE tenant_id = $1 AND id BETWEEN $3 AND $4 AND owner = $2 AND NOT deleted
             ORDER BY id DESC LIMIT {_CANDIDATES}
         ) asked
-        JOIN runs first ON first.tenant_id = $1 AND first.id = asked.run_id,
+        JOIN runs own ON own.tenant_id = $1 AND own.id = asked.run_id
+        JOIN runs first ON first.tenant_id = $1 AND first.id = coalesce(own.joined_run_id, own.id),
         LATERAL (
             SELECT string_agg(content, '' ORDER BY hop) AS text, (array_agg(reply_id ORDER BY hop DESC))[1] AS last_id
             FROM runs JOIN messages ON messages.tenant_id = $1 AND messages.id = reply_id AND NOT deleted
             WHERE runs.tenant_id = $1 AND runs.session_id = asked.session_id AND turn = first.turn
                 AND runs.parent_id IS NULL AND finished_at IS NOT NULL
         ) turn
-        WHERE translate(turn.text, $6, '') = translate($5, $6, '') ORDER BY asked.id DESC LIMIT 1""",
+        WHERE translate(turn.text, $6, '') = translate($5, $6, '') OR first.output = $7
+        ORDER BY asked.id DESC LIMIT 1""",
         scope.tenant,
         scope.subject,
         _id(digest, 0),
         _id(digest, 2**_TIME_BITS - 1),
         text,
         " \t\r\n",  # clients trim replies, and paragraphs are added between their parts
+        output,
     )
     return (records[0][0], records[0][1]) if records else None

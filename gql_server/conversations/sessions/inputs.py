@@ -111,6 +111,8 @@ class Enqueue:
     file_ids: list[str] | None = None
     # For a session's first turn: its `Session.memory_key`.
     memory_key: str | None = None
+    # The sender is about to answer its client tools' open calls, so this message does not end their wait.
+    tool_results_follow: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -92,6 +92,18 @@ async def read_message(db: Reader, tenant: str, id: str | None) -> Message | Non
     return next(iter(load_messages(records)), None)
 
 
+async def read_streaming_from(db: Reader, tenant: str, id: str, position: int) -> Message | None:
+    """A reply with only its parts from that position on, and their text. None if it has stopped streaming."""
+    records = await db.fetch(
+        f"""SELECT {MESSAGES.columns}, {_LIVE.format("true, $3")} FROM messages
+        WHERE tenant_id = $1 AND id = $2 AND state = 'STREAMING' AND NOT deleted""",
+        tenant,
+        id,
+        position,
+    )
+    return next(iter(load_messages(records)), None)
+
+
 async def parts_by_id(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -> dict[tuple[str, str], Part]:
     """The parts of streaming replies as the caller is shown them, by a message id and a part id from their event."""
     records = await db.fetch(

@@ -21,6 +21,7 @@ from gql_server.server.api.routes.chat.following import Follower, step_of
 from gql_server.server.api.routes.chat.messages import Answer, Attachment, UserMessage
 from gql_server.server.api.routes.chat.threads import Thread, answer_and_follow, follow
 from gql_server.server.api.routes.chat.ui_messages import (
+    DATA_PARTS,
     call_input,
     call_outcome,
     question_call,
@@ -49,6 +50,8 @@ class _Approval(_Input):
 
 class _Part(_Input):
     type: str
+    id: str | None = None
+    data: Json = None
     text: str = ""
     url: str = ""
     filename: str | None = None
@@ -66,7 +69,7 @@ class _Message(_Input):
 
 
 class _Tool(_Input):
-    description: str = ""
+    description: str | None = None
     parameters: Json = None
 
 
@@ -96,19 +99,29 @@ async def _send(request: ChatRequest) -> EventStream:
     if last.role != "user":
         raise BadInput("The last message must be a user's, or a reply with answers to its tool calls.")
     is_edit = body.message_id == last.id
+    data = [
+        part.model_dump(include={"type", "id", "data"}, exclude_unset=True)
+        for part in last.parts
+        if part.type.startswith("data-")
+    ]
     run = await thread.send(
         last.id,
         _user_message(last),
         intent="REGENERATE" if body.trigger == "regenerate-message" else "EDIT" if is_edit else "SEND",
-        tools=[ClientTool(name=name, **tool.model_dump()) for name, tool in body.tools.items()],
+        tools=[
+            ClientTool(name=name, description=tool.description or "", parameters=tool.parameters)
+            for name, tool in body.tools.items()
+        ],
         context=body.context,
+        metadata={DATA_PARTS: data} if data else None,
     )
     return _stream(request, await follow(request.backend, request.caller, run))
 
 
 def _user_message(message: _Message) -> UserMessage:
-    if other := next((part for part in message.parts if part.type not in ("text", "file")), None):
-        raise BadInput(f"A user's message can have text and file parts, but not {other.type[:100]!r}.")
+    for part in message.parts:
+        if part.type not in ("text", "file") and not part.type.startswith("data-"):
+            raise BadInput(f"A user's message can have text, file and data parts, but not {part.type[:100]!r}.")
     return UserMessage(
         "\n\n".join(part.text for part in message.parts if part.type == "text"),
         [Attachment(part.url, part.filename) for part in message.parts if part.type == "file"],

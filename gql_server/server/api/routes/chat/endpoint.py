@@ -103,7 +103,9 @@ class ChatEndpoint:
         except Refusal as refusal:
             await exchange.fail(self._errors, refusal.error, refusal.status)
         except ApiError as error:
-            await exchange.fail(self._errors, error, status_of(error))
+            # A limit on one of the request's fields holds for every repeat too, and SDKs would repeat a 429.
+            is_too_large = isinstance(error, LimitExceeded) and error.field
+            await exchange.fail(self._errors, error, 413 if is_too_large else status_of(error))
         except Exception:
             logger.exception("A chat request failed")
             await exchange.fail(self._errors, _InternalError("The server failed. Its log has the cause."), 500)

@@ -146,7 +146,8 @@ class Follower:
         self._skipped_tokens = self.turn.tokens
 
     async def refresh(self) -> None:
-        self.turn = await outlast_outage(partial(read_turn, self._backend.db, self._scope, self.turn.chain[0]))
+        read = partial(read_turn, self._backend.db, self._scope, self.turn.chain[0], self.turn)
+        self.turn = await outlast_outage(read)
 
     async def changes(self) -> AsyncGenerator[Change, None]:
         session = self.turn.session

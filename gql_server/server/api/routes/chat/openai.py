@@ -12,6 +12,7 @@ from starlette.routing import Route
 from gql_server.base.errors import ApiError, BadInput, Conflict, NotFound
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents.listing import list_agents
+from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.runs import control
 from gql_server.conversations.runs.rows import Interrupt
 from gql_server.conversations.runs.turn_state import TurnState
@@ -54,7 +55,7 @@ _ERRORS = ErrorShape(_error_response, _error_body)
 
 class _Function(Input):
     name: str
-    description: str = ""
+    description: str | None = None
     parameters: Json = None
 
 
@@ -67,8 +68,13 @@ class _StreamOptions(Input):
     include_usage: bool | None = None
 
 
-class _TextFormat(Input):
-    type: Literal["text"]
+class _JsonSchema(Input):
+    wanted: dict[str, Json] | None = Field(None, alias="schema")
+
+
+class _ResponseFormat(Input):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _JsonSchema | None = None
 
 
 class _Body(Input):
@@ -85,7 +91,7 @@ class _Body(Input):
     # Other values of these would change the shape of the answer.
     n: Literal[1] | None = None
     tool_choice: Literal["auto", "none"] | None = None
-    response_format: _TextFormat | None = None
+    response_format: _ResponseFormat | None = None
 
 
 def routes(gateway: Gateway) -> list[Route]:
@@ -131,7 +137,11 @@ async def _cancel(request: ChatRequest) -> Response:
 
 async def _complete(request: ChatRequest) -> Response | EventStream:
     body = request.parsed(_Body)
-    follower = await _start(request, body)
+    db, scope = request.backend.db, request.caller.scope
+    agent_id = (await agent_by_handle(db, scope, None, body.model)).agent_id
+    schema = next((agent.output_schema for agent in await get_agents(db, scope.tenant, [agent_id])), None)
+    _check_format(body.response_format, schema)
+    follower = await _start(request, body, agent_id)
     turn = follower.turn
     headers = {"x-session-id": turn.session.id}
     extra = (body.model_extra or {}).items()
@@ -143,21 +153,40 @@ async def _complete(request: ChatRequest) -> Response | EventStream:
     envelope = {"id": _ID_PREFIX + turn.id, "created": int(turn.chain[0].created_at.timestamp()), "model": body.model}
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return EventStream(_chunks(follower, envelope, with_usage=with_usage), headers)
-    return json_response(envelope | await _completion(follower), headers=headers)
+        return EventStream(_chunks(follower, envelope, with_usage=with_usage, as_json=schema is not None), headers)
+    return json_response(envelope | await _completion(follower, as_json=schema is not None), headers=headers)
 
 
-async def _start(request: ChatRequest, body: _Body) -> Follower:
+def _check_format(asked: _ResponseFormat | None, own: Json) -> None:
+    """The agent's schema decides the answer. SDKs rewrite a schema, so only its properties' names are compared."""
+    if asked is None or asked.type == "text":
+        return
+    if own is None:
+        raise BadInput("This agent has no outputSchema, so it answers in text. Give it one.", field="response_format")
+    wanted = ((asked.json_schema and asked.json_schema.wanted) or {}).get("properties")
+    if isinstance(wanted, dict) and "properties" in own and wanted.keys() != own["properties"].keys():
+        raise BadInput(
+            "This schema has other properties than the agent's outputSchema, which decides the answer.",
+            field="response_format",
+        )
+
+
+def _output_of(turn: TurnState) -> str | None:
+    """The JSON that an agent with an output schema has ended its turn with."""
+    return None if turn.questions else orjson.dumps(turn.chain[0].output).decode()
+
+
+async def _start(request: ChatRequest, body: _Body, agent_id: str) -> Follower:
     if body.messages[-1].role == "tool":
         return await follow_results(request, body.messages)
     if next((sent.role for sent in body.messages[::-1] if sent.role not in ("system", "developer")), None) != "user":
         raise BadInput("The last message must be a user's, or a tool's result.", field="messages")
-    agent = await agent_by_handle(request.backend.db, request.caller.scope, None, body.model)
-    tools = [ClientTool(**tool.function.model_dump()) for tool in body.tools or () if body.tool_choice != "none"]
-    return await History(request, agent.agent_id, body.user, body.messages).start_turn(tools)
+    functions = [tool.function for tool in body.tools or () if body.tool_choice != "none"]
+    tools = [ClientTool(name=f.name, description=f.description or "", parameters=f.parameters) for f in functions]
+    return await History(request, agent_id, body.user, body.messages).start_turn(tools)
 
 
-async def _completion(follower: Follower) -> dict[str, Json]:
+async def _completion(follower: Follower, *, as_json: bool) -> dict[str, Json]:
     texts: dict[str, str] = {}
     async with aclosing(follower.changes()) as changes:
         async for change in changes:
@@ -168,12 +197,15 @@ async def _completion(follower: Follower) -> dict[str, Json]:
                     for gone in withdrawn:
                         texts.pop(gone.id, None)
     calls, reason = _ending(follower.turn)
-    message = {"role": "assistant", "content": _PARAGRAPH.join(texts.values()) or (None if calls else "")}
+    content = _output_of(follower.turn) if as_json else _PARAGRAPH.join(texts.values())
+    message = {"role": "assistant", "content": content or (None if calls else "")}
     choice = {"index": 0, "message": message | ({"tool_calls": calls} if calls else {}), "finish_reason": reason}
     return {"object": "chat.completion", "choices": [choice], "usage": _usage(follower)}
 
 
-async def _chunks(follower: Follower, envelope: dict[str, Json], *, with_usage: bool) -> AsyncGenerator[Json, None]:
+async def _chunks(
+    follower: Follower, envelope: dict[str, Json], *, with_usage: bool, as_json: bool
+) -> AsyncGenerator[Json, None]:
     envelope = envelope | {"object": "chat.completion.chunk"}
 
     def chunk(delta: Json, reason: str | None = None) -> Json:
@@ -183,10 +215,13 @@ async def _chunks(follower: Follower, envelope: dict[str, Json], *, with_usage: 
     text = _AppendOnlyText(follower.turn.session.id)
     async with aclosing(follower.changes()) as changes:
         async for change in changes:
-            if not change.run.parent_id and (added := text.apply(change)):
+            if not (as_json or change.run.parent_id) and (added := text.apply(change)):
                 yield chunk({"content": added})
     calls, reason = _ending(follower.turn)
     text.require_whole()
+    # It goes out whole, because an answer that does not fit is withdrawn, and a stream can take nothing back.
+    if as_json and (output := _output_of(follower.turn)):
+        yield chunk({"content": output})
     if calls:
         yield chunk({"tool_calls": [{"index": index, **call} for index, call in enumerate(calls)]})
     yield chunk({}, reason)

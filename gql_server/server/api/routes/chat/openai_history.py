@@ -65,7 +65,7 @@ class SentMessage(Input):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_ContentPart] | None = None
     tool_calls: list[_ToolCall] | None = None
-    tool_call_id: str = ""
+    tool_call_id: str | None = None
 
     @property
     def text(self) -> str:
@@ -110,21 +110,29 @@ def call_id_of(asked: Interrupt) -> str:
     return f"call_{uuid.UUID(asked.id).hex}"
 
 
-async def follow_results(request: ChatRequest, messages: list[SentMessage]) -> Follower:
-    """Goes on with the turn whose calls the last messages answer."""
-    db, scope = request.backend.db, request.caller.scope
+async def _results_at_end(request: ChatRequest, messages: list[SentMessage]) -> tuple[list[Answer], list[Interrupt]]:
+    """The last tool messages as answers, and the calls of this server that they are for."""
     answers = []
     for message in reversed(messages):
         if message.role != "tool":
             break
         with suppress(ValueError):
-            answers.append(Answer(str(uuid.UUID(message.tool_call_id.removeprefix("call_"))), response=message.text))
-    found = await interrupts_by_id(db, scope, [answer.id for answer in answers]) if answers else {}
-    if not (asked := next((asked for asked in found.values() if asked.kind != "APPROVAL"), None)):
+            id = uuid.UUID((message.tool_call_id or "").removeprefix("call_"))
+            answers.append(Answer(str(id), response=message.text))
+    ids = [answer.id for answer in answers]
+    found = await interrupts_by_id(request.backend.db, request.caller.scope, ids) if ids else {}
+    return answers, [asked for asked in found.values() if asked.kind != "APPROVAL"]
+
+
+async def follow_results(request: ChatRequest, messages: list[SentMessage]) -> Follower:
+    """Goes on with the turn whose calls the last messages answer."""
+    db, scope = request.backend.db, request.caller.scope
+    answers, calls = await _results_at_end(request, messages)
+    if not calls:
         raise BadInput("The last tool messages answer no call that this server made.", field="messages")
-    if all(asked.status != "PENDING" for asked in found.values()):
+    if all(asked.status != "PENDING" for asked in calls):
         raise Conflict("These tool calls were answered before, or have expired. Send the user's message again.")
-    run = (await runs_by_id(db, scope, [asked.run_id]))[asked.run_id]
+    run = (await runs_by_id(db, scope, [calls[0].run_id]))[calls[0].run_id]
     root = (await runs_by_id(db, scope, [run.root_id]))[run.root_id]
     return await answer_and_follow(request, root, answers, (), ())
 
@@ -134,6 +142,7 @@ class History:
 
     def __init__(self, request: ChatRequest, agent_id: str, user: str | None, messages: list[SentMessage]) -> None:
         self._backend, self._caller, self._scope = request.backend, request.caller, request.caller.scope
+        self._request = request
         self._agent_id = agent_id
         self._user = user
         self._instructions = "\n\n".join(sent.text for sent in messages if sent.role in ("system", "developer"))
@@ -155,6 +164,14 @@ class History:
             memory_key=fingerprint([self._user]) if self._user else None,
             client_tools=tools or None,
         )
+        before = self._blocks[-2].messages if len(self._blocks) > 1 else []
+        _, calls = await _results_at_end(self._request, before)
+        if waiting := next((asked for asked in calls if asked.status == "PENDING"), None):
+            # Tool messages hold only text, so clients send a tool's image in a user's message after them.
+            # It is queued first, for the model to see both in one step.
+            steering = replace(new, if_busy="STEER", client_tools=None, tool_results_follow=True)
+            await self._enqueue(steering, waiting.session_id)
+            return await follow_results(self._request, before)
         run = await self._continue_session(new, said) or await self._start_session(new)
         return await follow(self._backend, self._caller, run)
 
@@ -197,19 +214,18 @@ class History:
         """A session that was made for a message goes again if that is refused."""
         try:
             for block in earlier:
-                await append_message(self._backend, self._scope, self._stored(block, session_id))
+                await append_message(self._backend, self._scope, await self._stored(block, session_id))
             return await self._enqueue(new, session_id)
         except ApiError:
             await delete_session(self._backend, self._scope, session_id)
             raise
 
-    def _stored(self, block: _Block, session_id: str) -> NewMessage:
+    async def _stored(self, block: _Block, session_id: str) -> NewMessage:
         message = NewMessage(session_id=session_id, role="USER", agent_id=self._agent_id, channel=CHANNEL)
         if not block.is_user:
             return replace(message, role="ASSISTANT", parts=_parts_of(block))
-        if block.as_user_message.files:
-            raise BadInput("In a history that is new, only the last message can have files.", field="messages")
-        return replace(message, content=block.text)
+        files = await store_files(self._backend, self._scope.tenant, self._scope.subject, block.as_user_message.files)
+        return replace(message, content=block.text, file_ids=files or None)
 
 
 def _parts_of(block: _Block) -> list[NewPart]:

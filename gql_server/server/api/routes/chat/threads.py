@@ -116,6 +116,7 @@ class Thread:
         intent: Intent = "SEND",
         tools: list[ClientTool] | None = None,
         context: Json = None,
+        metadata: dict[str, Json] | None = None,
     ) -> Run:
         """A known id with other text is an edit. With the same text, to SEND it again only finds its run."""
         backend, caller = self.request.backend, self.request.caller
@@ -133,7 +134,7 @@ class Thread:
             file_ids=await store_files(backend, caller.scope.tenant, owner, message.files),
             agent_id=self.agent_id,
             channel=self.channel,
-            metadata={CLIENT_ID: id},
+            metadata={CLIENT_ID: id, **(metadata or {})},
             client_tools=tools or None,
             context=context,
             # A user's chats are all theirs. An admin may be relaying each chat for another person.

@@ -18,6 +18,9 @@ from gql_server.server.api.routes.chat.endpoint import ChatRequest
 from gql_server.server.api.routes.chat.following import Call, name_and_input, output_of
 from gql_server.server.api.routes.chat.threads import Thread
 
+# The key in a user message's metadata that holds its `data-*` parts. As in the AI SDK, no model is shown them.
+DATA_PARTS = "dataParts"
+
 
 def call_input(call: Call) -> dict[str, Json]:
     """`providerExecuted` keeps the client's `onToolCall` from being asked for a result."""
@@ -91,7 +94,11 @@ async def ui_messages(thread: Thread) -> list[Json]:
         id, role = (run.origin_id or run.id) if run else client_id_of(message), message.role.lower()
         metadata = {"sessionId": message.session_id} | ({"fromStaff": True} if message.from_staff else {})
         entry = shown.setdefault((role, id), {"id": id, "role": role, "metadata": metadata, "parts": []})
-        entry["parts"] += [*_ui_parts(message, file_parts, questions), *sources.get(message.id, ())]
+        entry["parts"] += [
+            *_ui_parts(message, file_parts, questions),
+            *sources.get(message.id, ()),
+            *_data_parts(message),
+        ]
     stand_ins = [_question_part(asked, call) for id, (asked, call) in questions.items() if id == asked.id]
     if stand_ins and (run := await thread.current_run()):
         id = run.origin_id or run.id
@@ -119,6 +126,13 @@ def _ui_parts(
             if part.status == "DENIED":
                 fields = {"approval": {"id": part.id, "approved": False}}
             yield _tool_part(call_input(part), state) | fields
+
+
+def _data_parts(message: Message) -> list[Json]:
+    """Through GraphQL, metadata can be set to anything."""
+    stored = message.metadata.get(DATA_PARTS) if isinstance(message.metadata, dict) else None
+    parts = stored if isinstance(stored, list) else []
+    return [part for part in parts if isinstance(part, dict) and str(part.get("type")).startswith("data-")]
 
 
 def _question_part(asked: Interrupt, call: dict[str, Json]) -> Json:
