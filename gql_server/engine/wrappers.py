@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from gql_server.conversations.backend import Backend
+from gql_server.engine.tenant_keys import TenantModels
 from gql_server.engine.tools.toolbox import ConfiguredToolbox, Toolbox
 from gql_server.engine.worker.models import MeteredModels, Models
 
@@ -16,7 +17,7 @@ from gql_server.engine.worker.models import MeteredModels, Models
 async def open_models(backend: Backend) -> AsyncIterator[Models]:
     models = MeteredModels(backend)
     try:
-        yield models
+        yield TenantModels(backend, models)
     finally:
         await models.close()
 

@@ -35,12 +35,14 @@ def open_interrupt(
     id: str | None = None,
     *,
     for_staff: bool = False,
+    seconds: float | None = None,
 ) -> Interrupt:
-    """The caller settles the run afterwards."""
+    """The caller settles the run afterwards. `seconds` can shorten the wait."""
     interrupt = Interrupt(
         run.tenant_id, id or new_id(), run.session_id, run.owner, run.id, kind, request, change.tick()
     )
-    interrupt.expires_at = change.now + timedelta(seconds=change.backend.config.runs.interrupt_seconds)
+    longest = change.backend.config.runs.interrupt_seconds
+    interrupt.expires_at = change.now + timedelta(seconds=min(seconds or longest, longest))
     interrupt.for_staff = for_staff
     if call:
         interrupt.message_id, interrupt.part_id = call.message_id, call.id

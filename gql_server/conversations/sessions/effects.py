@@ -153,6 +153,12 @@ async def record_effects(change: SessionChange, calls: Sequence[CallPart], *, se
     await change.tx.fetch(sql, change.session.tenant_id, calls[0].message_id, ids, settled)
 
 
+async def forget_effect(change: SessionChange, call: CallPart) -> None:
+    """For a call that was recorded as started, and that its server then refused to make."""
+    sql = "DELETE FROM effects WHERE tenant_id = $1 AND session_id = $2 AND id = $3"
+    await change.tx.fetch(sql, *change.key, call.id)
+
+
 async def find_effects(db: Reader, session: Session) -> None:
     """Makes the record of an imported session from its stored calls."""
     session.has_effects = await db.fetchval("SELECT find_effects($1, $2)", session.tenant_id, session.id)

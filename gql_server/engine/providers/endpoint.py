@@ -39,10 +39,10 @@ class Endpoint:
         self._url = _parse_url(provider, url, path)
         self._base_path = _parse_url(provider, url, "/").path
         self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
-        self.secrets = [text for text in (self._url.password or "", *self._url.query.values()) if len(text) > 3]
+        self._secrets = [text for text in (self._url.password or "", *self._url.query.values()) if len(text) > 3]
         if api_key_env:
             key = read_key(api_key_env, f"Provider '{provider}'")
-            self.secrets.append(key)
+            self._secrets.append(key)
             self._headers["Authorization"] = f"Bearer {key}"
             self._url = self._url.with_user(None)
         # Looked up once: aiohttp's own `trust_env` does it in a thread for each request.
@@ -52,13 +52,22 @@ class Endpoint:
         self._streams = 0
         self._turnstile = _Turnstile()
 
-    async def events(self, body: Json, keep_alive: Callable[[], None]) -> AsyncGenerator[list[Json], None]:
-        """The parsed data of the events that each read brings. `DONE`, if it comes, is the last."""
+    def secrets(self, key: str | None) -> list[str]:
+        """What must be masked in the errors of a request that was sent with this key."""
+        return [key, *self._secrets] if key else self._secrets
+
+    async def events(
+        self, body: Json, keep_alive: Callable[[], None], key: str | None = None
+    ) -> AsyncGenerator[list[Json], None]:
+        """The parsed data of the events that each read brings. `DONE`, if it comes, is the last.
+
+        `key` takes the place of the configured one.
+        """
         self._streams += 1
         try:
-            async with await self._post(orjson.dumps(body)) as response:
+            async with await self._post(orjson.dumps(body), key) as response:
                 if response.status != 200 or response.content_type in ("application/json", "text/html"):
-                    raise await self._refusal(response)
+                    raise await self._refusal(response, key)
                 decoder = _EventDecoder()
                 while chunk := await response.content.readany():
                     keep_alive()
@@ -118,15 +127,18 @@ class Endpoint:
         self._session = self._session or _new_session()
         return self._session
 
-    async def _post(self, data: bytes) -> aiohttp.ClientResponse:
+    async def _post(self, data: bytes, key: str | None) -> aiohttp.ClientResponse:
+        url, headers = self._url, self._headers | trace_headers()
+        if key:
+            url, headers["Authorization"] = url.with_user(None), f"Bearer {key}"
         session = self._open_session()
         while True:
             connection = SimpleNamespace(reused=False)
             try:
                 return await session.post(
-                    self._url,
+                    url,
                     data=data if len(data) < MIB else io.BytesIO(data),  # which aiohttp sends in pieces
-                    headers=self._headers | trace_headers(),
+                    headers=headers,
                     proxy=self._proxy,
                     allow_redirects=False,
                     trace_request_ctx=connection,
@@ -136,7 +148,7 @@ class Endpoint:
                 if not connection.reused:
                     raise
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> RunFailure:
+    async def _refusal(self, response: aiohttp.ClientResponse, key: str | None) -> RunFailure:
         try:
             raw = await response.content.readexactly(_ERROR_BYTES)
         except asyncio.IncompleteReadError as whole:
@@ -147,7 +159,7 @@ class Endpoint:
         if response.status == 200 and not (isinstance(body, dict) and body.get("error")):
             body = f"{response.content_type} in place of an event stream. Check the provider's URL."
         retry_after = parse_retry_after(response.headers.get("Retry-After", ""))
-        return http_failure(self._provider, response.status, body, self.secrets, retry_after)
+        return http_failure(self._provider, response.status, body, self.secrets(key), retry_after)
 
 
 class _Turnstile:

@@ -95,6 +95,8 @@ class Request:
     claims: dict[str, Json] = field(default_factory=dict)
     private_metadata: Json = None
     untrusted_context: Json = None
+    # The tenant's own key, to send in place of the operator's.
+    api_key: str | None = field(default=None, repr=False)
     # Call it for any sign of life that makes no event, such as a ping, so that the silence is not taken for a stall.
     keep_alive: Callable[[], None] = lambda: None
 

@@ -26,6 +26,16 @@ class ToolServerDown(Exception):
     """A tool server can't be used at present. The text says why, for the operator."""
 
 
+@dataclass
+class SignInRequired(Exception):
+    """The call was not made, and waits until its owner has an account at this tool server."""
+
+    server: str
+    # The link to sign in at, and how long it works.
+    url: str | None = None
+    seconds: float | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class ToolImage:
     media_type: str
@@ -55,6 +65,8 @@ class Tool:
     read_only: bool = False
     # False while its server is down. No model is offered it then, but its name stays taken and its approval binds.
     is_available: bool = True
+    # It only asks the owner to sign in to its server, and so needs no approval.
+    is_sign_in: bool = False
 
     @property
     def names(self) -> set[str]:
@@ -62,4 +74,4 @@ class Tool:
 
     def is_among(self, names: Collection[str]) -> bool:
         """For `approvalTools`: a tool must not slip past its approval when a clash of names begins or ends."""
-        return not self.names.isdisjoint(names)
+        return not (self.is_sign_in or self.names.isdisjoint(names))

@@ -12,6 +12,7 @@ from typing import Any
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import SubscriptionLost
@@ -43,8 +44,10 @@ _CALLER_KEY = "gql-server/caller"
 
 
 class McpServer:
-    def __init__(self, name: str, section: ToolServer, directory: Path) -> None:
+    def __init__(self, name: str, section: ToolServer, directory: Path, auth: httpx2.Auth | None = None) -> None:
+        """With one owner's `auth`, a listing or a call raises `AuthorizationRequiredError` if that is refused."""
         self._name = name
+        self._auth = auth
         self._section = section
         self._directory = directory
         self._label = f"Tool server '{name}'"
@@ -61,7 +64,7 @@ class McpServer:
             Tool(
                 ToolSpec(tool.name, tool.description or "", tool.input_schema),
                 self._name,
-                partial(self._call, tool.name),
+                partial(self.call, tool.name),
                 server_instructions=connection.ready.result().instructions or "",
                 read_only=bool(tool.annotations and tool.annotations.read_only_hint),
             )
@@ -75,7 +78,7 @@ class McpServer:
                 task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _call(self, name: str, arguments: dict[str, Json], context: ToolContext) -> ToolResult:
+    async def call(self, name: str, arguments: dict[str, Json], context: ToolContext) -> ToolResult:
         try:
             connection, _ = await self._checked_connection(for_call=True)
         except ToolServerDown:
@@ -86,6 +89,10 @@ class McpServer:
         connection.calls += 1
         try:
             result = await client.call_tool(name, arguments, meta=meta)
+        except AuthorizationRequiredError:
+            raise
+        except OAuthError as error:
+            raise ToolError(f"{self._label} could not be signed in to: {error}. The call was not made.") from None
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
                 raise ToolError(self._cause(error)) from None
@@ -132,6 +139,8 @@ class McpServer:
                 await self._checked_connection(for_call=False)
             except ToolServerDown:
                 await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+            except AuthorizationRequiredError:
+                self._outage = None
             else:
                 logger.info("%s answers again", self._label)
                 self._outage = None
@@ -148,6 +157,8 @@ class McpServer:
             except Exception as error:
                 if self._connection is connection:
                     self._connection = None
+                if isinstance(refusal := _first_error(error), AuthorizationRequiredError):
+                    raise refusal from None
                 if isinstance(error, RunFailure):
                     raise ToolServerDown(error.message) from None
                 if not was_open:
@@ -202,7 +213,8 @@ class McpServer:
             http = await asyncio.to_thread(
                 httpx2.AsyncClient,
                 headers=[("Authorization", f"Bearer {key}") for key in keys],
-                event_hooks={"response": [connection.note_status]},
+                auth=self._auth,
+                event_hooks={"request": [self._note_token], "response": [connection.note_status]},
                 timeout=httpx2.Timeout(None, connect=10),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
             )
@@ -219,9 +231,15 @@ class McpServer:
         )
         return await stack.enter_async_context(client)
 
+    async def _note_token(self, request: httpx2.Request) -> None:
+        """An owner's token changes when it is refreshed. An error may quote this one, or the one before."""
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if self._auth and token and token not in self._secrets:
+            self._secrets = [token, *self._secrets[:1]]
+
     def _cause(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        if isinstance(error := _first_error(error), OAuthError):
+            return redact(str(error), self._secrets)
         if isinstance(error, MCPError | RunFailure) and not error.__cause__:
             return redact(error.message, self._secrets)
         return root_cause(error)
@@ -274,6 +292,12 @@ class _Connection:
                 async for _ in changes:
                     self._changed_at = time.monotonic()
         self._announces_changes = False
+
+
+def _first_error(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 def _has_handshake(client: Client) -> bool:

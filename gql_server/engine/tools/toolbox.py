@@ -26,6 +26,7 @@ from gql_server.engine.tools.reminders import reminder_tool
 from gql_server.engine.tools.threads import ToolThreads
 
 if TYPE_CHECKING:
+    from gql_server.engine.tools.accounts import Accounts
     from gql_server.engine.tools.mcp_server import McpServer
 
 # A listing is stored again after this time, because another worker may have stored what it saw.
@@ -43,6 +44,7 @@ class ConfiguredToolbox:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._servers: dict[str, McpServer] = {}
+        self._accounts: Accounts | None = None
         # What this worker last stored of each server, and when.
         self._recorded: dict[str, tuple[ToolListing, float]] = {}
         config = backend.config
@@ -73,16 +75,36 @@ class ConfiguredToolbox:
         tools += [tool for tool in built_in if tool.source in agent.tools and tool.source in config.built_in_tools]
         named = [name for name in dict.fromkeys(agent.tools) if name not in config.built_in_tools]
         tools += [self._functions[name] for name in named if name in self._functions]
-        listings = await asyncio.gather(*(self._listing(name) for name in named if name not in self._functions))
+        listings = await asyncio.gather(
+            *(self._listing(name, session) for name in named if name not in self._functions)
+        )
         taken = {"ask_user", SEARCH_KNOWLEDGE, *(tool.spec.name for tool in tools)}
         return tools + _named_apart([tool for listing in listings for tool in listing], taken)
 
     async def close(self) -> None:
         for threads in self._threads.values():
             threads.close()
+        if self._accounts:
+            await self._accounts.close()
         await asyncio.gather(*(server.close() for server in self._servers.values()))
 
-    async def _listing(self, server: str) -> list[Tool]:
+    async def _listing(self, server: str, session: Session) -> list[Tool]:
+        section = self._backend.config.tool_servers.get(server)
+        if section and not section.allows(session.tenant_id):
+            raise misconfigured(f"This tenant has no tool '{server}'. Edit the agent.")
+        return await (self._own_listing(server, session) if section and section.auth else self._shared_listing(server))
+
+    async def _own_listing(self, server: str, session: Session) -> list[Tool]:
+        """It is not recorded, because what one owner is offered is no other's business."""
+        if not self._accounts:
+            module = await asyncio.to_thread(importlib.import_module, "gql_server.engine.tools.accounts")
+            self._accounts = self._accounts or module.Accounts(self._backend)
+        try:
+            return await self._accounts.tools(server, session)
+        except ToolServerDown:
+            return [_unavailable_tool(server, server)]
+
+    async def _shared_listing(self, server: str) -> list[Tool]:
         """A server that is down gives its last known tools as unavailable ones, or else one under its own name."""
         db, now = self._backend.db, time.monotonic()
         recorded, recorded_at = self._recorded.get(server, (None, now))

@@ -17,12 +17,12 @@ from gql_server.conversations.runs.replies import cut_to_utf8
 from gql_server.conversations.runs.rows import InterruptKind, Run
 from gql_server.conversations.runs.subagents import start_subagent
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.effects import record_reuse
+from gql_server.conversations.sessions.effects import forget_effect, record_reuse
 from gql_server.conversations.sessions.parts import (
     CallStatus,
     ToolCallPart,
 )
-from gql_server.engine.tools.interface import Tool, ToolContext, ToolImage
+from gql_server.engine.tools.interface import SignInRequired, Tool, ToolContext, ToolImage
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.effects import answer_from_record
 from gql_server.engine.worker.offers import Offer
@@ -60,6 +60,8 @@ class ToolCalls:
         self._caller = assignment.caller
         self._assignment = assignment
         self._has_effects = assignment.session.has_effects
+        # By the id of the call that needs it.
+        self._sign_ins: dict[str, SignInRequired] = {}
 
     def _open(self) -> list[ToolCallPart]:
         return [
@@ -115,6 +117,11 @@ class ToolCalls:
     async def _make(self, call: ToolCallPart, tool: Tool) -> None:
         with tool_span(call):
             is_settled = await self._call(call, tool)
+        if call.id in self._sign_ins:
+            call.started, call.started_at = False, None
+            self._reply.mark_changed(call)
+            await self._reply.commit(lambda change, _: forget_effect(change, call))
+            return
         await self._reply.commit(recording_effects([call] if is_settled and not tool.read_only else [], settled=True))
 
     async def _call(self, call: ToolCallPart, tool: Tool) -> bool:
@@ -130,6 +137,8 @@ class ToolCalls:
                 text = f"[Only the first {most_images} images are kept.]\n{text or as_text(result.value)}"
             call.text = cut_to_utf8(storable_text(text), self._config.tool_result_bytes)
             self._finish(call, "SUCCEEDED", result.value)
+        except SignInRequired as sign_in:
+            self._sign_ins[call.id] = sign_in
         except ToolError as error:
             self._finish(call, "FAILED", str(error))
             return not isinstance(error, CallInDoubt)
@@ -171,6 +180,10 @@ class ToolCalls:
             target = offer.target
             if call.subrun_id and isinstance(target, Agent):
                 start_subagent(change, run, self._reply.stored_message(), target, call)
+            elif (sign_in := self._sign_ins.pop(call.id, None)) and isinstance(target, Tool):
+                asked = {"toolServer": sign_in.server, "url": sign_in.url}
+                asked |= {} if target.is_sign_in else {"tool": call.name}
+                open_interrupt(change, run, "AUTHORIZATION", asked, call, seconds=sign_in.seconds)
             elif target == "QUESTION":
                 open_interrupt(change, run, "QUESTION", {"question": call.arguments["question"]}, call)
             else:

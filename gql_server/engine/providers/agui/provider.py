@@ -65,11 +65,11 @@ class Agui(Provider):
         yield SaveThread(asdict(replace(choice.thread, status="running")))
         body = sent.model_dump(by_alias=True, exclude_none=True)
         try:
-            async with aclosing(self._endpoint.events(body, request.keep_alive)) as stream:
+            async with aclosing(self._endpoint.events(body, request.keep_alive, request.api_key)) as stream:
                 async for read in stream:
                     was_taken = True
                     for received in map(self._parse, read):
-                        for event in self._read(received, translator):
+                        for event in self._read(received, translator, request.api_key):
                             if isinstance(event, Text) and not event.subagent:
                                 written.append(event.text)
                             waits = waits or isinstance(event, Ask)
@@ -97,16 +97,16 @@ class Agui(Provider):
             cause = f"it sent a malformed event. {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
             raise agent_error(self._name, redact(cause)) from None
 
-    def _read(self, received: ag.Event | None, translator: Translator) -> Iterator[ProviderEvent]:
+    def _read(self, received: ag.Event | None, translator: Translator, key: str | None) -> Iterator[ProviderEvent]:
         if isinstance(received, ag.RunFinishedEvent | ag.RunErrorEvent):
             for usage in received.usage or ():
                 cache = usage.cached_input_tokens or 0, usage.cache_write_input_tokens or 0
                 yield Usage(usage.input_tokens or 0, usage.output_tokens or 0, *cache)
         match received:
             case ag.RunErrorEvent():
-                raise agent_error(self._name, redact(received.message, self._endpoint.secrets))
+                raise agent_error(self._name, redact(received.message, self._endpoint.secrets(key)))
             case ag.SubagentErrorEvent():
-                received.message = redact(received.message, self._endpoint.secrets)
+                received.message = redact(received.message, self._endpoint.secrets(key))
             case ag.RunFinishedEvent(outcome=ag.RunFinishedCancelledOutcome()):
                 raise agent_error(self._name, "the agent cancelled its run.")
         yield from translator.read(received)

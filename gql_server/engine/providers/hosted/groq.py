@@ -13,10 +13,11 @@ from gql_server.engine.providers.failures import http_failure
 from gql_server.engine.providers.history import parse_json
 
 
-def groq_client(secrets: list[str], seconds: float) -> httpx.AsyncClient:
+def groq_client(seconds: float) -> httpx.AsyncClient:
     async def check_body(response: httpx.Response) -> None:
         if isinstance(response.stream, httpx.AsyncByteStream):
-            response.stream = _CheckedBody(response.stream, secrets)
+            key = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
+            response.stream = _CheckedBody(response.stream, [key])
 
     return httpx.AsyncClient(
         timeout=httpx.Timeout(seconds, connect=10),

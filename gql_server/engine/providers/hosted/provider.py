@@ -45,7 +45,9 @@ from gql_server.engine.providers.interface import (
 )
 from gql_server.engine.providers.schemas import can_be_enforced, portable_schema
 
-_CACHED_MODELS = 100
+_CACHED_MODELS = 1000
+# For a model that is only asked what it takes, which needs no request.
+_NO_KEY = "unused"
 # These cache only what a request asks them to.
 _ASK_FOR_CACHING = ("anthropic", "openrouter", "openai")
 _HTTP_SECONDS = 1200
@@ -80,14 +82,12 @@ class Hosted(Provider):
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._secrets = [read_key(HOSTED_PROVIDERS[name], f"Provider '{name}'")]
         self._http = create_async_httpx2_client(timeout=httpx2.Timeout(_HTTP_SECONDS, connect=10))
         self._http.event_hooks["response"].append(_watch_body)
-        self._groq_http = groq_client(self._secrets, _HTTP_SECONDS) if name == "groq" else None
+        self._groq_http = groq_client(_HTTP_SECONDS) if name == "groq" else None
         self.most_images = MOST_IMAGES.get(name)
-        options = {"http_client": self._groq_http or self._http}
-        self._provider = infer_provider_class(name)(**options)
-        self._models = LRUCache[str, Model](_CACHED_MODELS)
+        # By name and key. All keys share the one HTTP client.
+        self._models = LRUCache[tuple[str, str], Model](_CACHED_MODELS)
 
     async def context_window(self, model: str) -> int | None:
         return (await self._model(model)).context_window if model else None
@@ -108,9 +108,10 @@ class Hosted(Provider):
             settings["extra_body"] = declined
         if headers := trace_headers():
             settings["extra_headers"] = settings.get("extra_headers", {}) | headers
+        key = request.api_key or read_key(HOSTED_PROVIDERS[self._name], f"Provider '{self._name}'")
         _keep_alive.set(request.keep_alive)
         try:
-            model = await self._model(request.model)
+            model = await self._model(request.model, key)
             async with model_request_stream(
                 model,
                 model_messages(conversation, model.system),
@@ -126,11 +127,11 @@ class Hosted(Provider):
                         yield event
                 response = stream.get()
         except ModelAPIError as error:
-            raise model_failure(self._name, error, self._secrets) from None
+            raise model_failure(self._name, error, [key]) from None
         except UnexpectedModelBehavior as error:
-            raise unavailable(self._name, f"failed: {redact(error.message, self._secrets)}") from None
+            raise unavailable(self._name, f"failed: {redact(error.message, [key])}") from None
         except UserError as error:
-            raise misconfigured(f"Provider '{self._name}': {redact(error.message, self._secrets)}") from None
+            raise misconfigured(f"Provider '{self._name}': {redact(error.message, [key])}") from None
         for event in parts.end():
             yield event
         yield usage_of(response.usage)
@@ -150,22 +151,24 @@ class Hosted(Provider):
         if self._groq_http:
             await self._groq_http.aclose()
 
-    async def _model(self, name: str) -> Model:
+    async def _model(self, name: str, key: str = _NO_KEY) -> Model:
         if not name:
             raise misconfigured(f"The agent's model must name one of the provider's, as in '{self._name}:<model>'.")
-        if not (model := self._models.get(name)):
+        if not (model := self._models.get((name, key))):
             # The first one imports more of the SDK.
-            model = await asyncio.to_thread(self._new_model, name)
-            self._models[name] = model
+            model = await asyncio.to_thread(self._new_model, name, key)
+            self._models[name, key] = model
         return model
 
-    def _new_model(self, name: str) -> Model:
-        model = infer_model(f"{self._name}:{name}", lambda _: self._provider)
+    def _new_model(self, name: str, key: str) -> Model:
+        options = {"api_key": key, "http_client": self._groq_http or self._http}
+        provider = infer_provider_class(self._name)(**options)
+        model = infer_model(f"{self._name}:{name}", lambda _: provider)
         if self._name not in ("deepseek", "openrouter"):
             return model
         # By default, pydantic-ai takes a chat completion that was cut off for a finished one.
         profile = {**model.profile, "openai_chat_streaming_requires_finish_reason": True}
-        return cast(Callable[..., Model], type(model))(name, provider=self._provider, profile=profile)
+        return cast(Callable[..., Model], type(model))(name, provider=provider, profile=profile)
 
 
 def _without_a_kept_copy(vendor: str, extra_body: Json) -> Json:

@@ -62,9 +62,9 @@ class OpenAICompatible(Provider):
             reader = StreamReader(source)
             self._refuse_what_would_be_cut(request.model, body)
             try:
-                async with aclosing(self._endpoint.events(body, request.keep_alive)) as reads:
+                async with aclosing(self._endpoint.events(body, request.keep_alive, request.api_key)) as reads:
                     async for chunks in reads:
-                        for event in _with_text_joined(self._events_of(reader, chunks)):
+                        for event in _with_text_joined(self._events_of(reader, chunks, request.api_key)):
                             yield event
                 break
             except RunFailure as failure:
@@ -95,14 +95,14 @@ class OpenAICompatible(Provider):
                     "Send less, or start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
                 )
 
-    def _events_of(self, reader: StreamReader, chunks: list[Json]) -> Iterator[ProviderEvent]:
+    def _events_of(self, reader: StreamReader, chunks: list[Json], key: str | None) -> Iterator[ProviderEvent]:
         for chunk in chunks:
             if chunk is DONE:
                 reader.finish = reader.finish or "stop"
                 continue
             try:
                 if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
-                    raise http_failure(self._name, _status_of(error), error, self._endpoint.secrets)
+                    raise http_failure(self._name, _status_of(error), error, self._endpoint.secrets(key))
                 yield from reader.read(chunk)
             except (AttributeError, LookupError, TypeError, ValueError):
                 raise unavailable(self._name, "sent an event that is no chat completion chunk.") from None

@@ -1,0 +1,33 @@
+"""Gives each request to a model its tenant's own key, and keeps a provider from tenants that it is not for."""
+
+from dataclasses import replace
+from functools import partial
+
+from gql_server.base.errors import misconfigured
+from gql_server.base.tasks import outlast_outage
+from gql_server.catalog.usage.calls import ModelCall, Purpose, StoredRequest
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.rows import Run
+from gql_server.engine.providers.interface import Provider, Request
+from gql_server.engine.worker.models import Models, Receiver
+
+
+class TenantModels(Models):
+    """It wraps the metered models directly, so that no other wrapper sees a key or asks without one."""
+
+    def __init__(self, backend: Backend, inner: Models) -> None:
+        super().__init__(backend)
+        self._inner = inner
+
+    async def provider_of(self, model: str) -> Provider:
+        return await self._inner.provider_of(model)
+
+    async def ask(
+        self, model: str, run: Run, request: Request, receive: Receiver, *, purpose: Purpose, stored: StoredRequest
+    ) -> ModelCall:
+        backend, provider = self._backend, model.partition(":")[0]
+        if not backend.config.allows_provider(run.tenant_id, provider):
+            raise misconfigured(f"This tenant has no provider '{provider}'. Change the agent's model.")
+        if key := await outlast_outage(partial(backend.credentials.provider_key, run.tenant_id, provider)):
+            request = replace(request, api_key=key)
+        return await self._inner.ask(model, run, request, receive, purpose=purpose, stored=stored)
