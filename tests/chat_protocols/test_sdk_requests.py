@@ -70,7 +70,8 @@ async def test_langchain_gets_structured_output(shop, model):
 
     model.reply('{"stars": 4}')
     critic = ChatOpenAI(model="critic", base_url=f"{shop.url}/v1", api_key=token())
-    assert await critic.with_structured_output(Review).ainvoke("Rate it") == Review(stars=4)
+    async with critic.root_async_client:
+        assert await critic.with_structured_output(Review).ainvoke("Rate it") == Review(stars=4)
 
 
 async def test_an_image_follows_a_tools_result(shop, client, model):
