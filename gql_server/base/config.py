@@ -26,7 +26,7 @@ SECRET_KEY_VARIABLE = "GQL_SECRET_KEY"
 
 _BUILT_IN_TOOLS = (
     *("read_file", "write_file", "list_files", "ask_user"),
-    *("set_reminder", "remember", "forget", "search_sessions"),
+    *("set_reminder", "remember", "forget", "search_sessions", "ask_for_human"),
 )
 # Hosted providers need no configuration, only their usual key variable.
 HOSTED_PROVIDERS = {
@@ -209,6 +209,7 @@ WebhookEvent = Literal[
     "run.failed",
     "interrupt.created",
     "interrupt.resolved",
+    "session.needs_staff",
     "session.taken_over",
     "budget.exceeded",
 ]
@@ -281,6 +282,7 @@ class Jwt(Section):
     subject_claim: str = "sub"
     role_claim: str | None = None
     admin_role: str = "admin"
+    staff_role: str | None = None
     groups_claim: str | None = None
     tool_claims: list[str] = []
     allow_anonymous: bool = False
@@ -372,6 +374,7 @@ class Retention(Section):
     message_days: PositiveFloat | None = None
     request_days: PositiveFloat = 30
     webhook_days: PositiveFloat = 7
+    audit_days: PositiveFloat | None = None
     interval_seconds: PositiveFloat = 10
 
 

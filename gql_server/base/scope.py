@@ -9,7 +9,7 @@ DEFAULT_TENANT = "default"
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """One user's rows in a tenant or, for an admin, all of the tenant's rows."""
+    """One user's rows in a tenant or, for an admin, all of the tenant's rows. Staff read all of its sessions."""
 
     tenant: str
     # Owns the sessions made in this scope. Only an admin's may be empty.
@@ -21,6 +21,10 @@ class Scope:
     key_id: str | None = field(default=None, compare=False, repr=False)
     # The groups that the caller's token names, which let them find documents.
     groups: tuple[str, ...] = field(default=(), compare=False)
+    # The role between a user's and an admin's. It is never set together with `is_admin`.
+    is_staff: bool = False
+    # Who holds the request's credential, for the record. With X-On-Behalf-Of, that is not the subject.
+    author: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def admin(cls, tenant: str) -> Self:
@@ -28,14 +32,19 @@ class Scope:
         return cls(tenant, "", is_admin=True)
 
     @property
+    def serves_customers(self) -> bool:
+        """Whether this is staff or an admin."""
+        return self.is_admin or self.is_staff
+
+    @property
     def owner(self) -> str | None:
         """The one owner whose sessions are visible, or None for the whole tenant."""
-        return None if self.is_admin else self.subject
+        return None if self.serves_customers else self.subject
 
     @property
     def sees_workings(self) -> bool:
         """Whether this reader is shown how answers came about, and not only the answers."""
-        return self.is_admin
+        return self.serves_customers
 
     @property
     def identity(self) -> Hashable:

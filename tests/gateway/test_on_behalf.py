@@ -146,7 +146,7 @@ async def test_an_allowed_page_may_send_it(start_server):
 
 
 def test_the_caller_knows_who_really_asked():
-    admin = Caller(Scope("acme", "", is_admin=True, claims={"plan": "staff"}, key_id="k"), key_name="relay")
+    admin = Caller(Scope("acme", "", is_admin=True, claims={"plan": "staff"}, key_id="k", author="relay"))
     ada = admin.on_behalf_of("ada")
-    assert (ada.name, ada.actor.name, ada.key_id, ada.scope.claims) == ("ada", "relay", "k", {})
-    assert admin.actor is admin
+    assert (ada.scope.subject, ada.scope.author, ada.key_id, ada.scope.claims) == ("ada", "relay", "k", {})
+    assert (ada.is_on_behalf, admin.is_on_behalf) == (True, False)

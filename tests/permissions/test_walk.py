@@ -8,7 +8,7 @@ import pytest
 from graphql import Visitor, get_named_type, is_input_object_type, parse, visit
 
 from gql_server.server.api.execution.adapter import definition_of
-from gql_server.server.api.permissions import AnyCaller, IsAdmin
+from gql_server.server.api.permissions import STAFF_FIELDS, AnyCaller, IsAdmin, IsStaff
 from tests.permissions.cases import ADMIN_ONLY_TYPES, CLIENT_MADE_IDS, EVERY_ROLE, MUTATIONS, QUERIES, ROOT_FIELDS
 from tests.permissions.walk import (
     EVENT_TYPES,
@@ -19,6 +19,7 @@ from tests.permissions.walk import (
     names_in,
     objects_in,
     schema,
+    staff_witness,
     user_witness,
 )
 from tests.support.postgres import sql
@@ -58,7 +59,7 @@ def test_every_root_field_states_its_permission_and_has_a_case():
         fields = schema.type_map[root].fields
         assert {name for name in fields if ROOT_FIELDS[root].get(name)} == set(fields)
         for name, field in fields.items():
-            assert definition_of(field).permission_classes in ([AnyCaller], [IsAdmin]), name
+            assert definition_of(field).permission_classes in ([AnyCaller], [IsStaff], [IsAdmin]), name
             if re.fullmatch(r"(create|update|delete|revoke)(Agent|Team|ApiKey|KnowledgeBase|Document)", name):
                 assert is_for_admins(root, name), name
             if get_named_type(field.type).name.removesuffix("Connection") in ADMIN_ONLY_TYPES:
@@ -107,7 +108,7 @@ def code_of(result):
 
 async def try_with_others_things(intruder, victims_things):
     for root, name, case in CASES:
-        if is_for_admins(root, name) and not intruder.is_admin:
+        if intruder.is_refused(root, name):
             assert code_of(await intruder.ask(root, name, case, **victims_things)) == "FORBIDDEN", (name, case)
             continue
         if root != "Mutation":
@@ -145,6 +146,29 @@ async def test_someone_elses_things_look_like_things_that_do_not_exist(tenants):
     ):
         assert not code_of(await user_witness(other_ada).ask("Mutation", name, case, taken=everything[thing]))
     assert await rows_of(ada) == before
+
+
+@pytest.mark.slow
+async def test_staff_read_their_tenants_sessions_and_are_refused_the_rest(tenants):
+    ada, bob, other_ada = users = await join(tenants)
+    await converse(users)
+    staff, before = await staff_witness(ada, bob), await rows_of(ada)
+
+    await try_with_others_things(await staff_witness(other_ada), user_witness(ada).things)
+    for root, name, case in CASES:
+        if name not in STAFF_FIELDS[root]:
+            assert code_of(await staff.ask(root, name, case)) == "FORBIDDEN", (name, case)
+        elif root != "Mutation":
+            assert not code_of(await staff.ask(root, name, case)), (name, case)
+    # In the walk, these write as the customer, or answer for them.
+    for name in ("appendMessage", "updateMessage", "resolveInterrupt", "cancelInterrupt"):
+        for case in MUTATIONS[name]:
+            assert code_of(await staff.ask("Mutation", name, case)) == "FORBIDDEN", (name, case)
+    await staff.crawl()
+
+    assert await rows_of(ada) == before
+    assert {ada.mark, bob.mark} <= staff.marks_seen
+    assert not (ADMIN_ONLY_TYPES | {"Memory"}) & staff.types
 
 
 async def events_until_deletion(subscription, witness):

@@ -7,8 +7,9 @@ from functools import cache
 from graphql import get_named_type, is_abstract_type, is_composite_type, is_object_type
 
 from gql_server.server.api.execution.adapter import definition_of
-from gql_server.server.api.permissions import IsAdmin
+from gql_server.server.api.permissions import STAFF_FIELDS, AnyCaller
 from gql_server.server.api.schema import schema as strawberry_schema
+from tests.support.callers import new_key
 from tests.support.world import MARK
 
 schema = strawberry_schema._schema
@@ -35,7 +36,8 @@ UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def is_for_admins(root, name):
-    return IsAdmin in definition_of(schema.type_map[root].fields[name]).permission_classes
+    """Whether a user is refused it."""
+    return AnyCaller not in definition_of(schema.type_map[root].fields[name]).permission_classes
 
 
 def is_node(type_):
@@ -88,10 +90,13 @@ def objects_in(value):
 class Witness:
     """A caller. Each result is checked against the marks that they may see, and noted for the coverage."""
 
-    def __init__(self, client, marks, things, is_admin=False):
+    def __init__(self, client, marks, things, is_admin=False, is_staff=False):
         self.client, self.marks, self.things, self.is_admin = client, marks, things, is_admin
         self.links, self.types, self.node_ids, self.marks_seen = set(), set(), set(), set()
-        self.ids_seen = set()
+        self.ids_seen, self.is_staff = set(), is_staff
+
+    def is_refused(self, root, name):
+        return name not in STAFF_FIELDS[root] if self.is_staff else is_for_admins(root, name) and not self.is_admin
 
     def see(self, result):
         text = json.dumps(result)
@@ -105,7 +110,7 @@ class Witness:
                 self.types.add(name)
                 if is_node(schema.type_map[name]):
                     self.node_ids.add(found[f"{name}__id"])
-                assert self.is_admin or found.get("Message__role") != "SYSTEM"
+                assert self.is_admin or self.is_staff or found.get("Message__role") != "SYSTEM"
         return result
 
     async def ask(self, root, name, arguments, follow_nodes=False, **swapped):
@@ -143,6 +148,13 @@ def user_witness(user):
     things = user.things | user.admin_things | tenant.things | tenant.admin_things
     things |= {"mark": user.mark, "adminMark": tenant.admin_mark}
     return Witness(user.client, {user.mark, tenant.public_mark}, things)
+
+
+async def staff_witness(*users):
+    """One of the staff of these users' tenant, acting on the first one's things."""
+    tenant, admin = users[0].tenant, admin_witness(*users)
+    _, secret = await new_key(tenant.server, "STAFF", "sam", tenant.name)
+    return Witness(tenant.server.client(secret), admin.marks, admin.things, is_staff=True)
 
 
 def admin_witness(*users):

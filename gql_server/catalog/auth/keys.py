@@ -13,7 +13,7 @@ from gql_server.base.values import UNSTORABLE, new_id
 from gql_server.storage.db.database import Database, Reader, Transaction
 from gql_server.storage.db.tables import Table
 
-CallerRole = Literal["ADMIN", "USER"]
+CallerRole = Literal["ADMIN", "STAFF", "USER"]
 
 KEY_PREFIX = "gqs_"
 SHOWN_CHARACTERS = 10
@@ -34,10 +34,18 @@ class ApiKey:
     hash: str
     created_at: datetime
     revoked_at: datetime | None = None
+    created_by: str | None = None
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.tenant_id, self.subject, self.role == "ADMIN", key_id=self.id)
+        return Scope(
+            self.tenant_id,
+            self.subject,
+            self.role == "ADMIN",
+            key_id=self.id,
+            is_staff=self.role == "STAFF",
+            author=self.subject or self.name or self.prefix,
+        )
 
 
 API_KEYS = Table("api_keys", ApiKey)
@@ -59,6 +67,8 @@ async def create_key(
     """The key's row, and its secret, which cannot be had again."""
     if role == "USER" and subject is None:
         raise BadInput("A user's key needs a subject: the name of the user whose sessions it reaches.", field="subject")
+    if role == "STAFF" and subject is None:
+        raise BadInput("A staff key needs a subject: the name under which its holder is on record.", field="subject")
     for field, text in {"tenant": tenant, "subject": subject, "name": name}.items():
         if text is not None:
             check_name(text, field)

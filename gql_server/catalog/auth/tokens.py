@@ -101,10 +101,13 @@ class TokenVerifier:
         tenant = _name_in(claims, config.tenant_claim) if config.tenant_claim else DEFAULT_TENANT
         role = find_claim(claims, config.role_claim) if config.role_claim else None
         is_admin = role is True or _holds(role, config.admin_role)
+        is_staff = not is_admin and config.staff_role is not None and _holds(role, config.staff_role)
         listed = {path: value for path in config.tool_claims if (value := find_claim(claims, path)) is not None}
         subject = _name_in(claims, config.subject_claim)
         groups = _groups_in(claims, config.groups_claim) if config.groups_claim else ()
-        return Scope(tenant, subject, is_admin, storable_json(listed), groups=groups), expires_at
+        return Scope(
+            tenant, subject, is_admin, storable_json(listed), groups=groups, is_staff=is_staff, author=subject
+        ), expires_at
 
     def close(self) -> None:
         if self._key_set:

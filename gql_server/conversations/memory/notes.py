@@ -98,6 +98,8 @@ async def list_memories(db: Reader, scope: Scope, owner: str | None) -> list[Mem
 
 
 async def memories_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Memory]:
+    if scope.is_staff:
+        return {}
     where = in_scope_by_key("memories", scope).among("id", ids)
     records = await db.fetch(f"SELECT {MEMORIES.columns} FROM memories WHERE {where.sql}", *where.args)
     return {memory.id: memory for memory in MEMORIES.load(records)}

@@ -24,6 +24,8 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 def check_input(backend: Backend, send: Send) -> None:
     """Counts a send against its sender's rate and checks its form, before it costs a connection."""
+    if send.scope.is_staff:
+        raise Forbidden("Staff can't write as a customer. Reply with appendMessage.")
     backend.enqueue_rates.count(send.authority)
     limits, new = backend.config.limits, send.new
     check_size(limits, new.content, "content")

@@ -79,14 +79,17 @@ async def _close(
     change: SessionChange,
     interrupt: Interrupt,
     status: InterruptStatus,
-    by: str | None = None,
+    by: Scope | None = None,
     *,
     cause: str | None = None,
 ) -> None:
     """`cause` is what the model is told, if it is the server that cancels."""
     interrupt.status = status
     if status != "EXPIRED":
-        interrupt.resolved_by, interrupt.resolved_at = by, change.now
+        interrupt.resolved_at = change.now
+        if by:
+            interrupt.resolved_by, interrupt.resolved_key_id = by.author, by.key_id
+            change.session.staff_involved |= interrupt.for_staff
     put_interrupt(change, interrupt)
     run = await get_run(change, interrupt.run_id)
     if interrupt.outside_key:  # a worker may be writing the reply, so it applies the answer itself
@@ -123,8 +126,12 @@ async def end_client_tool_waits(change: SessionChange, *, keep_tools: bool) -> N
 
 
 def _check_caller(scope: Scope, interrupt: Interrupt) -> None:
-    if interrupt.for_staff and not scope.is_admin:
-        raise Forbidden("This approval is for staff, so only an admin can answer or cancel it.", field="id")
+    if interrupt.for_staff and not scope.serves_customers:
+        raise Forbidden("This approval is for staff, so only they or an admin can answer or cancel it.", field="id")
+    if scope.is_staff and not interrupt.for_staff:
+        raise Forbidden("This is the customer's to answer, so staff can't answer or cancel it.", field="id")
+    if scope.is_staff and interrupt.owner == scope.subject:
+        raise Forbidden("Staff can't decide an approval in a session of their own. Ask a colleague.", field="id")
 
 
 def _check_answer(interrupt: Interrupt, approved: bool | None, response: Json, arguments: Json) -> None:
@@ -154,7 +161,6 @@ async def resolve_interrupt(
     approved: bool | None,
     response: Json,
     arguments: Json = None,
-    by: str | None = None,
 ) -> Interrupt:
     check_size(backend.config.limits, response, "response")
     check_size(backend.config.limits, arguments, "arguments")
@@ -170,10 +176,10 @@ async def resolve_interrupt(
             if answer[0] and (run := await get_run(change, interrupt.run_id)):
                 obstacle = await approval_obstacle(tx, run, interrupt)
             if obstacle:
-                await _close(change, interrupt, "CANCELLED", by, cause=obstacle)
+                await _close(change, interrupt, "CANCELLED", scope, cause=obstacle)
             else:
                 interrupt.approved, interrupt.response, interrupt.arguments = answer
-                await _close(change, interrupt, "RESOLVED", by)
+                await _close(change, interrupt, "RESOLVED", scope)
     if obstacle:
         raise Conflict(obstacle, field="id")
     stored = (interrupt.approved, interrupt.response, interrupt.arguments)
@@ -182,19 +188,17 @@ async def resolve_interrupt(
     return interrupt
 
 
-async def close_if_pending(
-    backend: Backend, scope: Scope, id: str, status: InterruptStatus, by: str | None = None
-) -> Interrupt:
+async def close_if_pending(backend: Backend, scope: Scope, id: str, status: InterruptStatus) -> Interrupt:
     async with backend.db.transaction() as tx:
         change, interrupt = await lock_session_of(backend, tx, scope, INTERRUPTS, id)
         _check_caller(scope, interrupt)
         if interrupt.status == "PENDING":
-            await _close(change, interrupt, status, by)
+            await _close(change, interrupt, status, scope)
     return interrupt
 
 
-async def cancel_interrupt(backend: Backend, scope: Scope, id: str, by: str | None = None) -> Interrupt:
-    interrupt = await close_if_pending(backend, scope, id, "CANCELLED", by)
+async def cancel_interrupt(backend: Backend, scope: Scope, id: str) -> Interrupt:
+    interrupt = await close_if_pending(backend, scope, id, "CANCELLED")
     if interrupt.status == "RESOLVED":
         raise _already_closed(interrupt)
     return interrupt

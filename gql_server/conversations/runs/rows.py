@@ -119,6 +119,7 @@ class Interrupt:
     # Only an admin may answer or cancel it.
     for_staff: bool = False
     resolved_by: str | None = None
+    resolved_key_id: str | None = None
     resolved_at: datetime | None = None
 
 

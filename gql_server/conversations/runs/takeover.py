@@ -5,14 +5,20 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import abort_runs, end_run
 from gql_server.conversations.runs.state import place_prompt, unfinished_runs
 from gql_server.conversations.sessions.change import change_session
+from gql_server.conversations.sessions.inbox import assign, require_unclaimed
 from gql_server.conversations.sessions.rows import Session
 
 
 async def take_over_session(backend: Backend, scope: Scope, id: str) -> Session:
-    """Aborts the agents' work. Messages that were queued join the transcript, for staff to answer."""
+    """Aborts the agents' work. Messages that were queued join the transcript, for staff to answer.
+
+    Staff also claim the session by it.
+    """
     async with change_session(backend, scope, id) as change:
+        if scope.is_staff:
+            assign(change.session, scope, scope.subject)
         if not change.session.taken_over:
-            change.session.taken_over = True
+            change.session.taken_over = change.session.staff_involved = True
             runs = await unfinished_runs(change)
             for run in runs:
                 if not run.is_head and await place_prompt(change, run):
@@ -23,7 +29,10 @@ async def take_over_session(backend: Backend, scope: Scope, id: str) -> Session:
 
 
 async def hand_back_session(backend: Backend, scope: Scope, id: str) -> Session:
-    """Starts no run: an agent answers the next message."""
+    """Starts no run: an agent answers the next message. The session leaves the inbox."""
     async with change_session(backend, scope, id) as change:
+        if scope.is_staff:
+            require_unclaimed(change.session, scope.subject)
         change.session.taken_over = False
+        change.session.needs_staff_since = change.session.assignee = None
     return change.session

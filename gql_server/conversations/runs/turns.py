@@ -125,7 +125,7 @@ async def _store_turn(send: Send, target: Target) -> Enqueued:
     run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
     message = new_message(change, "USER", "QUEUED", new.id)
     message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
-    message.channel, message.sender = new.channel, new.sender
+    message.channel, message.sender, message.author = new.channel, new.sender, scope.author
     message.metadata = {} if new.metadata is None else new.metadata
     message.input_hash = _input_hash(scope, new) or None
     parts = message.parts = set_text(message, new.content) if new.content else []

@@ -13,6 +13,7 @@ from gql_server.conversations.sessions.addressing import addressee_of
 from gql_server.conversations.sessions.attachments import attach_files, check_file_count
 from gql_server.conversations.sessions.change import SessionChange, lock_message, lock_session
 from gql_server.conversations.sessions.ids import id_conflict, reporting_id_conflict, reserve_id
+from gql_server.conversations.sessions.inbox import note_reply
 from gql_server.conversations.sessions.inputs import (
     MessageEdit,
     NewMessage,
@@ -33,7 +34,7 @@ from gql_server.conversations.sessions.parts import (
     part_from_columns,
 )
 from gql_server.conversations.sessions.rows import Message, MessageState, Role
-from gql_server.conversations.sessions.staff import protect_followed
+from gql_server.conversations.sessions.staff import protect_followed, require_own_reply, require_plain_reply
 from gql_server.conversations.sessions.summaries import forget_summaries
 from gql_server.conversations.sessions.tree import (
     gave_title,
@@ -121,7 +122,9 @@ def _with_content(message: Message, parts: list[Part], content: str) -> list[Par
 
 
 def _check(limits: Limits, scope: Scope, role: Role, given: NewMessage | MessageEdit) -> None:
-    if role != "USER" and not scope.is_admin:
+    if scope.is_staff:
+        require_plain_reply(role, given)
+    elif role != "USER" and not scope.is_admin:
         raise Forbidden("Only an admin can write assistant or system messages.", field="role")
     if given.state == "QUEUED":
         raise BadInput("Only enqueueMessage makes a QUEUED message.", field="state")
@@ -180,11 +183,12 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
         change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
         await _make_room(change, scope, new)
         message = new_message(change, new.role, new.state, new.id)
+        message.author = scope.author
         message.input_hash, message.metadata = input_hash, checked_metadata(limits, new.metadata)
         if new.agent_id:
             message.agent_id = (await addressee_of(tx, scope, change.session, new.agent_id)).agent_id
         if new.role == "ASSISTANT":
-            message.from_staff = change.session.taken_over
+            message.from_staff = change.session.taken_over or scope.is_staff
             await _address_reply(change, message)
         message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
@@ -196,6 +200,7 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
             )
         await attach_files(change, message, new.file_ids or [])
         _set_parts(limits, message, parts, new.state)
+        note_reply(change.session, message)
         place(change, message)
         change.put_message(message, parts)
     return message
@@ -226,6 +231,7 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)
         _check(limits, scope, message.role, edit)
+        require_own_reply(scope, message)
         await _require_editable(change, message, edit)
         if edit.parts is not None or edit.content is not None or edit.state:
             await protect_followed(change, scope, message)
@@ -239,6 +245,10 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
             message.metadata = checked_metadata(limits, edit.metadata)
         had_title, content_before = gave_title(change.session, message), message.content
         _set_parts(limits, message, parts, edit.state or message.state)
+        if message.content != content_before:
+            message.author = scope.author
+        if edit.state:
+            note_reply(change.session, message)
         if had_title and message.content != content_before:
             change.session.title = title_from(message.content)
         if edit.parts is not None or edit.content is not None or edit.state:

@@ -43,6 +43,7 @@ _shown = attrgetter(
     *("title", "goal", "agent_ids", "accessible_paths", "metadata", "status", "active_at"),
     *("last_message_id", "message_count"),
     *("instructions", "private_metadata", "granted_agent_ids", "team_id", "taken_over", "archived", "groups"),
+    *("needs_staff_since", "assignee", "staff_involved"),
 )
 
 

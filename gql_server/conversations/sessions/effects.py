@@ -195,7 +195,7 @@ async def effects_of_sessions(db: Reader, scope: Scope, session_ids: list[str]) 
     """The latest tool calls that acted in each session, oldest first."""
     found: dict[str, list[ToolCallPart]] = {}
     for id in session_ids:
-        records = await db.fetch(_LATEST, scope.tenant, id, None, LISTED_EFFECTS) if scope.is_admin else []
+        records = await db.fetch(_LATEST, scope.tenant, id, None, LISTED_EFFECTS) if scope.sees_workings else []
         found[id] = [past.part for past in map(_past_call, reversed(records)) if isinstance(past.part, ToolCallPart)]
     return found
 

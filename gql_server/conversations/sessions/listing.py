@@ -41,6 +41,15 @@ _SESSION_ORDERS = {
     )
     for name, column in (("CREATED", "created_at"), ("ACTIVITY", "active_at"))
 }
+_SESSION_ORDERS["WAITING"] = Order(
+    "sessions by wait",
+    "sessions",
+    SESSIONS.columns,
+    SESSIONS.load,
+    (by_time("needs_staff_since"), by_id("id")),
+    narrow=_narrow_sessions,
+)
+_NEEDS_STAFF = "needs_staff_since IS NOT NULL"
 _MESSAGES_BY_AGE = Order(
     "messages",
     "messages",
@@ -83,6 +92,9 @@ class SessionFilter:
     owner: str | None = None
     archived: bool | None = None
     taken_over: bool | None = None
+    needs_staff: bool | None = None
+    # An empty one stands for nobody.
+    assignee: str | None = None
     metadata: dict[str, Json] | None = None
     active_after: datetime | None = None
 
@@ -95,10 +107,12 @@ def visible_messages(scope: Scope) -> Where:
     return in_scope_by_key("messages", scope).also(_shown(scope))
 
 
-def list_sessions(scope: Scope, order: Literal["CREATED", "ACTIVITY"], wanted: SessionFilter) -> Listing[Session]:
+def list_sessions(
+    scope: Scope, order: Literal["CREATED", "ACTIVITY", "WAITING"], wanted: SessionFilter
+) -> Listing[Session]:
     where = (
         in_scope("sessions", scope)
-        .also(TENANT_WIDE)
+        .also(_NEEDS_STAFF if order == "WAITING" else TENANT_WIDE)
         .given("owner = {}", wanted.owner)
         .given("{} = ANY (agent_ids)", wanted.agent_id)
         .given("status = {}", wanted.status)
@@ -108,15 +122,24 @@ def list_sessions(scope: Scope, order: Literal["CREATED", "ACTIVITY"], wanted: S
         where = where.also("archived" if wanted.archived else "NOT archived")
     if wanted.taken_over is False:
         where = where.also("NOT taken_over")
+    if wanted.needs_staff is False:
+        where = where.also("needs_staff_since IS NULL")
+    if wanted.assignee == "":
+        where = where.also("assignee IS NULL")
 
     # Conditions whose index is not in the list's order, the most telling first.
     searches = []
     if wanted.metadata:
         where, contains = where.aside("metadata @> {}::text::jsonb", orjson.dumps(wanted.metadata).decode())
         searches.append(Search(contains, f"metadata <> '{{}}' AND {contains}"))
+    if wanted.needs_staff and order != "WAITING":
+        searches.append(Search(_NEEDS_STAFF, f"tenant_id = $1 AND {_NEEDS_STAFF}"))
+    if wanted.assignee:
+        where, assigned = where.aside("assignee = {}", wanted.assignee)
+        searches.append(Search(assigned, f"tenant_id = $1 AND {assigned}"))
     if wanted.taken_over:
         searches.append(Search("taken_over", "tenant_id = $1 AND taken_over"))
-    if wanted.active_after and order == "CREATED" and scope.is_admin and wanted.owner is None:
+    if wanted.active_after and order == "CREATED" and scope.owner is None and wanted.owner is None:
         where, active = where.aside("active_at > {}", wanted.active_after)
         searches.append(Search(active, f"tenant_id = $1 AND {TENANT_WIDE} AND {active}"))
     else:
@@ -151,7 +174,7 @@ def list_messages(
         order, where = _TRANSCRIPT, visible_messages(scope)
     else:
         order, where = _MESSAGES_BY_AGE, in_scope("messages", scope).also(_shown(scope))
-        if channel is not None and scope.is_admin:
+        if channel is not None and scope.owner is None:
             where = where.also(f"messages.channel = {{}} AND {_CHANNEL_WIDE}", channel)
         else:
             where = where.also(TENANT_WIDE)

@@ -26,7 +26,7 @@ def owner_feedback(message: Message) -> Feedback | None:
 
 def staff_feedback(scope: Scope, message: Message) -> Feedback | None:
     rating, at = message.staff_rating, message.staff_rated_at
-    return Feedback(rating, message.staff_rating_comment, at) if rating and at and scope.is_admin else None
+    return Feedback(rating, message.staff_rating_comment, at) if rating and at and scope.serves_customers else None
 
 
 async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating | None, comment: str | None) -> Message:
@@ -45,7 +45,7 @@ async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating |
         if in_progress or message.state in ("DRAFT", "STREAMING"):
             raise Conflict("This reply is still being written. Rate it when it has ended.", field="id")
         require_in_tree(message)
-        by_owner = scope.subject == message.owner
+        by_owner = scope.subject == message.owner and not scope.is_staff
         earlier = owner_feedback(message) if by_owner else staff_feedback(scope, message)
         if (rating, comment) != (earlier[:2] if earlier else (None, None)):
             given = rating, comment, change.tick() if rating else None

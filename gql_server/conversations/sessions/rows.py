@@ -80,6 +80,15 @@ class Session:
     has_effects: bool = False
     # `last_sequence` when messages last left the transcript. The turn that is answered next replaces them.
     branched_at_sequence: int = 0
+    # When a person was asked for, until one answers.
+    needs_staff_since: datetime | None = None
+    assignee: str | None = None
+    # Whether a person was ever asked for, took over, replied or decided an approval.
+    staff_involved: bool = False
+
+    @property
+    def needs_staff(self) -> bool:
+        return self.needs_staff_since is not None
 
     @property
     def person_key(self) -> str:
@@ -131,12 +140,14 @@ class Message:
     staff_rating: Rating | None = None
     staff_rating_comment: str | None = None
     staff_rated_at: datetime | None = None
-    # A reply that an admin wrote while the session was taken over.
+    # A reply that staff wrote, or an admin while the session was taken over.
     from_staff: bool = False
     # The owner is shown it, although it is in a subagent's run.
     subagent_shown: bool = False
     # The owner is not shown the text inside its hand-off tags.
     hides_handoffs: bool = False
+    # The holder of the credential with which its text was written. None for an agent's, and where it is not known.
+    author: str | None = None
     # None until they are loaded. A STREAMING message is always read with them.
     parts: list[Part] | None = field(default=None, metadata=NOT_STORED)
 

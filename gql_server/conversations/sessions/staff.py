@@ -1,9 +1,33 @@
-"""Keeps a user from altering what staff wrote in their session, or what a reply was written to."""
+"""Keeps a user from altering what staff wrote in their session, and staff from writing as anyone else."""
 
 from gql_server.base.errors import Forbidden
 from gql_server.base.scope import Scope
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.inputs import MessageEdit, NewMessage
+from gql_server.conversations.sessions.rows import Message, Role
+
+
+def require_plain_reply(role: Role, given: NewMessage | MessageEdit) -> None:
+    """For staff, who write text in their own name: not the customer's words, the agent's, or its instructions."""
+    if role != "ASSISTANT":
+        raise Forbidden("Staff can write only replies, whose role is ASSISTANT.", field="role")
+    if any(part.kind != "TEXT" for part in given.parts or ()):
+        raise Forbidden("A reply from staff holds only text and files.", field="parts")
+    if isinstance(given, NewMessage):
+        # A relay delivers a reply to its channel and sender, which must stay the customer's.
+        for field, value in {
+            "agentId": given.agent_id,
+            "alternativeToId": given.alternative_to_id,
+            "channel": given.channel,
+            "sender": given.sender,
+        }.items():
+            if value:
+                raise Forbidden(f"Staff can't give a reply's {field}.", field=field)
+
+
+def require_own_reply(scope: Scope, message: Message) -> None:
+    if scope.is_staff and not (message.from_staff and message.author == scope.author):
+        raise Forbidden("Staff can edit only their own replies.", field="id")
 
 
 def protect_staff_reply(scope: Scope, message: Message) -> None:
@@ -27,7 +51,7 @@ async def protect_answered_by_staff(change: SessionChange, scope: Scope, message
 
 async def protect_followed(change: SessionChange, scope: Scope, message: Message) -> None:
     """Call it before an edit. A reply on any branch counts, and so does one that is yet to be written."""
-    if scope.is_admin or message.sequence is None:
+    if scope.serves_customers or message.sequence is None:
         return
     sql = """SELECT EXISTS (SELECT FROM messages WHERE tenant_id = $1 AND session_id = $2 AND parent_id = $3)"""
     is_being_answered = message.selected and change.session.head_run_id

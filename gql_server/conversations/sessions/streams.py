@@ -95,7 +95,7 @@ async def _interest_in(backend: Backend, scope: Scope, wanted: MessageFilter) ->
         raise NotFound("session", field="sessionId")
     if wanted.agent_id and not await get_agents(backend.db, scope.tenant, [wanted.agent_id]):
         raise NotFound("agent", field="agentId")
-    roles = frozenset(role for role in wanted.roles if role != "SYSTEM" or scope.is_admin)
+    roles = frozenset(role for role in wanted.roles if role != "SYSTEM" or scope.sees_workings)
     return Interest(scope.owner, wanted.session_id, wanted.agent_id, wanted.channel, roles)
 
 

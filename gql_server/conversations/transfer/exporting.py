@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 
-from gql_server.base.errors import BadInput, NotFound
+from gql_server.base.errors import BadInput, Forbidden, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import parse_id
 from gql_server.catalog.files.store import FileStore
@@ -72,6 +72,8 @@ async def open_export(
     if format not in FORMATS:
         raise BadInput(f"format must be one of {', '.join(FORMATS)}.", field="format")
     ids = list({parse_id(id, "session") for id in session_ids})
+    if scope.is_staff and len(ids) != 1:
+        raise Forbidden("Staff can export one session at a time. Name it.", field="session")
     if format == "openai-messages" and len(ids) != 1:
         raise BadInput("A file in the format openai-messages is one conversation. Name one session.", field="session")
     where = in_scope("sessions", scope).given("owner = {}", owner)

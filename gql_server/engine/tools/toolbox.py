@@ -23,6 +23,7 @@ from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult, Too
 from gql_server.engine.tools.knowledge import knowledge_tool
 from gql_server.engine.tools.memory import memory_tools
 from gql_server.engine.tools.reminders import reminder_tool
+from gql_server.engine.tools.staff import human_tool
 from gql_server.engine.tools.threads import ToolThreads
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ class ConfiguredToolbox:
         built_in = [
             *file_tools(workspace, config.runs.tool_result_bytes),
             *memory_tools(self._backend.db, session, run),
+            human_tool(self._backend, run),
         ]
         # A subagent's reminder would start it on its own, free of the approvals that its caller binds it to.
         if not run.parent_id:

@@ -81,7 +81,7 @@ class Authenticator:
             await self._meet(key.tenant_id)
             # A revocation heard meanwhile may be newer than the row.
             if revocations == self._revocations:
-                return Caller(key.scope, key_name=key.name or key.prefix)
+                return Caller(key.scope, key_created_by=key.created_by)
 
     async def _bearer(self, token: str) -> Caller:
         if self._tokens is None:

@@ -19,6 +19,7 @@ from gql_server.conversations.transfer.admission import Admission
 from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.authenticator import Authenticator
 from gql_server.server.api.execution import Engine
+from gql_server.server.api.permissions import not_for_staff
 from gql_server.server.api.transport.connections import Connections
 from gql_server.server.api.transport.guard import Guard
 from gql_server.server.api.transport.http import accepted, serve_request
@@ -79,8 +80,12 @@ class Gateway:
         self._service.engine.end_waits()
         await self._service.connections.drain()
 
-    async def authenticate(self, request: HTTPConnection) -> Caller:
-        return await self._service.authenticator.authenticate(AuthHeaders.of_request(request.scope["headers"]))
+    async def authenticate(self, request: HTTPConnection, *, admits_staff: bool = False) -> Caller:
+        """For a route other than /graphql."""
+        caller = await self._service.authenticator.authenticate(AuthHeaders.of_request(request.scope["headers"]))
+        if caller.scope.is_staff and not admits_staff:
+            raise not_for_staff("this route")
+        return caller
 
     def guard(self, app: ASGIApp) -> ASGIApp:
         @cache

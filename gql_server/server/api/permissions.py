@@ -1,10 +1,12 @@
 """Who may use a field, as ordinary Strawberry permission classes. Every root field must name at least one."""
 
+from abc import abstractmethod
 from typing import Any
 
 from strawberry import BasePermission
 
 from gql_server.base.errors import Forbidden
+from gql_server.base.scope import Scope
 from gql_server.server.api.context import Info
 
 
@@ -15,20 +17,56 @@ class AnyCaller(BasePermission):
         return True
 
 
-class IsAdmin(BasePermission):
-    """The admins of the caller's tenant."""
+class HasRole(BasePermission):
+    """A permission that depends on the caller's role alone, so that a compiled plan can check it by itself."""
+
+    @staticmethod
+    @abstractmethod
+    def check(scope: Scope, field_name: str) -> None:
+        """Raises Forbidden, because `on_unauthorized` is not told which field was refused."""
 
     def has_permission(self, source: Any, info: Info, /, **arguments: Any) -> bool:  # type: ignore[override]
-        if not info.context.scope.is_admin:
-            # Raised here, because `on_unauthorized` is not told which field was refused.
-            raise only_for_admins(info.field_name)
+        self.check(info.context.scope, info.field_name)
         return True
 
 
-def only_for_admins(field_name: str) -> Forbidden:
-    return Forbidden(f"Only an admin may use {field_name}.")
+class IsAdmin(HasRole):
+    """The admins of the caller's tenant."""
+
+    @staticmethod
+    def check(scope: Scope, field_name: str) -> None:
+        if not scope.is_admin:
+            raise Forbidden(f"Only an admin may use {field_name}.")
+
+
+class IsStaff(HasRole):
+    """The staff of the caller's tenant, and its admins."""
+
+    @staticmethod
+    def check(scope: Scope, field_name: str) -> None:
+        if not scope.serves_customers:
+            raise Forbidden(f"Only staff or an admin may use {field_name}.")
+
+
+# The built-in root fields that staff may use. Any other is refused to them, so a new one is until it is listed here.
+STAFF_FIELDS = {
+    "Query": {
+        *("viewer", "node", "agent", "agents", "team", "teams", "session", "sessions", "message", "messages"),
+        *("agentMessages", "agentMessageCursor", "run", "runs", "interrupts", "queueCounts"),
+    },
+    "Mutation": {
+        *("takeOverSession", "handBackSession", "assignSession", "resolveInterrupt", "cancelInterrupt"),
+        *("appendMessage", "updateMessage", "rateMessage"),
+    },
+    "Subscription": {"agentMessage", "sessionEvents", "liveSession", "sessionListEvents"},
+}
+
+
+def not_for_staff(what: str) -> Forbidden:
+    return Forbidden(f"Staff may not use {what}.")
 
 
 # As the built-in fields name them: `field("…", resolver, ADMIN)`.
 ADMIN = IsAdmin
+STAFF = IsStaff
 ANY_CALLER = AnyCaller

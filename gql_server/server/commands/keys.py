@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import click
 
 from gql_server.base.scope import DEFAULT_TENANT
 from gql_server.base.values import parse_id
-from gql_server.catalog.auth.keys import check_name, create_key, list_keys, revoke_key
+from gql_server.catalog.auth.keys import CallerRole, check_name, create_key, list_keys, revoke_key
 from gql_server.server.commands.database import Target, database_options, option
 from gql_server.storage.db.database import Database
 
@@ -35,18 +35,16 @@ def keys() -> None:
 @tenant_option
 @option(
     "--role",
-    type=click.Choice(["admin", "user"], case_sensitive=False),
+    type=click.Choice(["admin", "staff", "user"], case_sensitive=False),
     required=True,
-    help="An admin has the whole tenant, a user their own sessions.",
+    help="An admin has the whole tenant, staff answer in all its sessions, and a user has their own.",
 )
-@option("--subject", help="Whom the key's holder acts as. Required for a user.")
+@option("--subject", help="Whom the key's holder acts as. Required for staff and for a user.")
 @option("--name", help="A note of what the key is for.")
 @database_options
 def create(target: Target, tenant: str, role: str, subject: str | None, name: str | None) -> None:
     """Make a key and print it. It cannot be shown again."""
-    _, secret = _run(
-        target, tenant, lambda db: create_key(db, tenant, "ADMIN" if role == "admin" else "USER", subject, name)
-    )
+    _, secret = _run(target, tenant, lambda db: create_key(db, tenant, cast(CallerRole, role.upper()), subject, name))
     click.echo(secret)
 
 

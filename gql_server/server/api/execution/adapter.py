@@ -40,11 +40,11 @@ from gql_plan import Attribute, Binding, Bindings, Call, Resolver, Supplied, has
 from gql_server.base.config import Limits
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import shown_messages
-from gql_server.server.api.context import EXISTENCE
+from gql_server.server.api.context import EXISTENCE, Context
 from gql_server.server.api.execution.errors import RequestErrors
 from gql_server.server.api.execution.info import BuiltInInfo, StrawberryResolveInfo
 from gql_server.server.api.execution.inputs import check_input
-from gql_server.server.api.permissions import AnyCaller, IsAdmin, only_for_admins
+from gql_server.server.api.permissions import STAFF_FIELDS, AnyCaller, HasRole, IsAdmin, IsStaff, not_for_staff
 
 
 def definition_of(field: GraphQLField) -> StrawberryField | None:
@@ -67,7 +67,7 @@ def is_plain(definition: StrawberryField) -> bool:
     return (
         type(definition) is StrawberryField
         and (definition.base_resolver is None or is_built_in(definition))
-        and set(permissions) <= {AnyCaller, IsAdmin}
+        and set(permissions) <= {AnyCaller, IsStaff, IsAdmin}
         # Strawberry adds one extension for all of a field's permission classes.
         and len(definition.extensions) == bool(permissions)
     )
@@ -146,10 +146,15 @@ def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:
             if has_middleware or not is_plain(definition):
                 fields[key] = _through_strawberry(field, limits, directives=False)
             else:
-                binding = _bind(schema, field, definition, limits)
-                fields[key] = _for_admins(binding, name) if IsAdmin in definition.permission_classes else binding
+                fields[key] = _bind(schema, field, definition, limits)
+                for permission in definition.permission_classes:
+                    if issubclass(permission, HasRole):
+                        fields[key] = _wrapped(fields[key], partial(_if_permitted, permission, name))
             if schema.directives:
                 directed[key] = _through_strawberry(field, limits, directives=True)
+            if type_.name in STAFF_FIELDS:
+                for bindings in (fields, directed) if schema.directives else (fields,):
+                    bindings[key] = _at_root(bindings[key], type_.name, name, definition)
     # orjson writes a datetime as `isoformat` does, several times faster.
     return Bindings(fields, {"DateTime": datetime}, directed, StrawberryResolveInfo)
 
@@ -219,12 +224,40 @@ def _converter(
     return convert
 
 
-def _for_admins(binding: Attribute | Call, name: str) -> Call:
+# Stands around a field's resolver. It is given the field's arguments, and the call that resolves it.
+_Around = Callable[[Context, dict[str, Any], Callable[[], Any]], Any]
+
+
+def _wrapped(binding: Binding, around: _Around) -> Call | Resolver:
+    if isinstance(binding, Resolver):
+
+        def resolve(source: Any, info: StrawberryResolveInfo, /, **arguments: Any) -> Any:
+            return around(info.context, arguments, partial(binding.function, source, info, **arguments))
+
+        return Resolver(resolve, binding.convert)
     call = binding if isinstance(binding, Call) else Call(attrgetter(binding.name), ("source",))
 
-    def guarded(info: BuiltInInfo, /, *args: Any, **arguments: Any) -> Any:
-        if not info.context.scope.is_admin:
-            raise only_for_admins(name)
-        return call.function(*args, **arguments)
+    def function(info: BuiltInInfo, /, *args: Any, **arguments: Any) -> Any:
+        return around(info.context, arguments, partial(call.function, *args, **arguments))
 
-    return Call(guarded, ("context", *call.positional), call.keywords, call.convert)
+    return Call(function, ("context", *call.positional), call.keywords, call.convert)
+
+
+def _if_permitted(
+    permission: type[HasRole], name: str, context: Context, _: dict[str, Any], resolve: Callable[[], Any]
+) -> Any:
+    permission.check(context.scope, name)
+    return resolve()
+
+
+def _at_root(binding: Binding, root: str, name: str, definition: StrawberryField) -> Binding:
+    """Adds what holds for all root fields, so that a new one can't forget it."""
+
+    def refuse_staff(context: Context, _: dict[str, Any], resolve: Callable[[], Any]) -> Any:
+        if context.scope.is_staff:
+            raise not_for_staff(name)
+        return resolve()
+
+    if is_built_in(definition) and name not in STAFF_FIELDS[root] and IsAdmin not in definition.permission_classes:
+        binding = _wrapped(binding, refuse_staff)
+    return binding

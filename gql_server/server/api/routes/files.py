@@ -36,12 +36,12 @@ def file_routes(gateway: Gateway) -> list[Route]:
 
 
 async def _upload(running: Counter[Hashable], gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
-    caller = await gateway.authenticate(request)
+    caller = await gateway.authenticate(request, admits_staff=True)
     scope, limits = caller.scope, gateway.backend.config.limits
     check_parameters(request, "owner")
     owner = request.query_params.get("owner", scope.subject)
-    if owner != scope.subject and not scope.is_admin:
-        raise Forbidden("Only an admin can upload a file for another owner.")
+    if owner != scope.subject and not scope.serves_customers:
+        raise Forbidden("Only staff or an admin can upload a file for another owner.")
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise Refusal(415, BadInput(_HOW))
     if running[caller.identity] >= limits.uploads_per_caller:
@@ -59,7 +59,7 @@ async def _upload(running: Counter[Hashable], gateway: Gateway, request: Request
         raise BadInput(_HOW, field="file")
     if (upload.size or 0) > limits.file_bytes:
         raise Refusal(413, too_large(limits))
-    await gateway.authenticate(request)  # a slow upload may have outlasted its credential
+    await gateway.authenticate(request, admits_staff=True)  # a slow upload may have outlasted its credential
     file = await gateway.backend.files.save(
         scope.tenant, owner, upload.filename or "", upload.content_type, upload.file
     )

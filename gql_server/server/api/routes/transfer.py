@@ -40,7 +40,7 @@ def transfer_routes(gateway: Gateway) -> list[Route]:
 
 
 async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
-    caller = await gateway.authenticate(request)
+    caller = await gateway.authenticate(request, admits_staff=True)
     check_parameters(request, "format", "session", "owner")
     turn = stack.enter_context(gateway.transfers.admit(caller.identity))
 
@@ -48,7 +48,7 @@ async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
     async def turn_while_authenticated() -> AsyncIterator[None]:
         # The reader sets the pace, and could otherwise get what was written long after the credential ended.
         async with turn():
-            await gateway.authenticate(request)
+            await gateway.authenticate(request, admits_staff=True)
             yield
 
     query = request.query_params

@@ -28,7 +28,7 @@ class PersistedQueries:
         """Raises `RequestErrors`."""
         try:
             query = self._query_of(params, scope.tenant)
-            if self._allowed and not scope.is_admin:
+            if self._allowed and not scope.serves_customers:
                 self._allowed.check(query)
         except ApiError as error:
             raise RequestErrors.of(error) from None

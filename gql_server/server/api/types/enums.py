@@ -24,11 +24,12 @@ class SessionStatus(Enum):
 class SessionOrder(Enum):
     CREATED = _value("CREATED", "Newest first.")
     ACTIVITY = _value("ACTIVITY", "By `activeAt`, latest first. A session moves to the top when it gets a message.")
+    WAITING = _value("WAITING", "Only those that need staff, with the one that has waited longest first.")
 
 
 @strawberry.enum(description="Who speaks in a message.")
 class Role(Enum):
-    SYSTEM = _value("SYSTEM", "A note for the model. Only admins see and write these.")
+    SYSTEM = _value("SYSTEM", "A note for the model. Only admins write these, and a user does not see them.")
     USER = _value("USER", "A person, or an agent that prompts its subagent.")
     ASSISTANT = _value("ASSISTANT", "An agent.")
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import Enum
-from typing import Annotated
+from typing import Annotated, cast
 
 import strawberry
 
@@ -18,6 +18,7 @@ from gql_server.server.api.types.usage import Budget, viewer_budget
 @strawberry.enum(description="What a caller may reach.")
 class CallerRole(Enum):
     ADMIN = strawberry.enum_value("ADMIN", description="The whole tenant.")
+    STAFF = strawberry.enum_value("STAFF", description="All sessions, to read them and to answer as staff.")
     USER = strawberry.enum_value("USER", description="Their own sessions, and the public fields of agents.")
 
 
@@ -26,7 +27,7 @@ def subject(root: Scope | keys.ApiKey) -> str | None:
 
 
 def role(root: Scope) -> CallerRole:
-    return CallerRole.ADMIN if root.is_admin else CallerRole.USER
+    return CallerRole.ADMIN if root.is_admin else CallerRole.STAFF if root.is_staff else CallerRole.USER
 
 
 @strawberry.type(description="Who the server takes the caller for.")
@@ -51,7 +52,7 @@ class ApiKey:
 @strawberry.input(description="A new API key, in the caller's tenant.")
 class CreateApiKeyInput:
     role: CallerRole = field("What its holder may reach.")
-    subject: str | None = field("Whom its holder acts as. Required for a USER.", default=None)
+    subject: str | None = field("Whom its holder acts as. Required for STAFF and for a USER.", default=None)
     name: str | None = field("A note of what it is for.", default=None)
 
 
@@ -76,7 +77,7 @@ async def api_keys(info: Info) -> list[keys.ApiKey]:
 
 async def create_api_key(info: Info, input: Annotated[CreateApiKeyInput, about("The new key.")]) -> CreateApiKeyPayload:
     context = info.context
-    role: keys.CallerRole = "ADMIN" if input.role is CallerRole.ADMIN else "USER"
+    role = cast(keys.CallerRole, input.role.name)
     key, secret = await keys.create_key(context.db, context.scope.tenant, role, input.subject, input.name)
     return CreateApiKeyPayload(api_key=key, secret=secret)
 

@@ -36,6 +36,10 @@ def content(root: rows.Message, info: Info) -> str:
     return shown_content(info.context.scope, root)
 
 
+def written_by(root: rows.Message, info: Info) -> str | None:
+    return root.author if info.context.scope.serves_customers else None
+
+
 def parent(root: rows.Message, info: Info) -> MaybeMessage:
     return info.context.loaders.find(listing.nearest_visible, root.parent_id) if root.parent_id else None
 
@@ -119,11 +123,15 @@ class Message(Node):
     agent: Agent | None = field(
         "The agent that wrote it or, for a user message, the one addressed.", author, reads("agent_id")
     )
+    author: str | None = field(
+        "Who really wrote it, or last changed its text, by their credential. Null for an agent's, and for a user.",
+        written_by,
+    )
     channel: str = field("A reply has the channel and sender of the user message that started its turn.")
     sender: str | None = field("Who wrote on that channel, such as a chat id or an address.")
     in_reply_to: "Message | None" = field("The message that this one answers.", in_reply_to, reads("in_reply_to_id"))
     is_team_message: bool = field("True when it answers another agent, or a message addressed to a team.")
-    from_staff: bool = field("True for a reply that an admin wrote while the session was taken over.")
+    from_staff: bool = field("True for a reply that staff wrote, or an admin while the session was taken over.")
     run: RunRef | None = field(
         "The run that wrote it or, for a user message, the one that it started.", run, reads("run_id")
     )
@@ -134,7 +142,7 @@ class Message(Node):
         "The rating that the session's owner gave this reply.", feedback, reads("rating", "rating_comment", "rated_at")
     )
     staff_feedback: Feedback | None = field(
-        "The rating that an admin other than the owner gave it. Null unless the caller is an admin.",
+        "The rating that staff gave it, or an admin other than the owner. Null for a user.",
         staff_feedback,
         reads("staff_rating", "staff_rating_comment", "staff_rated_at"),
     )
@@ -154,9 +162,7 @@ def messages(
     role: Annotated[Role | None, about("Only those of this role.")] = None,
     search: Annotated[str | None, about("Only those with all these words. Any typed text will do.")] = None,
     rating: Annotated[Rating | None, about("Only replies that their owner rated so, on any branch.")] = None,
-    staff_rating: Annotated[
-        Rating | None, about("For admins. Only replies that staff rated so, on any branch.")
-    ] = None,
+    staff_rating: Annotated[Rating | None, about("For staff. Only replies that staff rated so, on any branch.")] = None,
     created_after: Annotated[datetime | None, about("Only those with a later `createdAt`.")] = None,
     created_before: Annotated[datetime | None, about("Only those with an earlier `createdAt`.")] = None,
     session_status: Annotated[SessionStatus | None, about("Only those of sessions in this status.")] = None,
@@ -166,8 +172,8 @@ def messages(
     before: Before = None,
 ) -> Awaitable[Page[rows.Message]]:
     check_search(info.context.backend.config.limits, search)
-    if staff_rating and not info.context.scope.is_admin:
-        raise Forbidden("Only an admin can see the staff's ratings.", field="staffRating")
+    if staff_rating and not info.context.scope.serves_customers:
+        raise Forbidden("Only staff or an admin can see the staff's ratings.", field="staffRating")
     session = optional_id(session_id, "sessionId")
     found = listing.list_messages(
         info.context.scope,

@@ -124,14 +124,11 @@ async def resolve_interrupt(
         input.approved,
         input.response,
         input.arguments,
-        info.context.caller.name,
     )
 
 
 async def cancel_interrupt(info: Info, id: Id) -> rows.Interrupt:
-    return await interrupts.cancel_interrupt(
-        info.context.backend, info.context.scope, parse_id(id), info.context.caller.name
-    )
+    return await interrupts.cancel_interrupt(info.context.backend, info.context.scope, parse_id(id))
 
 
 @strawberry.type

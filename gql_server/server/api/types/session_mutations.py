@@ -8,10 +8,10 @@ from strawberry.scalars import JSON
 from gql_server.base.values import parse_id
 from gql_server.conversations.deletion import owners
 from gql_server.conversations.runs import takeover
-from gql_server.conversations.sessions import branches, forking, rows, store
+from gql_server.conversations.sessions import branches, forking, inbox, rows, store
 from gql_server.conversations.sessions.inputs import NewSession
 from gql_server.server.api.context import Info
-from gql_server.server.api.permissions import ADMIN, ANY_CALLER
+from gql_server.server.api.permissions import ADMIN, ANY_CALLER, STAFF
 from gql_server.server.api.types.common import DeletePayload, deleted, itself
 from gql_server.server.api.types.fields import Id, about, change, changes_in, distinct_ids, field, optional_id
 from gql_server.server.api.types.sessions import Session
@@ -30,7 +30,7 @@ class CreateSessionInput:
     owner: str | None = field("The subject of the user whose session it will be. Only an admin may name another.")
     team_id: strawberry.ID | None = field("A team to work in it. Its leader becomes the first of the session's agents.")
     instructions: str | None = field("Added to its agents' instructions. Only an admin may set or read them.")
-    private_metadata: JSON | None = field("Your staff's own data. Only an admin may set or read it.")
+    private_metadata: JSON | None = field("Your staff's own data. Only an admin may set it.")
     groups: list[str] | None = field("Its turns find these groups' documents too. Only an admin may set or read them.")
 
 
@@ -43,7 +43,7 @@ class UpdateSessionInput:
     accessible_paths: list[str] | None = change("Replaces its directories. Only an admin may grant them.")
     metadata: JSON | None = change("Replaces your app's own data.")
     instructions: str | None = change("Added to its agents' instructions. Only an admin may set or read them.")
-    private_metadata: JSON | None = change("Replaces your staff's own data. Only an admin may set or read it.")
+    private_metadata: JSON | None = change("Replaces your staff's own data. Only an admin may set it.")
     groups: list[str] | None = change("Replaces the groups whose documents it finds. Only an admin may set them.")
     archived: bool | None = change("A flag for lists to filter by.")
 
@@ -119,6 +119,15 @@ async def hand_back_session(info: Info, id: Id) -> rows.Session:
     return await takeover.hand_back_session(info.context.backend, info.context.scope, parse_id(id))
 
 
+async def assign_session(
+    info: Info,
+    id: Id,
+    assignee: Annotated[str | None, about("A staff member's subject. Null leaves the session to anybody.")] = None,
+    replacing: Annotated[str | None, about("The present assignee, to take the session from a colleague.")] = None,
+) -> rows.Session:
+    return await inbox.assign_session(info.context.backend, info.context.scope, parse_id(id), assignee, replacing)
+
+
 async def erase_owner(info: Info, owner: Annotated[str, about("The user's subject.")]) -> ErasePayload:
     return ErasePayload(sessions=await owners.erase_owner(info.context.backend, info.context.scope, owner))
 
@@ -142,10 +151,15 @@ class SessionMutations:
     take_over_session: SessionPayload = field(
         "Stops the session's agents. Messages still join the transcript, and staff answer them with `appendMessage`.",
         take_over_session,
-        ADMIN,
+        STAFF,
     )
     hand_back_session: SessionPayload = field(
-        "Lets the session's agents answer again, from the next message on.", hand_back_session, ADMIN
+        "Lets the session's agents answer again, from the next message on.", hand_back_session, STAFF
+    )
+    assign_session: SessionPayload = field(
+        "Says who looks after a session. CONFLICT if a colleague does, unless `replacing` names them.",
+        assign_session,
+        STAFF,
     )
     erase_owner: ErasePayload = field(
         "Deletes all that is an end user's, in several transactions. If it fails, send it again.", erase_owner, ADMIN

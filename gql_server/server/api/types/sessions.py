@@ -9,7 +9,7 @@ import strawberry
 from strawberry.scalars import JSON
 
 from gql_plan import Absent
-from gql_server.base.errors import ApiError, BadInput
+from gql_server.base.errors import ApiError, BadInput, Forbidden
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
@@ -44,7 +44,9 @@ class _UnreadSession(NamedTuple):
 
 async def agents(root: rows.Session, info: Info) -> list[agent_rows.Agent]:
     found = await info.context.loaders.each(authors_by_id, root.agent_ids)
-    return [agent for agent in found if not agent.deleted and (info.context.scope.is_admin or root.admits(agent))]
+    return [
+        agent for agent in found if not agent.deleted and (info.context.scope.serves_customers or root.admits(agent))
+    ]
 
 
 def team(root: rows.Session, info: Info) -> Awaitable[agent_rows.Team | None] | None:
@@ -64,7 +66,15 @@ def groups(root: rows.Session, info: Info) -> list[str]:
 
 
 def private_metadata(root: rows.Session, info: Info) -> Json:
-    return root.private_metadata if info.context.scope.is_admin else None
+    return root.private_metadata if info.context.scope.serves_customers else None
+
+
+def assignee(root: rows.Session, info: Info) -> str | None:
+    return root.assignee if info.context.scope.serves_customers else None
+
+
+def staff_involved(root: rows.Session, info: Info) -> bool:
+    return root.staff_involved and info.context.scope.serves_customers
 
 
 def messages(
@@ -182,15 +192,24 @@ class Session(Node):
         "Its turns find these groups' documents too. Empty unless the caller is an admin.", groups, reads("groups")
     )
     private_metadata: JSON | None = field(
-        "Your staff's own data. Null unless the caller is an admin.", private_metadata, reads("private_metadata")
+        "Your staff's own data. Null for a user.", private_metadata, reads("private_metadata")
     )
     effects: list[ToolCallPart] = field(
         f"The latest {LISTED_EFFECTS} calls that acted here, on any branch, oldest first. One whose message was "
-        "deleted has no arguments. Empty unless the caller is an admin.",
+        "deleted has no arguments. Empty for a user.",
         effects,
         reads("has_effects"),
     )
     taken_over: bool = field("Whether staff answer here, in place of the agents.")
+    needs_staff: bool = field(
+        "Whether somebody asked for a person, and nobody has answered yet.", metadata=reads("needs_staff_since")
+    )
+    needs_staff_since: datetime | None = field("When that person was first asked for. Null unless `needsStaff`.")
+    assignee: str | None = field("Who of the staff looks after it. Null for a user.", assignee)
+    staff_involved: bool = field(
+        "Whether a person was ever asked for, took over, replied or decided an approval. False for a user.",
+        staff_involved,
+    )
     archived: bool = field("A flag for lists to filter by. An archived session works like any other.")
     status: SessionStatus = field("The state of its current or latest top-level run.")
     accessible_paths: list[str] = field("The directories that file tools and coding agents may reach.")
@@ -246,6 +265,8 @@ def sessions(
     owner: Annotated[str | None, about("Only this user's.")] = None,
     archived: Annotated[bool | None, about("Only those that are archived, or only those that are not.")] = None,
     taken_over: Annotated[bool | None, about("Only those that staff have taken over, or only the others.")] = None,
+    needs_staff: Annotated[bool | None, about("Only those that wait for a person, or only the others.")] = None,
+    assignee: Annotated[str | None, about('For staff. Only those with this assignee, or with none if "".')] = None,
     metadata: Annotated[JSON | None, about("Only those whose `metadata` contains this object.")] = None,
     active_after: Annotated[datetime | None, about("Only those with a later `activeAt`.")] = None,
     order_by: Annotated[SessionOrder, about("How they are sorted.")] = SessionOrder.CREATED,
@@ -255,6 +276,8 @@ def sessions(
     before: Before = None,
 ) -> Awaitable[Page[rows.Session]]:
     check_search(info.context.backend.config.limits, search)
+    if assignee is not None and not info.context.scope.serves_customers:
+        raise Forbidden("Only staff or an admin can see who is assigned.", field="assignee")
     contained: Json = metadata
     if not isinstance(contained, dict | None):
         raise BadInput('metadata must be an object, such as {"plan": "pro"}.', field="metadata")
@@ -265,6 +288,8 @@ def sessions(
         owner=owner,
         archived=archived,
         taken_over=taken_over,
+        needs_staff=needs_staff,
+        assignee=assignee,
         metadata=contained,
         active_after=in_utc(active_after, "activeAfter"),
     )

@@ -54,10 +54,10 @@ async def answer_and_follow(
     follower.skip_all()
     for interrupt, answer in answered:
         if answer.cancels:
-            await interrupts.cancel_interrupt(backend, caller.scope, interrupt.id, caller.name)
+            await interrupts.cancel_interrupt(backend, caller.scope, interrupt.id)
         else:
             await interrupts.resolve_interrupt(
-                backend, caller.scope, interrupt.id, answer.approved, answer.response, answer.arguments, caller.name
+                backend, caller.scope, interrupt.id, answer.approved, answer.response, answer.arguments
             )
     await follower.refresh()
     return follower
