@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gql_server.engine.providers.interface import Reasoning, ToolFinished, ToolStarted, Usage
     from gql_server.engine.providers.python.turn import Turn
     from gql_server.engine.tools.interface import ToolContext
+    from gql_server.engine.tools.tool_files import ToolFile
     from gql_server.server.app import create_app
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Settings",
     "ToolContext",
     "ToolError",
+    "ToolFile",
     "ToolFinished",
     "ToolStarted",
     "Turn",
@@ -36,6 +38,7 @@ _HOMES = {
     "RunFailure": "base.errors",
     "ToolError": "base.errors",
     "ToolContext": "engine.tools.interface",
+    "ToolFile": "engine.tools.tool_files",
     "Turn": "engine.providers.python.turn",
 }
 

@@ -117,12 +117,14 @@ class SubagentPart(BasePart):
 
 @dataclass(slots=True)
 class FilePart(BasePart):
-    """A file that a user attached, or an image that a tool of the same step gave."""
+    """A file that a user attached, or one that a tool of the same step gave."""
 
     kind = "FILE"
 
     file_id: str = ""
     name: str = ""
+    # Of the call that gave it. 0.2.0 left it empty, and began the name with that of the tool.
+    call_id: str = ""
 
 
 Part = TextPart | ReasoningPart | ToolCallPart | CommandPart | SubagentPart | FilePart

@@ -19,6 +19,7 @@ from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.built_in import parse_arguments, schema_of
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
 from gql_server.engine.tools.threads import ToolThreads
+from gql_server.engine.tools.tool_files import ToolFile
 
 
 def load_function_tool(name: str, section: FunctionTool, directory: Path, threads: ToolThreads) -> Tool:
@@ -40,10 +41,24 @@ def _function_tool(name: str, function: Callable[..., Any], threads: ToolThreads
     async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
         values = {str(model.model_fields[key].alias): value for key, value in parse_arguments(model, arguments)}
         bound = partial(function, **values, **dict.fromkeys(context_names, context))
-        return ToolResult(to_jsonable_python(await _run(bound, threads), inf_nan_mode="null"))
+        return _result_of(await _run(bound, threads))
 
     documented = function.func if isinstance(function, partial) else function
     return Tool(ToolSpec(name, inspect.getdoc(documented) or "", schema_of(model)), name, call)
+
+
+def _result_of(returned: object) -> ToolResult:
+    """Takes the files out, wherever they stand, and leaves their names."""
+    files: list[ToolFile] = []
+
+    def take_file(value: object) -> Json:
+        if not isinstance(value, ToolFile):
+            raise TypeError(f"A tool's result can't hold a {type(value).__name__}.")
+        files.append(value)
+        return {"file": value.name}
+
+    result = to_jsonable_python(returned, inf_nan_mode="null", fallback=take_file)
+    return ToolResult(result, files=tuple(files))
 
 
 def _arguments_model(parameters: list[inspect.Parameter]) -> type[BaseModel]:

@@ -7,6 +7,7 @@ from typing import Self
 from gql_server.base.values import Json
 from gql_server.conversations.runs.callers import RunCaller
 from gql_server.engine.providers.interface import ToolSpec
+from gql_server.engine.tools.tool_files import ToolFile
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,18 +38,13 @@ class SignInRequired(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolImage:
-    media_type: str
-    content: bytes
-
-
-@dataclass(frozen=True, slots=True)
 class ToolResult:
     # What clients read.
     value: Json
     # What the model reads, if that is something else.
     text: str = ""
-    images: tuple[ToolImage, ...] = ()
+    # One without a name is named after the tool.
+    files: tuple[ToolFile, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,8 @@ from gql_server.conversations.sessions.parts import (
     CallStatus,
     ToolCallPart,
 )
-from gql_server.engine.tools.interface import SignInRequired, Tool, ToolContext, ToolImage
+from gql_server.engine.tools.interface import SignInRequired, Tool, ToolContext
+from gql_server.engine.tools.tool_files import ToolFile
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.effects import answer_from_record
 from gql_server.engine.worker.offers import Offer
@@ -126,15 +127,15 @@ class ToolCalls:
 
     async def _call(self, call: ToolCallPart, tool: Tool) -> bool:
         """Finishes the call. False if it is in doubt whether it took effect."""
-        seconds, most_images = self._config.tool_seconds, self._backend.config.limits.files_per_message
+        seconds, most_files = self._config.tool_seconds, self._backend.config.limits.files_per_message
         try:
             async with asyncio.timeout(seconds) as time_limit:
                 result = await tool.call(call.arguments, ToolContext.of(self._caller, call.id))
-            for image in result.images[:most_images]:
-                await self._attach(call, image)
+            for file in result.files[:most_files]:
+                await self._attach(call, file)
             text = result.text
-            if len(result.images) > most_images:
-                text = f"[Only the first {most_images} images are kept.]\n{text or as_text(result.value)}"
+            if len(result.files) > most_files:
+                text = f"[Only the first {most_files} files are kept.]\n{text or as_text(result.value)}"
             call.text = cut_to_utf8(storable_text(text), self._config.tool_result_bytes)
             self._finish(call, "SUCCEEDED", result.value)
         except SignInRequired as sign_in:
@@ -152,15 +153,15 @@ class ToolCalls:
             return False
         return True
 
-    async def _attach(self, call: ToolCallPart, image: ToolImage) -> None:
-        """The image becomes a file of the session's owner, within their limits."""
-        run, name = self._run, call.name + (mimetypes.guess_extension(image.media_type) or "")
+    async def _attach(self, call: ToolCallPart, given: ToolFile) -> None:
+        """It becomes a file of the session's owner, within their limits."""
+        run, name = self._run, given.name or call.name + (mimetypes.guess_extension(given.media_type) or "")
         try:
-            content = io.BytesIO(image.content)
-            file = await self._backend.files.save(run.tenant_id, run.owner, name, image.media_type, content)
+            content = io.BytesIO(given.content)
+            file = await self._backend.files.save(run.tenant_id, run.owner, name, given.media_type, content)
         except ApiError as error:
-            raise CallInDoubt(f"The call was made, but its image could not be kept. {error.message}") from None
-        self._reply.add_file(file, call.step)
+            raise CallInDoubt(f"The call was made, but its file could not be kept. {error.message}") from None
+        self._reply.add_file(file, call)
 
     def mark_waiting_calls(self) -> list[ToolCallPart]:
         """The calls that a person, a browser or a subagent answers. Pass them to `start_waits` as the run parks."""

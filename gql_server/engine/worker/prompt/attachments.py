@@ -57,7 +57,7 @@ class Attachments:
         self._kinds: dict[str, frozenset[FileKind]] = {}
         self._most_images: dict[str, int] = {}
         # The stored parts whose place a form has taken, by their ids.
-        self.originals: dict[str, FilePart] = {}
+        self.originals: dict[str, Part] = {}
         self._scope = Scope.admin(tenant)
         self._files: dict[str, File | None] = {}
         self._texts: dict[str, _Read] = {}
@@ -90,11 +90,17 @@ class Attachments:
                 if sum(file.is_image for file in native) >= self._most_images[model]:
                     kinds -= {"image"}
                 share = max(room, 0) // 2 // len(parts)
-                form = await outlast_outage(partial(self._form, part, kinds, share, native, cut))
+                # A tool's PDF goes as text, in the result of its call.
+                taken = kinds - {"pdf"} if message.role == "ASSISTANT" else kinds
+                form = await outlast_outage(partial(self._form, part, taken, share, native, cut))
                 if isinstance(form, NativeFile):
                     native.append(form)
                 elif message.role == "ASSISTANT":
-                    _add_to_result(form.text, part, message, forms)
+                    if call := _call_that_gave(part, message):
+                        shown_call = forms.get(call.id, call)
+                        assert isinstance(shown_call, ToolCallPart)
+                        forms[call.id] = replace(call, result=joined(as_text(shown_call.result), form.text))
+                        self.originals[call.id] = call
                     form = replace(form, text="")
                 forms[part.id], self.originals[part.id] = form, part
         shown = [replace(message, parts=[forms.get(part.id, part) for part in message.parts]) for message in messages]
@@ -169,14 +175,15 @@ class Attachments:
         return content if content and len(content[1]) <= most_bytes else None
 
 
-def _add_to_result(note: str, image: FilePart, reply: HistoryMessage, forms: dict[str, Part]) -> None:
-    """Tells the model why a tool's image does not follow, in the result of the call that the image is named after."""
+def _call_that_gave(file: FilePart, reply: HistoryMessage) -> ToolCallPart | None:
     for part in reversed(reply.parts):
-        if isinstance(part, ToolCallPart) and part.step == image.step and image.name.startswith(part.name):
-            call = forms.get(part.id, part)
-            assert isinstance(call, ToolCallPart)
-            forms[part.id] = replace(call, result=as_text(call.result) + note)
-            return
+        if (
+            isinstance(part, ToolCallPart)
+            and part.step == file.step
+            and (part.call_id == file.call_id if file.call_id else file.name.startswith(part.name))
+        ):
+            return part
+    return None
 
 
 def _native_size(file: File, read: _Read, kinds: frozenset[FileKind], share: int) -> int | None:

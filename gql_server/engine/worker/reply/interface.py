@@ -5,7 +5,7 @@ from typing import Protocol
 from gql_server.base.values import Json
 from gql_server.catalog.files.rows import File
 from gql_server.conversations.runs.leases import Action
-from gql_server.conversations.sessions.parts import Part
+from gql_server.conversations.sessions.parts import Part, ToolCallPart
 from gql_server.conversations.sessions.rows import Message
 from gql_server.engine.providers.interface import Answer, ProviderEvent
 from gql_server.engine.worker.reply.findings import Finding
@@ -49,7 +49,7 @@ class Reply(Protocol):
     async def withdraw_parts(self, kept: int) -> None:
         """Takes back the answer under way: its requested calls, and the parts from position `kept` on."""
 
-    def add_file(self, file: File, step: int) -> None: ...
+    def add_file(self, file: File, call: ToolCallPart) -> None: ...
 
     def mark_changed(self, part: Part) -> None: ...
 

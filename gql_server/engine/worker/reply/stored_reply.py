@@ -13,7 +13,7 @@ from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.subagents import open_outside_subagents
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.messages import read_message
-from gql_server.conversations.sessions.parts import FilePart, Part, subrun_of
+from gql_server.conversations.sessions.parts import FilePart, Part, ToolCallPart, subrun_of
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import Disclosure
 from gql_server.engine.providers.interface import Answer, ProviderEvent
@@ -109,10 +109,10 @@ class StoredReply:
         if len(draft.parts) > kept:
             await self._writer.commit(cut)
 
-    def add_file(self, file: File, step: int) -> None:
+    def add_file(self, file: File, call: ToolCallPart) -> None:
         self.add_finding(AttachedFile(self.message_id, file.id))
         part = self._drafts.main.add_part(FilePart)
-        part.file_id, part.name, part.step = file.id, file.name, step
+        part.file_id, part.name, part.step, part.call_id = file.id, file.name, call.step, call.call_id
 
     def mark_changed(self, part: Part) -> None:
         self._drafts.main.mark_changed(part)

@@ -120,7 +120,7 @@ class ToolCallPart(MessagePart):
     finished_at: datetime | None = field("When it got its result or error. Null until then, and if `startedAt` is.")
 
 
-@strawberry.type(description="A file that was sent with the message, or an image that a tool gave.")
+@strawberry.type(description="A file that was sent with the message, or one that a tool gave.")
 class FilePart(MessagePart):
     file: File = field("The file.", file)
 
