@@ -208,7 +208,7 @@ class _Records:
             case SubagentPart():
                 record.subrun_id = part.subrun_id
             case FilePart():
-                record.file_id = part.file_id
+                record.file_id, record.call_id = part.file_id, part.call_id or None
             case _:
                 assert_never(part)
         return record
