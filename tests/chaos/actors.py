@@ -48,6 +48,8 @@ PART_EVENTS = EVENTS.replace("after: $after)", "after: $after, partEvents: true)
     ... on MessageDeleted""",
 )
 RATE = 'mutation($id: ID!) { rateMessage(input: {id: $id, rating: DOWN, comment: "Wrong."}) { __typename } }'
+# The mark of a prompt that says that the bucket did not give a file. Like other marks, a summary keeps it.
+FILE_WITHHELD = "00000000"
 NETWORK_FAULTS = (OSError, httpx2.TransportError, websockets.WebSocketException)
 
 
@@ -105,6 +107,8 @@ class Script:
     def __call__(self, request):
         agent, turns = request.body["model"], request.turns
         marks = set(re.findall(r"\b[0-9a-f]{8}\b", " ".join(text for _, text in turns)))
+        if any("The store that holds files failed" in text for _, text in turns):
+            marks.add(FILE_WITHHELD)
         if agent == "scribe":
             return " ".join(["Of", *sorted(marks)])
         said = next(text for role, text in reversed(turns) if role == "user")

@@ -12,9 +12,13 @@ _COUNTS = """SELECT (SELECT count(*) FROM summaries) AS summaries, (SELECT count
     (SELECT count(*) FROM parts WHERE name = 'search_knowledge' AND result::text LIKE '%shelf%') AS lookups"""
 
 
-async def create_agents(server):
+async def create_library(server):
     base = await create(server, "createKnowledgeBase", "knowledgeBase", name="Library")
     await create(server, "createDocument", "document", knowledgeBaseId=base, title="Index", text="A lookup: top shelf.")
+    return base
+
+
+async def create_agents(server, base):
     settings = {
         "talker": {},
         "clerk": {"tools": ["ledger"]},
@@ -35,7 +39,9 @@ async def assert_jobs_are_done(url):
 async def assert_features_held(url, server, plans_by_session):
     """Returns how often each was used."""
     plans = [plan for plans in plans_by_session.values() for plan in plans]
-    rated = await sql(url, "SELECT id::text FROM messages WHERE rating = 'DOWN' AND rating_comment = 'Wrong.'")
+    rated = await sql(
+        url, "SELECT id::text FROM messages WHERE staff_rating = 'DOWN' AND staff_rating_comment = 'Wrong.'"
+    )
     assert {id for (id,) in rated} == {plan.rated for plan in plans if plan.rated}
     long = [plan for plan in plans if plan.kind == "long"]
     for plan in long:

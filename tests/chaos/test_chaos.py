@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from gql_server.base.tasks import background as running
-from tests.chaos import actors, background, features, steering, takeovers, usage
+from tests.chaos import actors, background, features, outages, steering, takeovers, usage
 from tests.chaos.faults import Faults
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror
@@ -23,17 +23,20 @@ MESSAGES_PER_SECOND = 20
 SESSION_LENGTH, SESSIONS_AT_ONCE = 12, 60
 # There is one session with takeovers, and one with steering, for this many others.
 SESSIONS_PER_SPECIAL = 100
+# The first is uvicorn's, when a start is given up.
+EXPECTED_ERRORS = ("graceful shutdown", "The service purge_files failed")
 
 
 def assert_session(state, plans, script, recorded, newest_answers):
     """Returns the ids of its complete replies."""
     runs, messages = state["runs"]["nodes"], state["messages"]["nodes"]
     assert [run["id"] for run in runs] == [plan.run_id for plan in plans]
-    completed, said = [], set()
+    completed, said, attached = [], set(), set()
     for plan, run in zip(plans, runs, strict=True):
         if messages and messages[0]["id"] == plan.id:
             assert messages.pop(0)["content"] == plan.content
-            said |= {plan.mark, plan.file_mark} if plan.kind == "file" else {plan.mark}
+            said.add(plan.mark)
+            attached |= {plan.file_mark} if plan.kind == "file" else set()
         else:
             assert (plan.kind, run["status"], run["dropped"]) == ("cancelled", "ABORTED", True)
             continue
@@ -43,7 +46,9 @@ def assert_session(state, plans, script, recorded, newest_answers):
             assert plan.kind != "refused"
             assert reply["state"] == "COMPLETE"
             assert reply["content"] == script.answers[plan.label][newest_answers[reply["id"]]]
-            assert said <= script.shown[plan.label], "a message or a file was neither shown nor summarised"
+            shown = script.shown[plan.label]
+            assert said <= shown, "a message was neither shown nor summarised"
+            assert attached <= shown or actors.FILE_WITHHELD in shown, "a file was left out in silence"
             calls = [part for part in reply["parts"] if part["__typename"] == "ToolCallPart"]
             assert len(calls) == (actors.KINDS[plan.kind][1] in actors.CALLS)
             if calls and calls[0]["status"] == "SUCCEEDED" and plan.kind not in ("subagent", "lookup"):
@@ -83,15 +88,17 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
             "title_model": "lab:scribe",
         },
         "retention": {"delta_seconds": 1, "interval_seconds": 1},
-        "tool_servers": {"ledger": ledger.tool_server(ledger_path := tmp_path / "ledger")},
     }
+    services = outages.Outages(ledger_path := tmp_path / "ledger")
+    env = ENV | await services.start(stack, config)
     commands = [("serve", "--no-worker"), ("serve",), ("worker",), ("worker",)]
     processes = await asyncio.gather(
-        *(spawn(*command, "--database-url", url, config=config, env=ENV) for command in commands)
+        *(spawn(*command, "--database-url", url, config=config, env=env) for command in commands)
     )
     servers, server = processes[:2], processes[0]
 
-    agents = await features.create_agents(server)
+    library = await features.create_library(server)
+    agents = await features.create_agents(server, library)
     await usage.set_budgets(server)
     ids, seconds_apart = (
         [actors.new_id(rng) for _ in range(sessions)],
@@ -137,8 +144,10 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         staff = group.create_task(each(staffed, takeovers.take_over_repeatedly, "talker"))
         steerer = group.create_task(each(steered, steering.steer_repeatedly, "clerk"))
         spender = group.create_task(usage.spend_until_refused(rng.random(), servers, thrifty.id, agents["talker"]))
+        breaker = group.create_task(services.inject(seed, until=lambda: not unwritten))
+        librarian = group.create_task(outages.add_documents(seed, servers, library, until=breaker.done))
         await faults.inject(until=lambda: not unwritten and staff.done() and steerer.done())
-        await asyncio.wait([*conversations, spender])
+        await asyncio.wait([*conversations, spender, breaker, librarian])
         await eventually(lambda: background.assert_schedules_kept_going(url), 60)
         await background.stop_schedules(server, repeating)
 
@@ -181,11 +190,15 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)
     print(await eventually(lambda: usage.assert_usage_matches_the_model(url, model), 60))
     await usage.assert_the_budget_held(url)
-    errors = [line for process in processes for line in process.logs.splitlines() if " ERROR " in line]
-    assert not [line for line in errors if "graceful shutdown" not in line]  # uvicorn's, when a start is given up
+    await eventually(lambda: services.assert_all_recovered(url), 120)
 
     outcomes = await sql(url, "SELECT status, error_code, count(*), sum(attempt) FROM runs GROUP BY 1, 2")
-    print(dict(faults.done), [tuple(outcome) for outcome in outcomes], f"{recorded.total()} tool calls")
+    print(dict(faults.done + services.done), [tuple(outcome) for outcome in outcomes], f"{recorded.total()} tool calls")
     print(f"{ticks} turns by schedule, {events} events in {len(receiver.received)} requests")
     assert answered > 0.8 * sessions * SESSION_LENGTH
     assert recorded
+
+    one_of_each_kind = {plan.kind: plan.label for id in ids for plan in plans[id]}
+    await services.assert_erasure_outlasts_the_bucket(url, server, ids, one_of_each_kind.values())
+    errors = [line for process in processes for line in process.logs.splitlines() if " ERROR " in line]
+    assert not [line for line in errors if not any(expected in line for expected in EXPECTED_ERRORS)]

@@ -1,13 +1,12 @@
 """A store that loses an object, is slow or silent, or lacks a part of S3's API spoils no more than it must."""
 
-import asyncio
-
 import pytest
 from aiohttp import web
 
 from gql_server.base.errors import BucketFailed
 from gql_server.catalog.files import storage
 from gql_server.catalog.files.references import discard_files_of
+from tests.support.bucket import Store, environment_for
 from tests.support.conversation import Conversation
 from tests.support.files import picture, upload_file
 from tests.support.model import ToolCall
@@ -18,51 +17,14 @@ from tests.support.waiting import eventually
 BUCKET = {"uploads": {"bucket": "s3://files"}}
 
 
-class Store:
-    """S3's requests for single objects. Like Google's store, it has no bulk delete, and says 404 to a second delete."""
-
-    def __init__(self):
-        self.objects, self.reads = {}, 0
-        self.silent_about = set()
-        self.seconds_per_byte = 0
-
-    async def handle(self, request):
-        key = request.path.rpartition("/")[2]
-        self.reads += request.method == "GET"
-        if key in self.silent_about:
-            await asyncio.Event().wait()
-        if not request.path.startswith("/files"):
-            return web.Response(status=404, text="<Error><Code>NoSuchBucket</Code></Error>")
-        if request.method == "PUT":
-            self.objects[key] = await request.read()
-            return web.Response(headers={"ETag": '"1"'})
-        if "uploads" in request.query or "uploadId" in request.query:
-            return web.Response(text='<Result><UploadId>1</UploadId><ETag>"1"</ETag></Result>')
-        if request.method == "POST":
-            return web.Response(status=400, text="<Error><Code>NotImplemented</Code></Error>")
-        if key not in self.objects:
-            return web.Response(status=404, text="<Error><Code>NoSuchKey</Code></Error>")
-        if request.method == "DELETE":
-            del self.objects[key]
-            return web.Response(status=204)
-        response = web.StreamResponse(headers={"Content-Length": str(len(self.objects[key])), "ETag": '"1"'})
-        await response.prepare(request)
-        for byte in self.objects[key]:
-            await asyncio.sleep(self.seconds_per_byte)
-            await response.write(bytes([byte]))
-        return response
-
-
 @pytest.fixture
 async def store(monkeypatch):
     store = Store()
     runner = web.ServerRunner(web.Server(store.handle, handler_cancellation=True), shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    monkeypatch.setenv("AWS_ENDPOINT", f"http://127.0.0.1:{runner.addresses[0][1]}")
-    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "known to this test")
+    for name, value in environment_for(f"http://127.0.0.1:{runner.addresses[0][1]}").items():
+        monkeypatch.setenv(name, value)
     yield store
     await runner.cleanup()
 
