@@ -5,6 +5,7 @@ import os
 import re
 import time
 from dataclasses import MISSING, fields
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -97,6 +98,20 @@ def storable_json(value: Json, depth: int = 100) -> Json:
             return str(value)
         case _:
             return value
+
+
+def as_stored(value: Json) -> Json:
+    """The value as it comes back from a `jsonb` column, which orders keys by length and spells numbers out."""
+    match value:
+        case dict():
+            return {key: as_stored(value[key]) for key in sorted(value, key=lambda key: (len(key.encode()), key))}
+        case list():
+            return [as_stored(item) for item in value]
+        case float() if abs(value) >= 1e16 and -(2**63) <= (whole := int(Decimal(repr(value)))) < 2**64:
+            return whole
+        case float():
+            return value + 0.0  # there is no negative zero
+    return value
 
 
 def as_text(value: Json) -> str:

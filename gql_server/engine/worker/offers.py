@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gql_server.base.values import Json
+from gql_server.base.values import Json, as_stored
 from gql_server.catalog.agents.rows import Agent
 from gql_server.catalog.agents.store import get_agents
 from gql_server.catalog.agents.tool_listings import unmatched_names
@@ -72,7 +72,8 @@ async def offers_for(
     for tool in run.client_tools or ():
         if tool["name"] in reserved:
             continue
-        parameters = tool["parameters"] or {"type": "object", "properties": {}}
+        # The run may or may not have been read from Postgres, and its prompts must begin alike.
+        parameters = as_stored(tool["parameters"]) or {"type": "object", "properties": {}}
         offers.append(Offer(ToolSpec(tool["name"], tool["description"] or "", parameters), "CLIENT_TOOL"))
     by_name: dict[str, Offer] = {}
     for offer in offers:

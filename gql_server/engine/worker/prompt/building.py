@@ -7,11 +7,13 @@ import orjson
 from pydantic.alias_generators import to_camel
 
 from gql_server.base.tasks import outlast_outage
+from gql_server.base.values import as_stored
 from gql_server.catalog.usage.calls import StoredRequest
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.memory.notes import notes_for
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.parts import Part, ToolCallPart
 from gql_server.conversations.sessions.summaries import Summary, delete_pieces, put_summary
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.interface import HistoryMessage, Request
@@ -93,7 +95,8 @@ class PromptBuilder:
         reply, goal = self._reply, self._assignment.session.goal
         summarisers = await self._summariser.candidates(model) if self._assignment.agent.summarize_history else []
         history = self._history = self._history or await outlast_outage(partial(self._open_history, bool(summarisers)))
-        own = [HistoryMessage(reply.message_id, "ASSISTANT", parts)] if (parts := shown_parts(reply.parts)) else []
+        parts = shown_parts([_as_read_later(part) for part in reply.parts])
+        own = [HistoryMessage(reply.message_id, "ASSISTANT", parts)] if parts else []
         opening = [user_message("goal", label("goal_of_this_session", goal))] if goal else []
         if notes := await self._notes_on_owner():
             opening.append(user_message(NOTES_ID, label("notes", shortened(notes, budget // 4))))
@@ -222,6 +225,14 @@ class PromptBuilder:
             private_metadata=caller.private_metadata,
             untrusted_context=caller.untrusted_context,
         )
+
+
+def _as_read_later(part: Part) -> Part:
+    """Later turns read this part from Postgres, and their prompts must begin with this one."""
+    part = replace(part, provider_data=as_stored(part.provider_data))
+    if isinstance(part, ToolCallPart):
+        part.arguments, part.result = as_stored(part.arguments), as_stored(part.result)
+    return part
 
 
 def _stand_ins(history: _History) -> list[HistoryMessage]:
