@@ -56,7 +56,7 @@ async def assert_usage_matches_the_model(url, model):
         """SELECT count(*) FILTER (WHERE NOT counted), count(*) FILTER (WHERE NOT usage_estimated),
             count(*) FILTER (WHERE usage_estimated), sum(input_tokens), sum(output_tokens),
             sum(input_tokens) FILTER (WHERE usage_estimated), sum(output_tokens) FILTER (WHERE usage_estimated)
-        FROM model_calls""",
+        FROM model_calls WHERE purpose <> 'EMBEDDING'""",
     )
     [(lost,)] = await sql(url, "SELECT count(*) FROM model_calls WHERE usage_estimated AND error_code IS NOT NULL")
     assert open_calls == 0
@@ -64,6 +64,7 @@ async def assert_usage_matches_the_model(url, model):
     assert reported <= model.finished <= len(model.requests) <= reported + estimated
     assert (read - estimated_read, written - estimated_written) == (10 * reported, 5 * reported)
     for view in ("tenant_usage", "owner_usage"):
-        [sums] = await sql(url, f"SELECT sum(calls), sum(input_tokens), sum(output_tokens), sum(cost) FROM {view}")
+        totals = f"SELECT sum(calls), sum(input_tokens), sum(output_tokens), sum(cost) FROM {view}"
+        [sums] = await sql(url, f"{totals} WHERE model LIKE 'lab:%'")  # not the embedder
         assert tuple(sums) == (reported + estimated, read, written, 3 * written)
     return {"requests": len(model.requests), "finished": model.finished, "reported": reported, "estimated": estimated}
