@@ -71,6 +71,7 @@ QUERIES = {
     "knowledgeBases": [""],
     "document": ["id: $document"],
     "ownDocuments": [""],
+    "credentials": ["", 'owner: "ada"'],
     "schedules": [""],
     "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],
     "budgets": [""],
@@ -88,6 +89,9 @@ SUBSCRIPTIONS = {
 
 MUTATIONS = {
     "createApiKey": given("role: ADMIN"),
+    "deleteCredential": each("id: $_", "credential providerKey"),
+    "finishSignIn": ["callbackUrl: $callbackUrl"],
+    "setCredential": given('toolServer: "crm", secret: "new"'),
     "createSchedule": given('agentId: $agent, sessionId: $session, content: "new", runAt: "2999-01-01T00:00:00Z"'),
     "updateSchedule": given("id: $schedule, paused: true"),
     "deleteSchedule": ["id: $schedule"],

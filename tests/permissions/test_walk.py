@@ -7,8 +7,12 @@ import uuid
 import pytest
 from graphql import Visitor, get_named_type, is_input_object_type, parse, visit
 
+from gql_server.catalog.credentials.oauth import start_sign_in
+from gql_server.catalog.credentials.rows import Slot
 from gql_server.server.api.execution.adapter import definition_of
 from gql_server.server.api.permissions import STAFF_FIELDS, AnyCaller, IsAdmin, IsStaff
+from tests.accounts.crm import running_crm
+from tests.accounts.steps import store
 from tests.permissions.cases import ADMIN_ONLY_TYPES, CLIENT_MADE_IDS, EVERY_ROLE, MUTATIONS, QUERIES, ROOT_FIELDS
 from tests.permissions.walk import (
     EVENT_TYPES,
@@ -24,6 +28,7 @@ from tests.permissions.walk import (
 )
 from tests.support.postgres import sql
 from tests.support.receiver import SECRET, Receiver
+from tests.support.waiting import in_own_task
 from tests.support.world import Tenant, User, script
 
 pytestmark = pytest.mark.timeout(300)
@@ -39,8 +44,14 @@ async def tenants(start_server, model, stack, monkeypatch):
     monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
     receiver = await stack.enter_async_context(Receiver())
     webhooks = {"app": receiver.webhook("app", "run.failed", tenants=["default"])}
-    server = await start_server(WIDE | {"webhooks": webhooks}, require_auth=True)
-    return await asyncio.gather(Tenant().build(server, "acme"), Tenant().build(server, "globex"))
+    crm = await stack.enter_async_context(in_own_task(running_crm()))
+    config = WIDE | {"webhooks": webhooks, "tool_servers": {"crm": crm.section}}
+    server = await start_server(config, require_auth=True, secret_key="k" * 32)
+    tenants = await asyncio.gather(Tenant().build(server, "acme"), Tenant().build(server, "globex"))
+    for tenant in tenants:
+        tenant.crm = crm
+        tenant.admin_things["providerKey"] = await store(tenant.admin, provider="lab", secret=tenant.admin_mark)
+    return tenants
 
 
 async def join(tenants, seed=None):
@@ -52,6 +63,12 @@ async def join(tenants, seed=None):
 
 async def converse(users):
     await asyncio.gather(*(user.converse() for user in users))
+    for user in users:
+        tenant = user.tenant
+        user.things["credential"] = await store(user.client, toolServer="crm", secret=user.mark)
+        slot = Slot(tenant.name, user.subject, "TOOL_SERVER", "crm")
+        link = await start_sign_in(tenant.server.backend.credentials, slot, None)
+        user.things["callbackUrl"] = await tenant.crm.open_link(link, user.subject)
 
 
 def test_every_root_field_states_its_permission_and_has_a_case():
@@ -93,7 +110,7 @@ async def rows_of(user):
     url, tenant = user.tenant.server.settings.database_url, user.tenant.name
     owned = (
         f"SELECT t::text FROM {table} t WHERE tenant_id = $1 AND owner = $2"
-        for table in ("sessions", "messages", "runs", "interrupts")
+        for table in ("sessions", "messages", "runs", "interrupts", "credentials")
     )
     shared = (
         f"SELECT t::text FROM {table} t WHERE tenant_id = $1"

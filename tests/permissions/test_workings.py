@@ -54,6 +54,8 @@ async def outside(turn):
 
 
 CONFIG = {
+    # No agent has it, so it is never called.
+    "tool_servers": {"crm": {"url": "https://crm.invalid/mcp", "auth": "user"}},
     "limits": {"query_aliases": 10_000, "query_tokens": 100_000, "query_cost": 10**9},
     "tools": {name: {"target": f"{__name__}:{name}"} for name in ("orders", "pay")},
     "providers": {"own": {"kind": "python", "target": f"{__name__}:outside"}},
@@ -102,7 +104,7 @@ class Shop:
 
     async def open(self, start_server, model, **settings):
         model.script = script
-        self.server = server = await start_server(CONFIG, require_auth=True)
+        self.server = server = await start_server(CONFIG, require_auth=True, secret_key="k" * 32)
         self.admin = admin = server.client((await new_key(server))[1])
         self.ada = server.client((await new_key(server, "USER", "ada"))[1])
         self.base = base = await create(admin, "createKnowledgeBase", "knowledgeBase", name="Help", documentsPerUser=1)
@@ -204,7 +206,7 @@ class Seeker(Witness):
 ROOT_CASES = {
     "Query": {
         **{name: [""] for name in ("viewer", "queueCounts", "agents", "teams", "agentMessageCursor", "memories")},
-        **{name: [""] for name in ("sessions", "runs", "interrupts", "usage", "ownDocuments")},
+        **{name: [""] for name in ("sessions", "runs", "interrupts", "usage", "ownDocuments", "credentials")},
         "node": ["id: $draft"],
         "agent": ["id: $agent"],
         "team": ['handle: "team"'],
@@ -241,6 +243,9 @@ ROOT_CASES = {
         "putOwnDocument": ['input: {knowledgeBaseId: $base, source: "mine", text: "Mine."}'],
         "deleteOwnDocument": ["id: $draft"],
         "deleteMemory": ["id: $draft"],
+        "setCredential": ['input: {toolServer: "crm", secret: "mine"}'],
+        "deleteCredential": ["id: $draft"],
+        "finishSignIn": ['callbackUrl: "http://127.0.0.1/?state=none"'],
         "deleteSession": ["id: $session"],
     },
 }

@@ -34,7 +34,9 @@ async def tools_of(box, *names):
     agent = Agent("acme", "id", "helper", "Helper", "echo", None, None, tools=list(names))
     return {
         tool.spec.name: tool
-        for tool in await box.tools_for(agent, SimpleNamespace(accessible_paths=[]), SimpleNamespace(parent_id=None))
+        for tool in await box.tools_for(
+            agent, SimpleNamespace(tenant_id="acme", accessible_paths=[]), SimpleNamespace(parent_id=None)
+        )
     }
 
 

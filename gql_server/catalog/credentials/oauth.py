@@ -6,7 +6,7 @@ across processes.
 
 import hashlib
 import os
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 import httpx2
 from mcp.client.oauth import (
@@ -22,7 +22,7 @@ from mcp.client.oauth import (
     UserAuth,
 )
 
-from gql_server.base.errors import BadInput, Conflict, NotFound, Unavailable
+from gql_server.base.errors import BadInput, Conflict, Unavailable
 from gql_server.base.scope import Scope
 from gql_server.catalog.credentials.rows import Credential, Slot, destination_of
 from gql_server.catalog.credentials.store import Credentials
@@ -95,14 +95,14 @@ async def start_sign_in(credentials: Credentials, slot: Slot, challenge: Challen
 
 async def finish_sign_in(credentials: Credentials, scope: Scope, callback_url: str) -> Credential:
     """Exchanges the code in the URL for a grant, if the caller is the one whom the link was made for."""
-    try:
-        [state] = parse_qs(urlsplit(callback_url).query)["state"]
-    except (KeyError, ValueError):
-        cause = "callbackUrl must be the whole URL that the browser was sent back to, with its one state parameter."
-        raise BadInput(cause, field="callbackUrl") from None
+    state = parse_qs(callback_url.partition("?")[2].partition("#")[0]).get("state", [""])[0]
     slot = await credentials.slot_of_step(scope.tenant, scope.subject, _link_step(state))
     if not (slot and destination_of(credentials.config, slot)):
-        raise NotFound("sign-in", field="callbackUrl")
+        raise BadInput(
+            f"callbackUrl answers no link that was made for you in the last {LINK_SECONDS // 60} minutes. "
+            "Send the whole URL that the browser was sent back to, as the user who was asked to sign in.",
+            field="callbackUrl",
+        )
     try:
         result = await _user_auth(credentials, slot).finish_authorization(callback_url, session_id=_SESSION)
     except OAuthUnavailableError as error:

@@ -1,5 +1,5 @@
 import type { Answer, Interrupt } from "gql-server-client";
-import { Check, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
+import { Check, KeyRound, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
 
 import { JsonBlock } from "@/markdown/CodeBlock";
 import { Markdown } from "@/markdown/Markdown";
@@ -23,7 +23,7 @@ export function InterruptCard({ interrupt }: { interrupt: Interrupt }) {
   const { store } = useChat();
   const typed = useTyped(interrupt);
   const resolve = (answer: Answer) => store.resolve(interrupt.id, answer).then(typed.discard);
-  const Body = interrupt.kind === "APPROVAL" ? Approval : Question;
+  const Body = interrupt.kind === "APPROVAL" ? Approval : interrupt.kind === "AUTHORIZATION" ? SignIn : Question;
   return (
     <section className="interrupt" aria-label="Waiting for you">
       <Body interrupt={interrupt} typed={typed} resolve={resolve} />
@@ -86,6 +86,37 @@ function Approval({ interrupt, typed, resolve }: Props) {
         <Button variant="primary" icon={Check} onClick={approve}>
           Approve
         </Button>
+      </div>
+    </>
+  );
+}
+
+/** The app's own page finishes the sign-in, and only for the session's owner. */
+function SignIn({ interrupt }: Props) {
+  const { store } = useChat();
+  const { toolServer, url } = fieldsOf(interrupt.request);
+  // An imported session can hold any text here.
+  const link = typeof url === "string" && /^https?:\/\//.test(url) ? url : null;
+  return (
+    <>
+      <h2>
+        <KeyRound />
+        <span>
+          {interrupt.run.name} needs the user’s account at <code>{String(toolServer)}</code>
+        </span>
+      </h2>
+      {link ? (
+        <p>
+          <a href={link} target="_blank" rel="noreferrer">
+            Sign in
+          </a>{" "}
+          (the link works once, and only for the session’s owner)
+        </p>
+      ) : (
+        <p>It goes on when your app stores the user’s token.</p>
+      )}
+      <div className="buttons">
+        <Button onClick={() => store.dismiss(interrupt.id)}>Cancel</Button>
       </div>
     </>
   );

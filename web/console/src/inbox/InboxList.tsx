@@ -12,6 +12,7 @@ import type { InboxLists, PageCounts } from "./readInbox";
 
 function requestOf({ kind, run, toolCall }: WaitingQuery["interrupts"]["nodes"][number]) {
   if (kind === "QUESTION") return `${run.name} has a question`;
+  if (kind === "AUTHORIZATION") return `${run.name} waits for a sign-in`;
   if (kind === "CLIENT_TOOL") return `${run.name} waits for the app`;
   return toolCall ? `${run.name} asks to run ${toolCall.name}` : `${run.name} asks for approval`;
 }

@@ -150,7 +150,9 @@ class Encoder:
     def _interrupt(self, turn: TurnState, asked: Interrupt) -> Json:
         request = asked.request if isinstance(asked.request, dict) else {}
         message = request.get("question") or request.get("message")
-        is_approval = asked.kind == "APPROVAL"
+        is_approval, reason = asked.kind == "APPROVAL", "input_required"
+        if asked.kind == "AUTHORIZATION":
+            reason, message = "gql-server:authorization", _sign_in_message(request)
         # TanStack AI's client answers only an interrupt that is bound to its run like this.
         binding = {"v": 1, "kind": "generic", "interruptId": asked.id, "interruptedRunId": self._ids["runId"]}
         binding |= {"generation": 0} | ({"responseSchemaHash": _APPROVAL_SCHEMA_HASH} if is_approval else {})
@@ -158,7 +160,7 @@ class Encoder:
         call_id = asked.part_id if asked.message_id in turn.replies else None
         fields = {
             "id": asked.id,
-            "reason": ("tool_call" if call_id else "confirmation") if is_approval else "input_required",
+            "reason": ("tool_call" if call_id else "confirmation") if is_approval else reason,
             "message": message and as_text(message),
             "toolCallId": call_id,
             "responseSchema": _APPROVAL_SCHEMA if is_approval else None,
@@ -166,6 +168,11 @@ class Encoder:
             "metadata": {"request": asked.request, "tanstack:interruptBinding": binding},
         }
         return _author(turn.runs[asked.run_id]) | {name: value for name, value in fields.items() if value}
+
+
+def _sign_in_message(request: dict[str, Json]) -> str:
+    server, url = request["toolServer"], request["url"]
+    return f"Sign in to {server} to go on: {url}" if url else f"Connect your account at {server} to go on."
 
 
 def _is_client_call(asked: Interrupt) -> bool:

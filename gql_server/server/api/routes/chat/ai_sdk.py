@@ -25,6 +25,7 @@ from gql_server.server.api.routes.chat.ui_messages import (
     call_input,
     call_outcome,
     question_call,
+    sign_in_part,
     sources_of,
     ui_messages,
 )
@@ -252,10 +253,12 @@ class _Encoder:
             if is_stand_in:
                 yield from self._enter((turn.id, -1))
             # An outside agent's call was sent before it asked, when its arguments may have been hidden.
-            if is_stand_in or asked.kind != "APPROVAL" or asked.outside_key:
+            if is_stand_in or asked.kind not in ("APPROVAL", "AUTHORIZATION") or asked.outside_key:
                 yield {"type": "tool-input-available", **call}
             if asked.kind == "APPROVAL":
                 yield {"type": "tool-approval-request", "approvalId": asked.id, "toolCallId": call["toolCallId"]}
+            elif asked.kind == "AUTHORIZATION":
+                yield sign_in_part(asked)
 
     def _enter(self, step: tuple[str, int]) -> Iterator[Json]:
         if step != self._step:

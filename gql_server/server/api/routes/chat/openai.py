@@ -281,6 +281,8 @@ def _ending(turn: TurnState) -> tuple[list[Json], str]:
 def _tool_call(asked: Interrupt) -> Json:
     request = asked.request if isinstance(asked.request, dict) else {}
     name, arguments = request.get("tool", "ask_user"), request.get("arguments", request)
+    if asked.kind == "AUTHORIZATION":
+        name, arguments = "sign_in", {"toolServer": request["toolServer"], "url": request["url"]}
     function = {"name": name, "arguments": orjson.dumps(arguments).decode()}
     return {"id": call_id_of(asked), "type": "function", "function": function}
 

@@ -130,7 +130,8 @@ async def follow_results(request: ChatRequest, messages: list[SentMessage]) -> F
     answers, calls = await _results_at_end(request, messages)
     if not calls:
         raise BadInput("The last tool messages answer no call that this server made.", field="messages")
-    if all(asked.status != "PENDING" for asked in calls):
+    # A sign-in ends by other means, before its call is answered here.
+    if all(asked.status != "PENDING" and asked.kind != "AUTHORIZATION" for asked in calls):
         raise Conflict("These tool calls were answered before, or have expired. Send the user's message again.")
     run = (await runs_by_id(db, scope, [calls[0].run_id]))[calls[0].run_id]
     root = (await runs_by_id(db, scope, [run.root_id]))[run.root_id]

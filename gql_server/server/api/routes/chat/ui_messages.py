@@ -20,6 +20,7 @@ from gql_server.server.api.routes.chat.threads import Thread
 
 # The key in a user message's metadata that holds its `data-*` parts. As in the AI SDK, no model is shown them.
 DATA_PARTS = "dataParts"
+_STAND_IN_NAMES = {"APPROVAL": "approval", "AUTHORIZATION": "sign_in"}
 
 
 def call_input(call: Call) -> dict[str, Json]:
@@ -43,9 +44,14 @@ def question_call(asked: Interrupt, shown: Iterable[Part]) -> dict[str, Json]:
         fields = call_input(call)
     else:
         request = asked.request if isinstance(asked.request, dict) else {}
-        name = request.get("tool") or ("approval" if asked.kind == "APPROVAL" else "ask_user")
+        name = request.get("tool") or _STAND_IN_NAMES.get(asked.kind, "ask_user")
         fields = {"toolCallId": asked.id, "toolName": str(name), "input": request.get("arguments", asked.request)}
-    return fields | {"providerExecuted": asked.kind == "APPROVAL"}
+    return fields | {"providerExecuted": asked.kind in ("APPROVAL", "AUTHORIZATION")}
+
+
+def sign_in_part(asked: Interrupt) -> Json:
+    """The protocol has no request to sign in, so the link travels as data."""
+    return {"type": "data-authorization", "id": asked.id, "data": asked.request}
 
 
 async def sources_of(request: ChatRequest, messages: list[Message]) -> dict[str, list[Json]]:
@@ -100,10 +106,11 @@ async def ui_messages(thread: Thread) -> list[Json]:
             *_data_parts(message),
         ]
     stand_ins = [_question_part(asked, call) for id, (asked, call) in questions.items() if id == asked.id]
-    if stand_ins and (run := await thread.current_run()):
+    links = [sign_in_part(asked) for asked in pending if asked.kind == "AUTHORIZATION"]
+    if (stand_ins or links) and (run := await thread.current_run()):
         id = run.origin_id or run.id
         entry = shown.setdefault(("assistant", id), {"id": id, "role": "assistant", "parts": []})
-        entry["parts"] += [{"type": "step-start"}, *stand_ins]
+        entry["parts"] += [{"type": "step-start"}, *stand_ins, *links] if stand_ins else links
     return list(shown.values())
 
 
