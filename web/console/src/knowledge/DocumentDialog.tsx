@@ -13,6 +13,8 @@ import { Form } from "@/ui/Form";
 import { Pending } from "@/ui/states";
 import { useVersionedDraft } from "@/ui/useVersionedDraft";
 
+import { AudienceFields, toAudience } from "./AudienceFields";
+
 interface Props {
   baseId: string;
   onClose: () => void;
@@ -38,13 +40,19 @@ function DocumentForm({ stored, baseId, onClose }: Props & { stored: DocumentTex
     noun: "document",
     place: baseId,
     stored: stored ?? undefined,
-    toDraft: (held) => ({ title: held?.title ?? "", source: held?.source ?? "", text: held?.text ?? "" }),
+    toDraft: (held) => ({
+      title: held?.title ?? "",
+      source: held?.source ?? "",
+      text: held?.text ?? "",
+      groups: held?.groups.join("\n") ?? "",
+      owner: held?.owner ?? "",
+    }),
     async readLatest({ id }) {
       const { data } = await client.query({ query: DocumentTextDocument, variables: { id }, fetchPolicy: "no-cache" });
       return data?.document;
     },
     async write(draft, target) {
-      const input = { ...draft, source: draft.source || null };
+      const input = { ...draft, ...toAudience(draft), source: draft.source || null };
       if (target) await update({ variables: { input: { ...input, ...target } } });
       else await create({ variables: { input: { knowledgeBaseId: baseId, ...input } } });
     },
@@ -55,6 +63,7 @@ function DocumentForm({ stored, baseId, onClose }: Props & { stored: DocumentTex
     <Form submitLabel="Save" notice={notice} onSubmit={save} onCancel={cancel}>
       <TextField label="Title" required {...bind("title")} />
       <TextField label="Source" hint="Where it comes from, for the agent to cite." {...bind("source")} />
+      <AudienceFields prefix="Only for" groups={bind("groups")} owner={bind("owner")} />
       <TextArea label="Text" className="tall" required {...bind("text")} />
     </Form>
   );

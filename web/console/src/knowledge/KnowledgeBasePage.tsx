@@ -74,6 +74,8 @@ export function KnowledgeBasePage({ id }: { id: string }) {
             <div className="record-text">
               <strong className="truncate">{document.title}</strong>
               {document.source !== document.title && <p className="hint truncate">{document.source}</p>}
+              {document.groups.length > 0 && <p className="hint">Only for groups: {document.groups.join(", ")}</p>}
+              {document.owner && <p className="hint">Only for owner: {document.owner}</p>}
               {document.error && <p className="run-error">Only its words can be searched. {document.error}</p>}
               {document.warnings.length > 0 && <p className="hint">Warning: {document.warnings.join(" ")}</p>}
             </div>

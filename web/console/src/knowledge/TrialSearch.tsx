@@ -7,10 +7,17 @@ import { SearchKnowledgeDocument } from "@/api/generated";
 import { TextField } from "@/ui/fields";
 import { Notice } from "@/ui/Notice";
 
+import { AudienceFields, toAudience } from "./AudienceFields";
+
 /** It searches again whenever `contents` changes. */
 export function TrialSearch({ baseId, contents }: { baseId: string; contents: string }) {
   const [typed, setTyped] = useState("");
+  const [groups, setGroups] = useState("");
+  const [owner, setOwner] = useState("");
   const [query] = useDebounce(typed.trim(), 200);
+  const [settledGroups] = useDebounce(groups, 200);
+  const [settledOwner] = useDebounce(owner, 200);
+  const audience = toAudience({ groups: settledGroups, owner: settledOwner });
   return (
     <search className="fields">
       <TextField
@@ -20,12 +27,21 @@ export function TrialSearch({ baseId, contents }: { baseId: string; contents: st
         value={typed}
         onChange={setTyped}
       />
-      {query && <Passages key={contents} id={baseId} query={query} />}
+      {query && (
+        <>
+          <AudienceFields
+            prefix="Search as"
+            groups={{ value: groups, onChange: setGroups }}
+            owner={{ value: owner, onChange: setOwner }}
+          />
+          <Passages key={contents} id={baseId} query={query} {...audience} />
+        </>
+      )}
     </search>
   );
 }
 
-function Passages(variables: { id: string; query: string }) {
+function Passages(variables: { id: string; query: string; groups: string[]; owner: string | null }) {
   const { data, error } = useQuery(SearchKnowledgeDocument, { variables, fetchPolicy: "no-cache" });
   const passages = data?.searchKnowledge;
   return (
