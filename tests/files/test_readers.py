@@ -282,7 +282,7 @@ def test_a_page_that_claims_latin_1_reads_as_in_a_browser():
     assert read("a.html", f'<meta charset="iso-8859-1"><p>{sentence}</p>'.encode("cp1252")).text == sentence
 
 
-@pytest.mark.parametrize("text", ["x" * 300_000 + "é", "\x1b[31mERROR\x1b[0m café\n" * 3, "1+1 ~{ab~}"], ids=len)
+@pytest.mark.parametrize("text", ["x" * 300_000 + "é", "\x1b[2KERROR\x1b(B café\n" * 3, "1+1 ~{ab~}"], ids=len)
 def test_any_utf_8_is_read_whatever_its_name(text):
     assert read("app.log", text.encode()) == Reading(text)
     assert read("app.log", f"{text}\0".encode()).text == text

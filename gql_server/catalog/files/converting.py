@@ -23,7 +23,7 @@ _INHERITED = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "HOME")
 # Each thread reserves memory that counts against the cap, so a machine with many cores would reach it sooner.
 _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
 # Raise it when files are read in another way. An attachment is then read again when it is next needed.
-_READERS_VERSION = 2
+_READERS_VERSION = 3
 
 
 class UnreadableFile(BadInput):

@@ -13,6 +13,7 @@ _READERS = {
     media_types.EMAIL: "mail:read_mail",
     media_types.CSV: "text:read_csv",
     media_types.TSV: "text:read_csv",
+    media_types.MARKDOWN: "text:read_markdown",
     media_types.JSON: "text:read_json",
     **dict.fromkeys(media_types.OFFICE_TYPES, "office:read_office"),
 }

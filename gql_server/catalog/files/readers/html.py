@@ -5,7 +5,7 @@ import re
 from bs4 import BeautifulSoup, Tag
 from markdownify import MarkdownConverter
 
-from gql_server.catalog.files.readers.markdown import LEVEL, LOWERED, RAISED, table, with_scripts
+from gql_server.catalog.files.readers.markdown import LEVEL, LOWERED, RAISED, has_columns, table, with_scripts
 from gql_server.catalog.files.readers.reading import Reading
 from gql_server.catalog.files.readers.text import read_text
 
@@ -13,6 +13,8 @@ _NOT_CONTENT = {"head", "title", "script", "style", "noscript", "template", "nav
 _HIDING = re.compile(r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
 # A rule for a class or an id. The first branch passes over @media and its like, which hold only on some screens.
 _STYLE_RULE = re.compile(r"@[^{};]*+(?:;|\{(?:[^{}]++|\{[^{}]*+\})*+\})|([^{}@]++)\{([^{}]*+)\}|[^{}@]++")
+# A browser sets these apart from their neighbours, and markdownify does not.
+_BLOCKS = re.compile("^(address|aside|center|details|fieldset|footer|header|legend|main|option|summary)$")
 _WIDEST_CELL = 1000  # as in a browser
 
 
@@ -28,15 +30,36 @@ def read_markup(markup: str) -> Reading:
     title = page.head.title.get_text() if page.head and page.head.title else ""
     hiding = _hiding_selectors(page)
     hidden = [tag for tag in page.find_all() if _is_hidden(tag, hiding)]
+    unnamed_icons = [cell for cell in page.find_all(["td", "th"]) if not _name_icons(cell, hiding)]
     for tag in page.find_all(_NOT_CONTENT):
         tag.extract()
     # Tabs and folded answers are hidden too, until a click, so their loss must not be silent.
     warnings = ["Its hidden text was left out."] if any(tag.get_text().strip() for tag in hidden) else []
     for tag in hidden:
         tag.extract()
+    if any(page in cell.parents for cell in unnamed_icons):
+        warnings.append("Some cells of its tables hold only a picture or an icon, which was not read.")
+    for tag in page.find_all(_BLOCKS):
+        tag.name = "div"
     for tag in page.find_all("input", type=["checkbox", "radio"]):
         tag.replace_with("☒ " if tag.has_attr("checked") else "☐ ")
     return Reading(with_scripts(_Converter().convert_soup(page)).strip(), title, warnings)
+
+
+def _name_icons(cell: Tag, hiding: set[str]) -> bool:
+    """Writes out the labels of a cell that has only icons, such as a plan's ticks. False if they have none."""
+    if any(text.strip() and not text.find_parent("svg") for text in cell.find_all(string=True)) or cell.find("table"):
+        return True
+    if not (row := cell.find_parent("tr")) or not any(row.stripped_strings):
+        return True
+    icons = [tag for tag in cell.find_all(["img", "svg", "i", "span"]) if not _is_hidden(tag, hiding)]
+    for icon in icons:
+        if label := icon.get("alt") or icon.get("aria-label") or icon.get("title") or icon.get_text().strip():
+            icon.insert_after(str(label))
+            return True
+    # Without a header it probably lays out the page, and its pictures are ornaments.
+    outer = row.find_parent("table")
+    return not (any(icon.name != "span" or icon.get("class") for icon in icons) and outer and outer.find("th"))
 
 
 def _hiding_selectors(page: BeautifulSoup) -> set[str]:
@@ -79,13 +102,14 @@ class _Converter(MarkdownConverter):
         return text
 
     def convert_table(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        rows = el.find_all("tr")
-        if el.find("table") or el.get("role") == "presentation" or len(el.find_all(["td", "th"], limit=2)) < 2:
-            return f"\n\n{text.strip()}\n\n"  # it only lays out the page
+        rows = [row for row in el.find_all("tr") if row.find_parent("table") is el]
+        as_layout = f"\n\n{text.strip()}\n\n"
+        if el.get("role") == "presentation" or len(el.find_all(["td", "th"], limit=2)) < 2:
+            return as_layout
         grid: list[dict[int, str]] = [{} for _ in rows]
         for number, row in enumerate(rows):
             column = 0
-            for cell in row.find_all(["td", "th"]):
+            for cell in (cell for cell in row.find_all(["td", "th"]) if cell.find_parent("table") is el):
                 while column in grid[number]:
                     column += 1
                 columns = range(column, column + min(_span(cell, "colspan") or 1, _WIDEST_CELL))
@@ -93,6 +117,8 @@ class _Converter(MarkdownConverter):
                     covered.update(dict.fromkeys(columns, self._cells.get(id(cell), "")))
         header_rows = next((n for n, row in enumerate(rows) if row.find("td") and not row.find_parent("thead")), 1)
         cells = [[row.get(column, "") for column in range(max(row, default=0) + 1)] for row in grid]
+        if el.find("table") and not has_columns(cells):
+            return as_layout
         caption = el.caption.get_text().strip() if el.caption else ""
         return f"\n\n{caption}\n\n{table(cells, header_rows)}\n\n"
 

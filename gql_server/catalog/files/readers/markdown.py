@@ -10,6 +10,9 @@ _MARKS = re.compile(f"[{RAISED}{LOWERED}{LEVEL}]")
 _CLEAR_AS_IT_IS = re.compile(r"st|nd|rd|th|[®™©*†‡°]*|\[.*")
 _MOST_ROWS_ABOVE_HEADER = 10
 _MOST_HEADER_ROWS = 3
+_INNER_TABLE = re.compile(r"^\| .* \|\n\| --- \|.*(?:\n\| .* \|$)*", re.MULTILINE)
+# Past these lengths, a cell of a table that holds another is taken for a part of the page.
+_LONGEST_HEADER_CELL, _LONGEST_DATA_CELL = 80, 600
 
 
 def with_scripts(text: str) -> str:
@@ -33,7 +36,7 @@ def with_scripts(text: str) -> str:
 
 def table(grid: list[list[str]], header_rows: int = 1) -> str:
     """A Markdown table, under the lines that stand above its header. A merged cell is in each place that it covers."""
-    rows = [[" ".join(cell.split()) for cell in row] for row in grid]
+    rows = [[" ".join(_INNER_TABLE.sub(_on_one_line, cell).split()) for cell in row] for row in grid]
     start = _header_row(rows)
     titles = [" ".join(dict.fromkeys(filter(None, row))) for row in rows[:start] if any(row)]
     if not (body := [row for row in rows[start:] if any(row)]):
@@ -47,6 +50,27 @@ def table(grid: list[list[str]], header_rows: int = 1) -> str:
     header = [" ".join(dict.fromkeys(filter(None, column))) for column in zip(*body[:depth], strict=True)]
     lines = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in [header, ["---"] * width, *body[depth:]])
     return "\n\n".join([*titles, "\n".join(f"| {line} |" for line in lines)])
+
+
+def holds_table(grid: list[list[str]]) -> bool:
+    return any(_INNER_TABLE.search(cell) for row in grid for cell in row)
+
+
+def has_columns(grid: list[list[str]]) -> bool:
+    """Whether a table that holds another has a header and rows of its own, and does not only lay out the page."""
+    return (
+        len(grid) > 1
+        and len({cell.strip() for cell in grid[0]} - {""}) > 1
+        and not holds_table(grid[:1])
+        and all(len(cell) <= _LONGEST_HEADER_CELL for cell in grid[0])
+        and all(len(cell) <= _LONGEST_DATA_CELL for row in grid for cell in row)
+    )
+
+
+def _on_one_line(inner: re.Match[str]) -> str:
+    """A table within a cell, as "(EU; 50) (US; 70)"."""
+    header, _, *rows = inner[0].split("\n")
+    return " ".join(f"({row[2:-2].replace(' | ', '; ')})" for row in [header, *rows])
 
 
 def _has_groups_above_header(rows: list[list[str]]) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 import anydoc
 
-from gql_server.catalog.files.readers.markdown import table, with_scripts
+from gql_server.catalog.files.readers.markdown import has_columns, holds_table, table, with_scripts
 from gql_server.catalog.files.readers.office_markup import prepare_package, prepare_rtf
 from gql_server.catalog.files.readers.reading import ENCRYPTED, Reading, Refused
+from gql_server.catalog.files.readers.symbol_fonts import UNKNOWN
 
 # How Office begins both an encrypted file and one in its format of before 2007.
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
@@ -32,6 +33,8 @@ def read_office(content: bytes) -> Reading:
     text = "\n\n".join([writer.blocks(document.blocks), *notes])
     if writer.has_pictures:
         warnings.append("Its pictures were not read.")
+    if UNKNOWN in text:
+        warnings.append(f"Some symbols could not be read, and are shown as {UNKNOWN}.")
     return Reading(with_scripts(text).strip(), warnings=warnings)
 
 
@@ -96,8 +99,7 @@ class _Writer:
             for slot in slots:
                 cell = slot.cell
                 row.append(self.blocks(cell.blocks) if cell else grid[slot.origin_row or 0][slot.origin_col or 0])
-        holds_table = any("\n| --- |" in cell for row in grid for cell in row)
-        if source.kind == "layout" or holds_table:
+        if source.kind == "layout" or (holds_table(grid) and not has_columns(grid)):
             return "\n\n".join(cell for row in grid for cell in dict.fromkeys(row) if cell)
         return table(grid, source.header_rows)
 

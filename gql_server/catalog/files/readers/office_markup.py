@@ -1,18 +1,23 @@
 """Edits an Office file before anydoc parses it, for what anydoc does not know of.
 
-Hidden text is taken out, raised and lowered text is marked, and a Word file's headers and footers join its body.
+Hidden text is taken out, raised and lowered text is marked, symbols become their characters, and a Word file's
+headers and footers join its body.
 """
 
 import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import deepcopy
+from datetime import date, timedelta
 from itertools import chain
 
 from lxml import etree
 
 from gql_server.catalog.files.readers.markdown import LEVEL, LOWERED, RAISED
+from gql_server.catalog.files.readers.reading import COMMENTS
+from gql_server.catalog.files.readers.symbol_fonts import as_drawn, is_symbol_font
 
 Element = etree._Element
 # A Word file's styles, by their ids.
@@ -25,6 +30,9 @@ _ON = ("1", "true")
 # A sheet can be very large, so it is searched and not parsed.
 _HIDDEN_CELLS = re.compile(rb"""<(?:\w+:)?(?:row|col|sheet)\s[^<>]*\b(?:hidden=.(?:1|true)|state=.(?:hidden|veryH))""")
 _FORMULA_WITHOUT_VALUE = re.compile(rb"<c(?![^<>]*t=.str)[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>")
+_BUILT_IN_FORMATS = {"0": "General", "1": "0", "2": "0.00", "3": "#,##0", "4": "#,##0.00"}
+_BUILT_IN_FORMATS |= {"9": "0%", "10": "0.00%", "49": "@"}
+_COMMENT_PART = r"(word|xl|ppt)/(comments|threadedComments)[^.]*\.xml"
 _RTF_TOKEN = re.compile(
     rb"(?P<text>(?:\\u-?\d+ ?|\\'..|\\[\\{}~_]|[^\\{}])++)|\\(?P<word>[a-z]+)(?P<value>-?\d+)? ?|\\.|[{}]", re.DOTALL
 )
@@ -36,6 +44,9 @@ def prepare_package(content: bytes) -> tuple[bytes, list[str]]:
         # Pictures are not read, so they need not be unpacked.
         parts = {name: b"" if "/media/" in name else archive.read(name) for name in archive.namelist()}
     warnings = [*_prepare_word(parts), *_prepare_slides(parts), *_prepare_sheets(parts)]
+    _format_chart_values(parts)
+    if any("".join(map(str, root.itertext())).strip() for root in _parsed(parts, _COMMENT_PART)):
+        warnings.append(COMMENTS)
     with zipfile.ZipFile(prepared := io.BytesIO(), "w") as archive:
         for name, part in parts.items():
             archive.writestr(name, part)
@@ -88,7 +99,22 @@ def _prepare_word(parts: dict[str, bytes]) -> Iterator[str]:
                 if _text_of(run):
                     yield _HIDDEN_TEXT
                 run[:] = run.findall("{*}fldChar")  # a field that began must still end
+            _spell_symbols(run, _attribute(_run_property(run, "rFonts", styles), "ascii") or "")
             _mark(run, _SHIFTS.get(_attribute(_run_property(run, "vertAlign", styles)) or ""))
+
+
+def _spell_symbols(run: Element, font: str) -> None:
+    """anydoc drops a symbol and a hyphen that does not break, so that 5 μm would be 5 m, and 10-20 be 1020."""
+    for child in run.iterchildren("{*}t", "{*}sym", "{*}noBreakHyphen"):
+        match etree.QName(child).localname:
+            case "t":
+                child.text = as_drawn(child.text or "", font)
+            case "sym":
+                symbol = chr(int(_attribute(child, "char") or "FFFD", 16))
+                child.text = as_drawn(symbol, _attribute(child, "font") or "")
+            case _:
+                child.text = "-"
+        child.tag = run.tag.removesuffix("r") + "t"
 
 
 def _margin_blocks(parts: dict[str, bytes], kind: str) -> list[Element]:
@@ -134,16 +160,21 @@ def _state_list_level(properties: Element, styles: Styles) -> None:
 
 
 def _prepare_slides(parts: dict[str, bytes]) -> Iterator[str]:
+    size = _first(_parsed(parts, r"ppt/presentation\.xml"), "{*}sldSz")
     for slide in _edited(parts, r"ppt/slides/[^/]+\.xml"):
         for shapes in slide.iterfind("{*}cSld/{*}spTree"):
             if slide.get("show") in _OFF:
                 shapes.clear()
                 yield "Its hidden slides were left out."
-        for shape in [shape for shape in slide.iterfind(".//{*}cNvPr/../..") if _is_hidden_shape(shape)]:
+        for shape in [shape for shape in slide.iterfind(".//{*}cNvPr/../..") if _is_hidden_shape(shape, size)]:
             if _text_of(shape):
                 yield _HIDDEN_TEXT
             shape.clear()
         for run in slide.iter("{*}r"):
+            letters, symbols = (_attribute(run.find(f"{{*}}rPr/{{*}}{name}"), "typeface") for name in ("latin", "sym"))
+            for text in run.iterfind("{*}t"):
+                spelled = as_drawn(text.text or "", symbols or letters or "", only_private=True)
+                text.text = as_drawn(spelled, letters or "")
             if (baseline := _attribute(run.find("{*}rPr"), "baseline") or "0").strip("0%"):
                 _mark(run, LOWERED if baseline.startswith("-") else RAISED)
     for notes in _edited(parts, r"ppt/notesSlides/[^/]+\.xml"):
@@ -152,8 +183,35 @@ def _prepare_slides(parts: dict[str, bytes]) -> Iterator[str]:
         notes.clear()
 
 
-def _is_hidden_shape(shape: Element) -> bool:
-    return _attribute(shape.find("*/{*}cNvPr"), "hidden") in _ON
+def _is_hidden_shape(shape: Element, slide_size: Element | None) -> bool:
+    """Whether it is marked as hidden, or was put aside beyond the slide's edge."""
+    if _attribute(shape.find("*/{*}cNvPr"), "hidden") in _ON:
+        return True
+    frame = next((found for path in ("{*}xfrm", "*/{*}xfrm") for found in shape.iterfind(path)), None)
+    # Within a group, places are measured in the group's own units.
+    is_grouped = next(shape.iterancestors("{*}grpSp"), None) is not None
+    if frame is None or slide_size is None or is_grouped or frame.get("rot", "0") != "0":
+        return False
+    for axis in "xy":
+        start, length = _attribute(frame.find("{*}off"), axis), _attribute(frame.find("{*}ext"), f"c{axis}")
+        if start and length and not -int(length) <= int(start) <= int(slide_size.get(f"c{axis}", start)):
+            return True
+    return False
+
+
+def _format_chart_values(parts: dict[str, bytes]) -> None:
+    """anydoc gives a chart's bare numbers: 0.05 for 5%, and 46388 for a day."""
+    for chart in _edited(parts, r"(ppt|word)/charts/chart[^/]*\.xml"):
+        from_1904 = any(flag.get("val", "1") in _ON for flag in chart.iter("{*}date1904"))
+        first_day = date(1904, 1, 1) if from_1904 else date(1899, 12, 30)
+        for numbers in chart.iter("{*}numCache"):
+            code = _bare_format(numbers.findtext("{*}formatCode") or "")
+            for value in numbers.iter("{*}v"):
+                with suppress(ValueError, OverflowError):  # such as #N/A
+                    if "%" in code:
+                        value.text = f"{float(value.text or '') * 100:.10g}%"
+                    elif re.search("[dy]|mmm", code):
+                        value.text = str(first_day + timedelta(float(value.text or "")))
 
 
 def _prepare_sheets(parts: dict[str, bytes]) -> Iterator[str]:
@@ -163,12 +221,53 @@ def _prepare_sheets(parts: dict[str, bytes]) -> Iterator[str]:
             yield "Its hidden sheets, rows and columns were left out, as were rows that a filter hides."
         if _FORMULA_WITHOUT_VALUE.search(parts[name]):
             yield "Some formulas have no stored result, so their cells are empty. Open it in Excel, and save it again."
-        if b"vertAlign" in parts[name]:
+        if re.search(rb"vertAlign|<(\w+:)?strike", parts[name]):
             for root in _edited(parts, re.escape(name)):
                 for run in root.iter("{*}r"):
                     _mark(run, _SHIFTS.get(_attribute(run.find("{*}rPr/{*}vertAlign")) or ""))
+                    if any(map(_is_struck, run.iterfind("{*}rPr"))):
+                        for text in run.iterfind("{*}t"):
+                            text.text = text.text and f"~~{text.text}~~"
     if any(name.startswith(("xl/media/", "xl/charts/")) for name in parts):
         yield "Its pictures and charts were not read."
+    if any(map(_text_of, _parsed(parts, r"xl/drawings/[^/]+\.xml"))):
+        yield "Its text boxes were not read."
+    for styles in _edited(parts, r"xl/styles\.xml"):
+        fonts = {str(number): font for number, font in enumerate(styles.iterfind("{*}fonts/{*}font"))}
+        for style in styles.iterfind("{*}cellXfs/{*}xf"):
+            if (font := fonts.get(style.get("fontId", "0"))) is None:
+                continue
+            if _is_struck(font) and not _strike_format(style, styles):
+                yield "Some cells that are struck through, such as dates, are read as if they were not."
+            if is_symbol_font(_attribute(font.find("{*}name")) or ""):
+                yield "Cells in a symbol font are read as letters, such as ü for a tick."
+
+
+def _is_struck(font: Element) -> bool:
+    return any(_attribute(strike) not in _OFF for strike in font.iterfind("{*}strike"))
+
+
+def _strike_format(style: Element, styles: Element) -> bool:
+    """Has a cell style's number format write ~~ around the value, since anydoc ignores its font. False if it can't."""
+    namespace = styles.tag.removesuffix("styleSheet")
+    if (formats := styles.find("{*}numFmts")) is None:
+        styles.insert(0, formats := etree.Element(f"{namespace}numFmts"))
+    codes = _BUILT_IN_FORMATS | {each.get("numFmtId", ""): each.get("formatCode", "") for each in formats}
+    code = codes.get(style.get("numFmtId", "0"), "")
+    if not code or re.search("[dyhms]", _bare_format(code)) or re.search(r"\[[<>=]", code):
+        return False
+    # A format has up to four sections: for positive numbers, negative ones, zero and text.
+    sections = ("General" if code == "@" else code).split(";")
+    sections += [f"-{sections[0]}", sections[0], "@"][len(sections) - 1 :]
+    style.set("numFmtId", id := str(max(1000, *map(int, codes)) + 1))
+    struck = ";".join(section and f'"~~"{section}"~~"' for section in sections)
+    etree.SubElement(formats, f"{namespace}numFmt", numFmtId=id, formatCode=struck)
+    return True
+
+
+def _bare_format(code: str) -> str:
+    """A number format without its literal text, colours and currency."""
+    return re.sub(r'"[^"]*"|\[[^]]*]|[\\_*].|standard', "", code.lower())
 
 
 def prepare_rtf(content: bytes) -> tuple[bytes, list[str]]:
@@ -191,6 +290,8 @@ def prepare_rtf(content: bytes) -> tuple[bytes, list[str]]:
             groups[-1] = hidden, (RAISED if token["word"] == b"super" else LOWERED) * is_on
         elif token["word"] and re.fullmatch(rb"(head|foot)er[lrf]?", token["word"]):
             warnings.append("Its headers and footers were not read.")
+        elif token["word"] == b"annotation":
+            warnings.append(COMMENTS)
         elif token["text"] and hidden:
             warnings.append(_HIDDEN_TEXT)
             return b"{}"

@@ -22,12 +22,13 @@ from gql_server.catalog.files.readers.reading import ENCRYPTED, Reading, Refused
 # PDFium marks a hyphen at the end of a line, and has already joined the two lines.
 _BROKEN_WORD = re.compile("(?<!\\w)(\\w*+)[\x02\ufffe](\\w*)")
 _TABLE = re.compile(r"^\|(?:---\|)+$", re.MULTILINE)
-_SUPERSCRIPT = re.compile(f"(?<!\\w)(\\w++){RAISED}([^{LEVEL}]*+){LEVEL}")
+_SUPERSCRIPT = re.compile(f"(?<!\\w)(\\w++){RAISED}([^{LEVEL}]*+){LEVEL}(?=([^\\w\\n]*+\\w*+))")
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdcf\ufe70-\ufefc]")
 _FINAL_LETTER = "[\u0629\u0649\u05da\u05dd\u05df\u05e3\u05e5]"
 # A row without a first cell is a sign of merged cells, and a header with a bare amount a sign that it is no header.
 _DOUBTFUL_ROW = re.compile(r"^(?:\|\|.*$(?!\n\|---)|(?=.*\|\d{1,3}(?:[.,]\d+)*\|).*\n\|---)", re.MULTILINE)
 _TAGS = {"<sup>": RAISED, "<sub>": LOWERED, "</sup>": LEVEL, "</sub>": LEVEL, "<u>": "", "</u>": "", "**": ""}
+_TAGS |= {"<s>": "~~", "</s>": "~~"}
 # The share of a page that pictures must cover to be more than a logo, and the most that a scanner's stamp says.
 _PICTURE_SHARE = 0.15
 _STAMP_CHARACTERS = 100
@@ -38,6 +39,7 @@ _MOST_LOST_SHARE = 0.2
 _SCANNED = "No text could be read from {}, which may be scanned. Run the file through OCR first."
 _PICTURES = "The pictures on {} were not read."
 _COLUMNS_LOST = "A table on {} may have cells in the wrong row or column."
+_COMMENTS = "The comments and typed notes on {} were left out."
 _GARBLED = "Some letters on {} could not be read."
 _REVERSED = "Words on {} that run from right to left may be in the wrong order."
 
@@ -60,7 +62,8 @@ def read_pdf(content: bytes) -> Reading:
     for index, page in enumerate(document):
         text, fault = _page_text(page_lines(page), laid_out.get(index, ""))
         text = "\n".join([text, *_form_values(document, page)])
-        for found in filter(None, [fault, _picture_fault(page, text), _GARBLED if "\ufffd" in text else None]):
+        garbled = _GARBLED if "\ufffd" in text else None
+        for found in filter(None, [fault, _picture_fault(page, text), garbled, _comment_fault(page)]):
             faults[found].append(index + 1)
         pages.append(text)
         page.close()
@@ -85,13 +88,19 @@ def _page_text(lines: str, markdown: str) -> tuple[str, str | None]:
     if _is_backwards(markdown):
         return lines, _REVERSED
     markdown = re.sub(r"(?<!\w)(\w++)-\s+(\w+)", lambda word: broken.get((word[1], word[2]), word[0]), markdown)
-    markdown = re.sub(r"</?(su[pb]|u)>|\*\*", lambda tag: _TAGS[tag[0]], markdown).replace("\f", "")
+    markdown = re.sub(r"</?(su[pb]|u|s)>|\*\*", lambda tag: _TAGS[tag[0]], markdown).replace("\f", "")
     markdown = _without_false_spaces(markdown, lines)
-    for base, script in set(superscripts):  # pdf-inspector misses most of them
-        run_together = rf"(?<!\w){re.escape(base + script)}(?!\w)"
-        if not re.search(run_together, lines):
-            markdown = re.sub(run_together, f"{base}{RAISED}{script}{LEVEL}".replace("\\", "\\\\"), markdown)
+    for base, script, after in dict.fromkeys(superscripts):
+        # pdf-inspector runs most of them into their base, and drops some.
+        misreadings = [rf"(?<!\w){re.escape(base + script)}(?!\w)"]
+        if after[-1:].isalnum():
+            misreadings.append(rf"(?<!\w){re.escape(base)}(?={re.escape(after)}(?!\w))")
+        for misread in misreadings:
+            if not re.search(misread, lines):
+                markdown = re.sub(misread, f"{base}{RAISED}{script}{LEVEL}".replace("\\", "\\\\"), markdown)
     markdown = with_scripts(markdown).strip()
+    if _has_torn_rows(lines, markdown):
+        return lines, _COLUMNS_LOST
     lost = _lost_lines(lines, markdown)
     if sum(map(len, lost)) > max(_MOST_LOST_SHARE * len(lines), _STAMP_CHARACTERS) or not markdown:
         return lines, _COLUMNS_LOST if has_table else _REVERSED if runs_leftward else None
@@ -117,6 +126,14 @@ def _without_false_spaces(markdown: str, lines: str) -> str:
         return gap[1] if gap[1] + gap[2] in known and (gap[1], gap[2]) not in neighbours else gap[0]
 
     return re.sub(r"\b([^\W\d]++) (?=(\w+))", mended, markdown)
+
+
+def _has_torn_rows(lines: str, markdown: str) -> bool:
+    """Whether most rows are only a part of their line, as when a table was taken for two columns of the page."""
+    whole = {_letters(line) for line in lines.splitlines()}
+    rows = [letters for row in markdown.splitlines() if row.startswith("|") and (letters := _letters(row))]
+    torn = [row for row in rows if row not in whole and any(row in line for line in whole)]
+    return len(torn) > max(2, len(rows) / 2)
 
 
 def _lost_lines(lines: str, markdown: str) -> list[str]:
@@ -167,6 +184,17 @@ def _string(getter: Callable[..., int], *handles: object) -> str:
     buffer = ctypes.create_string_buffer(size := getter(*handles, None, 0))
     getter(*handles, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
     return buffer.raw[:-2].decode("utf-16-le", "replace")
+
+
+def _comment_fault(page: pypdfium2.PdfPage) -> str | None:
+    for index in range(raw.FPDFPage_GetAnnotCount(page)):
+        note = raw.FPDFPage_GetAnnot(page, index)
+        is_comment = raw.FPDFAnnot_GetSubtype(note) not in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_WIDGET)
+        words = _string(raw.FPDFAnnot_GetStringValue, note, b"Contents")
+        raw.FPDFPage_CloseAnnot(note)
+        if is_comment and words.strip():
+            return _COMMENTS
+    return None
 
 
 def _picture_fault(page: pypdfium2.PdfPage, text: str) -> str | None:

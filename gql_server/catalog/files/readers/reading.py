@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+COMMENTS = "Its comments were left out."
 ENCRYPTED = "The file is encrypted. Save a copy without a password."
 
 

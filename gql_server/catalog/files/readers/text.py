@@ -1,4 +1,4 @@
-"""Reads text files: plain ones, JSON and CSV."""
+"""Reads text files: plain ones, Markdown, JSON and CSV."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ from itertools import islice
 import chardet
 
 from gql_server.catalog.files.readers.markdown import table
-from gql_server.catalog.files.readers.reading import Reading, Refused
+from gql_server.catalog.files.readers.reading import COMMENTS, Reading, Refused
 
 # What Windows, spreadsheets and websites write. Among all that it knows, chardet takes a short file for one of DOS's.
 _ENCODINGS = [
@@ -20,6 +20,13 @@ _ENCODINGS = [
     *("cp874", "cp932", "cp949", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
     *("big5", "euc-jp", "euc-kr", "gb18030", "iso-8859-1", "iso-8859-2", "koi8-r", "shift_jis"),
 ]
+# A terminal's colours, which would join the word after them in a log.
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+# The first two branches pass over code, in which a comment is shown.
+_MARKDOWN_COMMENT = re.compile(
+    r"^[ \t>]*+(`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^[ \t>]*+\1|\Z)|(?<!`)(`++)[^\n]*?\2|<!--.*?(?:(?P<comment>-->)|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
 _NOT_TEXT = "The file is not text, and its name does not end in .pdf, .docx, .xlsx, .pptx, .rtf or .eml."
 
 
@@ -32,10 +39,17 @@ def read_text(content: bytes) -> Reading:
         raise Refused(_NOT_TEXT) from None
     if reading.text.count("\x00") > len(reading.text) / 10:  # logs and fixed-width exports hold a few
         raise Refused(_NOT_TEXT)
-    reading.text = reading.text.replace("\x00", "")
+    reading.text = _COLOUR_CODE.sub("", reading.text.replace("\x00", ""))
     if found["confidence"] < 0.9 and not encoding.lower().startswith("utf") and not reading.text.isascii():
         reading.warnings.append(f"Its encoding was taken to be {encoding}. If letters look wrong, save it as UTF-8.")
     return reading
+
+
+def read_markdown(content: bytes) -> Reading:
+    """Without its comments, which no reader of the page sees."""
+    reading = read_text(content)
+    shown = _MARKDOWN_COMMENT.sub(lambda found: "" if found["comment"] else found[0], reading.text)
+    return Reading(shown, warnings=reading.warnings + [COMMENTS] * (shown != reading.text))
 
 
 def read_json(content: bytes) -> Reading:
