@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from gql_server.base.errors import RunFailure, ToolError
     from gql_server.engine.providers.interface import Reasoning, ToolFinished, ToolStarted, Usage
     from gql_server.engine.providers.python.turn import Turn
-    from gql_server.engine.tools.interface import ToolContext
+    from gql_server.engine.tools.interface import Pending, ToolContext
     from gql_server.engine.tools.tool_files import ToolFile
     from gql_server.server.app import create_app
 
 __all__ = [
+    "Pending",
     "Reasoning",
     "RunFailure",
     "Settings",
@@ -37,6 +38,7 @@ _HOMES = {
     "load_config": "base.config_file",
     "RunFailure": "base.errors",
     "ToolError": "base.errors",
+    "Pending": "engine.tools.interface",
     "ToolContext": "engine.tools.interface",
     "ToolFile": "engine.tools.tool_files",
     "Turn": "engine.providers.python.turn",

@@ -22,7 +22,7 @@ from gql_server.catalog.knowledge.search import search_passages
 from gql_server.catalog.knowledge.vector_index import index_vectors
 from gql_server.catalog.knowledge.vectors import packed, signs_of
 from gql_server.conversations.backend import Backend, open_backend
-from gql_server.engine.wrappers import open_models
+from gql_server.engine.wrappers import open_models, open_toolbox
 from gql_server.server.ops.jobs import running_jobs
 from gql_server.storage.db.migrate import migrate
 
@@ -59,7 +59,7 @@ async def search_quality(lab: Lab) -> Report:
         if document["text"].strip():
             title = document.get("title", "").strip()[: store.LABEL_CHARACTERS] or "-"
             await store.create_document(db, SCOPE, limits, base, title, document["text"], document["_id"])
-    async with open_models(backend) as models, running_jobs(backend, models):
+    async with open_models(backend) as models, open_toolbox(backend) as tools, running_jobs(backend, models, tools):
         while await db.fetchval("SELECT count(*) FROM documents WHERE status = 'INDEXING'"):
             await asyncio.sleep(1)
     expect(await db.fetchval("SELECT max(error) FROM documents"), None, "an error of embedding")

@@ -163,6 +163,20 @@ class OAuth(Section):
         return self
 
 
+class CallRules(Section):
+    """How the calls of one tool are made."""
+
+    background: StrictBool = False
+    timeout_seconds: Annotated[float, Field(gt=0, le=365 * 86_400)] | None = None
+    idempotent: StrictBool = False
+
+    @model_validator(mode="after")
+    def _only_jobs_are_repeated(self) -> Self:
+        if self.idempotent and not self.background:
+            raise ValueError("idempotent has no effect without background = true")
+        return self
+
+
 class ToolServer(ForTenants):
     auth: Literal["user"] | None = None
     oauth: OAuth | None = None
@@ -172,6 +186,8 @@ class ToolServer(ForTenants):
     api_key_env: Variable | None = None
     send_caller: StrictBool | None = None
     wait_seconds: PositiveFloat | None = None
+    # By the server's own names for its tools.
+    tools: dict[str, CallRules] = {}
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
@@ -186,7 +202,7 @@ class ToolServer(ForTenants):
         return self
 
 
-class FunctionTool(Section):
+class FunctionTool(CallRules):
     target: Target
     read_only: StrictBool = False
 
@@ -332,6 +348,7 @@ class Limits(Section):
     user_enqueues_per_minute: PositiveInt = 1_200
     admin_enqueues_per_minute: PositiveInt = 120_000
     queued_runs_per_session: PositiveInt = 100
+    pending_calls_per_owner: PositiveInt = 20
     calls_per_budget: PositiveInt = 4
     reminders_per_owner: PositiveInt = 20
     statement_seconds: ShortSeconds = 30
@@ -357,6 +374,8 @@ class Runs(Section):
     drain_seconds: PositiveFloat = 20
     steps: PositiveInt = 50
     tool_seconds: PositiveFloat = 120
+    background_seconds: Annotated[float, Field(gt=0, le=365 * 86_400)] = 3_600
+    background_concurrency: PositiveInt = 100
     account_connections: PositiveInt = 100
     tool_result_bytes: PositiveInt = 100_000
     reply_bytes: PositiveInt = 16 * MIB

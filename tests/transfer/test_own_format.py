@@ -17,7 +17,7 @@ NOT_CARRIED = {
     " title_message_id edit_count has_summaries prompt_sizes agent_threads last_marker"
     " has_effects branched_at_sequence needs_staff_since assignee staff_involved",
     "messages": "input_hash folded_through announced search_terms author",
-    "parts": "started file_id",
+    "parts": "started file_id progress progress_message",
     "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context"
     " token_groups",
     "interrupts": "outside_key delivered resolved_key_id",

@@ -6,6 +6,7 @@ from gql_server.catalog.files.references import release_files
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.memory.notes import forget_notes_from
 from gql_server.conversations.runs.control import cancel
+from gql_server.conversations.runs.pending_calls import erase_pending_calls
 from gql_server.conversations.runs.state import get_run
 from gql_server.conversations.schedules.store import delete_reminders_set_in
 from gql_server.conversations.sessions.appending import forget_derived_text
@@ -46,6 +47,7 @@ _LEFT_WITHOUT_CALLER = """tenant_id = $1 AND session_id = $2 AND in_subrun AND N
 
 
 async def _erase(change: SessionChange, message: Message) -> None:
+    await erase_pending_calls(change, message)
     message.deleted, message.content, message.metadata, message.parts = True, "", {}, []
     message.rating = message.rating_comment = message.rated_at = None
     message.staff_rating = message.staff_rating_comment = message.staff_rated_at = None

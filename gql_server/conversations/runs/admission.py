@@ -8,6 +8,7 @@ from gql_server.catalog.usage.budgets import budget_refusal
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import abort_runs
 from gql_server.conversations.runs.interrupts import end_client_tool_waits
+from gql_server.conversations.runs.overtaking import overtake_staff_approvals
 from gql_server.conversations.runs.send_targets import Send, Target
 from gql_server.conversations.runs.state import unfinished_runs
 from gql_server.conversations.sessions.addressing import (
@@ -47,6 +48,8 @@ def check_input(backend: Backend, send: Send) -> None:
 async def admit_send(send: Send, target: Target) -> None:
     """Refuses a send, or makes way for it in its locked session. Every send comes here, in a group or alone."""
     new, change, replaced = send.new, target.change, target.replaced
+    if send.trigger == "TOOL_RESULT":  # a result can't be sent again; its run still meets the budget
+        return
     if replaced:
         _require_replaceable(replaced, new.session_id)
         if not target.file_ids:
@@ -55,6 +58,8 @@ async def admit_send(send: Send, target: Target) -> None:
         require_not_taken_over(change)
     if target.over_budget and not change.session.taken_over:
         raise target.over_budget
+    if send.trigger == "MESSAGE":
+        await overtake_staff_approvals(change)
     if new.if_busy == "INTERRUPT" and change.session.head_run_id:
         await abort_runs(change, await unfinished_runs(change))
     if replaced or new.if_busy == "REJECT":

@@ -8,17 +8,21 @@ from gql_server.conversations.runs.rows import Interrupt, Run
 from gql_server.storage.db.database import Reader
 
 # The run that a regeneration replaces is passed through: it only leads to whoever handed the work on.
+# A turn that reports pending calls goes on with the work of the turns that made them.
 _STAFF_APPROVAL_TOOLS = """
 WITH RECURSIVE line AS (
-    SELECT kind, parent_id, prompt_id, regenerates_id, agent_id, agent_version, true AS binds
+    SELECT id AS run, kind, parent_id, prompt_id, regenerates_id, agent_id, agent_version, true AS binds
     FROM runs WHERE tenant_id = $1 AND id = $2
-    UNION ALL
+    UNION
     SELECT above.*, line.regenerates_id IS NULL FROM line, LATERAL (
-        SELECT kind, parent_id, prompt_id, regenerates_id, agent_id, agent_version FROM runs
-        WHERE tenant_id = $1 AND id = coalesce(line.parent_id, (
+        SELECT id, kind, parent_id, prompt_id, regenerates_id, agent_id, agent_version FROM runs
+        WHERE tenant_id = $1 AND id = ANY (ARRAY(
+            SELECT (SELECT root_id FROM runs WHERE tenant_id = $1 AND id = run_id) FROM pending_calls
+            WHERE tenant_id = $1 AND report_run_id = line.run
+        ) || coalesce(line.parent_id, (
             SELECT run_id FROM messages WHERE tenant_id = $1
             AND id = CASE WHEN line.kind = 'HANDOFF' THEN line.prompt_id ELSE line.regenerates_id END
-        )) LIMIT 1
+        ))) OFFSET 0
     ) above
 )
 SELECT unnest(staff_approval_tools) FROM line

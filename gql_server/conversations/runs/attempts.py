@@ -45,6 +45,8 @@ async def withdraw_unfinished_step(change: SessionChange, run: Run) -> None:
             child.status = "RUNNING"
             put_run(change, child)
     for call in calls_among(kept):
+        if isinstance(call, ToolCallPart) and call.status == "ABORTED":
+            call.pending_id = None  # the notice of its cancel follows this reply, where the run does not read
         if not call.is_open or subrun_of(call) in going_on:
             continue
         if call.started:

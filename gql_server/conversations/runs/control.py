@@ -14,6 +14,7 @@ from gql_server.conversations.runs.admission import (
 from gql_server.conversations.runs.attempts import withdraw_unfinished_step
 from gql_server.conversations.runs.callers import note_claims
 from gql_server.conversations.runs.ending import abort_runs, end_run, update_chain
+from gql_server.conversations.runs.pending_calls import cancel_pending_calls
 from gql_server.conversations.runs.rows import RUNS, Run
 from gql_server.conversations.runs.state import get_run, join_queue, unfinished_runs
 from gql_server.conversations.sessions.change import SessionChange, lock_session_of
@@ -22,15 +23,14 @@ from gql_server.conversations.sessions.rows import Message
 
 
 async def cancel(change: SessionChange, run: Run) -> None:
-    """Ends the run and the rest of its chain of hand-offs; a subagent's run ends alone."""
+    """Ends the run, the rest of its chain of hand-offs, and their pending calls; a subagent's run ends alone."""
     if run.parent_id is None:
         await abort_runs(change, [other for other in await unfinished_runs(change) if other.turn == run.turn])
-    elif run.finished_at:
-        return
-    elif not run.outside_key:
+    elif not (run.finished_at or run.outside_key):
         await end_run(change, run, "ABORTED")
-    elif parent := await get_run(change, run.parent_id):  # an outside agent can only be stopped whole
-        await cancel(change, parent)
+    elif not run.finished_at and (parent := await get_run(change, run.parent_id)):
+        await cancel(change, parent)  # an outside agent can only be stopped whole
+    await cancel_pending_calls(change, run)
 
 
 async def cancel_run(backend: Backend, scope: Scope, id: str) -> Run:

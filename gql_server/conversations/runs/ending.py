@@ -3,6 +3,7 @@
 from typing import Literal
 
 from gql_server.base.values import storable_text
+from gql_server.conversations.runs.pending_calls import apply_outcomes
 from gql_server.conversations.runs.replies import close_reply, cut_to_utf8, load_reply
 from gql_server.conversations.runs.rows import RUNS, Run
 from gql_server.conversations.runs.state import (
@@ -42,6 +43,8 @@ async def close_run(change: SessionChange, run: Run, ending: Ending, reply: Mess
     elif loaded := await load_reply(change, run):
         reply, parts = loaded
         close_reply(change, reply, _REPLY_STATE[ending], parts)
+    if reply:
+        await apply_outcomes(change, reply)
     if reply and any(map(subrun_of, reply.parts or ())):
         for child in await open_children(change, run):
             await close_run(change, child, "ABORTED")

@@ -10,6 +10,7 @@ from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint, new_id
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.approvals import approval_obstacle
+from gql_server.conversations.runs.pending_calls import move_on
 from gql_server.conversations.runs.replies import load_reply
 from gql_server.conversations.runs.rows import INTERRUPTS, Interrupt, InterruptKind, InterruptStatus, Run
 from gql_server.conversations.runs.state import get_run, pending_interrupts, put_interrupt, put_run, settle
@@ -91,6 +92,9 @@ async def _close(
             interrupt.resolved_by, interrupt.resolved_key_id = by.author, by.key_id
             change.session.staff_involved |= interrupt.for_staff
     put_interrupt(change, interrupt)
+    if interrupt.overtaken and interrupt.part_id:
+        move_on(change, interrupt.part_id)
+        return
     run = await get_run(change, interrupt.run_id)
     if interrupt.outside_key:  # a worker may be writing the reply, so it applies the answer itself
         change.tx.signal(CHECK_RUNS_CHANNEL, interrupt.session_id)

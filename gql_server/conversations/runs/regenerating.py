@@ -21,7 +21,7 @@ from gql_server.conversations.sessions.change import SessionChange, lock_message
 from gql_server.conversations.sessions.effects import keep_effects, last_step_that_acted
 from gql_server.conversations.sessions.forking import copies_of_parts
 from gql_server.conversations.sessions.messages import parts_of, read_message
-from gql_server.conversations.sessions.parts import is_script
+from gql_server.conversations.sessions.parts import FilePart, ToolCallPart, is_script
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.staff import protect_staff_replies_after, protect_staff_reply
 from gql_server.conversations.sessions.tree import require_in_tree, switch_branch
@@ -83,6 +83,9 @@ async def _begin_with_copy(change: SessionChange, run: Run, original: Message, l
     kept = [part for part in await parts_of(change.tx, original) if part.step <= last_step and not is_script(part)]
     reply = await begin_reply(change, run, new_id(), None)
     copies = copies_of_parts(kept, reply.id)
+    for copy in copies.values():  # the report of a call that has ended is left behind, so its result stands in place
+        if isinstance(copy, FilePart) or (isinstance(copy, ToolCallPart) and copy.status != "PENDING"):
+            copy.pending_id = None
     reply.parts, run.steps = list(copies.values()), last_step + 1
     reply.hides_handoffs = original.hides_handoffs
     change.put_message(reply, reply.parts)

@@ -8,7 +8,7 @@ from gql_server.base.values import Json
 from gql_server.storage.db.tables import Table
 
 RunKind = Literal["TURN", "HANDOFF", "SUBAGENT"]
-RunTrigger = Literal["MESSAGE", "SCHEDULE", "REGENERATION"]
+RunTrigger = Literal["MESSAGE", "SCHEDULE", "REGENERATION", "TOOL_RESULT"]
 RunStatus = Literal["QUEUED", "RUNNING", "INTERRUPTED", "COMPLETED", "FAILED", "ABORTED"]
 InterruptKind = Literal["APPROVAL", "QUESTION", "CLIENT_TOOL", "AUTHORIZATION"]
 InterruptStatus = Literal["PENDING", "RESOLVED", "CANCELLED", "EXPIRED"]
@@ -121,6 +121,8 @@ class Interrupt:
     resolved_by: str | None = None
     resolved_key_id: str | None = None
     resolved_at: datetime | None = None
+    # Its run has gone on without the answer, and its call is pending.
+    overtaken: bool = False
 
 
 RUNS = Table("runs", Run)

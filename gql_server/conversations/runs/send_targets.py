@@ -55,8 +55,8 @@ class Send(NamedTuple):
 
     @property
     def authority(self) -> Scope:
-        """Whose rights and rate apply. A schedule's message is the tenant's doing, so its agent may be private."""
-        return Scope.admin(self.scope.tenant) if self.trigger == "SCHEDULE" else self.scope
+        """Whose rights and rate apply. The server's own message is the tenant's doing, so its agent may be private."""
+        return self.scope if self.trigger == "MESSAGE" else Scope.admin(self.scope.tenant)
 
 
 class Target(NamedTuple):

@@ -67,8 +67,9 @@ async def open_children(change: SessionChange, run: Run) -> list[Run]:
 
 
 async def pending_interrupts(change: SessionChange, run: Run) -> list[Interrupt]:
+    """Those that the run waits for."""
     return await change.tx.select(
-        INTERRUPTS, "tenant_id = $1 AND run_id = $2 AND status = 'PENDING'", run.tenant_id, run.id
+        INTERRUPTS, "tenant_id = $1 AND run_id = $2 AND status = 'PENDING' AND NOT overtaken", run.tenant_id, run.id
     )
 
 

@@ -5,6 +5,7 @@ Each such message has a queued run of its own, which answers it if the active ru
 
 from gql_server.conversations.runs.ending import end_run
 from gql_server.conversations.runs.handoffs import Teammates, queue_handoffs
+from gql_server.conversations.runs.pending_calls import apply_outcomes
 from gql_server.conversations.runs.replies import close_reply, load_reply
 from gql_server.conversations.runs.rows import RUNS, Run
 from gql_server.conversations.runs.state import put_run
@@ -37,6 +38,7 @@ async def take_in_steering(
         await queue_handoffs(change, run, handoffs, teammates)
         reply.finish_reason = "STOP"
         close_reply(change, reply, "COMPLETE", [])
+        await apply_outcomes(change, reply)
         run.earlier_message_ids, run.reply_id = [*run.earlier_message_ids, reply.id], None
     for other in waiting:
         message = await read_message(change.tx, run.tenant_id, other.prompt_id)

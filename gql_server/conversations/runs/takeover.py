@@ -3,6 +3,7 @@
 from gql_server.base.scope import Scope
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import abort_runs, end_run
+from gql_server.conversations.runs.overtaking import overtake_staff_approvals
 from gql_server.conversations.runs.state import place_prompt, unfinished_runs
 from gql_server.conversations.sessions.change import change_session
 from gql_server.conversations.sessions.inbox import assign, require_unclaimed
@@ -10,7 +11,7 @@ from gql_server.conversations.sessions.rows import Session
 
 
 async def take_over_session(backend: Backend, scope: Scope, id: str) -> Session:
-    """Aborts the agents' work. Messages that were queued join the transcript, for staff to answer.
+    """Aborts the agents' runs, but not pending calls. Queued messages join the transcript, for staff to answer.
 
     Staff also claim the session by it.
     """
@@ -19,6 +20,7 @@ async def take_over_session(backend: Backend, scope: Scope, id: str) -> Session:
             assign(change.session, scope, scope.subject)
         if not change.session.taken_over:
             change.session.taken_over = change.session.staff_involved = True
+            await overtake_staff_approvals(change, within_limit=False)
             runs = await unfinished_runs(change)
             for run in runs:
                 if not run.is_head and await place_prompt(change, run):

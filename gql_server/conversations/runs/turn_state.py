@@ -140,7 +140,7 @@ async def read_turn(db: Reader, scope: Scope, run: Run, earlier: TurnState | Non
         parents += [run.id for run in level if run.parent_id and run.reply_id and run.reply_id not in replies]
         children = (await child_runs(db, scope, parents)).values() if parents else ()
         level = [child for siblings in children for child in siblings]
-    pending = [shown_interrupt(scope, asked) for asked in pending]
+    pending = [shown_interrupt(scope, asked) for asked in pending if not asked.overtaken]
     is_at_rest = pending or all(run.finished_at for run in chain)
     totals = (await totals_of(db, scope, [(session.id, id) for id in runs])).values() if is_at_rest else ()
     tokens = sum(total.input_tokens for total in totals), sum(total.output_tokens for total in totals)

@@ -26,6 +26,7 @@ from gql_server.conversations.runs.send_targets import (
 from gql_server.conversations.runs.state import join_queue, new_run
 from gql_server.conversations.sessions.addressing import (
     Addressee,
+    addressee_of,
 )
 from gql_server.conversations.sessions.appending import repeated_message, set_text
 from gql_server.conversations.sessions.attachments import attach_files
@@ -103,6 +104,14 @@ async def start_turn(backend: Backend, tx: Transaction, send: Send) -> Enqueued:
     return await _start_turn(backend, send, tx)
 
 
+async def start_turn_in(change: SessionChange, send: Send) -> Enqueued:
+    """`start_turn` for a cause that already holds the session."""
+    addressee = await addressee_of(change.tx, send.authority, change.session, send.new.agent_id)
+    target = Target(change, addressee, None, [])
+    await admit_send(send, target)
+    return await _store_turn(send, target)
+
+
 async def _start_turn(backend: Backend, send: Send, tx: Transaction, locked: Record | None = None) -> Enqueued:
     scope, new = send.scope, send.new
     if not locked and (repeated := await repeated_message(tx, scope, new.id, _input_hash(scope, new))):
@@ -123,7 +132,8 @@ async def _store_turn(send: Send, target: Target) -> Enqueued:
     note_claims(run, scope)
     run.steers = new.if_busy == "STEER"
     run.client_tools = [asdict(tool) for tool in new.client_tools] if new.client_tools else None
-    message = new_message(change, "USER", "QUEUED", new.id)
+    is_report = send.trigger == "TOOL_RESULT"
+    message = new_message(change, "SYSTEM" if is_report else "USER", "QUEUED", new.id)
     message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
     message.channel, message.sender, message.author = new.channel, new.sender, scope.author
     message.metadata = {} if new.metadata is None else new.metadata
@@ -136,5 +146,6 @@ async def _store_turn(send: Send, target: Target) -> Enqueued:
         await end_run(change, run, "COMPLETED")
     # The sender is shown the run as it was queued, whichever worker gets it.
     enqueued = Enqueued(message, replace(run), change.session)
-    claim_at_once(change, run, addressee, message)
+    if not is_report:  # further results may join it
+        claim_at_once(change, run, addressee, message)
     return enqueued

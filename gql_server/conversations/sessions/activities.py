@@ -39,7 +39,7 @@ _ACTIVITIES = Order(
        JOIN LATERAL (
            SELECT 0, CASE parts.kind WHEN 'REASONING' THEN 'THOUGHT' ELSE 'ACTION' END
            UNION ALL
-           SELECT 1, 'OBSERVATION' WHERE parts.status NOT IN ('RUNNING', 'AWAITING_INPUT')
+           SELECT 1, 'OBSERVATION' WHERE parts.status NOT IN ('RUNNING', 'AWAITING_INPUT', 'PENDING')
        ) AS activity (phase, type) ON true""",
     "activity.type, parts.message_id, parts.id",
     _load,

@@ -68,6 +68,8 @@ async def repeated_message(tx: Transaction, scope: Scope, id: str | None, input_
 def _status(new: NewPart) -> CallStatus | None:
     if new.kind not in ("TOOL_CALL", "COMMAND"):
         return None
+    if new.status == "PENDING":
+        raise BadInput("Only a run can leave a call PENDING, since nothing would end this one.", field="parts")
     if new.status:
         return new.status
     if new.exit_code:

@@ -34,6 +34,7 @@ from gql_server.storage.db.database import Transaction
 # A batch is read, indexed and written without a pause for other callers.
 _BATCH_BYTES = 128 * 1024
 _BYTES_PER_ROW = 600
+_STILL_PENDING = "This call was still pending when the conversation was copied. Its result goes to the original."
 
 _BRANCH = f"""
 WITH RECURSIVE way AS (
@@ -78,6 +79,8 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> dic
     index_rest_later(fork.tx, message)
     parts = copies_of_parts(original.parts or [], message.id)
     for part in parts.values():
+        if isinstance(part, ToolCallPart) and part.status == "PENDING":
+            part.finish("ABORTED", _STILL_PENDING)
         fork.tx.put(PARTS, part)
     return {id: part.id for id, part in parts.items() if isinstance(part, CallPart)}
 

@@ -11,7 +11,7 @@ from gql_server.base.values import Json
 from gql_server.storage.db.tables import Table
 
 PartKind = Literal["TEXT", "REASONING", "TOOL_CALL", "COMMAND", "SUBAGENT", "FILE"]
-CallStatus = Literal["RUNNING", "AWAITING_INPUT", "SUCCEEDED", "FAILED", "DENIED", "ABORTED"]
+CallStatus = Literal["RUNNING", "AWAITING_INPUT", "PENDING", "SUCCEEDED", "FAILED", "DENIED", "ABORTED"]
 # How much of a part its session's owner is shown. See `visibility`.
 Shown = Literal["NAME", "ARGUMENTS", "ALL"]
 
@@ -76,6 +76,7 @@ class CallPart(BasePart):
 
     @property
     def is_open(self) -> bool:
+        """Whether its turn still waits for it. A pending call has given its turn an answer."""
         return self.status in ("RUNNING", "AWAITING_INPUT")
 
     def start(self) -> None:
@@ -95,6 +96,15 @@ class ToolCallPart(CallPart):
     subrun_id: str | None = None
     # What a model is shown in place of the result, if the tool gave both.
     text: str = ""
+    # Set if it outlived its turn, and the same in all copies of the part. See `runs/pending_calls.py`.
+    pending_id: str | None = None
+    # What the tool last said of its work, until it ends.
+    progress: float | None = None
+    progress_message: str | None = None
+
+    def finish(self, status: CallStatus, result: Json) -> None:
+        CallPart.finish(self, status, result)
+        self.progress = self.progress_message = None
 
 
 @dataclass(slots=True)
@@ -125,6 +135,8 @@ class FilePart(BasePart):
     name: str = ""
     # Of the call that gave it. 0.2.0 left it empty, and began the name with that of the tool.
     call_id: str = ""
+    # That of the call that gave it, if the call outlived its turn.
+    pending_id: str | None = None
 
 
 Part = TextPart | ReasoningPart | ToolCallPart | CommandPart | SubagentPart | FilePart
@@ -176,6 +188,9 @@ class PartRow:
     shown: Shown = "NAME"
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    pending_id: str | None = None
+    progress: float | None = None
+    progress_message: str | None = None
 
 
 _EMPTY_ROW = asdict(PartRow())

@@ -151,6 +151,8 @@ def shown_part(scope: Scope, part: Part, *, hides_handoffs: bool, may_grow: bool
         case ToolCallPart() | CommandPart():
             if part.shown != "ALL":
                 part.result, part.text = None, ""
+                if isinstance(part, ToolCallPart):
+                    part.progress_message = None
             elif part.name == SEARCH_KNOWLEDGE:
                 part.result = _without_restricted_passages(part.result)
             if part.shown == "NAME":

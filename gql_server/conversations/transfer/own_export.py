@@ -193,6 +193,8 @@ class _Records:
     def _part(self, part: Part) -> PartRecord:
         record = PartRecord(id=part.id, kind=part.kind, step=part.step, provider_data=part.provider_data)
         record.shown = None if part.shown == "NAME" else part.shown
+        if isinstance(part, ToolCallPart | FilePart):
+            record.pending_id = part.pending_id
         if isinstance(part, CallPart):
             record.name, record.call_id, record.arguments = part.name or None, part.call_id or None, part.arguments
             record.status, record.result = part.status, part.result

@@ -278,6 +278,7 @@ class RowBuilder:
             provider_data=record.provider_data,
             shown=record.shown or "NAME",
             outside=bool(record.outside),
+            pending_id=record.pending_id,
             started_at=record.started_at,
             finished_at=record.finished_at if record.started_at else None,
         )
@@ -285,6 +286,6 @@ class RowBuilder:
             if not (file := self._files.get(record.file_id or "")):
                 raise BadLine(line, f"{where}.fileId must name a file on an earlier line of this session.")
             part.file_id, part.name = file.id, file.name
-        if isinstance(part, CallPart) and part.is_open and message.run_id:
+        if isinstance(part, CallPart) and (part.status == "PENDING" or (part.is_open and message.run_id)):
             part.status = "ABORTED"
         return part

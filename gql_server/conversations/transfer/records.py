@@ -149,6 +149,8 @@ class PartRecord(Record):
     provider_data: Json = None
     shown: Shown | None = None
     file_id: Id | None = None
+    # Ties a call that outlived its turn, and its files, to the message that reports it.
+    pending_id: Annotated[str, Field(max_length=36)] | None = None
     started_at: Time | None = None
     finished_at: Time | None = None
 

@@ -15,6 +15,7 @@ from gql_server.conversations.sessions.parts import (
 from gql_server.conversations.sessions.rows import Role
 from gql_server.engine.providers.interface import HistoryMessage
 from gql_server.engine.providers.labels import label
+from gql_server.engine.providers.reports import as_pending, report_message
 from gql_server.storage.db.database import Record
 
 _STAFF_NOTE = "A human member of staff wrote this reply, not you."
@@ -23,14 +24,19 @@ _STAFF_NOTE = "A human member of staff wrote this reply, not you."
 SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
 
 # Parts are read only where the content does not say it all: an AG-UI agent needs its id for a text back, too.
+# A call that has ended is shown as pending only if the transcript has its report, which a fork or a rewind can lose.
 COLUMNS = """id, role, sequence, content, from_staff,
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
         (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
+    CASE WHEN role = 'SYSTEM' THEN reported_parts($1, id, $2) END AS reported,
     CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2 OR from_staff)
         OR role = 'USER'
         AND (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1)
     THEN
-        (SELECT jsonb_agg(parts ORDER BY position) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
+        (SELECT jsonb_agg(
+            CASE WHEN pending_id IS NULL OR status = 'PENDING' OR is_reported($1, message_id, pending_id)
+            THEN to_jsonb(parts) ELSE to_jsonb(parts) || '{"pending_id": null}' END ORDER BY position
+         ) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
          HAVING bool_or(kind <> 'TEXT' OR provider_data->>'agui_id' IS NOT NULL)) END AS parts"""
 
 
@@ -44,7 +50,7 @@ def user_message(id: str, text: str) -> HistoryMessage:
 
 
 def shown_parts(parts: list[Part]) -> list[Part]:
-    return [_as_shown(part) for part in parts if not is_script(part)]
+    return [_as_shown(part) for part in as_pending(parts) if not is_script(part)]
 
 
 def _as_shown(part: Part) -> Part:
@@ -65,6 +71,8 @@ def _with_result(part: Part) -> Part:
 
 def message_from(record: Record) -> HistoryMessage | None:
     id, content = record["id"], record["content"]
+    if (reported := record["reported"]) is not None:
+        return report_message(id, [_as_shown(part) for part in PARTS.load(reported)]) if reported else None
     if record["from_staff"]:
         # Model APIs take no files in the assistant's role.
         files = [f"[Attached: {part['name']}]" for part in record["parts"] or () if part["kind"] == "FILE"]

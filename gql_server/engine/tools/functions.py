@@ -12,20 +12,25 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic_core import to_jsonable_python
 
 from gql_server.base.config import FunctionTool, GivenFunction
-from gql_server.base.errors import StartupError
+from gql_server.base.errors import CallInDoubt, StartupError
 from gql_server.base.targets import import_target
 from gql_server.base.values import Json
 from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.built_in import parse_arguments, schema_of
-from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
+from gql_server.engine.tools.interface import LeftPending, Pending, Tool, ToolContext, ToolResult
 from gql_server.engine.tools.threads import ToolThreads
 from gql_server.engine.tools.tool_files import ToolFile
+
+_UNDECLARED_PENDING = "The tool returned Pending, which its return annotation does not name. Its outcome is unknown."
 
 
 def load_function_tool(name: str, section: FunctionTool, directory: Path, threads: ToolThreads) -> Tool:
     try:
         function = section.function if isinstance(section, GivenFunction) else import_target(section.target, directory)
-        return replace(_function_tool(name, function, threads), read_only=section.read_only)
+        tool = _function_tool(name, function, threads)
+        # Only a job's call is on record as pending before it is made, which a quick `completeToolCall` relies on.
+        rules = section.model_copy(update={"background": section.background or tool.ends_outside})
+        return replace(tool, read_only=section.read_only, rules=rules)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         raise StartupError(f"tools.{name}: cannot make a tool of {section.target}. {cause}") from error
@@ -34,17 +39,24 @@ def load_function_tool(name: str, section: FunctionTool, directory: Path, thread
 def _function_tool(name: str, function: Callable[..., Any], threads: ToolThreads) -> Tool:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("a tool returns its result, and cannot yield it.")
-    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    signature = inspect.signature(function, eval_str=True)
+    parameters, returned = signature.parameters.values(), signature.return_annotation
+    ends_outside = Pending in (returned, *get_args(returned))
     context_names = [one.name for one in parameters if ToolContext in (one.annotation, *get_args(one.annotation))]
     model = _arguments_model([one for one in parameters if one.name not in context_names])
 
     async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
         values = {str(model.model_fields[key].alias): value for key, value in parse_arguments(model, arguments)}
         bound = partial(function, **values, **dict.fromkeys(context_names, context))
-        return _result_of(await _run(bound, threads))
+        given = await _run(bound, threads)
+        if isinstance(given, Pending):
+            raise LeftPending if ends_outside else CallInDoubt(_UNDECLARED_PENDING)
+        return _result_of(given)
 
     documented = function.func if isinstance(function, partial) else function
-    return Tool(ToolSpec(name, inspect.getdoc(documented) or "", schema_of(model)), name, call)
+    return Tool(
+        ToolSpec(name, inspect.getdoc(documented) or "", schema_of(model)), name, call, ends_outside=ends_outside
+    )
 
 
 def _result_of(returned: object) -> ToolResult:

@@ -4,10 +4,14 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import asdict, dataclass
 from typing import Self
 
+from gql_server.base.config import CallRules
 from gql_server.base.values import Json
 from gql_server.conversations.runs.callers import RunCaller
 from gql_server.engine.providers.interface import ToolSpec
+from gql_server.engine.tools.progress import report_progress
 from gql_server.engine.tools.tool_files import ToolFile
+
+_USUAL_RULES = CallRules()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -17,10 +21,22 @@ class ToolContext(RunCaller):
     # Unique to this call, and the same after an approval or a restart, so it can serve as an idempotency key.
     call_id: str
 
+    def report_progress(self, fraction: float | None = None, message: str | None = None) -> None:
+        """Tells subscribers how far the call has come, from 0 to 1. It returns at once, in any thread."""
+        report_progress(self.call_id, fraction, message)
+
     @classmethod
     def of(cls, caller: RunCaller, call_id: str) -> Self:
         """A deep copy, so that a tool that changes its context changes no other's."""
         return cls(**asdict(caller), call_id=call_id)
+
+
+class Pending:
+    """A function returns this to leave its call pending, until `completeToolCall` ends it or its time is up."""
+
+
+class LeftPending(Exception):
+    """The function returned `Pending`."""
 
 
 class ToolServerDown(Exception):
@@ -59,6 +75,9 @@ class Tool:
     server_instructions: str = ""
     # It changes nothing, so a call of it may be repeated. Any other tool acts.
     read_only: bool = False
+    rules: CallRules = _USUAL_RULES
+    # Its function may return `Pending`.
+    ends_outside: bool = False
     # False while its server is down. No model is offered it then, but its name stays taken and its approval binds.
     is_available: bool = True
     # It only asks the owner to sign in to its server, and so needs no approval.

@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
 
-from gql_server.base.config import MIB, ToolServer
+from gql_server.base.config import MIB, CallRules, ToolServer
 from gql_server.base.errors import CallInDoubt, RunFailure, ToolError
 from gql_server.base.http_faults import root_cause
 from gql_server.base.processes.launching import environment, kept_command, passed_secrets
@@ -40,6 +40,7 @@ _WAIT_SECONDS_FOR_COMMAND = 20
 _LONGEST_PAUSE_SECONDS = 30
 # A server without sessions may promise to announce changes, and have no way to.
 _LISTING_SECONDS = 60
+_USUAL_RULES = CallRules()
 _CALLER_KEY = "gql-server/caller"
 
 
@@ -67,10 +68,23 @@ class McpServer:
                 partial(self.call, tool.name),
                 server_instructions=connection.ready.result().instructions or "",
                 read_only=bool(tool.annotations and tool.annotations.read_only_hint),
+                rules=self._rules_for(tool),
             )
             for tool in listing.tools
         ]
-        return tools, [redact(f"{self._label} {problem}", self._secrets) for problem in listing.problems]
+        unknown = sorted(self._section.tools.keys() - {tool.name for tool in listing.tools})
+        problems = [*listing.problems, *(f"has no tool {name!r}, which its configuration names." for name in unknown)]
+        return tools, [redact(f"{self._label} {problem}", self._secrets) for problem in problems]
+
+    def _rules_for(self, tool: types.Tool) -> CallRules:
+        rules = self._section.tools.get(tool.name, _USUAL_RULES)
+        is_hinted = rules.background and tool.annotations and tool.annotations.idempotent_hint
+        return rules.model_copy(update={"idempotent": True}) if is_hinted else rules
+
+    async def _pass_on_progress(
+        self, context: ToolContext, progress: float, total: float | None, message: str | None
+    ) -> None:
+        context.report_progress(progress / total if total else None, message and mask(message, self._secrets))
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -88,7 +102,9 @@ class McpServer:
         meta: Json = {_CALLER_KEY: caller | {"callId": context.call_id}} if caller else None
         connection.calls += 1
         try:
-            result = await client.call_tool(name, arguments, meta=meta)
+            result = await client.call_tool(
+                name, arguments, progress_callback=partial(self._pass_on_progress, context), meta=meta
+            )
         except AuthorizationRequiredError:
             raise
         except OAuthError as error:

@@ -13,6 +13,7 @@ from gql_server.catalog.agents.tags import find_handoffs
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import end_run
 from gql_server.conversations.runs.handoffs import queue_handoffs
+from gql_server.conversations.runs.overtaking import overtake_for_queued_messages
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import park
 from gql_server.conversations.runs.steering import is_steered, take_in_steering
@@ -90,6 +91,7 @@ class AgentLoop:
     async def _wait_for_answers(self, waiting: list[ToolCallPart], change: SessionChange, run: Run) -> None:
         self._calls.start_waits(change, run, waiting)
         await park(change, run)
+        await overtake_for_queued_messages(change)
 
     async def _complete(
         self, reason: FinishReason, output: Json, handoffs: list[tuple[str, str]], change: SessionChange, run: Run

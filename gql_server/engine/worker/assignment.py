@@ -54,7 +54,7 @@ class AgentVersions:
 
 async def assignment_for(backend: Backend, toolbox: Toolbox, claim: Claim, agent: Agent) -> Assignment:
     run, session = claim.run, claim.session
-    is_passed_down = run.kind != "TURN" or run.handoff_text
+    is_passed_down = run.kind != "TURN" or run.handoff_text or run.trigger == "TOOL_RESULT"
     staff_tools = await staff_approval_tools(backend.db, run) if is_passed_down else set(agent.staff_approval_tools)
     offers = await offers_for(backend, toolbox, agent, session, run, staff_tools)
     alone = run.parent_id or not (claim.in_a_team or set(session.agent_ids) - {run.agent_id})

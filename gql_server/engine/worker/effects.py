@@ -64,6 +64,8 @@ async def answer_from_record(db: Reader, assignment: Assignment, call: ToolCallP
         call.finish("FAILED", UNKNOWN_OUTCOME)
         return past
     call.finish(made.status, made.result)
+    if isinstance(made, ToolCallPart) and made.status == "PENDING":  # they end together
+        call.pending_id = made.pending_id
     call.text = made.text.removeprefix(f"{_NOT_REPEATED}\n")
     if past.is_shown:  # the model has seen that result, and would take this for a new one
         call.text = f"{_NOT_REPEATED}\n{call.text or as_text(made.result)}"

@@ -19,6 +19,7 @@ from gql_server.conversations.runs.rows import Run
 from gql_server.engine.providers.interface import Provider, ProviderEvent, Request, Text, Truncated, Usage
 from gql_server.engine.providers.labels import without_forged_labels
 from gql_server.engine.providers.registry import Providers
+from gql_server.engine.providers.reports import with_reports_as_text
 from gql_server.engine.providers.stored_messages import user_message
 from gql_server.engine.stored_requests import copy_of
 from gql_server.engine.worker.metering import Meter, store_finished_call, store_while_stopping
@@ -113,7 +114,7 @@ class MeteredModels(Models):
         self, model: str, run: Run, request: Request, receive: Receiver, *, purpose: Purpose, stored: StoredRequest
     ) -> ModelCall:
         backend, provider = self._backend, await self.provider_of(model)
-        request = replace(request, history=without_forged_labels(request.history))
+        request = replace(request, history=without_forged_labels(with_reports_as_text(request.history)))
         meter = Meter(backend.config, run, model, purpose, request, await tariff_of(backend.config, model))
         await meter.start(backend, stored)
         logger.debug("Asking %s for a %s", model, purpose, extra={"run_id": run.id})

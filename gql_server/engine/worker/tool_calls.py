@@ -1,37 +1,38 @@
 """Makes the tool calls that a model asks for, or hands them to a person, a client or a subagent."""
 
 import asyncio
-import io
-import logging
-import mimetypes
+from contextlib import suppress
+from functools import partial
 
-import orjson
-
-from gql_server.base.errors import ApiError, CallInDoubt, ToolError
-from gql_server.base.tasks import cancel_all
-from gql_server.base.values import Json, as_text, new_id, storable_json, storable_text
+from gql_server.base.tasks import cancel_all, outlast_outage
+from gql_server.base.values import new_id
 from gql_server.catalog.agents.rows import Agent
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.interrupts import open_interrupt
-from gql_server.conversations.runs.replies import cut_to_utf8
+from gql_server.conversations.runs.leases import LeaseLost
+from gql_server.conversations.runs.pending_calls import (
+    Outcome,
+    TooManyPendingCalls,
+    add_pending_call,
+    get_pending_call,
+    identical_pending_id,
+    require_room,
+)
 from gql_server.conversations.runs.rows import InterruptKind, Run
 from gql_server.conversations.runs.subagents import start_subagent
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.effects import forget_effect, record_reuse
+from gql_server.conversations.sessions.effects import forget_effect, record_effects, record_reuse
 from gql_server.conversations.sessions.parts import (
-    CallStatus,
     ToolCallPart,
 )
-from gql_server.engine.tools.interface import SignInRequired, Tool, ToolContext
-from gql_server.engine.tools.tool_files import ToolFile
+from gql_server.engine.tools.interface import SignInRequired, Tool
 from gql_server.engine.worker.assignment import Assignment
+from gql_server.engine.worker.calling import make_call
 from gql_server.engine.worker.effects import answer_from_record
 from gql_server.engine.worker.offers import Offer
 from gql_server.engine.worker.reply import Reply
 from gql_server.engine.worker.reply.recorder import recording_effects
 from gql_server.engine.worker.spans import tool_span
-
-logger = logging.getLogger(__name__)
 
 
 def _fault(call: ToolCallPart, offer: Offer | None) -> str | None:
@@ -54,7 +55,6 @@ class ToolCalls:
 
     def __init__(self, backend: Backend, assignment: Assignment, reply: Reply) -> None:
         self._backend = backend
-        self._config = backend.config.runs
         self._reply = reply
         self._run = assignment.run
         self._offers = assignment.offers
@@ -71,17 +71,10 @@ class ToolCalls:
             if isinstance(part, ToolCallPart) and part.status == "RUNNING" and not (part.outside or part.subrun_id)
         ]
 
-    def _finish(self, call: ToolCallPart, status: CallStatus, result: Json) -> None:
-        result = storable_json(result)
-        text = result if isinstance(result, str) else orjson.dumps(result).decode()
-        limit = self._config.tool_result_bytes
-        if len(encoded := text.encode()) > limit:
-            if isinstance(result, str):
-                result = cut_to_utf8(text, limit)
-            else:
-                result = {"cut": True, "bytes": len(encoded), "start": encoded[:limit].decode(errors="ignore")}
-                call.text = call.text or cut_to_utf8(text, limit)
-        call.finish(status, result)
+    def _finish(self, call: ToolCallPart, outcome: Outcome) -> None:
+        for file_id, name in outcome.files:
+            self._reply.add_file(file_id, name, call)
+        outcome.within(self._backend.config.runs.tool_result_bytes).finish(call)
         self._reply.mark_changed(call)
 
     async def make_direct_calls(self) -> None:
@@ -90,11 +83,15 @@ class ToolCalls:
         for call in self._open():
             offer = self._offers.get(call.name)
             if fault := _fault(call, offer):
-                self._finish(call, "FAILED", fault)
+                self._finish(call, Outcome("FAILED", fault, made="NO"))
             elif offer and _acts(offer) and await self._answer_if_repeated(call):
                 continue
             elif offer and isinstance(offer.target, Tool) and (call.approved or not offer.approver):
-                direct.append((call, offer.target))
+                # A subagent has no later turn to take a result in, so it waits for whatever it can.
+                if offer.target.ends_outside or (offer.target.rules.background and not self._run.parent_id):
+                    await self._hand_to_job(call, offer.target)
+                else:
+                    direct.append((call, offer.target))
         if direct:
             for call, _ in direct:
                 call.start()
@@ -109,59 +106,55 @@ class ToolCalls:
                 await cancel_all(tasks)
 
     async def _answer_if_repeated(self, call: ToolCallPart) -> bool:
-        past = await answer_from_record(self._backend.db, self._assignment, call) if self._has_effects else None
-        if past:
+        if not self._has_effects:
+            return False
+        db, assignment = self._backend.db, self._assignment
+        if past := await answer_from_record(db, assignment, call):
             self._reply.mark_changed(call)
             await self._reply.commit(lambda change, _: record_reuse(change, call, past))
-        return past is not None
+        elif pending_id := await outlast_outage(partial(identical_pending_id, db, assignment.session, call)):
+            call.status, call.pending_id = "PENDING", pending_id
+            self._reply.mark_changed(call)
+        return not call.is_open
+
+    async def _hand_to_job(self, call: ToolCallPart, tool: Tool) -> None:
+        async def enqueue(change: SessionChange, run: Run) -> None:
+            if not await get_pending_call(change, call.id):
+                await require_room(change)
+                add_pending_call(change, run, call)
+                if not tool.read_only:
+                    await record_effects(change, [call], settled=False)
+
+        call.start()
+        call.status, call.pending_id = "PENDING", call.id
+        self._reply.mark_changed(call)
+        try:
+            await self._reply.commit(enqueue)
+            self._has_effects = True
+        except TooManyPendingCalls as refusal:
+            call.started, call.started_at, call.pending_id = False, None, None
+            self._finish(call, Outcome("FAILED", str(refusal), made="NO"))
 
     async def _make(self, call: ToolCallPart, tool: Tool) -> None:
-        with tool_span(call):
-            is_settled = await self._call(call, tool)
-        if call.id in self._sign_ins:
+        try:
+            with tool_span(call):
+                outcome = await make_call(self._backend, self._caller, tool, call, partial(self._store_progress, call))
+                self._finish(call, outcome)
+        except SignInRequired as sign_in:
+            self._sign_ins[call.id] = sign_in
             call.started, call.started_at = False, None
             self._reply.mark_changed(call)
             await self._reply.commit(lambda change, _: forget_effect(change, call))
             return
-        await self._reply.commit(recording_effects([call] if is_settled and not tool.read_only else [], settled=True))
+        is_settled = outcome.made != "IN_DOUBT" and not tool.read_only
+        await self._reply.commit(recording_effects([call] if is_settled else [], settled=True))
 
-    async def _call(self, call: ToolCallPart, tool: Tool) -> bool:
-        """Finishes the call. False if it is in doubt whether it took effect."""
-        seconds, most_files = self._config.tool_seconds, self._backend.config.limits.files_per_message
-        try:
-            async with asyncio.timeout(seconds) as time_limit:
-                result = await tool.call(call.arguments, ToolContext.of(self._caller, call.id))
-            for file in result.files[:most_files]:
-                await self._attach(call, file)
-            text = result.text
-            if len(result.files) > most_files:
-                text = f"[Only the first {most_files} files are kept.]\n{text or as_text(result.value)}"
-            call.text = cut_to_utf8(storable_text(text), self._config.tool_result_bytes)
-            self._finish(call, "SUCCEEDED", result.value)
-        except SignInRequired as sign_in:
-            self._sign_ins[call.id] = sign_in
-        except ToolError as error:
-            self._finish(call, "FAILED", str(error))
-            return not isinstance(error, CallInDoubt)
-        except Exception:
-            if time_limit.expired():
-                cause = f"The tool timed out after {seconds:g} seconds. It may still have taken effect."
-            else:
-                logger.exception("A tool failed", extra={"run_id": self._run.id, "session_id": self._run.session_id})
-                cause = "The tool failed with an internal error."
-            self._finish(call, "FAILED", cause)
-            return False
+    async def _store_progress(self, call: ToolCallPart, fraction: float | None, message: str | None) -> bool:
+        call.progress, call.progress_message = fraction, message
+        self._reply.mark_changed(call)
+        with suppress(LeaseLost):  # the commit of the call's result meets that too
+            await self._reply.commit()
         return True
-
-    async def _attach(self, call: ToolCallPart, given: ToolFile) -> None:
-        """It becomes a file of the session's owner, within their limits."""
-        run, name = self._run, given.name or call.name + (mimetypes.guess_extension(given.media_type) or "")
-        try:
-            content = io.BytesIO(given.content)
-            file = await self._backend.files.save(run.tenant_id, run.owner, name, given.media_type, content)
-        except ApiError as error:
-            raise CallInDoubt(f"The call was made, but its file could not be kept. {error.message}") from None
-        self._reply.add_file(file, call)
 
     def mark_waiting_calls(self) -> list[ToolCallPart]:
         """The calls that a person, a browser or a subagent answers. Pass them to `start_waits` as the run parks."""

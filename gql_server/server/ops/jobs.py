@@ -7,6 +7,8 @@ from gql_server.catalog.knowledge.indexing import indexing_jobs
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.schedules.firing import tick_jobs
 from gql_server.conversations.sessions.reindexing import long_message_jobs, reindexing_jobs
+from gql_server.engine.tools.toolbox import Toolbox
+from gql_server.engine.worker.background_calls import background_call_jobs
 from gql_server.engine.worker.models import Models
 from gql_server.engine.worker.titles import title_jobs
 from gql_server.storage.jobs.kinds import JobKind
@@ -14,8 +16,9 @@ from gql_server.storage.jobs.runner import JobRunner
 
 
 @asynccontextmanager
-async def running_jobs(backend: Backend, models: Models) -> AsyncIterator[None]:
+async def running_jobs(backend: Backend, models: Models, toolbox: Toolbox) -> AsyncIterator[None]:
     kinds: list[JobKind] = [tick_jobs(backend), long_message_jobs(backend.db), reindexing_jobs(backend.db)]
+    kinds.append(background_call_jobs(backend, toolbox))
     async with AsyncExitStack() as stack:
         direct_url = backend.settings.listen_url or backend.settings.database_url
         kinds += await stack.enter_async_context(

@@ -53,7 +53,7 @@ class Service:
             if settings.worker:
                 models = await stack.enter_async_context(open_models(self.backend))
                 toolbox = await stack.enter_async_context(open_toolbox(self.backend))
-                await stack.enter_async_context(running_jobs(self.backend, models))
+                await stack.enter_async_context(running_jobs(self.backend, models, toolbox))
                 self.worker = await stack.enter_async_context(Worker(self.backend, models, toolbox).running())
             self.accepting = True
             yield

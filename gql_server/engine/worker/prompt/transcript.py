@@ -63,7 +63,7 @@ class TranscriptReader:
         self._after = summary.sequence if summary else 0
         standing = [message_from(record) for record in records if record["id"] and record["is_last"] is None]
         page = [record for record in records if record["is_last"] is not None]
-        return summary, list(filter(None, standing)), self._take(page)
+        return summary, [message for message in standing if message and message.role == "SYSTEM"], self._take(page)
 
     async def next_page(self) -> list[HistoryMessage]:
         run = self._run

@@ -3,7 +3,6 @@
 from typing import Protocol
 
 from gql_server.base.values import Json
-from gql_server.catalog.files.rows import File
 from gql_server.conversations.runs.leases import Action
 from gql_server.conversations.sessions.parts import Part, ToolCallPart
 from gql_server.conversations.sessions.rows import Message
@@ -49,7 +48,7 @@ class Reply(Protocol):
     async def withdraw_parts(self, kept: int) -> None:
         """Takes back the answer under way: its requested calls, and the parts from position `kept` on."""
 
-    def add_file(self, file: File, call: ToolCallPart) -> None: ...
+    def add_file(self, file_id: str, name: str, call: ToolCallPart) -> None: ...
 
     def mark_changed(self, part: Part) -> None: ...
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import Json
-from gql_server.catalog.files.rows import File
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.leases import Action
 from gql_server.conversations.runs.queue import Claim
@@ -109,10 +108,10 @@ class StoredReply:
         if len(draft.parts) > kept:
             await self._writer.commit(cut)
 
-    def add_file(self, file: File, call: ToolCallPart) -> None:
-        self.add_finding(AttachedFile(self.message_id, file.id))
+    def add_file(self, file_id: str, name: str, call: ToolCallPart) -> None:
+        self.add_finding(AttachedFile(self.message_id, file_id))
         part = self._drafts.main.add_part(FilePart)
-        part.file_id, part.name, part.step, part.call_id = file.id, file.name, call.step, call.call_id
+        part.file_id, part.name, part.step, part.call_id = file_id, name, call.step, call.call_id
 
     def mark_changed(self, part: Part) -> None:
         self._drafts.main.mark_changed(part)

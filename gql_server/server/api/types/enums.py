@@ -54,6 +54,7 @@ class Rating(Enum):
 class ToolCallStatus(Enum):
     RUNNING = _value("RUNNING", "It has no result yet.")
     AWAITING_INPUT = _value("AWAITING_INPUT", "It waits for the answer to an interrupt.")
+    PENDING = _value("PENDING", "Its turn has gone on without its result, which a later turn reports.")
     SUCCEEDED = _value("SUCCEEDED", "It gave a result.")
     FAILED = _value("FAILED", "It gave an error.")
     DENIED = _value("DENIED", "Approval was refused.")

@@ -112,6 +112,8 @@ class ToolCallPart(MessagePart):
     arguments: JSON | None = field("What the tool is given. Null if hidden; see `Agent.visibleTools`.")
     status: ToolCallStatus = field("How far it has come.")
     result: JSON | None = field("What the tool gave back, or its error. Null if hidden; see `Agent.visibleTools`.")
+    progress: float | None = field("From 0 to 1, if the tool has said. Null once the call has ended.")
+    progress_message: str | None = field("What the tool last said that it is doing. Hidden as its `result` is.")
     subrun: RunRef | None = field("Set when the call started a subagent.", subrun)
     started_at: datetime | None = field(
         "When the server or an outside agent made the call. Null if it was not made, and if a person, a client or "

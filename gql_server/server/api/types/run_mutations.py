@@ -6,10 +6,10 @@ import strawberry
 from strawberry.scalars import JSON
 
 from gql_server.base.values import parse_id
-from gql_server.conversations.runs import control, interrupts, regenerating, rows, turns
+from gql_server.conversations.runs import call_reports, control, interrupts, regenerating, rows, turns
 from gql_server.conversations.sessions.inputs import ClientTool, Enqueue
 from gql_server.server.api.context import Info
-from gql_server.server.api.permissions import ANY_CALLER
+from gql_server.server.api.permissions import ADMIN, ANY_CALLER
 from gql_server.server.api.types.common import itself
 from gql_server.server.api.types.enums import BusyPolicy
 from gql_server.server.api.types.fields import Id, about, distinct_ids, field, optional_id
@@ -131,6 +131,16 @@ async def cancel_interrupt(info: Info, id: Id) -> rows.Interrupt:
     return await interrupts.cancel_interrupt(info.context.backend, info.context.scope, parse_id(id))
 
 
+async def complete_tool_call(
+    info: Info,
+    id: Annotated[strawberry.ID, about("The call id that the tool was given, which is also its part's id.")],
+    result: Annotated[JSON | None, about("The result, or the cause of the failure.")] = None,
+    failed: Annotated[bool, about("Whether the work failed.")] = False,
+) -> rows.Run:
+    context = info.context
+    return await call_reports.complete_tool_call(context.backend, context.scope, parse_id(id), result, failed=failed)
+
+
 @strawberry.type
 class RunMutations:
     enqueue_message: EnqueuePayload = field(
@@ -140,7 +150,9 @@ class RunMutations:
         "Queues another answer beside this assistant message.", regenerate_message, ANY_CALLER
     )
     cancel_run: RunPayload = field(
-        "Aborts a run, with its subagents, interrupts and hand-offs.", cancel_run, ANY_CALLER
+        "Aborts a run, with its subagents, interrupts and hand-offs. Cancels its pending calls, even after its end.",
+        cancel_run,
+        ANY_CALLER,
     )
     retry_run: RunPayload = field(
         "Queues a failed or aborted run again. CONFLICT once a later turn has started: regenerate or resend instead.",
@@ -154,4 +166,10 @@ class RunMutations:
     )
     cancel_interrupt: InterruptPayload = field(
         "Declines to answer an interrupt. Its run goes on without the answer.", cancel_interrupt, ANY_CALLER
+    )
+    complete_tool_call: RunPayload = field(
+        "Ends a PENDING call whose work was done elsewhere, and gives the run that reports it. "
+        "The same result again is harmless; another one, or one after a cancel, is CONFLICT.",
+        complete_tool_call,
+        ADMIN,
     )

@@ -96,6 +96,8 @@ def name_and_input(call: Call) -> tuple[str, Json]:
 
 
 def output_of(call: Call) -> Json:
+    if call.status == "PENDING":  # no protocol lets a call stay open after its turn
+        return {"status": "pending"}
     if isinstance(call, CommandPart) and call.result is None:
         return {"output": call.text, "exitCode": call.exit_code}
     return call.result
