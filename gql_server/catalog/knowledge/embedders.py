@@ -16,6 +16,7 @@ from gql_server.base.config import HOSTED_PROVIDERS, Config, OpenAIProvider
 from gql_server.base.errors import RunFailure, StartupError
 from gql_server.base.extras import require_extra
 from gql_server.catalog.credentials.store import Credentials
+from gql_server.catalog.usage.budgets import BudgetExceeded, budget_refusal
 from gql_server.catalog.usage.embeddings import EmbeddingUsage, Payer, record_embeddings
 from gql_server.storage.db.database import Database
 from gql_server.storage.jobs.kinds import JobFailure
@@ -62,6 +63,7 @@ class Embedder:
     """Its vectors have length 1, so that a dot product is the cosine."""
 
     def __init__(self, db: Database, config: Config, credentials: Credentials) -> None:
+        self._db = db
         self._credentials = credentials
         self._record = partial(record_embeddings, db, config)
         self._settings = config.knowledge
@@ -73,6 +75,10 @@ class Embedder:
         if self.name.startswith("onnx:"):
             self.name += _ONNX_RULES
 
+    async def refusal(self, payer: Payer) -> BudgetExceeded | None:
+        """The payer's budget that is used up, if any. A model that runs in this process uses none."""
+        return None if self.name.startswith("onnx:") else await budget_refusal(self._db, payer.tenant, payer.owner)
+
     async def embed_passages(self, texts: list[str], payer: Payer) -> list[Vector]:
         used: list[EmbeddingUsage] = []
         try:
@@ -81,7 +87,9 @@ class Embedder:
             await self._record(payer, used)
 
     async def embed_query(self, text: str, payer: Payer) -> Vector | None:
-        """None if the model refuses this query, and while it is down or slow."""
+        """None if the model refuses this query, while it is down or slow, and while a budget is used up."""
+        if await self.refusal(payer):
+            return None
         try:
             key = await self._key_of(payer)
         except JobFailure as error:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from itertools import product
 
+from gql_server.base.clock import database_time
 from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.catalog.knowledge.embedders import Embedder
 from gql_server.catalog.knowledge.passages import TERMS_VERSION
@@ -16,7 +17,7 @@ from gql_server.catalog.knowledge.vectors import packed, signs_of
 from gql_server.catalog.usage.embeddings import Payer
 from gql_server.storage.db.database import Database, Transaction
 from gql_server.storage.db.listener import Listener
-from gql_server.storage.jobs.kinds import JobAttempt, JobKind
+from gql_server.storage.jobs.kinds import JobAttempt, JobFailure, JobKind
 from gql_server.storage.jobs.queue import Job, cancel_jobs, enqueue_job
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ _UNSEEN_SECONDS = 180
 _PASSAGES_PER_REQUEST = 32
 # About three hours in all.
 _RETRY_SECONDS = (1, 5, 15, 30, *[60] * 30, *[300] * 30)
+# Times the square of the attempt's number: a raised budget is soon noticed, and the attempts outlast a month.
+_BUDGET_SECONDS = 60
 
 _NOTE_MODEL = """
 INSERT INTO embedding_models AS known VALUES ($1, now(), now()) ON CONFLICT (name) DO UPDATE SET seen_at = now(),
@@ -131,17 +134,26 @@ async def _enqueue_some(db: Database, model: str, other_models: list[str]) -> bo
 async def _embed_document(db: Database, embedder: Embedder, attempt: JobAttempt) -> None:
     """Each batch commits by itself, so another attempt goes on where this one stopped."""
     tenant, id, _, _ = key = _key_of(attempt.job, embedder.name)
-    records = await db.fetch(f"SELECT knowledge_base_id, title, text FROM documents WHERE {_THIS_VERSION}", *key)
+    records = await db.fetch(
+        f"""SELECT knowledge_base_id, title, text, CASE WHEN added_by_owner THEN owner ELSE '' END
+        FROM documents WHERE {_THIS_VERSION}""",
+        *key,
+    )
     if not records:
         return
-    [(base_id, title, text)], after = records, -1
+    [(base_id, title, text, owner)], after = records, -1
+    payer = Payer(tenant, owner)
     while passages := await db.fetch(_WITHOUT_VECTOR, tenant, id, embedder.name, after):
+        if refusal := await embedder.refusal(payer):
+            until_reset = (refusal.budget.resets_at - database_time()).total_seconds()
+            wait = min(until_reset, _BUDGET_SECONDS * attempt.job.attempts**2)
+            raise JobFailure(refusal.message, retry_after=wait)
         vectors = await embedder.embed_passages(
             [
                 "\n".join(filter(None, [title, heading, table_header, text[start : start + length]]))
                 for start, length, heading, table_header in passages
             ],
-            Payer(tenant),
+            payer,
         )
         starts = [passage[0] for passage in passages]
         columns = starts, list(map(signs_of, vectors)), list(map(packed, vectors))
