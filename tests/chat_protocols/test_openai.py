@@ -5,6 +5,7 @@ import pytest
 
 from tests.chat_protocols.stored import only_session, sessions
 from tests.clients.users import token
+from tests.support.conversation import create_agent, mutate
 from tests.support.model import Drop, Finish, Gate, HttpError, ToolCall
 
 pytestmark = pytest.mark.timeout(300)
@@ -140,3 +141,20 @@ async def test_the_node_sdk(start_shop, start_driver, model):
     assert result == {"replies": ["In Oslo.", "Reply to: Thanks"], "models": ["default", "clerk", "boss"]}
     assert model.requests[1].turns[-1] == ("tool", "Oslo")
     await (await only_session(server.admin)).shows("Where am I?", "In Oslo.", "Thanks", "Reply to: Thanks")
+
+
+@pytest.mark.parametrize("schema", [None])
+async def test_a_user_goes_on_after_a_handoff_whose_text_they_lack(start_shop, connect, model, schema):
+    server = await start_shop(auth={})
+    front = await create_agent(server.admin, "front", outputSchema=schema)
+    back = await create_agent(server.admin, "back")
+    await mutate(server.admin, "createTeam", handle="desk", name="Desk", leaderId=front, memberIds=[back])
+    model.reply('{"said": ["Wait. [@back: check for fraud]"]}' if schema else "Wait. [@back: check for fraud]")
+    model.reply("Checked.")
+    model.reply("{}")
+    create, messages = connect(server, token()).chat.completions.create, [user("Hi")]
+    first = (await create(model="front", messages=messages)).choices[0].message.content
+    assert "[@back]" in first and "fraud" not in first
+    second = await create(model="front", messages=[*messages, assistant(first), user("Thanks")])
+    assert second.choices[0].message.content == "{}"
+    assert len(await sessions(server.client(token()))) == 1

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from gql_server.base.markdown import prose_of
+from gql_server.base.values import Json
 from gql_server.catalog.agents.handles import HANDLE
 
 _OPENING = re.compile(rf"\[@({HANDLE.pattern}(?: *, *@?{HANDLE.pattern})*) *:")
@@ -92,3 +93,12 @@ def without_handoff_texts(text: str) -> str:
             pieces.append(text[read_to : match.end() - 1])
             read_to = closing.get(match.start(), len(text))
     return "".join(pieces) + text[read_to:]
+
+
+def without_handoff_texts_in(value: Json) -> Json:
+    """`without_handoff_texts` for each text in a JSON value."""
+    if isinstance(value, dict):
+        return {without_handoff_texts(key): without_handoff_texts_in(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_handoff_texts_in(item) for item in value]
+    return without_handoff_texts(value) if isinstance(value, str) else value

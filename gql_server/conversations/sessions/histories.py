@@ -12,9 +12,12 @@ import orjson
 
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint, storable_json
+from gql_server.catalog.agents.tags import without_handoff_texts, without_handoff_texts_in
 from gql_server.storage.db.database import Reader
 
 _CANDIDATES = 200
+# Clients trim replies, and paragraphs are added between their parts.
+_SPACE = " \t\r\n"
 # A UUID's variant takes the two bits above these.
 _TIME_BITS = 62
 
@@ -38,7 +41,9 @@ async def reply_that_followed(db: Reader, scope: Scope, history: Json, text: str
     with suppress(orjson.JSONDecodeError):  # Of an agent with an output schema, clients hold only the output.
         output = storable_json(orjson.loads(text))
     records = await db.fetch(
-        f"""SELECT asked.session_id, turn.last_id FROM (
+        f"""SELECT asked.session_id, turn.last_id, is_same, CASE WHEN is_same IS NOT TRUE THEN turn.replies END,
+            CASE WHEN is_same IS NOT TRUE THEN first.output END
+        FROM (
             SELECT id, session_id, run_id FROM messages
             WHERE tenant_id = $1 AND id BETWEEN $3 AND $4 AND owner = $2 AND NOT deleted
             ORDER BY id DESC LIMIT {_CANDIDATES}
@@ -46,19 +51,37 @@ async def reply_that_followed(db: Reader, scope: Scope, history: Json, text: str
         JOIN runs own ON own.tenant_id = $1 AND own.id = asked.run_id
         JOIN runs first ON first.tenant_id = $1 AND first.id = coalesce(own.joined_run_id, own.id),
         LATERAL (
-            SELECT string_agg(content, '' ORDER BY hop) AS text, (array_agg(reply_id ORDER BY hop DESC))[1] AS last_id
+            SELECT string_agg(content, '' ORDER BY hop) AS text, (array_agg(reply_id ORDER BY hop DESC))[1] AS last_id,
+                jsonb_agg(jsonb_build_array(content, messages.hides_handoffs) ORDER BY hop) AS replies
             FROM runs JOIN messages ON messages.tenant_id = $1 AND messages.id = reply_id AND NOT deleted
             WHERE runs.tenant_id = $1 AND runs.session_id = asked.session_id AND turn = first.turn
                 AND runs.parent_id IS NULL AND finished_at IS NOT NULL
-        ) turn
-        WHERE translate(turn.text, $6, '') = translate($5, $6, '') OR first.output = $7
-        ORDER BY asked.id DESC LIMIT 1""",
+        ) turn, LATERAL (
+            SELECT translate(turn.text, $6, '') = translate($5, $6, '') OR first.output = $7 AS is_same
+        ) compared
+        WHERE is_same OR $8 AND strpos(turn.text, '[@') > 0
+        ORDER BY asked.id DESC""",
         scope.tenant,
         scope.subject,
         _id(digest, 0),
         _id(digest, 2**_TIME_BITS - 1),
         text,
-        " \t\r\n",  # clients trim replies, and paragraphs are added between their parts
+        _SPACE,
         output,
+        not scope.sees_workings and "[@" in text,
     )
-    return (records[0][0], records[0][1]) if records else None
+    for session_id, last_id, is_same, replies, answer in records:
+        if is_same or _without_space(text) == _without_space(_as_shown(replies)):
+            return session_id, last_id
+        if output is not None and output == without_handoff_texts_in(answer):
+            return session_id, last_id
+    return None
+
+
+def _as_shown(replies: list[tuple[str, bool]]) -> str:
+    """A user holds replies without the texts of their hand-offs."""
+    return "".join(without_handoff_texts(content) if hides else content for content, hides in replies)
+
+
+def _without_space(text: str) -> str:
+    return text.translate(str.maketrans("", "", _SPACE))
