@@ -40,8 +40,8 @@ class Conflict(ApiError):
 class SessionBusy(ApiError):
     code = "SESSION_BUSY"
 
-    def __init__(self) -> None:
-        super().__init__("The session has an unfinished run. Wait for it, or cancel it.")
+    def __init__(self, message: str = "The session has an unfinished run. Wait for it, or cancel it.") -> None:
+        super().__init__(message)
 
 
 class Unauthenticated(ApiError):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gql_server.server.api.routes.chat import agui, ai_sdk
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import HttpError, ToolCall
@@ -29,6 +30,44 @@ async def test_the_sessions_of_a_sender_are_erased(server):
     assert (await server.data(ERASE, owner=FAY))["eraseOwner"] == {"sessions": 2}
     assert await places(server, MARKER) == await places(server, FAY) == set()
     assert await places(server, "Mine stays")
+
+
+@pytest.mark.parametrize("begun", ["by a sender", "without an owner", "for an owner"])
+async def test_a_session_that_others_share_loses_only_the_senders_turns(server, begun):
+    if begun == "by a sender":
+        sent = await mutate(server, "enqueueMessage", content="Hello", sender="gus")
+        chat = Conversation(server, sent["session"]["id"])
+    else:
+        chat = await Conversation.start(server, **({"owner": "gus"} if begun == "for an owner" else {}))
+    await chat.ask("Mine stays", sender="gus")
+    kept = await chat.contents()
+    await chat.ask(MARKER, sender=FAY)
+    assert (await server.data(ERASE, owner=FAY))["eraseOwner"] == {"sessions": 0}
+    assert await places(server, MARKER) == await places(server, FAY) == set()
+    assert await chat.contents() == kept
+
+
+async def test_a_shared_session_that_is_busy_is_named(server, model):
+    chat = await Conversation.start(server, owner="gus", agentIds=[await create_agent(server, "a", tools=["ask_user"])])
+    await chat.ask(MARKER, sender=FAY)
+    model.reply(ToolCall("ask_user", {"question": "Which?"}))
+    waiting = await chat.ask("Mine", "INTERRUPTED")
+    [error] = (await server.execute(ERASE, owner=FAY))["errors"]
+    assert error["extensions"]["code"] == "SESSION_BUSY" and chat.id in error["message"]
+    await mutate(server, "cancelRun", waiting["id"])
+    await server.data(ERASE, owner=FAY)
+    assert await places(server, FAY) == set()
+
+
+@pytest.mark.parametrize("channel", [ai_sdk.CHANNEL, agui.CHANNEL])
+async def test_a_chat_whose_id_is_the_erased_name_stays(start_server, channel):
+    server = await start_server(require_auth=True)
+    admin, gus = [server.client((await new_key(server, *who))[1]) for who in [(), ("USER", "gus")]]
+    sent = await mutate(gus, "enqueueMessage", content="Mine stays", channel=channel, sender="42")
+    await run_when(gus, sent["run"]["id"], "COMPLETED")
+    await server.backend.db.fetch("UPDATE sessions SET memory_key = ''")  # as the chat routes set it for a user
+    assert (await admin.data(ERASE, owner="42"))["eraseOwner"] == {"sessions": 0}
+    assert await Conversation(gus, sent["session"]["id"]).contents() == ["Mine stays", "Reply to: Mine stays"]
 
 
 async def test_the_sums_stay_under_a_name_that_leads_to_nobody(start_server):

@@ -1,7 +1,9 @@
 """Erases all that is one end user's. Each step is a short transaction, and the whole is safe to repeat."""
 
 import uuid
+from contextlib import suppress
 
+from gql_server.base.errors import NotFound, SessionBusy
 from gql_server.base.scope import Scope
 from gql_server.catalog.auth.keys import delete_keys_of_user
 from gql_server.catalog.credentials.store import delete_credentials_of
@@ -9,6 +11,7 @@ from gql_server.catalog.files.references import discard_files_of
 from gql_server.catalog.knowledge.store import delete_documents_of
 from gql_server.catalog.usage.sums import rename_spender
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.deletion.messages import delete_message
 from gql_server.conversations.runs.ending import abort_runs
 from gql_server.conversations.runs.state import unfinished_runs
 from gql_server.conversations.schedules.store import delete_schedules_of_owner
@@ -30,10 +33,19 @@ ORDER BY created_at, id LIMIT $4 FOR NO KEY UPDATE""")
 _LOCK_OF_SENDER = timed(f"""SELECT {SESSIONS.columns} FROM sessions
 WHERE tenant_id = $1 AND id = ANY ($2::uuid[]) AND created_at <= $3 LIMIT $4 FOR NO KEY UPDATE""")
 
-# Those that a relay holds for a sender. In a session that another user began, a sender is only that user's label.
-_OF_SENDER = """SELECT ARRAY(SELECT id FROM sessions WHERE tenant_id = $1 AND id = ANY (ARRAY(
-    SELECT session_id FROM messages WHERE sender = $2 AND tenant_id = $1 AND role = 'USER'
-)) AND (owner = '' OR sender_key IS NOT NULL))"""
+# In a user's own chats, a message's sender is the chat's id, and names no person.
+_SENT = """SELECT messages.id, session_id, sequence, deleted OR in_subrun AS is_gone,
+    sessions.owner = '' OR sender_key IS NOT NULL AS is_relayed
+FROM messages JOIN sessions ON sessions.tenant_id = $1 AND sessions.id = session_id
+WHERE sender = $2 AND messages.tenant_id = $1
+    AND NOT (channel IN ('ai-sdk', 'ag-ui') AND sessions.owner <> '' AND coalesce(memory_key, sender_key, '') = '')"""
+
+# Those that a relay holds for this sender alone.
+_OF_SENDER = f"""SELECT ARRAY(
+    SELECT session_id FROM (SELECT DISTINCT session_id FROM ({_SENT}) sent WHERE is_relayed) relayed WHERE NOT EXISTS (
+        SELECT FROM messages WHERE tenant_id = $1 AND session_id = relayed.session_id AND sender <> $2 AND NOT deleted
+    )
+)"""
 
 # A deleted session's last event is purged last, so it leads to all the others.
 _RENAME_EVENTS = f"""UPDATE events SET owner = $3 WHERE tenant_id = $1 AND owner = $2 AND session_id = ANY (ARRAY(
@@ -73,7 +85,24 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
     await rename_spender(db, tenant, owner, alias)
     while await db.fetch(_RENAME_EVENTS, tenant, owner, alias):
         pass
+    await _erase_sent_messages(backend, scope, owner)  # last, because a busy session stops it
     return total
+
+
+async def _erase_sent_messages(backend: Backend, scope: Scope, sender: str) -> None:
+    """Deletes the sender's messages, and the replies to them, from the sessions that others share or own."""
+    sent = await backend.db.fetch(f"{_SENT} ORDER BY session_id, sequence DESC", scope.tenant, sender)
+    for id, session_id, _, is_gone, _ in sent:
+        try:
+            with suppress(NotFound):
+                if not is_gone:
+                    await delete_message(backend, scope, id)
+        except SessionBusy:
+            raise SessionBusy(
+                f"This user has messages in the session {session_id}, which is not theirs alone and has an unfinished "
+                "run. Wait for it or cancel it, and send the request again."
+            ) from None
+        await backend.db.fetch("UPDATE messages SET sender = NULL WHERE tenant_id = $1 AND id = $2", scope.tenant, id)
 
 
 async def _erase_batch(backend: Backend, tx: Transaction, records: list[Record]) -> int:
