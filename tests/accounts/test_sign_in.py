@@ -4,7 +4,9 @@ import asyncio
 import logging
 
 import pytest
+from mcp.shared.auth import OAuthClientInformationFull
 
+from tests.accounts.crm import REDIRECT_URL
 from tests.accounts.steps import DELETE, FINISH, LIST, SET, App, asked, caller, sign_in, store
 from tests.support.conversation import Conversation, attempt, mutate
 from tests.support.model import Gate, ToolCall
@@ -188,3 +190,23 @@ async def test_a_worker_keeps_only_so_many_connections(start_server, model, crm)
         return sum(task.get_coro().__qualname__ == "McpServer._hold" for task in asyncio.all_tasks()) == 2
 
     await eventually(two_are_open)
+
+
+async def test_a_registered_client_signs_in_and_another_replica_finishes(start_server, model, crm, monkeypatch):
+    monkeypatch.setenv("CRM_SECRET", "client-secret")
+    crm.grants.clients["ours"] = OAuthClientInformationFull(
+        client_id="ours",
+        client_secret="client-secret",
+        redirect_uris=[REDIRECT_URL],
+        token_endpoint_auth_method="client_secret_post",
+    )
+    client = {"issuer": crm.url.removesuffix("/mcp"), "client_id": "ours", "client_secret_env": "CRM_SECRET"}
+    app = await App().start(start_server, model, crm.section | {"oauth": crm.section["oauth"] | client})
+    chat = await app.chat("ada")
+    await chat.send("add_note")
+    callback = await crm.open_link((await asked(chat))["request"]["url"], "ada@crm")
+
+    await (await caller(await start_server(app.config), "ada")).data(FINISH, url=callback)
+
+    await chat.when("COMPLETED")
+    assert (crm.notes, list(crm.grants.clients)) == (["ada@crm"], ["ours"])

@@ -42,7 +42,7 @@ def claude_text(*texts):
 async def test_needs_its_key_and_nothing_else(load, monkeypatch, name):
     monkeypatch.delenv(HOSTED_PROVIDERS[name], raising=False)
     with pytest.raises(RunFailure, match=f"Set {HOSTED_PROVIDERS[name]}") as raised:
-        await load(None, name)
+        await collect((await load(None, name)).stream(request("hi", model="vendor/some-model")))
     assert not raised.value.transient
     monkeypatch.setenv(HOSTED_PROVIDERS[name], "key")
     assert (await (await load(None, name))._model("vendor/some-model")).system == name
@@ -175,7 +175,7 @@ async def test_a_stream_without_its_end_and_a_refused_connection_are_transient(
 async def test_a_chat_completion_needs_its_finish(load, model, monkeypatch, name):
     monkeypatch.setenv(HOSTED_PROVIDERS[name], "key")
     provider = await load(None, name)
-    provider._provider.client.base_url = model.base_url
+    (await provider._model("vendor/some-model", "key")).client.base_url = model.base_url
     assert text_of(await collect(provider.stream(request("hi", model="vendor/some-model")))) == "Reply to: hi"
     model.reply("half", b"", Drop())
     assert (await failure_of(provider.stream(request("hi", model="vendor/some-model")))).transient
