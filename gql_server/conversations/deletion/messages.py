@@ -19,6 +19,7 @@ from gql_server.conversations.sessions.tree import gave_title, refresh_last_mess
 # All other places that hold a message's words: its parts and deltas, what it asked, and what it handed off.
 _ERASE_TEXT = """
 WITH parts AS (DELETE FROM parts WHERE tenant_id = $1 AND message_id = $3),
+state AS (UPDATE messages SET state_in_prompt = NULL WHERE tenant_id = $1 AND id = $3 AND state_in_prompt IS NOT NULL),
 deltas AS (DELETE FROM deltas WHERE tenant_id = $1 AND session_id = $2 AND message_id = $3),
 interrupts AS (DELETE FROM interrupts WHERE tenant_id = $1 AND run_id = $4 AND coalesce(message_id, $3) = $3)
 UPDATE runs SET handoff_text = NULL
@@ -49,6 +50,7 @@ _LEFT_WITHOUT_CALLER = """tenant_id = $1 AND session_id = $2 AND in_subrun AND N
 async def _erase(change: SessionChange, message: Message) -> None:
     await erase_pending_calls(change, message)
     message.deleted, message.content, message.metadata, message.parts = True, "", {}, []
+    message.model_context = None
     message.rating = message.rating_comment = message.rated_at = None
     message.staff_rating = message.staff_rating_comment = message.staff_rated_at = None
     if message.state in ("QUEUED", "STREAMING"):

@@ -37,6 +37,7 @@ def check_input(backend: Backend, send: Send) -> None:
     check_label(new.sender, "sender")
     checked_metadata(limits, new.metadata)
     checked_metadata(limits, new.context, "context")
+    checked_metadata(limits, new.model_context, "modelContext")
     check_size(limits, new.client_tools, "clientTools")
     names = [tool.name for tool in new.client_tools or ()]
     if len(set(names)) < len(names) or not all(map(_TOOL_NAME.fullmatch, names)):

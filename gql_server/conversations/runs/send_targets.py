@@ -111,7 +111,8 @@ def fits_a_group(new: Enqueue) -> bool:
     does_more = new.replaces_id or new.file_ids or new.if_busy == "INTERRUPT" or leading_handle(new.content)
     if does_more or not new.session_id:
         return False
-    return len(new.content) + len(orjson.dumps([new.metadata, new.context, new.client_tools])) <= LARGEST_MEMBER
+    size = len(new.content) + len(orjson.dumps([new.metadata, new.context, new.model_context, new.client_tools]))
+    return size <= LARGEST_MEMBER and new.client_state is None
 
 
 async def lock_targets(tx: Transaction, sends: list[Send]) -> list[Record | None]:

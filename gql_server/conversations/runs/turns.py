@@ -34,6 +34,7 @@ from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.ids import reporting_id_conflict
 from gql_server.conversations.sessions.inputs import Enqueue
 from gql_server.conversations.sessions.rows import Message, Session
+from gql_server.conversations.sessions.shared_state import take_client_state
 from gql_server.conversations.sessions.store import read_session
 from gql_server.conversations.sessions.tree import new_message, switch_branch
 from gql_server.storage.db.database import Record, Transaction
@@ -126,6 +127,8 @@ async def _store_turn(send: Send, target: Target) -> Enqueued:
     if target.replaced:
         await switch_branch(change, target.replaced.parent_id, asked_by=scope)
     _set_memory_key(change.session, scope, new)
+    if new.client_state is not None:
+        await take_client_state(change, new.client_state)
     run = new_turn(change, addressee, send.trigger)
     run.team_id = await _team_of_turn(change, addressee)
     run.context = new.context
@@ -137,6 +140,9 @@ async def _store_turn(send: Send, target: Target) -> Enqueued:
     message.agent_id, message.run_id, run.prompt_id = addressee.agent_id, run.id, message.id
     message.channel, message.sender, message.author = new.channel, new.sender, scope.author
     message.metadata = {} if new.metadata is None else new.metadata
+    message.model_context = new.model_context
+    if target.replaced and new.model_context is None:
+        message.model_context = target.replaced.model_context
     message.input_hash = _input_hash(scope, new) or None
     parts = message.parts = set_text(message, new.content) if new.content else []
     await attach_files(change, message, target.file_ids)

@@ -41,7 +41,7 @@ SESSION_WIDTH = len(fields(Session))
 _TICK = timedelta(microseconds=1)
 _shown = attrgetter(
     *("title", "goal", "agent_ids", "accessible_paths", "metadata", "status", "active_at"),
-    *("last_message_id", "message_count"),
+    *("last_message_id", "message_count", "state_version"),
     *("instructions", "private_metadata", "granted_agent_ids", "team_id", "taken_over", "archived", "groups"),
     *("needs_staff_since", "assignee", "staff_involved"),
 )

@@ -129,6 +129,7 @@ async def fork_session(
         session.instructions, session.private_metadata = source.instructions, source.private_metadata
         session.input_hash, session.memory_key = input_hash, source.person_key or None
         session.forked_from_id, session.groups = source.id, source.groups
+        session.shared_state = source.shared_state
         copies = await _copy_branch(change, fork, message_id)
         await copy_summaries(change, fork, copies)
         if not title and source.title_message_id in copies:

@@ -107,6 +107,10 @@ class Enqueue:
     metadata: Json = None
     client_tools: list[ClientTool] | None = None
     context: Json = None
+    # None is none or, with `replaces_id`, that of the replaced message.
+    model_context: Json = None
+    # The whole state, as an AG-UI client holds it.
+    client_state: Json = None
     # None is no files or, with `replaces_id`, those of the replaced message.
     file_ids: list[str] | None = None
     # For a session's first turn: its `Session.memory_key`.

@@ -90,6 +90,10 @@ class Session:
     def needs_staff(self) -> bool:
         return self.needs_staff_since is not None
 
+    # What the owner, the tools and the model share. See `shared_state`.
+    shared_state: Json = field(default_factory=dict)
+    state_version: int = 0
+
     @property
     def person_key(self) -> str:
         """An owner's sessions with the same key share their notes, and can search each other."""
@@ -148,6 +152,8 @@ class Message:
     hides_handoffs: bool = False
     # The holder of the credential with which its text was written. None for an agent's, and where it is not known.
     author: str | None = None
+    # What a model is shown beside a user's message, such as the page that they have open.
+    model_context: Json = None
     # None until they are loaded. A STREAMING message is always read with them.
     parts: list[Part] | None = field(default=None, metadata=NOT_STORED)
 

@@ -94,6 +94,7 @@ class _Records:
             team=await self._team(session.team_id),
             taken_over=session.taken_over or None,
             archived=session.archived or None,
+            state=session.shared_state or None,
             instructions=session.instructions if is_admin else None,
             private_metadata=session.private_metadata if is_admin else None,
             granted_agent_ids=session.granted_agent_ids if is_admin and session.granted_agent_ids else None,
@@ -175,6 +176,7 @@ class _Records:
             is_team_message=message.is_team_message,
             run_id=message.run_id,
             metadata=message.metadata,
+            model_context=message.model_context,
             finish_reason=message.finish_reason,
             parts=[
                 self._part(part)

@@ -123,6 +123,7 @@ class OwnConversation:
             memory_key=record.memory_key,
             forked_from_id=record.forked_from_id,
             archived=bool(record.archived),
+            shared_state=record.state or {},
             status="STOPPED" if record.status in ("RUNNING", "INTERRUPTED") else record.status,
         )
         for path in dict.fromkeys(record.accessible_paths):

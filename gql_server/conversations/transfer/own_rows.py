@@ -179,6 +179,7 @@ class RowBuilder:
             is_team_message=record.is_team_message,
             run_id=record.run_id,
             metadata=record.metadata,
+            model_context=record.model_context,
             finish_reason=record.finish_reason,
             subagent_shown=bool(record.subagent_shown),
             hides_handoffs=bool(record.hides_handoffs),

@@ -80,6 +80,7 @@ class SessionRecord(Record):
     team: TeamRecord | None = None
     taken_over: bool | None = None
     archived: bool | None = None
+    state: dict[str, Json] | None = None
     # These four are only in an admin's export. The ids are those of `agents` that an admin put in the session.
     instructions: str | None = None
     private_metadata: Json = None
@@ -191,6 +192,7 @@ class MessageRecord(Record):
     is_team_message: bool = False
     run_id: Id | None = None
     metadata: Json = {}
+    model_context: Json = None
     parts: list[PartRecord]
     finish_reason: FinishReason | None = None
     feedback: FeedbackRecord | None = None

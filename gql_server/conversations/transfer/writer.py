@@ -23,6 +23,7 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.reindexing import index_rest_later
 from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, Session
+from gql_server.conversations.sessions.shared_state import checked_state
 from gql_server.conversations.transfer.lines import BadLine
 from gql_server.storage.db.database import Transaction
 from gql_server.storage.db.tables import Table
@@ -70,6 +71,7 @@ class SessionWriter:
             check_label(session.owner or None, "owner")
             check_label(session.title, "title")
             check_size(backend.config.limits, session.goal, "goal")
+            checked_state(backend.config.limits, session.shared_state)
             session.metadata = checked_metadata(backend.config.limits, session.metadata)
         self._rows[SESSIONS].append(session)
         self.claim(session.id, line)
@@ -116,6 +118,7 @@ class SessionWriter:
         with on_line(line):
             check_label(message.channel, "channel")
             check_label(message.sender, "sender")
+            checked_metadata(config.limits, message.model_context, "modelContext")
             message.metadata = checked_metadata(config.limits, message.metadata)
             if message.role != "ASSISTANT" and not message.in_subrun:
                 check_size(config.limits, message.content, "The message")

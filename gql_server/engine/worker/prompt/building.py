@@ -26,6 +26,7 @@ from gql_server.engine.worker.models import Models
 from gql_server.engine.worker.prompt.attachments import Attachments
 from gql_server.engine.worker.prompt.fitting import first_and_newest, fit, size_of, start_of_recent_turns
 from gql_server.engine.worker.prompt.instructions import instructions_for
+from gql_server.engine.worker.prompt.shown_state import show_state
 from gql_server.engine.worker.prompt.summarising import Summariser
 from gql_server.engine.worker.prompt.transcript import TranscriptReader
 from gql_server.engine.worker.reply import Reply
@@ -78,6 +79,7 @@ class _History:
 class PromptBuilder:
     def __init__(self, backend: Backend, models: Models, assignment: Assignment, reply: Reply) -> None:
         self._backend = backend
+        self._models = models
         self._assignment = assignment
         self._reply = reply
         self._summariser = Summariser(backend, models, assignment, reply)
@@ -106,6 +108,8 @@ class PromptBuilder:
             opening.append(user_message(_LEFT_CALLS_ID, label("notice", shortened(self._left_calls, budget // 4))))
         fixed = len(self._instructions.encode()) + len(orjson.dumps(self._tools))
         while True:
+            if history.reader.is_at_end:
+                await self._show_state(history, model, budget // 4)
             standing = first_and_newest(history.standing, (budget - fixed) * 3 // 4)
             room = budget - fixed - size_of([*standing, *opening])
             shown = await self.attachments.show([*history.recent, *own], model, room)
@@ -147,6 +151,16 @@ class PromptBuilder:
 
     def discard_trial(self) -> None:
         self._history, self._on_trial = None, []
+
+    async def _show_state(self, history: _History, model: str, room: int) -> None:
+        """A subagent has only its task, and an outside agent gets state by its own protocol."""
+        run, session = self._assignment.run, self._assignment.session
+        if not (session.shared_state or session.state_version) or run.parent_id:
+            return
+        if (await self._models.provider_of(model)).is_model and (
+            shown := show_state(session, history.recent, run.id, room, is_first_step=not self._reply.parts)
+        ):
+            self._reply.add_finding(shown)
 
     async def _notes_on_owner(self) -> str:
         """Read once in an attempt, so that its prompts begin alike. They speak as the user, who is their source."""

@@ -15,7 +15,8 @@ _END = f"coalesce((SELECT sequence FROM messages WHERE tenant_id = $1 AND id = $
 
 def _page(after: str) -> str:
     return f"""SELECT {COLUMNS}, is_last FROM (
-        SELECT id, role, sequence, content, from_staff, agent_id, lead(id) OVER later IS NULL AS is_last,
+        SELECT id, role, sequence, content, from_staff, agent_id, model_context, state_in_prompt,
+            lead(id) OVER later IS NULL AS is_last,
             sum(octet_length(content)) OVER later - octet_length(content) AS bytes_before
         FROM messages WHERE {SAID} AND session_id = $3 AND selected AND sequence > {after} AND sequence < {_END}
         WINDOW later AS (ORDER BY sequence ROWS UNBOUNDED PRECEDING) ORDER BY sequence LIMIT {_PAGE_ROWS}

@@ -31,7 +31,12 @@ class AttachedFile(NamedTuple):
     file_id: str
 
 
-Finding = ModelCall | AttachedFile | LeftOutOfPrompt | AnsweredBy | PromptLimit
+class StateInPrompt(NamedTuple):
+    message_id: str
+    text: str
+
+
+Finding = ModelCall | StateInPrompt | AttachedFile | LeftOutOfPrompt | AnsweredBy | PromptLimit
 
 
 async def store_finding(finding: Finding, change: SessionChange, run: Run) -> None:
@@ -41,6 +46,9 @@ async def store_finding(finding: Finding, change: SessionChange, run: Run) -> No
             announce_usage(change, finding)
         case AttachedFile(message_id, file_id):
             await keep_files(change.tx, Scope.admin(run.tenant_id), message_id, [file_id])
+        case StateInPrompt(message_id, text):
+            sql = "UPDATE messages SET state_in_prompt = $3 WHERE tenant_id = $1 AND id = $2 AND NOT deleted"
+            await change.tx.fetch(sql, run.tenant_id, message_id, text)
         case LeftOutOfPrompt(counts):
             run.omissions = counts
             put_run(change, run)

@@ -147,6 +147,7 @@ class Message(Node):
         reads("staff_rating", "staff_rating_comment", "staff_rated_at"),
     )
     metadata: JSON = field("Your app's own data.")
+    model_context: JSON | None = field("What the model is shown beside a user's message.")
     created_at: datetime = field("When it was sent or begun.")
 
 

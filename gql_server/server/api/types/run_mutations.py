@@ -46,6 +46,10 @@ class EnqueueMessageInput:
     )
     metadata: JSON | None = field("Your app's own data.")
     client_tools: list[ClientToolInput] | None = field("Tools that the client offers for this turn.")
+    model_context: JSON | None = field(
+        "Shown to the model beside this message, as the user's data: the open page, the selection. `context` stays "
+        "for tools alone. Without this field, an edit by `replacesId` keeps that of the message that it replaces."
+    )
     context: JSON | None = field(
         "For tools: the page, the locale. It comes from the caller, so tools must not trust it."
     )
@@ -97,6 +101,7 @@ async def enqueue_message(info: Info, input: Annotated[EnqueueMessageInput, abou
         metadata=input.metadata,
         client_tools=tools or None,
         context=input.context,
+        model_context=input.model_context,
         file_ids=None if input.file_ids is None else distinct_ids(input.file_ids, "fileIds"),
     )
     return await turns.enqueue_message(info.context.backend, info.context.scope, request)

@@ -8,7 +8,7 @@ from strawberry.scalars import JSON
 from gql_server.base.values import parse_id
 from gql_server.conversations.deletion import owners
 from gql_server.conversations.runs import takeover
-from gql_server.conversations.sessions import branches, forking, inbox, rows, store
+from gql_server.conversations.sessions import branches, forking, inbox, rows, shared_state, store
 from gql_server.conversations.sessions.inputs import NewSession
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN, ANY_CALLER, STAFF
@@ -91,6 +91,16 @@ async def update_session(info: Info, input: Annotated[UpdateSessionInput, about(
     return await store.update_session(info.context.backend, info.context.scope, parse_id(input.id), changes)
 
 
+async def patch_session_state(
+    info: Info,
+    id: Id,
+    patch: Annotated[JSON, about("A JSON Patch (RFC 6902).")],
+    expected_version: Annotated[int | None, about("Fail with CONFLICT unless `stateVersion` is this.")] = None,
+) -> rows.Session:
+    context = info.context
+    return await shared_state.patch_state(context.backend, context.scope, parse_id(id), patch, expected_version)
+
+
 async def delete_session(info: Info, id: Id) -> DeletePayload:
     await store.delete_session(info.context.backend, info.context.scope, session_id := parse_id(id))
     return deleted(session_id)
@@ -136,6 +146,9 @@ async def erase_owner(info: Info, owner: Annotated[str, about("The user's subjec
 class SessionMutations:
     create_session: SessionPayload = field("Makes an empty session.", create_session, ANY_CALLER)
     update_session: SessionPayload = field("Edits a session.", update_session, ANY_CALLER)
+    patch_session_state: SessionPayload = field(
+        "Applies a patch to the session's present `state`, whole or not at all.", patch_session_state, ANY_CALLER
+    )
     delete_session: DeletePayload = field("Deletes a session with its messages and runs.", delete_session, ANY_CALLER)
     select_message: SessionPayload = field(
         "Makes this message's branch the session's transcript, with the continuation last selected there.",

@@ -214,6 +214,11 @@ class Session(Node):
     status: SessionStatus = field("The state of its current or latest top-level run.")
     accessible_paths: list[str] = field("The directories that file tools and coding agents may reach.")
     metadata: JSON = field("Your app's own data.")
+    shared_state: JSON = field(
+        "A JSON object that the owner, the tools and the model share. `SessionChanged` tells of each change.",
+        name="state",
+    )
+    state_version: int = field("Grows by one with each change of `state`.")
     messages: Connection[Message] = field("The transcript: the selected branch, in sequence order.", messages)
     last_message: Message | None = field(
         "The transcript's last message, system messages aside.", last_message, reads("last_message_id")
