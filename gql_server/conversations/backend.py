@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from gql_server.base.config import Config, Settings
 from gql_server.base.rates import EnqueueRates, RateLimit
 from gql_server.base.tasks import background
 from gql_server.base.upkeep import running_upkeep
+from gql_server.catalog.audit.reads import ReadLog
 from gql_server.catalog.credentials.keyring import Keyring
 from gql_server.catalog.credentials.store import Credentials
 from gql_server.catalog.files.store import FileStore
@@ -42,7 +43,11 @@ class Backend:
     embedder: Embedder | None
     enqueue_rates: EnqueueRates
     own_document_rate: RateLimit
+    read_log: ReadLog = field(init=False)
     local_worker: LocalWorker | None = None
+
+    def __post_init__(self) -> None:
+        self.read_log = ReadLog(self.db)
 
 
 @asynccontextmanager

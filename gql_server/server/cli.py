@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from gql_server.base.errors import ApiError, StartupError
+from gql_server.server.commands.audit import audit
 from gql_server.server.commands.keys import keys
 from gql_server.server.commands.maintenance import migrate_command, schema_command
 from gql_server.server.commands.manifest import apply_command, dump_command
@@ -46,6 +47,7 @@ for command in (
     keys,
     tenants,
     secrets,
+    audit,
     apply_command,
     dump_command,
     import_command,

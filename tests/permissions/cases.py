@@ -29,6 +29,7 @@ FEED = [EVERY_ROLE, "sessionId: $session", "agentId: $agent", f"{EVERY_ROLE}, af
 QUERIES = {
     "viewer": [""],
     "apiKeys": [""],
+    "auditEntries": ["first: 500", "targetId: $session", 'actor: "ada", action: "callTool"'],
     "capabilities": [""],
     "queueCounts": [""],
     "node": each("id: $_", EVERY_NODE),
@@ -112,12 +113,12 @@ MUTATIONS = {
     "deleteOwnDocument": ["id: $ownDocument", "id: $document"],
     "updateDocument": given('id: $document, title: "new"'),
     "createAgent": given(f"{NEW_AGENT}, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
-    "updateAgent": given("id: $agent, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
+    "updateAgent": given('id: $agent, name: "new", subagentIds: [$helper], knowledgeBaseIds: [$base]'),
     "restoreAgent": ["id: $agent, version: 1"],
     "createTeam": given('handle: "crew", name: "new", leaderId: $agent, memberIds: [$helper]'),
-    "updateTeam": given("id: $team, leaderId: $agent, memberIds: [$helper]"),
+    "updateTeam": given('id: $team, name: "new", leaderId: $agent, memberIds: [$helper]'),
     "createSession": given("agentIds: [$agent]", "teamId: $team"),
-    "updateSession": given("id: $session, agentIds: [$agent]"),
+    "updateSession": given("id: $session, agentIds: [$agent], metadata: {edited: true}"),
     "forkSession": given("messageId: $reply", "messageId: $systemMessage"),
     "appendMessage": given(
         'sessionId: $session, role: USER, content: "new", agentId: $agent',
@@ -169,6 +170,7 @@ ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTA
 ADMIN_ONLY_TYPES = {
     "AgentVersion",
     "ApiKey",
+    "AuditEntry",
     "Capabilities",
     "Provider",
     "KnowledgeBase",

@@ -35,6 +35,8 @@ pytestmark = pytest.mark.timeout(300)
 
 # The walk's selections give every field an alias.
 WIDE = {"limits": {"query_aliases": 10_000, "query_tokens": 100_000, "query_cost": 10**9}}
+# An admin uses these on a user's behalf.
+OF_A_USERS_OWN = {"putOwnDocument", "deleteOwnDocument", "setCredential", "deleteCredential", "finishSignIn"}
 CASES = [(root, name, case) for root, fields in ROOT_FIELDS.items() for name in fields for case in fields[name]]
 
 
@@ -186,6 +188,45 @@ async def test_staff_read_their_tenants_sessions_and_are_refused_the_rest(tenant
     assert await rows_of(ada) == before
     assert {ada.mark, bob.mark} <= staff.marks_seen
     assert not (ADMIN_ONLY_TYPES | {"Memory"}) & staff.types
+
+
+@pytest.mark.slow
+async def test_no_mutation_of_an_admins_changes_anything_without_its_audit_entry(tenants):
+    ada = await User().join(tenants[0], "ada")
+    await converse([ada])
+    admin, url = admin_witness(ada), ada.tenant.server.settings.database_url
+    # Notes each transaction that writes to any table, and what it writes to.
+    await sql(url, "CREATE TABLE writes (transaction xid8, name text, action text)")
+    await sql(
+        url,
+        """CREATE FUNCTION note_write() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO writes VALUES (pg_current_xact_id(), TG_TABLE_NAME, to_jsonb(NEW) ->> 'action');
+            RETURN NULL;
+        END $$""",
+    )
+    for (table,) in await sql(
+        url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'writes'"
+    ):
+        changes = f"AFTER INSERT OR UPDATE OR DELETE ON {table}"
+        await sql(url, f"CREATE TRIGGER noted {changes} FOR EACH ROW EXECUTE FUNCTION note_write()")
+
+    user, unaudited = user_witness(ada), []
+    for name, cases in MUTATIONS.items():
+        if name in OF_A_USERS_OWN:
+            user.client = ada.tenant.server.client()
+            user.client.http.headers.update({**admin.client.http.headers, "X-On-Behalf-Of": "ada"})
+        result = await (user if name in OF_A_USERS_OWN else admin).ask("Mutation", name, cases[0])
+        assert not code_of(result), (name, result)
+        beside_the_entry = await sql(
+            url,
+            """SELECT FROM writes entry JOIN writes other USING (transaction)
+            WHERE entry.name = 'audit_entries' AND entry.action = $1 AND other.name <> 'audit_entries'""",
+            name,
+        )
+        unaudited += [] if beside_the_entry else [name]
+    assert unaudited == []
+    untargeted = await sql(url, "SELECT DISTINCT action FROM audit_entries WHERE target_id IS NULL AND owner IS NULL")
+    assert {action for (action,) in untargeted} == {"setBudget"}, "the budget is the whole tenant's"
 
 
 async def events_until_deletion(subscription, witness):

@@ -41,6 +41,8 @@ class Agent:
     staff_approval_tools: list[str] = field(default_factory=list)
     visible_tools: list[str] = field(default_factory=list)
     show_reasoning: bool = False
+    # Who saved this version. None if the server did.
+    saved_by: str | None = None
 
     @property
     def provider(self) -> str:

@@ -15,6 +15,7 @@ from gql_server.catalog.agents.listing import agents_by_id, versions_by_number
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, AGENTS, DEFAULT_AGENT_HANDLE, Agent
 from gql_server.catalog.agents.teams import leave_teams
 from gql_server.catalog.agents.versions import differences, next_version, settings_of
+from gql_server.catalog.audit.changes import current_actor_name
 from gql_server.storage.db.database import Database, Reader, Transaction
 
 
@@ -109,6 +110,7 @@ async def mark_deleted(tx: Transaction, scope: Scope, id: str) -> None:
 
 
 def put_agent(tx: Transaction, agent: Agent) -> None:
+    agent.saved_by = current_actor_name()
     tx.put(AGENTS, agent)
     tx.put(AGENT_VERSIONS, agent)
 

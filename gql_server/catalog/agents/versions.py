@@ -9,7 +9,7 @@ from gql_server.catalog.agents.rows import Agent, Team
 
 Versioned = TypeVar("Versioned", Agent, Team)
 
-_BOOKKEEPING = ("tenant_id", "id", "created_at", "updated_at", "version", "deleted")
+_BOOKKEEPING = ("tenant_id", "id", "created_at", "updated_at", "version", "deleted", "saved_by")
 
 
 def settings_of(row: Agent | Team) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from gql_server.base.errors import Forbidden
 from gql_server.base.scope import Scope
+from gql_server.catalog.audit.entries import Actor
+from gql_server.catalog.audit.reads import AuditedReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,19 @@ class Caller:
             raise Forbidden("Only an admin can send X-On-Behalf-Of.")
         scope = Scope(self.scope.tenant, owner, key_id=self.key_id, author=self.scope.author)
         return replace(self, scope=scope, is_on_behalf=True)
+
+    @property
+    def actor(self) -> Actor:
+        """Who really made the request: the holder of its credential."""
+        return Actor(self.scope.tenant, self.scope.author or "anonymous", self.key_id, self.key_created_by)
+
+    @property
+    def is_audited(self) -> bool:
+        return self.scope.serves_customers or self.is_on_behalf
+
+    @property
+    def reader(self) -> AuditedReader:
+        return AuditedReader(self.actor, None if self.is_on_behalf else self.scope.subject)
 
     @property
     def identity(self) -> Hashable:

@@ -10,6 +10,7 @@ from gql_server.base.clock import database_time
 from gql_server.base.errors import BadInput, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import UNSTORABLE, new_id
+from gql_server.catalog.audit.changes import current_actor_name
 from gql_server.storage.db.database import Database, Reader, Transaction
 from gql_server.storage.db.tables import Table
 
@@ -76,6 +77,7 @@ async def create_key(
     key = ApiKey(
         tenant, new_id(), name, role, subject or "", secret[:SHOWN_CHARACTERS], hash_of(secret), database_time()
     )
+    key.created_by = current_actor_name()
     async with db.transaction() as tx:
         tx.put(API_KEYS, key)
     return key, secret

@@ -5,6 +5,7 @@ from datetime import datetime
 from gql_server.base.config import Config
 from gql_server.base.values import new_id
 from gql_server.catalog.agents.store import create_tenant, ensure_tenant
+from gql_server.catalog.audit.changes import unaudited
 from gql_server.catalog.manifest.applying import apply_manifest, rehearsal
 from gql_server.catalog.manifest.reading import load_manifest
 from gql_server.storage.db.database import Database
@@ -12,6 +13,11 @@ from gql_server.storage.db.database import Database
 
 async def provision_tenant(db: Database, config: Config, tenant: str, model: str) -> None:
     """Does nothing if the tenant exists. Raises StartupError if the manifest is faulty, and then makes no tenant."""
+    with unaudited():
+        await _provision(db, config, tenant, model)
+
+
+async def _provision(db: Database, config: Config, tenant: str, model: str) -> None:
     if not config.tenants.manifest:
         await ensure_tenant(db, tenant, model)
     elif not await db.fetch("SELECT FROM tenants WHERE id = $1", tenant):

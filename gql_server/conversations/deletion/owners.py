@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from gql_server.base.errors import NotFound, SessionBusy
 from gql_server.base.scope import Scope
+from gql_server.catalog.audit.changes import current_change
+from gql_server.catalog.audit.entries import rename_owner
 from gql_server.catalog.auth.keys import delete_keys_of_user
 from gql_server.catalog.credentials.store import delete_credentials_of
 from gql_server.catalog.files.references import discard_files_of
@@ -64,6 +66,9 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
     """
     check_label(owner, "owner")
     db, tenant = backend.db, scope.tenant
+    alias = f"erased:{uuid.uuid4()}"
+    if change := current_change():
+        change.owner = alias
     # First whatever could start new sessions.
     async with db.transaction() as tx:
         await delete_keys_of_user(tx, tenant, owner)
@@ -81,7 +86,7 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
     await delete_documents_of(db, tenant, owner)
     await discard_files_of(db, tenant, owner)
     await delete_deliveries_of(db, tenant, owner)
-    alias = f"erased:{uuid.uuid4()}"
+    await rename_owner(db, tenant, owner, alias)
     await rename_spender(db, tenant, owner, alias)
     while await db.fetch(_RENAME_EVENTS, tenant, owner, alias):
         pass

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gql_server.base.upkeep import UpkeepService
+from gql_server.catalog.audit.entries import purge_entries
 from gql_server.catalog.credentials.store import purge_sign_ins
 from gql_server.catalog.usage.calls import close_abandoned_calls, purge_requests
 from gql_server.catalog.usage.sums import count_calls
@@ -57,6 +58,8 @@ def retention_services(backend: Backend) -> list[UpkeepService]:
     }
     if (days := retention.message_days) is not None:
         steps["purge_conversations"] = partial(older_than, days * _DAY, partial(_purge_conversations, backend))
+    if (days := retention.audit_days) is not None:
+        steps["purge_audit_entries"] = partial(older_than, days * _DAY, partial(purge_entries, db))
     steps["purge_files"] = backend.files.purge
     # Spread over the interval, so that they don't take most of the pool's connections at once.
     every = retention.interval_seconds

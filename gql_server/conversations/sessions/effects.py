@@ -9,6 +9,7 @@ from datetime import datetime
 
 from gql_server.base.scope import Scope
 from gql_server.base.values import new_id
+from gql_server.catalog.audit.calls import record_calls
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import PARTS, CallPart, CallStatus, CommandPart, Part, ToolCallPart
 from gql_server.conversations.sessions.rows import SESSIONS, Session
@@ -146,6 +147,11 @@ def _stand_in(effect: Effect) -> Part:
 
 async def record_effects(change: SessionChange, calls: Sequence[CallPart], *, settled: bool) -> None:
     """For stored calls of one message: before they are made, and again as `settled` once their outcome is known."""
+    await _store_effects(change, calls, settled=settled)
+    await record_calls(change.tx, *change.key, change.session.owner, [call.id for call in calls])
+
+
+async def _store_effects(change: SessionChange, calls: Sequence[CallPart], *, settled: bool) -> None:
     change.session.has_effects = True
     change.tx.put(SESSIONS, change.session)
     ids = [call.id for call in calls]
@@ -167,7 +173,7 @@ async def find_effects(db: Reader, session: Session) -> None:
 
 async def record_reuse(change: SessionChange, call: CallPart, past: PastCall) -> None:
     """For a stored call that got the result of a past one, which the transcript thus shows again."""
-    await record_effects(change, [call], settled=past.effect.outcome is not None)
+    await _store_effects(change, [call], settled=past.effect.outcome is not None)
     sql = """UPDATE effects SET origin_id = $4, made_at = $5, by_client = $6
     WHERE tenant_id = $1 AND session_id = $2 AND id = $3"""
     await change.tx.fetch(sql, *change.key, call.id, past.effect.origin_id, past.effect.made_at, past.effect.by_client)

@@ -1,13 +1,15 @@
 """Streams sessions out."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from tempfile import SpooledTemporaryFile
 
 from gql_server.base.errors import BadInput, Forbidden, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import parse_id
+from gql_server.catalog.audit.reads import AuditedReader, record_export
 from gql_server.catalog.files.store import FileStore
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.listing import sessions_by_id
@@ -37,6 +39,8 @@ class Export:
     where: Where
     format: str
     total: int
+    # Is given the ids of sessions before they are read.
+    record_reads: Callable[[list[str]], Awaitable[None]]
     done: int = 0
 
     async def chunks(self, turn: TakeSlot = nullcontext) -> AsyncGenerator[bytes]:
@@ -60,13 +64,19 @@ class Export:
             f"SELECT created_at, id FROM sessions WHERE {where.sql} ORDER BY created_at, id LIMIT {_SESSIONS_PER_READ}",
             *where.args,
         ):
+            await self.record_reads([session_id for _, session_id in records])
             for _, session_id in records:
                 yield session_id
             where = self.where.also("(created_at, id) > ({}, {})", *records[-1])
 
 
 async def open_export(
-    backend: Backend, scope: Scope, format: str, session_ids: Sequence[str] = (), owner: str | None = None
+    backend: Backend,
+    scope: Scope,
+    reader: AuditedReader,
+    format: str,
+    session_ids: Sequence[str] = (),
+    owner: str | None = None,
 ) -> Export:
     """The named sessions, else all that the scope can see; oldest first."""
     if format not in FORMATS:
@@ -81,4 +91,7 @@ async def open_export(
     total = await backend.db.fetchval(f"SELECT count(*) FROM sessions WHERE {where.sql}", *where.args)
     if total < len(ids):
         raise NotFound("session", field="session")
-    return Export(backend.db, backend.files, scope, where, format, total)
+    named = await sessions_by_id(backend.db, scope, ids) if ids else {}
+    owners = {id: session.owner for id, session in named.items()}
+    await record_export(backend.db, reader.actor, owners, scope.owner or owner)
+    return Export(backend.db, backend.files, scope, where, format, total, partial(backend.read_log.record, reader))

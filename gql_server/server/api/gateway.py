@@ -16,6 +16,7 @@ from gql_server.base.upkeep import running_upkeep
 from gql_server.catalog.auth.caller import Caller
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.transfer.admission import Admission
+from gql_server.server.api.auditing import audit_route
 from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.authenticator import Authenticator
 from gql_server.server.api.execution import Engine
@@ -80,11 +81,14 @@ class Gateway:
         self._service.engine.end_waits()
         await self._service.connections.drain()
 
-    async def authenticate(self, request: HTTPConnection, *, admits_staff: bool = False) -> Caller:
-        """For a route other than /graphql."""
+    async def authenticate(
+        self, request: HTTPConnection, *, action: str | None = None, admits_staff: bool = False
+    ) -> Caller:
+        """For a route other than /graphql. Its writes are audited as `action`, or else by its method and path."""
         caller = await self._service.authenticator.authenticate(AuthHeaders.of_request(request.scope["headers"]))
         if caller.scope.is_staff and not admits_staff:
             raise not_for_staff("this route")
+        audit_route(request, caller, action)
         return caller
 
     def guard(self, app: ASGIApp) -> ASGIApp:

@@ -11,6 +11,7 @@ from gql_server.conversations.sessions.messages import load_parts
 from gql_server.conversations.sessions.parts import Part
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import shown_parts
+from gql_server.server.api.auditing import SessionReads
 from gql_server.storage.db.database import Reader
 
 Key = TypeVar("Key", bound=Hashable)
@@ -37,9 +38,11 @@ class Loaders:
     A read is a function `(db, scope, distinct keys, *options) -> {key: value}`, and its options must be hashable.
     """
 
-    __slots__ = ("_batches", "_db", "_latest", "_reading", "_scope")
+    __slots__ = ("_batches", "_db", "_latest", "_reading", "_scope", "session_reads")
 
-    def __init__(self, db: Reader, scope: Scope) -> None:
+    def __init__(self, db: Reader, scope: Scope, session_reads: SessionReads | None = None) -> None:
+        # For a caller whose reads are on record.
+        self.session_reads = session_reads
         self._db = db
         self._scope = scope
         # Those whose read has not begun.
@@ -96,6 +99,8 @@ class Loaders:
         (read, options), wishes = batch, self._batches.pop(batch)
         try:
             found = await read(self._db, self._scope, list({wish[0]: None for wish in wishes}), *options)
+            if self.session_reads:
+                await self.session_reads.of_rows(found.values())
         except Exception as error:
             for _, _, future in wishes:
                 if not future.done():

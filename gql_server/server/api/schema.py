@@ -16,6 +16,7 @@ from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types import knowledge
 from gql_server.server.api.types.agent_mutations import AgentMutations
 from gql_server.server.api.types.agents import AgentQueries
+from gql_server.server.api.types.audit import AuditQueries
 from gql_server.server.api.types.capabilities import CapabilityQueries
 from gql_server.server.api.types.common import Node
 from gql_server.server.api.types.credentials import CredentialMutations, CredentialQueries
@@ -73,6 +74,7 @@ class Query(
     knowledge.Query,
     CapabilityQueries,
     KeyQueries,
+    AuditQueries,
     CredentialQueries,
     ScheduleQueries,
     WebhookQueries,

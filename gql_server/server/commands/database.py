@@ -1,6 +1,7 @@
 """How a command is told which database to use, and how it reaches it."""
 
 import functools
+import getpass
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -13,6 +14,10 @@ from click.core import ParameterSource
 
 from gql_server.base.config import SECRET_KEY_VARIABLE, Config, Settings
 from gql_server.base.config_file import load_config
+from gql_server.base.scope import DEFAULT_TENANT
+from gql_server.base.values import parse_id
+from gql_server.catalog.audit.changes import AuditedChange, auditing
+from gql_server.catalog.audit.entries import Actor
 from gql_server.catalog.credentials.keyring import embedded_key
 from gql_server.conversations.backend import Backend, open_backend
 from gql_server.storage.db.database import Database, open_database
@@ -21,11 +26,33 @@ from gql_server.storage.db.migrate import migrate
 
 DEFAULT_CONFIG = Path("gql-server.toml")
 
+# A command that does what a mutation does is on record under that name, and any other under its own.
+_MUTATIONS_OF_COMMANDS = {"keys create": "createApiKey", "keys revoke": "revokeApiKey"}
+
 
 def option(flag: str, *names: str, **attributes: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """A click option that can also be set by its GQL_ variable."""
     variable = "GQL_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, *names, **{"envvar": variable, "show_envvar": True, "show_default": True, **attributes})
+
+
+def operator() -> Actor:
+    """Whoever runs the command, in the tenant that it names."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = str(os.getuid())
+    return Actor(click.get_current_context().params.get("tenant", DEFAULT_TENANT), f"cli:{user}")
+
+
+def _command_change() -> AuditedChange:
+    context, words = click.get_current_context(), list[str]()
+    target_id = parse_id(context.params["id"]) if "id" in context.params else None
+    while context.parent:
+        words.insert(0, context.command.name or "")
+        context = context.parent
+    command = " ".join(words)
+    return AuditedChange(operator(), _MUTATIONS_OF_COMMANDS.get(command, command), target_id)
 
 
 @dataclass(frozen=True)
@@ -55,7 +82,8 @@ class Target:
         with self.url() as url:
             await migrate(url)
             async with open_database(url, self.config) as db:
-                yield db
+                with auditing(_command_change()):
+                    yield db
 
     @asynccontextmanager
     async def backend(self) -> AsyncIterator[Backend]:
@@ -69,7 +97,8 @@ class Target:
                 secret_key=self.secret_key(),
             )
             async with open_backend(settings) as backend:
-                yield backend
+                with auditing(_command_change()):
+                    yield backend
 
 
 def database_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,11 +13,12 @@ from gql_server.base.errors import StartupError
 from gql_server.base.scope import DEFAULT_TENANT, Scope
 from gql_server.base.tasks import background
 from gql_server.catalog.agents.checks import check_model
+from gql_server.catalog.audit.reads import AuditedReader
 from gql_server.catalog.auth.keys import check_name
 from gql_server.catalog.manifest.tenants import provision_tenant
 from gql_server.conversations.transfer.exporting import DEFAULT_FORMAT, FORMATS, open_export
 from gql_server.conversations.transfer.importing import open_import
-from gql_server.server.commands.database import Target, database_options, option
+from gql_server.server.commands.database import Target, database_options, operator, option
 
 _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the sessions belong to.")
 
@@ -101,7 +102,9 @@ def export_command(
 
     async def run() -> None:
         async with target.backend() as backend:
-            export = await open_export(backend, Scope.admin(tenant), format, sessions, owner)
+            export = await open_export(
+                backend, Scope.admin(tenant), AuditedReader(operator(), None), format, sessions, owner
+            )
             try:
                 with click.open_file(file, "wb") as output:
                     async with _showing_progress("Exporting", lambda: (export.done, export.total)):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
@@ -33,6 +34,19 @@ CONNECTION_FAULTS = (
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.TransactionRollbackError,
 )
+
+
+class CommitHook(Protocol):
+    """Adds rows to the transactions of one request, whichever code opens them."""
+
+    @property
+    def covers_statements(self) -> bool:
+        """Whether a statement outside any transaction must get one, for the hook to see it."""
+
+    async def before_commit(self, tx: "Transaction") -> None: ...
+
+
+commit_hook = ContextVar[CommitHook | None]("commit_hook", default=None)
 
 
 class Reader(Protocol):
@@ -92,12 +106,13 @@ class Transaction:
         self.after_failure: list[Callable[[], None]] = []
         self.signals: set[tuple[str, str]] = set()
         self._unwritten: dict[Table[Any], dict[object, Any]] = {}
+        self._put: dict[tuple[Table[Any], object], Any] = {}
         self._known: dict[tuple[Table[Any], object], Any] = {}
 
     def put(self, table: Table[Row], row: Row) -> None:
         """Inserts or overwrites the row, as it stands when it is written. Hold the lock that guards it."""
         key = table.key_of(row)
-        self._unwritten.setdefault(table, {})[key] = self._known[table, key] = row
+        self._unwritten.setdefault(table, {})[key] = self._known[table, key] = self._put[table, key] = row
 
     def signal(self, channel: str, payload: str = "") -> None:
         """Tells the channel's listeners, in every process, after the commit. They must cope if it is lost."""
@@ -112,9 +127,15 @@ class Transaction:
         records = await self.fetch(f"SELECT {table.columns} FROM {table.name} WHERE {condition}", *args)
         return [self.track(table, row) for row in table.load(records)]
 
-    def prepare_commit(self) -> None:
+    def rows(self) -> list[tuple[str, Any]]:
+        """Those that were put, written yet or not, each after its table's name."""
+        return [(table.name, row) for (table, _), row in self._put.items()]
+
+    async def prepare_commit(self) -> None:
         for callback in self.before_commit:
             callback()
+        if hook := commit_hook.get():
+            await hook.before_commit(self)
 
     def settle_failure(self) -> None:
         for callback in self.after_failure:
@@ -202,12 +223,15 @@ class Database:
             self._begin += f"; SET LOCAL search_path = {local_schema}"
 
     async def fetch(self, sql: str, *args: Any) -> list[Record]:
-        async with self.transaction() if self._local_schema else _Loan(self.pool) as reader:
+        async with self.transaction() if self._needs_transaction() else _Loan(self.pool) as reader:
             return await reader.fetch(sql, *args)
 
     async def fetchval(self, sql: str, *args: Any) -> Any:
-        async with self.transaction() if self._local_schema else _Loan(self.pool) as reader:
+        async with self.transaction() if self._needs_transaction() else _Loan(self.pool) as reader:
             return await reader.fetchval(sql, *args)
+
+    def _needs_transaction(self) -> bool:
+        return bool(self._local_schema or ((hook := commit_hook.get()) and hook.covers_statements))
 
     @asynccontextmanager
     async def transaction(self, *, lock_seconds: float | None = None) -> AsyncIterator[Transaction]:
@@ -218,7 +242,7 @@ class Database:
             try:
                 await connection.execute(begin)
                 yield transaction
-                transaction.prepare_commit()
+                await transaction.prepare_commit()
                 await transaction.flush()
                 await connection.execute("COMMIT")
             except BaseException:

@@ -104,7 +104,7 @@ async def _join_group(
         yield member.share
         if member.share is None:
             return
-        member.share[0].prepare_commit()
+        await member.share[0].prepare_commit()
         member.succeeded = True
     finally:
         member.has_left.set()

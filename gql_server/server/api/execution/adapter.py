@@ -40,6 +40,7 @@ from gql_plan import Attribute, Binding, Bindings, Call, Resolver, Supplied, has
 from gql_server.base.config import Limits
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import shown_messages
+from gql_server.server.api.auditing import audit_mutation
 from gql_server.server.api.context import EXISTENCE, Context
 from gql_server.server.api.execution.errors import RequestErrors
 from gql_server.server.api.execution.info import BuiltInInfo, StrawberryResolveInfo
@@ -258,6 +259,13 @@ def _at_root(binding: Binding, root: str, name: str, definition: StrawberryField
             raise not_for_staff(name)
         return resolve()
 
+    def audit(context: Context, arguments: dict[str, Any], resolve: Callable[[], Any]) -> Any:
+        if context.caller.is_audited:
+            return audit_mutation(context.db, context.caller, name, arguments, resolve)
+        return resolve()
+
+    if root == "Mutation":
+        binding = _wrapped(binding, audit)
     if is_built_in(definition) and name not in STAFF_FIELDS[root] and IsAdmin not in definition.permission_classes:
         binding = _wrapped(binding, refuse_staff)
     return binding

@@ -162,7 +162,7 @@ class Engine:
         events = await operation.plan.subscribe(values, BuiltInInfo(context, extras))
         audience = None
         if operation.needs.is_plain and not hooks:
-            audience = operation.audience(values, context.scope)
+            audience = operation.audience(values, context.scope, context.loaders.session_reads)
         else:
             make_context = partial(_with_state, make_context, context.state)
         self._subscribed[context.scope][operation] += 1

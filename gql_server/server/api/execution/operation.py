@@ -28,6 +28,7 @@ from gql_plan import Bindings, Convert, Plan, Result, ResultTooLarge
 from gql_server.base.config import MIB, Limits
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.scope import Scope
+from gql_server.server.api.auditing import SessionReads
 from gql_server.server.api.context import Context
 from gql_server.server.api.execution.adapter import definition_of, is_built_in, needs_of
 from gql_server.server.api.execution.cost import Cost
@@ -114,6 +115,8 @@ class Operation:
     ) -> Result:
         objects, characters = self._limits.query_cost, self._limits.response_characters
         context.attributes = self.needs.attributes if self.needs.is_plain and not extras.middleware else None
+        if event is not None and (reads := context.loaders.session_reads):
+            await reads.of_events([event])
         try:
             info = BuiltInInfo(context, extras)
             result = await self.plan.execute(
@@ -145,10 +148,10 @@ class Operation:
         definition = definition_of(plan.root_type.fields[details.node.name.value])
         return definition is not None and is_built_in(definition)
 
-    def audience(self, variables: VariableValues, scope: Scope) -> str:
-        """The same for all subscribers to whom an event must look the same, and only for those."""
+    def audience(self, variables: VariableValues, scope: Scope, reads: SessionReads | None = None) -> str:
+        """The same for all subscribers to whom an event must look the same, and who are on record as one."""
         used = [(name, variables.coerced[name]) for name in self._event_variables if name in variables.coerced]
-        return blake2b(ascii((self.key, used, scope)).encode(), digest_size=20).hexdigest()
+        return blake2b(ascii((self.key, used, scope, reads and reads.reader)).encode(), digest_size=20).hexdigest()
 
     @cached_property
     def _event_variables(self) -> list[str]:

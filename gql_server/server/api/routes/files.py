@@ -36,7 +36,7 @@ def file_routes(gateway: Gateway) -> list[Route]:
 
 
 async def _upload(running: Counter[Hashable], gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
-    caller = await gateway.authenticate(request, admits_staff=True)
+    caller = await gateway.authenticate(request, action="uploadFile", admits_staff=True)
     scope, limits = caller.scope, gateway.backend.config.limits
     check_parameters(request, "owner")
     owner = request.query_params.get("owner", scope.subject)

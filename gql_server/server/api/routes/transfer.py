@@ -55,6 +55,7 @@ async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
     export = await open_export(
         gateway.backend,
         caller.scope,
+        caller.reader,
         query.get("format", DEFAULT_FORMAT),
         query.getlist("session"),
         query.get("owner"),
@@ -68,7 +69,7 @@ async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
 
 
 async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
-    caller = await gateway.authenticate(request)
+    caller = await gateway.authenticate(request, action="import")
     if not caller.scope.is_admin:
         raise Forbidden("Only an admin can import.")
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _UPLOAD_TYPES:

@@ -45,6 +45,7 @@ class ApiKey:
     role: CallerRole = field("What its holder may reach.")
     subject: str | None = field("Whom its holder acts as. An admin's key may have none.", subject)
     prefix: str = field("The secret's first characters, to recognise it by.")
+    created_by: str | None = field("Who made it, by their credential. Null if that is not known.")
     created_at: datetime = field("When it was made.")
     revoked_at: datetime | None = field("Null while it is valid.")
 

@@ -113,7 +113,7 @@ class ChatEndpoint:
     async def _serve(self, request: Request, exchange: "_Exchange") -> None:
         backend, connections = self._gateway.backend, self._gateway.connections
         # Once before the body, which a stranger should not get to send, and again after, for it may take any time.
-        is_admin = (await self._gateway.authenticate(request)).scope.is_admin
+        is_admin = (await self._gateway.authenticate(request, action="chat")).scope.is_admin
         if backend.config.auth.allowed_operations and not is_admin:
             raise Forbidden("Users may run only the operations in auth.allowed_operations, so this is for admins.")
         body = await self._read_body(request, exchange.receive) if request.method == "POST" else None

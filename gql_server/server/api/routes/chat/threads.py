@@ -20,6 +20,7 @@ from gql_server.conversations.sessions.inputs import ClientTool, Enqueue, check_
 from gql_server.conversations.sessions.listing import list_transcript
 from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.conversations.sessions.store import read_session
+from gql_server.server.api.auditing import record_read
 from gql_server.server.api.routes.chat.endpoint import ChatRequest
 from gql_server.server.api.routes.chat.following import Follower
 from gql_server.server.api.routes.chat.messages import Answer, UserMessage, store_files
@@ -29,6 +30,7 @@ Intent = Literal["SEND", "REGENERATE", "EDIT"]
 
 
 async def follow(backend: Backend, caller: Caller, run: Run) -> Follower:
+    await record_read(backend, caller, run)
     return Follower(backend, caller.scope, await read_turn(backend.db, caller.scope, run))
 
 
@@ -93,6 +95,8 @@ class Thread:
             )
         agent_id = (await agent_by_handle(db, scope, session, request.path["handle"])).agent_id
         session = session or await session_of_sender(db, scope, sender_key_of(agent_id, channel, id))
+        if session:
+            await record_read(request.backend, request.caller, session)
         return cls(request, channel, id, agent_id, session)
 
     async def stored(self, message_id: str) -> Message | None:
