@@ -28,6 +28,13 @@ class ToolCall:
     id: str | None = None
 
 
+def call_piece(text, name=None):
+    """A step that adds text to a call's arguments. With a name, it begins the call."""
+    opening = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function"} if name else {}
+    piece = {"index": 0, **opening, "function": {"arguments": text} | ({"name": name} if name else {})}
+    return {"choices": [{"index": 0, "delta": {"tool_calls": [piece]}, "finish_reason": None}]}
+
+
 @dataclass
 class Usage:
     input_tokens: int = 10

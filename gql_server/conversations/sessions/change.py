@@ -26,6 +26,7 @@ from gql_server.storage.feed.entries import Log
 from gql_server.storage.feed.rows import (
     DELTAS,
     EVENTS,
+    NO_REVISION,
     SESSION_AND_RUN_KINDS,
     Delta,
     DeltaShown,
@@ -141,6 +142,12 @@ class SessionChange:
         )
         self.tx.put(DELTAS, self._deltas[-1])
         self._latest.pop(("MESSAGE_CHANGED", message.id), None)
+
+    def add_arguments(self, message_id: str, part_id: str, text: str, shown: DeltaShown) -> None:
+        """Announces an `ArgumentsPiece`, in a change that also stores the message."""
+        self.session.event_number += 1
+        self._deltas.append(Delta(*self.key, self.session.event_number, message_id, part_id, NO_REVISION, text, shown))
+        self.tx.put(DELTAS, self._deltas[-1])
 
     async def cut_parts(self, message: Message, kept: int) -> None:
         """Deletes the stored parts from position `kept` on."""

@@ -48,12 +48,23 @@ async def _only(entry: Entry) -> AsyncGenerator[Entry, None]:
 
 
 async def session_events(
-    backend: Backend, scope: Scope, session_id: str, after: str | None, *, part_events: bool = False
+    backend: Backend,
+    scope: Scope,
+    session_id: str,
+    after: str | None,
+    *,
+    part_events: bool = False,
+    argument_events: bool = False,
 ) -> Entries:
     log = Log(scope.tenant, session_id)
     if session := await read_session(backend.db, scope, session_id):
         interest = Interest(
-            scope.owner, session_id, whole_session=True, part_events=part_events, sees_workings=scope.sees_workings
+            scope.owner,
+            session_id,
+            whole_session=True,
+            part_events=part_events,
+            argument_events=argument_events,
+            sees_workings=scope.sees_workings,
         )
         return await _follow(backend, log, interest, after, _end_of(session))
     # A subscriber that was away when its session was deleted still gets the last event.

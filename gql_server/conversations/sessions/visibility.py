@@ -93,6 +93,10 @@ class Disclosure:
             return "REVISION" if self.hides_handoffs and may_hand_off(part.text) else "TEXT"
         return "TEXT" if part.shown == "ALL" else "REVISION"
 
+    def of_arguments(self, run: "Run", name: str) -> DeltaShown:
+        """For the arguments of an offered tool, while the model writes them."""
+        return "NOTHING" if _is_hidden_subagent(run) or self.offered.get(name, "NAME") == "NAME" else "TEXT"
+
 
 def shows_subagent(parent: "Run", started_by: Part) -> bool:
     """Whether the owner is shown the task and the reply of a subagent that this part starts."""

@@ -146,6 +146,15 @@ class HeldBack(ProviderEvent):
 
 
 @dataclass(frozen=True, slots=True)
+class CallWritten(HeldBack):
+    """The model has written this much more of the arguments of the `ToolCall` with this id, which follows."""
+
+    call_id: str
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class ToolStarted(ProviderEvent):
     """A call that an outside agent makes itself. Repeating its id updates the name and arguments."""
 

@@ -65,6 +65,10 @@ class Entry:
     _as_part_event: "Entry | None" = None
     _without_text: "Entry | None" = None
 
+    @property
+    def is_delta(self) -> bool:
+        return self.kind in ("MESSAGE_DELTA", "ARGUMENTS_DELTA")
+
     def without_text(self) -> "Entry":
         """The same object for every subscriber, so that they share its result."""
         self._without_text = self._without_text or replace(self, text="")
@@ -90,6 +94,7 @@ class Interest(NamedTuple):
     part_events: bool = False
     kinds: tuple[EventKind, ...] = SESSION_KINDS
     sees_workings: bool = False
+    argument_events: bool = False
 
     def ends_with(self, entry: Entry) -> bool:
         return (entry.kind == "SESSION_DELETED" and entry.session_id == self.session_id) or (
@@ -101,6 +106,8 @@ class Interest(NamedTuple):
             return False
         if entry.shown == "NOTHING" and not self.sees_workings:
             return False
+        if entry.kind == "ARGUMENTS_DELTA":
+            return self.argument_events
         if self.whole_session:
             return self.part_events or not entry.superseded
         if self.owner is not None and entry.owner != self.owner:

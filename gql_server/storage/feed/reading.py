@@ -7,7 +7,7 @@ from typing import Any
 from gql_server.base.errors import ApiError, CursorExpired, CursorInvalid
 from gql_server.storage.db.database import Reader, Record
 from gql_server.storage.feed.entries import Entry, Interest, Log, Place, format_cursor
-from gql_server.storage.feed.rows import Delta, Event
+from gql_server.storage.feed.rows import NO_REVISION, ArgumentsPiece, Delta, Event
 
 PAGE_SIZE = 200
 
@@ -79,6 +79,8 @@ def _entries(log: Log, place: Place, rows: Iterable[Sequence[Any]]) -> list[Entr
             place = Place(number, place.anchor, place.stamp)
             entry = Entry(place, format_cursor(log, place), "MESSAGE_DELTA", log.session_id or "", fields[0])
             entry.part_id, entry.revision, entry.text, entry.shown = fields[1:]
+            if entry.revision == NO_REVISION:
+                entry.kind = "ARGUMENTS_DELTA"
         else:
             place = Place(number, number, stamp)
             entry = Entry(place, format_cursor(log, place), *fields)
@@ -147,6 +149,18 @@ async def read_log(
     condition = _condition(interest, args) if interest else "true"
     (record,) = await db.fetch(_READ_FEED.format(condition=condition), *args)
     return _page(log, place, record, size)
+
+
+async def later_arguments(db: Reader, log: Log, part_id: str, after: int) -> list[ArgumentsPiece]:
+    """The pieces of a call's arguments that follow that number in a session's log."""
+    records = await db.fetch(
+        """SELECT text FROM deltas
+        WHERE tenant_id = $1 AND session_id = $2 AND number > $3 AND part_id = $4 ORDER BY number""",
+        *log,
+        after,
+        part_id,
+    )
+    return [ArgumentsPiece.decode(text) for (text,) in records]
 
 
 async def feed_end(db: Reader, tenant: str) -> Place:

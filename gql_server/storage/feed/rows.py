@@ -3,13 +3,17 @@
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import orjson
 
 from gql_server.storage.db.tables import Table
 
 EventKind = Literal[
     "MESSAGE_CHANGED",
     "MESSAGE_DELTA",
+    # A delta with `NO_REVISION`, for those who ask for it.
+    "ARGUMENTS_DELTA",
     # Never stored: how a MESSAGE_CHANGED with a part is shown to those who ask for it.
     "PART_CHANGED",
     "MESSAGE_DELETED",
@@ -70,6 +74,28 @@ class Delta:
     revision: int
     text: str
     shown: DeltaShown
+
+
+# The revision of a delta that changes no message. Its text is an `ArgumentsPiece`.
+NO_REVISION = 0
+
+
+class ArgumentsPiece(NamedTuple):
+    """More of the arguments of a call whose part, and perhaps whose message, is not stored yet."""
+
+    run_id: str
+    step: int
+    name: str
+    # Counts the call's pieces from 0.
+    number: int
+    text: str
+
+    def encode(self) -> str:
+        return orjson.dumps(list(self)).decode()
+
+    @classmethod
+    def decode(cls, text: str | None) -> "ArgumentsPiece":
+        return cls(*orjson.loads(text or ""))
 
 
 _KEY = ("tenant_id", "session_id", "number")

@@ -21,6 +21,7 @@ from gql_server.engine.providers.conversation import Conversation, UserTurn
 from gql_server.engine.providers.failures import http_failure, redact, unavailable
 from gql_server.engine.providers.history import Step, arguments_of, result_text
 from gql_server.engine.providers.interface import (
+    CallWritten,
     ContextOverflow,
     EndPart,
     HeldBack,
@@ -87,6 +88,7 @@ class PartStream:
         """Where the calls are stored after the other parts, each of those notes how many calls came before it."""
         self._counts_calls = calls_come_last
         self._calls = 0
+        self._call_at: dict[int, ai.ToolCallPart] = {}
         self._open: ai.TextPart | ai.ThinkingPart | None = None
         self._signature: str | None = None
 
@@ -99,7 +101,7 @@ class PartStream:
                 if delta.content_delta:
                     yield Reasoning(delta.content_delta)
             case ai.PartDeltaEvent(delta=ai.ToolCallPartDelta(args_delta=arguments)):
-                yield HeldBack(len(as_text(arguments or "").encode(errors="replace")))
+                yield _written(self._call_at.get(event.index), arguments)
             case ai.PartStartEvent(part=ai.ThinkingPart() as part) if self._is_continued_by(part):
                 yield Reasoning("\n\n" + part.content)
             case ai.PartStartEvent(part=part):
@@ -109,7 +111,9 @@ class PartStream:
                     yield Text(part.content) if isinstance(part, ai.TextPart) else Reasoning(part.content)
                 elif isinstance(part, ai.ToolCallPart):
                     self._calls += self._counts_calls
-                    yield HeldBack(len(part.tool_name) + len(as_text(part.args or "").encode(errors="replace")))
+                    self._call_at[event.index] = part
+                    yield HeldBack(len(part.tool_name))
+                    yield _written(part, part.args)
             case ai.PartEndEvent(part=ai.TextPart() | ai.ThinkingPart() as part):
                 self._open = part
                 self._signature = self._signature or getattr(part, "signature", None)
@@ -170,3 +174,9 @@ def _response_parts(step: Step, provider: str | None) -> Iterator[ai.ModelRespon
 def _kept(part: Part, provider: str | None) -> dict[str, Json]:
     data = part.provider_data if isinstance(part.provider_data, dict) else {}
     return {name: data.get(name) for name in _KEPT} if provider and data.get("provider_name") == provider else {}
+
+
+def _written(call: ai.ToolCallPart | None, arguments: Json) -> HeldBack:
+    text = as_text(arguments or "")
+    size = len(text.encode(errors="replace"))
+    return CallWritten(size, call.tool_call_id, call.tool_name, text) if call else HeldBack(size)

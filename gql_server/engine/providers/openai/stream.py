@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 
 from gql_server.base.values import Json, as_text, new_id
 from gql_server.engine.providers.history import parse_arguments
-from gql_server.engine.providers.interface import EndPart, HeldBack, ProviderEvent, Reasoning, Text, ToolCall, Usage
+from gql_server.engine.providers.interface import (
+    CallWritten,
+    EndPart,
+    HeldBack,
+    ProviderEvent,
+    Reasoning,
+    Text,
+    ToolCall,
+    Usage,
+)
 from gql_server.engine.providers.openai.think_tags import ThinkTags
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -57,7 +66,7 @@ class StreamReader:
         elif content:
             yield from self._read_text(_text(content))
         for piece in delta.get("tool_calls") or ():
-            yield HeldBack(self._add_to_call(piece))
+            yield self._add_to_call(piece)
 
     def end(self) -> Iterator[ProviderEvent]:
         if self._reasoning_field:
@@ -92,8 +101,7 @@ class StreamReader:
         name, self._reasoning_field = self._reasoning_field, None
         return EndPart({"source": self._source, "field": name})
 
-    def _add_to_call(self, piece: Json) -> int:
-        """Returns about how many bytes it added."""
+    def _add_to_call(self, piece: Json) -> CallWritten:
         index, call_id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}
         call = self._call_at.get(index)
         # Some servers give every call the same index, or none.
@@ -103,7 +111,8 @@ class StreamReader:
         call.name = call.name or _text(function.get("name") or "")
         call.arguments.append(as_text(function.get("arguments") or ""))
         call.extra_content = piece.get("extra_content") or call.extra_content
-        return len((call.arguments[-1] + (function.get("name") or "")).encode(errors="replace"))
+        size = len((call.arguments[-1] + (function.get("name") or "")).encode(errors="replace"))
+        return CallWritten(size, call.id, call.name, call.arguments[-1])
 
 
 def _usage_in(usage: Json) -> Usage:

@@ -20,6 +20,7 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import Disclosure
+from gql_server.engine.worker.reply.arguments import ArgumentsAdded, ArgumentStreams
 from gql_server.storage.db.group_commit import LARGEST_MEMBER
 
 _LONGEST_DELTA = 16_000
@@ -70,6 +71,8 @@ class Draft:
         # The part that more text of its kind is added to.
         self._open_part: TextPart | ReasoningPart | None = None
         self.disclosure = Disclosure()
+        self.arguments = ArgumentStreams(run.id)
+        self._arguments_in_batch: list[ArgumentsAdded] = []
         self._origin = origin
         self._revision = stored.revision if stored else 0
         self._stored_progress: Progress | None = self._progress
@@ -97,9 +100,9 @@ class Draft:
         texts = sum(len(part.text) for part in self.parts if isinstance(part, StreamedPart))
         return texts <= LARGEST_MEMBER and not calls_among(list(self._unstored_parts.values()))
 
-    def add_part(self, part_class: type[NewPart]) -> NewPart:
+    def add_part(self, part_class: type[NewPart], id: str | None = None) -> NewPart:
         self.close_part()
-        part = part_class(self.run.tenant_id, self.message_id, len(self.parts), new_id(), self._progress.step)
+        part = part_class(self.run.tenant_id, self.message_id, len(self.parts), id or new_id(), self._progress.step)
         self.parts.append(part)
         self.mark_changed(part)
         return part
@@ -148,6 +151,7 @@ class Draft:
         self.append(self._open_part, text)
 
     def finish_step(self, provider_state: Json) -> None:
+        self.arguments.forget_unfinished()
         self.close_part()
         self._progress = self._progress._replace(step=self._progress.step + 1, provider_state=provider_state)
 
@@ -169,11 +173,17 @@ class Draft:
         self._unannounced = []
         return list(enumerate(self._in_batch, self._revision + 1))
 
+    def take_arguments(self) -> list[ArgumentsAdded]:
+        """Like `take_deltas`, for the calls that the model is still writing."""
+        self._arguments_in_batch = [] if self.needs_commit else self.arguments.take()
+        return self._arguments_in_batch
+
     def settle_deltas(self, *, stored: bool | None) -> None:
         """Takes the outcome of the batch, which is None if it is not known."""
         taken, self._in_batch = self._in_batch, []
         if stored is False:
             self._unannounced[:0] = taken
+            self.arguments.put_back(self._arguments_in_batch)
             return
         self._revision += len(taken)
         if taken and not stored:
@@ -208,6 +218,8 @@ class Draft:
         # Copies, because the stream goes on while the transaction is written.
         changed = [replace(part) for part in self._unstored_parts.values()]
         folding = [] if self.needs_commit else [PartChanged.of(changed[-1]) if changed else PartChanged()]
+        for added in self.arguments.take_finished():
+            change.add_arguments(message.id, *added)
         for item in [*self._unannounced, *folding]:
             if isinstance(item, TextAdded):
                 change.add_delta(message, item.part.id, item.text, self.disclosure.of_delta(self.run, item.part))

@@ -56,6 +56,7 @@ class Recorder:
 
     def forget_requested_calls(self) -> None:
         self._requested_calls.clear()
+        self._drafts.main.arguments.forget_unfinished()
 
     async def record(self, event: events.ProviderEvent) -> None:
         writer, subagents = self._writer, self._drafts.subagents
@@ -73,6 +74,8 @@ class Recorder:
             case events.HeldBack(size):
                 self._held_back += size
                 self._check_size(self._held_back)
+                if isinstance(event, events.CallWritten):
+                    self._stream_arguments(event)
             case events.ToolCall():
                 self._json(event.arguments)
                 self._requested_calls.append(event)
@@ -117,7 +120,7 @@ class Recorder:
         for call in calls:
             call_id = storable_text(call.call_id)
             unique_id = call_id if call_id and not main.find_call(call_id) else f"call_{new_id()[-12:]}"
-            part = main.add_part(ToolCallPart)
+            part = main.add_part(ToolCallPart, main.arguments.finish(call.call_id))
             part.call_id, part.name = unique_id, storable_text(call.name)
             part.arguments, part.provider_data = storable_json(call.arguments), storable_json(call.provider_data)
             main.mark_changed(part)
@@ -145,6 +148,13 @@ class Recorder:
     def _stream(self, draft: Draft, part_class: type[TextPart | ReasoningPart], text: str) -> None:
         draft.stream(part_class, self._text(text))
         self._writer.store_soon()
+
+    def _stream_arguments(self, event: events.CallWritten) -> None:
+        main = self._drafts.main
+        if event.name in main.disclosure.offered:
+            shown = main.disclosure.of_arguments(main.run, event.name)
+            main.arguments.add(event.call_id, event.name, event.text, main.progress.step, shown)
+            self._writer.store_soon()
 
     def _start_call(
         self, draft: Draft, part_class: type[ToolCallPart | CommandPart], call_id: str, name: str

@@ -17,6 +17,7 @@ from gql_server.conversations.sessions.change import SessionChange
 from gql_server.engine.worker.reply.batcher import Batcher
 from gql_server.engine.worker.reply.draft import Drafts
 from gql_server.engine.worker.reply.findings import Finding, store_finding
+from gql_server.storage.feed.rows import NO_REVISION
 
 
 class Writer:
@@ -123,6 +124,11 @@ class Writer:
             )
             for draft in self._drafts.all
             for revision, added in draft.take_deltas()
+        ]
+        main = self._drafts.main
+        deltas += [
+            StreamedText(self._session_id, self._lease, main.message_id, part_id, NO_REVISION, text, shown)
+            for part_id, text, shown in main.take_arguments()
         ]
         if deltas:
             self._no_batch.clear()

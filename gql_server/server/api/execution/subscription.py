@@ -109,14 +109,10 @@ class Subscription:
     async def _work_ahead(self, entry: Entry, audience: str) -> None:
         """No entry is in two batches, so a batch that fails costs at most as much again. A delta reads nothing."""
         events = self._events
-        if (
-            not isinstance(events, Follower)
-            or entry.kind == "MESSAGE_DELTA"
-            or entry.place.number <= self._batched_through
-        ):
+        if not isinstance(events, Follower) or entry.is_delta or entry.place.number <= self._batched_through:
             return
         size = min(self._batch_size, largest_batch(self._operation, self._variables))
-        if upcoming := [each for each in events.upcoming(max(size - 1, 0)) if each.kind != "MESSAGE_DELTA"]:
+        if upcoming := [each for each in events.upcoming(max(size - 1, 0)) if not each.is_delta]:
             await share_results([entry, *upcoming], audience, self._execute_batch)
 
     async def _execute_batch(self, entries: list[Entry]) -> list[bytes]:

@@ -1,6 +1,6 @@
 """What subscriptions deliver. A feed entry holds ids, and its subject is read when it is delivered."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,10 +19,12 @@ from gql_server.server.api.types.parts import MessagePart
 from gql_server.server.api.types.runs import Interrupt, Run
 from gql_server.server.api.types.sessions import Session
 from gql_server.storage.feed.entries import Entry
+from gql_server.storage.feed.rows import ArgumentsPiece
 
 _TYPE_NAMES = {
     "MESSAGE_CHANGED": "MessageChanged",
     "MESSAGE_DELTA": "MessageDelta",
+    "ARGUMENTS_DELTA": "ArgumentsDelta",
     "PART_CHANGED": "PartChanged",
     "MESSAGE_DELETED": "MessageDeleted",
     "RUN_CHANGED": "RunChanged",
@@ -134,6 +136,27 @@ class PartChanged(SessionEvent):
     part: MessagePart = field("The part. A new one goes at the end.", part)
 
 
+def _of_piece(attribute: str) -> Callable[[Entry], Any]:
+    def read(root: Entry) -> Any:
+        return getattr(ArgumentsPiece.decode(root.text), attribute)
+
+    return read
+
+
+@strawberry.type(
+    description="More of the arguments of a call that the model is still writing. Sent where `argumentEvents` is "
+    "true, to those who may see the arguments. It changes no message. Drop what you have gathered when the part "
+    "arrives, or when the run is no longer RUNNING: the call may never be made."
+)
+class ArgumentsDelta(SessionEvent):
+    subject_id: strawberry.ID = field("The reply, which may not exist yet.", name="messageId")
+    part_id: strawberry.ID = field("The id that the call's `ToolCallPart` will have.")
+    run_id: strawberry.ID = field("The run whose model writes the call.", _of_piece("run_id"))
+    name: str = field("The tool's name.", _of_piece("name"))
+    number: int = field("Counts the call's deltas from 0. Skip one that is not the next.", _of_piece("number"))
+    text: str = field("What is added to the arguments' JSON text.", _of_piece("text"))
+
+
 @strawberry.type(description="A message was deleted.")
 class MessageDeleted(SessionEvent):
     subject_id: strawberry.ID = field("The id that it had.", name="messageId")
@@ -169,6 +192,7 @@ class SessionDeleted(SessionEvent):
 EVENT_TYPES = (
     MessageChanged,
     MessageDelta,
+    ArgumentsDelta,
     PartChanged,
     MessageDeleted,
     RunChanged,

@@ -104,9 +104,15 @@ async def session_events(
     part_events: Annotated[
         bool, about("Send `PartChanged`, so that a long reply is not sent again for each part.")
     ] = False,
+    argument_events: Annotated[bool, about("Send `ArgumentsDelta` while a model writes a tool call.")] = False,
 ) -> AsyncIterator[Entry]:
     return await streams.session_events(
-        info.context.backend, info.context.scope, parse_id(session_id, "sessionId"), after, part_events=part_events
+        info.context.backend,
+        info.context.scope,
+        parse_id(session_id, "sessionId"),
+        after,
+        part_events=part_events,
+        argument_events=argument_events,
     )
 
 
