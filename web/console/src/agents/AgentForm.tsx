@@ -146,6 +146,12 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
           onChange={pickTools}
           warnings={warningsOf("tools")}
         />
+        <TextField
+          label="Parts of servers"
+          hint="Single tools in place of a whole tool server, with commas between them."
+          placeholder="tickets/close_ticket"
+          {...bind("typedTools")}
+        />
         <Picker
           label="Needs approval"
           hint="Each call waits for a person."

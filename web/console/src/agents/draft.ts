@@ -19,6 +19,7 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
     outputSchema: agent?.outputSchema ? jsonText(agent.outputSchema) : "",
     longHistory: agent?.summarizeHistory === false ? "drop" : "summarise",
     tools: agent?.tools ?? [],
+    typedTools: "",
     approvalTools: agent?.approvalTools ?? [],
     typedApprovalTools: "",
     staffApprovalTools: agent?.staffApprovalTools ?? [],
@@ -35,9 +36,11 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
 const withTyped = (picked: string[], typed: string) => [...new Set([...picked, ...(typed.match(/[^\s,]+/g) ?? [])])];
 
 export function toInput(values: ReturnType<typeof toDraft>): CreateAgentInput {
-  const { provider, modelName, typedApprovalTools, typedStaffApprovalTools, longHistory, reasoning, ...draft } = values;
+  const { typedTools, typedApprovalTools, typedStaffApprovalTools, ...untyped } = values;
+  const { provider, modelName, longHistory, reasoning, ...draft } = untyped;
   return {
     ...draft,
+    tools: withTyped(draft.tools, typedTools),
     approvalTools: withTyped(draft.approvalTools, typedApprovalTools),
     staffApprovalTools: withTyped(draft.staffApprovalTools, typedStaffApprovalTools),
     visibleTools: withTyped([], draft.visibleTools),

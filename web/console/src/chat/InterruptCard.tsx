@@ -9,6 +9,7 @@ import { Form } from "@/ui/Form";
 import { jsonText, parseJson } from "@/ui/format";
 import { useDraft } from "@/ui/useDraft";
 
+import { ServerQuestion } from "./ServerQuestion";
 import { useChat } from "./useChat";
 
 interface Props {
@@ -23,7 +24,8 @@ export function InterruptCard({ interrupt }: { interrupt: Interrupt }) {
   const { store } = useChat();
   const typed = useTyped(interrupt);
   const resolve = (answer: Answer) => store.resolve(interrupt.id, answer).then(typed.discard);
-  const Body = interrupt.kind === "APPROVAL" ? Approval : interrupt.kind === "AUTHORIZATION" ? SignIn : Question;
+  const Asking = interrupt.kind === "QUESTION" && fieldsOf(interrupt.request).toolServer ? ServerQuestion : Question;
+  const Body = interrupt.kind === "APPROVAL" ? Approval : interrupt.kind === "AUTHORIZATION" ? SignIn : Asking;
   return (
     <section className="interrupt" aria-label="Waiting for you">
       <Body interrupt={interrupt} typed={typed} resolve={resolve} />
