@@ -12,12 +12,19 @@ from gql_server.base.values import Json
 from gql_server.catalog.agents.checks import OUTSIDE_KINDS, provider_kinds
 from gql_server.catalog.agents.placeholders import placeholder_warnings
 from gql_server.catalog.agents.rows import Agent
-from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, ToolListing, servers_of, unmatched_names
+from gql_server.catalog.agents.tool_listings import (
+    SEARCH_KNOWLEDGE,
+    ToolListing,
+    has_server_tool,
+    servers_of,
+    unmatched_names,
+)
 from gql_server.conversations.sessions.visibility import EVERY_TOOL
 from gql_server.engine.providers.hosted.limits import dropped_settings
 from gql_server.engine.providers.model_settings import SETTING_NAMES, model_settings, setting_named
 from gql_server.engine.providers.openai.listed_models import unlisted_models
 from gql_server.engine.providers.python.provider import is_function
+from gql_server.engine.tools.names import possible_names
 
 
 async def warnings_for(config: Config, agent: Agent, listings: list[ToolListing]) -> list[str]:
@@ -42,11 +49,22 @@ def _warnings(config: Config, agent: Agent, listings: list[ToolListing], unliste
             yield from _about_configuration(agent, model, kind)
     yield from _about_tools(config, agent, kinds.get(agent.provider))
     yield from (f"tools: {problem}" for listing in listings for problem in listing.problems)
-    reached = [listing.names for listing in listings if listing.names or not listing.problems]
+    for listing in listings:
+        for server, _, tool in (entry.partition("/") for entry in agent.tools):
+            if tool and server == listing.server and listing.tools and tool not in listing.tools:
+                yield f"tools: Tool server '{server}' has no tool '{tool}'. Correct the name, or remove it."
+    reached = [_chosen_names(agent, listing) for listing in listings if listing.names or not listing.problems]
     yield from _about_approvals(config, agent, reached, kinds.get(agent.provider))
     if len(reached) == len(servers_of(config, agent)) and kinds.get(agent.provider) not in OUTSIDE_KINDS:
         yield from _about_visible_tools(agent, reached)
     yield from placeholder_warnings(agent.instructions or "", config.auth.jwt.tool_claims if config.auth.jwt else [])
+
+
+def _chosen_names(agent: Agent, listing: ToolListing) -> list[str]:
+    if (server := listing.server) in agent.tools:
+        return listing.names
+    chosen = [tool for tool in listing.tools if has_server_tool(agent, server, tool)]
+    return [server, *(name for tool in chosen for name in possible_names(server, tool))]
 
 
 def _about_configuration(agent: Agent, model: str, kind: str) -> Iterator[str]:

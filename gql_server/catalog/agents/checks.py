@@ -8,6 +8,7 @@ from gql_server.base.config import HOSTED_PROVIDERS, Config
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.catalog.agents.output_schemas import check_output_schema
 from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.tool_listings import sources_of
 
 _LONGEST_NAME = 200
 _MOST_FALLBACKS = 10
@@ -69,7 +70,12 @@ def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
         _check_size(config, orjson.dumps(agent.output_schema), "metadata_bytes", "outputSchema")
         check_output_schema(agent.output_schema)
     if "tools" in changed:
-        _check_known(agent.tools, tool_names(config, agent.tenant_id), "tool or tool server", "tools")
+        _check_known(sources_of(agent), tool_names(config, agent.tenant_id), "tool or tool server", "tools")
+        for entry in agent.tools:
+            _check_length(entry, "tools")
+            server, slash, tool = entry.partition("/")
+            if slash and not (tool and server in config.tool_servers):
+                raise BadInput(f"{entry!r} is no tool of a tool server. Write SERVER/TOOL.", field="tools")
     if "setup_scripts" in changed:
         _check_known(agent.setup_scripts, config.scripts, "script", "setupScripts")
     if "cleanup_scripts" in changed:

@@ -3,7 +3,7 @@
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
 from gql_server.catalog.agents.store import get_agents
-from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, listings_by_server
+from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, listings_by_server, sources_of
 from gql_server.conversations.runs.rows import Interrupt, Run
 from gql_server.storage.db.database import Reader
 
@@ -42,9 +42,12 @@ async def approval_obstacle(db: Reader, run: Run, interrupt: Interrupt) -> str |
     sql = f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3"
     (before,) = AGENT_VERSIONS.load(await db.fetch(sql, run.tenant_id, run.agent_id, run.agent_version))
     present, tool = agents[0], interrupt.request["tool"]
-    listings = await listings_by_server(db, Scope.admin(run.tenant_id), before.tools)
-    names = {tool, *(server for server, listed in listings.items() if tool in listed)}
-    if names & (_tool_sources(before) - _tool_sources(present)):
+    listings = await listings_by_server(db, Scope.admin(run.tenant_id), sources_of(before))
+    names = {tool}
+    for server, listed in listings.items():
+        if tool in listed.names:
+            names |= {server, f"{server}/{tool}", f"{server}/{tool.removeprefix(f'{server}_')}"}
+    if names & _tool_sources(before) and not names & _tool_sources(present):
         return f"The agent lost the tool {tool!r} while this call waited, so it was not made."
     if not interrupt.for_staff and not names.isdisjoint(present.staff_approval_tools):
         return f"The tool {tool!r} came to need the staff's approval while this call waited, so it was not made."

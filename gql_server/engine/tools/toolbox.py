@@ -11,17 +11,25 @@ from gql_server.base.errors import ToolError, misconfigured
 from gql_server.base.values import Json, storable_text
 from gql_server.base.workspace import Workspace
 from gql_server.catalog.agents.rows import Agent
-from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, ToolListing, record_listing, record_outage
+from gql_server.catalog.agents.tool_listings import (
+    SEARCH_KNOWLEDGE,
+    ToolListing,
+    has_server_tool,
+    record_listing,
+    record_outage,
+    sources_of,
+)
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
-from gql_server.engine.providers.conversation import LONGEST_TOOL_NAME, fit_name
+from gql_server.engine.providers.conversation import LONGEST_TOOL_NAME
 from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.files import file_tools
 from gql_server.engine.tools.functions import load_function_tool
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult, ToolServerDown
 from gql_server.engine.tools.knowledge import knowledge_tool
 from gql_server.engine.tools.memory import memory_tools
+from gql_server.engine.tools.names import possible_names
 from gql_server.engine.tools.reminders import reminder_tool
 from gql_server.engine.tools.staff import human_tool
 from gql_server.engine.tools.threads import ToolThreads
@@ -75,13 +83,14 @@ class ConfiguredToolbox:
         if not run.parent_id:
             built_in.append(reminder_tool(self._backend, agent, session))
         tools += [tool for tool in built_in if tool.source in agent.tools and tool.source in config.built_in_tools]
-        named = [name for name in dict.fromkeys(agent.tools) if name not in config.built_in_tools]
+        named = [name for name in sources_of(agent) if name not in config.built_in_tools]
         tools += [self._functions[name] for name in named if name in self._functions]
         listings = await asyncio.gather(
             *(self._listing(name, session) for name in named if name not in self._functions)
         )
         taken = {"ask_user", SEARCH_KNOWLEDGE, *(tool.spec.name for tool in tools)}
-        return tools + _named_apart([tool for listing in listings for tool in listing], taken)
+        chosen = [tool for listing in listings for tool in listing if _is_chosen(tool, agent)]
+        return tools + _named_apart(chosen, taken)
 
     async def close(self) -> None:
         for threads in self._threads.values():
@@ -119,10 +128,10 @@ class ConfiguredToolbox:
                 recorded = await record_outage(db, server, problem)
                 self._recorded[server] = recorded, now
             return [_unavailable_tool(server, name) for name in recorded.tools or [server]]
-        names = sorted({name for tool in tools for name in _possible_names(tool)})
+        names = sorted({name for tool in tools for name in possible_names(tool.source, tool.spec.name)})
         columns = [tool.spec.name for tool in tools], names, problems
-        if (listing := ToolListing(*(list(map(storable_text, column)) for column in columns))) != recorded:
-            await record_listing(db, server, listing)
+        if (listing := ToolListing(server, *(list(map(storable_text, column)) for column in columns))) != recorded:
+            await record_listing(db, listing)
             self._recorded[server] = listing, now
         return tools
 
@@ -139,6 +148,11 @@ class ConfiguredToolbox:
         return self._servers[name]
 
 
+def _is_chosen(tool: Tool, agent: Agent) -> bool:
+    stands_for_all = tool.is_sign_in or (not tool.is_available and tool.spec.name == tool.source)
+    return stands_for_all or has_server_tool(agent, tool.source, tool.spec.name)
+
+
 def _unavailable_tool(server: str, name: str) -> Tool:
     async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
         raise ToolError(f"Tool server '{server}' is unavailable. The call was not made.")
@@ -151,7 +165,7 @@ def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
     uses = Counter([*taken, *(tool.spec.name for tool in tools)])
     named = []
     for tool in tools:
-        _, plain, prefixed = other_names = _possible_names(tool)
+        _, plain, prefixed, _ = other_names = possible_names(tool.source, tool.spec.name)
         name = stem = plain if uses[tool.spec.name] == 1 else prefixed
         number = 1
         while name in taken or (name != tool.spec.name and name in uses):
@@ -160,8 +174,3 @@ def _named_apart(tools: list[Tool], taken: set[str]) -> list[Tool]:
         taken.add(name)
         named.append(replace(tool, spec=replace(tool.spec, name=name), other_names=other_names))
     return named
-
-
-def _possible_names(tool: Tool) -> tuple[str, str, str]:
-    """Its server's name for it, and what a model calls it without a clash and with one."""
-    return tool.spec.name, fit_name(tool.spec.name), fit_name(f"{tool.source}_{tool.spec.name}")
