@@ -36,20 +36,29 @@ def check_output_schema(schema: Json) -> None:
 
 def parse_output(schema: Json, text: str) -> Json:
     """The value in a reply, which may stand in a code fence. Raises ValueError, with words for the model."""
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
     fenced = _FENCED.fullmatch(text.strip())
     try:
         value = orjson.loads(fenced[1] if fenced else text)
     except orjson.JSONDecodeError as error:
         raise ValueError(f"it is not JSON: {error}") from None
+    check_fit(schema, value)
+    return value
+
+
+def check_fit(schema: Json, value: Json, *, formats: bool = False) -> None:
+    """Raises ValueError, which says where the value does not fit."""
+    from jsonschema import FormatChecker
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    checker = FormatChecker() if formats else None
     try:
         # With an empty registry, a $ref to another document is never fetched.
-        fault = best_match(_validator_class(schema)(schema, registry=Registry()).iter_errors(value))
+        fault = best_match(
+            _validator_class(schema)(schema, registry=Registry(), format_checker=checker).iter_errors(value)
+        )
     except Unresolvable as error:
         raise ValueError(f"the schema's $ref {error.ref!r} points outside the schema, or at nothing") from None
     if fault:
         raise ValueError(f"at {fault.json_path}, {fault.message[:_LONGEST_CAUSE]}")
-    return value

@@ -10,6 +10,7 @@ from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint, new_id
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.approvals import approval_obstacle
+from gql_server.conversations.runs.forms import checked_answer
 from gql_server.conversations.runs.pending_calls import move_on
 from gql_server.conversations.runs.replies import load_reply
 from gql_server.conversations.runs.rows import INTERRUPTS, Interrupt, InterruptKind, InterruptStatus, Run
@@ -22,6 +23,7 @@ from gql_server.conversations.sessions.parts import (
     calls_among,
 )
 from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
+from gql_server.storage.db.database import Reader
 
 _NOT_SIGNED_IN = "The user sent another message and has not signed in, so this call was not made."
 _CLIENT_GONE = "The user sent another message before their app answered this call. It may or may not have taken effect."
@@ -54,7 +56,9 @@ def open_interrupt(
 def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
     """An approved call goes on; any other answer is the call's result."""
     who = "The staff" if interrupt.for_staff else "The user"
-    if interrupt.status == "EXPIRED":
+    if interrupt.is_from_tool_server:  # which is also told if there is no answer
+        call.status = "RUNNING"
+    elif interrupt.status == "EXPIRED":
         call.finish("ABORTED", "Nobody answered in time, so this call was not made.")
     elif interrupt.status == "CANCELLED":
         call.finish("ABORTED", f"{who} cancelled this call.")
@@ -172,12 +176,16 @@ async def resolve_interrupt(
     async with backend.db.transaction() as tx:
         change, interrupt = await lock_session_of(backend, tx, scope, INTERRUPTS, id)
         _check_caller(scope, interrupt)
-        _check_answer(interrupt, approved, response, arguments)
-        answer = (approved if interrupt.kind == "APPROVAL" else None, response, arguments)
+        answer: tuple[bool | None, Json, Json]
+        if interrupt.is_from_tool_server and arguments is None:
+            answer = (*checked_answer(interrupt.request, approved, response), arguments)
+        else:
+            _check_answer(interrupt, approved, response, arguments)
+            answer = (approved if interrupt.kind == "APPROVAL" else None, response, arguments)
         if interrupt.status == "PENDING" and interrupt.expires_at and interrupt.expires_at <= change.now:
             await _close(change, interrupt, "EXPIRED")
         elif interrupt.status == "PENDING":
-            if answer[0] and (run := await get_run(change, interrupt.run_id)):
+            if interrupt.kind == "APPROVAL" and approved and (run := await get_run(change, interrupt.run_id)):
                 obstacle = await approval_obstacle(tx, run, interrupt)
             if obstacle:
                 await _close(change, interrupt, "CANCELLED", scope, cause=obstacle)
@@ -230,6 +238,21 @@ async def undelivered_answers(backend: Backend, run: Run) -> list[Interrupt]:
         run.id,
     )
     return INTERRUPTS.load(records)
+
+
+async def last_continuation(db: Reader, run: Run, call: CallPart) -> Interrupt | None:
+    """The latest question for which this call parked its run."""
+    sql = f"""SELECT {INTERRUPTS.columns} FROM interrupts
+    WHERE tenant_id = $1 AND run_id = $2 AND part_id = $3 AND continuation IS NOT NULL
+    ORDER BY created_at DESC LIMIT 1"""
+    return next(iter(INTERRUPTS.load(await db.fetch(sql, run.tenant_id, run.id, call.id))), None)
+
+
+async def withdraw_questions(change: SessionChange, run: Run, call: CallPart) -> None:
+    """Cancels those of a call whose tool has stopped waiting for an answer."""
+    for interrupt in await pending_interrupts(change, run):
+        if interrupt.part_id == call.id:
+            await _close(change, interrupt, "CANCELLED")
 
 
 async def mark_delivered(change: SessionChange, ids: list[str]) -> None:

@@ -121,6 +121,14 @@ class Interrupt:
     resolved_by: str | None = None
     resolved_key_id: str | None = None
     resolved_at: datetime | None = None
+    # What a tool server needs in order to go on with the call. Nobody is shown it.
+    continuation: Json = None
+
+    @property
+    def is_from_tool_server(self) -> bool:
+        """Whether it is a question that a call asks on its way, and whose answer is thus not the call's result."""
+        return self.kind == "QUESTION" and isinstance(self.request, dict) and "toolServer" in self.request
+
     # Its run has gone on without the answer, and its call is pending.
     overtaken: bool = False
 

@@ -26,19 +26,23 @@ _PROBLEMS_KEY = "gql-server/problems"
 
 async def list_tools(client: Client) -> Listing:
     """The client must have the middleware `without_odd_tools`."""
-    listing, cursor = Listing(), None
+    listing, cursor, tasks = Listing(), None, client.server_capabilities.tasks
     for _ in range(_MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
         listing.problems += (page.meta or {}).get(_PROBLEMS_KEY, [])
         for tool in page.tools:
-            if tool.execution and tool.execution.task_support == "required":
-                listing.problems.append(_left_out(tool.name, "It runs only as an MCP task."))
+            if needs_task(tool) and not (tasks and tasks.requests and tasks.requests.tools):
+                listing.problems.append(_left_out(tool.name, "It runs only as an MCP task, and its server takes none."))
             else:
                 listing.tools.append(tool)
         if not (cursor := page.next_cursor):
             return listing
     listing.problems.append(f"lists more than {_MOST_PAGES} pages of tools, and the rest are left out.")
     return listing
+
+
+def needs_task(tool: types.Tool) -> bool:
+    return bool(tool.execution and tool.execution.task_support == "required")
 
 
 async def without_odd_tools(message: MCPMessage[Any], call_next: SendNext) -> dict[str, Json]:

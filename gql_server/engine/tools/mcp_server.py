@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
+from contextvars import Context
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,11 @@ from gql_server.base.processes.launching import environment, kept_command, passe
 from gql_server.base.values import Json, as_text
 from gql_server.engine.providers.failures import mask, read_key, redact
 from gql_server.engine.providers.interface import ToolSpec
+from gql_server.engine.tools.asking import AnswerRequired
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult, ToolServerDown
-from gql_server.engine.tools.mcp_listings import Listing, list_tools, without_odd_tools
+from gql_server.engine.tools.mcp_calls import McpCall, with_tasks
+from gql_server.engine.tools.mcp_listings import Listing, list_tools, needs_task, without_odd_tools
+from gql_server.engine.tools.mcp_questions import OpenCalls
 from gql_server.engine.tools.mcp_results import read_result
 
 logger = logging.getLogger(__name__)
@@ -94,18 +98,19 @@ class McpServer:
 
     async def call(self, name: str, arguments: dict[str, Json], context: ToolContext) -> ToolResult:
         try:
-            connection, _ = await self._checked_connection(for_call=True)
+            connection, listing = await self._checked_connection(for_call=True)
         except ToolServerDown:
             raise ToolError(f"{self._label} could not be reached. The call was not made.") from None
         client = connection.ready.result()
         caller = context.for_another_server(self._section.send_caller)
         meta: Json = {_CALLER_KEY: caller | {"callId": context.call_id}} if caller else None
+        call = McpCall(client, self._name, name, arguments, meta, partial(self._pass_on_progress, context))
+        is_task = any(tool.name == name and needs_task(tool) for tool in listing.tools)
         connection.calls += 1
         try:
-            result = await client.call_tool(
-                name, arguments, progress_callback=partial(self._pass_on_progress, context), meta=meta
-            )
-        except AuthorizationRequiredError:
+            with connection.open_calls.including(context):
+                result = await (call.as_task() if is_task else call.in_rounds())
+        except (AuthorizationRequiredError, AnswerRequired, ToolError):
             raise
         except OAuthError as error:
             raise ToolError(f"{self._label} could not be signed in to: {error}. The call was not made.") from None
@@ -185,12 +190,12 @@ class McpServer:
                 self._close_if_retired(connection)
 
     def _connect(self) -> "_Connection":
-        connection = _Connection()
+        connection = _Connection(OpenCalls(self._name))
         connection.task = self._spawn(self._hold(connection))
         return connection
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=Context())  # it outlives the run that happens to start it
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -243,7 +248,8 @@ class McpServer:
             cache=None,
             validate_tool_results=False,
             message_handler=connection.receive,
-            middleware=[without_odd_tools],
+            elicitation_callback=connection.open_calls.ask,
+            middleware=[without_odd_tools, with_tasks],
         )
         return await stack.enter_async_context(client)
 
@@ -264,7 +270,8 @@ class McpServer:
 class _Connection:
     task: asyncio.Task[None]
 
-    def __init__(self) -> None:
+    def __init__(self, open_calls: OpenCalls) -> None:
+        self.open_calls = open_calls
         self.ready: asyncio.Future[Client] = asyncio.Future()
         # Requests in flight. A connection that was replaced stays open until they end.
         self.calls = 0

@@ -4,6 +4,8 @@ import asyncio
 import io
 import logging
 import mimetypes
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from gql_server.base.config import Runs
 from gql_server.base.errors import ApiError, CallInDoubt, ToolError
@@ -12,11 +14,15 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.callers import RunCaller
 from gql_server.conversations.runs.pending_calls import Outcome
 from gql_server.conversations.sessions.parts import ToolCallPart
+from gql_server.engine.tools.asking import AnswerRequired
 from gql_server.engine.tools.interface import LeftPending, SignInRequired, Tool, ToolContext, ToolResult
 from gql_server.engine.tools.progress import ProgressStore, storing_progress
 from gql_server.engine.tools.tool_files import ToolFile
 
 logger = logging.getLogger(__name__)
+
+# Given a call's time limit, it makes the context in which the call can ask its user.
+Asking = Callable[[asyncio.Timeout], AbstractAsyncContextManager[object]]
 
 
 def time_limit_of(config: Runs, tool: Tool) -> float:
@@ -24,20 +30,26 @@ def time_limit_of(config: Runs, tool: Tool) -> float:
 
 
 async def make_call(
-    backend: Backend, caller: RunCaller, tool: Tool, call: ToolCallPart, store_progress: ProgressStore
+    backend: Backend,
+    caller: RunCaller,
+    tool: Tool,
+    call: ToolCallPart,
+    store_progress: ProgressStore,
+    asking: Asking = nullcontext,
 ) -> Outcome:
-    """Raises `SignInRequired`, and `LeftPending` if the tool may do that."""
+    """Raises `SignInRequired`, `AnswerRequired` if it has `asking`, and `LeftPending` if the tool may do that."""
     async with storing_progress(call.id, store_progress):
-        return await _outcome(backend, caller, tool, call)
+        return await _outcome(backend, caller, tool, call, asking)
 
 
-async def _outcome(backend: Backend, caller: RunCaller, tool: Tool, call: ToolCallPart) -> Outcome:
+async def _outcome(backend: Backend, caller: RunCaller, tool: Tool, call: ToolCallPart, asking: Asking) -> Outcome:
     seconds = time_limit_of(backend.config.runs, tool)
+    time_limit = asyncio.timeout(seconds)
     try:
-        async with asyncio.timeout(seconds) as time_limit:
+        async with asking(time_limit), time_limit:
             result = await tool.call(call.arguments, ToolContext.of(caller, call.id))
         return await _success(backend, caller, call, result)
-    except (SignInRequired, LeftPending):
+    except (SignInRequired, AnswerRequired, LeftPending):
         raise
     except ToolError as error:
         return Outcome("FAILED", str(error), made="IN_DOUBT" if isinstance(error, CallInDoubt) else "YES")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from gql_server.base.tasks import cancel_all, outlast_outage
-from gql_server.base.values import new_id
+from gql_server.base.values import new_id, storable_json
 from gql_server.catalog.agents.rows import Agent
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.interrupts import open_interrupt
@@ -25,6 +25,7 @@ from gql_server.conversations.sessions.effects import forget_effect, record_effe
 from gql_server.conversations.sessions.parts import (
     ToolCallPart,
 )
+from gql_server.engine.tools.asking import AnswerRequired
 from gql_server.engine.tools.interface import SignInRequired, Tool
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.calling import make_call
@@ -33,6 +34,7 @@ from gql_server.engine.worker.offers import Offer
 from gql_server.engine.worker.reply import Reply
 from gql_server.engine.worker.reply.recorder import recording_effects
 from gql_server.engine.worker.spans import tool_span
+from gql_server.engine.worker.tool_questions import ToolQuestions
 
 
 def _fault(call: ToolCallPart, offer: Offer | None) -> str | None:
@@ -61,8 +63,9 @@ class ToolCalls:
         self._caller = assignment.caller
         self._assignment = assignment
         self._has_effects = assignment.session.has_effects
-        # By the id of the call that needs it.
-        self._sign_ins: dict[str, SignInRequired] = {}
+        self._questions = ToolQuestions(backend, assignment.run, reply)
+        # What a call needs of its user before it is made again, by the call's id.
+        self._needs: dict[str, SignInRequired | AnswerRequired] = {}
 
     def _open(self) -> list[ToolCallPart]:
         return [
@@ -138,10 +141,11 @@ class ToolCalls:
     async def _make(self, call: ToolCallPart, tool: Tool) -> None:
         try:
             with tool_span(call):
-                outcome = await make_call(self._backend, self._caller, tool, call, partial(self._store_progress, call))
+                store_progress, asking = partial(self._store_progress, call), partial(self._questions.allowed, call)
+                outcome = await make_call(self._backend, self._caller, tool, call, store_progress, asking)
                 self._finish(call, outcome)
-        except SignInRequired as sign_in:
-            self._sign_ins[call.id] = sign_in
+        except (SignInRequired, AnswerRequired) as need:
+            self._needs[call.id] = need
             call.started, call.started_at = False, None
             self._reply.mark_changed(call)
             await self._reply.commit(lambda change, _: forget_effect(change, call))
@@ -174,10 +178,13 @@ class ToolCalls:
             target = offer.target
             if call.subrun_id and isinstance(target, Agent):
                 start_subagent(change, run, self._reply.stored_message(), target, call)
-            elif (sign_in := self._sign_ins.pop(call.id, None)) and isinstance(target, Tool):
-                asked = {"toolServer": sign_in.server, "url": sign_in.url}
+            elif isinstance(need := self._needs.get(call.id), AnswerRequired):
+                interrupt = open_interrupt(change, run, "QUESTION", need.request, call)
+                interrupt.continuation = storable_json(need.continuation)
+            elif need and isinstance(target, Tool):
+                asked = {"toolServer": need.server, "url": need.url}
                 asked |= {} if target.is_sign_in else {"tool": call.name}
-                open_interrupt(change, run, "AUTHORIZATION", asked, call, seconds=sign_in.seconds)
+                open_interrupt(change, run, "AUTHORIZATION", asked, call, seconds=need.seconds)
             elif target == "QUESTION":
                 open_interrupt(change, run, "QUESTION", {"question": call.arguments["question"]}, call)
             else:

@@ -96,7 +96,8 @@ class Questions:
         self._look_again.set()
 
     async def load_answers(self) -> None:
-        self._answers = {interrupt.id: self._take(interrupt) for interrupt in await self._closed_interrupts()}
+        closed = await self._closed_interrupts()
+        self._answers = {asked.id: self._take(asked) for asked in closed if not asked.is_from_tool_server}
 
     def finish_step(self) -> None:
         """Marks the answers as delivered. Until a step is finished, a retry sends the answers again."""

@@ -62,7 +62,9 @@ class EnqueueMessageInput:
 @strawberry.input(description="The answer to an interrupt.")
 class ResolveInterruptInput:
     id: strawberry.ID = field("The interrupt.")
-    approved: bool | None = field("Required for an APPROVAL.")
+    approved: bool | None = field(
+        "Required for an APPROVAL. To a tool server's QUESTION, false declines, and true accepts a link."
+    )
     response: JSON | None = field("An answer, a client-side tool's result, or the reason for a denial.")
     arguments: JSON | None = field("With an approval: arguments to use in place of the model's.")
 

@@ -39,7 +39,11 @@ def call_outcome(call: Call) -> tuple[str, dict[str, Json]]:
 
 
 def question_call(asked: Interrupt, shown: Iterable[Part]) -> dict[str, Json]:
-    """The call that asks. One that is not shown, such as a subagent's, gets a stand-in with the interrupt's id."""
+    """The call that asks. One that is not shown, such as a subagent's, gets a stand-in with the interrupt's id.
+
+    So does a tool server's question, which is not in its call's arguments.
+    """
+    shown = () if asked.is_from_tool_server else shown
     if call := next((part for part in shown if isinstance(part, Call) and part.id == asked.part_id), None):
         fields = call_input(call)
     else:
