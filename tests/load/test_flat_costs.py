@@ -58,7 +58,7 @@ async def test_a_turn_takes_as_many_statements_after_5000_turns_as_after_50(serv
 
     def counting(connection, statement, *args, **options):
         # The polls in the background touch none of these.
-        if any(word in statement for word in ("INTO events", "messages", "summaries", "sessions.id", "start_model")):
+        if any(word in statement for word in ("INTO events", "messages", "summaries", "sessions.id", "admit_model")):
             statements.append(statement)
         return execute(connection, statement, *args, **options)
 

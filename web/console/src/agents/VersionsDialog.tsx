@@ -65,7 +65,9 @@ export function VersionsDialog({ id, onRestored, onClose }: VersionsDialogProps)
       if (errorCode(error) !== "CONFLICT") throw error;
       setPicked(String(version));
       await refetch();
-      throw new Error("Someone saved this agent meanwhile, so nothing was restored. Check the new comparison.");
+      throw new Error("Someone saved this agent meanwhile, so nothing was restored. Check the new comparison.", {
+        cause: error,
+      });
     }
     await onRestored();
     showSuccess(`Version ${version} is restored.`);
