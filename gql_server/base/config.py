@@ -129,6 +129,7 @@ class AguiProvider(ProviderSection):
     api_key_env: Variable | None = None
     send_caller: StrictBool | None = None
     inputs: list[Literal["image", "pdf"]] = ["image", "pdf"]
+    shared_state: list[str] = []
 
 
 class AcpProvider(ProviderSection):

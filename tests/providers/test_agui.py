@@ -306,3 +306,33 @@ async def test_encrypted_reasoning_is_sent_back(agent, chat):
         "sealed r1",
     )
     assert calls.tool_calls[0].encrypted_value == "sealed c1"
+
+
+@pytest.mark.parametrize(
+    ("keys", "sent", "stored"),
+    [
+        ([], {}, {"steps": ["mine", "later"]}),
+        (["steps"], {"steps": ["mine"]}, {"steps": ["mine", "later", "its"]}),
+        (["*"], {"steps": ["mine"]}, {"steps": ["mine", "later", "its"], "draft": 1}),
+    ],
+)
+async def test_an_agent_shares_the_listed_keys_of_its_state(agent, serve, start_server, keys, sent, stored):
+    async def patch(path, value):
+        mutation = "mutation($id: ID!, $patch: JSON!) { patchSessionState(id: $id, patch: $patch) { session { id } } }"
+        await server.data(mutation, id=chat.session_id, patch=[{"op": "add", "path": path, "value": value}])
+
+    async def answer_after_an_edit(http):
+        await patch("/steps/-", "later")
+        return await agent.answer(http)
+
+    url = await serve(Starlette(routes=[Route("/", answer_after_an_edit, methods=["POST"])]))
+    server = await start_server({"providers": {"it": {"kind": "agui", "url": url, "shared_state": keys}}})
+    chat = await Chat.start(server, "it")
+    await patch("/steps", ["mine"])
+    snapshot = ag.StateSnapshotEvent(snapshot={"steps": ["mine"], "draft": 1, "messages": ["workings"]})
+    delta = ag.StateDeltaEvent(delta=[{"op": "add", "path": "/steps/-", "value": "its"}])
+    agent.replies.append([snapshot, delta, *text("m", "Done."), ag.RunFinishedEvent(thread_id="t", run_id="r")])
+    await chat.say("go")
+    assert agent.inputs[0].state == sent
+    read = await server.data("query($id: ID!) { session(id: $id) { state } }", id=chat.session_id)
+    assert read["session"]["state"] == stored

@@ -84,6 +84,8 @@ class Request:
     # The run's last `SaveState`, and the answers to the `Ask`s that parked it.
     state: Json = None
     answers: list[Answer] = field(default_factory=list)
+    # For an outside agent: `Session.state`.
+    shared_state: Json = None
     # The agent's last `SaveThread` in this session, and the id that the reply has or will have.
     thread: Json = None
     reply_id: str = ""
@@ -261,6 +263,14 @@ class SaveState(ProviderEvent):
     """Stored with the step, and given back as `Request.state`."""
 
     state: Json
+
+
+@dataclass(frozen=True, slots=True)
+class EditSharedState(ProviderEvent):
+    """What differs between these two is applied to `Session.state`, before the stream goes on."""
+
+    before: dict[str, Json]
+    after: dict[str, Json]
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,13 +4,21 @@ import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gql_server.base.errors import RunFailure
+from gql_server.base.errors import ApiError, RunFailure
+from gql_server.base.scope import Scope
+from gql_server.base.tasks import outlast_outage
+from gql_server.base.values import Json
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.attempts import may_have_acted_outside
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import calls_among
+from gql_server.conversations.sessions.shared_state import merge_edit
+from gql_server.conversations.sessions.store import read_session
 from gql_server.engine.providers.history import files_in
 from gql_server.engine.providers.interface import (
     ContextOverflow,
+    EditSharedState,
     HeldBack,
     HistoryMessage,
     PromptRejected,
@@ -59,9 +67,17 @@ class _ProbeTaken(RunFailure):
     """Ends a request of which it matters only that the model began to answer."""
 
 
+async def _edit_state(edit: EditSharedState, change: SessionChange, _: Run) -> None:
+    try:
+        merge_edit(change, edit.before, edit.after)
+    except ApiError as error:
+        raise RunFailure("AGENT_ERROR", f"The agent's state can't be stored: {error.message}") from None
+
+
 class Steps:
     def __init__(self, backend: Backend, models: Models, assignment: Assignment, reply: Reply) -> None:
         self._config = backend.config
+        self._db = backend.db
         self._models = models
         self._assignment = assignment
         self._reply = reply
@@ -187,6 +203,8 @@ class Steps:
                 answer.was_cut = True
             elif isinstance(event, SaveThread):
                 await self._reply.commit(partial(self._threads.store, model, event.thread))
+            elif isinstance(event, EditSharedState):
+                await self._reply.commit(partial(_edit_state, event))
             elif isinstance(event, Usage) and reports_one_request:
                 answer.input_tokens = event.input_tokens
             await self._reply.record(event)
@@ -209,7 +227,17 @@ class Steps:
         reply, run, stored = self._reply, self._assignment.run, self._prompts.for_the_record(prompt, request)
         await reply.commit_if_needed()
         request = replace(request, thread=self._threads.of(model), reply_id=reply.message_id)
+        if not (await self._models.provider_of(model)).is_model:
+            request = replace(request, shared_state=await self._shared_state())
         reply.add_finding(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))
+
+    async def _shared_state(self) -> Json:
+        """After a step, a tool may have changed it."""
+        session = self._assignment.session
+        if self._reply.finished_steps:
+            read = partial(read_session, self._db, Scope.admin(session.tenant_id), session.id)
+            session = await outlast_outage(read) or session
+        return session.shared_state
 
     async def _window(self, model: str) -> Window:
         if model not in self._windows:

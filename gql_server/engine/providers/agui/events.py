@@ -75,6 +75,10 @@ class Translator:
         self._ids = MessageIds()
         self._langgraph_interrupts: list[ag.Interrupt] = []
 
+    @property
+    def state(self) -> object:
+        return self._state
+
     def read(self, event: ag.Event | None) -> Iterator[ProviderEvent]:
         match event:
             case ag.TextMessageContentEvent():

@@ -22,6 +22,7 @@ from gql_server.conversations.sessions.parts import (
 from gql_server.engine.providers.agui.events import Translator
 from gql_server.engine.providers.agui.interrupts import Parked, langgraph_command, resume_entries
 from gql_server.engine.providers.agui.message_ids import MessageIds
+from gql_server.engine.providers.agui.shared_state import SharedKeys
 from gql_server.engine.providers.agui.threads import choose_thread, thread_after
 from gql_server.engine.providers.conversation import NO_REPLY
 from gql_server.engine.providers.endpoint import Endpoint
@@ -29,6 +30,7 @@ from gql_server.engine.providers.failures import agent_error, cut_short, redact
 from gql_server.engine.providers.history import Step, arguments_of, call_id_of, files_in, result_text, steps_of
 from gql_server.engine.providers.interface import (
     Ask,
+    EditSharedState,
     FileKind,
     HistoryMessage,
     NativeFile,
@@ -50,6 +52,7 @@ class Agui(Provider):
     def __init__(self, name: str, section: AguiProvider) -> None:
         self._name = name
         self._send_caller = section.send_caller
+        self._shared = SharedKeys(section.shared_state)
         self._inputs = frozenset(section.inputs)
         self._endpoint = Endpoint(name, section.url, section.api_key_env)
 
@@ -59,6 +62,7 @@ class Agui(Provider):
     async def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
         choice = choose_thread(request)
         sent = _input(request if choice.resumes else replace(request, answers=[]), choice.thread.id, self._send_caller)
+        sent.state = self._shared.state_to_send(sent.state, request.shared_state)
         translator = Translator(request, sent)
         written: list[str] = []
         waits = was_taken = False
@@ -109,7 +113,12 @@ class Agui(Provider):
                 received.message = redact(received.message, self._endpoint.secrets(key))
             case ag.RunFinishedEvent(outcome=ag.RunFinishedCancelledOutcome()):
                 raise agent_error(self._name, "the agent cancelled its run.")
+        state = translator.state
         yield from translator.read(received)
+        if translator.state is not state:
+            before, after = self._shared.part_of(state), self._shared.part_of(translator.state)
+            if before != after:
+                yield EditSharedState(before, after)
 
 
 def _caller(request: Request) -> RunCaller:
