@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 
 from gql_server.conversations.backend import Backend
 from gql_server.engine.tenant_keys import TenantModels
+from gql_server.engine.tools.session_toolbox import SessionToolbox
 from gql_server.engine.tools.toolbox import ConfiguredToolbox, Toolbox
 from gql_server.engine.worker.models import MeteredModels, Models
 
@@ -26,6 +27,6 @@ async def open_models(backend: Backend) -> AsyncIterator[Models]:
 async def open_toolbox(backend: Backend) -> AsyncIterator[Toolbox]:
     toolbox = ConfiguredToolbox(backend)
     try:
-        yield toolbox
+        yield SessionToolbox(backend, toolbox)
     finally:
         await toolbox.close()

@@ -14,12 +14,12 @@ from pydantic_core import to_jsonable_python
 from gql_server.base.config import FunctionTool, GivenFunction
 from gql_server.base.errors import CallInDoubt, StartupError
 from gql_server.base.targets import import_target
-from gql_server.base.values import Json
+from gql_server.base.values import Json, as_text
 from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.built_in import parse_arguments, schema_of
 from gql_server.engine.tools.interface import LeftPending, Pending, Tool, ToolContext, ToolResult
 from gql_server.engine.tools.threads import ToolThreads
-from gql_server.engine.tools.tool_files import ToolFile
+from gql_server.engine.tools.tool_files import OBJECT_FORMAT, ToolFile
 
 _UNDECLARED_PENDING = "The tool returned Pending, which its return annotation does not name. Its outcome is unknown."
 
@@ -44,6 +44,8 @@ def _function_tool(name: str, function: Callable[..., Any], threads: ToolThreads
     ends_outside = Pending in (returned, *get_args(returned))
     context_names = [one.name for one in parameters if ToolContext in (one.annotation, *get_args(one.annotation))]
     model = _arguments_model([one for one in parameters if one.name not in context_names])
+    if f'"format":"{OBJECT_FORMAT}"' in as_text(schema_of(model).get("$defs")):
+        raise TypeError("a ToolFile must be a parameter by itself or in a list, and not a field of another type.")
 
     async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
         values = {str(model.model_fields[key].alias): value for key, value in parse_arguments(model, arguments)}

@@ -9,6 +9,7 @@ from gql_server.base.values import Json
 from gql_server.conversations.runs.callers import RunCaller
 from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.progress import report_progress
+from gql_server.engine.tools.session_access import ListedFile, current_access
 from gql_server.engine.tools.tool_files import ToolFile
 
 _USUAL_RULES = CallRules()
@@ -24,6 +25,22 @@ class ToolContext(RunCaller):
     def report_progress(self, fraction: float | None = None, message: str | None = None) -> None:
         """Tells subscribers how far the call has come, from 0 to 1. It returns at once, in any thread."""
         report_progress(self.call_id, fraction, message)
+
+    async def list_files(self) -> list[ListedFile]:
+        """The files of the conversation, newest first."""
+        return await current_access().list_files()
+
+    async def read_file(self, name_or_id: str) -> ToolFile:
+        """One of `list_files`. Raises `ToolError` for any other."""
+        return await current_access().read_file(name_or_id)
+
+    async def read_state(self) -> Json:
+        """The session's present state. Its owner can put anything there."""
+        return await current_access().read_state()
+
+    async def patch_state(self, patch: Json) -> Json:
+        """Applies a JSON Patch to the session's state, and returns the new state. Raises `ToolError` if it can't."""
+        return await current_access().patch_state(patch)
 
     @classmethod
     def of(cls, caller: RunCaller, call_id: str) -> Self:

@@ -1,0 +1,40 @@
+"""Gives each tool its session: `ToolContext` reaches the files and the state, and named files become arguments."""
+
+from dataclasses import replace
+
+from gql_server.base.values import Json
+from gql_server.catalog.agents.rows import Agent
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.sessions.rows import Session
+from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
+from gql_server.engine.tools.session_access import accessing
+from gql_server.engine.tools.tool_files import file_parameters, with_advice, with_files
+from gql_server.engine.tools.toolbox import Toolbox
+
+
+class SessionToolbox:
+    """Approvals, guards and the stored call all have a file's name. Only the tool gets its bytes."""
+
+    def __init__(self, backend: Backend, inner: Toolbox) -> None:
+        self._backend = backend
+        self._inner = inner
+
+    async def tools_for(self, agent: Agent, session: Session, run: Run) -> list[Tool]:
+        return [self._in_session(tool, run) for tool in await self._inner.tools_for(agent, session, run)]
+
+    def _in_session(self, tool: Tool, run: Run) -> Tool:
+        parameters = file_parameters(tool.spec)
+        if not tool.other_names:  # a function takes a file only as a `ToolFile`
+            parameters = {name: encoding for name, encoding in parameters.items() if encoding == "OBJECT"}
+
+        async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
+            with accessing(self._backend, run) as access:
+                files = {
+                    name: await with_files(arguments[name], encoding, access.read_file)
+                    for name, encoding in parameters.items()
+                    if name in arguments
+                }
+                return await tool.call(arguments | files, context)
+
+        return replace(tool, spec=with_advice(tool.spec, parameters) if parameters else tool.spec, call=call)
