@@ -236,7 +236,8 @@ class Steps:
         session = self._assignment.session
         if self._reply.finished_steps:
             read = partial(read_session, self._db, Scope.admin(session.tenant_id), session.id)
-            session = await outlast_outage(read) or session
+            if present := await outlast_outage(read):
+                return present.shared_state
         return session.shared_state
 
     async def _window(self, model: str) -> Window:

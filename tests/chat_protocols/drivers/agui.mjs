@@ -7,6 +7,8 @@ serve({
   open(url, threadId) {
     agent = new HttpAgent({ url, threadId });
   },
+  setState: (state) => agent.setState(state),
+  getState: () => agent.state,
   /** One AG-UI run, after adding these messages. */
   async run(messages, parameters = {}) {
     const events = [];

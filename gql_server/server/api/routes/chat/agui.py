@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from ag_ui import core
 from pydantic import BaseModel, Field
@@ -9,13 +10,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gql_server.base.errors import ApiError, BadInput
+from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import Json
+from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.conversations.sessions.change import change_session
 from gql_server.conversations.sessions.inputs import ClientTool
+from gql_server.conversations.sessions.shared_state import note_client_state, take_client_state
 from gql_server.server.api.gateway import Gateway
 from gql_server.server.api.routes.chat.agui_events import Encoder
 from gql_server.server.api.routes.chat.endpoint import ChatEndpoint, ChatRequest, ErrorShape, EventStream, json_response
-from gql_server.server.api.routes.chat.following import Follower
+from gql_server.server.api.routes.chat.following import Follower, StateChanged
 from gql_server.server.api.routes.chat.messages import Answer, Attachment, UserMessage
 from gql_server.server.api.routes.chat.threads import Thread, answer_and_follow, follow
 
@@ -51,6 +56,7 @@ async def _run(request: ChatRequest) -> EventStream:
     pending = {asked.id: asked for asked in await thread.pending()}
     resumed = [_answer_to(pending[id], entry) for entry in given.resume or () if (id := entry.interrupt_id) in pending]
     last = given.messages[-1] if given.messages else None
+    await _take_state(thread, given)
 
     if isinstance(last, core.UserMessage) and not (given.resume and await thread.stored(last.id)):
         if not all(answer.cancels for answer in resumed):
@@ -65,7 +71,24 @@ async def _run(request: ChatRequest) -> EventStream:
         part_ids |= {call.id for reply in replies for call in reply.tool_calls or ()}
         result_ids = {message.tool_call_id for message in results}
         follower = await answer_and_follow(request, await thread.run_to_continue(), answers, part_ids, result_ids)
-    return EventStream(_events(follower, Encoder(given.thread_id, given.run_id, request.body["messages"])))
+    encoder = Encoder(given.thread_id, given.run_id, request.body["messages"])
+    return EventStream(_events(request.backend, follower, encoder, given.state))
+
+
+def _state_in(given: core.RunAgentInput) -> Json:
+    """An empty state is that of a client that has none yet, and not an edit."""
+    return given.state if given.state and isinstance(given.state, dict) else None
+
+
+async def _take_state(thread: Thread, given: core.RunAgentInput) -> None:
+    """A chat's first message brings the state itself. A request that is only sent again has no new edit."""
+    if not (thread.session and (state := _state_in(given))):
+        return
+    last = given.messages[-1] if given.messages else None
+    is_repeat = isinstance(last, core.UserMessage) and thread.session.head_run_id and await thread.stored(last.id)
+    if given.resume or not is_repeat:
+        async with change_session(thread.request.backend, thread.request.caller.scope, thread.session.id) as change:
+            await take_client_state(change, state)
 
 
 async def _send(thread: Thread, given: core.RunAgentInput, message: core.UserMessage) -> Run:
@@ -77,6 +100,8 @@ async def _send(thread: Thread, given: core.RunAgentInput, message: core.UserMes
         intent="SEND" if thread.session and thread.session.head_run_id else "REGENERATE",
         tools=[ClientTool(name=t.name, description=t.description, parameters=t.parameters) for t in given.tools or ()],
         context={name: value for name, value in context.items() if value} or None,
+        model_context=context["context"] or None,
+        client_state=None if thread.session else _state_in(given),
     )
 
 
@@ -113,11 +138,18 @@ def _result(message: core.ToolMessage) -> Answer:
     return Answer(message.tool_call_id, response=message.model_dump(mode="json", exclude_none=True)["content"])
 
 
-async def _events(follower: Follower, encoder: Encoder) -> AsyncGenerator[Json, None]:
+async def _events(
+    backend: Backend, follower: Follower, encoder: Encoder, client_state: Json
+) -> AsyncGenerator[Json, None]:
     yield encoder.start(follower.turn)
-    async with aclosing(follower.changes()) as changes:
+    async with aclosing(follower.changes(with_arguments=True, with_state=True)) as changes:
         async for change in changes:
+            if isinstance(change, StateChanged) and change.state == client_state:
+                continue
             for event in encoder.encode(change):
                 yield event
+            if isinstance(change, StateChanged):
+                client_state = change.state
+                await outlast_outage(partial(note_client_state, backend.db, follower.turn.session, client_state))
     for event in encoder.finish(follower.turn):
         yield event

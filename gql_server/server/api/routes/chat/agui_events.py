@@ -1,6 +1,7 @@
 """A turn's changes as AG-UI events. Each text or reasoning part is a message, and each call has its part's id."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from typing import assert_never
 
@@ -43,6 +44,8 @@ class Encoder:
         # The message that holds each step's calls.
         self._holders: dict[tuple[str, int], str] = {}
         self._open_subagents: dict[str, Run] = {}
+        # The `function` of each call that has begun and not ended, in the copy of the client's messages.
+        self._open_calls: dict[str, Json] = {}
 
     def start(self, turn: TurnState) -> Json:
         return {"type": "RUN_STARTED", **self._ids, "metadata": {"sessionId": turn.session.id, "runId": turn.id}}
@@ -61,8 +64,12 @@ class Encoder:
                     ["TEXT_MESSAGE_END"] if isinstance(part, TextPart) else ["REASONING_MESSAGE_END", "REASONING_END"]
                 )
                 yield from (_event(type, run, messageId=part.id) for type in ends)
+            case following.StateChanged(state=state):
+                yield {"type": "STATE_SNAPSHOT", "snapshot": state}
+            case following.ArgumentsAdded(part=begun, text=text):
+                yield from self._add_arguments(run, begun, text)
             case following.CallStarted(part=call):
-                yield from self._start_call(run, call)
+                yield from self._end_arguments(run, call)
             case following.CallEnded(part=call):
                 result = {"role": "tool", "toolCallId": call.id, "content": as_text(output_of(call))}
                 self._messages[_result_id(call)] = {"id": _result_id(call), **_author(run), **result}
@@ -76,6 +83,8 @@ class Encoder:
             case following.SubagentEnded():
                 yield self._end_subagent(run, [])
             case following.StepWithdrawn(parts=parts):
+                ids = [withdrawn.id for withdrawn in parts if self._open_calls.pop(withdrawn.id, None)]
+                yield from (_event("TOOL_CALL_END", run, toolCallId=id) for id in ids)
                 yield self._snapshot_without(parts)
             case _:
                 assert_never(change)
@@ -105,16 +114,31 @@ class Encoder:
             yield _event("REASONING_START", run, messageId=part.id)
             yield _event("REASONING_MESSAGE_START", run, messageId=part.id, role=role)
 
-    def _start_call(self, run: Run, call: Call) -> Iterator[Json]:
-        name, input = name_and_input(call)
+    def _add_arguments(self, run: Run, call: Call, text: str) -> Iterator[Json]:
+        if call.id not in self._open_calls:
+            name, _ = name_and_input(call)
+            id = self._holders.setdefault(step_of(call), f"{call.id}-message")
+            holder = self._messages.setdefault(id, {"id": id, "role": "assistant", **_author(run)})
+            function = self._open_calls[call.id] = {"name": name, "arguments": ""}
+            holder.setdefault("toolCalls", []).append({"id": call.id, "type": "function", "function": function})
+            yield _event("TOOL_CALL_START", run, toolCallId=call.id, toolCallName=name, parentMessageId=id)
+        if text:
+            self._open_calls[call.id]["arguments"] += text
+            yield _event("TOOL_CALL_ARGS", run, toolCallId=call.id, delta=text)
+
+    def _end_arguments(self, run: Run, call: Call) -> Iterator[Json]:
+        """Sends them whole if none were streamed, and corrects them if they are not the stored ones."""
+        _, input = name_and_input(call)
         arguments = orjson.dumps(input).decode()
-        id = self._holders.setdefault(step_of(call), f"{call.id}-message")
-        holder = self._messages.setdefault(id, {"id": id, "role": "assistant", **_author(run)})
-        function = {"name": name, "arguments": arguments}
-        holder.setdefault("toolCalls", []).append({"id": call.id, "type": "function", "function": function})
-        yield _event("TOOL_CALL_START", run, toolCallId=call.id, toolCallName=name, parentMessageId=id)
-        yield _event("TOOL_CALL_ARGS", run, toolCallId=call.id, delta=arguments)
+        if not self._open_calls.get(call.id, {}).get("arguments"):
+            yield from self._add_arguments(run, call, arguments)
+        function = self._open_calls.pop(call.id)
         yield _event("TOOL_CALL_END", run, toolCallId=call.id)
+        with suppress(orjson.JSONDecodeError):
+            if orjson.loads(function["arguments"]) == input:
+                return
+        function["arguments"] = arguments
+        yield self._snapshot_without([])
 
     def _end_subagent(self, run: Run, questions: list[Interrupt]) -> Json:
         del self._open_subagents[run.id]

@@ -189,7 +189,7 @@ async def _chunks(request: ChatRequest, follower: Follower, opening: tuple[Json,
         yield {"type": "start", "messageId": turn.id, "messageMetadata": {"sessionId": turn.session.id}}
         for chunk in opening:
             yield chunk
-        async with aclosing(follower.changes()) as changes:
+        async with aclosing(follower.changes(with_arguments=True)) as changes:
             async for change in changes:
                 for chunk in () if change.run.parent_id else encoder.encode(change):
                     yield chunk
@@ -216,6 +216,12 @@ class _Encoder:
                 yield {"type": f"{_kind(part)}-delta", "id": part.id, "delta": text}
             case following.ProseEnded(part=part):
                 yield {"type": f"{_kind(part)}-end", "id": part.id}
+            case following.ArgumentsAdded(part=begun, text=text, is_first=is_first):
+                if is_first:
+                    yield from self._enter(step_of(begun))
+                    start = {"toolCallId": begun.id, "toolName": begun.name, "providerExecuted": True}
+                    yield {"type": "tool-input-start", **start}
+                yield {"type": "tool-input-delta", "toolCallId": begun.id, "inputTextDelta": text}
             case following.CallStarted(part=call):
                 yield from self._enter(step_of(call))
                 yield {"type": "tool-input-available", **call_input(call)}

@@ -22,7 +22,10 @@ from gql_server.conversations.sessions.parts import (
     ToolCallPart,
     subrun_of,
 )
-from gql_server.storage.feed.entries import Entry
+from gql_server.conversations.sessions.store import read_session
+from gql_server.storage.feed.entries import Entry, Log
+from gql_server.storage.feed.reading import later_arguments
+from gql_server.storage.feed.rows import ArgumentsPiece
 
 Prose = TextPart | ReasoningPart
 Call = ToolCallPart | CommandPart
@@ -45,6 +48,22 @@ class ProseAdded:
 class ProseEnded:
     run: Run
     part: Prose
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentsAdded:
+    """The model is writing a call, of which only the name is known. `CallStarted` or `StepWithdrawn` follows."""
+
+    run: Run
+    part: ToolCallPart
+    text: str
+    is_first: bool
+
+
+@dataclass(frozen=True, slots=True)
+class StateChanged:
+    run: Run
+    state: Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +99,16 @@ class StepWithdrawn:
 
 
 Change = (
-    ProseStarted | ProseAdded | ProseEnded | CallStarted | CallEnded | SubagentStarted | SubagentEnded | StepWithdrawn
+    ProseStarted
+    | ProseAdded
+    | ProseEnded
+    | ArgumentsAdded
+    | StateChanged
+    | CallStarted
+    | CallEnded
+    | SubagentStarted
+    | SubagentEnded
+    | StepWithdrawn
 )
 
 
@@ -103,6 +131,21 @@ def output_of(call: Call) -> Json:
     return call.result
 
 
+@dataclass(slots=True)
+class _UnwrittenCall:
+    run: Run
+    part: ToolCallPart
+    # How many pieces were reported, and where the last one stands in the session's log.
+    pieces: int = 0
+    place: int = 0
+
+
+def _with_piece(call: _UnwrittenCall, piece: ArgumentsPiece) -> Iterator[Change]:
+    if piece.number == call.pieces:
+        call.pieces += 1
+        yield ArgumentsAdded(call.run, call.part, piece.text, is_first=piece.number == 0)
+
+
 class Follower:
     """Compares the stored turn with what it has reported, so a new stream and a resumed one work alike."""
 
@@ -118,6 +161,8 @@ class Follower:
         # Calls and subagents.
         self._ended: set[str] = set()
         self._skipped_tokens = 0, 0
+        self._unwritten: dict[str, _UnwrittenCall] = {}
+        self._state_version: int | None = None
 
     @property
     def new_tokens(self) -> tuple[int, int]:
@@ -151,11 +196,17 @@ class Follower:
         read = partial(read_turn, self._backend.db, self._scope, self.turn.chain[0], self.turn)
         self.turn = await outlast_outage(read)
 
-    async def changes(self) -> AsyncGenerator[Change, None]:
+    async def changes(self, *, with_arguments: bool = False, with_state: bool = False) -> AsyncGenerator[Change, None]:
         session = self.turn.session
-        entries = await streams.session_events(self._backend, self._scope, session.id, streams.session_cursor(session))
+        entries = await streams.session_events(
+            self._backend, self._scope, session.id, streams.session_cursor(session), argument_events=with_arguments
+        )
         async with aclosing(entries):
             while True:
+                for change in await self._last_arguments() if self._unwritten else ():
+                    yield change
+                for change in await self._state_changes() if with_state else ():
+                    yield change
                 for run in self.turn.chain:
                     for change in self._changes_of(run):
                         yield change
@@ -165,8 +216,49 @@ class Follower:
                     raise Conflict("The message is queued behind a turn that waits for an answer. Load the chat again.")
                 if not (entry := await anext(entries, None)):
                     raise NotFound("session")
-                if entry.place.number > self.turn.session.event_number and not self._apply_delta(entry):
+                if entry.kind == "ARGUMENTS_DELTA":
+                    for change in self._argument_changes(entry):
+                        yield change
+                elif entry.place.number > self.turn.session.event_number and not self._apply_delta(entry):
                     await self.refresh()
+
+    async def _state_changes(self) -> list[Change]:
+        session = self.turn.session
+        if self.turn.has_ended or self.turn.questions:  # it was read before the runs, so it may lack their last edit
+            present = await outlast_outage(partial(read_session, self._backend.db, self._scope, session.id))
+            session = present or session
+        is_known, self._state_version = self._state_version == session.state_version, session.state_version
+        is_unused = not (session.state_version or session.shared_state)
+        return [] if is_known or is_unused else [StateChanged(self.turn.chain[0], session.shared_state)]
+
+    def _argument_changes(self, entry: Entry) -> Iterator[Change]:
+        """Only of the turn's own calls, and only if the stored turn has not overtaken their first piece."""
+        piece, id = ArgumentsPiece.decode(entry.text), entry.part_id or ""
+        run = next((run for run in self.turn.chain if run.id == piece.run_id), None)
+        if run and piece.number == 0 and run.steps <= piece.step and id not in self._sent:
+            part = ToolCallPart(run.tenant_id, entry.subject_id or "", 0, id, piece.step, name=piece.name)
+            self._unwritten[id] = _UnwrittenCall(run, part)
+        if call := self._unwritten.get(id):
+            call.place = entry.place.number
+            yield from _with_piece(call, piece)
+
+    async def _last_arguments(self) -> list[Change]:
+        """A reading of the turn can be ahead of the events, so a call that is stored may have more pieces."""
+        log, changes = Log(self.turn.session.tenant_id, self.turn.session.id), list[Change]()
+        for part in self.turn.parts_of(*self.turn.chain):
+            if call := self._unwritten.get(part.id):
+                for piece in await outlast_outage(partial(later_arguments, self._backend.db, log, part.id, call.place)):
+                    changes += _with_piece(call, piece)
+        return changes
+
+    def _abandoned_calls(self, run: Run) -> Iterator[Change]:
+        """Withdraws the step of a call that the model began, and that the step has ended without."""
+        for id, call in list(self._unwritten.items()):
+            if id in self._unwritten and call.run.id == run.id and (run.finished_at or run.steps > call.part.step):
+                kept_ids = {part.id for part in self.turn.parts_of(run)}
+                if id not in kept_ids:
+                    self._sent[id] = self._unwritten.pop(id).part
+                    yield from self._withdrawals(run, call.part.message_id, kept_ids)
 
     def _apply_delta(self, entry: Entry) -> bool:
         """False if the turn must be read again."""
@@ -183,6 +275,7 @@ class Follower:
         return True
 
     def _changes_of(self, run: Run) -> Iterator[Change]:
+        yield from self._abandoned_calls(run)
         for reply in self.turn.replies_of(run):
             parts = reply.parts or []
             yield from self._withdrawals(run, reply.id, {part.id for part in parts})
@@ -205,6 +298,8 @@ class Follower:
             del self._sent[part.id]
             self._sent_length.pop(part.id, None)
             self._ended.discard(part.id)
+        unwritten = [call.part for call in self._unwritten.values() if call.part.message_id == reply_id]
+        withdrawn += [self._unwritten.pop(part.id).part for part in unwritten if part.step in steps]
         yield StepWithdrawn(run, withdrawn)
 
     def _prose_changes(self, run: Run, part: Prose, *, may_grow: bool) -> Iterator[Change]:
@@ -225,6 +320,7 @@ class Follower:
     def _call_changes(self, run: Run, part: Part) -> Iterator[Change]:
         if isinstance(part, Call) and part.id not in self._sent:
             self._sent[part.id] = part
+            self._unwritten.pop(part.id, None)
             yield CallStarted(run, part)
         if (subrun := self.turn.runs.get(subrun_of(part) or "")) and subrun.id not in self._ended:
             if subrun.id not in self._started_subagents:

@@ -120,6 +120,8 @@ class Thread:
         intent: Intent = "SEND",
         tools: list[ClientTool] | None = None,
         context: Json = None,
+        model_context: Json = None,
+        client_state: Json = None,
         metadata: dict[str, Json] | None = None,
     ) -> Run:
         """A known id with other text is an edit. With the same text, to SEND it again only finds its run."""
@@ -141,6 +143,8 @@ class Thread:
             metadata={CLIENT_ID: id, **(metadata or {})},
             client_tools=tools or None,
             context=context,
+            model_context=model_context,
+            client_state=client_state,
             # A user's chats are all theirs. An admin may be relaying each chat for another person.
             memory_key=None if caller.scope.is_admin else "",
         )
