@@ -19,7 +19,7 @@ from tests.support.model import Drop, HttpError, ToolCall
 
 # A plan's kind, its share of the messages, and the agent that it goes to.
 KINDS = {
-    "plain": (54, "talker"),
+    "plain": (48, "talker"),
     "overloaded": (5, "talker"),
     "dropped": (5, "talker"),
     "refused": (2, "talker"),
@@ -27,6 +27,7 @@ KINDS = {
     "long": (4, "talker"),
     "file": (2, "talker"),
     "tool": (6, "clerk"),
+    "background": (6, "courier"),
     "approval": (4, "careful"),
     "staff": (3, "guarded"),
     "subagent": (4, "boss"),
@@ -35,7 +36,7 @@ KINDS = {
 }
 # The tool that each agent calls before it answers, and the name of its argument.
 CALLS = {
-    **dict.fromkeys(["clerk", "careful", "guarded"], ("record", "entry")),
+    **dict.fromkeys(["clerk", "courier", "careful", "guarded"], ("record", "entry")),
     "boss": ("careful", "task"),
     "keeper": ("remember", "text"),
     "librarian": ("search_knowledge", "query"),
@@ -112,6 +113,8 @@ class Script:
         if agent == "scribe":
             return " ".join(["Of", *sorted(marks)])
         said = next(text for role, text in reversed(turns) if role == "user")
+        if said.endswith("</label:tool_result>"):
+            return ["0.0 ", 0.04, "0.1 "]
         label = re.findall(r"\btick\b|\b[a-z]+ [0-9a-f-]{36}", said)[-1]
         kind, answers = label.split()[0], self.answers[label]
         self.shown[label] |= marks
@@ -181,12 +184,11 @@ async def _rate(id, server):
 
 async def approve_all(seed, servers):
     rng = random.Random(seed)
-    query = "{ sessions(status: INTERRUPTED, first: 100) { nodes { pendingInterrupts { id } } } }"
+    query = "{ interrupts(status: PENDING, first: 100) { nodes { id } } }"
     while True:
         data = (await persist(rng, servers, lambda server: server.execute(query))).get("data")
-        for session in data["sessions"]["nodes"] if data else ():
-            for interrupt in session["pendingInterrupts"]:
-                await must(rng, servers, "resolveInterrupt", id=interrupt["id"], approved=True)
+        for interrupt in data["interrupts"]["nodes"] if data else ():
+            await must(rng, servers, "resolveInterrupt", id=interrupt["id"], approved=True)
         await asyncio.sleep(0.2)
 
 

@@ -9,6 +9,8 @@ _COUNTS = """SELECT (SELECT count(*) FROM summaries) AS summaries, (SELECT count
     (SELECT count(*) FROM sessions WHERE title LIKE 'Of %') AS titles,
     (SELECT count(*) FROM file_references) AS files,
     (SELECT count(*) FROM interrupts WHERE for_staff AND approved) AS staff_approvals,
+    (SELECT count(*) FROM pending_calls WHERE interrupt_id IS NULL) AS background_calls,
+    (SELECT count(*) FROM pending_calls WHERE interrupt_id IS NOT NULL) AS overtaken_approvals,
     (SELECT count(*) FROM parts WHERE name = 'search_knowledge' AND result::text LIKE '%shelf%') AS lookups"""
 
 
@@ -22,6 +24,7 @@ async def create_agents(server, base):
     settings = {
         "talker": {},
         "clerk": {"tools": ["ledger"]},
+        "courier": {"tools": ["slow_ledger"]},
         "careful": {"tools": ["ledger"], "approvalTools": ["record"]},
         "guarded": {"tools": ["ledger"], "staffApprovalTools": ["record"]},
         "keeper": {"tools": ["remember"]},
@@ -34,6 +37,20 @@ async def create_agents(server, base):
 async def assert_jobs_are_done(url):
     assert await sql(url, "SELECT kind, error FROM jobs WHERE kind IN ('title', 'index_message')") == []
     return True
+
+
+async def assert_each_pending_call_was_reported_once(url):
+    """Returns the ids of the reporting runs and of their messages."""
+    assert await sql(url, "SELECT id FROM parts WHERE status = 'PENDING'") == []
+    reported = await sql(
+        url,
+        """SELECT ended, runs.id::text FROM runs JOIN messages ON messages.id = prompt_id AND selected,
+        jsonb_array_elements_text(metadata -> 'endedCalls') ended WHERE trigger = 'TOOL_RESULT'""",
+    )
+    ended = await sql(url, "SELECT id::text, report_run_id::text FROM pending_calls")
+    assert sorted(map(tuple, reported)) == sorted(map(tuple, ended))
+    runs = await sql(url, "SELECT id::text, prompt_id::text, reply_id::text FROM runs WHERE trigger = 'TOOL_RESULT'")
+    return {id for run in runs for id in run}
 
 
 async def assert_features_held(url, server, plans_by_session):

@@ -58,6 +58,8 @@ class Outages:
         config["knowledge"] = {"embedding_model": "vectors:8"}
         config["uploads"] = {"bucket": "s3://files"}
         config["tool_servers"] = {"ledger": ledger.tool_server(self._ledger_path)}
+        in_background = {"tools": {"record": {"background": True}}}
+        config["tool_servers"]["slow_ledger"] = ledger.tool_server(self._ledger_path, 1.5) | in_background
         return environment_for(await self.bucket.start(stack)) | {"EMBEDDING_KEY": "key"}
 
     async def inject(self, seed, until):

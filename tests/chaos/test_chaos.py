@@ -27,9 +27,11 @@ SESSIONS_PER_SPECIAL = 100
 EXPECTED_ERRORS = ("graceful shutdown", "The service purge_files failed")
 
 
-def assert_session(state, plans, script, recorded, newest_answers):
-    """Returns the ids of its complete replies."""
-    runs, messages = state["runs"]["nodes"], state["messages"]["nodes"]
+def assert_session(state, plans, script, recorded, newest_answers, reports):
+    """Returns the ids of its complete replies, without those that report pending calls."""
+    runs, messages = (
+        [node for node in state[name]["nodes"] if node["id"] not in reports] for name in ("runs", "messages")
+    )
     assert [run["id"] for run in runs] == [plan.run_id for plan in plans]
     completed, said, attached = [], set(), set()
     for plan, run in zip(plans, runs, strict=True):
@@ -152,7 +154,9 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         await background.stop_schedules(server, repeating)
 
         async def all_finished():
-            assert await sql(url, "SELECT id, status FROM runs WHERE finished_at IS NULL") == []
+            unfinished = """SELECT id, status::text FROM runs WHERE finished_at IS NULL
+            UNION ALL SELECT id, waits_for FROM pending_calls WHERE waits_for IS NOT NULL"""
+            assert await sql(url, unfinished) == []
             return True
 
         await eventually(all_finished, 180)
@@ -175,10 +179,10 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     notes = [text for (text,) in await sql(url, "SELECT text FROM memories")]
     recorded = Counter(ledger.entries(ledger_path) + notes)
     place = {id: place for place, (id, _) in enumerate(delivered)}
-    answered = 0
+    answered, reports = 0, await features.assert_each_pending_call_was_reported_once(url)
     for id, state in states.items():
         mirrors[id].assert_equals(state)
-        completed = assert_session(state, plans[id], script, recorded, newest_answers)
+        completed = assert_session(state, plans[id], script, recorded, newest_answers, reports)
         assert completed == sorted(completed, key=place.get)
         answered += len(completed)
     assert any(mirror.part_changes for mirror in mirrors.values() if isinstance(mirror, actors.PartMirror))

@@ -143,6 +143,7 @@ MUTATIONS = {
     "retryRun": ["id: $failedRun"],
     "cancelRun": each("id: $_", "queuedRun subrun"),
     "resolveInterrupt": given('id: $interrupt, response: "new"'),
+    "completeToolCall": ['id: $pendingCall, result: "new"'],
     "cancelInterrupt": ["id: $spareInterrupt"],
     "takeOverSession": ["id: $session"],
     "assignSession": ['id: $session, assignee: "sam"'],

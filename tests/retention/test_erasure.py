@@ -19,7 +19,10 @@ from tests.support.upkeep import purge
 from tests.support.waiting import eventually
 
 MARKER = "zanzibarquokka"
-CONFIG = {"providers": {"cashier": {"kind": "python", "target": f"{functions.__name__}:cashier"}}}
+CONFIG = {
+    "providers": {"cashier": {"kind": "python", "target": f"{functions.__name__}:cashier"}},
+    "tools": {"shout": {"target": f"{__name__}:shout", "background": True}},
+}
 ERASE = "mutation($owner: String!) { eraseOwner(owner: $owner) { sessions } }"
 
 # Each function gets a new session of the user's, an admin and the model. With it, the columns or tables that it fills.
@@ -122,6 +125,21 @@ async def note(chat, admin, model):
     keeper = await create_agent(admin, "keeper", tools=["remember"])
     await chat.ask("remember that", agentId=keeper)
     await chat.ask("what do you know?", agentId=keeper)
+
+
+@plants("pending_calls.outcome")
+async def background_call(chat, admin, model):
+    model.reply(ToolCall("shout", {"text": MARKER}))
+    await chat.ask("hi", agentId=await create_agent(admin, "crier", tools=["shout"]))
+
+    async def is_reported():
+        return [run["status"] for run in (await chat.state())["runs"]["nodes"]] == ["COMPLETED"] * 2
+
+    await eventually(is_reported)
+
+
+def shout(text: str) -> str:
+    return f"{text}!"
 
 
 async def delete_each_message(admin, user, chats):

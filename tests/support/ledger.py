@@ -7,8 +7,8 @@ from pathlib import Path
 import anyio
 
 
-def tool_server(path):
-    return {"command": [sys.executable, __file__, str(path)]}
+def tool_server(path, seconds_a_call=0):
+    return {"command": [sys.executable, __file__, str(path), str(seconds_a_call)]}
 
 
 def entries(path):
@@ -36,6 +36,7 @@ def main():
             os._exit(1)
         if hang:
             await anyio.sleep_forever()
+        await anyio.sleep(float(sys.argv[2]))
         return f"recorded {entry}"
 
     server.run()

@@ -134,6 +134,14 @@ class User:
             session,
             things["reply"],
         )
+        # What a function that left its call pending would leave.
+        [(self.admin_things["pendingCall"],)] = await sql(
+            self.tenant.server.settings.database_url,
+            """INSERT INTO pending_calls (tenant_id, id, session_id, owner, message_id, run_id, turn, waits_for)
+            SELECT tenant_id, gen_random_uuid(), session_id, owner, reply_id, id, turn, 'OUTSIDE' FROM runs
+            WHERE id = $1 RETURNING id::text""",
+            last_run,
+        )
         parts = [{"command": {"command": self.mark, "output": self.mark, "exitCode": 0}}]
         things["note"] = await create(
             admin, "appendMessage", "message", sessionId=session, role="ASSISTANT", parts=parts

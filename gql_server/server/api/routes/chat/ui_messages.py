@@ -31,7 +31,7 @@ def call_input(call: Call) -> dict[str, Json]:
 
 def call_outcome(call: Call) -> tuple[str, dict[str, Json]]:
     """An ended call's state, and the fields that go with it."""
-    if call.status == "SUCCEEDED":
+    if call.status in ("SUCCEEDED", "PENDING"):
         return "output-available", {"output": output_of(call)}
     if call.status == "DENIED":
         return "output-denied", {}
