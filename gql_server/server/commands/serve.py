@@ -101,7 +101,7 @@ def serve(
         )
 
         from gql_server.server.app import create_app
-        from gql_server.server.ops.process import run_until_signalled
+        from gql_server.server.ops.process import limit_wait_for_threads, run_until_signalled
 
         app = create_app(settings)
         service: Service = app.state.service
@@ -116,6 +116,7 @@ def serve(
 
         siblings = [partial(_serve_beside, settings, listener, own, log_format, log_level) for own in more_metrics]
         run_until_signalled(service, {listener: app, **_health_app(service, metrics)}, announce, siblings)
+    limit_wait_for_threads()
 
 
 def _serve_beside(
@@ -125,7 +126,7 @@ def _serve_beside(
     configure_logs(log_format, log_level)
 
     from gql_server.server.app import create_app
-    from gql_server.server.ops.process import run_until_signalled
+    from gql_server.server.ops.process import limit_wait_for_threads, run_until_signalled
 
     async def announce() -> None:
         logger.info(
@@ -134,6 +135,7 @@ def _serve_beside(
 
     app = create_app(settings)
     run_until_signalled(app.state.service, {listener: app, **_health_app(app.state.service, metrics)}, announce)
+    limit_wait_for_threads()
 
 
 @click.command()
@@ -150,7 +152,7 @@ def worker(target: Target, host: str, metrics_port: int | None, log_format: str,
         raise StartupError(f"No server is running on {target.data_dir}. Start one first, or give --database-url.")
 
     from gql_server.server.ops.http_server import bind
-    from gql_server.server.ops.process import run_until_signalled
+    from gql_server.server.ops.process import limit_wait_for_threads, run_until_signalled
     from gql_server.server.ops.service import Service
 
     service = Service(
@@ -162,6 +164,7 @@ def worker(target: Target, host: str, metrics_port: int | None, log_format: str,
         logger.info("The worker is ready%s", f" at {_url(metrics)}" if metrics else "")
 
     run_until_signalled(service, _health_app(service, metrics), announce)
+    limit_wait_for_threads()
 
 
 def _health_app(service: "Service", listener: socket.socket | None) -> "dict[socket.socket, ASGIApp]":

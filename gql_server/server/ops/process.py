@@ -8,7 +8,9 @@ import resource
 import signal
 import socket
 import sys
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import uvloop
@@ -21,6 +23,8 @@ from gql_server.server.ops.service import Service
 from gql_server.server.ops.siblings import call_at_end, keep_running
 
 logger = logging.getLogger(__name__)
+
+_THREAD_SECONDS = 2
 
 
 @asynccontextmanager
@@ -66,10 +70,25 @@ def run_until_signalled(
             await stop.wait()
             logger.info("Draining. Ctrl-C stops at once.")
         await asyncio.gather(*keepers)
+        # A closing loop waits without end for its executor's threads, in which a Python agent's work may hang.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
         logger.info("Stopped.")
 
     _allow_many_sockets()
     uvloop.run(run())
+
+
+def limit_wait_for_threads() -> None:
+    """A command's last step. Python waits for all threads before it exits, also for those of tools that hang."""
+
+    def give_up() -> None:
+        if stuck := [each.name for each in threading.enumerate() if not (each.daemon or each is main)]:
+            logger.warning("Exiting without waiting for these threads: %s", ", ".join(stuck))
+            os._exit(0)
+
+    main, timer = threading.main_thread(), threading.Timer(_THREAD_SECONDS, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 def _allow_many_sockets() -> None:
