@@ -167,6 +167,36 @@ async def test_a_run_cancelled_under_a_batch_of_deltas_leaves_the_batcher(server
     assert not server.worker._resources.batcher._waiting
 
 
+async def test_the_batcher_does_not_wait_for_a_run_whose_commit_is_queued(server, chat, model):
+    other = await Conversation.start(server)
+    model.reply("c", more_of_other := Gate(), "d", Gate())
+    await other.send("hi")
+    await other.shows("hi", "c")
+    model.reply("a", more := Gate(), "b", Gate())
+    await chat.send("hi")
+    await chat.shows("hi", "a")
+    [writer] = [each.reply._writer for each, _ in server.worker._held.values() if each.run.session_id == chat.id]
+    first, second = Gate(), Gate()
+
+    async def take_deltas_between_the_commits():
+        await writer.commit(lambda *_: first.hold())
+        return writer.take_deltas()
+
+    between = asyncio.create_task(take_deltas_between_the_commits())
+    await first.reached()
+    queued = asyncio.create_task(writer.commit(lambda *_: second.hold()))
+    more.release()
+    await eventually(lambda: writer._drafts.main.parts[-1].text == "ab")
+    first.release()
+    assert await between == []
+    await second.reached()
+    more_of_other.release()
+    await other.shows("hi", "cd")
+    second.release()
+    await queued
+    await chat.shows("hi", "ab")
+
+
 async def test_an_interrupted_run_cleans_up_before_the_next_sets_up(start_server, model, tmp_path):
     def script(word, pause):
         return {
