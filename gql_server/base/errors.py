@@ -85,13 +85,19 @@ class BucketFailed(ApiError):
     code = "UNAVAILABLE"
 
 
+class DatabaseOutOfMemory(ApiError):
+    """Other work may have used the memory, or the statement may always need too much, so it is retried for a while."""
+
+    code = "UNAVAILABLE"
+
+
 class StatementTimeout(LimitExceeded):
     def __init__(self) -> None:
         super().__init__("The database took longer than limits.statement_seconds. Ask for less, or try again.")
 
 
 # What background work waits out and tries again.
-PASSING_FAULTS = (Unavailable, StatementTimeout)
+PASSING_FAULTS = (Unavailable, DatabaseOutOfMemory, StatementTimeout)
 
 
 class RunFailure(Exception):

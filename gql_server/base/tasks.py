@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from gql_server.base.errors import PASSING_FAULTS, StatementTimeout
+from gql_server.base.errors import PASSING_FAULTS, DatabaseOutOfMemory, StatementTimeout
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 PAUSE_SECONDS = 0.25
-# A statement that is too slow every time is no passing fault, and would load the database for ever.
-TIMEOUT_RETRIES = 3
+# A statement that is too slow or too large every time is no passing fault, and would load the database for ever.
+_RETRIES: dict[type, int] = {StatementTimeout: 3, DatabaseOutOfMemory: 7}
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
@@ -48,14 +49,29 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:
     event.clear()
 
 
+class Retries:
+    """Counts the passing faults of one operation. An outage is waited out without end, and the others are not."""
+
+    def __init__(self) -> None:
+        self._faults: Counter[type] = Counter()
+
+    def allow(self, fault: type) -> bool:
+        self._faults[fault] += 1
+        return issubclass(fault, PASSING_FAULTS) and (fault not in _RETRIES or self._faults[fault] <= _RETRIES[fault])
+
+    @property
+    def pause(self) -> float:
+        """It doubles while memory is short, so that the tries span about a minute."""
+        return PAUSE_SECONDS * 2.0 ** self._faults[DatabaseOutOfMemory]
+
+
 async def outlast_outage(operation: Callable[[], Awaitable[Result]]) -> Result:
-    """Repeats an operation, which must be safe to repeat, until the database answers or has timed it out too often."""
-    timeouts = 0
+    """Repeats an operation, which must be safe to repeat, until the database answers or has refused it too often."""
+    retries = Retries()
     while True:
         try:
             return await operation()
         except PASSING_FAULTS as fault:
-            timeouts += isinstance(fault, StatementTimeout)
-            if timeouts > TIMEOUT_RETRIES:
+            if not retries.allow(type(fault)):
                 raise
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(retries.pause)

@@ -10,6 +10,7 @@ from gql_server.base.errors import Unavailable
 from gql_server.base.tasks import background, outlast_outage
 from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.catalog.files.references import discard_files_of
+from tests.support.conversation import Conversation
 from tests.support.files import upload_file
 from tests.support.postgres import sql
 from tests.support.upkeep import metrics
@@ -104,3 +105,22 @@ async def test_a_deadlock_is_reported_as_one(backend):
     assert isinstance(error, Unavailable)
     assert "collided with another" in error.message
     assert backend.db.pool.faults.counts == {"deadlock": 1}
+
+
+@pytest.mark.parametrize(("refusals", "status"), [(5, "COMPLETED"), (10**6, "FAILED")])
+async def test_a_lack_of_memory_is_waited_out_only_for_a_while(server, database_url, monkeypatch, refusals, status):
+    monkeypatch.setattr("gql_server.base.tasks.PAUSE_SECONDS", 0.001)
+    await sql(database_url, "CREATE SEQUENCE tries")
+    await sql(
+        database_url,
+        f"""CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('tries') <= {refusals} THEN RAISE out_of_memory; END IF; RETURN NEW;
+        END $$""",
+    )
+    await sql(
+        database_url,
+        """CREATE TRIGGER refuse BEFORE UPDATE ON runs FOR EACH ROW WHEN (NEW.status = 'COMPLETED')
+        EXECUTE FUNCTION refuse()""",
+    )
+    await (await Conversation.start(server)).ask("hi", status)
+    assert server.backend.db.pool.faults.counts["out_of_memory"] >= 5

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from gql_server.base.clock import database_time
 from gql_server.base.config import Config, Limits
-from gql_server.base.errors import BadInput, BucketFailed, LimitExceeded, NotFound, Unavailable
+from gql_server.base.errors import PASSING_FAULTS, BadInput, BucketFailed, LimitExceeded, NotFound
 from gql_server.base.extras import require_extra
 from gql_server.base.values import new_id, storable_text
 from gql_server.catalog.files.converting import Converter, Form, Rendition, UnreadableFile
@@ -79,7 +79,7 @@ class FileStore:
             tx.put(FILES, file)
         try:
             await self._storage_of(file).write(file, content)
-        except (BucketFailed, Unavailable):
+        except (BucketFailed, *PASSING_FAULTS):
             await self._db.fetch("UPDATE files SET purge_at = now() WHERE tenant_id = $1 AND id = $2", tenant, file.id)
             raise
         records = await self._db.fetch(

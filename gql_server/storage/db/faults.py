@@ -7,7 +7,7 @@ from typing import Literal
 
 import asyncpg
 
-from gql_server.base.errors import ApiError, StatementTimeout, Unavailable
+from gql_server.base.errors import ApiError, DatabaseOutOfMemory, StatementTimeout, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _QUIET_SECONDS = 30
 
 
 class Faults:
-    """Background work retries these without end, so each cause is logged, though not more than twice a minute."""
+    """Background work retries these, so each cause is logged, though not more than twice a minute."""
 
     def __init__(self) -> None:
         self.counts: Counter[Cause] = Counter()
@@ -39,7 +39,13 @@ class Faults:
 
     def report(self, error: BaseException, usual_cause: Cause) -> ApiError:
         cause = _CAUSES.get(type(error), usual_cause)
-        shown = StatementTimeout() if cause == "timeout" else Unavailable(_MESSAGES[cause])
+        shown: ApiError
+        if cause == "timeout":
+            shown = StatementTimeout()
+        elif cause == "out_of_memory" and usual_cause != "no_connection":
+            shown = DatabaseOutOfMemory(_MESSAGES[cause])
+        else:
+            shown = Unavailable(_MESSAGES[cause])
         self.counts[cause] += 1
         if (now := time.monotonic()) >= self._next_log.get(cause, 0):
             self._next_log[cause] = now + _QUIET_SECONDS

@@ -9,8 +9,7 @@ from typing import Any
 from graphql import ExecutionResult
 from graphql.execution.values import VariableValues
 
-from gql_server.base.errors import StatementTimeout, Unavailable
-from gql_server.base.tasks import TIMEOUT_RETRIES
+from gql_server.base.tasks import Retries
 from gql_server.server.api.context import Context, SubjectGone
 from gql_server.server.api.execution.batches import FIRST_BATCH, SKIPPED, execute_batch, largest_batch
 from gql_server.server.api.execution.errors import RequestErrors, encode_result
@@ -140,15 +139,14 @@ class Subscription:
 
     async def _execute(self, event: Any) -> ExecutionResult | None:
         """None if the event's subject is gone."""
-        pause, timeouts = _FIRST_RETRY_SECONDS, 0
+        pause, retries = _FIRST_RETRY_SECONDS, Retries()
         while True:
             result = await self._operation.run(self._variables, self._make_context(), self._extras, event)
             self._cache.keep(self._operation)
             causes = {type(error.original_error) for error in result.errors or ()}
             if SubjectGone in causes:
                 return None
-            timeouts += StatementTimeout in causes
-            if Unavailable not in causes and (StatementTimeout not in causes or timeouts > TIMEOUT_RETRIES):
+            if not any(map(retries.allow, causes)):
                 return result
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
