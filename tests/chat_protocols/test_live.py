@@ -53,7 +53,7 @@ async def test_agui_streams_arguments_and_takes_back_an_abandoned_call(server, s
     for gate, delta in ((first, '{"step": "lost'), (second, '{"step": "pa')):
         await gets_delta(driver, delta)
         gate.release()
-    messages = (await running)["messages"]
+    messages = (await driver.finish(running))["messages"]
     assert outline(messages)[1:] == [
         ("assistant", "Ticking.", "tick"),
         ("tool", '{"pack":"done"}'),
@@ -66,7 +66,7 @@ async def test_agui_streams_arguments_and_takes_back_an_abandoned_call(server, s
     running = driver.begin("run", user("Go"))
     await gets_delta(driver, '{"step": "g')
     gate.release()
-    events = (await running)["events"]
+    events = (await driver.finish(running))["events"]
     assert [event["delta"] for event in events if event["type"] == "TOOL_CALL_ARGS"] == ['{"step": "g', 'o"}']
     assert "MESSAGES_SNAPSHOT" not in [event["type"] for event in events]
 
@@ -74,12 +74,14 @@ async def test_agui_streams_arguments_and_takes_back_an_abandoned_call(server, s
 async def test_the_ai_sdk_shows_arguments_as_they_are_written(server, start_driver, model):
     driver = await start_driver("ai-sdk")
     await driver.call("open", f"{server.url}/chat/clerk", "chat-1", {})
-    gate = Gate()
+    failing, gate = Gate(), Gate()
+    model.reply(call_piece('{"step": "lost', "tick"), failing, Drop())
     model.reply(call_piece('{"step": "pa', "tick"), gate, call_piece('ck"}'), Finish("tool_calls"))
     model.reply("Done.")
     sending = driver.begin("act", "sendMessage", {"text": "Pack"})
     await shows(driver, ("tool-tick", "input-streaming", None), status="streaming")
-    await driver.until(lambda: driver.view["messages"][-1]["parts"][-1].get("input") == {"step": "pa"})
+    failing.release()
+    await driver.until(lambda: {"step": "pa"} in [part.get("input") for part in driver.view["messages"][-1]["parts"]])
     gate.release()
-    await sending
+    await driver.finish(sending)
     await shows(driver, ("tool-tick", "output-available", {"pack": "done"}), "Done.")

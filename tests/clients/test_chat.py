@@ -9,7 +9,8 @@ from tests.clients import users
 from tests.clients.node import PROJECT
 from tests.clients.users import AUTH, ENV, token
 from tests.support.chat import transcript
-from tests.support.model import Gate, HttpError, Reasoning, ToolCall
+from tests.support.conversation import create_agent
+from tests.support.model import Finish, Gate, HttpError, Reasoning, ToolCall, call_piece
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(300)
@@ -388,3 +389,24 @@ async def test_an_expired_cursor_reloads(start_server, monkeypatch, open_chat):
     await chat.shows("before", "while away")
     await users.append(user, session_id, "live again")
     await chat.equals_database()
+
+
+async def test_state_context_and_calls_that_are_being_written(jwt_server, model, open_chat):
+    admin, user = jwt_server.client(token(role="admin")), jwt_server.client(token())
+    agent_id = await create_agent(admin, "clerk", tools=["remember"], visibleTools=["remember"])
+    chat = await open_chat(user, None)
+    await chat.act("send", "Hello", {"agentId": agent_id})
+    await chat.shows("Reply to: Hello")
+
+    await chat.act("patchState", [{"op": "add", "path": "/cups", "value": 2}], 0)
+    await chat.driver.until(lambda: chat.driver.view["session"]["state"] == {"cups": 2})
+    gate = Gate()
+    model.reply(call_piece('{"text": "Likes', "remember"), gate, call_piece(' jam"}'), Finish("tool_calls"))
+    model.reply("Noted too.")
+    await chat.act("send", "And jam", {"modelContext": {"page": "/jam"}})
+    await chat.driver.until(lambda: [call["text"] for call in chat.driver.view["writtenCalls"]] == ['{"text": "Likes'])
+    gate.release()
+    await chat.shows("Noted too.")
+    view = chat.driver.view
+    assert (view["writtenCalls"], view["messages"][-2]["modelContext"]) == ([], {"page": "/jam"})
+    assert '{"page":"/jam"}' in model.requests[-2].turns[-1][1]

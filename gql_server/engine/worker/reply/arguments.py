@@ -33,6 +33,10 @@ class ArgumentStreams:
         self._calls: dict[str, _Call] = {}
         self._unstored: list[ArgumentsAdded] = []
 
+    @property
+    def is_streaming(self) -> bool:
+        return bool(self._calls)
+
     def add(self, call_id: str, name: str, text: str, step: int, shown: DeltaShown) -> None:
         if call_id not in self._calls:
             self._calls[call_id] = _Call(name, step, shown)

@@ -63,6 +63,8 @@ class Writer:
                     await outlast_outage(partial(self._commit_once, action))
         finally:
             self._commits -= 1
+        if self._drafts.main.arguments.is_streaming:  # a commit leaves those to the batcher
+            self.store_soon()
 
     async def _commit_once(self, action: Action | None) -> None:
         drafts, findings, has_written = self._drafts, list(self._findings), False

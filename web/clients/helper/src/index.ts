@@ -6,9 +6,9 @@ export type { MessageState, Rating, Role, RunStatus, SessionStatus, ToolCallStat
 export { resumable } from "./resumable.js";
 export { backoff, keepRetrying } from "./retry.js";
 export type { SendOptions } from "./session/outbox.js";
-export type { Interrupt, Message, Part, Run, Session, SessionState } from "./session/state.js";
+export type { Interrupt, Message, Part, Run, Session, SessionState, WrittenCall } from "./session/state.js";
 export { isUnfinished } from "./session/state.js";
-export type { Answer, SessionActions, SessionStore } from "./session/store.js";
+export type { Answer, PatchOperation, SessionActions, SessionStore } from "./session/store.js";
 export type { SessionFilter, SessionListState, SessionListStore, SessionRow } from "./session-list.js";
 export type { Connection } from "./socket.js";
 export type { Store } from "./store.js";

@@ -235,7 +235,8 @@ class Follower:
         """Only of the turn's own calls, and only if the stored turn has not overtaken their first piece."""
         piece, id = ArgumentsPiece.decode(entry.text), entry.part_id or ""
         run = next((run for run in self.turn.chain if run.id == piece.run_id), None)
-        if run and piece.number == 0 and run.steps <= piece.step and id not in self._sent:
+        if run and piece.number == 0 and not run.finished_at and run.steps <= piece.step and id not in self._sent:
+            yield from self._abandoned_calls(run, entry.subject_id)
             part = ToolCallPart(run.tenant_id, entry.subject_id or "", 0, id, piece.step, name=piece.name)
             self._unwritten[id] = _UnwrittenCall(run, part)
         if call := self._unwritten.get(id):
@@ -251,10 +252,11 @@ class Follower:
                     changes += _with_piece(call, piece)
         return changes
 
-    def _abandoned_calls(self, run: Run) -> Iterator[Change]:
-        """Withdraws the step of a call that the model began, and that the step has ended without."""
+    def _abandoned_calls(self, run: Run, reply_id: str | None) -> Iterator[Change]:
+        """Withdraws the step of a call that the model began, once the step has ended or a retry has another reply."""
         for id, call in list(self._unwritten.items()):
-            if id in self._unwritten and call.run.id == run.id and (run.finished_at or run.steps > call.part.step):
+            is_over = run.finished_at or run.steps > call.part.step or reply_id not in (None, call.part.message_id)
+            if is_over and id in self._unwritten and call.run.id == run.id:
                 kept_ids = {part.id for part in self.turn.parts_of(run)}
                 if id not in kept_ids:
                     self._sent[id] = self._unwritten.pop(id).part
@@ -275,7 +277,7 @@ class Follower:
         return True
 
     def _changes_of(self, run: Run) -> Iterator[Change]:
-        yield from self._abandoned_calls(run)
+        yield from self._abandoned_calls(run, run.reply_id)
         for reply in self.turn.replies_of(run):
             parts = reply.parts or []
             yield from self._withdrawals(run, reply.id, {part.id for part in parts})

@@ -145,6 +145,7 @@ function optimistic({ id, content, options }: Outgoing): Message {
     alternativeIndex: 0,
     alternativeCount: 1,
     metadata: options.metadata ?? {},
+    modelContext: options.modelContext ?? null,
     createdAt: new Date().toISOString(),
     finishReason: null,
     citations: [],

@@ -13,6 +13,17 @@ export interface Message extends Omit<Generated.ChatMessageFragment, "state"> {
   state: Generated.MessageState | "SENDING";
 }
 
+/** A tool call that the model is still writing. It becomes the part with this id, unless the run gives it up. */
+export interface WrittenCall {
+  id: string;
+  runId: string;
+  name: string;
+  /** The JSON text of its arguments so far. */
+  text: string;
+  /** How many deltas that holds. */
+  deltas: number;
+}
+
 export interface SessionState {
   /** Undefined until the first message has made the session. */
   id: string | undefined;
@@ -35,6 +46,8 @@ export interface SessionState {
   interrupts: Interrupt[];
   /** By the id of a subagent's run: what was said there while watching, and all of it after `loadSubagent`. */
   subagentMessages: Partial<Record<string, Message[]>>;
+  /** The calls that the model began while watching, and has not finished. */
+  writtenCalls: WrittenCall[];
   /** What is typed and not sent. Messages that could not be sent come back here. */
   draft: string;
   /** The files that go with the draft. */
@@ -53,6 +66,7 @@ export const emptyState = (id: string | undefined): SessionState => ({
   activeRun: undefined,
   interrupts: [],
   subagentMessages: {},
+  writtenCalls: [],
   draft: "",
   draftFiles: [],
 });
@@ -87,11 +101,36 @@ export function withRead(
   const stored = [...transcript, ...work.queuedMessages];
   const sending = state.messages.filter((own) => isSending(own) && !stored.some(({ id }) => id === own.id));
   const messages = [...stored, ...sending];
-  return withRuns({ ...state, messages, interrupts: work.pendingInterrupts }, work.runs.nodes);
+  return withRuns({ ...state, messages, interrupts: work.pendingInterrupts, writtenCalls: [] }, work.runs.nodes);
 }
 
 /** Applying an event again, or after a read that already showed it, does no harm. */
 export function withEvent(state: SessionState, event: SessionEvent): SessionState {
+  const writtenCalls = writtenCallsAfter(state.writtenCalls, event);
+  return withStoredChange(writtenCalls === state.writtenCalls ? state : { ...state, writtenCalls }, event);
+}
+
+function writtenCallsAfter(calls: WrittenCall[], event: SessionEvent): WrittenCall[] {
+  const without = (isOver: (call: WrittenCall) => boolean) =>
+    calls.some(isOver) ? calls.filter((call) => !isOver(call)) : calls;
+  switch (event.__typename) {
+    case "ArgumentsDelta": {
+      const { partId: id, runId, name, number, text } = event;
+      const held = calls.find((call) => call.id === id) ?? { id, runId, name, text: "", deltas: 0 };
+      return number === held.deltas ? upsert(calls, { ...held, text: held.text + text, deltas: number + 1 }) : calls;
+    }
+    case "PartChanged":
+      return without(({ id }) => id === event.part.id);
+    case "MessageChanged":
+      return without(({ id }) => event.message.parts.some((part) => part.id === id));
+    case "RunChanged":
+      return without(({ runId }) => runId === event.run.id && (event.run.status !== "RUNNING" || !!event.run.nextAttemptAt));
+    default:
+      return calls;
+  }
+}
+
+function withStoredChange(state: SessionState, event: SessionEvent): SessionState {
   switch (event.__typename) {
     case "MessageDelta":
       return mapMessages(state, (held) => (held.id === event.messageId ? applyDelta(held, event) : held));

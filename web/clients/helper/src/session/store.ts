@@ -16,6 +16,8 @@ export interface SessionActions {
   /** Sends the draft with its files, and empties it. A blank draft without files is not sent. */
   readonly sendDraft: (options?: Omit<SendOptions, "files">) => Promise<void>;
   readonly send: (content: string, options?: SendOptions) => Promise<void>;
+  /** Edits `session.state`. Given `expectedVersion`, it fails unless that is still its `stateVersion`. */
+  readonly patchState: (patch: readonly PatchOperation[], expectedVersion?: number) => Promise<void>;
   /** Cancels the active run. */
   readonly stop: () => Promise<void>;
   /** Runs a failed or stopped run again. */
@@ -48,6 +50,12 @@ export interface SessionActions {
   readonly loadSubagent: (runId: string) => Promise<void>;
 }
 
+/** An operation of a JSON Patch (RFC 6902). */
+export type PatchOperation =
+  | { op: "add" | "replace" | "test"; path: string; value: unknown }
+  | { op: "move" | "copy"; path: string; from: string }
+  | { op: "remove"; path: string };
+
 export type Answer = Omit<operations.ResolveInterruptInput, "id">;
 
 /** It follows the session while it has a subscriber. Without one, it keeps only the draft and what is being sent. */
@@ -61,6 +69,8 @@ export function createSessionStore(api: Api, id: string | undefined, onMade: (id
   let beganAt: number | undefined;
   /** The message that was last asked for, so that a slow answer about an earlier one moves nothing. */
   let wantedId: string | undefined;
+  /** Patches are sent one at a time, so that they apply in the order made. */
+  let lastPatch: Promise<unknown> = Promise.resolve();
 
   const { store, update } = createStore(emptyState(id), (signal) => {
     watched = signal;
@@ -146,6 +156,15 @@ export function createSessionStore(api: Api, id: string | undefined, onMade: (id
       await send(draft, { ...options, files });
     }),
     send: action((content, options = {}) => send(content, options)),
+    patchState: action((patch, expectedVersion) => {
+      const patched = lastPatch.then(() => {
+        const { id } = getState();
+        if (!id) throw new ChatError("There is no session yet. Its first message makes it.", "NOT_FOUND");
+        return write(operations.PatchState, { id, patch, expectedVersion });
+      });
+      lastPatch = patched.catch(() => undefined);
+      return patched;
+    }),
     stop: action(async () => {
       const { activeRun } = getState();
       if (activeRun) await write(operations.CancelRun, { id: activeRun.id });
