@@ -6,7 +6,8 @@ ALTER TABLE agent_versions ADD COLUMN visible_tools text[] NOT NULL DEFAULT '{}'
 
 -- What a run has disclosed to its session's owner. The defaults hide the workings of all that is stored.
 ALTER TABLE parts ADD COLUMN shown text NOT NULL DEFAULT 'NAME';
-ALTER TABLE runs ADD COLUMN task_shown boolean NOT NULL DEFAULT false;
+ALTER TABLE runs ADD COLUMN task_shown boolean NOT NULL DEFAULT false,
+    ADD COLUMN hides_handoffs boolean NOT NULL DEFAULT false;
 ALTER TABLE messages ADD COLUMN subagent_shown boolean NOT NULL DEFAULT false,
     ADD COLUMN hides_handoffs boolean NOT NULL DEFAULT false;
 ALTER TABLE deltas ADD COLUMN shown text NOT NULL DEFAULT 'NOTHING';
@@ -30,6 +31,10 @@ WITH batch AS (
 ), filled AS (
     UPDATE messages SET hides_handoffs = true FROM batch
     WHERE messages.tenant_id = batch.tenant_id AND messages.id = batch.prompt_id AND batch.kind = 'HANDOFF'
+    RETURNING messages.tenant_id, messages.run_id
+), outputs AS (
+    UPDATE runs SET hides_handoffs = true FROM filled
+    WHERE runs.tenant_id = filled.tenant_id AND runs.id = filled.run_id AND runs.output IS NOT NULL
 )
 SELECT ARRAY[tenant_id, id::text] FROM batch ORDER BY tenant_id DESC, id DESC LIMIT 1;
 

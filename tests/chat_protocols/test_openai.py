@@ -10,6 +10,7 @@ from tests.support.model import Drop, Finish, Gate, HttpError, ToolCall
 
 pytestmark = pytest.mark.timeout(300)
 
+OUTPUTS = "{ runs { nodes { output } } }"
 LOCATE = {"type": "function", "function": {"name": "locate", "parameters": {"type": "object"}}}
 
 
@@ -143,7 +144,7 @@ async def test_the_node_sdk(start_shop, start_driver, model):
     await (await only_session(server.admin)).shows("Where am I?", "In Oslo.", "Thanks", "Reply to: Thanks")
 
 
-@pytest.mark.parametrize("schema", [None])
+@pytest.mark.parametrize("schema", [None, {"type": "object"}])
 async def test_a_user_goes_on_after_a_handoff_whose_text_they_lack(start_shop, connect, model, schema):
     server = await start_shop(auth={})
     front = await create_agent(server.admin, "front", outputSchema=schema)
@@ -155,6 +156,8 @@ async def test_a_user_goes_on_after_a_handoff_whose_text_they_lack(start_shop, c
     create, messages = connect(server, token()).chat.completions.create, [user("Hi")]
     first = (await create(model="front", messages=messages)).choices[0].message.content
     assert "[@back]" in first and "fraud" not in first
+    assert "fraud" not in str(await server.client(token()).data(OUTPUTS))
+    assert ("fraud" in str(await server.admin.data(OUTPUTS))) == bool(schema)
     second = await create(model="front", messages=[*messages, assistant(first), user("Thanks")])
     assert second.choices[0].message.content == "{}"
     assert len(await sessions(server.client(token()))) == 1

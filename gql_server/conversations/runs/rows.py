@@ -47,6 +47,8 @@ class Run:
     handoff_text: str | None = None
     # The owner is shown `handoff_text` or, for a subagent, its task and its reply.
     task_shown: bool = False
+    # The owner is shown `output` without the texts of its hand-offs.
+    hides_handoffs: bool = False
     handoff_limit: int | None = None
     chain_finished: bool = False
     dropped: bool = False

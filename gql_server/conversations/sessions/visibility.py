@@ -12,7 +12,12 @@ from typing import TYPE_CHECKING, Self, assert_never
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json
 from gql_server.catalog.agents.rows import Agent
-from gql_server.catalog.agents.tags import before_handoff_text, may_hand_off, without_handoff_texts
+from gql_server.catalog.agents.tags import (
+    before_handoff_text,
+    may_hand_off,
+    without_handoff_texts,
+    without_handoff_texts_in,
+)
 from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE
 from gql_server.conversations.sessions.parts import (
     CommandPart,
@@ -205,12 +210,13 @@ def shown_run(scope: Scope, run: "Run") -> "Run":
     if scope.sees_workings:
         return run
     failed = run.last_error
+    output = without_handoff_texts_in(run.output) if run.hides_handoffs else run.output
     return replace(
         run,
         error_message=run.error_code and _plain_error(run.error_code),
         last_error=failed and {"code": failed["code"], "message": _plain_error(failed["code"])},
         handoff_text=run.handoff_text if run.task_shown else None,
-        output=None if _is_hidden_subagent(run) else run.output,
+        output=None if _is_hidden_subagent(run) else output,
         provider_state=None,
     )
 

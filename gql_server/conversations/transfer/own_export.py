@@ -140,6 +140,7 @@ class _Records:
             outside_key=run.outside_key,
             handoff_text=run.handoff_text,
             task_shown=run.task_shown or None,
+            hides_handoffs=run.hides_handoffs or None,
             handoff_limit=run.handoff_limit,
             dropped=run.dropped,
             attempt=run.attempt,

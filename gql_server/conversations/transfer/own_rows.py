@@ -88,6 +88,7 @@ class RowBuilder:
             team_id=await self._authors.team_id(record.team, number) if record.team else None,
             handoff_text=record.handoff_text,
             task_shown=bool(record.task_shown),
+            hides_handoffs=bool(record.hides_handoffs),
             handoff_limit=record.handoff_limit,
             chain_finished=True,
             dropped=record.dropped,

@@ -115,6 +115,7 @@ class RunRecord(Record):
     outside_key: str | None = None
     handoff_text: str | None = None
     task_shown: bool | None = None
+    hides_handoffs: bool | None = None
     handoff_limit: Count | None = None
     dropped: bool = False
     attempt: Count = 1

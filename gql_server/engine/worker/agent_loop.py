@@ -98,6 +98,7 @@ class AgentLoop:
     ) -> None:
         message = self._reply.stored_message()
         message.finish_reason, run.output = reason, output
+        run.hides_handoffs = output is not None and message.hides_handoffs
         await queue_handoffs(change, run, handoffs, self._assignment.teammates)
         await end_run(change, run, "COMPLETED", message)
         ask_for_title(change, run)
