@@ -5,7 +5,8 @@ CREATE INDEX CONCURRENTLY messages_rated_by_staff ON messages (tenant_id, staff_
     WHERE staff_rating IS NOT NULL;
 
 ALTER TABLE sessions ADD COLUMN has_effects boolean NOT NULL DEFAULT false,
-    ADD COLUMN branched_at_sequence integer NOT NULL DEFAULT 0;
+    ADD COLUMN branched_at_sequence integer NOT NULL DEFAULT 0, ADD COLUMN family_id uuid;
+CREATE INDEX CONCURRENTLY sessions_by_family ON sessions (family_id, tenant_id) WHERE family_id IS NOT NULL;
 
 -- The calls that acted. conversations/sessions/effects.py describes the columns.
 CREATE TABLE effects (

@@ -8,6 +8,8 @@ from collections import Counter
 
 import pytest
 
+from gql_server.engine.worker import tool_calls
+from gql_server.engine.worker.effects import answer_from_record
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
 from tests.support.model import Gate, HttpError, ToolCall
@@ -124,6 +126,53 @@ async def test_regenerates_a_resend_and_forks_pay_once(server, setup):
         assert await effects(session) == [call]
     await say(chat, "refund 40 a second time")
     assert bank.paid == {40: 2}
+
+
+async def start_family(server, setup="alone"):
+    """A session, its fork and that fork's fork, in which nothing has acted yet."""
+    chat = await start_chat(server, setup)
+    await chat.append("USER", "Hello")
+    child = await fork(chat)
+    return [chat, child, await fork(child)]
+
+
+@pytest.mark.parametrize(("first", "setup"), list(enumerate(["alone", "subagent", "handoff"])))
+async def test_a_call_in_one_session_of_a_family_is_known_in_all(server, first, setup):
+    family = await start_family(server, setup)
+    await say(payer := family.pop(first), "refund 40")
+    await say(family[0], "refund 40")
+    assert "receipt 40-1" in (await family[0].contents())[-1]
+    for gone in (payer, family[0]):
+        await mutate(server, "deleteSession", gone.id)
+    await say(family[1], "refund 40")
+    assert bank.paid == {40: 1}
+    await say(family[1], "refund 40 a second time")
+    assert bank.paid == {40: 2}
+
+
+async def test_forks_that_call_at_the_same_moment_pay_once(server, monkeypatch):
+    family = await start_family(server)
+    all_have_looked, waits = asyncio.Barrier(len(family)), len(family)
+
+    async def look_then_wait(*args):
+        nonlocal waits
+        past = await answer_from_record(*args)
+        if (waits := waits - 1) >= 0:
+            await all_have_looked.wait()
+        return past
+
+    monkeypatch.setattr(tool_calls, "answer_from_record", look_then_wait)
+    await asyncio.gather(*(say(chat, "refund 40") for chat in family))
+    assert bank.paid == {40: 1}
+
+
+async def test_a_fork_that_may_be_a_strangers_is_told_only_that_a_call_was_made(start_server, model):
+    server = await start_server({"tools": TOOLS}, require_auth=True)
+    chat = await start_chat(server.client((await new_key(server))[1]))
+    await say(chat, "refund 40")
+    await say(stranger := await fork(chat, 0), "refund 77")
+    assert "- refund(): succeeded\n" in prompt(model) + "\n" and "receipt 40" not in prompt(model)
+    assert len(await effects(stranger)) == 2 and len(await effects(chat)) == 1
 
 
 async def test_regenerating_keeps_the_reply_up_to_its_last_call_that_acted(server, model):

@@ -347,6 +347,14 @@ async def test_a_fork_and_an_import_give_the_model_the_same_prompt(server, chat,
         assert_each_prompt_extends_the_last(model)
 
 
+async def test_a_fork_does_not_repeat_or_wait_for_its_originals_pending_call(server, chat):
+    fork = await mutate(server, "forkSession", messageId=await chat.append("USER", "Hello"))
+    await chat.ask("ship 1")
+    await (forked := Conversation(server, fork["id"])).ask("ship 1")
+    assert [call["status"] for call in await calls(chat) + await calls(forked)] == ["PENDING", "FAILED"]
+    assert "pending in a copy" in (await calls(forked))[0]["result"]
+
+
 async def test_a_long_result_is_shortened_to_fit(start_server, model):
     server = await start_server({"tools": TOOLS, "providers": {"lab": model.provider | {"context_tokens": 8_000}}})
     chat = await start_chat(server)

@@ -17,6 +17,7 @@ from gql_server.conversations.runs.rows import INTERRUPTS, Interrupt, Run
 from gql_server.conversations.runs.state import get_run, put_interrupt
 from gql_server.conversations.sessions.appending import set_text
 from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.effects import forget_effect, settle_effect
 from gql_server.conversations.sessions.messages import parts_of, read_message
 from gql_server.conversations.sessions.parts import PARTS, CallStatus, FilePart, Part, ToolCallPart
 from gql_server.conversations.sessions.rows import SESSIONS, Message, Session
@@ -205,11 +206,10 @@ async def end_pending_call(change: SessionChange, pending: PendingCall, outcome:
     tx.put(PENDING_CALLS, pending)
     if outcome.files:
         await keep_files(tx, Scope.admin(pending.tenant_id), pending.message_id, [id for id, _ in outcome.files])
-    its_effects = "tenant_id = $1 AND session_id = $2 AND origin_id = $3"
     if outcome.made == "NO":
-        await tx.fetch(f"DELETE FROM effects WHERE {its_effects}", *change.key, pending.id)
+        await forget_effect(change, pending.id)
     elif outcome.made == "YES":
-        await tx.fetch(f"UPDATE effects SET outcome = $4 WHERE {its_effects}", *change.key, pending.id, outcome.status)
+        await settle_effect(change, pending.id, outcome.status)
     async for reply in unheld_replies(change, pending.id):
         await apply_outcomes(change, reply)
 

@@ -1,6 +1,7 @@
 """The record of the calls that acted in a session, which outlives their branch, their message and a fork.
 
 It holds no text. Arguments and results are read from the calls' parts, and so go when those are deleted.
+A call is recorded in every session of its family: the original and all its forks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,13 +38,13 @@ class Effect:
     by_client: bool
     # None while it is in doubt whether the call took effect.
     outcome: CallStatus | None
-    # Its part, which may be a subagent's, or in the session that this one is a fork of.
+    # Its part, which may be a subagent's, or in another session of the family.
     message_id: str
     part_id: str
-    # The reply in the session's tree, and the step of it, that the call belongs to. None if a fork left it behind.
+    # The reply in the session's tree, and the step of it, that the call belongs to. None if it is not in that tree.
     reply_id: str | None
     step: int
-    # These two are None in a fork, which has none of its original's runs.
+    # None for a call from another session. If that was made after the fork, `turn` is this session's latest by then.
     run_id: str | None
     turn: int | None
     made_at: datetime
@@ -145,9 +146,33 @@ def _stand_in(effect: Effect) -> Part:
     return part
 
 
+# SKIP LOCKED passes over only a session that is being deleted.
+_SHARE = """INSERT INTO effects (
+    tenant_id, session_id, id, origin_id, name, digest, by_client, outcome, message_id, part_id, step, turn, made_at
+)
+SELECT $1, relative.id, made.id, origin_id, name, digest, by_client, outcome, message_id, part_id, step, last_turn,
+    made_at
+FROM effects made, (
+    SELECT id, last_turn FROM sessions WHERE family_id = $4 AND tenant_id = $1 AND id <> $2 FOR KEY SHARE SKIP LOCKED
+) relative
+WHERE made.tenant_id = $1 AND made.session_id = $2 AND made.id = ANY ($3) AND made.id = origin_id
+ON CONFLICT (session_id, tenant_id, id) DO UPDATE SET outcome = EXCLUDED.outcome, digest = EXCLUDED.digest"""
+
+
+async def lock_family(change: SessionChange) -> bool:
+    """Keeps the family's other sessions from recording a call. False if no other session shares this one's calls."""
+    session = change.session
+    if session.family_id is None or session.may_be_anybodys:
+        return False
+    await change.tx.lock("family", session.tenant_id, session.family_id)
+    return True
+
+
 async def record_effects(change: SessionChange, calls: Sequence[CallPart], *, settled: bool) -> None:
     """For stored calls of one message: before they are made, and again as `settled` once their outcome is known."""
     await _store_effects(change, calls, settled=settled)
+    if await lock_family(change):
+        await change.tx.fetch(_SHARE, *change.key, [call.id for call in calls], change.session.family_id)
     await record_calls(change.tx, *change.key, change.session.owner, [call.id for call in calls])
 
 
@@ -159,10 +184,21 @@ async def _store_effects(change: SessionChange, calls: Sequence[CallPart], *, se
     await change.tx.fetch(sql, change.session.tenant_id, calls[0].message_id, ids, settled)
 
 
-async def forget_effect(change: SessionChange, call: CallPart) -> None:
-    """For a call that was recorded as started, and that its server then refused to make."""
-    sql = "DELETE FROM effects WHERE tenant_id = $1 AND session_id = $2 AND id = $3"
-    await change.tx.fetch(sql, *change.key, call.id)
+_IN_FAMILY = """tenant_id = $1 AND origin_id = $4
+AND session_id = ANY ($2::uuid || ARRAY(SELECT id FROM sessions WHERE family_id = $3 AND tenant_id = $1))"""
+
+
+async def forget_effect(change: SessionChange, call_id: str) -> None:
+    """For a call that was recorded as started, and then was not made."""
+    await lock_family(change)
+    await change.tx.fetch(f"DELETE FROM effects WHERE {_IN_FAMILY}", *change.key, change.session.family_id, call_id)
+
+
+async def settle_effect(change: SessionChange, call_id: str, outcome: CallStatus) -> None:
+    """For a call that ended after its turn."""
+    await lock_family(change)
+    sql = f"UPDATE effects SET outcome = $5 WHERE {_IN_FAMILY}"
+    await change.tx.fetch(sql, *change.key, change.session.family_id, call_id, outcome)
 
 
 async def find_effects(db: Reader, session: Session) -> None:
@@ -249,10 +285,13 @@ async def keep_effects(
 async def inherit_effects(
     source: SessionChange, fork: SessionChange, message_ids: Mapping[str, str], part_ids: Mapping[str, str]
 ) -> None:
-    """Gives a fork all effects of its source. Those of messages that it did not copy count as left."""
-    fork.session.has_effects = source.session.has_effects
-    fork.tx.put(SESSIONS, fork.session)
-    for effect, is_cut_off in await _stored_effects(source, None) if source.session.has_effects else ():
+    """Adds a fork to its source's family, with all its effects. Those of messages that it lacks count as left."""
+    family_id = source.session.family_id or source.session.id
+    for member in (source, fork):
+        member.session.family_id, member.session.has_effects = family_id, True
+        member.tx.put(SESSIONS, member.session)
+    await lock_family(source)
+    for effect, is_cut_off in await _stored_effects(source, None):
         reply_id = None if is_cut_off else message_ids.get(effect.reply_id or "")
         inherited = _in_copy(effect, reply_id, part_ids) if reply_id else replace(effect, reply_id=None)
         fork.tx.put(EFFECTS, replace(inherited, session_id=fork.session.id, run_id=None, turn=None))

@@ -76,7 +76,9 @@ class Session:
     forked_from_id: str | None = None
     # Its turns also find the documents of these groups. Only an admin sets them.
     groups: list[str] = field(default_factory=list)
-    # Whether any call has acted here, so that other sessions' turns need not look.
+    # Shared by a session that has been forked and all forks that descend from it. It is that first session's id.
+    family_id: str | None = None
+    # Whether any call has acted here or may act in its family, so that other turns need not look.
     has_effects: bool = False
     # `last_sequence` when messages last left the transcript. The turn that is answered next replaces them.
     branched_at_sequence: int = 0
@@ -98,6 +100,11 @@ class Session:
     def person_key(self) -> str:
         """An owner's sessions with the same key share their notes, and can search each other."""
         return (self.sender_key or "") if self.memory_key is None else self.memory_key
+
+    @property
+    def may_be_anybodys(self) -> bool:
+        """An API key began its family and named nobody, so strangers with the same history may have forks in it."""
+        return self.family_id is not None and self.memory_key == self.family_id
 
     def admits(self, agent: Agent) -> bool:
         """Whether its owner may have this agent among its agents."""

@@ -1,5 +1,6 @@
 """Keeps a run from repeating a call that acted: tells the model of it, and answers a repeat from the record."""
 
+from dataclasses import replace
 from functools import partial
 
 import orjson
@@ -7,7 +8,15 @@ import orjson
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import as_text
 from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
-from gql_server.conversations.sessions.effects import PastCall, Viewpoint, left_calls, standing_call
+from gql_server.conversations.sessions.change import SessionChange
+from gql_server.conversations.sessions.effects import (
+    PastCall,
+    Viewpoint,
+    left_calls,
+    lock_family,
+    record_effects,
+    standing_call,
+)
 from gql_server.conversations.sessions.parts import ToolCallPart
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.tools.interface import Tool
@@ -20,6 +29,7 @@ _HEADING = (
     "These calls were really made in this conversation, in replies that you are not shown. "
     "What they did has not been undone, so do not do it again unless the user asks for it once more."
 )
+_PENDING_ELSEWHERE = "Not made: an identical call is pending in a copy of this conversation, which gets its result."
 _NOT_REPEATED = "[This call was not made again. An identical one was made before, and gave this:]"
 
 
@@ -39,7 +49,9 @@ async def left_calls_notice(db: Reader, assignment: Assignment) -> str:
         # Another agent's tool may give what this one must not know. A subagent learns only what concerns its tools.
         is_own = past.agent_id == assignment.run.agent_id or past.part.name in own_tools
         if is_own or not assignment.run.parent_id:
-            lines.append(_described(past, with_result=is_own))
+            is_strangers = assignment.session.may_be_anybodys and past.effect.reply_id is None
+            shown = replace(past, part=replace(past.part, arguments=None)) if is_strangers else past
+            lines.append(_described(shown, with_result=is_own and not is_strangers))
     if lines and count > _TOLD_CALLS:
         lines.append(f"There were {count - _TOLD_CALLS} more before these.")
     return "\n".join([_HEADING, *lines]) if lines else ""
@@ -63,6 +75,9 @@ async def answer_from_record(db: Reader, assignment: Assignment, call: ToolCallP
     if made.is_open:
         call.finish("FAILED", UNKNOWN_OUTCOME)
         return past
+    if made.status == "PENDING" and past.effect.reply_id is None:
+        call.finish("FAILED", _PENDING_ELSEWHERE)
+        return past
     call.finish(made.status, made.result)
     if isinstance(made, ToolCallPart) and made.status == "PENDING":  # they end together
         call.pending_id = made.pending_id
@@ -70,3 +85,14 @@ async def answer_from_record(db: Reader, assignment: Assignment, call: ToolCallP
     if past.is_shown:  # the model has seen that result, and would take this for a new one
         call.text = f"{_NOT_REPEATED}\n{call.text or as_text(made.result)}"
     return past
+
+
+async def claim_calls(change: SessionChange, assignment: Assignment, calls: list[ToolCallPart]) -> bool:
+    """Records calls that are about to be made. Records none, and is False, if a fork has just claimed one of them."""
+    if await lock_family(change):
+        for call in calls:
+            past = await standing_call(change.tx, _viewpoint(assignment), call, by_client=False)
+            if past and past.effect.reply_id is None:
+                return False
+    await record_effects(change, calls, settled=False)
+    return True

@@ -29,7 +29,7 @@ from gql_server.engine.tools.asking import AnswerRequired
 from gql_server.engine.tools.interface import SignInRequired, Tool
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.calling import make_call
-from gql_server.engine.worker.effects import answer_from_record
+from gql_server.engine.worker.effects import answer_from_record, claim_calls
 from gql_server.engine.worker.offers import Offer
 from gql_server.engine.worker.reply import Reply
 from gql_server.engine.worker.reply.recorder import recording_effects
@@ -101,12 +101,28 @@ class ToolCalls:
                 self._reply.mark_changed(call)
             acting = [call for call, tool in direct if not tool.read_only]
             self._has_effects |= bool(acting)
-            await self._reply.commit(recording_effects(acting, settled=False))
+            if not await self._store_as_started(acting):
+                for call, _ in direct:
+                    call.started, call.started_at = False, None
+                    self._reply.mark_changed(call)
+                await self.make_direct_calls()
+                return
             tasks = [asyncio.create_task(self._make(call, tool)) for call, tool in direct]
             try:
                 await asyncio.gather(*tasks)
             finally:
                 await cancel_all(tasks)
+
+    async def _store_as_started(self, acting: list[ToolCallPart]) -> bool:
+        """False if another session of the family has claimed one of these calls since this run looked."""
+        is_claimed = True
+
+        async def claim(change: SessionChange, _: Run) -> None:
+            nonlocal is_claimed
+            is_claimed = await claim_calls(change, self._assignment, acting)
+
+        await self._reply.commit(claim if acting else None)
+        return is_claimed
 
     async def _answer_if_repeated(self, call: ToolCallPart) -> bool:
         if not self._has_effects:
@@ -148,7 +164,7 @@ class ToolCalls:
             self._needs[call.id] = need
             call.started, call.started_at = False, None
             self._reply.mark_changed(call)
-            await self._reply.commit(lambda change, _: forget_effect(change, call))
+            await self._reply.commit(lambda change, _: forget_effect(change, call.id))
             return
         is_settled = outcome.made != "IN_DOUBT" and not tool.read_only
         await self._reply.commit(recording_effects([call] if is_settled else [], settled=True))
