@@ -8,6 +8,7 @@ from tests.support.callers import new_key
 from tests.support.chat import run_reaches, send, transcript
 from tests.support.console import DESKTOP, PHONE, create_agent, create_session
 from tests.support.conversation import mutate
+from tests.support.desk import Desk, read
 from tests.support.model import ToolCall
 
 ASKS_BEFORE_UNLOAD = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
@@ -50,6 +51,8 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await waiting.press("Enter")
     await expect(console.message("Where is my parcel?")).to_be_visible()
     await press(console.button("Take over"))
+    await expect(console.button("Hand back")).to_be_visible()
+    await press(console.button("Deny"))
     await expect(waiting).to_have_count(0)
     await send(bob, "Is anyone there?", sessionId=bobs_session)
     taken = page.get_by_role("list", name="Taken over").get_by_role("link")
@@ -113,3 +116,33 @@ async def test_a_section_is_loaded_when_opened_and_a_user_is_told_which_are_for_
     await console.open(server.url, "/agents")
     await console.page.reload()
     await expect(console.heading("This page is for admins")).to_be_visible()
+
+
+async def test_a_staff_key_signs_in_and_works_the_inbox(console, start_server, model):
+    desk, page = await Desk.open(start_server, model), console.page
+    asking = await desk.chat("human")
+    await desk.chat("refund", "INTERRUPTED")
+    await console.open(desk.server.url)
+    await console.field("API key").fill(desk.keys["sam"][1])
+    await page.keyboard.press("Enter")
+    await expect(console.heading("Pick a session")).to_be_visible()
+    await page.get_by_role("link", name="Inbox").click()
+
+    await page.get_by_role("list", name="Waiting for an answer").get_by_role("link").click()
+    await press(console.button("Approve"))
+    await expect(console.message("Done.")).to_be_visible()
+    asked = page.get_by_role("list", name="Asked for a person").get_by_role("link")
+    await expect(asked).to_contain_text("Unassigned")
+    await asked.click()
+    await expect(console.message("human").first).to_be_visible()
+    await press(console.button("Take over"))
+    await expect(page.get_by_role("list", name="Taken over")).to_contain_text("sam")
+    await expect(console.button("Hand back")).to_be_visible()
+    await console.send("Sam here.")
+    await expect(console.message("Sam here.")).to_be_visible()
+    assert await read(desk.sue, asking, "needsStaff lastMessage { author }") == {
+        "needsStaff": False,
+        "lastMessage": {"author": "sam"},
+    }
+    await press(console.button("Hand back"))
+    await expect(console.heading("Nothing is waiting")).to_be_visible()

@@ -5,7 +5,7 @@ import { useLocation } from "wouter";
 import { chatClient } from "@/api/chatClient";
 import { useStaffReply } from "@/inbox/useStaffReply";
 import { SessionHeader } from "@/sessions/SessionHeader";
-import { useIsAdmin, useSubject } from "@/shell/viewer";
+import { useIsAdmin, useIsStaff, useSubject } from "@/shell/viewer";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
 import { NotFound, Pending } from "@/ui/states";
@@ -30,10 +30,11 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
   const staffReply = useStaffReply(id, store, chat);
   const { runs, activeRun, subagentMessages } = chat;
   const takenOver = chat.session?.takenOver ?? false;
-  const isOwn = useSubject() === chat.session?.owner;
+  const isStaff = useIsStaff();
+  const isOwn = useSubject() === chat.session?.owner && !isStaff;
   const forStaff = chat.interrupts.length > 0 && chat.interrupts.every((interrupt) => interrupt.forStaff);
   const lastStaffReply = chat.messages.findLast(({ fromStaff, inTranscript }) => fromStaff && inTranscript);
-  const fixedThrough = useIsAdmin() ? undefined : (lastStaffReply?.sequence ?? undefined);
+  const fixedThrough = useIsAdmin() ? undefined : isStaff ? Infinity : (lastStaffReply?.sequence ?? undefined);
   const scope = useMemo(
     () => ({ store, runs, activeRun, subagentMessages, takenOver, isOwn, forStaff, fixedThrough }),
     [store, runs, activeRun, subagentMessages, takenOver, isOwn, forStaff, fixedThrough],
@@ -71,7 +72,7 @@ export function Chat({ id, messageId }: { id: string; messageId?: string }) {
             staffReply.ownsDraft ? "Answer as staff…" : activeRun ? "Queue a follow-up…" : "Write a message…"
           }
           onSend={() => send()}
-          onSteer={activeRun?.status === "RUNNING" ? () => send("STEER") : undefined}
+          onSteer={activeRun?.status === "RUNNING" && !isStaff ? () => send("STEER") : undefined}
         />
       </div>
     </ChatContext>

@@ -1,7 +1,7 @@
 import type { Message, Run } from "gql-server-client";
 
 import { RetryButton } from "@/runs/RetryButton";
-import { useIsAdmin } from "@/shell/viewer";
+import { useServesCustomers } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
 import { Notice } from "@/ui/Notice";
 import { Time } from "@/ui/Time";
@@ -13,7 +13,7 @@ const nameOf = (run: Run) => run.agent?.name ?? run.name;
 /** What the latest turn is doing, or why it ended early. */
 export function TurnStatus({ last }: { last: Message | undefined }) {
   const { store, runs, activeRun, takenOver, forStaff } = useChat();
-  const isAdmin = useIsAdmin();
+  const servesCustomers = useServesCustomers();
   const kept = runs.filter((run) => !run.dropped);
   const chain = kept.slice(kept.findLastIndex((run) => run.kind === "TURN"));
   const stopped = chain.find((run) => run.status === "ABORTED");
@@ -26,7 +26,7 @@ export function TurnStatus({ last }: { last: Message | undefined }) {
   return (
     <div className="message turn-status">
       <p role="status" className="activity" data-working={activeRun?.status === "RUNNING"}>
-        {activeRun && !activeRun.lastError && activityOf(activeRun, forStaff && !isAdmin)}
+        {activeRun && !activeRun.lastError && activityOf(activeRun, forStaff && !servesCustomers)}
         {takenOver && "Staff have taken over, so no agent answers."}
       </p>
       {activeRun?.lastError && (

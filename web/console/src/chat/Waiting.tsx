@@ -1,6 +1,6 @@
 import type { SessionState } from "gql-server-client";
 
-import { useIsAdmin } from "@/shell/viewer";
+import { useIsAdmin, useIsStaff } from "@/shell/viewer";
 import { Notice } from "@/ui/Notice";
 import { Settling } from "@/ui/Settling";
 
@@ -10,8 +10,9 @@ import { QueuedMessage } from "./QueuedMessage";
 /** What waits for an answer, one at a time so that all of it is in sight, and the messages that wait for their turn. */
 export function Waiting({ interrupts, messages }: Pick<SessionState, "interrupts" | "messages">) {
   const isAdmin = useIsAdmin();
-  const [next, ...later] = interrupts.filter(({ forStaff }) => isAdmin || !forStaff);
-  const withStaff = interrupts.filter(({ forStaff }) => !isAdmin && forStaff);
+  const isStaff = useIsStaff();
+  const [next, ...later] = interrupts.filter(({ forStaff }) => isAdmin || forStaff === isStaff);
+  const withStaff = interrupts.filter(({ forStaff }) => !isAdmin && !isStaff && forStaff);
   const queued = messages.filter(({ state }) => state === "QUEUED");
   return (
     <Settling subject={[...interrupts, ...queued].map(({ id }) => id).join()}>

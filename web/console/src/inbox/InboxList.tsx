@@ -23,11 +23,11 @@ interface InboxListProps {
   onMore: (list: keyof PageCounts) => void;
 }
 
-export function InboxList({ inbox: { waiting, takenOver }, currentId, onMore }: InboxListProps) {
-  if (waiting.nodes.length + takenOver.nodes.length === 0) {
+export function InboxList({ inbox: { waiting, asked, takenOver }, currentId, onMore }: InboxListProps) {
+  if (waiting.nodes.length + asked.nodes.length + takenOver.nodes.length === 0) {
     return (
       <EmptyState icon={CheckCheck} title="Nothing is waiting">
-        Calls that need a staff approval, and sessions that are taken over, show here as they come.
+        Calls that need a staff approval, and sessions that ask for a person or are taken over, show here as they come.
       </EmptyState>
     );
   }
@@ -41,10 +41,23 @@ export function InboxList({ inbox: { waiting, takenOver }, currentId, onMore }: 
           </Row>
         ))}
       </Group>
+      <Group title="Asked for a person" list={asked} onMore={() => onMore("asked")}>
+        {asked.nodes.map((session) => (
+          <Row
+            key={session.id}
+            session={session}
+            currentId={currentId}
+            time={session.needsStaffSince ?? session.activeAt}
+          >
+            <span className="tag">{session.assignee ?? "Unassigned"}</span>
+          </Row>
+        ))}
+      </Group>
       <Group title="Taken over" list={takenOver} onMore={() => onMore("takenOver")}>
         {takenOver.nodes.map((session) => (
           <Row key={session.id} session={session} currentId={currentId} time={session.activeAt}>
             <span className="truncate">{lastWords(session)}</span>
+            {session.assignee && <span className="tag">{session.assignee}</span>}
             {session.lastMessage?.role === "USER" && (
               <span className="badge" data-tone="warning">
                 Unanswered

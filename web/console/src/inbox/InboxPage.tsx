@@ -12,7 +12,7 @@ import { type PageCounts, readInbox } from "./readInbox";
 
 export function InboxPage({ id }: { id: string | undefined }) {
   const [shown, setShown] = useState("staff");
-  const [pages, setPages] = useState<PageCounts>({ waiting: 1, takenOver: 1 });
+  const [pages, setPages] = useState<PageCounts>({ waiting: 1, asked: 1, takenOver: 1 });
   const read = useCallback(() => readInbox(shown === "staff" || undefined, pages), [shown, pages]);
   const { data, error } = useLiveRead(read, tenantChanges);
   const showMore = (list: keyof PageCounts) => setPages({ ...pages, [list]: pages[list] + 1 });

@@ -2,14 +2,14 @@ import { useMutation } from "@apollo/client/react";
 import { Bot, Headset } from "lucide-react";
 
 import { HandBackDocument, TakeOverDocument } from "@/api/generated";
-import { useIsAdmin } from "@/shell/viewer";
+import { useServesCustomers } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
 import { Settling } from "@/ui/Settling";
 
 export function TakeoverButton({ session: { id, takenOver } }: { session: { id: string; takenOver: boolean } }) {
   const [takeOver] = useMutation(TakeOverDocument, { variables: { id } });
   const [handBack] = useMutation(HandBackDocument, { variables: { id } });
-  if (!useIsAdmin()) return null;
+  if (!useServesCustomers()) return null;
   const label = takenOver ? "Hand back" : "Take over";
   return (
     <Settling subject={label}>

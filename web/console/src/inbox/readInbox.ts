@@ -1,4 +1,4 @@
-import { type NextPageFragment, TakenOverDocument, WaitingDocument } from "@/api/generated";
+import { AskedForStaffDocument, type NextPageFragment, TakenOverDocument, WaitingDocument } from "@/api/generated";
 import { readFresh } from "@/api/live";
 
 interface Page<Node> {
@@ -18,13 +18,14 @@ async function firstPages<Node>(count: number, readPage: (after: string | null) 
   return { ...page, nodes };
 }
 
-export type PageCounts = Record<"waiting" | "takenOver", number>;
+export type PageCounts = Record<"waiting" | "asked" | "takenOver", number>;
 export type InboxLists = Awaited<ReturnType<typeof readInbox>>;
 
 export async function readInbox(forStaff: true | undefined, pages: PageCounts) {
-  const [waiting, takenOver] = await Promise.all([
+  const [waiting, asked, takenOver] = await Promise.all([
     firstPages(pages.waiting, async (after) => (await readFresh(WaitingDocument, { forStaff, after })).interrupts),
+    firstPages(pages.asked, async (after) => (await readFresh(AskedForStaffDocument, { after })).sessions),
     firstPages(pages.takenOver, async (after) => (await readFresh(TakenOverDocument, { after })).sessions),
   ]);
-  return { waiting, takenOver };
+  return { waiting, asked, takenOver };
 }

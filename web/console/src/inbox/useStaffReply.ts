@@ -3,14 +3,15 @@ import type { SessionStore } from "gql-server-client";
 import type { Chat } from "gql-server-client/react";
 import { useEffect } from "react";
 
-import { useIsAdmin } from "@/shell/viewer";
+import { useIsStaff, useServesCustomers } from "@/shell/viewer";
 import { useKept } from "@/ui/kept";
 
 import { HANDED_BACK, outbox, sendInTurn } from "./staffOutbox";
 
-/** An admin's answers in a session that is taken over. A draft that began as one stays one after a hand-back. */
+/** Answers from staff in a session that is taken over. A draft that began as one stays one after a hand-back. */
 export function useStaffReply(sessionId: string, store: SessionStore, { session, status, draft, draftFiles }: Chat) {
-  const canReply = useIsAdmin() && Boolean(session?.takenOver);
+  const isStaff = useIsStaff();
+  const canReply = useServesCustomers() && Boolean(session?.takenOver);
   const [beganAsReply = false, setBeganAsReply] = useKept<true>(`staff reply:${sessionId}`);
   const isEmpty = !draft && draftFiles.length === 0;
   useEffect(() => {
@@ -22,7 +23,7 @@ export function useStaffReply(sessionId: string, store: SessionStore, { session,
   }, [store, status, isEmpty, canReply, setBeganAsReply]);
 
   async function send() {
-    if (!canReply) throw new Error(HANDED_BACK);
+    if (!canReply) throw new Error(beganAsReply ? HANDED_BACK : "Take over to answer. Your text stays in the box.");
     store.setDraft("");
     store.setDraftFiles([]);
     await sendInTurn({ sessionId, content: draft, files: draftFiles }, (unsent) => {
@@ -34,5 +35,5 @@ export function useStaffReply(sessionId: string, store: SessionStore, { session,
   }
 
   const sending = useReactiveVar(outbox).filter((reply) => reply.sessionId === sessionId);
-  return { ownsDraft: canReply || beganAsReply, sendingCount: sending.length, send };
+  return { ownsDraft: isStaff || canReply || beganAsReply, sendingCount: sending.length, send };
 }

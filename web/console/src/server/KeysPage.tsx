@@ -17,8 +17,10 @@ import { SetupPage } from "./SetupPage";
 
 const ROLES = [
   { value: "USER", label: "User: only their own sessions" },
+  { value: "STAFF", label: "Staff: read and answer all sessions" },
   { value: "ADMIN", label: "Admin: everything" },
 ];
+const ROLE_NAMES = { ADMIN: "Admin", STAFF: "Staff", USER: "User" };
 
 export function KeysPage() {
   const { data, error } = useQuery(ApiKeysDocument, { fetchPolicy: "no-cache" });
@@ -54,7 +56,7 @@ export function KeysPage() {
             <div className="record-text">
               <strong className="truncate">{name ?? "Unnamed key"}</strong>
               <p className="hint">
-                <code>{prefix}…</code> · {role === "ADMIN" ? "Admin" : "User"} {subject}
+                <code>{prefix}…</code> · {ROLE_NAMES[role]} {subject}
               </p>
             </div>
             <Time value={createdAt} />
@@ -78,7 +80,7 @@ export function KeysPage() {
 function KeyDialog({ onCreated, onClose }: { onCreated: (secret?: string) => void; onClose: () => void }) {
   const [create] = useMutation(CreateApiKeyDocument, { refetchQueries: [ApiKeysDocument], fetchPolicy: "no-cache" });
   const { draft, bind, discard, restored } = useDraft({ name: "", role: "USER", subject: "" }, "API key");
-  const role = draft.role === "ADMIN" ? "ADMIN" : "USER";
+  const role = draft.role === "ADMIN" || draft.role === "STAFF" ? draft.role : "USER";
 
   function close() {
     discard();
@@ -100,8 +102,10 @@ function KeyDialog({ onCreated, onClose }: { onCreated: (secret?: string) => voi
         <Select label="Role" options={ROLES} {...bind("role")} />
         <TextField
           label="Acts as"
-          hint="The owner of the sessions that it makes."
-          required={role === "USER"}
+          hint={
+            role === "STAFF" ? "The name under which they are on record." : "The owner of the sessions that it makes."
+          }
+          required={role !== "ADMIN"}
           {...bind("subject")}
         />
       </Form>

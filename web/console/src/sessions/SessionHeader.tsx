@@ -6,6 +6,7 @@ import { Link, useLocation } from "wouter";
 
 import { DeleteSessionDocument } from "@/api/generated";
 import { TakeoverButton } from "@/inbox/TakeoverButton";
+import { useIsStaff } from "@/shell/viewer";
 import { IconButton } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
 import { count, tokens } from "@/ui/format";
@@ -18,6 +19,7 @@ import { SettingsDialog } from "./SettingsDialog";
 
 export function SessionHeader({ session }: { session: Session }) {
   const { id } = session;
+  const isStaff = useIsStaff();
   const [path, navigate] = useLocation();
   const list = path.startsWith("/inbox") ? "/inbox" : "/";
   const [dialog, setDialog] = useState<"settings" | "export">();
@@ -40,13 +42,15 @@ export function SessionHeader({ session }: { session: Session }) {
   const actions = (
     <>
       <TakeoverButton session={session} />
-      <IconButton icon={Settings2} label="Session settings" onClick={() => setDialog("settings")} />
+      {!isStaff && <IconButton icon={Settings2} label="Session settings" onClick={() => setDialog("settings")} />}
       <IconButton icon={Download} label="Export session" onClick={() => setDialog("export")} />
-      <DeleteButton
-        label="Delete session"
-        consequence="Its messages and runs are deleted for good, and a running agent is stopped."
-        onDelete={() => deleteSession().then(() => navigate(list))}
-      />
+      {!isStaff && (
+        <DeleteButton
+          label="Delete session"
+          consequence="Its messages and runs are deleted for good, and a running agent is stopped."
+          onDelete={() => deleteSession().then(() => navigate(list))}
+        />
+      )}
     </>
   );
   return (

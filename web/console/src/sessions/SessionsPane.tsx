@@ -3,7 +3,7 @@ import { type KeyboardEvent as ReactKeyboardEvent, useEffect, useRef, useState }
 import { useDebounce } from "use-debounce";
 
 import type { SessionStatus } from "@/api/generated";
-import { useIsAdmin } from "@/shell/viewer";
+import { useIsAdmin, useIsStaff } from "@/shell/viewer";
 import { IconButton } from "@/ui/Button";
 import { useKept } from "@/ui/kept";
 import { NewLink } from "@/ui/Page";
@@ -26,6 +26,7 @@ function moveByArrow({ key, target, currentTarget, nativeEvent }: ReactKeyboardE
 
 export function SessionsPane(current: Current) {
   const isAdmin = useIsAdmin();
+  const isStaff = useIsStaff();
   const [typed = "", setTyped] = useKept<string>("sessions search");
   const [search] = useDebounce(typed.trim(), 200);
   const [status, setStatus] = useKept<SessionStatus>("sessions shown");
@@ -47,8 +48,8 @@ export function SessionsPane(current: Current) {
       <header>
         <h2>Sessions</h2>
         {isAdmin && <IconButton icon={Upload} label="Import sessions" onClick={() => setDialog("import")} />}
-        <IconButton icon={Download} label="Export all sessions" onClick={() => setDialog("export")} />
-        <NewLink href="/sessions/new">New</NewLink>
+        {!isStaff && <IconButton icon={Download} label="Export all sessions" onClick={() => setDialog("export")} />}
+        {!isStaff && <NewLink href="/sessions/new">New</NewLink>}
       </header>
       <search className="session-filters">
         <div className="search-box">

@@ -23,7 +23,7 @@ import { ThemeButton } from "./ThemeButton";
 
 const SECTIONS = [
   { href: "/", label: "Sessions", icon: MessagesSquare, adminOnly: false },
-  { href: "/inbox", label: "Inbox", icon: Inbox, adminOnly: true },
+  { href: "/inbox", label: "Inbox", icon: Inbox, adminOnly: true, forStaff: true },
   { href: "/agents", label: "Agents", icon: Bot, adminOnly: true },
   { href: "/teams", label: "Teams", icon: Users, adminOnly: true },
   { href: "/knowledge", label: "Knowledge", icon: BookOpen, adminOnly: true },
@@ -35,7 +35,9 @@ const SECTIONS = [
 
 export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {
   const [path] = useLocation();
-  const sections = SECTIONS.filter((section) => viewer.role === "ADMIN" || !section.adminOnly);
+  const sections = SECTIONS.filter(
+    (section) => viewer.role === "ADMIN" || !section.adminOnly || (viewer.role === "STAFF" && section.forStaff),
+  );
   const current = sections.findLast((section) => path.startsWith(section.href));
   const name = viewer.subject || "Admin";
   // On a phone the bar scrolls, and not every section fits.

@@ -6,7 +6,7 @@ import { ownerFrom } from "@/usage/ownerHref";
 import { lazyAdminPage, lazyPage } from "./lazyPage";
 
 const SessionsPage = lazyPage(async () => (await import("@/sessions/SessionsPage")).SessionsPage);
-const InboxPage = lazyAdminPage(async () => (await import("@/inbox/InboxPage")).InboxPage);
+const InboxPage = lazyAdminPage(async () => (await import("@/inbox/InboxPage")).InboxPage, { forStaff: true });
 const AgentsPage = lazyAdminPage(async () => (await import("@/agents/AgentsPage")).AgentsPage);
 const AgentPage = lazyAdminPage(async () => (await import("@/agents/AgentPage")).AgentPage);
 const TeamsPage = lazyAdminPage(async () => (await import("@/teams/TeamsPage")).TeamsPage);

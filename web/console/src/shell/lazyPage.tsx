@@ -4,7 +4,7 @@ import { type ComponentType, lazy, Suspense } from "react";
 import { ErrorBoundary } from "@/ui/ErrorBoundary";
 import { EmptyState, Pending } from "@/ui/states";
 
-import { useIsAdmin } from "./viewer";
+import { useIsAdmin, useIsStaff } from "./viewer";
 
 type Load<Props> = () => Promise<ComponentType<Props>>;
 
@@ -22,10 +22,11 @@ export function lazyPage<Props extends object>(load: Load<Props>) {
   };
 }
 
-export function lazyAdminPage<Props extends object>(load: Load<Props>) {
+export function lazyAdminPage<Props extends object>(load: Load<Props>, { forStaff = false } = {}) {
   const Allowed = lazyPage(load);
   return function AdminPage(props: Props) {
-    if (useIsAdmin()) return <Allowed {...props} />;
+    const isStaff = useIsStaff();
+    if (useIsAdmin() || (forStaff && isStaff)) return <Allowed {...props} />;
     return (
       <EmptyState icon={Lock} title="This page is for admins">
         Sign in with an admin’s key to see it.
