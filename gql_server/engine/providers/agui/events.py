@@ -8,6 +8,7 @@ import jsonpatch
 import jsonpointer
 from ag_ui import core as ag
 
+from gql_server.base.values import Json
 from gql_server.conversations.sessions.parts import StreamedPart, calls_among
 from gql_server.engine.providers.agui.interrupts import Parked, ask_for, langgraph_interrupt
 from gql_server.engine.providers.agui.message_ids import MessageIds
@@ -48,6 +49,25 @@ class _Call:
     is_echo: bool
     deltas: list[str] = field(default_factory=list)
     shown: ToolStarted | None = None
+    # See `_langgraph_opening`.
+    opening: str = ""
+
+    @property
+    def arguments(self) -> Json:
+        told = "".join(self.deltas)
+        whole = parse_arguments(self.opening + told) if self.opening else None
+        return whole if isinstance(whole, dict) else parse_arguments(told)
+
+
+def _langgraph_opening(event: ag.BaseEvent) -> str:
+    """The arguments that a model sent along with the tool's name, which ag-ui-langgraph has only in the raw event.
+
+    The snapshot has them too, but it never comes if the call fails or is cut off.
+    """
+    match event.raw_event:
+        case {"data": {"chunk": {"tool_call_chunks": [{"args": str(opening)}, *_]}}}:
+            return opening
+    return ""
 
 
 class Translator:
@@ -184,7 +204,8 @@ class Translator:
             )
             if event.parent_message_id and not is_echo:
                 self._ids.note_call(call_id, event.parent_message_id)
-            yield from self._begin_call(_Call(call_id, event.tool_call_name or "", subagent, is_echo))
+            name, opening = event.tool_call_name or "", _langgraph_opening(event)
+            yield from self._begin_call(_Call(call_id, name, subagent, is_echo, opening=opening))
         if isinstance(event, ag.ToolCallChunkEvent):
             self._calls[call_id].deltas.append(event.delta or "")
             yield HeldBack(len(event.delta or ""))
@@ -200,7 +221,7 @@ class Translator:
                 yield from self._show(call)
 
     def _show(self, call: _Call) -> Iterator[ProviderEvent]:
-        shown = ToolStarted(call.id, call.name, parse_arguments("".join(call.deltas)), subagent=call.subagent)
+        shown = ToolStarted(call.id, call.name, call.arguments, subagent=call.subagent)
         if shown != call.shown and not call.is_echo:
             call.shown = shown
             yield shown
@@ -238,8 +259,8 @@ class Translator:
         replies = [message for message in snapshot if isinstance(message, ag.AssistantMessage)]
         for told in (told for reply in replies for told in reply.tool_calls or ()):
             call, arguments = self._calls.get(told.id), parse_arguments(told.function.arguments)
-            if call and not call.is_echo and arguments != parse_arguments("".join(call.deltas)):
-                call.deltas = [told.function.arguments]
+            if call and not call.is_echo and arguments != call.arguments:
+                call.opening, call.deltas = "", [told.function.arguments]
                 if call.shown:
                     call.shown = replace(call.shown, arguments=arguments)
                     yield ArgumentsCorrected(call.id, arguments)
@@ -267,7 +288,7 @@ class Translator:
                 yield from self._show(call)
             else:
                 del self._open_calls[call.id]
-                yield ToolCall(call.id, call.name, parse_arguments("".join(call.deltas)), ids)
+                yield ToolCall(call.id, call.name, call.arguments, ids)
                 ids = None
         if ids:
             yield KeepWithReply(ids)
