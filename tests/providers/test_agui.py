@@ -9,17 +9,17 @@ from ag_ui import core as ag
 from ag_ui.encoder import EventEncoder
 from pydantic_ai.ui.ag_ui import AGUIAdapter
 from starlette.applications import Starlette
-from starlette.responses import StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
+from gql_server.conversations.runs.replies import NOT_MADE, UNKNOWN_OUTCOME
 from tests.providers.agents.functions import cashier, payments
 from tests.providers.chat import Chat
 from tests.support.waiting import eventually
 
 
 class Agent:
-    """Each reply is a list of events, or a function from the request to one."""
+    """Each reply is a list of events, a function from the request to one, or the status of a refusal."""
 
     def __init__(self):
         self.inputs = []
@@ -30,6 +30,8 @@ class Agent:
         sent = ag.RunAgentInput.model_validate(await http.json())
         self.inputs.append(sent)
         reply = self.replies.popleft()
+        if isinstance(reply, int):
+            return Response(status_code=reply)
         return StreamingResponse(
             self._encode(reply(sent) if callable(reply) else reply), media_type="text/event-stream"
         )
@@ -227,6 +229,21 @@ async def test_a_cancelled_interrupt_resumes_as_cancelled_and_its_call_did_not_s
     await chat.server.data("mutation($id: ID!) { cancelInterrupt(id: $id) { __typename } }", id=interrupt["id"])
     assert (await chat.finish())["parts"] == [("pay", {}, "ABORTED", "Not paid.")]
     assert agent.inputs[1].resume[0].status == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("statuses", "outcome"),
+    [([503, 429, 401], ("ABORTED", NOT_MADE)), ([504, 503, 401], ("FAILED", UNKNOWN_OUTCOME))],
+)
+async def test_an_approved_call_is_in_doubt_only_if_the_agent_may_have_got_the_answer(agent, chat, statuses, outcome):
+    agent.replies.append([*call("c", "pay"), finished(ag.Interrupt(id="i", reason="tool_call", tool_call_id="c"))])
+    agent.replies.extend([*statuses, [result("c", "Paid."), finished()]])
+    await chat.send("pay")
+    await chat.resolve(*await chat.interrupts(), approved=True)
+    assert (await chat.finish("FAILED"))["parts"] == [("pay", {}, *outcome)]
+    await chat.server.data("mutation($id: ID!) { retryRun(id: $id) { __typename } }", id=chat.run_id)
+    assert (await chat.finish())["parts"] == [("pay", {}, "SUCCEEDED", "Paid.")]
+    assert agent.inputs[-1].resume[0].payload == {"approved": True}
 
 
 async def test_a_dropped_stream_is_retried_from_the_last_finished_call(agent, chat):

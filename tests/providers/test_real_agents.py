@@ -12,8 +12,9 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
+from gql_server import RunFailure
 from gql_server.base.tasks import cancel_all
-from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
+from gql_server.conversations.runs.replies import NOT_MADE, UNKNOWN_OUTCOME
 from tests.providers.agents import invoicing
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import ToolCall
@@ -163,6 +164,7 @@ async def test_a_call_that_a_restart_cuts_off_is_not_made_again(agent, model, st
     await cut_off(agent, server, start_server)
     assert parts(await run_when(server, run, "COMPLETED")) == [("FAILED", UNKNOWN_OUTCOME), "Done."]
     assert model.requests[-1].turns[-1] == ("tool", f"Error: {UNKNOWN_OUTCOME}")
+    assert shown(model.requests[-1])[-2][2] == [("call_a", "send_invoice", {"customer": "a"})]
     await chat.ask("two")
     assert [role for role, _ in model.requests[-1].turns[3:]] == ["user", "assistant", "tool", "assistant", "user"]
     assert agent.books.sent == ["a"]
@@ -192,6 +194,30 @@ async def test_nor_is_one_that_was_answered_first(agent, start_server):
     await cut_off(agent, server, start_server)
     assert parts(await run_when(server, run, "COMPLETED")) == [("FAILED", UNKNOWN_OUTCOME), "Done."]
     assert len(agent.books.sent) == 1
+
+
+@only(pydantic_agent)
+@pytest.mark.parametrize("transient", [True, False])
+async def test_a_failure_between_an_approval_and_its_call_leaves_no_doubt(agent, start_server, transient):
+    failures = []
+
+    def office(turn):
+        if failures:
+            raise failures.pop()
+        return invoicing.Office(agent.books, turn.owner)
+
+    agent.module.office = office
+    server = await start_server(agent.config)
+    chat = await chat_on(server, approvalTools=["send_invoice"])
+    run = await chat.send("bill a")
+    [asked] = (await chat.when("INTERRUPTED"))["pendingInterrupts"]
+    failures.append(RunFailure("OFFICE_CLOSED", "The office is closed.", transient=transient))
+    await mutate(server, "resolveInterrupt", id=asked["id"], approved=True)
+    if not transient:
+        assert parts(await run_when(server, run, "FAILED")) == [("ABORTED", NOT_MADE)]
+        await mutate(server, "retryRun", run)
+    assert parts(await run_when(server, run, "COMPLETED")) == [("SUCCEEDED", {"customer": "a", "number": 7}), "Done."]
+    assert (agent.books.sent, failures) == (["a"], [])
 
 
 @only(langgraph_agent)

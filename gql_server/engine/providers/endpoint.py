@@ -57,16 +57,23 @@ class Endpoint:
         return [key, *self._secrets] if key else self._secrets
 
     async def events(
-        self, body: Json, keep_alive: Callable[[], None], key: str | None = None
+        self,
+        body: Json,
+        keep_alive: Callable[[], None],
+        key: str | None = None,
+        on_refusal: Callable[[], None] = lambda: None,
     ) -> AsyncGenerator[list[Json], None]:
         """The parsed data of the events that each read brings. `DONE`, if it comes, is the last.
 
-        `key` takes the place of the configured one.
+        `key` takes the place of the configured one. `on_refusal` is called before a failure after which the other
+        side has surely done nothing.
         """
         self._streams += 1
         try:
             async with await self._post(orjson.dumps(body), key) as response:
                 if response.status != 200 or response.content_type in ("application/json", "text/html"):
+                    if 400 <= response.status < 500 or response.status == 503:
+                        on_refusal()
                     raise await self._refusal(response, key)
                 decoder = _EventDecoder()
                 while chunk := await response.content.readany():
@@ -85,6 +92,8 @@ class Endpoint:
         except aiohttp.ClientPayloadError:
             raise cut_short(self._provider) from None
         except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error, aiohttp.ClientConnectorError):
+                on_refusal()
             raise unavailable(self._provider, f"could not be reached: {root_cause(error)}.") from None
         except ValueError:
             raise unavailable(self._provider, "sent an event that is too long or is not JSON.") from None

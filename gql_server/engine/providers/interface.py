@@ -166,6 +166,16 @@ class ToolStarted(ProviderEvent):
 
 
 @dataclass(frozen=True, slots=True)
+class ApprovalsSent(ProviderEvent):
+    """Comes before a parked agent is given its answers. From here on, its approved calls may take effect."""
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalsRefused(ProviderEvent):
+    """Takes `ApprovalsSent` back, because the request surely did not reach the agent."""
+
+
+@dataclass(frozen=True, slots=True)
 class ToolFinished(ProviderEvent):
     call_id: str
     result: Json

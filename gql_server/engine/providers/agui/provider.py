@@ -1,5 +1,6 @@
 """An AG-UI endpoint: one request for each stream."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import asdict, replace
@@ -29,6 +30,8 @@ from gql_server.engine.providers.endpoint import Endpoint
 from gql_server.engine.providers.failures import agent_error, cut_short, redact
 from gql_server.engine.providers.history import Step, arguments_of, call_id_of, files_in, result_text, steps_of
 from gql_server.engine.providers.interface import (
+    ApprovalsRefused,
+    ApprovalsSent,
     Ask,
     EditSharedState,
     FileKind,
@@ -66,10 +69,15 @@ class Agui(Provider):
         translator = Translator(request, sent)
         written: list[str] = []
         waits = was_taken = False
+        refused = asyncio.Event()
+        if choice.resumes:
+            yield ApprovalsSent()
         yield SaveThread(asdict(replace(choice.thread, status="running")))
         body = sent.model_dump(by_alias=True, exclude_none=True)
         try:
-            async with aclosing(self._endpoint.events(body, request.keep_alive, request.api_key)) as stream:
+            async with aclosing(
+                self._endpoint.events(body, request.keep_alive, request.api_key, refused.set)
+            ) as stream:
                 async for read in stream:
                     was_taken = True
                     for received in map(self._parse, read):
@@ -82,6 +90,8 @@ class Agui(Provider):
                             yield SaveThread(asdict(thread_after(choice, request, "".join(written), waits=waits)))
                             return
         except RunFailure:
+            if choice.resumes and refused.is_set():
+                yield ApprovalsRefused()
             if not was_taken:
                 yield SaveThread(asdict(choice.thread))
             raise

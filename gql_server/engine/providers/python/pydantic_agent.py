@@ -45,6 +45,7 @@ from gql_server.engine.providers.hosted.pydantic_messages import (
     user_content,
 )
 from gql_server.engine.providers.interface import (
+    ApprovalsSent,
     Ask,
     ProviderEvent,
     Request,
@@ -134,6 +135,8 @@ async def _events(
     parts = PartStream()
     has_text = False
     stored = _StoredCalls()
+    if resumes:
+        yield ApprovalsSent()
     try:
         async with agent.run_stream_events(
             prompt,

@@ -15,10 +15,11 @@ from gql_server.conversations.runs.interrupts import (
     open_interrupt,
     undelivered_answers,
 )
+from gql_server.conversations.runs.replies import NOT_MADE
 from gql_server.conversations.runs.rows import Interrupt, Run
 from gql_server.conversations.runs.state import get_run, settle
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.parts import PARTS, CommandPart, ToolCallPart, calls_among
+from gql_server.conversations.sessions.parts import PARTS, CommandPart, ToolCallPart, calls_among, subrun_of
 from gql_server.engine.providers.interface import Answer, Ask
 from gql_server.engine.worker.reply.draft import Draft, Drafts
 from gql_server.engine.worker.reply.writer import Writer
@@ -74,6 +75,7 @@ class Questions:
         self._writer = writer
         self._live: dict[str, asyncio.Future[Answer]] = {}
         self._watching = False
+        self._started: list[tuple[Draft, ToolCallPart | CommandPart]] = []
 
     @property
     def answers(self) -> list[Answer]:
@@ -97,7 +99,32 @@ class Questions:
 
     async def load_answers(self) -> None:
         closed = await self._closed_interrupts()
+        unapproved = [call for draft in self._drafts.all for call in calls_among(draft.parts) if not call.approved]
         self._answers = {asked.id: self._take(asked) for asked in closed if not asked.is_from_tool_server}
+        for call in unapproved:
+            # The agent only announced it, and can't make it before it has the answer.
+            if call.approved and call.outside and not subrun_of(call):
+                call.started = False
+
+    async def start_approved_calls(self) -> None:
+        """Also those that were left unmade by a failure, if the run is retried."""
+        self._started = [
+            (draft, call)
+            for draft in self._drafts.all
+            for call in calls_among(draft.parts)
+            if call.approved and call.outside and not call.started and (call.is_open or call.result == NOT_MADE)
+        ]
+        for draft, call in self._started:
+            call.status, call.result, call.finished_at = "RUNNING", None, None
+            call.start()
+            draft.mark_changed(call)
+        if self._started:
+            await self._writer.commit()
+
+    def take_back_approved_calls(self) -> None:
+        for draft, call in self._started:
+            call.started = False
+            draft.mark_changed(call)
 
     def finish_step(self) -> None:
         """Marks the answers as delivered. Until a step is finished, a retry sends the answers again."""

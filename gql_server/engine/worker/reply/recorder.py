@@ -108,6 +108,10 @@ class Recorder:
                 await self._start_subagent(draft, event)
             case events.SubagentFinished() if event.key in subagents:
                 await self._finish_subagent(event)
+            case events.ApprovalsSent():
+                await self._questions.start_approved_calls()
+            case events.ApprovalsRefused():
+                self._questions.take_back_approved_calls()
             case events.Ask():
                 await self._questions.ask(draft, event)
             case events.SaveState(state):
