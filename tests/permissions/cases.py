@@ -119,6 +119,7 @@ MUTATIONS = {
     "updateTeam": given('id: $team, name: "new", leaderId: $agent, memberIds: [$helper]'),
     "createSession": given("agentIds: [$agent]", "teamId: $team"),
     "updateSession": given("id: $session, agentIds: [$agent], metadata: {edited: true}"),
+    "patchSessionState": ['id: $session, patch: [{op: "add", path: "/step", value: 1}]'],
     "forkSession": given("messageId: $reply", "messageId: $systemMessage"),
     "appendMessage": given(
         'sessionId: $session, role: USER, content: "new", agentId: $agent',

@@ -219,6 +219,7 @@ ROOT_CASES = {
     "Subscription": {
         "agentMessage": ["roles: [USER, ASSISTANT], after: $feedCursor"],
         "sessionEvents": [
+            "sessionId: $session, after: $eventCursor, argumentEvents: true",
             f"sessionId: $session, after: $eventCursor, partEvents: {flag}" for flag in ("true", "false")
         ],
         "liveSession": ["id: $session"],
@@ -227,6 +228,7 @@ ROOT_CASES = {
     "Mutation": {
         "createSession": ["input: {agentIds: [$agent]}"],
         "updateSession": ['input: {id: $session, title: "Bells"}'],
+        "patchSessionState": ["id: $session, patch: []"],
         "rateMessage": ["input: {id: $reply, rating: UP}", "input: {id: $draft, rating: UP}"],
         "updateMessage": ["input: {id: $draft, metadata: {}}", "input: {id: $reply, metadata: {}}"],
         "appendMessage": ['input: {sessionId: $session, role: USER, content: "More."}'],
