@@ -252,8 +252,8 @@ async def test_every_field_and_event_shows_only_what_is_the_callers(tenants):
     _, bob_sees, other_ada_sees, _, other_admin_sees = witnesses
     # The same operations for all, so that a result wrongly shared among subscribers would show.
     streams = [
-        ("sessionEvents", "sessionId: $session, partEvents: true"),
-        ("sessionEvents", "sessionId: $busySession"),
+        ("sessionEvents", "sessionId: $session, partEvents: true, argumentEvents: true"),
+        ("sessionEvents", "sessionId: $busySession, argumentEvents: true"),
         ("sessionListEvents", ""),
         ("liveSession", "id: $session"),
         ("agentMessage", EVERY_ROLE),

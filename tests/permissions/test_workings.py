@@ -20,7 +20,7 @@ from tests.permissions.walk import EVENT_TYPES, LINKS, Witness, is_for_admins, s
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, read_run, run_when
 from tests.support.files import upload_file
-from tests.support.model import HttpError, Reasoning, ToolCall
+from tests.support.model import HttpError, Reasoning, ToolCall, slow_call
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
 from tests.support.world import create
@@ -89,9 +89,9 @@ def script(request):
         case "hand":
             return ["One moment. [", 0.06, "@back: hidden_", 0.06, "handoff hidden_handoff] Thanks."]
         case "pay":
-            return [ToolCall("pay", {"note": "hidden_staffargument"})]
+            return slow_call("pay", {"note": "hidden_staffargument"})
         case "ask":
-            return [ToolCall("ask_user", {"question": "Which bell?"})]
+            return slow_call("ask_user", {"question": "Which bell?"})
         case "recall":
             return [ToolCall("search_sessions", {"query": "moment"})]
         case "fail":
@@ -141,6 +141,7 @@ class Shop:
         [approval] = (await chat.state())["pendingInterrupts"]
         await mutate(admin, "resolveInterrupt", id=approval["id"], approved=False, response="hidden_staffreason")
         await run_when(self.ada, paying["id"], "COMPLETED")
+        await mutate(self.ada, "cancelRun", (await chat.ask("ask", "INTERRUPTED"))["id"])
         failed = await chat.ask("fail", "FAILED")
         crashed = await chat.ask("crash", "FAILED", agentId=self.outside)
         staff = Conversation(admin, chat.id)
@@ -219,8 +220,8 @@ ROOT_CASES = {
     "Subscription": {
         "agentMessage": ["roles: [USER, ASSISTANT], after: $feedCursor"],
         "sessionEvents": [
-            "sessionId: $session, after: $eventCursor, argumentEvents: true",
-            f"sessionId: $session, after: $eventCursor, partEvents: {flag}" for flag in ("true", "false")
+            f"sessionId: $session, after: $eventCursor, partEvents: {flag}, argumentEvents: {flag}"
+            for flag in ("true", "false")
         ],
         "liveSession": ["id: $session"],
         "sessionListEvents": ["after: $feedCursor, runEvents: true"],

@@ -9,6 +9,7 @@ import pytest
 
 from gql_server.conversations.deletion import owners
 from tests.providers.agents import functions
+from tests.runs.test_state import add, patch
 from tests.support import world
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate
@@ -42,6 +43,13 @@ async def plain_turn(chat, admin, model):
 @plants("runs.context")
 async def context_for_tools(chat, admin, model):
     await chat.ask("hi", context={"page": MARKER})
+
+
+@plants("messages.model_context", "messages.state_in_prompt")
+async def page_and_state(chat, admin, model):
+    await patch(chat, add("/note", MARKER))
+    await chat.ask("hi", modelContext={"page": MARKER})
+    await patch(chat, {"op": "remove", "path": "/note"})
 
 
 @plants("messages.rating_comment")
@@ -151,6 +159,7 @@ async def delete_each_message(admin, user, chats):
 async def delete_each_session(admin, user, chats):
     for chat in chats:
         await mutate(admin, "updateSession", id=chat.id, goal=MARKER, instructions=MARKER, privateMetadata=MARKER)
+        await patch(chat, add("/note", MARKER))
         await mutate(user, "deleteSession", chat.id)
 
 

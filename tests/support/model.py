@@ -35,6 +35,11 @@ def call_piece(text, name=None):
     return {"choices": [{"index": 0, "delta": {"tool_calls": [piece]}, "finish_reason": None}]}
 
 
+def slow_call(name, arguments):
+    """The steps of a call that takes long enough for its arguments to be streamed."""
+    return [call_piece(json.dumps(arguments)[:-1], name), 0.4, call_piece("}"), Finish("tool_calls")]
+
+
 @dataclass
 class Usage:
     input_tokens: int = 10

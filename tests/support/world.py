@@ -5,7 +5,7 @@ import uuid
 
 from tests.support.callers import new_key
 from tests.support.files import upload_file
-from tests.support.model import HttpError, Reasoning, ToolCall
+from tests.support.model import HttpError, Reasoning, slow_call
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
 
@@ -22,7 +22,7 @@ def script(request):
             if (said.endswith("delegate") and "helper" in tool["name"]) or (
                 said.endswith("ask") and tool["name"] == "ask_user"
             ):
-                return [Reasoning(mark), ToolCall(tool["name"], {next(iter(tool["parameters"]["properties"])): mark})]
+                return [Reasoning(mark), *slow_call(tool["name"], {next(iter(tool["parameters"]["properties"])): mark})]
         if said.endswith("hand off"):
             return [f"[@helper: {mark}]"]
         if said.endswith("fail"):
