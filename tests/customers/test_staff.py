@@ -1,14 +1,16 @@
 """What staff can do, what they can't, and their inbox. tests/permissions tries every root field as one of them."""
 
 import asyncio
+import re
 
 import pytest
 
 from gql_server.server.api.routes.chat import chat_routes
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.conversation import attempt, mutate
-from tests.support.desk import Desk, read, waiting_interrupt
+from tests.support.desk import CALLS, Desk, read, waiting_interrupt
 from tests.support.receiver import ENV, Receiver
+from tests.support.waiting import eventually
 
 ASSIGN = """mutation($id: ID!, $to: String, $replacing: String) {
   assignSession(id: $id, assignee: $to, replacing: $replacing) { session { assignee } }
@@ -139,6 +141,47 @@ async def test_asking_for_a_person_fills_the_inbox_until_one_replies(start_serve
     assert await listed(desk.sam, "orderBy: WAITING") == [later.id]
     await mutate(desk.sam, "handBackSession", first.id)
     assert await read(desk.sue, first, state) == {"needsStaff": False, "assignee": None, "staffInvolved": True}
+
+
+async def test_a_reply_that_asked_for_a_person_makes_no_more_calls(desk, model):
+    model.reply(CALLS["human"])
+    model.reply(CALLS["refund"])
+    model.reply("A person will be with you.")
+    chat = await desk.chat()
+    reply = (await read(desk.sam, chat, "lastMessage { content parts { ... on ToolCallPart { status } } }"))[
+        "lastMessage"
+    ]
+    assert reply == {
+        "content": "A person will be with you.",
+        "parts": [{"status": "SUCCEEDED"}, {"status": "FAILED"}, {}],
+    }
+
+
+async def test_an_approval_that_outlived_a_takeover_is_on_record(desk):
+    chat = await desk.chat("refund", "INTERRUPTED")
+    await mutate(desk.sam, "takeOverSession", chat.id)
+    await mutate(desk.sue, "resolveInterrupt", id=await waiting_interrupt(desk.sue, chat), approved=True)
+
+    async def calls():
+        found = await desk.admin.data('{ auditEntries(action: "callTool") { nodes { tool approvedBy } } }')
+        return found["auditEntries"]["nodes"]
+
+    assert await eventually(calls) == [{"tool": "refund", "approvedBy": "sue"}]
+
+
+async def test_an_export_keeps_the_inbox_and_shows_a_customer_none_of_the_staffs_names(desk):
+    chat = await desk.chat("human")
+    await mutate(desk.sam, "appendMessage", sessionId=chat.id, role="ASSISTANT", content="One moment.")
+    await chat.ask("human")
+    await desk.sam.data(ASSIGN, id=chat.id, to="sue")
+    state = "needsStaffSince assignee staffInvolved messages { nodes { author } }"
+    before = await read(desk.admin, chat, state)
+    assert not re.search(r'"(sam|sue)"', (await desk.ada.http.get("/export")).text)
+
+    exported = (await desk.admin.http.get("/export")).content
+    await mutate(desk.admin, "deleteSession", chat.id)
+    await desk.admin.http.post("/import", content=exported, headers={"content-type": "application/x-ndjson"})
+    assert list((await desk.admin.data(f"{{ sessions {{ nodes {{ {state} }} }} }}"))["sessions"]["nodes"]) == [before]
 
 
 async def test_of_two_who_claim_a_session_one_is_told_of_the_other(desk):

@@ -15,8 +15,8 @@ DELETE_SESSION = "mutation($id: ID!) { deleteSession(id: $id) { deletedId } }"
 NOT_CARRIED = {
     "sessions": "input_hash event_number anchor_number anchor_stamp purged_number purged_stamp updated_at"
     " title_message_id edit_count has_summaries prompt_sizes agent_threads last_marker"
-    " has_effects family_id branched_at_sequence state_version client_state needs_staff_since assignee staff_involved",
-    "messages": "input_hash folded_through announced search_terms state_in_prompt author",
+    " has_effects family_id branched_at_sequence state_version client_state",
+    "messages": "input_hash folded_through announced search_terms state_in_prompt",
     "parts": "started file_id progress progress_message",
     "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context"
     " token_groups",

@@ -81,6 +81,7 @@ class _Records:
 
     async def session(self) -> SessionRecord:
         session, is_admin = self._snapshot.session, self._snapshot.scope.is_admin
+        for_staff = self._snapshot.scope.serves_customers
         return SessionRecord(
             version=VERSION,
             id=session.id,
@@ -93,10 +94,13 @@ class _Records:
             metadata=session.metadata,
             team=await self._team(session.team_id),
             taken_over=session.taken_over or None,
+            needs_staff_since=session.needs_staff_since,
+            assignee=session.assignee if for_staff else None,
+            staff_involved=(for_staff and session.staff_involved) or None,
             archived=session.archived or None,
             state=session.shared_state or None,
             instructions=session.instructions if is_admin else None,
-            private_metadata=session.private_metadata if is_admin else None,
+            private_metadata=session.private_metadata if for_staff else None,
             granted_agent_ids=session.granted_agent_ids if is_admin and session.granted_agent_ids else None,
             groups=session.groups if is_admin and session.groups else None,
             memory_key=session.memory_key,
@@ -185,6 +189,7 @@ class _Records:
                 if subrun_of(part) or not isinstance(part, SubagentPart)
             ],
             from_staff=message.from_staff or None,
+            author=message.author if self._snapshot.scope.serves_customers else None,
             subagent_shown=message.subagent_shown or None,
             hides_handoffs=message.hides_handoffs or None,
             feedback=_feedback(owner_feedback(message)),

@@ -185,6 +185,7 @@ class RowBuilder:
             subagent_shown=bool(record.subagent_shown),
             hides_handoffs=bool(record.hides_handoffs),
             from_staff=bool(record.from_staff) and record.role == "ASSISTANT",
+            author=record.author,
             parts=parts,
         )
         if record.feedback or record.staff_feedback:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from gql_server.base.values import Json
+from gql_server.catalog.auth.keys import NAME_CHARACTERS
 from gql_server.conversations.runs.rows import InterruptKind, InterruptStatus, RunKind, RunStatus, RunTrigger
 from gql_server.conversations.sessions.parts import (
     CallStatus,
@@ -79,6 +80,9 @@ class SessionRecord(Record):
     metadata: Json = {}
     team: TeamRecord | None = None
     taken_over: bool | None = None
+    needs_staff_since: Time | None = None
+    assignee: Annotated[str, StringConstraints(min_length=1, max_length=NAME_CHARACTERS)] | None = None
+    staff_involved: bool | None = None
     archived: bool | None = None
     state: dict[str, Json] | None = None
     # These four are only in an admin's export. The ids are those of `agents` that an admin put in the session.
@@ -202,6 +206,7 @@ class MessageRecord(Record):
     subagent_shown: bool | None = None
     hides_handoffs: bool | None = None
     from_staff: bool | None = None
+    author: str | None = None
     created_at: Time
     placed_at: Time | None = None
 

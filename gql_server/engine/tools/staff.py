@@ -7,6 +7,7 @@ from gql_server.base.values import Json
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.inbox import ask_for_staff
+from gql_server.conversations.sessions.parts import Part, ToolCallPart
 from gql_server.engine.tools.built_in import built_in_tool
 from gql_server.engine.tools.interface import Tool
 
@@ -24,6 +25,19 @@ _ASKED = (
 
 class _Request(BaseModel):
     reason: str = Field(min_length=1, max_length=2_000, description="For the staff: what the user needs, in brief.")
+
+
+def refusal_after_asking(parts: list[Part], call: ToolCallPart) -> str | None:
+    """Why a call is not made, if an earlier step of its reply has left the matter to a person."""
+    for part in parts:
+        # By its result, because a tool of the operator's may have taken the name.
+        if (
+            isinstance(part, ToolCallPart)
+            and part.step < call.step
+            and (part.name, part.result) == (ASK_FOR_HUMAN, _ASKED)
+        ):
+            return f"This call was not made. {_ASKED}"
+    return None
 
 
 def human_tool(backend: Backend, run: Run) -> Tool:

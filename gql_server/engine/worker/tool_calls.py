@@ -27,6 +27,7 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.engine.tools.asking import AnswerRequired
 from gql_server.engine.tools.interface import SignInRequired, Tool
+from gql_server.engine.tools.staff import refusal_after_asking
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.calling import make_call
 from gql_server.engine.worker.effects import answer_from_record, claim_calls
@@ -85,7 +86,7 @@ class ToolCalls:
         direct = []
         for call in self._open():
             offer = self._offers.get(call.name)
-            if fault := _fault(call, offer):
+            if fault := _fault(call, offer) or refusal_after_asking(self._reply.parts, call):
                 self._finish(call, Outcome("FAILED", fault, made="NO"))
             elif offer and _acts(offer) and await self._answer_if_repeated(call):
                 continue
