@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gql_server.base.config import Settings
     from gql_server.base.config_file import load_config
     from gql_server.base.errors import RunFailure, ToolError
+    from gql_server.catalog.guards.interface import AskOwner, AskStaff, Block, GuardInput, Retry, Rewrite
     from gql_server.engine.providers.interface import Reasoning, ToolFinished, ToolStarted, Usage
     from gql_server.engine.providers.python.turn import Turn
     from gql_server.engine.tools.interface import Pending, ToolContext
@@ -17,8 +18,14 @@ if TYPE_CHECKING:
     from gql_server.server.app import create_app
 
 __all__ = [
+    "AskOwner",
+    "AskStaff",
+    "Block",
+    "GuardInput",
     "Pending",
     "Reasoning",
+    "Retry",
+    "Rewrite",
     "RunFailure",
     "Settings",
     "ToolContext",
@@ -33,6 +40,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    **dict.fromkeys(["AskOwner", "AskStaff", "Block", "GuardInput", "Retry", "Rewrite"], "catalog.guards.interface"),
     "create_app": "server.app",
     "Settings": "base.config",
     "load_config": "base.config_file",

@@ -28,6 +28,7 @@ _BUILT_IN_TOOLS = (
     *("read_file", "write_file", "list_files", "ask_user"),
     *("set_reminder", "remember", "forget", "search_sessions", "ask_for_human"),
 )
+BUILT_IN_GUARDS = ("cards", "secrets")
 # Hosted providers need no configuration, only their usual key variable.
 HOSTED_PROVIDERS = {
     "openai": "OPENAI_API_KEY",
@@ -212,6 +213,32 @@ class GivenFunction(FunctionTool):
     """A tool that was passed to `create_app`. Its `target` only names it in errors."""
 
     function: Callable[..., Any]
+
+
+class GuardSection(Section):
+    """A function, or a rule on one tool's arguments."""
+
+    target: Target | None = None
+    stages: Annotated[list[Literal["message", "arguments", "result", "reply"]], Field(min_length=1)] = [
+        "message",
+        "arguments",
+        "result",
+        "reply",
+    ]
+    timeout_seconds: ShortSeconds = 10
+    tool: Annotated[str, Field(min_length=1)] | None = None
+    when: dict[str, Any] | None = None
+    then: Literal["staff", "owner", "deny"] | None = None
+
+    @model_validator(mode="after")
+    def _function_or_rule(self) -> Self:
+        self._need_one_of("target", "tool")
+        kind, others = ("target", {"when", "then"}) if self.target else ("tool", {"stages", "timeout_seconds"})
+        if misplaced := sorted(others & self.model_fields_set):
+            raise ValueError(f"{misplaced[0]} has no effect with {kind}")
+        if self.tool and not self.then:
+            raise ValueError('a rule needs then = "staff", "owner" or "deny"')
+        return self
 
 
 class Script(Section):
@@ -408,6 +435,7 @@ class Config(Section):
     providers: dict[Name, ProviderConfig] = {}
     tools: dict[Name, FunctionTool] = {}
     tool_servers: dict[Name, ToolServer] = {}
+    guards: dict[Name, GuardSection] = {}
     scripts: dict[Name, Script] = {}
     webhooks: dict[Name, Webhook] = {}
     prices: dict[str, Price] = {}
@@ -440,6 +468,8 @@ class Config(Section):
         for model in self.prices:
             if model.partition(":")[0] not in {"echo", *HOSTED_PROVIDERS, *self.providers}:
                 raise ValueError(f'prices.{model}: no such provider; name a model as agents do, "provider:model"')
+        for name in self.guards.keys() & BUILT_IN_GUARDS:
+            raise ValueError(f"guards.{name}: that guard is built in; choose another name")
         for name in self.tools:
             self._check_function_name(name)
         return self
@@ -469,6 +499,10 @@ class Config(Section):
     def built_in_tools(self) -> list[str]:
         """Those that no function or tool server of the same name has replaced."""
         return [name for name in _BUILT_IN_TOOLS if name not in self.tools and name not in self.tool_servers]
+
+    @property
+    def guard_names(self) -> list[str]:
+        return [*BUILT_IN_GUARDS, *self.guards]
 
     def _check_function_name(self, name: str) -> None:
         if not re.fullmatch(_TOOL_NAME, name):

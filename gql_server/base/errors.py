@@ -56,6 +56,10 @@ class LimitExceeded(ApiError):
     code = "LIMIT_EXCEEDED"
 
 
+class GuardBlocked(BadInput):
+    code = "GUARD_BLOCKED"
+
+
 class CursorInvalid(ApiError):
     code = "CURSOR_INVALID"
 

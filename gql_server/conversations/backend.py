@@ -1,7 +1,7 @@
 """What a process shares among its requests and runs."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -13,6 +13,7 @@ from gql_server.catalog.audit.reads import ReadLog
 from gql_server.catalog.credentials.keyring import Keyring
 from gql_server.catalog.credentials.store import Credentials
 from gql_server.catalog.files.store import FileStore
+from gql_server.catalog.guards.judging import Guards
 from gql_server.catalog.knowledge.embedders import Embedder, open_embedder
 from gql_server.storage.db.database import Database, Transaction, open_database
 from gql_server.storage.db.listener import Listener
@@ -40,6 +41,7 @@ class Backend:
     hub: Hub
     files: FileStore
     credentials: Credentials
+    guards: Guards
     embedder: Embedder | None
     enqueue_rates: EnqueueRates
     own_document_rate: RateLimit
@@ -54,7 +56,7 @@ class Backend:
 async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
     """The database must be migrated."""
     config, keyring = settings.config, Keyring(settings.secret_key)
-    async with open_database(settings.database_url, config) as db:
+    async with aclosing(Guards(config)) as guards, open_database(settings.database_url, config) as db:
         listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
         doorbell = Doorbell(db)
         db.on_signal += [listener.deliver, doorbell.signal]
@@ -74,6 +76,7 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
                 hub,
                 FileStore(db, config),
                 credentials,
+                guards,
                 embedder,
                 EnqueueRates(config.limits),
                 RateLimit(config.limits.user_documents_per_minute),

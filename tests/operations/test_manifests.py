@@ -37,6 +37,7 @@ instructions = 'Quotes \"\"\" and \ stay.'
 tools = ["ask_user", "read_file", "write_file"]
 approval_tools = ["read_file"]
 staff_approval_tools = ["write_file"]
+guards = ["cards"]
 visible_tools = ["write_file"]
 show_reasoning = true
 subagents = ["second"]

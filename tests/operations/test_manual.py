@@ -22,6 +22,7 @@ OPERATIONS = (DOCS / "operations.md").read_text()
 TABLES = {
     "providers.NAME": config.ProviderSection.__subclasses__(),
     "tool_servers.NAME": [config.ToolServer],
+    "guards.NAME": [config.GuardSection],
     "scripts.NAME": [config.Script],
     "webhooks.NAME": [config.Webhook],
     "prices.MODEL": [config.Price],

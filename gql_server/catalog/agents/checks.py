@@ -76,6 +76,8 @@ def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
             server, slash, tool = entry.partition("/")
             if slash and not (tool and server in config.tool_servers):
                 raise BadInput(f"{entry!r} is no tool of a tool server. Write SERVER/TOOL.", field="tools")
+    if "guards" in changed:
+        _check_known(agent.guards, config.guard_names, "guard", "guards")
     if "setup_scripts" in changed:
         _check_known(agent.setup_scripts, config.scripts, "script", "setupScripts")
     if "cleanup_scripts" in changed:

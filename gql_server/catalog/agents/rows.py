@@ -41,6 +41,7 @@ class Agent:
     staff_approval_tools: list[str] = field(default_factory=list)
     visible_tools: list[str] = field(default_factory=list)
     show_reasoning: bool = False
+    guards: list[str] = field(default_factory=list)
     # Who saved this version. None if the server did.
     saved_by: str | None = None
 

@@ -62,6 +62,7 @@ class AgentEntry(Section):
     tools: Names = []
     approval_tools: Names = []
     staff_approval_tools: Names = []
+    guards: Names = []
     visible_tools: Names = []
     show_reasoning: StrictBool = False
     subagents: Names = []

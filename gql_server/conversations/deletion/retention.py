@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gql_server.base.upkeep import UpkeepService
 from gql_server.catalog.audit.entries import purge_entries
 from gql_server.catalog.credentials.store import purge_sign_ins
+from gql_server.catalog.guards.records import purge_verdicts_without_session
 from gql_server.catalog.usage.calls import close_abandoned_calls, purge_requests
 from gql_server.catalog.usage.sums import count_calls
 from gql_server.conversations.backend import Backend
@@ -51,6 +52,9 @@ def retention_services(backend: Backend) -> list[UpkeepService]:
         "purge_deltas": partial(older_than, retention.delta_seconds, partial(purge_deltas, db)),
         "purge_events": partial(older_than, retention.event_days * _DAY, partial(purge_events, db)),
         "purge_requests": partial(older_than, retention.request_days * _DAY, partial(purge_requests, db)),
+        "purge_verdicts": partial(
+            older_than, retention.request_days * _DAY, partial(purge_verdicts_without_session, db)
+        ),
         "close_abandoned_calls": partial(close_abandoned_calls, db),
         "purge_sign_ins": partial(purge_sign_ins, db),
         "count_calls": partial(count_calls, db, config.runs.lease_seconds),

@@ -1,6 +1,7 @@
 """The rules by which a send, or any other new run in a session, is refused. Every route goes through them."""
 
 import re
+from dataclasses import replace
 
 from gql_server.base.errors import BadInput, Conflict, Forbidden, LimitExceeded
 from gql_server.base.scope import Scope
@@ -18,6 +19,7 @@ from gql_server.conversations.sessions.attachments import check_file_count
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.inputs import check_content, check_label, check_size, checked_metadata
 from gql_server.conversations.sessions.rows import Message
+from gql_server.conversations.sessions.screening import Screen
 from gql_server.conversations.sessions.tree import require_in_tree
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -68,6 +70,19 @@ async def admit_send(send: Send, target: Target) -> None:
     require_queue_room(change)
     if send.trigger != "SCHEDULE" and not new.tool_results_follow:
         await end_client_tool_waits(change, keep_tools=new.if_busy == "STEER")
+
+
+def screen_send(screen: Screen, send: Send, target: Target) -> Send:
+    """Gives the send as the guards of its agent let it pass. A schedule's message is the tenant's, and not judged."""
+    new, change, guards = send.new, target.change, target.addressee.guards
+    if not guards or send.trigger == "SCHEDULE":
+        return send
+    content = screen.passed(change, guards, new.content, "content")
+    if not target.file_ids:
+        check_content(change.backend.config.limits, content)
+    model_context = screen.passed(change, guards, new.model_context, "modelContext")
+    state = screen.passed(change, guards, new.client_state, "state")
+    return send._replace(new=replace(new, content=content, model_context=model_context, client_state=state))
 
 
 def _require_replaceable(replaced: Message, session_id: str | None) -> None:

@@ -1,4 +1,6 @@
-"""Which approvals bind a run, and whether a call that has waited for one may still be made."""
+"""Which approvals and guards bind a run, and whether a call that has waited for one may still be made."""
+
+from typing import NamedTuple
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
@@ -9,7 +11,7 @@ from gql_server.storage.db.database import Reader
 
 # The run that a regeneration replaces is passed through: it only leads to whoever handed the work on.
 # A turn that reports pending calls goes on with the work of the turns that made them.
-_STAFF_APPROVAL_TOOLS = """
+_BINDINGS = """
 WITH RECURSIVE line AS (
     SELECT id AS run, kind, parent_id, prompt_id, regenerates_id, agent_id, agent_version, true AS binds
     FROM runs WHERE tenant_id = $1 AND id = $2
@@ -25,13 +27,24 @@ WITH RECURSIVE line AS (
         ))) OFFSET 0
     ) above
 )
-SELECT unnest(staff_approval_tools) FROM line
+SELECT staff_approval_tools, guards FROM line
 JOIN agent_versions ON tenant_id = $1 AND id = line.agent_id AND version = line.agent_version WHERE binds"""
 
 
-async def staff_approval_tools(db: Reader, run: Run) -> set[str]:
+class Bindings(NamedTuple):
+    staff_tools: set[str]
+    guards: list[str]
+
+
+async def bindings_of(db: Reader, run: Run) -> Bindings:
     """Those of the run's agent and of all that passed the work down to it, as subagent or by hand-off."""
-    return {name for (name,) in await db.fetch(_STAFF_APPROVAL_TOOLS, run.tenant_id, run.id)}
+    records = await db.fetch(_BINDINGS, run.tenant_id, run.id)
+    guards = dict.fromkeys(name for _, names in records for name in names)
+    return Bindings({name for names, _ in records for name in names}, list(guards))
+
+
+async def staff_approval_tools(db: Reader, run: Run) -> set[str]:
+    return (await bindings_of(db, run)).staff_tools
 
 
 async def approval_obstacle(db: Reader, run: Run, interrupt: Interrupt) -> str | None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 import orjson
 
@@ -9,7 +10,7 @@ from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint, new_id
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs.approvals import approval_obstacle
+from gql_server.conversations.runs.approvals import approval_obstacle, bindings_of
 from gql_server.conversations.runs.forms import checked_answer
 from gql_server.conversations.runs.pending_calls import move_on
 from gql_server.conversations.runs.replies import load_reply
@@ -22,6 +23,7 @@ from gql_server.conversations.sessions.parts import (
     CallPart,
     calls_among,
 )
+from gql_server.conversations.sessions.screening import Screen, screened
 from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
 from gql_server.storage.db.database import Reader
 
@@ -172,6 +174,30 @@ async def resolve_interrupt(
 ) -> Interrupt:
     check_size(backend.config.limits, response, "response")
     check_size(backend.config.limits, arguments, "arguments")
+    return await screened(backend, partial(_resolve, backend, scope, id, approved, response, arguments))
+
+
+async def _screened_answer(
+    screen: Screen, change: SessionChange, scope: Scope, interrupt: Interrupt, response: Json, arguments: Json
+) -> tuple[Json, Json]:
+    """Gives the response and the edited arguments as the guards of the asking run let them pass."""
+    run = await get_run(change, interrupt.run_id) if response or arguments is not None else None
+    if not (run and (guards := (await bindings_of(change.tx, run)).guards)):
+        return response, arguments
+    if arguments is not None and not scope.sees_workings and change.backend.guards.beyond_patterns(guards, "arguments"):
+        raise Forbidden("Guards have judged these arguments, so only staff can change them.", field="arguments")
+    tool = interrupt.request.get("tool")
+    if interrupt.kind == "CLIENT_TOOL":
+        return screen.passed(change, guards, response, "response", "result", tool), arguments
+    return (
+        screen.passed(change, guards, response, "response"),
+        screen.passed(change, guards, arguments, "arguments", "arguments", tool),
+    )
+
+
+async def _resolve(
+    backend: Backend, scope: Scope, id: str, approved: bool | None, response: Json, arguments: Json, screen: Screen
+) -> Interrupt:
     obstacle = None
     async with backend.db.transaction() as tx:
         change, interrupt = await lock_session_of(backend, tx, scope, INTERRUPTS, id)
@@ -182,6 +208,7 @@ async def resolve_interrupt(
         else:
             _check_answer(interrupt, approved, response, arguments)
             answer = (approved if interrupt.kind == "APPROVAL" else None, response, arguments)
+        answer = (answer[0], *await _screened_answer(screen, change, scope, interrupt, *answer[1:]))
         if interrupt.status == "PENDING" and interrupt.expires_at and interrupt.expires_at <= change.now:
             await _close(change, interrupt, "EXPIRED")
         elif interrupt.status == "PENDING":

@@ -10,7 +10,7 @@ from gql_server.base.values import fingerprint
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.catalog.usage.budgets import announcing_refusal
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs.admission import admit_send, check_input
+from gql_server.conversations.runs.admission import admit_send, check_input, screen_send
 from gql_server.conversations.runs.callers import note_claims
 from gql_server.conversations.runs.ending import end_run
 from gql_server.conversations.runs.queue import claim_at_once
@@ -34,6 +34,7 @@ from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.ids import reporting_id_conflict
 from gql_server.conversations.sessions.inputs import Enqueue
 from gql_server.conversations.sessions.rows import Message, Session
+from gql_server.conversations.sessions.screening import Screen
 from gql_server.conversations.sessions.shared_state import take_client_state
 from gql_server.conversations.sessions.store import read_session
 from gql_server.conversations.sessions.tree import new_message, switch_branch
@@ -96,13 +97,15 @@ async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enque
         check_input(backend, send)
         async with announcing_refusal(backend.db, backend.config), reporting_id_conflict():
             key = send if fits_a_group(new) else None
-            return await commit_in_group(backend.db, lock_targets, key, partial(_start_turn, backend, send))
+            screen = Screen(backend)
+            start = partial(_start_turn, backend, screen, send)
+            return await screen.run(partial(commit_in_group, backend.db, lock_targets, key, start))
 
 
 async def start_turn(backend: Backend, tx: Transaction, send: Send) -> Enqueued:
     """Stores a message of the server's own making with its run, in the transaction of its cause."""
     check_input(backend, send)
-    return await _start_turn(backend, send, tx)
+    return await _start_turn(backend, Screen(backend), send, tx)
 
 
 async def start_turn_in(change: SessionChange, send: Send) -> Enqueued:
@@ -110,19 +113,22 @@ async def start_turn_in(change: SessionChange, send: Send) -> Enqueued:
     addressee = await addressee_of(change.tx, send.authority, change.session, send.new.agent_id)
     target = Target(change, addressee, None, [])
     await admit_send(send, target)
-    return await _store_turn(send, target)
+    return await _store_turn(send, target, "")
 
 
-async def _start_turn(backend: Backend, send: Send, tx: Transaction, locked: Record | None = None) -> Enqueued:
+async def _start_turn(
+    backend: Backend, screen: Screen, send: Send, tx: Transaction, locked: Record | None = None
+) -> Enqueued:
     scope, new = send.scope, send.new
-    if not locked and (repeated := await repeated_message(tx, scope, new.id, _input_hash(scope, new))):
+    input_hash = _input_hash(scope, new)
+    if not locked and (repeated := await repeated_message(tx, scope, new.id, input_hash)):
         return await _first_result(tx, scope, repeated)
     target = target_from(backend, tx, locked) if locked else await lock_target(backend, tx, send)
     await admit_send(send, target)
-    return await _store_turn(send, target)
+    return await _store_turn(screen_send(screen, send, target), target, input_hash)
 
 
-async def _store_turn(send: Send, target: Target) -> Enqueued:
+async def _store_turn(send: Send, target: Target, input_hash: str) -> Enqueued:
     scope, new, change, addressee = send.scope, send.new, target.change, target.addressee
     if target.replaced:
         await switch_branch(change, target.replaced.parent_id, asked_by=scope)
@@ -143,7 +149,7 @@ async def _store_turn(send: Send, target: Target) -> Enqueued:
     message.model_context = new.model_context
     if target.replaced and new.model_context is None:
         message.model_context = target.replaced.model_context
-    message.input_hash = _input_hash(scope, new) or None
+    message.input_hash = input_hash or None
     parts = message.parts = set_text(message, new.content) if new.content else []
     await attach_files(change, message, target.file_ids)
     change.put_message(message, parts)

@@ -19,11 +19,12 @@ class Addressee(NamedTuple):
     name: str
     provider: str
     version: int
+    guards: list[str]
     in_a_team: bool
     team_id: str | None = None
 
 
-_AGENT = """SELECT agents.id, agents.name, split_part(agents.model, ':', 1), agents.version,
+_AGENT = """SELECT agents.id, agents.name, split_part(agents.model, ':', 1), agents.version, agents.guards,
 EXISTS (SELECT FROM teams WHERE teams.tenant_id = agents.tenant_id AND agents.id = ANY (member_ids))"""
 
 

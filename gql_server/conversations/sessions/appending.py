@@ -1,6 +1,7 @@
 """Messages that an app makes elsewhere and keeps here."""
 
 from dataclasses import replace
+from functools import partial
 
 from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound, SessionBusy
@@ -34,6 +35,7 @@ from gql_server.conversations.sessions.parts import (
     part_from_columns,
 )
 from gql_server.conversations.sessions.rows import Message, MessageState, Role
+from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.conversations.sessions.staff import protect_followed, require_own_reply, require_plain_reply
 from gql_server.conversations.sessions.summaries import forget_summaries
 from gql_server.conversations.sessions.tree import (
@@ -172,7 +174,20 @@ async def _address_reply(change: SessionChange, reply: Message) -> None:
         reply.in_reply_to_id = id if id == change.session.last_message_id else None
 
 
+async def _screened(screen: Screen, change: SessionChange, message: Message, parts: list[Part]) -> list[Part]:
+    """A user's text is judged as one, so that nothing slips through in two parts."""
+    if message.role != "USER" or not (text := joined_text(parts)):
+        return parts
+    passed = screen.passed(change, await guards_in(change, message.agent_id), text, "content")
+    return parts if passed == text else _with_content(message, parts, passed)
+
+
 async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Message:
+    """Stores a message that no run is to answer. A repeat with the same id and input gives the first result."""
+    return await screened(backend, partial(_append_message, backend, scope, new))
+
+
+async def _append_message(backend: Backend, scope: Scope, new: NewMessage, screen: Screen) -> Message:
     limits = backend.config.limits
     _check(limits, scope, new.role, new)
     check_label(new.channel, "channel")
@@ -194,7 +209,8 @@ async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Mes
             await _address_reply(change, message)
         message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
-        parts = message.parts = await _parts_from(message, [*(new.parts or ()), *text], [])
+        parts = await _parts_from(message, [*(new.parts or ()), *text], [])
+        parts = message.parts = await _screened(screen, change, message, parts)
         await _disclose(tx, message, parts)
         if new.file_ids and not (new.role == "USER" or message.from_staff):
             raise BadInput(
@@ -229,6 +245,10 @@ async def forget_derived_text(change: SessionChange, message: Message) -> None:
 
 
 async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageEdit) -> Message:
+    return await screened(backend, partial(_update_message, backend, scope, id, edit))
+
+
+async def _update_message(backend: Backend, scope: Scope, id: str, edit: MessageEdit, screen: Screen) -> Message:
     limits = backend.config.limits
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)
@@ -243,6 +263,8 @@ async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageE
             await _disclose(tx, message, parts)
         if edit.content is not None:
             parts = _with_content(message, parts, edit.content)
+        if edit.parts is not None or edit.content is not None:
+            parts = await _screened(screen, change, message, parts)
         if edit.metadata is not None:
             message.metadata = checked_metadata(limits, edit.metadata)
         had_title, content_before = gave_title(change.session, message), message.content

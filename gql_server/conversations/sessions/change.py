@@ -55,6 +55,7 @@ class SessionChange:
         self.tx = tx
         self.session = session
         self.now = max(now, session.updated_at + _TICK)
+        self.is_new = False
         self._shown_before = _shown(session)
         self._announce_session = False
         self._number_before = session.event_number
@@ -66,6 +67,7 @@ class SessionChange:
     @classmethod
     def of_new(cls, backend: Backend, tx: Transaction, session: Session) -> "SessionChange":
         change = cls(backend, tx, session, session.created_at)
+        change.is_new = True
         tx.put(SESSIONS, session)
         change.announce_session()
         return change

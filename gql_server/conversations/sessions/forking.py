@@ -1,6 +1,7 @@
 """Copies a branch into a new session."""
 
 from dataclasses import replace
+from functools import partial
 from typing import assert_never
 
 from gql_server.base.errors import Conflict
@@ -26,7 +27,8 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.reindexing import index_rest_later
 from gql_server.conversations.sessions.rows import MESSAGES, Message, Session
-from gql_server.conversations.sessions.store import open_session, repeated_session
+from gql_server.conversations.sessions.screening import Screen, screened
+from gql_server.conversations.sessions.store import open_session, repeated_session, screen_title_and_goal
 from gql_server.conversations.sessions.summaries import copy_summaries
 from gql_server.conversations.sessions.tree import place, require_in_tree
 from gql_server.storage.db.database import Transaction
@@ -114,6 +116,12 @@ async def fork_session(
     backend: Backend, scope: Scope, message_id: str, id: str | None = None, title: str | None = None
 ) -> Session:
     check_label(title, "title")
+    return await screened(backend, partial(_fork_session, backend, scope, message_id, id, title))
+
+
+async def _fork_session(
+    backend: Backend, scope: Scope, message_id: str, id: str | None, title: str | None, screen: Screen
+) -> Session:
     input_hash = fingerprint(["fork", scope.subject, message_id, title])
     async with backend.db.transaction() as tx:
         if repeated := await repeated_session(tx, scope, id, input_hash):
@@ -130,6 +138,7 @@ async def fork_session(
         session.input_hash, session.memory_key = input_hash, source.person_key or None
         session.forked_from_id, session.groups = source.id, source.groups
         session.shared_state = source.shared_state
+        await screen_title_and_goal(screen, fork, ["title"] if title else [])
         copies = await _copy_branch(change, fork, message_id)
         await copy_summaries(change, fork, copies)
         if not title and source.title_message_id in copies:

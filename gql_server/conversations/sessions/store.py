@@ -1,6 +1,7 @@
 """Makes, edits and deletes sessions."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from gql_server.base.errors import Forbidden, NotFound
@@ -17,6 +18,7 @@ from gql_server.conversations.sessions.inputs import NewSession, check_label, ch
 from gql_server.conversations.sessions.paths import checked_paths
 from gql_server.conversations.sessions.quotations import forget_search_hits
 from gql_server.conversations.sessions.rows import SESSIONS, Session
+from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.storage.db.database import Reader, Transaction
 
 # Carries a session's id: its workers check their leases and their interrupts at once.
@@ -52,7 +54,7 @@ async def repeated_session(tx: Transaction, scope: Scope, id: str | None, input_
     return session
 
 
-async def _apply(change: SessionChange, scope: Scope, changes: dict[str, Any]) -> None:
+async def _apply(screen: Screen, change: SessionChange, scope: Scope, changes: dict[str, Any]) -> None:
     session, config = change.session, change.backend.config
     if "title" in changes:
         check_label(changes["title"], "title")
@@ -80,6 +82,14 @@ async def _apply(change: SessionChange, scope: Scope, changes: dict[str, Any]) -
         session.groups = checked_groups(changes["groups"])
     if "agent_ids" in changes:
         await _set_agents(change, scope, list(dict.fromkeys(changes["agent_ids"] or [])))
+    await screen_title_and_goal(screen, change, [name for name in ("title", "goal") if changes.get(name)])
+
+
+async def screen_title_and_goal(screen: Screen, change: SessionChange, given: list[str]) -> None:
+    """`given` names those of the two that a caller has just set."""
+    guards = await guards_in(change) if given else []
+    for name in given:
+        setattr(change.session, name, screen.passed(change, guards, getattr(change.session, name), name))
 
 
 def _require_admin(scope: Scope, field: str) -> None:
@@ -101,6 +111,10 @@ async def _set_agents(change: SessionChange, scope: Scope, ids: list[str]) -> No
 
 
 async def create_session(backend: Backend, scope: Scope, new: NewSession) -> Session:
+    return await screened(backend, partial(_create_session, backend, scope, new))
+
+
+async def _create_session(backend: Backend, scope: Scope, new: NewSession, screen: Screen) -> Session:
     check_label(new.owner, "owner")
     if new.owner not in (None, scope.subject) and not scope.is_admin:
         raise Forbidden("Only an admin can make a session for someone else.", field="owner")
@@ -116,14 +130,18 @@ async def create_session(backend: Backend, scope: Scope, new: NewSession) -> Ses
             if not (team := (await teams_by_id(tx, scope, [new.team_id])).get(new.team_id)):
                 raise NotFound("team", field="teamId")
             change.session.team_id, changes["agent_ids"] = team.id, [team.leader_id, *changes["agent_ids"]]
-        await _apply(change, scope, changes)
+        await _apply(screen, change, scope, changes)
     return change.session
 
 
 async def update_session(backend: Backend, scope: Scope, id: str, changes: dict[str, Any]) -> Session:
     """`changes` holds attributes of `Session`; None clears one."""
+    return await screened(backend, partial(_update_session, backend, scope, id, changes))
+
+
+async def _update_session(backend: Backend, scope: Scope, id: str, changes: dict[str, Any], screen: Screen) -> Session:
     async with change_session(backend, scope, id) as change:
-        await _apply(change, scope, changes)
+        await _apply(screen, change, scope, changes)
     return change.session
 
 

@@ -22,6 +22,7 @@ from gql_server.server.api.types.common import Node
 from gql_server.server.api.types.credentials import CredentialMutations, CredentialQueries
 from gql_server.server.api.types.events import EVENT_TYPES
 from gql_server.server.api.types.fields import Id, field
+from gql_server.server.api.types.guards import GuardQueries
 from gql_server.server.api.types.keys import KeyMutations, KeyQueries
 from gql_server.server.api.types.memories import MemoryMutations, MemoryQueries
 from gql_server.server.api.types.message_mutations import MessageMutations
@@ -78,6 +79,7 @@ class Query(
     CredentialQueries,
     ScheduleQueries,
     WebhookQueries,
+    GuardQueries,
     UsageQueries,
     MemoryQueries,
     OwnDocumentQueries,

@@ -30,6 +30,7 @@ class _AgentSettings:
     tools: list[str] | None = change("Built-in tools and configured tool servers, by name; see `capabilities`.")
     approval_tools: list[str] | None = change("Tools, or whole tool servers, whose calls wait for approval.")
     staff_approval_tools: list[str] | None = change("Tools, or whole tool servers, whose calls an admin must approve.")
+    guards: list[str] | None = change("`cards`, `secrets` and configured guards, by name; see `capabilities`.")
     visible_tools: list[str] | None = change(
         "Tools, tool servers, subagents' handles and scripts whose workings a user is shown. `*` shows all."
     )
@@ -76,6 +77,7 @@ def _values(settings: _AgentSettings) -> dict[str, Any]:
         "tools",
         "approval_tools",
         "staff_approval_tools",
+        "guards",
         "visible_tools",
         "setup_scripts",
         "cleanup_scripts",

@@ -96,6 +96,7 @@ class AgentVersion:
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("The tools that waited for a person's approval.")
     staff_approval_tools: list[str] = field("The tools that waited for an admin's approval.")
+    guards: list[str] = field("The guards that checked what went in and out.")
     visible_tools: list[str] = field("The tools whose arguments and results a user was shown.")
     show_reasoning: bool = field("Whether a user was shown the model's reasoning.")
     subagents: list["Agent"] = field("The agents that it could call, without those that were deleted since.", subagents)
@@ -109,6 +110,10 @@ class AgentVersion:
         "Who saved it, by their credential. Null if the server did, or if it is not known.", name="author"
     )
     created_at: datetime = field("When this version was saved.", saved_at)
+
+
+def guards(root: rows.Agent, info: Info) -> list[str]:
+    return root.guards if info.context.scope.sees_workings else []
 
 
 def versions(
@@ -147,6 +152,9 @@ class Agent(Node):
     tools: list[str] = field("Built-in tools and configured tool servers, by name.")
     approval_tools: list[str] = field("Those of its tools that wait for a person's approval.")
     staff_approval_tools: list[str] = field("Those of its tools that wait for an admin's approval.")
+    guards: list[str] = field(
+        "The guards that check what goes in and out, also for its subagents and hand-offs. Empty for a user.", guards
+    )
     visible_tools: list[str] = field(
         "Tools whose arguments and results a user is shown: names, tool servers, or `*`. Empty by default."
     )

@@ -18,6 +18,7 @@ class Provider:
 class Capabilities:
     providers: list[Provider] = field("Built-in and configured providers.")
     tools: list[str] = field("Built-in tools and configured tool servers.")
+    guards: list[str] = field("Built-in and configured guards.")
     scripts: list[str] = field("Configured set-up and clean-up scripts.")
     file_roots: list[str] = field("The directories under which `accessiblePaths` must lie.")
 
@@ -27,6 +28,7 @@ def capabilities(info: Info) -> Capabilities:
     return Capabilities(
         providers=[Provider(name=name, kind=kind) for name, kind in providers_of(config, tenant).items()],
         tools=tool_names(config, tenant),
+        guards=config.guard_names,
         scripts=list(config.scripts),
         file_roots=[str(root) for root in config.files.roots],
     )

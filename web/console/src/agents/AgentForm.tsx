@@ -194,6 +194,15 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
           {...field("subagentIds")}
         />
       </FormSection>
+      <FormSection title="Checks" hint="They also bind its subagents, and the agents that it hands off to.">
+        <Picker
+          label="Guards"
+          hint="They check messages, calls, results and replies."
+          options={namesAsOptions([...capabilities.guards, ...draft.guards])}
+          whenEmpty="Name guards under [guards] in gql-server.toml."
+          {...field("guards")}
+        />
+      </FormSection>
       <FormSection title="What users see" hint="They always see replies, and each call’s name and status.">
         <TextField
           label="Calls shown in full"

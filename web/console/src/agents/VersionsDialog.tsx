@@ -29,6 +29,7 @@ const settingsOf = (version: VersionFragment) => ({
   Tools: version.tools.join("\n"),
   "Needs approval": version.approvalTools.join("\n"),
   "Needs staff approval": version.staffApprovalTools.join("\n"),
+  Guards: version.guards.join("\n"),
   "Tools shown to users": version.visibleTools.join("\n"),
   Reasoning: version.showReasoning ? "Shown to users" : "For staff only",
   Knowledge: version.knowledgeBases.map(({ name }) => name).join("\n"),

@@ -24,6 +24,7 @@ export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider
     typedApprovalTools: "",
     staffApprovalTools: agent?.staffApprovalTools ?? [],
     typedStaffApprovalTools: "",
+    guards: agent?.guards ?? [],
     visibleTools: agent?.visibleTools.join(", ") ?? "",
     reasoning: agent?.showReasoning ? "shown" : "hidden",
     subagentIds: idsOf(agent?.subagents ?? []),
