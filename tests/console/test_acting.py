@@ -7,6 +7,7 @@ import sys
 from aiohttp import test_utils, web
 from playwright.async_api import expect
 
+from tests.providers.agents import travel
 from tests.support.chat import run_reaches, send
 from tests.support.console import create_agent, create_session
 from tests.support.model import Gate, HttpError, ToolCall, Usage
@@ -91,6 +92,29 @@ async def test_a_question_with_a_schema_is_answered_in_json(console, stack, star
     await console.button("Answer").click()
     await expect(console.message("Booked.")).to_be_visible()
     assert answers == [{"seats": 2}]
+
+
+async def test_a_tool_servers_form_and_link(console, start_server, model):
+    server = await start_server({"tool_servers": {"travel": {"command": [sys.executable, travel.__file__]}}})
+    model.reply(ToolCall("cater", {"city": "Oslo"}))
+    model.reply(ToolCall("pay", {"url": "https://pay.example/1"}))
+    model.reply("Not paid.")
+    session_id, _ = await send(server, "A trip", agentId=await create_agent(server, "Booker", tools=["travel"]))
+    await console.open(server.url, f"/sessions/{session_id}")
+    await console.field("Traveller").fill("Ada")
+    await console.field("Seats").fill("12")
+    await console.button("Answer").click()
+    await expect(console.page.get_by_role("alert")).to_contain_text("maximum of 9")
+    await console.field("Seats").fill("2")
+    await console.audit("form")
+    await console.button("Answer").click()
+    await console.field("Vegan").select_option("No")
+    await console.button("Answer").click()
+    await expect(console.page.get_by_role("link", name="https://pay.example/1")).to_be_visible()
+    await console.button("Decline").click()
+    await expect(console.message("Not paid.")).to_be_visible()
+    catered, paid = [text for role, text in model.requests[-1].turns if role == "tool"]
+    assert catered == "Oslo: vegan is False" and "did not open the link" in paid
 
 
 async def test_nested_subagents_stream_and_show_in_the_run_tree(console, server, model):

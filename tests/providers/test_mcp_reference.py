@@ -10,6 +10,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
+from tests.providers.test_tool_files import given_files
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.model import ToolCall
 from tests.support.waiting import eventually
@@ -62,6 +63,7 @@ async def command():
 async def test_every_tool_works(start_server, model, command):
     server = await start_server({"tool_servers": {"all": {"command": command}}})
     agent = await create_agent(server, "clerk", tools=["all"])
+    files = {}
     for name, arguments, answers, expected in [*((*call, [], "") for call in CALLS.items()), *OTHER_CALLS]:
         chat = await Conversation.start(server, agentIds=[agent])
         model.reply(ToolCall(name, arguments))
@@ -73,11 +75,11 @@ async def test_every_tool_works(start_server, model, command):
         [shown] = [text for role, text in model.requests[-1].turns if role == "tool"]
         assert (await chat.messages())[-1]["parts"][0]["status"] == "SUCCEEDED", (name, shown)
         assert expected in shown, name
+        files |= await given_files(chat)
 
     assert set(model.requests[-1].tool_names) == {*CALLS, *(name for name, *_ in OTHER_CALLS)}
     assert (await server.data("query($id: ID!) { agent(id: $id) { warnings } }", id=agent))["agent"]["warnings"] == []
-    [(id,)] = await server.backend.db.fetch("SELECT id FROM files WHERE name = 'a.gz'")
-    assert gzip.decompress((await server.http.get(f"/files/{id}")).content) == b"hello"
+    assert gzip.decompress(files["a.gz"]) == b"hello"
 
 
 @pytest.mark.slow
