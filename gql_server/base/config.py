@@ -405,6 +405,7 @@ class Runs(Section):
     background_seconds: Annotated[float, Field(gt=0, le=365 * 86_400)] = 3_600
     background_concurrency: PositiveInt = 100
     account_connections: PositiveInt = 100
+    listed_tools: PositiveInt = 40
     tool_result_bytes: PositiveInt = 100_000
     reply_bytes: PositiveInt = 16 * MIB
     subagent_depth: PositiveInt = 4

@@ -14,6 +14,7 @@ from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.tools.toolbox import Toolbox
 from gql_server.engine.worker.offers import Offer, offers_for
+from gql_server.engine.worker.tool_search import ToolList, with_search
 from gql_server.storage.db.database import Reader
 
 _KEPT_AGENTS = 1000
@@ -27,6 +28,7 @@ class Assignment:
     agent: Agent
     # By the name that the model calls them.
     offers: dict[str, Offer]
+    tool_list: ToolList
     teammates: Teammates
     caller: RunCaller
     # The `staffApprovalTools` of its agent, and of the agents that passed the work down to it.
@@ -56,7 +58,9 @@ async def assignment_for(backend: Backend, toolbox: Toolbox, claim: Claim, agent
     run, session = claim.run, claim.session
     is_passed_down = run.kind != "TURN" or run.handoff_text or run.trigger == "TOOL_RESULT"
     staff_tools = await staff_approval_tools(backend.db, run) if is_passed_down else set(agent.staff_approval_tools)
-    offers = await offers_for(backend, toolbox, agent, session, run, staff_tools)
+    offers, tool_list = with_search(backend, await offers_for(backend, toolbox, agent, session, run, staff_tools))
     alone = run.parent_id or not (claim.in_a_team or set(session.agent_ids) - {run.agent_id})
     teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, session, run)
-    return Assignment(run, session, agent, offers, teammates, await caller_of(backend.db, session, run), staff_tools)
+    return Assignment(
+        run, session, agent, offers, tool_list, teammates, await caller_of(backend.db, session, run), staff_tools
+    )

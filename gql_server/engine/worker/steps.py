@@ -207,7 +207,7 @@ class Steps:
                 await self._reply.commit(partial(_edit_state, event))
             elif isinstance(event, Usage) and reports_one_request:
                 answer.input_tokens = event.input_tokens
-            await self._reply.record(event)
+            await self._reply.record(self._assignment.tool_list.from_model(event))
 
         request, recorded = prompt.request, len(self._reply.parts)
         try:
@@ -226,7 +226,8 @@ class Steps:
     async def _call(self, model: str, prompt: Prompt, request: Request, receive: Receiver) -> None:
         reply, run, stored = self._reply, self._assignment.run, self._prompts.for_the_record(prompt, request)
         await reply.commit_if_needed()
-        request = replace(request, thread=self._threads.of(model), reply_id=reply.message_id)
+        history = self._assignment.tool_list.for_model(request.history)
+        request = replace(request, history=history, thread=self._threads.of(model), reply_id=reply.message_id)
         if not (await self._models.provider_of(model)).is_model:
             request = replace(request, shared_state=await self._shared_state())
         reply.add_finding(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))

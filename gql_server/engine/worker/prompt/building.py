@@ -87,7 +87,7 @@ class PromptBuilder:
         self._notes: str | None = None
         self._left_calls: str | None = None
         self._instructions = instructions_for(assignment)
-        self._tools = [offer.spec for offer in assignment.offers.values() if offer.is_available]
+        self._tools = assignment.tool_list.specs
         self._history: _History | None = None
         self._on_trial: list[Summary] = []
         self._recorded = Omissions()
