@@ -113,6 +113,25 @@ async def test_a_silent_server_is_waited_for_once(start_server, section_of, mode
     wiki.is_listening.set()
 
 
+async def test_a_server_that_lost_its_requests_is_soon_found_again(start_server, section_of, model):
+    wiki = PlainServer("search")
+    wiki.is_listening = lost = asyncio.Event()
+    server = await start_server({"tool_servers": {"wiki": await section_of(wiki) | {"wait_seconds": 0.5}}})
+    _, chat = await chat_with(server, tools=["wiki"])
+    await chat.ask("hello")
+    wiki.is_listening = asyncio.Event()
+    wiki.is_listening.set()
+
+    async def is_back():
+        await chat.ask("again")
+        return model.requests[-1].tool_names == ["search"]
+
+    try:
+        await eventually(is_back, 20)
+    finally:
+        lost.set()
+
+
 async def test_names_and_approvals_hold_while_a_server_is_down(start_server, section_of, model):
     orders, wiki = PlainServer("search", "refund"), PlainServer("search", "edit")
     config = {"tool_servers": {"orders": await section_of(orders), "wiki": await section_of(wiki)}}

@@ -150,15 +150,17 @@ class McpServer:
         if not self._outage:
             logger.warning("%s Agents go without its tools until it answers.", cause)
             self._outage = cause
-            self._spawn(self._await_return())
+            self._spawn(self._await_return(seconds if section.url else _ANSWER_SECONDS))
         raise ToolServerDown(cause)
 
-    async def _await_return(self) -> None:
+    async def _await_return(self, patience: float) -> None:
+        """A request to a URL may be lost for good, so the first tries give up soon. Later ones allow a slow server."""
         pause = 0.5
         while self._outage:
             try:
-                await self._checked_connection(for_call=False)
+                await self._checked_connection(for_call=False, seconds=patience)
             except ToolServerDown:
+                patience = min(2 * patience, _ANSWER_SECONDS)
                 await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
             except AuthorizationRequiredError:
                 self._outage = None
@@ -166,14 +168,16 @@ class McpServer:
                 logger.info("%s answers again", self._label)
                 self._outage = None
 
-    async def _checked_connection(self, *, for_call: bool) -> tuple["_Connection", Listing]:
+    async def _checked_connection(
+        self, *, for_call: bool, seconds: float = _ANSWER_SECONDS
+    ) -> tuple["_Connection", Listing]:
         """A ping or a listing is safe to repeat and a call is not, so it is those that find a connection dead."""
         while True:
             connection = self._connection = self._connection or self._connect()
             was_open = connection.ready.done()
             connection.calls += 1
             try:
-                async with asyncio.timeout(_ANSWER_SECONDS):
+                async with asyncio.timeout(seconds):
                     return connection, await connection.check(for_call=for_call)
             except Exception as error:
                 if self._connection is connection:
