@@ -267,6 +267,35 @@ async def test_a_drain_repeats_only_what_is_safe(start_server, make_settings, na
     assert work.begun == [1] * (1 + is_repeated)
 
 
+async def test_a_drain_gives_a_background_call_time_to_end(start_server, make_settings):
+    chat = await start_chat(await start_server({"tools": TOOLS}, worker=False))
+    async with running_server(make_settings({"tools": TOOLS, "runs": {"drain_seconds": 20}})):
+        await chat.ask("report 1")
+        await eventually(lambda: work.begun)
+        asyncio.get_running_loop().call_later(1.5, work.may_end.set)  # other jobs get a second
+    await call_when(chat, status="SUCCEEDED")
+
+
+async def test_an_agent_cannot_keep_itself_going(start_server, model):
+    chat = await start_chat(await start_server({"tools": TOOLS, "runs": {"steps": 3}}))
+    model.script = lambda request: (
+        assistant(request) if request.turns[-1][0] == "tool" else [ToolCall("peek", {"n": 1})]
+    )
+    work.may_end.set()
+    await chat.send("Go")
+    await last_says(chat, "Got Error: The call was not made, because 3 turns have passed")
+    assert len(work.begun) == 3
+
+
+async def test_a_deleted_agents_call_is_not_made(server, chat):
+    approval = await waiting_approval(chat)
+    await chat.ask("Hi")
+    await mutate(server, "deleteAgent", (await server.data('{ agent(handle: "clerk") { id } }'))["agent"]["id"])
+    await mutate(server, "resolveInterrupt", id=approval, approved=True)
+    await call_when(chat, status="FAILED", result="The agent's tool is gone. The call was not made.")
+    assert work.begun == []
+
+
 async def test_no_agent_reports_while_staff_have_the_session(chat, model):
     await chat.ask("report 1")
     await mutate(chat.client, "takeOverSession", chat.id)

@@ -93,7 +93,8 @@ class TooManyPendingCalls(Exception):
 
 
 async def require_room(change: SessionChange) -> None:
-    """Sessions that have no owner are each counted by themselves."""
+    """Refuses one more pending call. Sessions that have no owner are each counted by themselves."""
+    await _require_end_in_sight(change)
     session, limit = change.session, change.backend.config.limits.pending_calls_per_owner
     await change.tx.lock("pending calls", session.tenant_id, session.owner or session.id)
     sql = """SELECT count(*) FROM pending_calls
@@ -101,6 +102,17 @@ async def require_room(change: SessionChange) -> None:
     if await change.tx.fetchval(sql, session.tenant_id, session.owner, session.id) >= limit:
         raise TooManyPendingCalls(
             f"The call was not made, because this user already has {limit} pending calls. One must end first."
+        )
+
+
+async def _require_end_in_sight(change: SessionChange) -> None:
+    """A model that answers each result with a new call would otherwise start turns for ever."""
+    session, most = change.session, change.backend.config.runs.steps
+    sql = """SELECT count(*) FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn > $3 AND hop = 0
+    AND parent_id IS NULL AND trigger = 'TOOL_RESULT'"""
+    if session.last_turn > most and await change.tx.fetchval(sql, *change.key, session.last_turn - most) == most:
+        raise TooManyPendingCalls(
+            f"The call was not made, because {most} turns have passed without a message. Ask the user how to go on."
         )
 
 

@@ -11,6 +11,7 @@ from typing import Literal
 from gql_server.base.errors import PASSING_FAULTS, NotFound, RunFailure
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import outlast_outage
+from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.call_reports import end_and_report
 from gql_server.conversations.runs.callers import caller_of
@@ -144,9 +145,11 @@ class _CallJob:
         return None
 
     async def _tool(self, session: Session, run: Run, name: str) -> Tool | None:
-        """As the run that made the call has it, with every wrapper."""
+        """As the run that made the call has it, with every wrapper. A deleted agent has none."""
+        if not (run.agent_id and await get_agents(self._backend.db, run.tenant_id, [run.agent_id])):
+            return None
         try:
-            tools = await self._toolbox.tools_for(await self._agents.of(run), session, run) if run.agent_id else []
+            tools = await self._toolbox.tools_for(await self._agents.of(run), session, run)
         except RunFailure:
             return None
         return next((tool for tool in tools if tool.spec.name == name), None)

@@ -16,7 +16,7 @@ from gql_server.storage.jobs.runner import JobRunner
 
 
 @asynccontextmanager
-async def running_jobs(backend: Backend, models: Models, toolbox: Toolbox) -> AsyncIterator[None]:
+async def running_jobs(backend: Backend, models: Models, toolbox: Toolbox) -> AsyncIterator[JobRunner]:
     kinds: list[JobKind] = [tick_jobs(backend), long_message_jobs(backend.db), reindexing_jobs(backend.db)]
     kinds.append(background_call_jobs(backend, toolbox))
     async with AsyncExitStack() as stack:
@@ -31,5 +31,6 @@ async def running_jobs(backend: Backend, models: Models, toolbox: Toolbox) -> As
             kinds += await stack.enter_async_context(webhook_jobs(backend.config))
         if model := backend.config.runs.title_model:
             kinds.append(title_jobs(backend, models, model))
-        async with JobRunner(backend.db, backend.listener, kinds, backend.config.runs.lease_seconds).running():
-            yield
+        runner = JobRunner(backend.db, backend.listener, kinds, backend.config.runs.lease_seconds)
+        async with runner.running():
+            yield runner

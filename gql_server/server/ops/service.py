@@ -12,11 +12,13 @@ from gql_server.base.tracing import exporting_traces
 from gql_server.catalog.agents.checks import check_model
 from gql_server.catalog.manifest.tenants import check_tenant_manifest, provision_tenant
 from gql_server.conversations.backend import Backend, open_backend
+from gql_server.conversations.runs.pending_calls import CALL_JOB
 from gql_server.engine.worker.worker import Worker
 from gql_server.engine.wrappers import open_models, open_toolbox
 from gql_server.server.ops.jobs import running_jobs
 from gql_server.storage.db.database import connect_once
 from gql_server.storage.db.migrate import migrate
+from gql_server.storage.jobs.runner import JobRunner
 
 if TYPE_CHECKING:
     from gql_server.server.api.gateway import Gateway
@@ -34,6 +36,7 @@ class Service:
         self.settings = settings
         self.gateway = gateway
         self.worker: Worker | None = None
+        self._jobs: JobRunner | None = None
         self.accepting = False
 
     @asynccontextmanager
@@ -53,7 +56,7 @@ class Service:
             if settings.worker:
                 models = await stack.enter_async_context(open_models(self.backend))
                 toolbox = await stack.enter_async_context(open_toolbox(self.backend))
-                await stack.enter_async_context(running_jobs(self.backend, models, toolbox))
+                self._jobs = await stack.enter_async_context(running_jobs(self.backend, models, toolbox))
                 self.worker = await stack.enter_async_context(Worker(self.backend, models, toolbox).running())
             self.accepting = True
             yield
@@ -64,9 +67,10 @@ class Service:
         if not self.accepting:
             return
         self.accepting = False
-        if self.worker:
+        if self.worker and self._jobs:
             had_runs = self.worker.active > 0
-            await self.worker.drain()
+            seconds = self.settings.config.runs.drain_seconds
+            await asyncio.gather(self.worker.drain(), self._jobs.wind_down(CALL_JOB, seconds))
             if had_runs and self.gateway and self.gateway.subscriptions:
                 await asyncio.sleep(LAST_EVENTS_SECONDS)
         if self.gateway:

@@ -64,6 +64,12 @@ class JobRunner:
             finally:
                 await self._drain()
 
+    async def wind_down(self, kind: str, seconds: float) -> None:
+        """Claims no more jobs of this kind, and gives those under way that long to end."""
+        self._kinds.pop(kind, None)
+        if tasks := [task for attempt, task in self._tasks.items() if attempt.kind.name == kind]:
+            await asyncio.wait(tasks, timeout=seconds)
+
     async def _drain(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=_DRAIN_SECONDS)
@@ -77,11 +83,12 @@ class JobRunner:
 
     async def _claim(self) -> None:
         busy = Counter(attempt.kind.name for attempt in self._tasks)
-        room = {name: free for name, kind in self._kinds.items() if (free := kind.concurrency - busy[name]) > 0}
+        kinds = dict(self._kinds)
+        room = {name: free for name, kind in kinds.items() if (free := kind.concurrency - busy[name]) > 0}
         if not room:
             return
         for job in JOBS.load(await self._db.fetch(CLAIM, list(room), list(room.values()), self._lease_seconds)):
-            attempt = JobAttempt(self._db, self._kinds[job.kind], job)
+            attempt = JobAttempt(self._db, kinds[job.kind], job)
             task = self._tasks[attempt] = asyncio.create_task(self._work_on(attempt))
             task.add_done_callback(partial(self._finished, attempt))
 
