@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from playwright.async_api import expect
 
 from gql_server.catalog.auth.keys import create_key
+from tests.runs import test_pending_calls as pending
 from tests.support.chat import send, transcript
 from tests.support.console import create_agent, create_session
 from tests.support.conversation import Conversation, mutate
@@ -188,3 +189,19 @@ async def test_a_user_sees_a_staff_approval_as_waiting_and_no_retry_for_a_delete
     await expect(console.button("Edit", console.message("Thanks"))).to_be_enabled()
     await expect(console.button("Edit", console.message("Look it up"))).to_be_disabled()
     await expect(console.button("Regenerate", console.message("I will look."))).to_be_disabled()
+
+
+async def test_a_background_call_shows_its_progress_and_can_be_cancelled(console, start_server, model):
+    pending.work.__init__()
+    model.script = pending.assistant
+    server = await start_server({"tools": pending.TOOLS})
+    chat = await pending.start_chat(server)
+    await console.open(server.url, f"/sessions/{chat.id}")
+    await console.send("report 1")
+    reply = console.page.get_by_role("article", name="Clerk")
+    for shown in ("Pending", "Reading the ledger · 50%"):
+        await expect(reply).to_contain_text(shown)
+    await console.audit("pending call")
+    await reply.hover()
+    await console.button("Cancel pending calls").click()
+    await expect(reply).to_contain_text("Stopped")

@@ -1,5 +1,5 @@
 import type { Message } from "gql-server-client";
-import { Pencil, RefreshCw, Settings2 } from "lucide-react";
+import { Pencil, RefreshCw, Settings2, X } from "lucide-react";
 import { memo } from "react";
 
 import { Avatar } from "@/ui/Avatar";
@@ -69,6 +69,8 @@ function Reply({ message }: { message: Message }) {
   const { store, activeRun, takenOver } = useChat();
   const isFixed = useIsFixed(message);
   const name = message.fromStaff ? "Staff" : (message.agent?.name ?? "Assistant");
+  const { run } = message;
+  const hasPendingCalls = message.parts.some((part) => part.__typename === "ToolCallPart" && part.status === "PENDING");
   const note = message.finishReason === "LENGTH" ? "Cut short" : STATE_NOTES[message.state];
   return (
     <article className="message" data-role="ASSISTANT" aria-label={name} aria-busy={message.state === "STREAMING"}>
@@ -92,6 +94,9 @@ function Reply({ message }: { message: Message }) {
             disabled={Boolean(activeRun) || takenOver || isFixed || message.agent?.deleted}
             onClick={() => store.regenerate(message.id)}
           />
+          {run && hasPendingCalls && (
+            <IconButton icon={X} label="Cancel pending calls" onClick={() => store.cancel(run.id)} />
+          )}
         </MessageActions>
       )}
     </article>

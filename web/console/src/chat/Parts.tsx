@@ -70,8 +70,17 @@ function ToolCall({ call, paused }: { call: PartOf<"ToolCallPart">; paused: bool
     ) : (
       <StatusBadge status={call.status} />
     );
+  const progress = [call.progressMessage, call.progress === null ? null : `${Math.round(call.progress * 100)}%`]
+    .filter(Boolean)
+    .join(" · ");
+  const aside = (
+    <>
+      {progress && <span className="hint truncate">{progress}</span>}
+      {status}
+    </>
+  );
   return (
-    <Fold icon={<Wrench />} title={<code>{call.name}</code>} aside={status}>
+    <Fold icon={<Wrench />} title={<code>{call.name}</code>} aside={aside}>
       <JsonBlock label="Arguments" value={call.arguments} />
       <JsonBlock label="Result" value={call.result} />
     </Fold>

@@ -53,13 +53,15 @@ function waitStep({ id, kind, status, approved, toolCall, createdAt, resolvedAt,
   };
 }
 
+const OPEN_CALLS: Status[] = ["RUNNING", "AWAITING_INPUT", "PENDING"];
+
 function callSteps({ messages }: RunStepsFragment): Step[] {
   return messages.nodes.flatMap((message) =>
     message.parts.flatMap((part) => {
       if (part.__typename !== "ToolCallPart" && part.__typename !== "CommandPart") return [];
       const subrun = part.__typename === "ToolCallPart" ? part.subrun : null;
       const startedAt = part.startedAt ?? subrun?.createdAt ?? null;
-      const isOpen = subrun ? isUnfinished(subrun) : part.status === "RUNNING" || part.status === "AWAITING_INPUT";
+      const isOpen = subrun ? isUnfinished(subrun) : OPEN_CALLS.includes(part.status);
       return {
         id: part.id,
         ...(part.__typename === "CommandPart"

@@ -20,6 +20,8 @@ export interface SessionActions {
   readonly patchState: (patch: readonly PatchOperation[], expectedVersion?: number) => Promise<void>;
   /** Cancels the active run. */
   readonly stop: () => Promise<void>;
+  /** Cancels that run and its pending calls, which go on after the run has ended. */
+  readonly cancel: (runId: string) => Promise<void>;
   /** Runs a failed or stopped run again. */
   readonly retry: (runId: string) => Promise<void>;
   /** Asks for another reply, as an alternative to this one. */
@@ -169,6 +171,7 @@ export function createSessionStore(api: Api, id: string | undefined, onMade: (id
       const { activeRun } = getState();
       if (activeRun) await write(operations.CancelRun, { id: activeRun.id });
     }),
+    cancel: action((id) => write(operations.CancelRun, { id })),
     retry: action((id) => write(operations.RetryRun, { id })),
     regenerate: action((id) => write(operations.RegenerateMessage, { id })),
     resend: action((replacesId, content) => {
