@@ -26,7 +26,7 @@ SECRET_KEY_VARIABLE = "GQL_SECRET_KEY"
 
 _BUILT_IN_TOOLS = (
     *("read_file", "write_file", "list_files", "ask_user"),
-    *("set_reminder", "remember", "forget", "search_sessions", "ask_for_human"),
+    *("set_reminder", "remember", "forget", "search_sessions", "update_state", "ask_for_human"),
 )
 BUILT_IN_GUARDS = ("cards", "secrets")
 # Hosted providers need no configuration, only their usual key variable.

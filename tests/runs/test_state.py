@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from tests.support.conversation import Conversation, mutate
+from tests.support.conversation import Conversation, create_agent, mutate
+from tests.support.model import ToolCall
 from tests.support.transfer import download, jsonl, upload
 
 PATCH = """mutation($id: ID!, $patch: JSON!, $version: Int) {
@@ -112,3 +113,12 @@ async def test_context_goes_with_its_message_and_state_with_its_session(server, 
     assert "/cart" not in (prompt := json.dumps(model.requests[-1].messages)) and "walk" not in prompt
     kept = "SELECT count(*) FROM messages WHERE deleted AND (model_context IS NOT NULL OR state_in_prompt IS NOT NULL)"
     assert await server.backend.db.fetchval(kept) == 0
+
+
+async def test_the_model_edits_the_state_and_learns_why_a_patch_failed(server, model):
+    chat = await Conversation.start(server, agentIds=[await create_agent(server, "planner", tools=["update_state"])])
+    model.reply(ToolCall("update_state", {"patch": [add("/steps", ["pack"])]}))
+    model.reply(ToolCall("update_state", {"patch": [add("/title", "Trip"), {"op": "remove", "path": "/none"}]}))
+    await chat.ask("plan")
+    assert (await read(chat))["state"] == {"steps": ["pack"]}
+    assert model.requests[-1].turns[-1][1].endswith('Nothing was changed. The state is {"steps":["pack"]}')

@@ -32,6 +32,7 @@ from gql_server.engine.tools.memory import memory_tools
 from gql_server.engine.tools.names import possible_names
 from gql_server.engine.tools.reminders import reminder_tool
 from gql_server.engine.tools.staff import human_tool
+from gql_server.engine.tools.state import UPDATE_STATE
 from gql_server.engine.tools.threads import ToolThreads
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class ConfiguredToolbox:
             return tools
         workspace = Workspace(config.files.roots, session.accessible_paths)
         built_in = [
+            UPDATE_STATE,
             *file_tools(workspace, config.runs.tool_result_bytes),
             *memory_tools(self._backend.db, session, run),
             human_tool(self._backend, run),
