@@ -256,6 +256,7 @@ WebhookEvent = Literal[
     "session.needs_staff",
     "session.taken_over",
     "budget.exceeded",
+    "rollout.rolled_back",
 ]
 
 
@@ -416,6 +417,10 @@ class Runs(Section):
     title_model: str | None = None
 
 
+class Experiments(Section):
+    judge_model: str | None = None
+
+
 class Retention(Section):
     delta_seconds: PositiveFloat = 60
     event_days: PositiveFloat = 7
@@ -447,6 +452,7 @@ class Config(Section):
     auth: Auth = Auth()
     limits: Limits = Limits()
     runs: Runs = Runs()
+    experiments: Experiments = Experiments()
     retention: Retention = Retention()
     database: Pool = Pool()
     _directory: Path = PrivateAttr()
@@ -480,6 +486,7 @@ class Config(Section):
         for key, model in (
             ("runs.summary_model", self.runs.summary_model),
             ("runs.title_model", self.runs.title_model),
+            ("experiments.judge_model", self.experiments.judge_model),
             ("knowledge.embedding_model", self.knowledge.embedding_model),
         ):
             if model and (provider := self.providers.get(model.partition(":")[0])) and provider.tenants:

@@ -31,6 +31,7 @@ TABLES = {
     "knowledge": [config.Knowledge],
     "uploads": [config.Uploads],
     "runs": [config.Runs],
+    "experiments": [config.Experiments],
     "retention": [config.Retention],
     "database": [config.Pool],
 }

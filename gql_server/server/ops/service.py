@@ -80,6 +80,7 @@ class Service:
 def _check_models(settings: Settings) -> None:
     runs = settings.config.runs
     named = {"--model": settings.model, "runs.summary_model": runs.summary_model, "runs.title_model": runs.title_model}
+    named["experiments.judge_model"] = settings.config.experiments.judge_model
     for setting, model in named.items():
         try:
             if model is not None:
