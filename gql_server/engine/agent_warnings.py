@@ -57,6 +57,7 @@ def _warnings(config: Config, agent: Agent, listings: list[ToolListing], unliste
     yield from _about_approvals(config, agent, reached, kinds.get(agent.provider))
     if len(reached) == len(servers_of(config, agent)) and kinds.get(agent.provider) not in OUTSIDE_KINDS:
         yield from _about_visible_tools(agent, reached)
+    yield from _about_guards(config, agent, kinds.get(agent.provider), reached)
     yield from placeholder_warnings(agent.instructions or "", config.auth.jwt.tool_claims if config.auth.jwt else [])
 
 
@@ -124,6 +125,20 @@ def _about_approvals(config: Config, agent: Agent, listings: list[list[str]], ki
             binds_subagents = agent.subagent_ids and field == "staffApprovalTools"
             advice = "Unless it is a subagent's tool, correct" if binds_subagents else "Correct"
             yield f"{field}: '{name}' matches none of the agent's tools{effect}. {advice} the name, or remove it."
+
+
+def _about_guards(config: Config, agent: Agent, kind: str | None, listings: list[list[str]]) -> Iterator[str]:
+    known = {SEARCH_KNOWLEDGE, *agent.tools}.union(*listings)
+    knows_all_tools = len(listings) == len(servers_of(config, agent)) and not agent.subagent_ids
+    for name in agent.guards:
+        if name not in config.guard_names:
+            yield f"guards: '{name}' is not in the server's configuration, so it blocks everything."
+        elif name in config.guards and (tool := config.guards[name].tool) and tool not in known:
+            if kind in OUTSIDE_KINDS:
+                yield f"guards: '{name}' can't hold back a call that '{agent.provider}' makes itself. It fails the run."
+            elif knows_all_tools:
+                advice = "Unless it is a client's or a teammate's tool, correct the name."
+                yield f"guards: '{name}' is for the tool '{tool}', which the agent does not have. {advice}"
 
 
 def _about_visible_tools(agent: Agent, listings: list[list[str]]) -> Iterator[str]:

@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from gql_server.conversations.backend import Backend
+from gql_server.engine.guards.models import GuardedModels
+from gql_server.engine.guards.toolbox import GuardedToolbox
 from gql_server.engine.tenant_keys import TenantModels
 from gql_server.engine.tools.session_toolbox import SessionToolbox
 from gql_server.engine.tools.toolbox import ConfiguredToolbox, Toolbox
@@ -18,7 +20,7 @@ from gql_server.engine.worker.models import MeteredModels, Models
 async def open_models(backend: Backend) -> AsyncIterator[Models]:
     models = MeteredModels(backend)
     try:
-        yield TenantModels(backend, models)
+        yield GuardedModels(backend, TenantModels(backend, models))
     finally:
         await models.close()
 
@@ -27,6 +29,6 @@ async def open_models(backend: Backend) -> AsyncIterator[Models]:
 async def open_toolbox(backend: Backend) -> AsyncIterator[Toolbox]:
     toolbox = ConfiguredToolbox(backend)
     try:
-        yield SessionToolbox(backend, toolbox)
+        yield GuardedToolbox(backend, SessionToolbox(backend, toolbox))
     finally:
         await toolbox.close()

@@ -43,8 +43,8 @@ class Shop:
 
 
 @pytest.fixture
-async def shop(start_server, monkeypatch):
+async def shop(start_server, monkeypatch, request):
     monkeypatch.setenv("TEST_JWT_SECRET", SECRET)
     for name, value in {"refunded": [], "seen": [], "gate": Gate()}.items():
         monkeypatch.setattr(house, name, value)
-    return Shop(await start_server(CONFIG))
+    return Shop(await start_server(CONFIG | getattr(request, "param", {})))

@@ -14,6 +14,7 @@ from tests.support.postgres import places_with
 from tests.support.waiting import eventually
 
 MARK = "[card number]"
+PATCH = "mutation($id: ID!, $patch: JSON!) { patchSessionState(id: $id, patch: $patch) { __typename } }"
 
 
 @pytest.mark.parametrize("guards", [["cards"], ["cards", "words"]])
@@ -30,6 +31,8 @@ async def test_a_pasted_card_number_reaches_no_table_model_or_title(shop, model,
         return any(request.body["model"] == "titles" for request in model.requests)
 
     await eventually(title_was_asked_for)
+    await chat.ask("This page", modelContext={"page": CARD})
+    await shop.ada.data(PATCH, id=chat.id, patch=[{"op": "add", "path": "/card", "value": CARD}])
     await chat.ask(f"{'Long. ' * 2000}{CARD}")
     await mutate(shop.admin, "updateMessage", id=first, content=f"Edited {CARD}")
     halves = [{"text": CARD[:9]}, {"text": CARD[9:]}]
@@ -46,7 +49,7 @@ async def test_a_pasted_card_number_reaches_no_table_model_or_title(shop, model,
     assert await places_with(shop.db, "4111 1111") == set()
     assert not any("4111 1111" in str(request.body) for request in model.requests)
     assert not any("4111 1111" in str(given) for given in house.seen)
-    assert await shop.verdicts(chat.id) == ["cards MESSAGE REWRITE"] * 8
+    assert await shop.verdicts(chat.id) == ["cards MESSAGE REWRITE"] * 10
     await shop.admin.data('mutation { eraseOwner(owner: "ada") { __typename } }')
     assert await shop.verdicts() == []
 
@@ -102,6 +105,8 @@ async def test_a_guard_that_the_configuration_has_lost_blocks(shop, start_server
     await shop.chat("words", tools=[], visibleTools=[])
     bare = (await start_server({"auth": {"jwt": JWT_CONFIG}})).client(token(sub="sam", role="admin"))
     assert await attempt(bare, "enqueueMessage", agentId=shop.agent, content="Hello") == "GUARD_BLOCKED"
+    [warning] = (await bare.data('{ agent(handle: "clerk") { warnings } }'))["agent"]["warnings"]
+    assert "blocks everything" in warning
     assert await attempt(bare, "updateAgent", id=shop.agent, guards=["card"]) == "BAD_USER_INPUT"
 
 

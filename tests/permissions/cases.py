@@ -77,6 +77,7 @@ QUERIES = {
     "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],
     "budgets": [""],
     "memories": ["", 'owner: "ada"'],
+    "guardVerdicts": ["", "sessionId: $session"],
     "webhookDeliveries": ["", "status: PENDING"],
     "searchKnowledge": ['knowledgeBaseIds: [$base], query: "lore"'],
 }

@@ -17,7 +17,7 @@ NOT_CARRIED = {
     " title_message_id edit_count has_summaries prompt_sizes agent_threads last_marker"
     " has_effects family_id branched_at_sequence state_version client_state",
     "messages": "input_hash folded_through announced search_terms state_in_prompt",
-    "parts": "started file_id progress progress_message",
+    "parts": "approver started file_id progress progress_message",
     "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context"
     " token_groups",
     "interrupts": "outside_key delivered resolved_key_id",

@@ -117,3 +117,12 @@ PATTERNS = {
     "cards": Pattern(_CARDS, "[card number]", _card_length),
     "secrets": Pattern(_SECRETS, "[secret]", _secret_length),
 }
+
+
+def is_stored_form(stored: str, sent: str) -> bool:
+    """Whether a text that a client sends again is the stored one, but for what patterns have replaced."""
+    if stored == sent:
+        return True
+    for pattern in PATTERNS.values():
+        sent = pattern.redact(sent) if pattern.mark in stored else sent
+    return stored == sent

@@ -43,10 +43,6 @@ async def bindings_of(db: Reader, run: Run) -> Bindings:
     return Bindings({name for names, _ in records for name in names}, list(guards))
 
 
-async def staff_approval_tools(db: Reader, run: Run) -> set[str]:
-    return (await bindings_of(db, run)).staff_tools
-
-
 async def approval_obstacle(db: Reader, run: Run, interrupt: Interrupt) -> str | None:
     """Why an edit of the agent forbids this call, which its run asked for with an earlier version."""
     agents = await get_agents(db, run.tenant_id, [run.agent_id] if run.agent_id else [])

@@ -1,9 +1,12 @@
 """Ends a pending call together with the turn that reports it."""
 
+from functools import partial
+
 from gql_server.base.errors import Conflict, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.approvals import bindings_of
 from gql_server.conversations.runs.callers import caller_of, token_groups_of
 from gql_server.conversations.runs.pending_calls import (
     CALL_JOB,
@@ -22,6 +25,7 @@ from gql_server.conversations.runs.turns import start_turn_in
 from gql_server.conversations.sessions.change import SessionChange, lock_session_of
 from gql_server.conversations.sessions.inputs import Enqueue, check_size
 from gql_server.conversations.sessions.messages import read_message
+from gql_server.conversations.sessions.screening import Screen, screened
 from gql_server.storage.jobs.queue import cancel_jobs
 
 # How long a report waits for the results of the session's other calls, if any are under way.
@@ -87,10 +91,13 @@ async def _start_report(change: SessionChange, pending: PendingCall, origin: Run
 
 async def complete_tool_call(backend: Backend, scope: Scope, id: str, result: Json, *, failed: bool) -> Run:
     """Ends a pending call from outside, and returns the run that reports it. The same result again is harmless."""
-    config = backend.config
-    check_size(config.limits, result, "result")
-    outcome = Outcome("FAILED" if failed else "SUCCEEDED", result)
-    stored = outcome.within(config.runs.tool_result_bytes)
+    check_size(backend.config.limits, result, "result")
+    return await screened(backend, partial(_complete_tool_call, backend, scope, id, result, failed))
+
+
+async def _complete_tool_call(
+    backend: Backend, scope: Scope, id: str, result: Json, failed: bool, screen: Screen
+) -> Run:
     async with backend.db.transaction() as tx:
         try:
             change, pending = await lock_session_of(backend, tx, scope, PENDING_CALLS, id)
@@ -98,6 +105,11 @@ async def complete_tool_call(backend: Backend, scope: Scope, id: str, result: Js
             raise NotFound("pending tool call", field="id") from None
         if pending.waits_for == "STAFF":
             raise Conflict("This call waits for an approval. Answer that with resolveInterrupt.", field="id")
+        caller = await get_run(change, pending.run_id)
+        guards = (await bindings_of(tx, caller)).guards if caller else []
+        result = screen.passed(change, guards, result, "result", "result")
+        outcome = Outcome("FAILED" if failed else "SUCCEEDED", result)
+        stored = outcome.within(backend.config.runs.tool_result_bytes)
         if pending.waits_for:
             # A function that still runs may be the very one whose work this is, so its job is left to end by itself.
             if pending.waits_for == "OUTSIDE":

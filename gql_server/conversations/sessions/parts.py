@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 from gql_server.base.clock import database_time
 from gql_server.base.values import Json
+from gql_server.catalog.guards.interface import Approver
 from gql_server.storage.db.tables import Table
 
 PartKind = Literal["TEXT", "REASONING", "TOOL_CALL", "COMMAND", "SUBAGENT", "FILE"]
@@ -96,6 +97,8 @@ class ToolCallPart(CallPart):
     subrun_id: str | None = None
     # What a model is shown in place of the result, if the tool gave both.
     text: str = ""
+    # Whose approval this one call needs, whatever its tool needs.
+    approver: Approver | None = None
     # Set if it outlived its turn, and the same in all copies of the part. See `runs/pending_calls.py`.
     pending_id: str | None = None
     # What the tool last said of its work, until it ends.
@@ -191,6 +194,7 @@ class PartRow:
     pending_id: str | None = None
     progress: float | None = None
     progress_message: str | None = None
+    approver: Approver | None = None
 
 
 _EMPTY_ROW = asdict(PartRow())

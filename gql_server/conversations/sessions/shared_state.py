@@ -3,6 +3,8 @@
 Every edit is applied to the present state under the session's lock, so none undoes another.
 """
 
+from functools import partial
+
 import jsonpatch
 import jsonpointer
 import orjson
@@ -15,6 +17,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.change import SessionChange, change_session
 from gql_server.conversations.sessions.inputs import checked_metadata
 from gql_server.conversations.sessions.rows import SESSIONS, Session
+from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.storage.db.database import Reader
 
 _MOST_OPERATIONS = 1_000
@@ -32,6 +35,12 @@ async def patch_state(
         raise BadInput('patch must be a list such as [{"op": "add", "path": "/step", "value": 1}].', field="patch")
     if len(patch) > _MOST_OPERATIONS:
         raise LimitExceeded(f"A patch can have {_MOST_OPERATIONS:,} operations.", field="patch")
+    return await screened(backend, partial(_patch_state, backend, scope, session_id, patch, expected_version))
+
+
+async def _patch_state(
+    backend: Backend, scope: Scope, session_id: str, patch: list[Json], expected_version: int | None, screen: Screen
+) -> Session:
     async with change_session(backend, scope, session_id) as change:
         session = change.session
         if expected_version not in (None, session.state_version):
@@ -39,8 +48,19 @@ async def patch_state(
                 f"The state is at version {session.state_version}, not {expected_version}. Read it again.",
                 field="expectedVersion",
             )
-        _set_state(change, _patched(backend.config.limits, session.shared_state, patch))
+        state = checked_state(backend.config.limits, _patched(backend.config.limits, session.shared_state, patch))
+        _set_state(change, screen.passed(change, await guards_in(change), state, "state"))
     return session
+
+
+async def put_client_state(backend: Backend, scope: Scope, session_id: str, state: Json) -> None:
+    """`take_client_state` in a transaction of its own."""
+
+    async def put(screen: Screen) -> None:
+        async with change_session(backend, scope, session_id) as change:
+            await take_client_state(change, screen.passed(change, await guards_in(change), state, "state"))
+
+    await screened(backend, put)
 
 
 def _patched(limits: Limits, state: Json, patch: list[Json]) -> Json:

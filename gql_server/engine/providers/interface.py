@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 
 from gql_server.base.errors import RunFailure
 from gql_server.base.values import Json
+from gql_server.catalog.guards.interface import Approver
+from gql_server.catalog.guards.judging import CalledTool
 from gql_server.conversations.runs.rows import InterruptKind, InterruptStatus
 from gql_server.conversations.sessions.parts import (
     FilePart,
@@ -93,6 +95,11 @@ class Request:
     output_schema: Json = None
     # For an outside agent that can hold back calls to its own tools: those that need an approval.
     approval_tools: list[str] = field(default_factory=list)
+    # The guards that bind the run and, for their rules, every tool that may be called and the way from a relay's call
+    # to the real one. No provider reads these.
+    guards: list[str] = field(default_factory=list)
+    called_tools: dict[str, CalledTool] = field(default_factory=dict)
+    from_model: Callable[["ProviderEvent"], "ProviderEvent"] = lambda event: event
     # The rest of the run's `RunCaller`, for outside agents. No model is sent these.
     claims: dict[str, Json] = field(default_factory=dict)
     private_metadata: Json = None
@@ -135,6 +142,9 @@ class ToolCall(ProviderEvent):
     # The model's own text, where that is no JSON object.
     arguments: Json
     provider_data: Json = None
+    # Set by policy, never by a provider: why the call is not to be made, or whose approval it needs.
+    refusal: str | None = None
+    approver: Approver | None = None
 
 
 @dataclass(frozen=True, slots=True)

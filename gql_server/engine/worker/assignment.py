@@ -1,16 +1,17 @@
 """Gathers what a claimed run works with: its version of the agent, its tools and its teammates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs.approvals import staff_approval_tools
+from gql_server.conversations.runs.approvals import bindings_of
 from gql_server.conversations.runs.callers import RunCaller, caller_of
 from gql_server.conversations.runs.handoffs import Teammates, teammates_of
 from gql_server.conversations.runs.queue import Claim
 from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.schedules.store import SET_REMINDER
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.tools.toolbox import Toolbox
 from gql_server.engine.worker.offers import Offer, offers_for
@@ -25,6 +26,7 @@ class Assignment:
     # These two are as they were at the claim.
     run: Run
     session: Session
+    # With the guards of the agents that passed the work down to it among its own.
     agent: Agent
     # By the name that the model calls them.
     offers: dict[str, Offer]
@@ -54,10 +56,23 @@ class AgentVersions:
         return agent
 
 
+async def as_bound(backend: Backend, agent: Agent, run: Run) -> tuple[Agent, set[str]]:
+    """Gives the agent with the guards that were passed down to this run, and the tools that need staff approval."""
+    is_passed_down = run.kind != "TURN" or run.handoff_text or run.trigger == "TOOL_RESULT"
+    if not is_passed_down:
+        return agent, set(agent.staff_approval_tools)
+    staff_tools, guards = await bindings_of(backend.db, run)
+    if inherited := [name for name in guards if name not in agent.guards]:
+        # A reminder would start this agent by itself, free of those guards.
+        barred = {SET_REMINDER} & set(backend.config.built_in_tools)
+        tools = [name for name in agent.tools if name not in barred]
+        agent = replace(agent, guards=[*agent.guards, *inherited], tools=tools)
+    return agent, staff_tools
+
+
 async def assignment_for(backend: Backend, toolbox: Toolbox, claim: Claim, agent: Agent) -> Assignment:
     run, session = claim.run, claim.session
-    is_passed_down = run.kind != "TURN" or run.handoff_text or run.trigger == "TOOL_RESULT"
-    staff_tools = await staff_approval_tools(backend.db, run) if is_passed_down else set(agent.staff_approval_tools)
+    agent, staff_tools = await as_bound(backend, agent, run)
     offers, tool_list = with_search(backend, await offers_for(backend, toolbox, agent, session, run, staff_tools))
     alone = run.parent_id or not (claim.in_a_team or set(session.agent_ids) - {run.agent_id})
     teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, session, run)

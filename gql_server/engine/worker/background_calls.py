@@ -37,7 +37,7 @@ from gql_server.conversations.sessions.parts import ToolCallPart
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.tools.interface import LeftPending, SignInRequired, Tool
 from gql_server.engine.tools.toolbox import Toolbox
-from gql_server.engine.worker.assignment import AgentVersions
+from gql_server.engine.worker.assignment import AgentVersions, as_bound
 from gql_server.engine.worker.calling import make_call, time_limit_of
 from gql_server.engine.worker.spans import tool_span
 from gql_server.storage.db.database import Transaction
@@ -149,7 +149,8 @@ class _CallJob:
         if not (run.agent_id and await get_agents(self._backend.db, run.tenant_id, [run.agent_id])):
             return None
         try:
-            tools = await self._toolbox.tools_for(await self._agents.of(run), session, run)
+            agent, _ = await as_bound(self._backend, await self._agents.of(run), run)
+            tools = await self._toolbox.tools_for(agent, session, run)
         except RunFailure:
             return None
         return next((tool for tool in tools if tool.spec.name == name), None)

@@ -38,6 +38,13 @@ class Offer:
     text_argument: str | None = None
 
     @property
+    def names(self) -> set[str]:
+        """All that an agent's settings may call it."""
+        if isinstance(self.target, Tool):
+            return self.target.names
+        return {self.spec.name, self.target.handle} if isinstance(self.target, Agent) else {self.spec.name}
+
+    @property
     def is_available(self) -> bool:
         return not isinstance(self.target, Tool) or self.target.is_available
 

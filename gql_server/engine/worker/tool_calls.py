@@ -7,6 +7,7 @@ from functools import partial
 from gql_server.base.tasks import cancel_all, outlast_outage
 from gql_server.base.values import new_id, storable_json
 from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.guards.interface import Approver
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.interrupts import open_interrupt
 from gql_server.conversations.runs.leases import LeaseLost
@@ -53,6 +54,12 @@ def _acts(offer: Offer) -> bool:
     return not offer.target.read_only if isinstance(offer.target, Tool) else offer.target == "CLIENT_TOOL"
 
 
+def _awaited_approver(call: ToolCallPart, offer: Offer) -> Approver | None:
+    if call.approved:
+        return None
+    return "STAFF" if offer.approver == "STAFF" else call.approver or offer.approver
+
+
 class ToolCalls:
     """Works from the reply's open parts alone, so it does the same after a park or a crash as after a step."""
 
@@ -90,7 +97,7 @@ class ToolCalls:
                 self._finish(call, Outcome("FAILED", fault, made="NO"))
             elif offer and _acts(offer) and await self._answer_if_repeated(call):
                 continue
-            elif offer and isinstance(offer.target, Tool) and (call.approved or not offer.approver):
+            elif offer and isinstance(offer.target, Tool) and not _awaited_approver(call, offer):
                 # A subagent has no later turn to take a result in, so it waits for whatever it can.
                 if offer.target.ends_outside or (offer.target.rules.background and not self._run.parent_id):
                     await self._hand_to_job(call, offer.target)
@@ -182,7 +189,7 @@ class ToolCalls:
         waiting = self._open()
         for call in waiting:
             offer = self._offers[call.name]
-            if isinstance(offer.target, Agent):
+            if isinstance(offer.target, Agent) and not _awaited_approver(call, offer):
                 call.subrun_id = new_id()
             else:
                 call.status = "AWAITING_INPUT"
@@ -192,7 +199,7 @@ class ToolCalls:
     def start_waits(self, change: SessionChange, run: Run, waiting: list[ToolCallPart]) -> None:
         for call in waiting:
             offer = self._offers[call.name]
-            target = offer.target
+            target, approver = offer.target, _awaited_approver(call, offer)
             if call.subrun_id and isinstance(target, Agent):
                 start_subagent(change, run, self._reply.stored_message(), target, call)
             elif isinstance(need := self._needs.get(call.id), AnswerRequired):
@@ -202,9 +209,9 @@ class ToolCalls:
                 asked = {"toolServer": need.server, "url": need.url}
                 asked |= {} if target.is_sign_in else {"tool": call.name}
                 open_interrupt(change, run, "AUTHORIZATION", asked, call, seconds=need.seconds)
-            elif target == "QUESTION":
+            elif target == "QUESTION" and not approver:
                 open_interrupt(change, run, "QUESTION", {"question": call.arguments["question"]}, call)
             else:
-                kind: InterruptKind = "CLIENT_TOOL" if target == "CLIENT_TOOL" else "APPROVAL"
+                kind: InterruptKind = "CLIENT_TOOL" if target == "CLIENT_TOOL" and not approver else "APPROVAL"
                 request = {"tool": call.name, "arguments": call.arguments}
-                open_interrupt(change, run, kind, request, call, for_staff=offer.approver == "STAFF")
+                open_interrupt(change, run, kind, request, call, for_staff=approver == "STAFF")

@@ -53,6 +53,7 @@ STAFF_FIELDS = {
     "Query": {
         *("viewer", "node", "agent", "agents", "team", "teams", "session", "sessions", "message", "messages"),
         *("agentMessages", "agentMessageCursor", "run", "runs", "interrupts", "queueCounts"),
+        "guardVerdicts",
     },
     "Mutation": {
         *("takeOverSession", "handBackSession", "assignSession", "resolveInterrupt", "cancelInterrupt"),

@@ -14,6 +14,8 @@ from gql_server.catalog.files.converting import UnreadableFile
 from gql_server.catalog.files.media_types import IMAGE_TYPES, PDF
 from gql_server.catalog.files.rows import File, files_by_id
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.run_guards import RunGuards
 from gql_server.conversations.sessions.parts import FilePart, Part, TextPart, ToolCallPart
 from gql_server.engine.providers.history import files_in, shortened
 from gql_server.engine.providers.interface import FileKind, HistoryMessage, NativeFile
@@ -46,19 +48,22 @@ class _Read:
     fault: str = ""
     # What the text lacks.
     warnings: str = ""
+    # A guard has changed or refused the text, so the file itself must not be sent.
+    is_guarded: bool = False
 
 
 class Attachments:
     """Keeps what it has read for the later steps of the attempt."""
 
-    def __init__(self, backend: Backend, models: Models, tenant: str) -> None:
+    def __init__(self, backend: Backend, models: Models, run: Run, guards: list[str]) -> None:
+        self._guards = RunGuards(backend, run, guards)
         self._backend = backend
         self._models = models
         self._kinds: dict[str, frozenset[FileKind]] = {}
         self._most_images: dict[str, int] = {}
         # The stored parts whose place a form has taken, by their ids.
         self.originals: dict[str, Part] = {}
-        self._scope = Scope.admin(tenant)
+        self._scope = Scope.admin(run.tenant_id)
         self._files: dict[str, File | None] = {}
         self._texts: dict[str, _Read] = {}
         self._unfetched: dict[str, BucketFailed] = {}
@@ -158,10 +163,18 @@ class Attachments:
         if file.id not in self._texts:
             try:
                 read = await self._backend.files.text(file)
-                self._texts[file.id] = _Read(read.text, warnings=" ".join(read.warnings))
+                self._texts[file.id] = await self._judged(file, _Read(read.text, warnings=" ".join(read.warnings)))
             except UnreadableFile as error:
                 self._texts[file.id] = _Read(fault=error.message)
         return self._texts[file.id]
+
+    async def _judged(self, file: File, read: _Read) -> _Read:
+        if not (self._guards.names and read.text):
+            return read
+        judgement = await self._guards.judge_file(file.id, read.text)
+        if judgement.refusal:
+            return _Read(fault=f"A guard has refused it. {judgement.reason}".strip(), is_guarded=True)
+        return replace(read, text=judgement.value, is_guarded=judgement.value != read.text)
 
     async def _content(self, file: File, most_bytes: int) -> tuple[str, bytes] | None:
         """Its media type and bytes, unless they are too many."""
@@ -190,6 +203,8 @@ def _native_size(file: File, read: _Read, kinds: frozenset[FileKind], share: int
     """What the file takes of the window if it is sent as it is. None if it should not be."""
     if file.media_type in IMAGE_TYPES:
         return _IMAGE_SIZE if "image" in kinds else None
+    if read.is_guarded:
+        return None
     # A model can read a scan, but no more of an encrypted or a damaged PDF than we can.
     if file.media_type != PDF or "pdf" not in kinds or (read.text is None and "scanned" not in read.fault):
         return None

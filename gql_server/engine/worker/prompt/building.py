@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import as_stored
+from gql_server.catalog.guards.judging import CalledTool
 from gql_server.catalog.usage.calls import StoredRequest
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.memory.notes import notes_for
@@ -83,7 +84,7 @@ class PromptBuilder:
         self._assignment = assignment
         self._reply = reply
         self._summariser = Summariser(backend, models, assignment, reply)
-        self.attachments = Attachments(backend, models, assignment.run.tenant_id)
+        self.attachments = Attachments(backend, models, assignment.run, assignment.agent.guards)
         self._notes: str | None = None
         self._left_calls: str | None = None
         self._instructions = instructions_for(assignment)
@@ -219,6 +220,7 @@ class PromptBuilder:
 
     def _request(self, model: str, messages: list[HistoryMessage]) -> Request:
         run, agent, caller = self._assignment.run, self._assignment.agent, self._assignment.caller
+        offers = self._assignment.offers.items() if agent.guards else ()
         return Request(
             tenant=run.tenant_id,
             owner=run.owner,
@@ -235,6 +237,9 @@ class PromptBuilder:
             answers=self._reply.answers,
             output_schema=agent.output_schema,
             approval_tools=[*agent.approval_tools, *self._assignment.staff_tools],
+            guards=agent.guards,
+            called_tools={name: CalledTool(offer.names, offer.spec.parameters) for name, offer in offers},
+            from_model=self._assignment.tool_list.from_model,
             claims=caller.claims,
             private_metadata=caller.private_metadata,
             untrusted_context=caller.untrusted_context,

@@ -8,7 +8,7 @@ from gql_server.base.config import PythonProvider
 from gql_server.base.tasks import outlast_outage, wait_for_event
 from gql_server.base.values import new_id, storable_json, storable_text
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs.approvals import staff_approval_tools
+from gql_server.conversations.runs.approvals import bindings_of
 from gql_server.conversations.runs.interrupts import (
     apply_answer,
     interrupt_exists,
@@ -56,7 +56,7 @@ class Question:
 
     async def _is_for_staff(self, change: SessionChange, held: Run) -> bool:
         """Only a Python agent reliably names the tool. An approval that another asks for may be about any of them."""
-        tools = await staff_approval_tools(change.tx, held)
+        tools = (await bindings_of(change.tx, held)).staff_tools
         if self.call and isinstance(change.backend.config.providers.get(held.provider), PythonProvider):
             return self.call.name in tools
         return bool(tools)

@@ -127,6 +127,9 @@ class Recorder:
             part = main.add_part(ToolCallPart, main.arguments.finish(call.call_id))
             part.call_id, part.name = unique_id, storable_text(call.name)
             part.arguments, part.provider_data = storable_json(call.arguments), storable_json(call.provider_data)
+            part.approver = call.approver
+            if call.refusal:
+                part.finish("DENIED", call.refusal)
             main.mark_changed(part)
         for draft in self._drafts.all:
             draft.finish_step(self._state if draft is main else None)

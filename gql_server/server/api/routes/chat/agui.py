@@ -14,9 +14,8 @@ from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import Json
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Interrupt, Run
-from gql_server.conversations.sessions.change import change_session
 from gql_server.conversations.sessions.inputs import ClientTool
-from gql_server.conversations.sessions.shared_state import note_client_state, take_client_state
+from gql_server.conversations.sessions.shared_state import note_client_state, put_client_state
 from gql_server.server.api.gateway import Gateway
 from gql_server.server.api.routes.chat.agui_events import Encoder
 from gql_server.server.api.routes.chat.endpoint import ChatEndpoint, ChatRequest, ErrorShape, EventStream, json_response
@@ -87,8 +86,7 @@ async def _take_state(thread: Thread, given: core.RunAgentInput) -> None:
     last = given.messages[-1] if given.messages else None
     is_repeat = isinstance(last, core.UserMessage) and thread.session.head_run_id and await thread.stored(last.id)
     if given.resume or not is_repeat:
-        async with change_session(thread.request.backend, thread.request.caller.scope, thread.session.id) as change:
-            await take_client_state(change, state)
+        await put_client_state(thread.request.backend, thread.request.caller.scope, thread.session.id, state)
 
 
 async def _send(thread: Thread, given: core.RunAgentInput, message: core.UserMessage) -> Run:

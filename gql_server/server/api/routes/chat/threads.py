@@ -9,6 +9,7 @@ from typing import Literal, Self
 from gql_server.base.errors import BadInput, Conflict, NotFound
 from gql_server.base.values import Json, fingerprint, parse_id
 from gql_server.catalog.auth.caller import Caller
+from gql_server.catalog.guards.patterns import is_stored_form
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs import control, interrupts, regenerating, turns
 from gql_server.conversations.runs.listing import pending_interrupts
@@ -127,7 +128,7 @@ class Thread:
         """A known id with other text is an edit. With the same text, to SEND it again only finds its run."""
         backend, caller = self.request.backend, self.request.caller
         stored = await self.stored(id)
-        is_same = stored is not None and stored.content == message.text and intent != "EDIT"
+        is_same = stored is not None and is_stored_form(stored.content, message.text) and intent != "EDIT"
         if stored and is_same and intent == "SEND" and (run := await run_answering(backend.db, stored)):
             return run
         if stored and is_same and (reply := await self._reply_to(stored)):

@@ -1,0 +1,44 @@
+"""The wrapper of a `Toolbox` that has the run's guards judge each result before it is stored."""
+
+from dataclasses import replace
+from functools import partial
+
+from gql_server.base.errors import ToolError
+from gql_server.base.values import Json, storable_json
+from gql_server.catalog.agents.rows import Agent
+from gql_server.conversations.backend import Backend
+from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.run_guards import RunGuards, withheld
+from gql_server.conversations.sessions.rows import Session
+from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
+from gql_server.engine.tools.toolbox import Toolbox
+
+
+class GuardedToolbox:
+    def __init__(self, backend: Backend, toolbox: Toolbox) -> None:
+        self._backend = backend
+        self._toolbox = toolbox
+
+    async def tools_for(self, agent: Agent, session: Session, run: Run) -> list[Tool]:
+        tools = await self._toolbox.tools_for(agent, session, run)
+        if not agent.guards:
+            return tools
+        guards = RunGuards(self._backend, run, agent.guards)
+        return [replace(tool, call=partial(_call, guards, tool)) for tool in tools]
+
+
+async def _call(guards: RunGuards, tool: Tool, arguments: dict[str, Json], context: ToolContext) -> ToolResult:
+    name = tool.spec.name
+    try:
+        result = await tool.call(arguments, context)
+    except ToolError as error:
+        judgement = await guards.judge("result", str(error), name)
+        error.args = ("The call failed, and a guard withheld the cause." if judgement.refusal else judgement.value,)
+        raise
+    value = await guards.judge("result", storable_json(result.value), name)
+    if value.refusal:
+        return ToolResult(withheld(value))
+    if not result.text:
+        return replace(result, value=value.value)
+    text = await guards.judge("result", result.text, name)
+    return ToolResult(withheld(text)) if text.refusal else replace(result, value=value.value, text=text.value)
