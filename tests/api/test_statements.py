@@ -24,13 +24,21 @@ EVERYTHING = """query($size: Int!) { sessions(first: $size) { totalCount nodes {
 
 
 @pytest.fixture
-def count_statements(api, monkeypatch):
+def recorded_reads():
+    """The statements that put an admin's reads on record. `count_statements` keeps them apart."""
+    return []
+
+
+@pytest.fixture
+def count_statements(api, monkeypatch, recorded_reads):
     statements = []
     for name in ("fetch", "fetchval"):
 
         def counting(db, sql, *args, read=getattr(Database, name)):  # noqa: B008
+            if "readSession" in sql:
+                recorded_reads.append(sql)
             # The feed's own sweeps go on beside the request.
-            if not re.search("events|pg_notify", sql):
+            elif not re.search("events|pg_notify", sql):
                 statements.append(sql)
             return read(db, sql, *args)
 
@@ -120,3 +128,16 @@ async def test_a_session_list_needs_no_query_per_row(seed, count_statements):
     query = "{ sessions(orderBy: ACTIVITY) { nodes { lastMessage { content } messageCount usage { outputTokens } } } }"
     # The page, its last messages, and the sums of its calls.
     assert (await count_statements(query))[0] == 3
+
+
+async def test_only_a_first_read_of_others_sessions_costs_a_statement_more(api, seed, count_statements, recorded_reads):
+    for _ in range(10):
+        seed.message(seed.session(owner="ada"))
+    await seed.save()
+    query = "{ sessions { nodes { messages { nodes { content } } } } }"
+    for role in ("USER", "ADMIN"):
+        await api.client((await new_key(api, role, "ada"))[1]).data(query)
+    assert recorded_reads == []
+    await count_statements(query)
+    await count_statements(query)
+    assert len(recorded_reads) == 1

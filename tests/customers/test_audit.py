@@ -218,7 +218,7 @@ async def test_the_manuals_query_tells_who_changed_an_agent_and_who_read_a_conve
     manual = (Path(__file__).parents[2] / "docs/audit.md").read_text()
     (query,) = re.findall(r"```graphql\n(.*?)```", manual, re.DOTALL)
 
-    found = await desk.admin.data(query, agent=desk.agent_id, session=chat.id)
+    found = await desk.admin.data(query, agentId=desk.agent_id, sessionId=chat.id)
     changes = [(node["actor"], node["action"]) for node in found["changes"]["nodes"]]
     assert changes == [("alex", "updateAgent"), ("alex", "createAgent")]
     assert [(node["actor"], node["keyId"]) for node in found["readers"]["nodes"]] == [("sue", desk.keys["sue"][0])]
