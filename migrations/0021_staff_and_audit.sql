@@ -19,6 +19,9 @@ ALTER TABLE sessions
 CREATE INDEX CONCURRENTLY sessions_needing_staff ON sessions (tenant_id, needs_staff_since, id)
     WHERE needs_staff_since IS NOT NULL;
 CREATE INDEX CONCURRENTLY sessions_by_assignee ON sessions (tenant_id, assignee) WHERE assignee IS NOT NULL;
+-- Without the always-true condition of the other lists' indexes, so that a list of archived sessions is offered only these.
+CREATE INDEX CONCURRENTLY sessions_only_archived_by_age ON sessions (tenant_id, created_at, id) WHERE archived;
+CREATE INDEX CONCURRENTLY sessions_only_archived_by_activity ON sessions (tenant_id, active_at, id) WHERE archived;
 
 -- migrate: in batches
 WITH batch AS (

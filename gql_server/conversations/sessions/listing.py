@@ -112,12 +112,15 @@ def list_sessions(
 ) -> Listing[Session]:
     where = (
         in_scope("sessions", scope)
-        .also(_NEEDS_STAFF if order == "WAITING" else TENANT_WIDE)
         .given("owner = {}", wanted.owner)
         .given("{} = ANY (agent_ids)", wanted.agent_id)
         .given("status = {}", wanted.status)
         .given("strpos(lower(title), lower({})) > 0", (wanted.title or "").strip() or None)
     )
+    if order == "WAITING":
+        where = where.also(_NEEDS_STAFF)
+    elif not (wanted.archived and scope.owner is None and wanted.owner is None):  # which has indexes of its own
+        where = where.also(TENANT_WIDE)
     if wanted.archived is not None:  # in the text, so that the planner knows how rare it is
         where = where.also("archived" if wanted.archived else "NOT archived")
     if wanted.taken_over is False:
