@@ -115,7 +115,11 @@ MUTATIONS = {
     "updateDocument": given('id: $document, title: "new"'),
     "createAgent": given(f"{NEW_AGENT}, subagentIds: [$helper], knowledgeBaseIds: [$base]"),
     "updateAgent": given('id: $agent, name: "new", subagentIds: [$helper], knowledgeBaseIds: [$base]'),
+    "discardAgentDraft": ["id: $helper"],
     "restoreAgent": ["id: $agent, version: 1"],
+    "saveAgentDraft": given('id: $agent, name: "draft", subagentIds: [$helper], knowledgeBaseIds: [$base]'),
+    "publishAgent": given("id: $agent, percent: 1"),
+    "rollBackAgent": ["id: $agent"],
     "createTeam": given('handle: "crew", name: "new", leaderId: $agent, memberIds: [$helper]'),
     "updateTeam": given('id: $team, name: "new", leaderId: $agent, memberIds: [$helper]'),
     "createSession": given("agentIds: [$agent]", "teamId: $team"),
@@ -172,6 +176,7 @@ ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTA
 # No user gets one of these by any path. The walk checks that too.
 ADMIN_ONLY_TYPES = {
     "AgentVersion",
+    "Rollout",
     "ApiKey",
     "AuditEntry",
     "Capabilities",

@@ -56,6 +56,8 @@ class Tenant:
         more = {"subagentIds": [helper], "tools": ["ask_user"], "knowledgeBaseIds": [base]}
         agent = await create(admin, "createAgent", "agent", handle="lead", **usual, **more)
         team = await create(admin, "createTeam", "team", handle="team", name=public, leaderId=agent, memberIds=[helper])
+        draft = "mutation($input: UpdateAgentInput!) { saveAgentDraft(input: $input) { __typename } }"
+        await admin.data(draft, input={"id": helper, "description": secret})
         await mutate(admin, "setBudget", "__typename", tokens=1e12)
         shelf = await create(admin, "createKnowledgeBase", "knowledgeBase", name=secret, documentsPerUser=5)
         # The admin's key names no user, and so can't add one through the API.

@@ -15,6 +15,7 @@ DELETE_SESSION = "mutation($id: ID!) { deleteSession(id: $id) { deletedId } }"
 NOT_CARRIED = {
     "sessions": "input_hash event_number anchor_number anchor_stamp purged_number purged_stamp updated_at"
     " title_message_id edit_count has_summaries prompt_sizes agent_threads last_marker"
+    " test_kind counted_under"
     " has_effects family_id branched_at_sequence state_version client_state",
     "messages": "input_hash folded_through announced search_terms state_in_prompt",
     "parts": "approver started file_id progress progress_message",

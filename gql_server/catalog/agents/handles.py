@@ -23,8 +23,8 @@ async def holder_of(db: Reader, tenant: str, handle: str) -> str | None:
     return holder_id
 
 
-async def claim_handle(tx: Transaction, tenant: str, handle: str, holder_id: str) -> None:
-    """Frees the holder's earlier handle."""
+async def check_handle(tx: Transaction, tenant: str, handle: str, holder_id: str) -> None:
+    """Refuses a handle that is malformed, or another's."""
     if not HANDLE.fullmatch(handle):
         raise BadInput(
             "handle must be 1 to 64 letters (A to Z), digits, - or _, and begin with a letter or a digit.",
@@ -32,6 +32,11 @@ async def claim_handle(tx: Transaction, tenant: str, handle: str, holder_id: str
         )
     if await holder_of(tx, tenant, handle) not in (None, holder_id):
         raise Conflict(f"An agent or a team already has the handle {handle}. Choose another.", field="handle")
+
+
+async def claim_handle(tx: Transaction, tenant: str, handle: str, holder_id: str) -> None:
+    """Frees the holder's earlier handle."""
+    await check_handle(tx, tenant, handle, holder_id)
     await tx.fetch(
         """INSERT INTO handles (tenant_id, handle, holder_id) VALUES ($1, $2, $3)
            ON CONFLICT (tenant_id, holder_id) DO UPDATE SET handle = EXCLUDED.handle""",

@@ -53,7 +53,7 @@ async def latest_versions(
     records = await db.fetch(
         f"""SELECT found.* FROM unnest($2::uuid[]) wanted (id), LATERAL (
             SELECT {AGENT_VERSIONS.columns} FROM agent_versions
-            WHERE tenant_id = $1 AND id = wanted.id AND version < coalesce($4, 2147483647)
+            WHERE tenant_id = $1 AND id = wanted.id AND version > 0 AND version < coalesce($4, 2147483647)
             ORDER BY version DESC LIMIT $3
         ) found""",
         scope.tenant,

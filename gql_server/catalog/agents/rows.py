@@ -11,6 +11,7 @@ DEFAULT_AGENT_HANDLE = "default"
 DEFAULT_MAX_HANDOFFS = 20
 
 Visibility = Literal["PUBLIC", "PRIVATE"]
+RolloutStatus = Literal["RUNNING", "COMPLETED", "ROLLED_BACK"]
 
 
 @dataclass(slots=True)
@@ -51,6 +52,29 @@ class Agent:
 
 
 @dataclass(slots=True)
+class Draft:
+    tenant_id: str
+    agent_id: str
+    # Its latest state in `agent_versions`, and the live version from which it was begun.
+    version: int
+    base_version: int
+
+
+@dataclass(slots=True)
+class Rollout:
+    tenant_id: str
+    agent_id: str
+    # The version that its share of owners gets, and the live one, which the others get.
+    version: int
+    base_version: int
+    percent: int
+    started_at: datetime
+    status: RolloutStatus = "RUNNING"
+    reason: str | None = None
+    ended_at: datetime | None = None
+
+
+@dataclass(slots=True)
 class Team:
     tenant_id: str
     id: str
@@ -68,4 +92,6 @@ class Team:
 
 AGENTS = Table("agents", Agent)
 AGENT_VERSIONS = Table("agent_versions", Agent, key=("tenant_id", "id", "version"), append_only=True)
+DRAFTS = Table("agent_drafts", Draft, key=("tenant_id", "agent_id"))
+ROLLOUTS = Table("rollouts", Rollout, key=("tenant_id", "agent_id"))
 TEAMS = Table("teams", Team)

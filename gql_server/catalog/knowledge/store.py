@@ -61,7 +61,7 @@ async def remove_knowledge_base(tx: Transaction, scope: Scope, id: str) -> None:
     attached = "tenant_id = $1 AND $2 = ANY (knowledge_base_ids) AND NOT deleted FOR UPDATE"
     for agent in await tx.select(AGENTS, attached, scope.tenant, id):
         kept = [other for other in agent.knowledge_base_ids if other != id]
-        put_agent(tx, next_version(agent, {"knowledge_base_ids": kept}))
+        await put_agent(tx, next_version(agent, {"knowledge_base_ids": kept}))
 
 
 async def create_document(

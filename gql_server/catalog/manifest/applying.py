@@ -11,10 +11,11 @@ from gql_server.base.config import Config
 from gql_server.base.errors import BadInput
 from gql_server.base.scope import Scope
 from gql_server.base.values import new_id
+from gql_server.catalog.agents.drafts import base_version_of, draft_of, put_draft, remove_draft
 from gql_server.catalog.agents.rows import Agent, Team
 from gql_server.catalog.agents.store import save_agent
 from gql_server.catalog.agents.teams import save_team
-from gql_server.catalog.agents.versions import differences, next_version
+from gql_server.catalog.agents.versions import differences, next_version, settings_of
 from gql_server.catalog.knowledge.audiences import checked_groups
 from gql_server.catalog.knowledge.rows import DOCUMENTS, KnowledgeBase
 from gql_server.catalog.knowledge.store import add_document, change_document, ids_with_source, save_knowledge_base
@@ -60,10 +61,16 @@ def _check_folder_groups(folder_groups: dict[str, list[str]], files: dict[str, F
             raise BadInput(f"the folder has no document under {path!r}. Correct that path, or take it out.")
 
 
+async def draft_manifest(tx: Transaction, config: Config, tenant: str, loaded: LoadedManifest) -> list[Change]:
+    """Makes each agent's draft what `apply_manifest` would make the agent, and changes nothing that is live."""
+    return await _Application(tx, config, tenant, loaded, await lock_stored(tx, tenant)).run_as_drafts()
+
+
 class _Application:
     def __init__(self, tx: Transaction, config: Config, tenant: str, loaded: LoadedManifest, stored: Stored) -> None:
         self._tx, self._config, self._scope = tx, config, Scope.admin(tenant)
         self._loaded, self._stored = loaded, stored
+        self._as_drafts = False
         self._changes: list[Change] = []
         self._base_ids: dict[str, str] = {}
         # New agents get their ids first, so that any agent can name any other as a subagent.
@@ -82,6 +89,40 @@ class _Application:
             with at_key(path, f"teams.{handle}"):
                 await self._apply_team(handle, team)
         return self._changes
+
+    async def run_as_drafts(self) -> list[Change]:
+        self._as_drafts = True
+        path, manifest = self._loaded.path, self._loaded.manifest
+        self._base_ids = {name: base.id for name in manifest.knowledge_bases if (base := self._stored.base_named(name))}
+        new = [f"knowledge_bases.{name}" for name in manifest.knowledge_bases if name not in self._base_ids]
+        new += [
+            f"agents.{name}" for name in manifest.agents if self._agent_ids[name.lower()] not in self._stored.agents
+        ]
+        for key in new:
+            with at_key(path, key):
+                raise BadInput("it does not exist yet, and --draft makes nothing live. Apply it without --draft first.")
+        for handle, agent in manifest.agents.items():
+            with at_key(path, f"agents.{handle}"):
+                await self._draft_agent(handle, agent)
+        if manifest.teams or manifest.knowledge_bases:
+            self._changes.append(Change("leave", "teams, knowledge bases and documents, which have no drafts"))
+        return self._changes
+
+    async def _draft_agent(self, handle: str, entry: AgentEntry) -> None:
+        live = self._stored.agents[self._agent_ids[handle.lower()]]
+        entry, wanted = await self._wanted_agent(handle, entry)
+        draft = await draft_of(self._tx, live)
+        if not differences(live, wanted):
+            if draft:
+                await remove_draft(self._tx, live)
+                self._changes.append(Change("delete", f"draft of agent {handle}"))
+        elif (
+            draft is None
+            or differences(draft, settings_of(replace(live, **wanted)))
+            or await base_version_of(self._tx, live) != live.version
+        ):
+            await put_draft(self._tx, self._config, live, replace(live, **wanted), live.version)
+            self._note(f"draft of agent {handle}", live, entry)
 
     async def _apply_base(self, name: str, entry: KnowledgeBaseEntry) -> None:
         now, stored = database_time(), self._stored.base_named(name)
@@ -133,7 +174,8 @@ class _Application:
                 await change_document(self._tx, self._scope, self._config.limits, id, {"groups": wanted})
                 self._changes.append(Change("update", f"document {source} in {base.name}"))
 
-    async def _apply_agent(self, handle: str, entry: AgentEntry) -> None:
+    async def _wanted_agent(self, handle: str, entry: AgentEntry) -> tuple[AgentEntry, dict[str, Any]]:
+        """The entry with the keys that it keeps, and the same as attributes of `Agent`."""
         id = self._agent_ids[handle.lower()]
         stored = self._stored.agents.get(id)
         keeps_bases = not self._decides(id, entry, "knowledge_bases")
@@ -144,6 +186,12 @@ class _Application:
         names = wanted.pop("knowledge_bases")
         if not keeps_bases:  # A tenant's own bases are not in the file, and may share a name.
             wanted["knowledge_base_ids"] = [self._base_ids[name] for name in names]
+        return entry, wanted
+
+    async def _apply_agent(self, handle: str, entry: AgentEntry) -> None:
+        id = self._agent_ids[handle.lower()]
+        stored = self._stored.agents.get(id)
+        entry, wanted = await self._wanted_agent(handle, entry)
         if changed := differences(stored, wanted) if stored else wanted:
             agent = next_version(stored, changed) if stored else Agent(**self._new_row(id), **wanted)
             await save_agent(self._tx, self._config, agent, changed)
@@ -174,8 +222,10 @@ class _Application:
     ) -> Entry:
         """The entry, with the stored value of each key that the file does not decide. Records the keys that it sets."""
         applied = self._stored.applied_keys.get(id)
-        if applied != entry.model_fields_set:
-            await store_applied_keys(self._tx, self._scope.tenant, id, entry.model_fields_set)
+        # A draft may never be published, so a key that it drops must still count as dropped the next time.
+        keys = entry.model_fields_set | (applied or set()) if self._as_drafts else entry.model_fields_set
+        if applied != keys:
+            await store_applied_keys(self._tx, self._scope.tenant, id, keys)
         if stored is None:
             return entry
         kept = {

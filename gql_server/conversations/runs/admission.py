@@ -53,6 +53,8 @@ async def admit_send(send: Send, target: Target) -> None:
     new, change, replaced = send.new, target.change, target.replaced
     if send.trigger == "TOOL_RESULT":  # a result can't be sent again; its run still meets the budget
         return
+    if change.session.test_kind == "DRAFT" and new.sender is not None:
+        raise BadInput("A chat with drafts can't have a sender: a relay would deliver the reply.", field="sender")
     if replaced:
         _require_replaceable(replaced, new.session_id)
         if not target.file_ids:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
-from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.serving import served_agents
 from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE, listings_by_server, sources_of
 from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.conversations.sessions.rows import Session
 from gql_server.storage.db.database import Reader
 
 # The run that a regeneration replaces is passed through: it only leads to whoever handed the work on.
@@ -43,9 +44,9 @@ async def bindings_of(db: Reader, run: Run) -> Bindings:
     return Bindings({name for names, _ in records for name in names}, list(guards))
 
 
-async def approval_obstacle(db: Reader, run: Run, interrupt: Interrupt) -> str | None:
+async def approval_obstacle(db: Reader, session: Session, run: Run, interrupt: Interrupt) -> str | None:
     """Why an edit of the agent forbids this call, which its run asked for with an earlier version."""
-    agents = await get_agents(db, run.tenant_id, [run.agent_id] if run.agent_id else [])
+    agents = await served_agents(db, run.tenant_id, session.recipient, [run.agent_id] if run.agent_id else [])
     if interrupt.outside_key or not agents or agents[0].version == run.agent_version:
         return None
     sql = f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3"

@@ -2,7 +2,7 @@
 
 from gql_server.base.errors import Conflict
 from gql_server.base.scope import Scope
-from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.serving import served_agents
 from gql_server.catalog.usage.budgets import announcing_refusal
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.admission import (
@@ -79,7 +79,7 @@ async def retry_run(backend: Backend, scope: Scope, id: str) -> Run:
         await require_budget(change)
         if not run.handoff_text:
             await require_agent_in_reach(change, scope, run.agent_id)
-        agents = await get_agents(tx, scope.tenant, [run.agent_id] if run.agent_id else [])
+        agents = await served_agents(tx, scope.tenant, change.session.recipient, [run.agent_id] if run.agent_id else [])
         if not agents:
             raise Conflict("The run's agent was deleted. Send the message again.", field="id")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gql_server.catalog.agents.rows import DEFAULT_MAX_HANDOFFS, TEAMS, Agent
-from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.serving import served_agents
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import join_queue, new_run, put_run
 from gql_server.conversations.sessions.change import SessionChange
@@ -31,7 +31,7 @@ async def teammates_of(db: Reader, session: Session, run: Run) -> Teammates:
     teams = [team for team in teams if team.id == run.team_id] or teams
     member_ids = [id for team in teams for id in team.member_ids]
     others = [id for id in dict.fromkeys([*member_ids, *session.agent_ids]) if id != run.agent_id]
-    agents = await get_agents(db, run.tenant_id, others) if others else []
+    agents = await served_agents(db, run.tenant_id, session.recipient, others)
     return Teammates(
         {agent.handle.lower(): agent for agent in agents if agent.id in member_ids or session.admits(agent)},
         min((team.max_handoffs for team in teams), default=DEFAULT_MAX_HANDOFFS),

@@ -213,7 +213,7 @@ async def _resolve(
             await _close(change, interrupt, "EXPIRED")
         elif interrupt.status == "PENDING":
             if interrupt.kind == "APPROVAL" and approved and (run := await get_run(change, interrupt.run_id)):
-                obstacle = await approval_obstacle(tx, run, interrupt)
+                obstacle = await approval_obstacle(tx, change.session, run, interrupt)
             if obstacle:
                 await _close(change, interrupt, "CANCELLED", scope, cause=obstacle)
             else:

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import NamedTuple, get_args
 
 from gql_server.base.scope import Scope
+from gql_server.catalog.agents.serving import RECIPIENT_OF_SESSION, served_version_sql
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import end_run
 from gql_server.conversations.runs.replies import Origin
@@ -81,7 +82,8 @@ _LOCK_READY = timed(f"""
 SELECT claimed.*, EXISTS (
     SELECT FROM teams WHERE tenant_id = lane.tenant AND claimed.claimed_agent = ANY (member_ids)
 ), (
-    SELECT version FROM agents WHERE tenant_id = lane.tenant AND id = claimed.claimed_agent AND NOT deleted
+    SELECT {served_version_sql("claimed.recipient", "claimed.test_kind")} FROM agents
+    WHERE tenant_id = lane.tenant AND id = claimed.claimed_agent AND NOT deleted
 ), (
     SELECT ARRAY[channel, sender] FROM messages WHERE tenant_id = lane.tenant AND id = claimed.prompt_id
 ) FROM unnest($1::text[], $2::text[], $3::integer[], $4::text[]) lane (tenant, provider, quota, last_owner), LATERAL (
@@ -92,7 +94,9 @@ SELECT claimed.*, EXISTS (
         LIMIT lane.quota + {_SPARE_OWNERS}
     )
     SELECT own.* FROM in_turn, LATERAL (
-        SELECT {SESSIONS.columns}, {RUNS.columns}, runs.agent_id AS claimed_agent FROM runs, LATERAL (
+        SELECT {SESSIONS.columns}, {RUNS.columns}, runs.agent_id AS claimed_agent,
+            {RECIPIENT_OF_SESSION[0]} AS recipient
+        FROM runs, LATERAL (
             SELECT * FROM sessions WHERE tenant_id = runs.tenant_id AND id = runs.session_id
             FOR NO KEY UPDATE SKIP LOCKED
         ) sessions
@@ -136,7 +140,7 @@ async def claim_runs(
             [(last_owners or {}).get(lane, "") for lane in quotas],
         )
         for record in records:
-            *run_columns, _, in_a_team, agent_version, origin, _ = record[SESSION_WIDTH:]
+            *run_columns, _, _, in_a_team, agent_version, origin, _ = record[SESSION_WIDTH:]
             run = tx.track(RUNS, Run(*run_columns))
             key = run.tenant_id, run.session_id
             change = changes[key] = changes.get(key) or change_from(backend, tx, record)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import orjson
 
 from gql_server.base.scope import Scope
+from gql_server.catalog.agents.serving import RECIPIENT_OF_SESSION
 from gql_server.catalog.usage.budgets import Budget, BudgetExceeded, budget_refusal
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import RunTrigger
@@ -36,6 +37,7 @@ from gql_server.storage.db.group_commit import LARGEST_MEMBER
 _ADDRESSEE = first_in_reach_sql(
     tenant="asked.tenant",
     granted="CASE WHEN asked.owner IS NOT NULL THEN sessions.granted_agent_ids END",
+    recipient=RECIPIENT_OF_SESSION,
     agent_ids="CASE WHEN asked.agent IS NULL THEN sessions.agent_ids ELSE ARRAY[asked.agent] END",
 )
 
@@ -83,6 +85,9 @@ async def lock_target(backend: Backend, tx: Transaction, send: Send) -> Target:
         change = await _session_for_sender(backend, tx, scope, new, addressee)
         if send.authority.is_admin and not change.session.last_turn:
             change.session.granted_agent_ids = change.session.agent_ids
+        if addressee.has_rollout and not scope.subject:  # without an owner, it is the session that decides the version
+            served = await addressee_of(tx, send.authority, change.session, addressee.agent_id)
+            addressee = served._replace(team_id=addressee.team_id)
     return Target(change, addressee, over_budget, file_ids, replaced)
 
 

@@ -62,6 +62,8 @@ def new_turn(change: SessionChange, addressee: Addressee, trigger: RunTrigger) -
     change.session.last_turn += 1
     run = new_run(change, "TURN", addressee.name, change.session.last_turn)
     run.agent_id, run.provider, run.trigger = addressee.agent_id, addressee.provider, trigger
+    if change.session.test_kind:  # a test is of the state that it was sent to, whichever worker takes it, and when
+        run.agent_version = addressee.version
     return run
 
 

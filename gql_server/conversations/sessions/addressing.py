@@ -1,6 +1,7 @@
 """Finds the agent that a message is for."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from gql_server.base.errors import BadInput, NotFound
@@ -8,6 +9,7 @@ from gql_server.base.scope import Scope
 from gql_server.base.values import fingerprint
 from gql_server.catalog.agents.handles import HANDLE
 from gql_server.catalog.agents.rows import DEFAULT_AGENT_HANDLE
+from gql_server.catalog.agents.serving import RUNNING_ROLLOUT, Recipient, join_served_sql
 from gql_server.conversations.sessions.rows import Session
 from gql_server.storage.db.database import Reader
 
@@ -21,51 +23,58 @@ class Addressee(NamedTuple):
     version: int
     guards: list[str]
     in_a_team: bool
+    has_rollout: bool
     team_id: str | None = None
 
 
-_AGENT = """SELECT agents.id, agents.name, split_part(agents.model, ':', 1), agents.version, agents.guards,
-EXISTS (SELECT FROM teams WHERE teams.tenant_id = agents.tenant_id AND agents.id = ANY (member_ids))"""
+_AGENT = f"""SELECT agents.id, served.name, split_part(served.model, ':', 1), served.version, served.guards,
+EXISTS (SELECT FROM teams WHERE teams.tenant_id = agents.tenant_id AND agents.id = ANY (member_ids)),
+EXISTS (SELECT {RUNNING_ROLLOUT})"""
 
 
 def _in_reach(granted: str) -> str:
     """`granted` is SQL for the private agents that the caller may address, or NULL for all of them."""
-    return f"(visibility = 'PUBLIC' OR {granted} IS NULL OR agents.id = ANY({granted}))"
+    return f"(served.visibility = 'PUBLIC' OR {granted} IS NULL OR agents.id = ANY({granted}))"
 
 
-def first_in_reach_sql(*, tenant: str, granted: str, agent_ids: str) -> str:
+def first_in_reach_sql(*, tenant: str, granted: str, recipient: tuple[str, str], agent_ids: str) -> str:
     """A query for the columns of an `Addressee`, from the SQL of its arguments."""
-    return f"""{_AGENT} FROM agents WHERE tenant_id = {tenant} AND id = ANY({agent_ids}) AND NOT deleted
-    AND {_in_reach(granted)} ORDER BY array_position({agent_ids}, id) LIMIT 1"""
+    return f"""{_AGENT} FROM agents {join_served_sql(*recipient)}
+    WHERE agents.tenant_id = {tenant} AND agents.id = ANY({agent_ids}) AND NOT agents.deleted
+    AND {_in_reach(granted)} ORDER BY array_position({agent_ids}, agents.id) LIMIT 1"""
 
 
+_RECIPIENT = "$3::text", "$4::text"
+_SERVED = join_served_sql(*_RECIPIENT)
 _IN_REACH = _in_reach("$2::uuid[]")
-_FIRST_OF = first_in_reach_sql(tenant="$1", granted="$2::uuid[]", agent_ids="$3")
+_EXISTING = f"FROM agents {_SERVED} WHERE agents.tenant_id = $1 AND NOT agents.deleted"
+_FIRST_OF = first_in_reach_sql(tenant="$1", granted="$2::uuid[]", recipient=_RECIPIENT, agent_ids="$5")
 
 _BY_HANDLE = f"""{_AGENT}, teams.id FROM handles
 LEFT JOIN teams ON teams.tenant_id = $1 AND teams.id = holder_id
 JOIN agents ON agents.tenant_id = $1 AND agents.id = coalesce(teams.leader_id, holder_id) AND NOT agents.deleted
-WHERE handles.tenant_id = $1 AND handles.handle = $3 AND {_IN_REACH}"""
+{_SERVED} WHERE handles.tenant_id = $1 AND handles.handle = $5 AND {_IN_REACH}"""
 
-_OLDEST = f"{_AGENT} FROM agents WHERE tenant_id = $1 AND NOT deleted AND {_IN_REACH} ORDER BY created_at, id LIMIT 1"
+_OLDEST = f"{_AGENT} {_EXISTING} AND {_IN_REACH} ORDER BY agents.created_at, agents.id LIMIT 1"
 
 
-def _reach(scope: Scope, session: Session | None) -> tuple[str, list[str] | None]:
-    """The first two arguments of each statement here."""
+def _reach(scope: Scope, session: Session | None) -> tuple[str, list[str] | None, str, str | None]:
+    """The first four arguments of each statement here."""
+    recipient = session.recipient if session else Recipient(scope.subject)
     if scope.is_admin:
-        return scope.tenant, None
-    return scope.tenant, session.granted_agent_ids if session else []
+        return scope.tenant, None, *recipient
+    return scope.tenant, session.granted_agent_ids if session else [], *recipient
 
 
 async def is_out_of_reach(db: Reader, scope: Scope, session: Session, agent_id: str) -> bool:
     """Whether the agent is private, and the caller may not address it in this session."""
-    sql = f"SELECT FROM agents WHERE tenant_id = $1 AND id = $3 AND NOT deleted AND NOT {_IN_REACH}"
+    sql = f"SELECT {_EXISTING} AND agents.id = $5 AND NOT {_IN_REACH}"
     return not scope.is_admin and bool(await db.fetch(sql, *_reach(scope, session), agent_id))
 
 
-async def default_agent(db: Reader, scope: Scope) -> Addressee | None:
+async def default_agent(db: Reader, scope: Scope, session: Session | None = None) -> Addressee | None:
     """The agent `default`; if that is renamed, deleted or hidden from the caller, the oldest that they can see."""
-    reach = _reach(scope, None)
+    reach = _reach(scope, session and replace(session, granted_agent_ids=[]))
     records = await db.fetch(_BY_HANDLE, *reach, DEFAULT_AGENT_HANDLE) or await db.fetch(_OLDEST, *reach)
     return Addressee(*records[0]) if records else None
 
@@ -80,7 +89,7 @@ async def first_agent(db: Reader, scope: Scope, session: Session | None, agent_i
     """`first_in_reach`, or else the default agent."""
     if found := await first_in_reach(db, scope, session, agent_ids):
         return found
-    if default := await default_agent(db, scope):
+    if default := await default_agent(db, scope, session):
         return default
     raise BadInput(
         "There is no agent to answer. An admin can create one with createAgent, or make one PUBLIC.", field="agentId"

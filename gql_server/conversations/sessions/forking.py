@@ -135,6 +135,7 @@ async def _fork_session(
         session.agent_ids, session.accessible_paths = source.agent_ids, source.accessible_paths
         session.granted_agent_ids, session.team_id = source.granted_agent_ids, source.team_id
         session.instructions, session.private_metadata = source.instructions, source.private_metadata
+        session.test_kind = source.test_kind
         session.input_hash, session.memory_key = input_hash, source.person_key or None
         session.forked_from_id, session.groups = source.id, source.groups
         session.shared_state = source.shared_state

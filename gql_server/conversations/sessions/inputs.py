@@ -35,6 +35,7 @@ class NewSession:
     private_metadata: Json = None
     groups: list[str] | None = None
     team_id: str | None = None
+    uses_drafts: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from typing import Literal
 from gql_server.base.search_terms import indexed_terms
 from gql_server.base.values import Json
 from gql_server.catalog.agents.rows import Agent
+from gql_server.catalog.agents.serving import Recipient, TestKind
 from gql_server.catalog.agents.tags import without_handoff_texts
 from gql_server.conversations.sessions.parts import Part
 from gql_server.storage.db.tables import NOT_STORED, Table
@@ -95,6 +96,15 @@ class Session:
     # What the owner, the tools and the model share. See `shared_state`.
     shared_state: Json = field(default_factory=dict)
     state_version: int = 0
+    # Set where no customer is served: in an admin's chat with the agents' drafts, or in an experiment.
+    test_kind: TestKind | None = None
+    # Where reports count it, for each agent that has answered here. See `outcomes`.
+    counted_under: Json = None
+
+    @property
+    def recipient(self) -> Recipient:
+        """What decides the version of an agent that answers here."""
+        return Recipient(self.owner or self.sender_key or self.id, self.test_kind)
 
     @property
     def person_key(self) -> str:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from gql_server.base.errors import GuardBlocked
 from gql_server.base.values import Json
+from gql_server.catalog.agents.serving import served_agents
 from gql_server.catalog.guards.interface import GuardInput, GuardStage
 from gql_server.catalog.guards.judging import Judgement
 from gql_server.catalog.guards.records import GUARD_VERDICTS, store_verdicts
@@ -80,9 +81,7 @@ async def screened(backend: Backend, transaction: Callable[[Screen], Awaitable[R
 
 async def guards_in(change: SessionChange, agent_id: str | None = None) -> list[str]:
     """The guards of the session's agents and of one more, for what is addressed to none of them in particular."""
-    records = await change.tx.fetch(
-        "SELECT guards FROM agents WHERE tenant_id = $1 AND id = ANY ($2) AND guards <> '{}' ORDER BY id",
-        change.session.tenant_id,
-        [*change.session.agent_ids, agent_id],
-    )
-    return list(dict.fromkeys(name for (names,) in records for name in names))
+    session = change.session
+    ids = sorted({*session.agent_ids, *filter(None, [agent_id])})
+    agents = await served_agents(change.tx, session.tenant_id, session.recipient, ids)
+    return list(dict.fromkeys(name for agent in agents for name in agent.guards))

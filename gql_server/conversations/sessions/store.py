@@ -4,11 +4,11 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from gql_server.base.errors import Forbidden, NotFound
+from gql_server.base.errors import BadInput, Forbidden, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import fingerprint, new_id
 from gql_server.catalog.agents.listing import teams_by_id
-from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.serving import served_agents
 from gql_server.catalog.knowledge.audiences import checked_groups
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import default_agent
@@ -100,7 +100,7 @@ def _require_admin(scope: Scope, field: str) -> None:
 async def _set_agents(change: SessionChange, scope: Scope, ids: list[str]) -> None:
     session = change.session
     if ids:
-        agents = await get_agents(change.tx, scope.tenant, ids)
+        agents = await served_agents(change.tx, scope.tenant, session.recipient, ids)
         if sum(scope.is_admin or session.admits(agent) for agent in agents) < len(ids):
             raise NotFound("agent", field="agentIds")
     elif default := await default_agent(change.tx, scope):
@@ -118,11 +118,18 @@ async def _create_session(backend: Backend, scope: Scope, new: NewSession, scree
     check_label(new.owner, "owner")
     if new.owner not in (None, scope.subject) and not scope.is_admin:
         raise Forbidden("Only an admin can make a session for someone else.", field="owner")
+    if new.uses_drafts:
+        _require_admin(scope, "usesDrafts")
+        if new.owner is not None:
+            raise BadInput("A chat with drafts can't have an owner, because no customer may meet one.", field="owner")
+    owner = "" if new.uses_drafts else new.owner or scope.subject
     input_hash = fingerprint([scope.subject, new])
     async with backend.db.transaction() as tx:
         if repeated := await repeated_session(tx, scope, new.id, input_hash):
             return repeated
-        change = await open_session(backend, tx, scope.tenant, new.owner or scope.subject, new.id)
+        change = await open_session(backend, tx, scope.tenant, owner, new.id)
+        if new.uses_drafts:
+            change.session.test_kind, change.session.memory_key = "DRAFT", change.session.id
         change.session.input_hash = input_hash
         changes = {name: value for name, value in asdict(new).items() if value is not None}
         changes.setdefault("agent_ids", [])

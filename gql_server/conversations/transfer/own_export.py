@@ -132,7 +132,7 @@ class _Records:
             status=run.status,
             name=run.name,
             agent=await self._agent(run.agent_id),
-            agent_version=run.agent_version,
+            agent_version=max(run.agent_version or 0, 0) or None,  # a draft has no number outside this database
             team=await self._team(run.team_id),
             turn=run.turn,
             hop=run.hop,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gql_server.base.values import Json, as_stored
 from gql_server.catalog.agents.rows import Agent
-from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.serving import served_agents
 from gql_server.catalog.agents.tool_listings import unmatched_names
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import InterruptKind, Run
@@ -67,7 +67,7 @@ async def offers_for(
         offers.append(Offer(_ASK_USER, "QUESTION", text_argument="question"))
     if agent.subagent_ids and run.depth < backend.config.runs.subagent_depth:
         taken = {offer.spec.name for offer in offers}
-        for other in await get_agents(backend.db, run.tenant_id, agent.subagent_ids):
+        for other in await served_agents(backend.db, run.tenant_id, session.recipient, agent.subagent_ids):
             name = fit_name(other.handle)
             while name in taken:
                 name = f"agent_{name}" if len(name) <= _LONGEST_STEM else f"agent_{other.id}"

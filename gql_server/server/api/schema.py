@@ -29,6 +29,7 @@ from gql_server.server.api.types.message_mutations import MessageMutations
 from gql_server.server.api.types.messages import MessageQueries
 from gql_server.server.api.types.own_documents import OwnDocumentMutations, OwnDocumentQueries
 from gql_server.server.api.types.parts import PART_TYPES
+from gql_server.server.api.types.publishing import PublishingMutations
 from gql_server.server.api.types.run_mutations import RunMutations
 from gql_server.server.api.types.runs import RunQueries
 from gql_server.server.api.types.schedules import ScheduleMutations, ScheduleQueries
@@ -90,6 +91,7 @@ class Query(
 @strawberry.type(description="Writes. Each is one transaction, and those of one request run in order.")
 class Mutation(
     AgentMutations,
+    PublishingMutations,
     TeamMutations,
     SessionMutations,
     MessageMutations,

@@ -14,7 +14,7 @@ from gql_server.base.scope import DEFAULT_TENANT, Scope
 from gql_server.catalog.agents.checks import check_model
 from gql_server.catalog.agents.store import create_tenant
 from gql_server.catalog.auth.keys import check_name
-from gql_server.catalog.manifest.applying import apply_manifest, rehearsal
+from gql_server.catalog.manifest.applying import apply_manifest, draft_manifest, rehearsal
 from gql_server.catalog.manifest.changes import Change
 from gql_server.catalog.manifest.format import Manifest, as_toml
 from gql_server.catalog.manifest.reading import LoadedManifest, load_manifest
@@ -35,15 +35,18 @@ _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant tha
 @_tenant_option
 @option("--all-tenants", is_flag=True, help="Apply it to every tenant that exists, one after another.")
 @option("--dry-run", is_flag=True, help="Print the difference, and change nothing.")
+@option("--draft", is_flag=True, help="Save the agents as drafts, and change nothing that is live.")
 @option("--prune", is_flag=True, help="Also delete what the file lacks.")
 @option("--model", default="echo", help="The model of the default agent, if the tenant is new.")
 @database_options
 def apply_command(
-    target: Target, file: Path, tenant: str, all_tenants: bool, dry_run: bool, prune: bool, model: str
+    target: Target, file: Path, tenant: str, all_tenants: bool, dry_run: bool, draft: bool, prune: bool, model: str
 ) -> None:
     """Make a tenant's agents, teams and knowledge bases match a TOML file, all or nothing."""
     if all_tenants and click.get_current_context().get_parameter_source("tenant") != ParameterSource.DEFAULT:
         raise click.UsageError("Give either --tenant (GQL_TENANT) or --all-tenants, not both.")
+    if draft and prune:
+        raise click.UsageError("--prune deletes what is live, so it can't go with --draft.")
     check_name(tenant, "--tenant")
     check_model(target.config, model)
     loaded = asyncio.run(load_manifest(file, target.config))
@@ -51,6 +54,8 @@ def apply_command(
     for warning in (*loaded.warnings, *asyncio.run(unlisted_models(target.config, models)).values()):
         click.echo(f"warning: {warning}", err=True)
     apply = partial(_apply, loaded=loaded, model=model, dry_run=dry_run, prune=prune)
+    if draft:
+        apply = partial(_apply_as_drafts, loaded=loaded, dry_run=dry_run)
 
     async def run() -> None:
         async with target.backend() as backend:
@@ -98,6 +103,11 @@ async def _apply(
         for agent in undeclared.agents:
             await abort_runs_of(backend, scope, agent.id)
     return changes + [Change("delete" if prune else "keep", subject) for subject in undeclared.subjects]
+
+
+async def _apply_as_drafts(backend: Backend, scope: Scope, *, loaded: LoadedManifest, dry_run: bool) -> list[Change]:
+    async with rehearsal(backend.db) if dry_run else backend.db.transaction() as tx:
+        return await draft_manifest(tx, backend.config, scope.tenant, loaded)
 
 
 def _summary(changes: list[Change], dry_run: bool) -> str:

@@ -63,7 +63,7 @@ class AgentPayload:
     agent: Agent = field("The agent.", itself)
 
 
-def _values(settings: _AgentSettings) -> dict[str, Any]:
+def settings_in(settings: _AgentSettings) -> dict[str, Any]:
     values = changes_in(
         settings, required=("handle", "name", "model", "summarize_history", "show_reasoning", "visibility")
     )
@@ -88,14 +88,19 @@ def _values(settings: _AgentSettings) -> dict[str, Any]:
 
 async def create_agent(info: Info, input: Annotated[CreateAgentInput, about("The agent.")]) -> rows.Agent:
     context = info.context
-    values = _values(input) | {"handle": input.handle, "name": input.name, "model": input.model}
+    values = settings_in(input) | {"handle": input.handle, "name": input.name, "model": input.model}
     return await store.create_agent(context.db, context.backend.config, context.scope, values)
 
 
 async def update_agent(info: Info, input: Annotated[UpdateAgentInput, about("The edit.")]) -> rows.Agent:
     context = info.context
     return await store.update_agent(
-        context.db, context.backend.config, context.scope, parse_id(input.id), _values(input), input.expected_version
+        context.db,
+        context.backend.config,
+        context.scope,
+        parse_id(input.id),
+        settings_in(input),
+        input.expected_version,
     )
 
 

@@ -11,6 +11,7 @@ from gql_server.base.errors import BadInput
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents import rows
+from gql_server.catalog.agents.drafts import drafts_by_agent
 from gql_server.catalog.agents.handles import holder_of
 from gql_server.catalog.agents.listing import (
     agents_by_id,
@@ -21,6 +22,7 @@ from gql_server.catalog.agents.listing import (
     teams_by_id,
     versions_by_number,
 )
+from gql_server.catalog.agents.rollouts import rollouts_by_agent
 from gql_server.catalog.agents.tool_listings import listings_by_server, servers_of
 from gql_server.catalog.knowledge.listing import knowledge_bases_by_id
 from gql_server.conversations.runs.rows import Run
@@ -30,7 +32,7 @@ from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types.common import Node
 from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.server.api.types.enums import AgentVisibility
+from gql_server.server.api.types.enums import AgentVisibility, RolloutStatus
 from gql_server.server.api.types.fields import about, field
 from gql_server.server.api.types.knowledge import KnowledgeBase
 from gql_server.storage.db.database import Reader
@@ -80,7 +82,7 @@ def saved_at(root: rows.Agent) -> datetime:
 
 @strawberry.type(description="An agent as it was after one edit. For admins.")
 class AgentVersion:
-    version: int = field("Its number, from 1.")
+    version: int = field("Its number, from 1. Each saved state of a draft has a negative one, from -1.")
     name: str = field("The agent's name for display.")
     description: str | None = field("What the agent was for.")
     avatar: str | None = field("A URL or an emoji.")
@@ -132,6 +134,25 @@ def agent_snapshot(root: Run, info: Info) -> Awaitable[rows.Agent | None] | None
     return info.context.loaders.find(versions_by_number, (root.agent_id, root.agent_version))
 
 
+def draft(root: rows.Agent, info: Info) -> Awaitable[rows.Agent | None] | None:
+    return info.context.loaders.find(drafts_by_agent, root.id) if info.context.scope.is_admin else None
+
+
+def rollout(root: rows.Agent, info: Info) -> Awaitable[rows.Rollout | None] | None:
+    return info.context.loaders.find(rollouts_by_agent, root.id) if info.context.scope.is_admin else None
+
+
+@strawberry.type(description="A version of an agent that a share of owners gets first. For admins.")
+class Rollout:
+    version: int = field("The new version.")
+    base_version: int = field("The version that the other owners get meanwhile.")
+    percent: int = field("The share of owners who get the new version, or got it last.")
+    status: RolloutStatus = field("How far it has come.")
+    reason: str | None = field("Why it was rolled back.")
+    started_at: datetime = field("When it began.")
+    ended_at: datetime | None = field("When it was completed or rolled back.")
+
+
 @strawberry.type(description="A model with instructions and tools, which answers messages.")
 class Agent(Node):
     handle: str = field("Unique in its tenant, case-insensitive; what `@handle` addresses.")
@@ -175,6 +196,8 @@ class Agent(Node):
     )
     version: int = field("Grows with each edit; a run keeps the version that it started with.")
     versions: list[AgentVersion] = field("Its versions, newest first. Empty unless the caller is an admin.", versions)
+    draft: AgentVersion | None = field("Its unpublished settings. Null unless the caller is an admin.", draft)
+    rollout: Rollout | None = field("Its latest rollout. Null unless the caller is an admin.", rollout)
     deleted: bool = field("A deleted agent is found only through the messages and runs that it left.")
     created_at: datetime = field("When it was made.")
     updated_at: datetime = field("When it was last edited.")

@@ -117,6 +117,13 @@ class FinishReason(Enum):
     LENGTH = _value("LENGTH", "It was cut at the token limit.")
 
 
+@strawberry.enum(description="How far a rollout has come.")
+class RolloutStatus(Enum):
+    RUNNING = _value("RUNNING", "A share of owners gets its version.")
+    COMPLETED = _value("COMPLETED", "Its version became the live one.")
+    ROLLED_BACK = _value("ROLLED_BACK", "It was stopped, for the `reason` that it gives.")
+
+
 @strawberry.enum(description="Who can reach an agent.")
 class AgentVisibility(Enum):
     PUBLIC = _value("PUBLIC", "Every caller in its tenant.")

@@ -32,6 +32,10 @@ class CreateSessionInput:
     instructions: str | None = field("Added to its agents' instructions. Only an admin may set or read them.")
     private_metadata: JSON | None = field("Your staff's own data. Only an admin may set it.")
     groups: list[str] | None = field("Its turns find these groups' documents too. Only an admin may set or read them.")
+    uses_drafts: bool = field(
+        "Makes it a test chat, which has no owner, and in which agents answer with their drafts. Only for an admin.",
+        default=False,
+    )
 
 
 @strawberry.input(description="A field left out stays as it is; null clears it, where it can be cleared.")
@@ -80,6 +84,7 @@ async def create_session(info: Info, input: Annotated[CreateSessionInput, about(
         instructions=input.instructions,
         private_metadata=input.private_metadata,
         groups=input.groups,
+        uses_drafts=input.uses_drafts,
     )
     return await store.create_session(info.context.backend, info.context.scope, new)
 

@@ -73,6 +73,10 @@ def assignee(root: rows.Session, info: Info) -> str | None:
     return root.assignee if info.context.scope.serves_customers else None
 
 
+def uses_drafts(root: rows.Session) -> bool:
+    return root.test_kind == "DRAFT"
+
+
 def staff_involved(root: rows.Session, info: Info) -> bool:
     return root.staff_involved and info.context.scope.serves_customers
 
@@ -206,6 +210,7 @@ class Session(Node):
     )
     needs_staff_since: datetime | None = field("When that person was first asked for. Null unless `needsStaff`.")
     assignee: str | None = field("Who of the staff looks after it. Null for a user.", assignee)
+    uses_drafts: bool = field("Whether it is an admin's chat with the agents' drafts.", uses_drafts, reads("test_kind"))
     staff_involved: bool = field(
         "Whether a person was ever asked for, took over, replied or decided an approval. False for a user.",
         staff_involved,

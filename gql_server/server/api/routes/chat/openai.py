@@ -12,7 +12,7 @@ from starlette.routing import Route
 from gql_server.base.errors import ApiError, BadInput, Conflict, NotFound
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents.listing import list_agents
-from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.agents.serving import Recipient, served_agents
 from gql_server.conversations.runs import control
 from gql_server.conversations.runs.rows import Interrupt
 from gql_server.conversations.runs.turn_state import TurnState
@@ -139,7 +139,8 @@ async def _complete(request: ChatRequest) -> Response | EventStream:
     body = request.parsed(_Body)
     db, scope = request.backend.db, request.caller.scope
     agent_id = (await agent_by_handle(db, scope, None, body.model)).agent_id
-    schema = next((agent.output_schema for agent in await get_agents(db, scope.tenant, [agent_id])), None)
+    served = await served_agents(db, scope.tenant, Recipient(scope.subject), [agent_id])
+    schema = next((agent.output_schema for agent in served), None)
     _check_format(body.response_format, schema)
     follower = await _start(request, body, agent_id)
     turn = follower.turn
