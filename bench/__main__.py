@@ -22,6 +22,7 @@ ROWS: dict[str, Callable[[Lab], AsyncIterator[Report] | Awaitable[Report]]] = {
     "fan-out": delivery.fan_out,
     "idle": delivery.idle_subscribers,
     "turns": turns.whole_turns,
+    "guards": turns.guarded_turns,
     "first-delta": turns.first_delta,
     "streaming": streaming.streaming_replies,
     "replay": scale.replay,

@@ -13,6 +13,7 @@ from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import Sample, Stretch, in_turns, quiet
 from bench.model import REPLY
 from bench.report import Report, expect
+from gql_server.base.config import BUILT_IN_GUARDS
 
 SESSIONS_AT_ONCE, TURNS_EACH = 100, 5
 ENQUEUE = """mutation ($id: ID!, $content: String!) {
@@ -112,6 +113,27 @@ async def whole_turns(lab: Lab) -> AsyncIterator[Report]:
         for peer, times in {"Aegra": 10, BASELINE: None}.items():
             if peer in samples:
                 report.faster(samples[PRODUCT], peer, samples[peer], times)
+        yield report
+
+
+async def guarded_turns(lab: Lab) -> AsyncIterator[Report]:
+    """Two servers on stores that differ only in their agents' guards."""
+    model, stretches = await servers.scripted_model(lab), {}
+    for name, guards in {"without guards": [], "cards and secrets": list(BUILT_IN_GUARDS)}.items():
+        store = await create_store(lab)
+        for table in ("agents", "agent_versions"):
+            await store.connection.execute(f"UPDATE {table} SET guards = $1", guards)
+        batches = await new_batches(lab, store, lab.size(SESSIONS_AT_ONCE, 20))
+        stretches[name] = await our_turns(lab, await servers.product(lab, store, model), store, batches)
+    for _ in range(lab.repeats):
+        report = Report(f"Whole turns with and without the built-in guards: {len(batches[0])} users at once")
+        samples = await in_turns(stretches, 1)
+        for name, sample in samples.items():
+            report.add(name, sample)
+        plain, guarded = (
+            (one.server_cpu + one.postgres_cpu) / one.count for one in map(samples.__getitem__, stretches)
+        )
+        report.target("CPU with guards ÷ without", guarded / plain, "at most", 1.1)
         yield report
 
 

@@ -22,8 +22,8 @@ async def create_library(server):
 
 async def create_agents(server, base):
     settings = {
-        "talker": {},
-        "clerk": {"tools": ["ledger"]},
+        "talker": {"guards": ["secrets"]},
+        "clerk": {"tools": ["ledger"], "guards": ["secrets"]},
         "courier": {"tools": ["slow_ledger"]},
         "careful": {"tools": ["ledger"], "approvalTools": ["record"]},
         "guarded": {"tools": ["ledger"], "staffApprovalTools": ["record"]},

@@ -1,5 +1,9 @@
 """Guards on what a model writes and on what its tools return."""
 
+import re
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from tests.guards import house
@@ -152,7 +156,7 @@ async def test_guards_bind_those_who_are_passed_the_work(shop, model, way):
     model.reply(ToolCall("refund", {"amount": 1}))
     model.reply(f"Not to {CARD}")
     run = await chat.ask("Pay")
-    await chat.when("IDLE")
+    await chat.when("COMPLETED")
     assert (await read_run(shop.admin, run["id"]))["chainFinished"]
     assert model.requests[1].tool_names == ["refund"]
     assert house.refunded == []
@@ -173,10 +177,25 @@ async def test_an_attachment_is_judged_on_its_way_to_the_model(shop, model):
     files = [
         await upload_file(shop.ada, "note.txt", text.encode()) for text in (f"Pay with {CARD}", "A forbidden plan")
     ]
-    await chat.ask("Read these", fileIds=[file["id"] for file in files])
+    await chat.ask("Read these", fileIds=files)
     await chat.ask("Again")
     prompt = str(model.requests[-1].body)
     assert f"Pay with {MARK}" in prompt
     assert "A guard has refused it. Not here." in prompt
     assert "forbidden" not in prompt
     assert sorted(await shop.verdicts()) == ["cards MESSAGE REWRITE", "words MESSAGE BLOCK"]
+
+
+async def test_the_function_in_the_manual_works(start_server, model, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/guards.md").read_text()
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    (tmp_path / "rules.py").write_text(blocks["python"])
+    monkeypatch.syspath_prepend(tmp_path)
+    server = await start_server(tomllib.loads(blocks["toml"]))
+    agent = await create_agent(server, "clerk", guards=["cards", "large-refunds", "house-rules"])
+    chat = await Conversation.start(server, agentIds=[agent])
+    assert await attempt(server, "enqueueMessage", sessionId=chat.id, content="The lottery") == "GUARD_BLOCKED"
+    await chat.ask("Project Kite")
+    assert await chat.contents() == ["Project Kite", "Reply to: a new product"]
+    verdicts = (await server.data(blocks["graphql"]))["guardVerdicts"]["nodes"]
+    assert [verdict["action"] for verdict in verdicts] == ["REWRITE", "BLOCK"]
