@@ -226,7 +226,7 @@ async def test_no_mutation_of_an_admins_changes_anything_without_its_audit_entry
         unaudited += [] if beside_the_entry else [name]
     assert unaudited == []
     untargeted = await sql(url, "SELECT DISTINCT action FROM audit_entries WHERE target_id IS NULL AND owner IS NULL")
-    assert {action for (action,) in untargeted} == {"setBudget"}, "the budget is the whole tenant's"
+    assert {action for (action,) in untargeted} == {"setBudget", "setCredential"}, "these are the whole tenant's"
 
 
 async def events_until_deletion(subscription, witness):
