@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 from gql_server import create_app
 from gql_server.base.config_file import load_config
 from gql_server.base.errors import StartupError
-from gql_server.server.api.transport.guard import Guard
+from gql_server.server.api.transport.origins import OriginCheck
 from tests.gateway.operations import VIEWER, code_of
 from tests.support.callers import Wire, new_key
 
@@ -77,7 +77,7 @@ async def test_an_open_server_refuses_foreign_pages_hosts_and_proxies(start_serv
     ("peer", "status"), [("192.0.2.1", 403), ("a-name", 403), ("::ffff:127.0.0.1", 200), ("::1", 200)]
 )
 async def test_an_open_server_refuses_other_machines(peer, status):
-    transport = httpx2.ASGITransport(Guard(Response(), [], is_open=True), client=(peer, 1))
+    transport = httpx2.ASGITransport(OriginCheck(Response(), [], is_open=True), client=(peer, 1))
     async with httpx2.AsyncClient(transport=transport) as client:
         assert (await client.get("http://localhost/graphql")).status_code == status
 

@@ -186,7 +186,7 @@ async def test_the_batcher_does_not_wait_for_a_run_whose_commit_is_queued(server
     await first.reached()
     queued = asyncio.create_task(writer.commit(lambda *_: second.hold()))
     more.release()
-    await eventually(lambda: writer._drafts.main.parts[-1].text == "ab")
+    await eventually(lambda: writer._buffers.main.parts[-1].text == "ab")
     first.release()
     assert await between == []
     await second.reached()

@@ -5,7 +5,7 @@ import httpx2
 import pytest
 
 from gql_server.base.config import Config
-from gql_server.conversations.transfer.admission import Admission
+from gql_server.conversations.transfer.limiter import TransferLimiter
 from gql_server.conversations.transfer.writer import SessionWriter
 from tests.support.callers import new_key
 from tests.support.transfer import NDJSON, download, jsonl, upload
@@ -66,7 +66,7 @@ async def test_waiting_transfers_leave_the_pool_to_others(start_server):
 
 
 async def test_one_callers_transfers_leave_a_connection_to_another_callers():
-    admission, working = Admission(Config()), []
+    admission, working = TransferLimiter(Config()), []
 
     async def work(identity):
         with admission.admit(identity) as turn:

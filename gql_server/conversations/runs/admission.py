@@ -10,7 +10,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import abort_runs
 from gql_server.conversations.runs.interrupts import end_client_tool_waits
 from gql_server.conversations.runs.overtaking import overtake_staff_approvals
-from gql_server.conversations.runs.send_targets import Send, Target
+from gql_server.conversations.runs.send_targets import Send, SendTarget
 from gql_server.conversations.runs.state import unfinished_runs
 from gql_server.conversations.sessions.addressing import (
     is_out_of_reach,
@@ -48,7 +48,7 @@ def check_input(backend: Backend, send: Send) -> None:
         raise BadInput("A client tool's parameters must be a JSON Schema object.", field="clientTools")
 
 
-async def admit_send(send: Send, target: Target) -> None:
+async def admit_send(send: Send, target: SendTarget) -> None:
     """Refuses a send, or makes way for it in its locked session. Every send comes here, in a group or alone."""
     new, change, replaced = send.new, target.change, target.replaced
     if send.trigger == "TOOL_RESULT":  # a result can't be sent again; its run still meets the budget
@@ -74,7 +74,7 @@ async def admit_send(send: Send, target: Target) -> None:
         await end_client_tool_waits(change, keep_tools=new.if_busy == "STEER")
 
 
-def screen_send(screen: Screen, send: Send, target: Target) -> Send:
+def screen_send(screen: Screen, send: Send, target: SendTarget) -> Send:
     """Gives the send as the guards of its agent let it pass. A schedule's message is the tenant's, and not judged."""
     new, change, guards = send.new, target.change, target.addressee.guards
     if not guards or send.trigger == "SCHEDULE":

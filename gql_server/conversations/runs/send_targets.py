@@ -61,7 +61,7 @@ class Send(NamedTuple):
         return self.scope if self.trigger == "MESSAGE" else Scope.admin(self.scope.tenant)
 
 
-class Target(NamedTuple):
+class SendTarget(NamedTuple):
     change: SessionChange
     addressee: Addressee
     over_budget: BudgetExceeded | None
@@ -69,7 +69,7 @@ class Target(NamedTuple):
     replaced: Message | None = None
 
 
-async def lock_target(backend: Backend, tx: Transaction, send: Send) -> Target:
+async def lock_target(backend: Backend, tx: Transaction, send: Send) -> SendTarget:
     """Locks the send's session, which it makes if need be, and reads the rest."""
     scope, new = send.scope, send.new
     change, replaced = None, None
@@ -88,7 +88,7 @@ async def lock_target(backend: Backend, tx: Transaction, send: Send) -> Target:
         if addressee.has_rollout and not scope.subject:  # without an owner, it is the session that decides the version
             served = await addressee_of(tx, send.authority, change.session, addressee.agent_id)
             addressee = served._replace(team_id=addressee.team_id)
-    return Target(change, addressee, over_budget, file_ids, replaced)
+    return SendTarget(change, addressee, over_budget, file_ids, replaced)
 
 
 async def _session_for_sender(
@@ -132,8 +132,8 @@ async def lock_targets(tx: Transaction, sends: list[Send]) -> list[Record | None
     return found
 
 
-def target_from(backend: Backend, tx: Transaction, record: Record) -> Target:
+def target_from(backend: Backend, tx: Transaction, record: Record) -> SendTarget:
     """Makes a target of a record of `lock_targets`."""
     change, budget = change_from(backend, tx, record), record[-3]
     over_budget = BudgetExceeded(change.session.tenant_id, Budget.from_state(budget)) if budget else None
-    return Target(change, Addressee(*record[SESSION_WIDTH:-3]), over_budget, [])
+    return SendTarget(change, Addressee(*record[SESSION_WIDTH:-3]), over_budget, [])

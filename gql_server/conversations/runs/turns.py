@@ -17,7 +17,7 @@ from gql_server.conversations.runs.queue import claim_at_once
 from gql_server.conversations.runs.rows import RUNS, Run, RunTrigger
 from gql_server.conversations.runs.send_targets import (
     Send,
-    Target,
+    SendTarget,
     fits_a_group,
     lock_target,
     lock_targets,
@@ -113,7 +113,7 @@ async def start_turn(backend: Backend, tx: Transaction, send: Send) -> Enqueued:
 async def start_turn_in(change: SessionChange, send: Send) -> Enqueued:
     """`start_turn` for a cause that already holds the session."""
     addressee = await addressee_of(change.tx, send.authority, change.session, send.new.agent_id)
-    target = Target(change, addressee, None, [])
+    target = SendTarget(change, addressee, None, [])
     await admit_send(send, target)
     return await _store_turn(send, target, "")
 
@@ -130,7 +130,7 @@ async def _start_turn(
     return await _store_turn(screen_send(screen, send, target), target, input_hash)
 
 
-async def _store_turn(send: Send, target: Target, input_hash: str) -> Enqueued:
+async def _store_turn(send: Send, target: SendTarget, input_hash: str) -> Enqueued:
     scope, new, change, addressee = send.scope, send.new, target.change, target.addressee
     if target.replaced:
         await switch_branch(change, target.replaced.parent_id, asked_by=scope)

@@ -32,12 +32,12 @@ _LAST_CHANNEL = """SELECT channel, sender FROM messages
 WHERE tenant_id = $1 AND session_id = $2 AND selected AND role = 'USER' ORDER BY sequence DESC LIMIT 1"""
 
 
-async def database_time(db: Reader) -> datetime:
+async def read_database_time(db: Reader) -> datetime:
     now: datetime = await db.fetchval("SELECT clock_timestamp()")
     return now
 
 
-def tick_jobs(backend: Backend, clock: Clock = database_time) -> JobKind:
+def tick_jobs(backend: Backend, clock: Clock = read_database_time) -> JobKind:
     ticker = _Ticker(backend, clock)
     # Few at once: each holds a connection, and many schedules are due on the hour.
     return JobKind(name=TICK_JOB, handle=ticker.fire, on_failure=ticker.give_up, concurrency=2)

@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from typing import IO
 
-from gql_server.conversations.transfer.lines import KINDS, BadLine, Document
+from gql_server.conversations.transfer.lines import KINDS, BadLine, JsonDocument
 
 # What an export calls them. Its other files are about the account, projects and the like.
 _CONVERSATIONS = re.compile(r"(^|/)conversations(-\d+)?\.json$|(^|/)conversations/.*\.jsonl$", re.IGNORECASE)
@@ -22,7 +22,7 @@ def is_archive(file: IO[bytes]) -> bool:
     return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
 
 
-def unpack(file: IO[bytes], into: IO[bytes], limit: int) -> list[Document]:
+def unpack(file: IO[bytes], into: IO[bytes], limit: int) -> list[JsonDocument]:
     """Writes them into one file, each after the other."""
     documents = []
     try:
@@ -35,7 +35,7 @@ def unpack(file: IO[bytes], into: IO[bytes], limit: int) -> list[Document]:
                 start = into.seek(0, os.SEEK_END)
                 with archive.open(member.filename) as source:
                     shutil.copyfileobj(source, into)
-                documents.append(Document(member.filename, start, into.tell()))
+                documents.append(JsonDocument(member.filename, start, into.tell()))
     except _ZIP_FAULTS as error:
         raise BadLine(1, f"The zip archive is damaged, cut short or encrypted: {str(error)[:200]!r}.") from None
     return documents

@@ -17,6 +17,6 @@ def has_long_list(record: Json) -> bool:
     )
 
 
-async def aside_if(is_large: bool, work: Callable[[], Result]) -> Result:
+async def in_thread_if(is_large: bool, work: Callable[[], Result]) -> Result:
     """A thread would cost more than ordinary work does."""
     return await asyncio.to_thread(work) if is_large else work()

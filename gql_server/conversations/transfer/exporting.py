@@ -13,7 +13,7 @@ from gql_server.catalog.audit.reads import AuditedReader, record_export
 from gql_server.catalog.files.store import FileStore
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.listing import sessions_by_id
-from gql_server.conversations.transfer.admission import TakeSlot
+from gql_server.conversations.transfer.limiter import TakeSlot
 from gql_server.conversations.transfer.openai_export import conversation_line, message_lines
 from gql_server.conversations.transfer.own_export import session_lines
 from gql_server.conversations.transfer.snapshot import Snapshot

@@ -16,13 +16,13 @@ from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import default_agent
 from gql_server.conversations.sessions.inputs import check_label
-from gql_server.conversations.transfer.admission import TakeSlot
 from gql_server.conversations.transfer.archives import is_archive, unpack
 from gql_server.conversations.transfer.chats.storing import CHAT_SHAPES, ChatConversation, DeletedChat
 from gql_server.conversations.transfer.contents import Contents
 from gql_server.conversations.transfer.destination import Destination
 from gql_server.conversations.transfer.ledger import Ledger
-from gql_server.conversations.transfer.lines import BadLine, Document, LineReader
+from gql_server.conversations.transfer.limiter import TakeSlot
+from gql_server.conversations.transfer.lines import BadLine, JsonDocument, LineReader
 from gql_server.conversations.transfer.openai_import import OpenAIConversation
 from gql_server.conversations.transfer.own_import import OwnConversation
 from gql_server.conversations.transfer.report import Notice, Progress, Warnings
@@ -56,7 +56,7 @@ class Import:
     async def _reader(self, file: IO[bytes], stack: ExitStack) -> LineReader:
         limits = self.destination.backend.config.limits
         self.progress.total_bytes = file.seek(0, os.SEEK_END)
-        documents = [Document("", 0, self.progress.total_bytes)]
+        documents = [JsonDocument("", 0, self.progress.total_bytes)]
         if is_archive(file):
             archive, file = file, stack.enter_context(TemporaryFile())  # noqa: SIM115
             documents = await asyncio.to_thread(unpack, archive, file, limits.import_bytes)

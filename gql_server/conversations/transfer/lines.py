@@ -34,7 +34,7 @@ class BadLine(Exception):
         self.cause = cause
 
 
-class Document(NamedTuple):
+class JsonDocument(NamedTuple):
     """The stretch of the file that one file of an archive fills. A file that is no archive is one, without a name."""
 
     name: str
@@ -60,7 +60,7 @@ def quoted(text: str) -> str:
 
 
 class LineReader:
-    def __init__(self, file: IO[bytes], documents: list[Document], limit: int) -> None:
+    def __init__(self, file: IO[bytes], documents: list[JsonDocument], limit: int) -> None:
         self._file = file
         self._documents = documents
         self._limit = limit

@@ -13,7 +13,7 @@ from gql_server.base.large_json import LARGE, dump_large
 from gql_server.base.values import Json, fingerprint, fingerprint_of_json
 from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.conversations.sessions.tree import title_from
-from gql_server.conversations.transfer.bulk import aside_if, has_long_list
+from gql_server.conversations.transfer.bulk import has_long_list, in_thread_if
 from gql_server.conversations.transfer.contents import Contents, shape_of
 from gql_server.conversations.transfer.destination import Destination
 from gql_server.conversations.transfer.lines import BadLine, quoted, validated
@@ -76,7 +76,9 @@ class OpenAIConversation:
             return None
         assembler = MessageAssembler(session, self._warnings)
         async for value, line, path in self._chat_messages():
-            for message, first_line in await aside_if(has_long_list(value), partial(assembler.add, value, line, path)):
+            for message, first_line in await in_thread_if(
+                has_long_list(value), partial(assembler.add, value, line, path)
+            ):
                 await self._append(writer, message, first_line)
         for message, first_line in assembler.finish():
             await self._append(writer, message, first_line)

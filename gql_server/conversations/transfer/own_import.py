@@ -10,7 +10,7 @@ from gql_server.conversations.sessions.addressing import sender_key_of
 from gql_server.conversations.sessions.effects import find_effects
 from gql_server.conversations.sessions.paths import checked_paths
 from gql_server.conversations.sessions.rows import Session
-from gql_server.conversations.transfer.bulk import aside_if, has_long_list
+from gql_server.conversations.transfer.bulk import has_long_list, in_thread_if
 from gql_server.conversations.transfer.contents import Contents
 from gql_server.conversations.transfer.destination import Authors, Destination
 from gql_server.conversations.transfer.ledger import Ledger
@@ -143,7 +143,7 @@ class OwnConversation:
                 case {"type": "run"}:
                     await builder.add_run(self._read(RunRecord, value, line), line)
                 case {"type": "message"}:
-                    record = await aside_if(has_long_list(value), partial(self._read, MessageRecord, value, line))
+                    record = await in_thread_if(has_long_list(value), partial(self._read, MessageRecord, value, line))
                     await builder.add_message(record, line)
                 case {"type": "file"}:
                     await builder.add_file(self._read(FileRecord, value, line), line)

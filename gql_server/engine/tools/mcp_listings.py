@@ -14,7 +14,7 @@ _MOST_PAGES = 100
 
 
 @dataclass(slots=True)
-class Listing:
+class ServerTools:
     tools: list[types.Tool] = field(default_factory=list)
     # Why each of the other tools is left out, as the ends of sentences about the server.
     problems: list[str] = field(default_factory=list)
@@ -24,9 +24,9 @@ class Listing:
 _PROBLEMS_KEY = "gql-server/problems"
 
 
-async def list_tools(client: Client) -> Listing:
+async def list_tools(client: Client) -> ServerTools:
     """The client must have the middleware `without_odd_tools`."""
-    listing, cursor, tasks = Listing(), None, client.server_capabilities.tasks
+    listing, cursor, tasks = ServerTools(), None, client.server_capabilities.tasks
     for _ in range(_MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
         listing.problems += (page.meta or {}).get(_PROBLEMS_KEY, [])

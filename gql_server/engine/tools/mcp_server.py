@@ -29,7 +29,7 @@ from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.tools.asking import AnswerRequired
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult, ToolServerDown
 from gql_server.engine.tools.mcp_calls import McpCall, with_tasks
-from gql_server.engine.tools.mcp_listings import Listing, list_tools, needs_task, without_odd_tools
+from gql_server.engine.tools.mcp_listings import ServerTools, list_tools, needs_task, without_odd_tools
 from gql_server.engine.tools.mcp_questions import OpenCalls
 from gql_server.engine.tools.mcp_results import read_result
 
@@ -135,7 +135,7 @@ class McpServer:
             raise CallInDoubt(f"The call was made, but its result does not fit the tool's schema. {cause}") from None
         return read
 
-    async def _connection_in_time(self) -> tuple["_Connection", Listing]:
+    async def _connection_in_time(self) -> tuple["_Connection", ServerTools]:
         if self._outage:
             raise ToolServerDown(self._outage)
         section = self._section
@@ -170,7 +170,7 @@ class McpServer:
 
     async def _checked_connection(
         self, *, for_call: bool, seconds: float = _ANSWER_SECONDS
-    ) -> tuple["_Connection", Listing]:
+    ) -> tuple["_Connection", ServerTools]:
         """A ping or a listing is safe to repeat and a call is not, so it is those that find a connection dead."""
         while True:
             connection = self._connection = self._connection or self._connect()
@@ -281,12 +281,12 @@ class _Connection:
         self.calls = 0
         # What was wrong with the last HTTP answer, whose status the SDK does not pass on.
         self.refusal: str | None = None
-        self._listing: Listing | None = None
+        self._listing: ServerTools | None = None
         self._listed_at = 0.0
         self._changed_at = 0.0
         self._announces_changes = False
 
-    async def check(self, *, for_call: bool) -> Listing:
+    async def check(self, *, for_call: bool) -> ServerTools:
         """Makes one request, and returns the tools. They are listed again only if a new run may find them changed."""
         client, now = await asyncio.shield(self.ready), time.monotonic()
         is_current = self._announces_changes and self._listed_at > max(self._changed_at, now - _LISTING_SECONDS)

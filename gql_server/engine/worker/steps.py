@@ -39,7 +39,7 @@ from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.models import Models, Receiver
 from gql_server.engine.worker.prompt.building import Prompt, PromptBuilder
 from gql_server.engine.worker.prompt.fitting import fit
-from gql_server.engine.worker.prompt.window import Window, window_of
+from gql_server.engine.worker.prompt.window import ContextWindow, window_of
 from gql_server.engine.worker.reply import Reply
 from gql_server.engine.worker.reply.findings import AnsweredBy, PromptLimit
 
@@ -56,7 +56,7 @@ _SHRINK_IF_UNEXPLAINED = 0.4
 
 
 @dataclass(slots=True)
-class Answer:
+class StepResult:
     """What is known of an answer beside its parts, which are in the reply."""
 
     was_cut: bool = False
@@ -83,7 +83,7 @@ class Steps:
         self._reply = reply
         self._prompts = PromptBuilder(backend, models, assignment, reply)
         self._threads = AgentThreads(assignment.session, assignment.run)
-        self._windows: dict[str, Window] = {}
+        self._windows: dict[str, ContextWindow] = {}
         # The model that answered last comes first, so an attempt does not wait on a failed one at every step.
         self._candidates = [assignment.agent.model, *assignment.agent.fallback_models]
         self._fallback_model = assignment.run.fallback_model
@@ -93,10 +93,10 @@ class Steps:
         """What the model was last shown. If that was in an earlier attempt, it is built again."""
         if not self._last_prompt:
             window = await self._window(model := self._candidates[0])
-            self._last_prompt = await self._prompts.build(model, window.prompt_bytes, [], on_trial=False)
+            self._last_prompt = await self._prompts.build(model, window.prompt_bytes, [], tentative=False)
         return self._last_prompt.request.history
 
-    async def take(self, afterword: list[HistoryMessage]) -> Answer:
+    async def take(self, corrections: list[HistoryMessage]) -> StepResult:
         """Records one answer in the reply. If every model fails, it raises the first one's `RunFailure`."""
         failures: list[tuple[str, RunFailure]] = []
         kept = len(self._reply.parts)
@@ -104,7 +104,7 @@ class Steps:
             if failures:
                 await self._reply.withdraw_parts(kept)
             try:
-                answer = await self._ask_until_calls_are_taken(model, afterword)
+                answer = await self._ask_until_calls_are_taken(model, corrections)
             except RunFailure as failure:
                 if failure.code in _RUN_LIMITS or not (failures or failure.code in _UNAVAILABLE):
                     raise
@@ -120,21 +120,21 @@ class Steps:
         causes = "".join(f" The fallback {model} failed with {failure.code}." for model, failure in later)
         raise RunFailure(first.code, first.message + causes, transient=first.transient, retry_after=first.retry_after)
 
-    async def _ask_until_calls_are_taken(self, model: str, afterword: list[HistoryMessage]) -> Answer:
+    async def _ask_until_calls_are_taken(self, model: str, corrections: list[HistoryMessage]) -> StepResult:
         kept = len(self._reply.parts)
-        correction: list[HistoryMessage] = []
+        refused: list[HistoryMessage] = []
         for _ in range(_MOST_REJECTED_CALLS - 1):
             try:
-                return await self._ask_until_it_fits(model, [*afterword, *correction])
+                return await self._ask_until_it_fits(model, [*corrections, *refused])
             except ToolCallRejected as refusal:
                 await self._reply.withdraw_parts(kept)
                 advice = f"Your last tool call was not made. Correct it, or answer without it. {refusal.message}"
-                correction = [user_message("rejected-call", label("notice", advice))]
-        return await self._ask_until_it_fits(model, [*afterword, *correction])
+                refused = [user_message("rejected-call", label("notice", advice))]
+        return await self._ask_until_it_fits(model, [*corrections, *refused])
 
-    async def _ask_until_it_fits(self, model: str, afterword: list[HistoryMessage]) -> Answer:
+    async def _ask_until_it_fits(self, model: str, corrections: list[HistoryMessage]) -> StepResult:
         known = window = await self._window(model)
-        prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=False)
+        prompt = await self._prompts.build(model, window.prompt_bytes, corrections, tentative=False)
         recorded, is_probed = len(self._reply.parts), False
         try:
             while True:
@@ -147,21 +147,21 @@ class Steps:
                         raise
                     if not explained and any(map(files_in, prompt.request.history)):
                         self._prompts.attachments.send_fewer(model, prompt.request.history, refusal.message)
-                        prompt = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
+                        prompt = await self._prompts.build(model, window.prompt_bytes, corrections, tentative=True)
                         continue
                     if not (explained or await self._may_be_too_long(model, prompt, is_probed=is_probed)):
                         raise
                     is_probed = True
                     shrink = _SHRINK_IF_TOO_LONG if explained else _SHRINK_IF_UNEXPLAINED
                     window = replace(window, byte_limit=int(prompt.size * shrink))
-                    shorter = await self._prompts.build(model, window.prompt_bytes, afterword, on_trial=True)
+                    shorter = await self._prompts.build(model, window.prompt_bytes, corrections, tentative=True)
                     if shorter.size >= prompt.size:
                         raise
                     prompt = shorter
         except RunFailure:
-            self._prompts.discard_trial()
+            self._prompts.discard_tentative()
             raise
-        await self._prompts.keep_trial()
+        await self._prompts.keep_tentative()
         self._last_prompt = prompt
         if (window := window.corrected(prompt.size, answer.input_tokens)) != known:
             self._windows[model] = window
@@ -195,8 +195,8 @@ class Steps:
             pass
         return True
 
-    async def _ask(self, model: str, prompt: Prompt) -> Answer:
-        answer, reports_one_request = Answer(), (await self._models.provider_of(model)).is_model
+    async def _ask(self, model: str, prompt: Prompt) -> StepResult:
+        answer, reports_one_request = StepResult(), (await self._models.provider_of(model)).is_model
 
         async def receive(event: ProviderEvent) -> None:
             if isinstance(event, Truncated):
@@ -241,7 +241,7 @@ class Steps:
                 return present.shared_state
         return session.shared_state
 
-    async def _window(self, model: str) -> Window:
+    async def _window(self, model: str) -> ContextWindow:
         if model not in self._windows:
             provider = await self._models.provider_of(model)
             settings = model_settings(self._assignment.agent.configuration or {}) if provider.is_model else {}

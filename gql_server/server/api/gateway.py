@@ -15,15 +15,15 @@ from gql_server.base.tracing import is_tracing, span
 from gql_server.base.upkeep import running_upkeep
 from gql_server.catalog.auth.caller import Caller
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.transfer.admission import Admission
+from gql_server.conversations.transfer.limiter import TransferLimiter
 from gql_server.server.api.auditing import audit_route
 from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.authenticator import Authenticator
 from gql_server.server.api.execution import Engine
 from gql_server.server.api.permissions import not_for_staff
 from gql_server.server.api.transport.connections import Connections
-from gql_server.server.api.transport.guard import Guard
 from gql_server.server.api.transport.http import accepted, serve_request
+from gql_server.server.api.transport.origins import OriginCheck
 from gql_server.server.api.transport.persisted import PersistedQueries
 from gql_server.server.api.transport.resources import ApiResources
 from gql_server.server.api.transport.responses import Refusal, error_response
@@ -52,7 +52,7 @@ class Gateway:
         with closing(Authenticator(backend)) as authenticator:
             connections = Connections(backend)
             engine = Engine(self._schema, backend.config.limits)
-            persisted, transfers = PersistedQueries(backend.config), Admission(backend.config)
+            persisted, transfers = PersistedQueries(backend.config), TransferLimiter(backend.config)
             self._service = ApiResources(backend, engine, persisted, authenticator, connections, transfers)
             async with running_upkeep(connections.key_checks()):
                 try:
@@ -65,7 +65,7 @@ class Gateway:
         return self._service.backend
 
     @property
-    def transfers(self) -> Admission:
+    def transfers(self) -> TransferLimiter:
         return self._service.transfers
 
     @property
@@ -93,8 +93,8 @@ class Gateway:
 
     def guard(self, app: ASGIApp) -> ASGIApp:
         @cache
-        def configured() -> Guard:
-            return Guard(app, self.backend.config.auth.allowed_origins, self._service.authenticator.is_open)
+        def configured() -> OriginCheck:
+            return OriginCheck(app, self.backend.config.auth.allowed_origins, self._service.authenticator.is_open)
 
         def guarded(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
             if is_tracing() and scope.get("method") == "POST":

@@ -21,7 +21,7 @@ Options = TypeVarTuple("Options")
 # A read, and its options.
 _Batch = tuple[Callable[..., Awaitable[Mapping[Any, Any]]], tuple[Any, ...]]
 # A key, whether it must exist, and where its value goes.
-_Wish = tuple[Any, bool, asyncio.Future[Any]]
+_Lookup = tuple[Any, bool, asyncio.Future[Any]]
 
 
 class SubjectGone(NotFound):
@@ -46,7 +46,7 @@ class Loaders:
         self._db = db
         self._scope = scope
         # Those whose read has not begun.
-        self._batches: dict[_Batch, list[_Wish]] = {}
+        self._batches: dict[_Batch, list[_Lookup]] = {}
         self._reading: list[asyncio.Task[None]] = []
         self._latest: dict[_Batch, asyncio.Task[None]] = {}
 
@@ -84,29 +84,29 @@ class Loaders:
 
     def _load(self, batch: _Batch, key: Hashable, *, required: bool) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
-        wishes = self._batches.setdefault(batch, [])
-        if not wishes:
+        lookups = self._batches.setdefault(batch, [])
+        if not lookups:
             # It begins after all that is ready to run now, which may add to the batch.
             self._latest[batch] = read = loop.create_task(self._read(batch, self._latest.get(batch)))
             self._reading.append(read)
-        wishes.append((key, required, future := loop.create_future()))
+        lookups.append((key, required, future := loop.create_future()))
         return future
 
     async def _read(self, batch: _Batch, earlier: asyncio.Task[None] | None) -> None:
         # A large result is completed in slices. Each would otherwise take a connection of its own.
         if earlier and not earlier.done():
             await asyncio.wait([earlier])
-        (read, options), wishes = batch, self._batches.pop(batch)
+        (read, options), lookups = batch, self._batches.pop(batch)
         try:
-            found = await read(self._db, self._scope, list({wish[0]: None for wish in wishes}), *options)
+            found = await read(self._db, self._scope, list({lookup[0]: None for lookup in lookups}), *options)
             if self.session_reads:
                 await self.session_reads.of_rows(found.values())
         except Exception as error:
-            for _, _, future in wishes:
+            for _, _, future in lookups:
                 if not future.done():
                     future.set_exception(error)
             return
-        for key, required, future in wishes:
+        for key, required, future in lookups:
             if future.done():
                 continue
             if required and key not in found:

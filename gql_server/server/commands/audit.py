@@ -12,7 +12,7 @@ from gql_server.base.errors import StartupError
 from gql_server.base.scope import DEFAULT_TENANT
 from gql_server.catalog.audit.entries import all_entries
 from gql_server.catalog.audit.reads import record_export
-from gql_server.server.commands.database import Target, database_options, operator, option
+from gql_server.server.commands.database import DatabaseTarget, database_options, operator, option
 
 
 @click.group()
@@ -25,7 +25,7 @@ def audit() -> None:
 @option("--tenant", default=DEFAULT_TENANT, help="The tenant whose log it is.")
 @option("--since", type=click.DateTime(), help="Only the entries from this time on, in UTC.")
 @database_options
-def export_command(target: Target, file: str, tenant: str, since: datetime | None) -> None:
+def export_command(target: DatabaseTarget, file: str, tenant: str, since: datetime | None) -> None:
     """Write a tenant's audit log to a JSONL file, or to stdout, oldest first."""
 
     async def run() -> None:

@@ -8,7 +8,7 @@ from gql_server.catalog.agents.handles import holder_of
 from gql_server.catalog.agents.rows import DEFAULT_AGENT_HANDLE
 from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.backend import Backend
-from gql_server.server.commands.database import Target
+from gql_server.server.commands.database import DatabaseTarget
 from gql_server.storage.db.embedded import default_data_dir
 
 SEND = 'mutation { enqueueMessage(input: {content: "Hello"}) { session { id } } }'
@@ -26,7 +26,7 @@ Restart, and set the agent's model in the console: "openai:<model>", "anthropic:
 On a first start, --model does that."""
 
 
-async def banner(backend: Backend, target: Target, url: str) -> str:
+async def banner(backend: Backend, target: DatabaseTarget, url: str) -> str:
     data = "the Postgres of --database-url" if target.database_url else target.data_dir
     paragraphs = [
         f"gql-server is ready at {url}",
@@ -53,7 +53,7 @@ def _curl(url: str, query: str) -> str:
     return f"  curl {url}/graphql -H 'Content-Type: application/json' -d {shlex.quote(json.dumps({'query': query}))}"
 
 
-def _database_flag(target: Target) -> str:
+def _database_flag(target: DatabaseTarget) -> str:
     if target.database_url:
         return " --database-url URL"
     return "" if target.data_dir == default_data_dir() else f" --data-dir {shlex.quote(str(target.data_dir))}"

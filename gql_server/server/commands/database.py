@@ -56,7 +56,7 @@ def _command_change() -> AuditedChange:
 
 
 @dataclass(frozen=True)
-class Target:
+class DatabaseTarget:
     """The database and configuration that the flags name."""
 
     database_url: str | None
@@ -138,7 +138,7 @@ def database_options(command: Callable[..., None]) -> Callable[..., None]:
                 database_url = listen_url = None
         if config is None and DEFAULT_CONFIG.exists():
             config = DEFAULT_CONFIG
-        target = Target(
+        target = DatabaseTarget(
             database_url=database_url,
             listen_url=listen_url,
             data_dir=(data_dir or default_data_dir()).expanduser().absolute(),

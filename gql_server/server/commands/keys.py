@@ -9,7 +9,7 @@ import click
 from gql_server.base.scope import DEFAULT_TENANT
 from gql_server.base.values import parse_id
 from gql_server.catalog.auth.keys import CallerRole, check_name, create_key, list_keys, revoke_key
-from gql_server.server.commands.database import Target, database_options, option
+from gql_server.server.commands.database import DatabaseTarget, database_options, option
 from gql_server.storage.db.database import Database
 
 Result = TypeVar("Result")
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the key belongs to.")
 
 
-def _run(target: Target, tenant: str, action: Callable[[Database], Awaitable[Result]]) -> Result:
+def _run(target: DatabaseTarget, tenant: str, action: Callable[[Database], Awaitable[Result]]) -> Result:
     async def connected() -> Result:
         async with target.database() as db:
             return await action(db)
@@ -42,7 +42,7 @@ def keys() -> None:
 @option("--subject", help="Whom the key's holder acts as. Required for staff and for a user.")
 @option("--name", help="A note of what the key is for.")
 @database_options
-def create(target: Target, tenant: str, role: str, subject: str | None, name: str | None) -> None:
+def create(target: DatabaseTarget, tenant: str, role: str, subject: str | None, name: str | None) -> None:
     """Make a key and print it. It cannot be shown again."""
     _, secret = _run(target, tenant, lambda db: create_key(db, tenant, cast(CallerRole, role.upper()), subject, name))
     click.echo(secret)
@@ -51,7 +51,7 @@ def create(target: Target, tenant: str, role: str, subject: str | None, name: st
 @keys.command("list")
 @tenant_option
 @database_options
-def list_command(target: Target, tenant: str) -> None:
+def list_command(target: DatabaseTarget, tenant: str) -> None:
     """List a tenant's keys, in tab-separated columns."""
     found = _run(target, tenant, lambda db: list_keys(db, tenant))
     click.echo("id\tprefix\trole\tsubject\tname\tcreated\trevoked")
@@ -65,7 +65,7 @@ def list_command(target: Target, tenant: str) -> None:
 @click.argument("id")
 @tenant_option
 @database_options
-def revoke(target: Target, tenant: str, id: str) -> None:
+def revoke(target: DatabaseTarget, tenant: str, id: str) -> None:
     """Revoke the key with this ID, which `keys list` shows."""
     key_id = parse_id(id)
     key = _run(target, tenant, lambda db: revoke_key(db, tenant, key_id))

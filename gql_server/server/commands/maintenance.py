@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 
 from gql_server.base.errors import StartupError
-from gql_server.server.commands.database import Target, database_options
+from gql_server.server.commands.database import DatabaseTarget, database_options
 from gql_server.storage.db.migrate import migrate
 
 
 @click.command("migrate")
 @database_options
-def migrate_command(target: Target) -> None:
+def migrate_command(target: DatabaseTarget) -> None:
     """Bring the database up to date. Every other command does this too."""
     with target.url() as url:
         applied = asyncio.run(migrate(url))

@@ -24,7 +24,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.deletion import pruning
 from gql_server.conversations.deletion.agents import abort_runs_of
 from gql_server.engine.providers.openai.listed_models import unlisted_models
-from gql_server.server.commands.database import Target, database_options, option
+from gql_server.server.commands.database import DatabaseTarget, database_options, option
 from gql_server.server.commands.keys import printable
 
 _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the agents belong to.")
@@ -40,7 +40,14 @@ _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant tha
 @option("--model", default="echo", help="The model of the default agent, if the tenant is new.")
 @database_options
 def apply_command(
-    target: Target, file: Path, tenant: str, all_tenants: bool, dry_run: bool, draft: bool, prune: bool, model: str
+    target: DatabaseTarget,
+    file: Path,
+    tenant: str,
+    all_tenants: bool,
+    dry_run: bool,
+    draft: bool,
+    prune: bool,
+    model: str,
 ) -> None:
     """Make a tenant's agents, teams and knowledge bases match a TOML file, all or nothing."""
     if all_tenants and click.get_current_context().get_parameter_source("tenant") != ParameterSource.DEFAULT:
@@ -123,7 +130,7 @@ def _summary(changes: list[Change], dry_run: bool) -> str:
 @click.command("dump")
 @_tenant_option
 @database_options
-def dump_command(target: Target, tenant: str) -> None:
+def dump_command(target: DatabaseTarget, tenant: str) -> None:
     """Print a tenant's agents, teams and knowledge bases as a file for `apply`. Documents are left out."""
 
     async def run() -> Manifest:

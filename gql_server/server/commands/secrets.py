@@ -7,7 +7,7 @@ import click
 from gql_server.base.config import SECRET_KEY_VARIABLE
 from gql_server.catalog.credentials.keyring import Keyring
 from gql_server.catalog.credentials.store import reencrypt_all
-from gql_server.server.commands.database import Target, database_options
+from gql_server.server.commands.database import DatabaseTarget, database_options
 
 
 @click.group()
@@ -17,7 +17,7 @@ def secrets() -> None:
 
 @secrets.command()
 @database_options
-def rotate(target: Target) -> None:
+def rotate(target: DatabaseTarget) -> None:
     """Encrypt every stored secret with the first key in GQL_SECRET_KEY, so that the others can be dropped."""
 
     async def run() -> tuple[int, int]:

@@ -18,7 +18,7 @@ from gql_server.base.config import Settings
 from gql_server.base.config_file import check_api_needs, check_worker_needs
 from gql_server.base.errors import StartupError
 from gql_server.server.commands.banner import banner
-from gql_server.server.commands.database import Target, database_options, option
+from gql_server.server.commands.database import DatabaseTarget, database_options, option
 from gql_server.server.ops.logs import configure_logs
 from gql_server.storage.db.embedded import host_database, hosted_url
 
@@ -63,7 +63,7 @@ def log_options(command: Callable[..., None]) -> Callable[..., None]:
 @database_options
 @log_options
 def serve(
-    target: Target,
+    target: DatabaseTarget,
     host: str,
     port: int,
     model: str,
@@ -143,7 +143,7 @@ def _serve_beside(
 @option("--metrics-port", type=PORT, help="A port for /metrics, /healthz and /readyz, without authentication.")
 @database_options
 @log_options
-def worker(target: Target, host: str, metrics_port: int | None, log_format: str, log_level: str) -> None:
+def worker(target: DatabaseTarget, host: str, metrics_port: int | None, log_format: str, log_level: str) -> None:
     """Run agents, without serving the API."""
     configure_logs(log_format, log_level)
     check_worker_needs(target.config)

@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from gql_server.catalog.manifest.tenants import list_tenants
-from gql_server.server.commands.database import Target, database_options
+from gql_server.server.commands.database import DatabaseTarget, database_options
 from gql_server.server.commands.keys import printable
 
 
@@ -17,7 +17,7 @@ def tenants() -> None:
 
 @tenants.command("list")
 @database_options
-def list_command(target: Target) -> None:
+def list_command(target: DatabaseTarget) -> None:
     """List the tenants, in tab-separated columns."""
 
     async def read() -> dict[str, datetime]:

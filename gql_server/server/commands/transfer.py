@@ -18,7 +18,7 @@ from gql_server.catalog.auth.keys import check_name
 from gql_server.catalog.manifest.tenants import provision_tenant
 from gql_server.conversations.transfer.exporting import DEFAULT_FORMAT, FORMATS, open_export
 from gql_server.conversations.transfer.importing import open_import
-from gql_server.server.commands.database import Target, database_options, operator, option
+from gql_server.server.commands.database import DatabaseTarget, database_options, operator, option
 
 _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the sessions belong to.")
 
@@ -55,7 +55,7 @@ async def _showing_progress(verb: str, state: Callable[[], tuple[int, int]]) -> 
 @option("--model", default="echo", help="The model of the default agent, if the tenant is new.")
 @database_options
 def import_command(
-    target: Target, file: IO[bytes], tenant: str, owner: str | None, agent: str | None, model: str
+    target: DatabaseTarget, file: IO[bytes], tenant: str, owner: str | None, agent: str | None, model: str
 ) -> None:
     """Import conversations from a JSONL, JSON or zip file, or from stdin with -.
 
@@ -96,7 +96,7 @@ def import_command(
 @option("--owner", help="Only this user's sessions.")
 @database_options
 def export_command(
-    target: Target, file: str, tenant: str, format: str, sessions: tuple[str, ...], owner: str | None
+    target: DatabaseTarget, file: str, tenant: str, format: str, sessions: tuple[str, ...], owner: str | None
 ) -> None:
     """Export sessions to a JSONL file, or to stdout."""
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from gql_server.base.values import Json
 from gql_server.conversations.sessions.rows import Role
-from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, Entry, Reasoning, Result, Text, Time
+from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, ChatEntry, Reasoning, Result, Text, Time
 from gql_server.conversations.transfer.lines import quoted, validated
 
 _ROLES: dict[str, Role] = {"system": "SYSTEM", "user": "USER", "assistant": "ASSISTANT", "tool": "ASSISTANT"}
@@ -77,9 +77,9 @@ class _Conversation(BaseModel):
 def read_chatgpt(value: Json, line: int, warn: Callable[[str], None]) -> Chat:
     chat = validated(_Conversation, value, line)
     entries = [
-        Entry(id, node.parent, _ROLES[message.author.role], _blocks(message, warn), message.create_time)
+        ChatEntry(id, node.parent, _ROLES[message.author.role], _blocks(message, warn), message.create_time)
         if (message := node.message)
-        else Entry(id, node.parent, "SYSTEM", [])
+        else ChatEntry(id, node.parent, "SYSTEM", [])
         for id, node in chat.mapping.items()
     ]
     return Chat("chatgpt", chat.conversation_id or chat.id, entries, chat.current_node, chat.title, chat.create_time)

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from gql_server.base.values import Json
-from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, Entry, Reasoning, Result, Text, Time
+from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, ChatEntry, Reasoning, Result, Text, Time
 from gql_server.conversations.transfer.lines import quoted, validated
 
 
@@ -49,19 +49,19 @@ class _Conversation(BaseModel):
 
 def read_claude(value: Json, line: int, warn: Callable[[str], None]) -> Chat:
     chat = validated(_Conversation, value, line)
-    entries: list[Entry] = []
+    entries: list[ChatEntry] = []
     for message in chat.chat_messages:
         parent_id = message.parent_message_uuid or (entries[-1].id if entries else None)
         blocks = [*_blocks(message, warn), *_attached_texts(message, warn)]
         if message.sender == "assistant":
-            entries.append(Entry(message.uuid, parent_id, "ASSISTANT", blocks, message.created_at))
+            entries.append(ChatEntry(message.uuid, parent_id, "ASSISTANT", blocks, message.created_at))
             continue
         # Results that were sent in the user's name belong to the answer before.
         if results := [block for block in blocks if not isinstance(block, Text)]:
-            entries.append(Entry(f"{message.uuid} results", parent_id, "ASSISTANT", [*results], message.created_at))
+            entries.append(ChatEntry(f"{message.uuid} results", parent_id, "ASSISTANT", [*results], message.created_at))
             parent_id = entries[-1].id
         texts: list[Block] = [block for block in blocks if isinstance(block, Text)]
-        entries.append(Entry(message.uuid, parent_id, "USER", texts, message.created_at))
+        entries.append(ChatEntry(message.uuid, parent_id, "USER", texts, message.created_at))
     return Chat("claude", chat.uuid, entries, chat.current_leaf_message_uuid, chat.name, chat.created_at)
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from gql_server.base.values import Json
 from gql_server.conversations.sessions.rows import Role
-from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, Entry, Reasoning, Result, Text, Time
+from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, ChatEntry, Reasoning, Result, Text, Time
 from gql_server.conversations.transfer.lines import BadLine, quoted, validated
 from gql_server.conversations.transfer.report import Warnings
 
@@ -99,14 +99,14 @@ class EventLog:
         heading = self._heading
         if (heading.settings or {}).get("parentConversationId"):
             self._warnings.add(line, "This branch of another conversation is a session of its own")
-        entries: list[Entry] = []
+        entries: list[ChatEntry] = []
         parent_id = None
         for message in sorted(map(_Message.model_validate_json, self._messages.values()), key=lambda one: one.sequence):
             versions = [message, *(message.alternatives or [])]
             for number, version in enumerate(versions):
                 blocks, aborted = [*_blocks(version, message)], version.state not in (None, "complete")
                 id = f"{message.id} {number}"
-                entries.append(Entry(id, parent_id, _ROLES[message.role], blocks, version.timestamp, aborted))
+                entries.append(ChatEntry(id, parent_id, _ROLES[message.role], blocks, version.timestamp, aborted))
             parent_id = f"{message.id} {message.active if message.active in range(len(versions)) else 0}"
         return Chat("nexus", heading.id, entries, parent_id, heading.title, heading.created)
 

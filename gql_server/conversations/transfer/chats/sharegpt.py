@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from gql_server.base.values import Json, storable_json
 from gql_server.conversations.sessions.rows import Role
-from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, Entry, Result, Text
+from gql_server.conversations.transfer.chats.tree import Block, Call, Chat, ChatEntry, Result, Text
 from gql_server.conversations.transfer.lines import BadLine, quoted, validated
 
 _RESULTS = ("observation", "tool", "function", "function_response")
@@ -40,7 +40,7 @@ def read_sharegpt(value: Json, line: int, warn: Callable[[str], None]) -> Chat:
         for key, extra in (shape.model_extra or {}).items():
             if extra not in (None, [], {}, "", "[]"):
                 warn(f"{holder}'s {quoted(key)} was not kept")
-    entries = [Entry("0", None, "SYSTEM", [Text(chat.system)] if chat.system else [])]
+    entries = [ChatEntry("0", None, "SYSTEM", [Text(chat.system)] if chat.system else [])]
     for number, turn in enumerate(chat.turns, 1):
         speaker = turn.speaker.strip().lower()
         if speaker not in _ROLES:
@@ -50,7 +50,7 @@ def read_sharegpt(value: Json, line: int, warn: Callable[[str], None]) -> Chat:
             blocks = [*_calls(turn.value, line, number)]
         else:
             blocks = [Result(turn.value)] if speaker in _RESULTS else [Text(turn.value)] if turn.value else []
-        entries.append(Entry(str(number), str(number - 1), _ROLES[speaker], blocks))
+        entries.append(ChatEntry(str(number), str(number - 1), _ROLES[speaker], blocks))
     return Chat("sharegpt", chat.id, entries, title=chat.title)
 
 

@@ -9,7 +9,7 @@ import orjson
 from gql_server.base.values import Json, fingerprint, storable_json
 from gql_server.conversations.sessions.rows import Session
 from gql_server.conversations.sessions.tree import title_from
-from gql_server.conversations.transfer.bulk import aside_if
+from gql_server.conversations.transfer.bulk import in_thread_if
 from gql_server.conversations.transfer.chats.chatgpt import read_chatgpt
 from gql_server.conversations.transfer.chats.claude import read_claude
 from gql_server.conversations.transfer.chats.nexus import EventLog
@@ -48,7 +48,7 @@ class ChatConversation:
     async def prepare(self) -> None:
         """The session's id comes from the owner and what was said, so a later export adds only what has changed."""
         self._chat = chat = await self._read()
-        digest = await aside_if(self._is_large, partial(_digest, self._destination.default_owner, chat))
+        digest = await in_thread_if(self._is_large, partial(_digest, self._destination.default_owner, chat))
         # Chats that a file holds twice are kept twice.
         self._id = str(uuid.UUID(fingerprint([digest, self._contents.occurrence(digest)]), version=5))
 
@@ -64,7 +64,7 @@ class ChatConversation:
         writer = SessionWriter(destination.backend, tx, session, self._line, now)
         if not await writer.start():
             return None
-        messages = await aside_if(self._is_large, partial(messages_of, chat, session, self._line))
+        messages = await in_thread_if(self._is_large, partial(messages_of, chat, session, self._line))
         for message in messages:
             message.created_at = min(message.created_at, now)
             session.active_at = max(session.active_at, message.created_at)
@@ -80,7 +80,7 @@ class ChatConversation:
         if read := _READERS.get(self._contents.shape(self._line)):
             [value] = [value async for _, value in lines]
             warn = partial(self._warnings.add, self._line)
-            return await aside_if(self._is_large, lambda: read(self._storable(value, self._line), self._line, warn))
+            return await in_thread_if(self._is_large, lambda: read(self._storable(value, self._line), self._line, warn))
 
         log = EventLog(self._warnings, self._destination.backend.config.limits.import_line_bytes)
         async for line, value in lines:
@@ -89,7 +89,7 @@ class ChatConversation:
             log.apply(self._storable(value, line.number), line.number)
         if log.deleted:
             raise DeletedChat(self._line, "The conversation was deleted in Nexus, so it was not imported.")
-        return await aside_if(self._is_large, partial(log.chat, self._line))
+        return await in_thread_if(self._is_large, partial(log.chat, self._line))
 
     def _storable(self, value: Json, line: int) -> Json:
         """Mended and not refused: tools print such things, and nobody can edit them out at the source."""

@@ -57,7 +57,7 @@ Block = Text | Reasoning | Call | Result
 
 
 @dataclass(slots=True)
-class Entry:
+class ChatEntry:
     id: str
     parent_id: str | None
     # A tool's entry is the assistant's.
@@ -73,7 +73,7 @@ class Chat:
     # The format's name, and the chat's id in it.
     source: str
     id: str | None
-    entries: list[Entry]
+    entries: list[ChatEntry]
     # The end of the branch that the user saw last. Without it, the last entry is.
     current_id: str | None = None
     title: str | None = None
@@ -86,7 +86,7 @@ class _Draft:
     parts: list[Part] = field(default_factory=list)
     step: int = 0
 
-    def goes_on_with(self, entry: Entry) -> bool:
+    def goes_on_with(self, entry: ChatEntry) -> bool:
         two_answers = isinstance(entry.blocks[0], Text) and isinstance(self.parts[-1], TextPart)
         return self.message.role == entry.role == "ASSISTANT" and not two_answers
 
@@ -174,7 +174,7 @@ def messages_of(chat: Chat, session: Session, line: int) -> list[Message]:
     return [draft.message for draft in drafts]
 
 
-def _message(session: Session, entry: Entry, parent: Message | None, sequence: int) -> Message:
+def _message(session: Session, entry: ChatEntry, parent: Message | None, sequence: int) -> Message:
     time = entry.time or (parent.created_at if parent else session.created_at)
     message = Message(session.tenant_id, new_id(), session.id, session.owner, entry.role, "COMPLETE", time)
     message.channel, message.sequence, message.revision = "import", sequence, 1
@@ -185,7 +185,7 @@ def _message(session: Session, entry: Entry, parent: Message | None, sequence: i
     return message
 
 
-def _in_order(chat: Chat, line: int) -> Iterator[tuple[Entry, bool]]:
+def _in_order(chat: Chat, line: int) -> Iterator[tuple[ChatEntry, bool]]:
     """By time, but parents first. Each comes with whether it is its parent's only child."""
     ids = {entry.id for entry in chat.entries}
     if len(ids) < len(chat.entries):

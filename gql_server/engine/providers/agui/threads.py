@@ -17,7 +17,7 @@ from gql_server.engine.providers.interface import Request
 
 
 @dataclass(frozen=True, slots=True)
-class Thread:
+class AgentThread:
     id: str
     # A thread that stays "running" was cut off, so nobody knows what it holds. A "waiting" one has interrupts.
     status: Literal["new", "running", "waiting", "finished"] = "new"
@@ -28,7 +28,7 @@ class Thread:
 
 @dataclass(frozen=True, slots=True)
 class ThreadChoice:
-    thread: Thread
+    thread: AgentThread
     # The request answers the thread's interrupts.
     resumes: bool = False
     # The thread holds something that the transcript has lost, so it ends with this run.
@@ -38,15 +38,15 @@ class ThreadChoice:
 def choose_thread(request: Request) -> ThreadChoice:
     if request.thread is None:
         # A run that was parked before threads were stored waits on the session's id.
-        return ThreadChoice(Thread(request.session_id if request.answers else new_id()), bool(request.answers))
-    thread = Thread(**request.thread)
+        return ThreadChoice(AgentThread(request.session_id if request.answers else new_id()), bool(request.answers))
+    thread = AgentThread(**request.thread)
     is_extended = thread.status == "new" or thread.digest == _digest(_texts(request)[: thread.length])
     if request.answers and thread.status in ("new", "waiting"):
         return ThreadChoice(thread, resumes=True, is_stale=not is_extended)
-    return ThreadChoice(thread if is_extended and thread.status in ("new", "finished") else Thread(new_id()))
+    return ThreadChoice(thread if is_extended and thread.status in ("new", "finished") else AgentThread(new_id()))
 
 
-def thread_after(choice: ThreadChoice, request: Request, written: str, *, waits: bool) -> Thread:
+def thread_after(choice: ThreadChoice, request: Request, written: str, *, waits: bool) -> AgentThread:
     """The thread when the agent has finished the request, in which it added `written` to the reply."""
     texts = dict(_texts(request))
     texts[request.reply_id] = texts.get(request.reply_id, "") + storable_text(written)

@@ -90,11 +90,11 @@ class PromptBuilder:
         self._instructions = instructions_for(assignment)
         self._tools = assignment.tool_list.specs
         self._history: _History | None = None
-        self._on_trial: list[Summary] = []
+        self._tentative: list[Summary] = []
         self._recorded = Omissions()
 
-    async def build(self, model: str, budget: int, afterword: list[HistoryMessage], *, on_trial: bool) -> Prompt:
-        """`afterword` follows the reply so far. A trial's summaries are stored only once `keep_trial` is called."""
+    async def build(self, model: str, budget: int, corrections: list[HistoryMessage], *, tentative: bool) -> Prompt:
+        """Builds a prompt that ends in `corrections`. Tentative summaries are stored only by `keep_tentative`."""
         reply, goal = self._reply, self._assignment.session.goal
         summarisers = await self._summariser.candidates(model) if self._assignment.agent.summarize_history else []
         history = self._history = self._history or await outlast_outage(partial(self._open_history, bool(summarisers)))
@@ -114,10 +114,10 @@ class PromptBuilder:
             standing = first_and_newest(history.standing, (budget - fixed) * 3 // 4)
             room = budget - fixed - size_of([*standing, *opening])
             shown = await self.attachments.show([*history.recent, *own], model, room)
-            fitted = fit([*_stand_ins(history), *shown.messages, *afterword], room)
+            fitted = fit([*_stand_ins(history), *shown.messages, *corrections], room)
             older = start_of_recent_turns(shown.messages, room) if fitted.is_crowded else 0
             if any(message.role != "SYSTEM" for message in history.recent[:older]):
-                await self._condense(history, shown.messages[:older], summarisers, room, on_trial=on_trial)
+                await self._condense(history, shown.messages[:older], summarisers, room, tentative=tentative)
             elif history.reader.is_at_end:
                 break
             else:
@@ -145,13 +145,13 @@ class PromptBuilder:
             left_out={to_camel(name): count for name, count in asdict(prompt.omissions).items()},
         )
 
-    async def keep_trial(self) -> None:
-        for summary in self._on_trial:
+    async def keep_tentative(self) -> None:
+        for summary in self._tentative:
             await self._reply.commit(partial(self._store_summary, summary))
-        self._on_trial = []
+        self._tentative = []
 
-    def discard_trial(self) -> None:
-        self._history, self._on_trial = None, []
+    def discard_tentative(self) -> None:
+        self._history, self._tentative = None, []
 
     async def _show_state(self, history: _History, model: str, room: int) -> None:
         """A subagent has only its task, and an outside agent gets state by its own protocol."""
@@ -182,7 +182,7 @@ class PromptBuilder:
         return _History(reader, None, [], await reader.next_page())
 
     async def _condense(
-        self, history: _History, older: list[HistoryMessage], summarisers: list[str], room: int, *, on_trial: bool
+        self, history: _History, older: list[HistoryMessage], summarisers: list[str], room: int, *, tentative: bool
     ) -> None:
         """Takes the oldest messages out of `recent`: into the summary or, if none can be had, out of the prompt."""
         earlier = history.summary
@@ -201,8 +201,8 @@ class PromptBuilder:
         covered = (earlier.message_count if earlier else 0) + len(said)
         sequence = history.reader.sequences.get(last, 0)
         history.summary = Summary(run.tenant_id, run.session_id, last, sequence, not summarisers, covered, text)
-        if on_trial:
-            self._on_trial.append(history.summary)
+        if tentative:
+            self._tentative.append(history.summary)
         else:
             await self._reply.commit(partial(self._store_summary, history.summary))
 

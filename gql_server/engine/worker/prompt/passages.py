@@ -24,7 +24,7 @@ _ROOM_FOR_TAGS = 150
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class ChatPassage:
     text: Labelled
     # In bytes.
     size: int
@@ -35,21 +35,21 @@ class Passage:
     last_sequence: int
 
 
-def _passage(text: Labelled, first_sequence: int, last_sequence: int) -> Passage:
+def _passage(text: Labelled, first_sequence: int, last_sequence: int) -> ChatPassage:
     encoded = text.encode()
     digest = hashlib.sha256(b"%d %d %b" % (first_sequence, last_sequence, encoded)).hexdigest()
-    return Passage(text, len(encoded), digest, first_sequence, last_sequence)
+    return ChatPassage(text, len(encoded), digest, first_sequence, last_sequence)
 
 
-def digest_of(passages: Iterable[Passage]) -> str:
+def digest_of(passages: Iterable[ChatPassage]) -> str:
     return hashlib.sha256("".join(passage.digest for passage in passages).encode()).hexdigest()
 
 
-def summary_passage(text: str, first_sequence: int, last_sequence: int) -> Passage:
+def summary_passage(text: str, first_sequence: int, last_sequence: int) -> ChatPassage:
     return _passage(joined(label("summary", text), "\n"), first_sequence, last_sequence)
 
 
-def passages_of(message: HistoryMessage, sequence: int, most_bytes: int) -> Iterator[Passage]:
+def passages_of(message: HistoryMessage, sequence: int, most_bytes: int) -> Iterator[ChatPassage]:
     """A text of more than `most_bytes` becomes several."""
     for kind, text, attributes in _texts(message):
         if isinstance(text, Labelled) and len(text.encode()) < most_bytes:

@@ -29,7 +29,7 @@ from gql_server.engine.providers.interface import HistoryMessage, PromptRejected
 from gql_server.engine.providers.labels import joined, label
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.models import Models
-from gql_server.engine.worker.prompt.passages import Passage, digest_of, passages_of, summary_passage
+from gql_server.engine.worker.prompt.passages import ChatPassage, digest_of, passages_of, summary_passage
 from gql_server.engine.worker.prompt.window import window_of
 from gql_server.engine.worker.reply import Reply
 
@@ -127,7 +127,7 @@ class Summariser:
                     raise
                 await asyncio.sleep(min(1 if failure.retry_after is None else failure.retry_after, _LONGEST_WAIT))
 
-    async def _reduce(self, model: str, passages: list[Passage], size: int, longest: int) -> str:
+    async def _reduce(self, model: str, passages: list[ChatPassage], size: int, longest: int) -> str:
         """Puts summaries in the place of stretches until the rest fits in one request, and summarises that."""
         while len(passages) > 1 and _size_of(passages) > size:
             shorter = []
@@ -142,7 +142,7 @@ class Summariser:
             passages = shorter
         return shortened((await self._piece(model, passages, longest)).text, longest) if passages else ""
 
-    def _stretches(self, passages: list[Passage], size: int) -> Iterator[list[Passage]]:
+    def _stretches(self, passages: list[ChatPassage], size: int) -> Iterator[list[ChatPassage]]:
         """Divides the passages: as stored pieces do where there are any, and elsewhere by size."""
         start = place = filled = 0
         while place < len(passages):
@@ -161,11 +161,11 @@ class Summariser:
         if place > start:
             yield passages[start:]
 
-    def _stored(self, stretch: list[Passage]) -> SummaryPiece | None:
+    def _stored(self, stretch: list[ChatPassage]) -> SummaryPiece | None:
         digest = digest_of(stretch)
         return next((piece for piece in self._pieces.get(stretch[0].digest, ()) if piece.digest == digest), None)
 
-    async def _piece(self, model: str, stretch: list[Passage], longest: int) -> SummaryPiece:
+    async def _piece(self, model: str, stretch: list[ChatPassage], longest: int) -> SummaryPiece:
         if piece := self._stored(stretch):
             return piece
         piece = SummaryPiece(
@@ -183,7 +183,7 @@ class Summariser:
         await self._reply.commit(partial(self._store, piece))
         return piece
 
-    async def _write(self, model: str, stretch: list[Passage], longest: int) -> str:
+    async def _write(self, model: str, stretch: list[ChatPassage], longest: int) -> str:
         """A summary that was cut at the token limit is asked for again, shorter."""
         self._bytes_sent, tries = _size_of(stretch), 1
         while True:
@@ -212,7 +212,7 @@ class Summariser:
             put_piece(change, piece)
 
 
-def _size_of(passages: list[Passage]) -> int:
+def _size_of(passages: list[ChatPassage]) -> int:
     return sum(passage.size for passage in passages)
 
 

@@ -18,7 +18,7 @@ _USUAL_REPLY_TOKENS = 16_000
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
+class ContextWindow:
     # What the window has left for a prompt, beside the reply.
     prompt_tokens: int
     bytes_per_token: float = CAUTIOUS_BYTES_PER_TOKEN
@@ -30,7 +30,7 @@ class Window:
         estimate = int(self.prompt_tokens * self.bytes_per_token)
         return min(estimate, self.byte_limit or estimate)
 
-    def corrected(self, sent_bytes: int, reported_tokens: int) -> "Window":
+    def corrected(self, sent_bytes: int, reported_tokens: int) -> "ContextWindow":
         """After a prompt that is long enough to tell: a short one is mostly the provider's own framing."""
         if sent_bytes < self.prompt_bytes / 8 or reported_tokens <= 0:
             return self
@@ -46,7 +46,7 @@ class Window:
 
 async def window_of(
     config: Config, provider: Provider, model: str, max_tokens: int | None = None, learnt: Json = None
-) -> Window:
+) -> ContextWindow:
     """`learnt` is an earlier window's JSON. It counts for as long as the stated window stays the same."""
     provider_name, _, name = model.partition(":")
     section = config.providers.get(provider_name)
@@ -56,5 +56,5 @@ async def window_of(
             tokens = min(tokens, config.runs.context_tokens)
     prompt_tokens = tokens - min(max_tokens or min(tokens // 8, _USUAL_REPLY_TOKENS), tokens // 2)
     if learnt and learnt["prompt_tokens"] == prompt_tokens:
-        return Window(prompt_tokens, learnt["bytes_per_token"], learnt["byte_limit"])
-    return Window(prompt_tokens)
+        return ContextWindow(prompt_tokens, learnt["bytes_per_token"], learnt["byte_limit"])
+    return ContextWindow(prompt_tokens)

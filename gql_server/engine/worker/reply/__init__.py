@@ -1,6 +1,6 @@
 """Records a provider's events as a run's reply.
 
-The agent loop sees a `Reply`. Behind it, `recorder` and `questions` turn events into changes of the `draft` in memory,
+The agent loop sees a `Reply`. Behind it, `recorder` and `questions` turn events into changes of the `buffer` in memory,
 and `writer` stores those, by commits or through the worker's one `batcher`.
 """
 

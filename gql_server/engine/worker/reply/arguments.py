@@ -9,7 +9,7 @@ from gql_server.storage.feed.rows import ArgumentsPiece, DeltaShown
 _LONGEST_PIECE = 16_000
 
 
-class ArgumentsAdded(NamedTuple):
+class UnstoredPiece(NamedTuple):
     part_id: str
     # An encoded `ArgumentsPiece`.
     text: str
@@ -31,7 +31,7 @@ class ArgumentStreams:
         self._run_id = run_id
         # By the model's id for the call.
         self._calls: dict[str, _Call] = {}
-        self._unstored: list[ArgumentsAdded] = []
+        self._unstored: list[UnstoredPiece] = []
 
     @property
     def is_streaming(self) -> bool:
@@ -53,17 +53,17 @@ class ArgumentStreams:
     def forget_unfinished(self) -> None:
         self._calls.clear()
 
-    def take(self) -> list[ArgumentsAdded]:
+    def take(self) -> list[UnstoredPiece]:
         for call in self._calls.values():
             self._cut_pieces(call)
         return self.take_finished()
 
-    def take_finished(self) -> list[ArgumentsAdded]:
+    def take_finished(self) -> list[UnstoredPiece]:
         """Only what a commit must store, so that no piece of a call comes after its part."""
         taken, self._unstored = self._unstored, []
         return taken
 
-    def put_back(self, taken: list[ArgumentsAdded]) -> None:
+    def put_back(self, taken: list[UnstoredPiece]) -> None:
         self._unstored[:0] = taken
 
     def _cut_pieces(self, call: _Call) -> None:
@@ -73,5 +73,5 @@ class ArgumentStreams:
             piece = ArgumentsPiece(
                 self._run_id, call.step, call.name, call.pieces, text[start : start + _LONGEST_PIECE]
             )
-            self._unstored.append(ArgumentsAdded(call.part_id, piece.encode(), call.shown))
+            self._unstored.append(UnstoredPiece(call.part_id, piece.encode(), call.shown))
             call.pieces += 1

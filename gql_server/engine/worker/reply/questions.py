@@ -21,26 +21,26 @@ from gql_server.conversations.runs.state import get_run, settle
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import PARTS, CommandPart, ToolCallPart, calls_among, subrun_of
 from gql_server.engine.providers.interface import Answer, Ask
-from gql_server.engine.worker.reply.draft import Draft, Drafts
+from gql_server.engine.worker.reply.buffer import Buffers, ReplyBuffer
 from gql_server.engine.worker.reply.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
     ask: Ask
-    draft: Draft
+    buffer: ReplyBuffer
     call: ToolCallPart | CommandPart | None
     id: str = field(default_factory=new_id)
 
     def mark_call_waiting(self) -> None:
         if self.call:
             self.call.status = "AWAITING_INPUT"
-            self.draft.mark_changed(self.call)
+            self.buffer.mark_changed(self.call)
 
     async def store(self, change: SessionChange, held: Run) -> None:
         if await interrupt_exists(change, self.id):
             return
-        run = await get_run(change, self.draft.run.id)
+        run = await get_run(change, self.buffer.run.id)
         run = run if run and not run.finished_at else held
         ask = self.ask
         for_staff = ask.kind == "APPROVAL" and await self._is_for_staff(change, held)
@@ -65,17 +65,17 @@ class Question:
 class Questions:
     """Most questions park the run. A live one keeps the agent's stream open, and is answered on this worker."""
 
-    def __init__(self, backend: Backend, drafts: Drafts, writer: Writer) -> None:
+    def __init__(self, backend: Backend, buffers: Buffers, writer: Writer) -> None:
         self._parking: list[Question] = []
         # For the next request, by the id of their interrupt.
         self._answers: dict[str, Answer] = {}
         self._look_again = asyncio.Event()
-        self._drafts = drafts
+        self._buffers = buffers
         self._backend = backend
         self._writer = writer
         self._live: dict[str, asyncio.Future[Answer]] = {}
         self._watching = False
-        self._started: list[tuple[Draft, ToolCallPart | CommandPart]] = []
+        self._started: list[tuple[ReplyBuffer, ToolCallPart | CommandPart]] = []
 
     @property
     def answers(self) -> list[Answer]:
@@ -99,7 +99,7 @@ class Questions:
 
     async def load_answers(self) -> None:
         closed = await self._closed_interrupts()
-        unapproved = [call for draft in self._drafts.all for call in calls_among(draft.parts) if not call.approved]
+        unapproved = [call for buffer in self._buffers.all for call in calls_among(buffer.parts) if not call.approved]
         self._answers = {asked.id: self._take(asked) for asked in closed if not asked.is_from_tool_server}
         for call in unapproved:
             # The agent only announced it, and can't make it before it has the answer.
@@ -109,30 +109,30 @@ class Questions:
     async def start_approved_calls(self) -> None:
         """Also those that were left unmade by a failure, if the run is retried."""
         self._started = [
-            (draft, call)
-            for draft in self._drafts.all
-            for call in calls_among(draft.parts)
+            (buffer, call)
+            for buffer in self._buffers.all
+            for call in calls_among(buffer.parts)
             if call.approved and call.outside and not call.started and (call.is_open or call.result == NOT_MADE)
         ]
-        for draft, call in self._started:
+        for buffer, call in self._started:
             call.status, call.result, call.finished_at = "RUNNING", None, None
             call.start()
-            draft.mark_changed(call)
+            buffer.mark_changed(call)
         if self._started:
             await self._writer.commit()
 
     def take_back_approved_calls(self) -> None:
-        for draft, call in self._started:
+        for buffer, call in self._started:
             call.started = False
-            draft.mark_changed(call)
+            buffer.mark_changed(call)
 
     def finish_step(self) -> None:
         """Marks the answers as delivered. Until a step is finished, a retry sends the answers again."""
-        self._drafts.main.mark_delivered(*self._answers)
+        self._buffers.main.mark_delivered(*self._answers)
         self._answers = {}
 
-    async def ask(self, draft: Draft, ask: Ask) -> None:
-        question = Question(ask, draft, draft.find_call(ask.call_id))
+    async def ask(self, buffer: ReplyBuffer, ask: Ask) -> None:
+        question = Question(ask, buffer, buffer.find_call(ask.call_id))
         if ask.reply is None:
             self._parking.append(question)
             return
@@ -144,14 +144,14 @@ class Questions:
             self._writer.spawn(self._pass_on_live_answers())
 
     async def _closed_interrupts(self) -> list[Interrupt]:
-        return await outlast_outage(lambda: undelivered_answers(self._backend, self._drafts.main.run))
+        return await outlast_outage(lambda: undelivered_answers(self._backend, self._buffers.main.run))
 
     def _take(self, interrupt: Interrupt) -> Answer:
-        for draft in self._drafts.all:
-            for call in calls_among(draft.parts):
+        for buffer in self._buffers.all:
+            for call in calls_among(buffer.parts):
                 if call.id == interrupt.part_id and call.status == "AWAITING_INPUT":
                     apply_answer(interrupt, call)
-                    draft.mark_changed(call)
+                    buffer.mark_changed(call)
         return Answer(
             interrupt.outside_key or "", interrupt.status, interrupt.approved, interrupt.response, interrupt.arguments
         )
@@ -161,7 +161,7 @@ class Questions:
             for interrupt in await self._closed_interrupts() if self._live else ():
                 if reply := self._live.pop(interrupt.id, None):
                     answer = self._take(interrupt)
-                    self._drafts.main.mark_delivered(interrupt.id)
+                    self._buffers.main.mark_delivered(interrupt.id)
                     await self._writer.commit()
                     if not reply.done():
                         reply.set_result(answer)

@@ -24,7 +24,7 @@ from gql_server.conversations.sessions.parts import (
     is_script,
 )
 from gql_server.engine.providers import interface as events
-from gql_server.engine.worker.reply.draft import Draft, Drafts
+from gql_server.engine.worker.reply.buffer import Buffers, ReplyBuffer
 from gql_server.engine.worker.reply.questions import Questions
 from gql_server.engine.worker.reply.writer import Writer
 
@@ -39,13 +39,13 @@ def recording_effects(calls: Sequence[CallPart], *, settled: bool) -> Action | N
 
 
 class Recorder:
-    def __init__(self, drafts: Drafts, writer: Writer, questions: Questions, byte_limit: int) -> None:
+    def __init__(self, buffers: Buffers, writer: Writer, questions: Questions, byte_limit: int) -> None:
         # The calls that the model has asked the server to make in this step. They become parts when it is finished.
         self._requested_calls: list[events.ToolCall] = []
-        self._drafts = drafts
+        self._buffers = buffers
         self._writer = writer
         self._questions = questions
-        self._state: Json = drafts.main.progress.provider_state
+        self._state: Json = buffers.main.checkpoint.provider_state
         self._byte_limit = byte_limit
         self._size = 0
         self._held_back = 0
@@ -56,20 +56,20 @@ class Recorder:
 
     def forget_requested_calls(self) -> None:
         self._requested_calls.clear()
-        self._drafts.main.arguments.forget_unfinished()
+        self._buffers.main.arguments.forget_unfinished()
 
     async def record(self, event: events.ProviderEvent) -> None:
-        writer, subagents = self._writer, self._drafts.subagents
-        draft = subagents.get(event.subagent or "", self._drafts.main)
+        writer, subagents = self._writer, self._buffers.subagents
+        buffer = subagents.get(event.subagent or "", self._buffers.main)
         match event:
             case events.Text(text) if text:
-                self._stream(draft, TextPart, text)
+                self._stream(buffer, TextPart, text)
             case events.Reasoning(text):
-                self._stream(draft, ReasoningPart, text)
+                self._stream(buffer, ReasoningPart, text)
             case events.EndPart(None):
-                draft.close_part()
+                buffer.close_part()
             case events.EndPart(provider_data):
-                draft.close_part(self._json(provider_data))
+                buffer.close_part(self._json(provider_data))
                 writer.store_soon()
             case events.HeldBack(size):
                 self._held_back += size
@@ -80,32 +80,32 @@ class Recorder:
                 self._json(event.arguments)
                 self._requested_calls.append(event)
             case events.ToolStarted(call_id, name, arguments):
-                started = self._start_call(draft, ToolCallPart, call_id, name)
+                started = self._start_call(buffer, ToolCallPart, call_id, name)
                 started.arguments = self._json(arguments)
                 await writer.commit(recording_effects([started], settled=False))
-            case events.ArgumentsCorrected(call_id, arguments) if call := draft.find_call(storable_text(call_id)):
+            case events.ArgumentsCorrected(call_id, arguments) if call := buffer.find_call(storable_text(call_id)):
                 call.arguments = self._json(arguments)
-                draft.mark_changed(call)
-            case events.KeepWithReply(provider_data) if draft.parts:
-                last = draft.parts[-1]
+                buffer.mark_changed(call)
+            case events.KeepWithReply(provider_data) if buffer.parts:
+                last = buffer.parts[-1]
                 last.provider_data = (last.provider_data or {}) | self._json(provider_data)
-                draft.mark_changed(last)
+                buffer.mark_changed(last)
             case events.CommandStarted(call_id, command):
-                started = self._start_call(draft, CommandPart, call_id, command)
+                started = self._start_call(buffer, CommandPart, call_id, command)
                 await writer.commit(recording_effects([started], settled=False))
             case events.CommandOutput(call_id, text):
-                if isinstance(call := draft.find_call(storable_text(call_id)), CommandPart):
-                    draft.append(call, self._text(text))
+                if isinstance(call := buffer.find_call(storable_text(call_id)), CommandPart):
+                    buffer.append(call, self._text(text))
                     writer.store_soon()
-            case events.ToolFinished(call_id, result, failed) if call := draft.find_call(storable_text(call_id)):
+            case events.ToolFinished(call_id, result, failed) if call := buffer.find_call(storable_text(call_id)):
                 call.result = self._json(result)
-                await self._finish_call(draft, call, "FAILED" if failed else "SUCCEEDED")
-            case events.CommandFinished(call_id, code) if call := draft.find_call(storable_text(call_id)):
+                await self._finish_call(buffer, call, "FAILED" if failed else "SUCCEEDED")
+            case events.CommandFinished(call_id, code) if call := buffer.find_call(storable_text(call_id)):
                 if isinstance(call, CommandPart):
                     call.exit_code = code if abs(code or 0) <= _LARGEST_INT else None
-                await self._finish_call(draft, call, "SUCCEEDED" if code == 0 else "FAILED")
+                await self._finish_call(buffer, call, "SUCCEEDED" if code == 0 else "FAILED")
             case events.SubagentStarted() if event.key not in subagents:
-                await self._start_subagent(draft, event)
+                await self._start_subagent(buffer, event)
             case events.SubagentFinished() if event.key in subagents:
                 await self._finish_subagent(event)
             case events.ApprovalsSent():
@@ -113,13 +113,13 @@ class Recorder:
             case events.ApprovalsRefused():
                 self._questions.take_back_approved_calls()
             case events.Ask():
-                await self._questions.ask(draft, event)
+                await self._questions.ask(buffer, event)
             case events.SaveState(state):
                 self._state = storable_json(state)
 
     def finish_step(self) -> None:
         """Makes parts of the requested calls. From the next commit on, no retry withdraws what was recorded so far."""
-        main = self._drafts.main
+        main = self._buffers.main
         calls, self._requested_calls = self._requested_calls, []
         for call in calls:
             call_id = storable_text(call.call_id)
@@ -131,8 +131,8 @@ class Recorder:
             if call.refusal:
                 part.finish("DENIED", call.refusal)
             main.mark_changed(part)
-        for draft in self._drafts.all:
-            draft.finish_step(self._state if draft is main else None)
+        for buffer in self._buffers.all:
+            buffer.finish_step(self._state if buffer is main else None)
         self._questions.finish_step()
 
     def _count(self, size: int) -> None:
@@ -152,39 +152,39 @@ class Recorder:
         self._count(len(text.encode(errors="replace")))
         return text
 
-    def _stream(self, draft: Draft, part_class: type[TextPart | ReasoningPart], text: str) -> None:
-        draft.stream(part_class, self._text(text))
+    def _stream(self, buffer: ReplyBuffer, part_class: type[TextPart | ReasoningPart], text: str) -> None:
+        buffer.stream(part_class, self._text(text))
         self._writer.store_soon()
 
     def _stream_arguments(self, event: events.CallWritten) -> None:
-        main = self._drafts.main
+        main = self._buffers.main
         if event.name in main.disclosure.offered:
             shown = main.disclosure.of_arguments(main.run, event.name)
-            main.arguments.add(event.call_id, event.name, event.text, main.progress.step, shown)
+            main.arguments.add(event.call_id, event.name, event.text, main.checkpoint.step, shown)
             self._writer.store_soon()
 
     def _start_call(
-        self, draft: Draft, part_class: type[ToolCallPart | CommandPart], call_id: str, name: str
+        self, buffer: ReplyBuffer, part_class: type[ToolCallPart | CommandPart], call_id: str, name: str
     ) -> ToolCallPart | CommandPart:
         self._count(len(call_id) + len(name))
         call_id = storable_text(call_id)
-        call = draft.find_call(call_id)
+        call = buffer.find_call(call_id)
         if not (isinstance(call, part_class) and call.is_open):
-            call = draft.add_part(part_class)
+            call = buffer.add_part(part_class)
             call.call_id, call.outside = call_id, True
             call.start()
         call.name = storable_text(name)
-        draft.mark_changed(call)
+        buffer.mark_changed(call)
         return call
 
-    async def _finish_call(self, draft: Draft, call: ToolCallPart | CommandPart, status: CallStatus) -> None:
+    async def _finish_call(self, buffer: ReplyBuffer, call: ToolCallPart | CommandPart, status: CallStatus) -> None:
         call.finish(call.status if call.status in ("DENIED", "ABORTED") else status, call.result)
-        draft.mark_changed(call)
+        buffer.mark_changed(call)
         if not is_script(call) and not self._requested_calls:
             self.finish_step()
         await self._writer.commit(recording_effects([call], settled=True))
 
-    async def _start_subagent(self, parent: Draft, event: events.SubagentStarted) -> None:
+    async def _start_subagent(self, parent: ReplyBuffer, event: events.SubagentStarted) -> None:
         if parent.run.depth >= _DEEPEST_OUTSIDE_SUBAGENT:
             raise RunFailure("AGENT_ERROR", f"The agent nested subagents more than {_DEEPEST_OUTSIDE_SUBAGENT} deep.")
         call = parent.find_call(event.call_id)
@@ -200,19 +200,19 @@ class Recorder:
             started.append(await note_outside_subagent(change, parent.run.id, key, name, part))
 
         await self._writer.commit(start)
-        self._drafts.subagents[event.key] = draft = Draft(started[-1])
-        draft.disclosure = parent.disclosure
+        self._buffers.subagents[event.key] = buffer = ReplyBuffer(started[-1])
+        buffer.disclosure = parent.disclosure
 
     async def _finish_subagent(self, event: events.SubagentFinished) -> None:
-        draft = self._drafts.subagents[event.key]
-        draft.close_part()
+        buffer = self._buffers.subagents[event.key]
+        buffer.close_part()
 
         async def finish(change: SessionChange, _: Run) -> None:
-            if (run := await get_run(change, draft.run.id)) and not run.finished_at:
+            if (run := await get_run(change, buffer.run.id)) and not run.finished_at:
                 if event.error is None:
                     await end_run(change, run, "COMPLETED")
                 else:
                     await fail_run(change, run, "AGENT_ERROR", event.error)
 
         await self._writer.commit(finish)
-        self._drafts.drop_subagent(event.key)
+        self._buffers.drop_subagent(event.key)

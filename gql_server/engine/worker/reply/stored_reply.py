@@ -18,7 +18,7 @@ from gql_server.conversations.sessions.visibility import Disclosure
 from gql_server.engine.providers.interface import Answer, ProviderEvent
 from gql_server.engine.worker.metering import store_while_stopping
 from gql_server.engine.worker.reply.batcher import Batcher
-from gql_server.engine.worker.reply.draft import Draft, Drafts
+from gql_server.engine.worker.reply.buffer import Buffers, ReplyBuffer
 from gql_server.engine.worker.reply.findings import AttachedFile, Finding
 from gql_server.engine.worker.reply.questions import Questions
 from gql_server.engine.worker.reply.recorder import Recorder
@@ -28,26 +28,26 @@ from gql_server.engine.worker.reply.writer import Writer
 class StoredReply:
     def __init__(self, backend: Backend, batcher: Batcher, claim: Claim) -> None:
         self._backend = backend
-        self._drafts = Drafts(Draft(claim.run, origin=claim.origin))
-        self._writer = Writer(backend, batcher, claim, self._drafts)
-        self._questions = Questions(backend, self._drafts, self._writer)
-        self._recorder = Recorder(self._drafts, self._writer, self._questions, backend.config.runs.reply_bytes)
+        self._buffers = Buffers(ReplyBuffer(claim.run, origin=claim.origin))
+        self._writer = Writer(backend, batcher, claim, self._buffers)
+        self._questions = Questions(backend, self._buffers, self._writer)
+        self._recorder = Recorder(self._buffers, self._writer, self._questions, backend.config.runs.reply_bytes)
 
     @property
     def message_id(self) -> str:
-        return self._drafts.main.message_id
+        return self._buffers.main.message_id
 
     @property
     def parts(self) -> list[Part]:
-        return self._drafts.main.parts
+        return self._buffers.main.parts
 
     @property
     def finished_steps(self) -> int:
-        return self._drafts.main.progress.step
+        return self._buffers.main.checkpoint.step
 
     @property
     def provider_state(self) -> Json:
-        return self._drafts.main.progress.provider_state
+        return self._buffers.main.checkpoint.provider_state
 
     @property
     def answers(self) -> list[Answer]:
@@ -67,24 +67,24 @@ class StoredReply:
 
     async def resume(self) -> None:
         """Loads what earlier holders of the run stored, and the answers that have come since."""
-        await outlast_outage(self._load_drafts)
+        await outlast_outage(self._load_buffers)
         await self._questions.load_answers()
 
-    async def _load_drafts(self) -> None:
-        db, drafts = self._backend.db, self._drafts
+    async def _load_buffers(self) -> None:
+        db, buffers = self._backend.db, self._buffers
 
-        async def draft_of(run: Run) -> Draft:
-            return Draft(run, await read_message(db, run.tenant_id, run.reply_id))
+        async def buffer_of(run: Run) -> ReplyBuffer:
+            return ReplyBuffer(run, await read_message(db, run.tenant_id, run.reply_id))
 
-        drafts.main = await draft_of(drafts.main.run)
+        buffers.main = await buffer_of(buffers.main.run)
         if any(map(subrun_of, self.parts)):
-            for subrun in await open_outside_subagents(db, drafts.main.run):
-                drafts.subagents[subrun.outside_key or ""] = await draft_of(subrun)
+            for subrun in await open_outside_subagents(db, buffers.main.run):
+                buffers.subagents[subrun.outside_key or ""] = await buffer_of(subrun)
 
     def disclose(self, disclosure: Disclosure) -> None:
         """Decides what the session's owner is shown of all that is recorded from here on."""
-        for draft in self._drafts.all:
-            draft.disclosure = disclosure
+        for buffer in self._buffers.all:
+            buffer.disclosure = disclosure
 
     async def record(self, event: ProviderEvent) -> None:
         await self._recorder.record(event)
@@ -94,8 +94,8 @@ class StoredReply:
 
     async def withdraw_parts(self, kept: int) -> None:
         self._recorder.forget_requested_calls()
-        draft = self._drafts.main
-        draft.close_part()
+        buffer = self._buffers.main
+        buffer.close_part()
 
         async def cut(change: SessionChange, run: Run) -> None:
             if loaded := await load_reply(change, run):
@@ -103,24 +103,24 @@ class StoredReply:
                 message.parts = parts[:kept]
                 await change.cut_parts(message, kept)
                 change.put_message(message)
-                change.tx.after_commit.append(lambda: draft.reset_to(message))
+                change.tx.after_commit.append(lambda: buffer.reset_to(message))
 
-        if len(draft.parts) > kept:
+        if len(buffer.parts) > kept:
             await self._writer.commit(cut)
 
     def add_file(self, file_id: str, name: str, call: ToolCallPart) -> None:
         self.add_finding(AttachedFile(self.message_id, file_id))
-        part = self._drafts.main.add_part(FilePart)
+        part = self._buffers.main.add_part(FilePart)
         part.file_id, part.name, part.step, part.call_id = file_id, name, call.step, call.call_id
 
     def mark_changed(self, part: Part) -> None:
-        self._drafts.main.mark_changed(part)
+        self._buffers.main.mark_changed(part)
 
     def look_for_answers(self) -> None:
         self._questions.look_for_answers()
 
     def stored_message(self) -> Message:
-        message = self._drafts.main.message
+        message = self._buffers.main.message
         assert message
         message.parts = [replace(part) for part in self.parts]
         return message
@@ -132,7 +132,7 @@ class StoredReply:
         self._writer.add_finding(finding)
 
     async def commit_if_needed(self) -> None:
-        if self._drafts.main.needs_commit or self._writer.unstored_calls:
+        if self._buffers.main.needs_commit or self._writer.unstored_calls:
             await self._writer.commit()
 
     async def commit_last(self, action: Action, *, parks: bool) -> None:
@@ -144,8 +144,8 @@ class StoredReply:
 
         if parks:
             self._questions.mark_calls_waiting()
-        for draft in self._drafts.all:
-            draft.close_part()
+        for buffer in self._buffers.all:
+            buffer.close_part()
         await self._writer.commit(ask_and_release if parks else action)
 
     async def close(self) -> None:

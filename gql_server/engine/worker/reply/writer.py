@@ -1,4 +1,4 @@
-"""Stores a held run's drafts in order: by commits that its lease fences, and by batches of deltas between them."""
+"""Stores a held run's buffers in order: by commits that its lease fences, and by batches of deltas between them."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -15,16 +15,16 @@ from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.state import get_run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.engine.worker.reply.batcher import Batcher
-from gql_server.engine.worker.reply.draft import Drafts
+from gql_server.engine.worker.reply.buffer import Buffers
 from gql_server.engine.worker.reply.findings import Finding, store_finding
 from gql_server.storage.feed.rows import NO_REVISION
 
 
 class Writer:
-    def __init__(self, backend: Backend, batcher: Batcher, claim: Claim, drafts: Drafts) -> None:
+    def __init__(self, backend: Backend, batcher: Batcher, claim: Claim, buffers: Buffers) -> None:
         self._backend = backend
         self._batcher = batcher
-        self._drafts = drafts
+        self._buffers = buffers
         self._lease = Lease.of(claim.run)
         self._session_id = claim.run.session_id
         self._waiting_runs = claim.session.waiting_runs
@@ -59,34 +59,34 @@ class Writer:
             async with self._committing:
                 await self._no_batch.wait()
                 self._commit_is_coming &= not only_if_needed
-                if self._drafts.need_commit or not only_if_needed:
+                if self._buffers.need_commit or not only_if_needed:
                     await outlast_outage(partial(self._commit_once, action))
         finally:
             self._commits -= 1
-        if self._drafts.main.arguments.is_streaming:  # a commit leaves those to the batcher
+        if self._buffers.main.arguments.is_streaming:  # a commit leaves those to the batcher
             self.store_soon()
 
     async def _commit_once(self, action: Action | None) -> None:
-        drafts, findings, has_written = self._drafts, list(self._findings), False
+        buffers, findings, has_written = self._buffers, list(self._findings), False
 
         async def write(change: SessionChange, run: Run) -> None:
             nonlocal has_written
             if has_written:  # in a group that then stored nothing
                 self._start_over()
             has_written, self._waiting_runs = True, change.session.waiting_runs
-            for draft in drafts.all:
-                if draft.has_changes:
-                    stored = run if draft is drafts.main else await get_run(change, draft.run.id)
+            for buffer in buffers.all:
+                if buffer.has_changes:
+                    stored = run if buffer is buffers.main else await get_run(change, buffer.run.id)
                     if stored and not stored.finished_at:
-                        await draft.write(change, stored)
+                        await buffer.write(change, stored)
             for finding in findings:
                 await store_finding(finding, change, run)
             if action:
                 await action(change, run)
 
-        # Subagents' drafts, and the start of a run that waits behind this one, take statements of their own.
+        # Subagents' buffers, and the start of a run that waits behind this one, take statements of their own.
         is_quick = (
-            self._may_join_group and not (drafts.subagents or self._waiting_runs) and drafts.main.has_only_short_text
+            self._may_join_group and not (buffers.subagents or self._waiting_runs) and buffers.main.has_only_short_text
         )
         try:
             await write_fenced(self._backend, self._lease, write, is_quick=is_quick)
@@ -97,14 +97,14 @@ class Writer:
 
     def _start_over(self) -> None:
         self._may_join_group = False
-        for draft in self._drafts.all:
-            draft.mark_all_unstored()
+        for buffer in self._buffers.all:
+            buffer.mark_all_unstored()
 
     def store_soon(self) -> None:
         """Has the changes stored in the background: a new part as soon as the stream pauses, and more text by batch."""
         if self._closed:
             return
-        if not self._drafts.need_commit:
+        if not self._buffers.need_commit:
             self._batcher.add(self)
         elif not self._commit_is_coming:
             self._commit_is_coming = True
@@ -118,16 +118,16 @@ class Writer:
             StreamedText(
                 self._session_id,
                 self._lease,
-                draft.message_id,
+                buffer.message_id,
                 added.part.id,
                 revision,
                 added.text,
-                draft.disclosure.of_delta(draft.run, added.part),
+                buffer.disclosure.of_delta(buffer.run, added.part),
             )
-            for draft in self._drafts.all
-            for revision, added in draft.take_deltas()
+            for buffer in self._buffers.all
+            for revision, added in buffer.take_deltas()
         ]
-        main = self._drafts.main
+        main = self._buffers.main
         deltas += [
             StreamedText(self._session_id, self._lease, main.message_id, part_id, NO_REVISION, text, shown)
             for part_id, text, shown in main.take_arguments()
@@ -139,8 +139,8 @@ class Writer:
     def settle_deltas(self, stored_runs: set[str] | None) -> None:
         # They are not stored if the session was locked, or if the lease is gone and this is about to be closed.
         stored = None if stored_runs is None else self._lease.run_id in stored_runs
-        for draft in self._drafts.all:
-            draft.settle_deltas(stored=stored)
+        for buffer in self._buffers.all:
+            buffer.settle_deltas(stored=stored)
         self._no_batch.set()
         if not stored:
             self.store_soon()

@@ -21,10 +21,10 @@ from gql_server.server.api.execution.adapter import bind_schema
 from gql_server.server.api.execution.errors import RequestErrors, encode_result, response_of
 from gql_server.server.api.execution.hooks import HookedSubscription, Hooks
 from gql_server.server.api.execution.info import BuiltInInfo, Extras
+from gql_server.server.api.execution.limiter import Limiter
 from gql_server.server.api.execution.operation import Key, Operation, OperationCache
 from gql_server.server.api.execution.subscription import Subscription
 from gql_server.server.api.execution.support import check_support
-from gql_server.server.api.execution.turns import Turns
 
 # An async iterator of JSON results, which must be closed.
 Results = Subscription | HookedSubscription
@@ -50,11 +50,11 @@ class Engine:
         self.cache = OperationCache()
         # Subscriptions keep their operations alive, whatever the cache drops.
         self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
-        self._reading, self._converting, self._running = Turns(limits), Turns(limits), Turns(limits)
+        self._reading, self._converting, self._running = Limiter(limits), Limiter(limits), Limiter(limits)
 
     def end_waits(self) -> None:
-        for turns in (self._reading, self._converting, self._running):
-            turns.close()
+        for limiter in (self._reading, self._converting, self._running):
+            limiter.close()
 
     async def prepare(self, query: str, operation_name: str | None = None, scope: Scope | None = None) -> Operation:
         """Reads a new document off the event loop. Callers take turns, so that one's many delay no other's long."""
@@ -102,12 +102,12 @@ class Engine:
         """Time is counted only if the work was really large, so that a slow database makes no ordinary user wait."""
         scope, running = context.scope, self._running
         values, convert = await self._admit(operation, variables, scope)
-        # An admin's queries take no turns, because an app's backend works for many users.
-        takes_turn = (operation.kind == "query" and not scope.is_admin) and (
+        # An admin's queries are not limited, because an app's backend works for many users.
+        is_limited = (operation.kind == "query" and not scope.is_admin) and (
             operation.may_be_costly(values) or (operation.has_been_large and running.is_overspent(scope))
         )
-        async with running.turn(scope) if takes_turn else _AT_ONCE:
-            started, is_counted = time.monotonic(), takes_turn  # also if it is cancelled
+        async with running.slot(scope) if is_limited else _AT_ONCE:
+            started, is_counted = time.monotonic(), is_limited  # also if it is cancelled
             try:
                 result = await operation.run(values, context, extras, convert=convert)
                 is_large = result.items > _MANY_ITEMS or result.characters > _MANY_CHARACTERS

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 Handler = Callable[[Gateway, Request, AsyncExitStack], Awaitable[Response]]
 
 
-class Endpoint:
+class HttpEndpoint:
     """What the handler puts on the stack lives until the response has ended."""
 
     def __init__(self, gateway: Gateway, handler: Handler) -> None:
@@ -40,7 +40,7 @@ class Endpoint:
             await response(scope, receive, send)
 
 
-class Stream(StreamingResponse):
+class StreamedResponse(StreamingResponse):
     """Cancels its source once when the client goes. Starlette does so at every await, which breaks a rollback."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -20,7 +20,7 @@ from gql_server.catalog.files.media_types import PDF, UNKNOWN, WEB_IMAGE_TYPES
 from gql_server.catalog.files.store import too_large
 from gql_server.catalog.files.urls import file_at_url
 from gql_server.server.api.gateway import Gateway
-from gql_server.server.api.routes.endpoint import Endpoint, Stream, check_parameters
+from gql_server.server.api.routes.endpoint import HttpEndpoint, StreamedResponse, check_parameters
 from gql_server.server.api.transport.responses import Refusal
 
 # Room for the boundaries and the part's headers.
@@ -30,8 +30,8 @@ _HOW = "Send multipart/form-data with one file, in a field named file."
 
 def file_routes(gateway: Gateway) -> list[Route]:
     return [
-        Route("/files", Endpoint(gateway, partial(_upload, Counter())), methods=["POST"]),
-        Route("/files/{id}", Endpoint(gateway, _download), methods=["GET"]),
+        Route("/files", HttpEndpoint(gateway, partial(_upload, Counter())), methods=["POST"]),
+        Route("/files/{id}", HttpEndpoint(gateway, _download), methods=["GET"]),
     ]
 
 
@@ -111,4 +111,4 @@ async def _download(gateway: Gateway, request: Request, _: AsyncExitStack) -> Re
         async for chunk in chunks:
             yield chunk
 
-    return Stream(all_chunks(), headers=headers)
+    return StreamedResponse(all_chunks(), headers=headers)

@@ -15,12 +15,12 @@ from strawberry.utils.str_converters import to_camel_case
 
 from gql_server.base.errors import BadInput, Forbidden, LimitExceeded
 from gql_server.base.tasks import background
-from gql_server.conversations.transfer.admission import TakeSlot
 from gql_server.conversations.transfer.exporting import DEFAULT_FORMAT, open_export
 from gql_server.conversations.transfer.importing import Import, open_import
+from gql_server.conversations.transfer.limiter import TakeSlot
 from gql_server.server.api.execution import RequestErrors
 from gql_server.server.api.gateway import Gateway
-from gql_server.server.api.routes.endpoint import Endpoint, Stream, check_parameters
+from gql_server.server.api.routes.endpoint import HttpEndpoint, StreamedResponse, check_parameters
 from gql_server.server.api.transport.responses import Refusal
 
 NDJSON = "application/x-ndjson"
@@ -34,8 +34,8 @@ Line = dict[str, object]
 
 def transfer_routes(gateway: Gateway) -> list[Route]:
     return [
-        Route("/import", Endpoint(gateway, _import), methods=["POST"]),
-        Route("/export", Endpoint(gateway, _export), methods=["GET"]),
+        Route("/import", HttpEndpoint(gateway, _import), methods=["POST"]),
+        Route("/export", HttpEndpoint(gateway, _export), methods=["GET"]),
     ]
 
 
@@ -65,7 +65,7 @@ async def _export(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
         "x-session-count": str(export.total),
     }
     chunks = await stack.enter_async_context(aclosing(export.chunks(turn_while_authenticated)))
-    return Stream(chunks, headers=_HEADERS | headers, media_type=NDJSON)
+    return StreamedResponse(chunks, headers=_HEADERS | headers, media_type=NDJSON)
 
 
 async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> Response:
@@ -86,7 +86,7 @@ async def _import(gateway: Gateway, request: Request, stack: AsyncExitStack) -> 
 
     lines: asyncio.Queue[Line] = asyncio.Queue(100)
     await stack.enter_async_context(background(_report(importing, file, turn, lines)))
-    return Stream(_encoded(lines), headers=_HEADERS, media_type=NDJSON)
+    return StreamedResponse(_encoded(lines), headers=_HEADERS, media_type=NDJSON)
 
 
 async def _receive(request: Request, file: IO[bytes], limit: int) -> None:

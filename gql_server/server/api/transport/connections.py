@@ -16,7 +16,7 @@ from gql_server.conversations.backend import Backend
 
 KEEP_ALIVE_SECONDS = 10
 # How long the last words wait for a peer that does not read.
-FAREWELL_SECONDS = 2
+CLOSE_SECONDS = 2
 
 
 class CloseReason(NamedTuple):
@@ -32,7 +32,7 @@ KEY_REVOKED = CloseReason(4403, "The API key was revoked.")
 RESTARTING = CloseReason(1012, "The server is restarting. Connect again.")
 
 
-class Connection:
+class ClientConnection:
     """Its task works inside `async with connection.lifetime`, which `end` interrupts wherever it waits."""
 
     __slots__ = ("_keys_checked", "caller", "ending", "lifetime", "subscriptions")
@@ -78,7 +78,7 @@ class Connection:
 class Connections:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._open: set[Connection] = set()
+        self._open: set[ClientConnection] = set()
         self._counts: Counter[Hashable] = Counter()
         self._draining = False
         self._none_open = asyncio.Event()
@@ -93,13 +93,13 @@ class Connections:
     def subscriptions(self) -> int:
         return sum(connection.subscriptions for connection in self._open)
 
-    def add(self, connection: Connection) -> None:
+    def add(self, connection: ClientConnection) -> None:
         self._open.add(connection)
         self._none_open.clear()
         if self._draining:
             connection.end(RESTARTING)
 
-    def admit(self, connection: Connection, caller: Caller) -> None:
+    def admit(self, connection: ClientConnection, caller: Caller) -> None:
         """Await nothing between authenticating the caller and this, or a revocation could slip between."""
         limits = self._backend.config.limits
         role, limit = (
@@ -110,7 +110,7 @@ class Connections:
         self._counts[caller.identity] += 1
         connection.admit(caller, self._keys_checked)
 
-    def remove(self, connection: Connection) -> None:
+    def remove(self, connection: ClientConnection) -> None:
         self._open.discard(connection)
         if connection.caller:
             identity = connection.caller.identity
@@ -125,7 +125,7 @@ class Connections:
         for connection in self._open:
             connection.end(RESTARTING)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._none_open.wait(), 2 * FAREWELL_SECONDS)
+            await asyncio.wait_for(self._none_open.wait(), 2 * CLOSE_SECONDS)
 
     def key_checks(self) -> UpkeepService:
         """Looks for revoked keys after each gap in listening: one query, however many sockets there are."""

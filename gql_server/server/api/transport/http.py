@@ -12,7 +12,7 @@ from gql_server.server.api.execution import RequestErrors
 from gql_server.server.api.transport.params import parse_json, read_params
 from gql_server.server.api.transport.resources import ApiResources
 from gql_server.server.api.transport.responses import Refusal
-from gql_server.server.api.transport.streams import MULTIPART, SSE, Framing, Stream
+from gql_server.server.api.transport.streams import MULTIPART, SSE, Framing, ResultStream
 
 JSON = b"application/json; charset=utf-8"
 GRAPHQL_RESPONSE = b"application/graphql-response+json; charset=utf-8"
@@ -91,7 +91,7 @@ async def serve_request(service: ApiResources, headers: Headers, scope: Scope, r
         status = 400 if accepts.json is GRAPHQL_RESPONSE and errors.code != PersistedQueryNotFound.code else 200
 
     if body is None:
-        await Stream(service, accepts.stream or SSE, send).run(params, auth, receive)
+        await ResultStream(service, accepts.stream or SSE, send).run(params, auth, receive)
         return
     response_headers = [
         (b"content-type", accepts.json),

@@ -5,7 +5,7 @@ from functools import partial
 
 from gql_server.catalog.auth.caller import Caller
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.transfer.admission import Admission
+from gql_server.conversations.transfer.limiter import TransferLimiter
 from gql_server.server.api.authenticator import Authenticator
 from gql_server.server.api.context import Context
 from gql_server.server.api.execution import Engine, Operation, Results
@@ -21,7 +21,7 @@ class ApiResources:
     persisted: PersistedQueries
     authenticator: Authenticator
     connections: Connections
-    transfers: Admission
+    transfers: TransferLimiter
 
     async def prepare(self, params: Params, caller: Caller) -> Operation:
         return await self.persisted.prepare(self.engine, params, caller.scope)

@@ -12,11 +12,11 @@ from gql_server.catalog.auth.caller import Caller
 from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.execution import RequestErrors
 from gql_server.server.api.transport.connections import (
-    FAREWELL_SECONDS,
+    CLOSE_SECONDS,
     KEEP_ALIVE_SECONDS,
     PEER_GONE,
     TOKEN_EXPIRED,
-    Connection,
+    ClientConnection,
 )
 from gql_server.server.api.transport.params import Params
 from gql_server.server.api.transport.resources import ApiResources
@@ -48,7 +48,7 @@ MULTIPART = Framing(
 )
 
 
-class Stream(Connection):
+class ResultStream(ClientConnection):
     """Only an operation that is over for good gets the completion. Without it, clients connect again."""
 
     __slots__ = ("_framing", "_send", "_service", "_started")
@@ -78,7 +78,7 @@ class Stream(Connection):
         if not self._started:
             raise (Unauthenticated if ending.code == TOKEN_EXPIRED.code else Unavailable)(ending.reason)
         with suppress(TimeoutError):
-            async with asyncio.timeout(FAREWELL_SECONDS):
+            async with asyncio.timeout(CLOSE_SECONDS):
                 await self._send({"type": "http.response.body"})
 
     async def _operate(self, params: Params, caller: Caller) -> None:

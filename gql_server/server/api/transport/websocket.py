@@ -15,11 +15,11 @@ from gql_server.catalog.auth.caller import Caller
 from gql_server.server.api.auth_headers import AuthHeaders
 from gql_server.server.api.execution import Operation, RequestErrors, Results, Subscription
 from gql_server.server.api.transport.connections import (
-    FAREWELL_SECONDS,
+    CLOSE_SECONDS,
     PEER_GONE,
     TOKEN_EXPIRED,
+    ClientConnection,
     CloseReason,
-    Connection,
 )
 from gql_server.server.api.transport.params import Params, parse_json, read_params
 from gql_server.server.api.transport.resources import ApiResources
@@ -45,7 +45,7 @@ def frame_id(frame: Frame) -> str:
     return json.dumps(value)
 
 
-class Socket(Connection, ABC):
+class Socket(ClientConnection, ABC):
     """What the two protocols share. A subclass gives the words."""
 
     __slots__ = ("_auth", "_executing", "_send", "_tasks", "_write_text", "operations", "service")
@@ -238,6 +238,6 @@ class Socket(Connection, ABC):
         if ending is not PEER_GONE:
             reason = ending.reason.encode(errors="replace")[:REASON_BYTES].decode(errors="ignore")
             with suppress(TimeoutError):
-                async with asyncio.timeout(FAREWELL_SECONDS):
+                async with asyncio.timeout(CLOSE_SECONDS):
                     await self._transmit({"type": "websocket.close", "code": ending.code, "reason": reason})
         await asyncio.gather(*self._tasks, *self._executing, return_exceptions=True)

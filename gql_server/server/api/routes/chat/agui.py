@@ -19,8 +19,8 @@ from gql_server.conversations.sessions.shared_state import note_client_state, pu
 from gql_server.server.api.gateway import Gateway
 from gql_server.server.api.routes.chat.agui_events import Encoder
 from gql_server.server.api.routes.chat.endpoint import ChatEndpoint, ChatRequest, ErrorShape, EventStream, json_response
-from gql_server.server.api.routes.chat.following import Follower, StateChanged
-from gql_server.server.api.routes.chat.messages import Answer, Attachment, UserMessage
+from gql_server.server.api.routes.chat.following import StateChanged, TurnFollower
+from gql_server.server.api.routes.chat.messages import Attachment, ClientAnswer, UserMessage
 from gql_server.server.api.routes.chat.threads import Thread, answer_and_follow, follow
 
 CHANNEL = "ag-ui"
@@ -119,25 +119,25 @@ def _attachment(source: core.DataSource | core.UrlSource | core.FileSource, meta
     return Attachment(url, name if isinstance(name, str) else None)
 
 
-def _answer_to(asked: Interrupt, entry: core.ResumeEntry) -> Answer:
+def _answer_to(asked: Interrupt, entry: core.ResumeEntry) -> ClientAnswer:
     if entry.status == "cancelled":
-        return Answer(asked.id, cancels=True)
+        return ClientAnswer(asked.id, cancels=True)
     match asked.kind, entry.payload:
         case "APPROVAL", {"approved": bool(approved), **rest}:
-            return Answer(asked.id, approved, rest.get("reason"), rest.get("editedArgs"))
+            return ClientAnswer(asked.id, approved, rest.get("reason"), rest.get("editedArgs"))
         case "APPROVAL", _:
             raise BadInput('The payload of an approval is {"approved": true} or {"approved": false}.', field="resume")
-    return Answer(asked.id, response=entry.payload)
+    return ClientAnswer(asked.id, response=entry.payload)
 
 
-def _result(message: core.ToolMessage) -> Answer:
+def _result(message: core.ToolMessage) -> ClientAnswer:
     if message.error:
-        return Answer(message.tool_call_id, response={"error": message.error})
-    return Answer(message.tool_call_id, response=message.model_dump(mode="json", exclude_none=True)["content"])
+        return ClientAnswer(message.tool_call_id, response={"error": message.error})
+    return ClientAnswer(message.tool_call_id, response=message.model_dump(mode="json", exclude_none=True)["content"])
 
 
 async def _events(
-    backend: Backend, follower: Follower, encoder: Encoder, client_state: Json
+    backend: Backend, follower: TurnFollower, encoder: Encoder, client_state: Json
 ) -> AsyncGenerator[Json, None]:
     yield encoder.start(follower.turn)
     async with aclosing(follower.changes(with_arguments=True, with_state=True)) as changes:

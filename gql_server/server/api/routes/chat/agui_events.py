@@ -74,13 +74,13 @@ class Encoder:
                 result = {"role": "tool", "toolCallId": call.id, "content": as_text(output_of(call))}
                 self._messages[_result_id(call)] = {"id": _result_id(call), **_author(run), **result}
                 yield _event("TOOL_CALL_RESULT", run, messageId=_result_id(call), **result)
-            case following.SubagentStarted(part=part):
+            case following.SubrunStarted(part=part):
                 parents = {"parentToolCallId": part.id} if isinstance(part, Call) else {}
                 if run.parent_id in self._open_subagents:
                     parents["parentSubagentRunId"] = run.parent_id
                 self._open_subagents[run.id] = run
                 yield _event("SUBAGENT_STARTED", run, name=run.name, **parents)
-            case following.SubagentEnded():
+            case following.SubrunEnded():
                 yield self._end_subagent(run, [])
             case following.StepWithdrawn(parts=parts):
                 ids = [withdrawn.id for withdrawn in parts if self._open_calls.pop(withdrawn.id, None)]

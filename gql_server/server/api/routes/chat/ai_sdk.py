@@ -17,8 +17,8 @@ from gql_server.conversations.sessions.parts import Part, TextPart
 from gql_server.server.api.gateway import Gateway
 from gql_server.server.api.routes.chat import following
 from gql_server.server.api.routes.chat.endpoint import ChatEndpoint, ChatRequest, ErrorShape, EventStream, json_response
-from gql_server.server.api.routes.chat.following import Follower, step_of
-from gql_server.server.api.routes.chat.messages import Answer, Attachment, UserMessage
+from gql_server.server.api.routes.chat.following import TurnFollower, step_of
+from gql_server.server.api.routes.chat.messages import Attachment, ClientAnswer, UserMessage
 from gql_server.server.api.routes.chat.threads import Thread, answer_and_follow, follow
 from gql_server.server.api.routes.chat.ui_messages import (
     DATA_PARTS,
@@ -148,13 +148,13 @@ async def _continue(thread: Thread, reply: _Message) -> EventStream:
     return _stream(thread.request, follower, *closing)
 
 
-def _answer_in(call_id: str, part: _Part) -> Answer | None:
+def _answer_in(call_id: str, part: _Part) -> ClientAnswer | None:
     if part.state == "approval-responded" and part.approval:
-        return Answer(part.approval.id, approved=part.approval.approved, response=part.approval.reason)
+        return ClientAnswer(part.approval.id, approved=part.approval.approved, response=part.approval.reason)
     if part.state == "output-available":
-        return Answer(call_id, response=part.output)
+        return ClientAnswer(call_id, response=part.output)
     if part.state == "output-error":
-        return Answer(call_id, response={"error": part.error_text})
+        return ClientAnswer(call_id, response={"error": part.error_text})
     return None
 
 
@@ -175,11 +175,13 @@ async def _load(request: ChatRequest) -> Response:
     return json_response(await ui_messages(await Thread.find(request, CHANNEL, request.path["id"])))
 
 
-def _stream(request: ChatRequest, follower: Follower, *opening: Json) -> EventStream:
+def _stream(request: ChatRequest, follower: TurnFollower, *opening: Json) -> EventStream:
     return EventStream(_chunks(request, follower, opening), {"x-vercel-ai-ui-message-stream": "v1"})
 
 
-async def _chunks(request: ChatRequest, follower: Follower, opening: tuple[Json, ...]) -> AsyncGenerator[Json, None]:
+async def _chunks(
+    request: ChatRequest, follower: TurnFollower, opening: tuple[Json, ...]
+) -> AsyncGenerator[Json, None]:
     """A turn is one message, whose id is that of the turn's first run."""
     turn, encoder = follower.turn, _Encoder()
     if turn.went_to_staff:

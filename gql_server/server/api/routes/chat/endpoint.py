@@ -22,11 +22,11 @@ from gql_server.conversations.backend import Backend
 from gql_server.server.api.execution.inputs import check_input
 from gql_server.server.api.gateway import Gateway
 from gql_server.server.api.transport.connections import (
-    FAREWELL_SECONDS,
+    CLOSE_SECONDS,
     KEEP_ALIVE_SECONDS,
     PEER_GONE,
     TOKEN_EXPIRED,
-    Connection,
+    ClientConnection,
 )
 from gql_server.server.api.transport.http import read_json_body
 from gql_server.server.api.transport.responses import HEADERS_BY_STATUS, Refusal, status_of
@@ -148,7 +148,7 @@ class ChatEndpoint:
         return body
 
 
-class _Exchange(Connection):
+class _Exchange(ClientConnection):
     """One request's response."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -183,7 +183,7 @@ class _Exchange(Connection):
             await response(self._scope, self.receive, self._send)
             return
         with suppress(TimeoutError):
-            async with asyncio.timeout(FAREWELL_SECONDS):
+            async with asyncio.timeout(CLOSE_SECONDS):
                 await self._send({"type": "http.response.body", "body": _frame(errors.event(error))})
 
     async def watch_peer(self) -> None:

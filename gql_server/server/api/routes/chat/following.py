@@ -79,14 +79,14 @@ class CallEnded:
 
 
 @dataclass(frozen=True, slots=True)
-class SubagentStarted:
+class SubrunStarted:
     run: Run
     # The part of its parent's reply that started it.
     part: Part
 
 
 @dataclass(frozen=True, slots=True)
-class SubagentEnded:
+class SubrunEnded:
     run: Run
 
 
@@ -106,8 +106,8 @@ Change = (
     | StateChanged
     | CallStarted
     | CallEnded
-    | SubagentStarted
-    | SubagentEnded
+    | SubrunStarted
+    | SubrunEnded
     | StepWithdrawn
 )
 
@@ -146,7 +146,7 @@ def _with_piece(call: _UnwrittenCall, piece: ArgumentsPiece) -> Iterator[Change]
         yield ArgumentsAdded(call.run, call.part, piece.text, is_first=piece.number == 0)
 
 
-class Follower:
+class TurnFollower:
     """Compares the stored turn with what it has reported, so a new stream and a resumed one work alike."""
 
     def __init__(self, backend: Backend, scope: Scope, turn: TurnState) -> None:
@@ -327,11 +327,11 @@ class Follower:
         if (subrun := self.turn.runs.get(subrun_of(part) or "")) and subrun.id not in self._ended:
             if subrun.id not in self._started_subagents:
                 self._started_subagents.add(subrun.id)
-                yield SubagentStarted(subrun, part)
+                yield SubrunStarted(subrun, part)
             yield from self._changes_of(subrun)
             if subrun.finished_at:
                 self._ended.add(subrun.id)
-                yield SubagentEnded(subrun)
+                yield SubrunEnded(subrun)
         if isinstance(part, Call) and not part.is_open and part.id not in self._ended:
             self._ended.add(part.id)
             yield CallEnded(run, part)

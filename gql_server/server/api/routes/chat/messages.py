@@ -32,7 +32,7 @@ class UserMessage:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ClientAnswer:
     # An interrupt, or the tool call that waits for one.
     id: str
     approved: bool | None = None

@@ -22,7 +22,7 @@ from gql_server.conversations.sessions.parts import TextPart
 from gql_server.server.api.gateway import Gateway
 from gql_server.server.api.routes.chat import following
 from gql_server.server.api.routes.chat.endpoint import ChatEndpoint, ChatRequest, ErrorShape, EventStream, json_response
-from gql_server.server.api.routes.chat.following import Follower
+from gql_server.server.api.routes.chat.following import TurnFollower
 from gql_server.server.api.routes.chat.openai_history import History, Input, SentMessage, call_id_of, follow_results
 from gql_server.server.api.transport.responses import Refusal
 from gql_server.storage.db import paging
@@ -177,7 +177,7 @@ def _output_of(turn: TurnState) -> str | None:
     return None if turn.questions else orjson.dumps(turn.chain[0].output).decode()
 
 
-async def _start(request: ChatRequest, body: _Body, agent_id: str) -> Follower:
+async def _start(request: ChatRequest, body: _Body, agent_id: str) -> TurnFollower:
     if body.messages[-1].role == "tool":
         return await follow_results(request, body.messages)
     if next((sent.role for sent in body.messages[::-1] if sent.role not in ("system", "developer")), None) != "user":
@@ -187,7 +187,7 @@ async def _start(request: ChatRequest, body: _Body, agent_id: str) -> Follower:
     return await History(request, agent_id, body.user, body.messages).start_turn(tools)
 
 
-async def _completion(follower: Follower, *, as_json: bool) -> dict[str, Json]:
+async def _completion(follower: TurnFollower, *, as_json: bool) -> dict[str, Json]:
     texts: dict[str, str] = {}
     async with aclosing(follower.changes()) as changes:
         async for change in changes:
@@ -205,7 +205,7 @@ async def _completion(follower: Follower, *, as_json: bool) -> dict[str, Json]:
 
 
 async def _chunks(
-    follower: Follower, envelope: dict[str, Json], *, with_usage: bool, as_json: bool
+    follower: TurnFollower, envelope: dict[str, Json], *, with_usage: bool, as_json: bool
 ) -> AsyncGenerator[Json, None]:
     envelope = envelope | {"object": "chat.completion.chunk"}
 
@@ -288,6 +288,6 @@ def _tool_call(asked: Interrupt) -> Json:
     return {"id": call_id_of(asked), "type": "function", "function": function}
 
 
-def _usage(follower: Follower) -> Json:
+def _usage(follower: TurnFollower) -> Json:
     read, written = follower.new_tokens
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

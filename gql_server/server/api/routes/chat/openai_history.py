@@ -21,8 +21,8 @@ from gql_server.conversations.sessions.histories import id_for_history, reply_th
 from gql_server.conversations.sessions.inputs import ClientTool, Enqueue, NewMessage, NewPart, NewSession
 from gql_server.conversations.sessions.store import create_session, delete_session, read_session
 from gql_server.server.api.routes.chat.endpoint import ChatRequest
-from gql_server.server.api.routes.chat.following import Follower
-from gql_server.server.api.routes.chat.messages import Answer, Attachment, UserMessage, store_files
+from gql_server.server.api.routes.chat.following import TurnFollower
+from gql_server.server.api.routes.chat.messages import Attachment, ClientAnswer, UserMessage, store_files
 from gql_server.server.api.routes.chat.threads import answer_and_follow, follow
 
 CHANNEL = "openai"
@@ -110,7 +110,9 @@ def call_id_of(asked: Interrupt) -> str:
     return f"call_{uuid.UUID(asked.id).hex}"
 
 
-async def _results_at_end(request: ChatRequest, messages: list[SentMessage]) -> tuple[list[Answer], list[Interrupt]]:
+async def _results_at_end(
+    request: ChatRequest, messages: list[SentMessage]
+) -> tuple[list[ClientAnswer], list[Interrupt]]:
     """The last tool messages as answers, and the calls of this server that they are for."""
     answers = []
     for message in reversed(messages):
@@ -118,13 +120,13 @@ async def _results_at_end(request: ChatRequest, messages: list[SentMessage]) -> 
             break
         with suppress(ValueError):
             id = uuid.UUID((message.tool_call_id or "").removeprefix("call_"))
-            answers.append(Answer(str(id), response=message.text))
+            answers.append(ClientAnswer(str(id), response=message.text))
     ids = [answer.id for answer in answers]
     found = await interrupts_by_id(request.backend.db, request.caller.scope, ids) if ids else {}
     return answers, [asked for asked in found.values() if asked.kind != "APPROVAL"]
 
 
-async def follow_results(request: ChatRequest, messages: list[SentMessage]) -> Follower:
+async def follow_results(request: ChatRequest, messages: list[SentMessage]) -> TurnFollower:
     """Goes on with the turn whose calls the last messages answer."""
     db, scope = request.backend.db, request.caller.scope
     answers, calls = await _results_at_end(request, messages)
@@ -150,7 +152,7 @@ class History:
         said = [sent for sent in messages if sent.role not in ("system", "developer")]
         self._blocks = [_Block(key, list(group)) for key, group in groupby(said, lambda sent: sent.role == "user")]
 
-    async def start_turn(self, tools: list[ClientTool]) -> Follower:
+    async def start_turn(self, tools: list[ClientTool]) -> TurnFollower:
         if self._instructions and not self._scope.is_admin:
             raise Forbidden("Only an admin can send system or developer messages.", field="messages")
         message = self._blocks[-1].as_user_message

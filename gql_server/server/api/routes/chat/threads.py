@@ -23,21 +23,21 @@ from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.conversations.sessions.store import read_session
 from gql_server.server.api.auditing import record_read
 from gql_server.server.api.routes.chat.endpoint import ChatRequest
-from gql_server.server.api.routes.chat.following import Follower
-from gql_server.server.api.routes.chat.messages import Answer, UserMessage, store_files
+from gql_server.server.api.routes.chat.following import TurnFollower
+from gql_server.server.api.routes.chat.messages import ClientAnswer, UserMessage, store_files
 from gql_server.storage.db import paging
 
 Intent = Literal["SEND", "REGENERATE", "EDIT"]
 
 
-async def follow(backend: Backend, caller: Caller, run: Run) -> Follower:
+async def follow(backend: Backend, caller: Caller, run: Run) -> TurnFollower:
     await record_read(backend, caller, run)
-    return Follower(backend, caller.scope, await read_turn(backend.db, caller.scope, run))
+    return TurnFollower(backend, caller.scope, await read_turn(backend.db, caller.scope, run))
 
 
 async def answer_and_follow(
-    request: ChatRequest, run: Run, answers: list[Answer], part_ids: Collection[str], result_ids: Collection[str]
-) -> Follower:
+    request: ChatRequest, run: Run, answers: list[ClientAnswer], part_ids: Collection[str], result_ids: Collection[str]
+) -> TurnFollower:
     """Goes on with a turn of which the client has these parts and results.
 
     Clients send old answers along, and another client may have answered first, so only pending interrupts count.
@@ -66,7 +66,7 @@ async def answer_and_follow(
     return follower
 
 
-def _result_for(interrupt: Interrupt, answers: dict[str, Answer]) -> Answer | None:
+def _result_for(interrupt: Interrupt, answers: dict[str, ClientAnswer]) -> ClientAnswer | None:
     return None if interrupt.kind == "APPROVAL" else answers.get(interrupt.part_id or "")
 
 

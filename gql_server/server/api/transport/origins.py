@@ -39,7 +39,7 @@ def _is_loopback(peer: str) -> bool:
     return ((isinstance(address, IPv6Address) and address.ipv4_mapped) or address).is_loopback
 
 
-class Guard:
+class OriginCheck:
     def __init__(self, app: ASGIApp, allowed_origins: list[str], is_open: bool) -> None:
         self._app = app
         self._is_open = is_open

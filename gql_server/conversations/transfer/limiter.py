@@ -19,7 +19,7 @@ class _Share:
     working: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class Admission:
+class TransferLimiter:
     """All transfers share a quarter of the pool, and one caller's use one connection."""
 
     def __init__(self, config: Config) -> None:
@@ -36,13 +36,13 @@ class Admission:
             )
         share.transfers += 1
         try:
-            yield partial(self._turn, share)
+            yield partial(self._slot, share)
         finally:
             share.transfers -= 1
             if not share.transfers:
                 del self._shares[identity]
 
     @asynccontextmanager
-    async def _turn(self, share: _Share) -> AsyncIterator[None]:
+    async def _slot(self, share: _Share) -> AsyncIterator[None]:
         async with share.working, self._connections:
             yield

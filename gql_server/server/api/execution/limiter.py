@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 _FREE_SECONDS = 0.005
 
 
-class Turns:
+class Limiter:
     """For one kind of work. Each caller does one piece of it at a time."""
 
     def __init__(self, limits: Limits) -> None:
@@ -41,7 +41,7 @@ class Turns:
             finally:
                 loop.call_soon_threadsafe(self.charge, scope, time.thread_time() - started)
 
-        async with self.turn(scope):
+        async with self.slot(scope):
             return await loop.run_in_executor(thread, copy_context().run, counted)
 
     def is_overspent(self, scope: Scope) -> bool:
@@ -52,7 +52,7 @@ class Turns:
         self._closed.set()
 
     @asynccontextmanager
-    async def turn(self, scope: Scope | None) -> AsyncIterator[None]:
+    async def slot(self, scope: Scope | None) -> AsyncIterator[None]:
         """The wait is bounded, because a client that has given up and asks again would otherwise queue without end."""
         lock = self._locks.setdefault(scope, asyncio.Lock())
         try:

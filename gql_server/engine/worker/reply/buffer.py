@@ -20,7 +20,7 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import Disclosure
-from gql_server.engine.worker.reply.arguments import ArgumentsAdded, ArgumentStreams
+from gql_server.engine.worker.reply.arguments import ArgumentStreams, UnstoredPiece
 from gql_server.storage.db.group_commit import LARGEST_MEMBER
 
 _LONGEST_DELTA = 16_000
@@ -50,7 +50,7 @@ class PartChanged:
         return cls(part.id, len(part.text) if isinstance(part, StreamedPart) else 0)
 
 
-class Progress(NamedTuple):
+class Checkpoint(NamedTuple):
     """What a run's row records of its reply."""
 
     # The number of finished steps, which is also the number of the step under way.
@@ -60,34 +60,34 @@ class Progress(NamedTuple):
     delivered_ids: tuple[str, ...] = ()
 
 
-class Draft:
+class ReplyBuffer:
     def __init__(self, run: Run, stored: Message | None = None, origin: Origin | None = None) -> None:
         self.run = run
         self.message_id = run.reply_id or new_id()
         # As of our last write; None before the first, and after one whose outcome is unknown.
         self.message = stored
         self.parts = list(stored.parts or ()) if stored else []
-        self._progress = Progress(run.steps, run.provider_state)
+        self._checkpoint = Checkpoint(run.steps, run.provider_state)
         # The part that more text of its kind is added to.
         self._open_part: TextPart | ReasoningPart | None = None
         self.disclosure = Disclosure()
         self.arguments = ArgumentStreams(run.id)
-        self._arguments_in_batch: list[ArgumentsAdded] = []
+        self._arguments_in_batch: list[UnstoredPiece] = []
         self._origin = origin
         self._revision = stored.revision if stored else 0
-        self._stored_progress: Progress | None = self._progress
+        self._stored_checkpoint: Checkpoint | None = self._checkpoint
         self._unannounced: list[TextAdded | PartChanged] = []
         self._in_batch: list[TextAdded] = []
         self._unstored_parts: dict[int, Part] = {}
         self._half_pair: TextAdded | None = None
 
     @property
-    def progress(self) -> Progress:
-        return self._progress
+    def checkpoint(self) -> Checkpoint:
+        return self._checkpoint
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._unannounced or self._unstored_parts) or self._stored_progress != self._progress
+        return bool(self._unannounced or self._unstored_parts) or self._stored_checkpoint != self._checkpoint
 
     @property
     def needs_commit(self) -> bool:
@@ -102,7 +102,7 @@ class Draft:
 
     def add_part(self, part_class: type[NewPart], id: str | None = None) -> NewPart:
         self.close_part()
-        part = part_class(self.run.tenant_id, self.message_id, len(self.parts), id or new_id(), self._progress.step)
+        part = part_class(self.run.tenant_id, self.message_id, len(self.parts), id or new_id(), self._checkpoint.step)
         self.parts.append(part)
         self.mark_changed(part)
         return part
@@ -153,10 +153,10 @@ class Draft:
     def finish_step(self, provider_state: Json) -> None:
         self.arguments.forget_unfinished()
         self.close_part()
-        self._progress = self._progress._replace(step=self._progress.step + 1, provider_state=provider_state)
+        self._checkpoint = self._checkpoint._replace(step=self._checkpoint.step + 1, provider_state=provider_state)
 
     def mark_delivered(self, *interrupt_ids: str) -> None:
-        self._progress = self._progress._replace(delivered_ids=self._progress.delivered_ids + interrupt_ids)
+        self._checkpoint = self._checkpoint._replace(delivered_ids=self._checkpoint.delivered_ids + interrupt_ids)
 
     def close_part(self, provider_data: Json = None) -> None:
         if self._open_part and provider_data is not None:
@@ -173,7 +173,7 @@ class Draft:
         self._unannounced = []
         return list(enumerate(self._in_batch, self._revision + 1))
 
-    def take_arguments(self) -> list[ArgumentsAdded]:
+    def take_arguments(self) -> list[UnstoredPiece]:
         """Like `take_deltas`, for the calls that the model is still writing."""
         self._arguments_in_batch = [] if self.needs_commit else self.arguments.take()
         return self._arguments_in_batch
@@ -195,18 +195,18 @@ class Draft:
 
     def mark_all_unstored(self) -> None:
         """After a write that may or may not have been stored: the next one stores and announces everything."""
-        self.message, self._stored_progress = None, None
+        self.message, self._stored_checkpoint = None, None
         self._unstored_parts = {part.position: part for part in self.parts}
         self._unannounced = [PartChanged()] if self.parts else []
 
     async def write(self, change: SessionChange, run: Run) -> None:
-        """`run` is the stored state of this draft's run. If the commit fails, call `mark_all_unstored`."""
+        """`run` is the stored state of this buffer's run. If the commit fails, call `mark_all_unstored`."""
         if self.parts and self.message is None:
             self.message = await read_message(change.tx, run.tenant_id, run.reply_id)
             self.message = self.message or await begin_reply(change, run, self.message_id, self._origin)
-        # Neither call waits, so no text can arrive between the parts and the progress that are stored.
+        # Neither call waits, so no text can arrive between the parts and the checkpoint that are stored.
         self._write_parts(change)
-        if newly_delivered := self._write_progress(change, run):
+        if newly_delivered := self._write_checkpoint(change, run):
             await mark_delivered(change, newly_delivered)
 
     def _write_parts(self, change: SessionChange) -> None:
@@ -229,29 +229,29 @@ class Draft:
                 change.put_message(message, changed)
         self._revision, self._unannounced, self._unstored_parts = message.revision, [], {}
 
-    def _write_progress(self, change: SessionChange, run: Run) -> list[str]:
+    def _write_checkpoint(self, change: SessionChange, run: Run) -> list[str]:
         """Returns the ids of the interrupts that are still to be marked as delivered."""
-        progress, stored = self._progress, self._stored_progress
-        self._stored_progress = progress
-        run.steps, run.provider_state = progress.step, progress.provider_state
+        checkpoint, stored = self._checkpoint, self._stored_checkpoint
+        self._stored_checkpoint = checkpoint
+        run.steps, run.provider_state = checkpoint.step, checkpoint.provider_state
         change.tx.put(RUNS, run)
-        return list(progress.delivered_ids[len(stored.delivered_ids) if stored else 0 :])
+        return list(checkpoint.delivered_ids[len(stored.delivered_ids) if stored else 0 :])
 
 
 @dataclass(slots=True)
-class Drafts:
-    """The draft of a held run, and those of its outside agent's subagents by that agent's keys for them."""
+class Buffers:
+    """The buffer of a held run, and those of its outside agent's subagents by that agent's keys for them."""
 
-    main: Draft
-    subagents: dict[str, Draft] = field(default_factory=dict)
+    main: ReplyBuffer
+    subagents: dict[str, ReplyBuffer] = field(default_factory=dict)
 
     @property
-    def all(self) -> list[Draft]:
+    def all(self) -> list[ReplyBuffer]:
         return [self.main, *self.subagents.values()]
 
     @property
     def need_commit(self) -> bool:
-        return self.main.needs_commit or any(draft.needs_commit for draft in self.subagents.values())
+        return self.main.needs_commit or any(buffer.needs_commit for buffer in self.subagents.values())
 
     def drop_subagent(self, key: str) -> None:
         """Forgets a subagent that has ended, and those below it."""
