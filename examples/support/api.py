@@ -1,4 +1,4 @@
-"""Calls the server as a member of staff."""
+"""Calls the server from the shop's own programs."""
 
 import os
 from typing import Any
@@ -14,12 +14,12 @@ class ApiError(Exception):
     """The server refused an operation."""
 
 
-def call(query: str, /, **variables: object) -> Any:
+def call_as(subject: str, role: str, query: str, /, **variables: object) -> Any:
     """Returns the value of the operation's one root field."""
     response = httpx2.post(
         os.environ.get("SERVER_URL", "http://127.0.0.1:8000") + "/graphql",
         json={"query": query, "variables": variables},
-        headers={"Authorization": f"Bearer {token_for(os.environ.get('STAFF_NAME', 'sam'), 'staff')}"},
+        headers={"Authorization": f"Bearer {token_for(subject, role)}"},
         timeout=60,
     ).json()
     if "errors" in response:

@@ -1,10 +1,11 @@
-"""Receives the server's webhooks, and tells staff of waiting refunds and of the nightly digest."""
+"""Receives the server's webhooks, and tells staff of what waits for them and of the nightly digest."""
 
 import json
 import os
+from functools import partial
 from typing import Any
 
-from api import DIGEST_OWNER, call
+from api import DIGEST_OWNER, call_as
 from standardwebhooks import Webhook, WebhookVerificationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -15,6 +16,7 @@ from starlette.routing import Route
 INTERRUPT = "query ($id: ID!) { node(id: $id) { ... on Interrupt { status forStaff request } } }"
 REPLY = "query ($id: ID!) { message(id: $id) { content } }"
 
+call = partial(call_as, "job:notices", "staff")
 webhook = Webhook(os.environ["WEBHOOK_SECRET"])
 
 
@@ -29,6 +31,8 @@ def handle(kind: str, data: dict[str, Any]) -> None:
         interrupt = call(INTERRUPT, id=data["interruptId"])
         if interrupt and interrupt["forStaff"] and interrupt["status"] == "PENDING":
             tell_staff(f"Approval {data['interruptId']} waits: {data['owner']} {json.dumps(interrupt['request'])}")
+    elif kind == "session.needs_staff":
+        tell_staff(f"{data['owner']} asks for a person in session {data['sessionId']}")
     elif kind == "run.completed" and data["owner"] == DIGEST_OWNER and (reply := call(REPLY, id=data["messageId"])):
         tell_staff(f"Digest: {reply['content']}")
 

@@ -38,13 +38,16 @@ def orders(context: ToolContext) -> list[dict[str, Any]]:
 
 
 def refund(context: ToolContext, number: int, cents: Annotated[int, Field(gt=0)]) -> str:
-    """Pays back some or all of one of the customer's orders, once staff have approved it."""
+    """Pays back some or all of one of the customer's orders. An order can be refunded only once."""
     with transaction() as db:
         order = {row["number"]: row for row in db.execute(ORDERS_OF_CUSTOMER, [context.owner])}.get(number)
         if order is None:
             raise ToolError(f"This customer has no order {number}.")
-        if cents > (left := order["cents"] - order["refunded_cents"]):
-            raise ToolError(f"Only {left} cents of this order are left to refund.")
+        # Otherwise several small refunds would add up to one that staff never saw.
+        if order["refunded_cents"]:
+            raise ToolError("This order has had its refund.")
+        if cents > order["cents"]:
+            raise ToolError(f"This order cost only {order['cents']} cents.")
         db.execute("INSERT INTO refunds (number, cents) VALUES (?, ?)", [number, cents])
     return f"Refunded {cents} cents of order {number}."
 

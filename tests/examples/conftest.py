@@ -33,9 +33,9 @@ class Example:
         """The manual's block of commands that begins so."""
         return re.search(rf"```sh\n({re.escape(beginning)}.*?)```", PAGE, re.DOTALL)[1]
 
-    async def staff(self, command, **placeholders):
+    async def admin(self, command, **placeholders):
         """Runs a line of the manual, and returns what it printed."""
-        line = f"python staff.py {command}"
+        line = f"python admin.py {command}"
         assert line in PAGE.splitlines()
         for name, value in placeholders.items():
             line = line.replace(name, value)
@@ -93,5 +93,5 @@ async def example(stack, database_url, model, example_files):
     stack.callback(lambda: print((directory / "notices.log").read_text()))
     stack.push_async_callback(receiver.wait)
     stack.callback(receiver.kill)
-    await example.staff("set-up")
+    await example.admin("set-up")
     return example

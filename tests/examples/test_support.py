@@ -19,12 +19,14 @@ from tests.support.world import mutate as mutate_with
 
 MARKER = "zanzibarquokka"
 RESOLVED_BY = "query ($id: ID!) { node(id: $id) { ... on Interrupt { resolvedBy } } }"
+INBOX = "{ interrupts(status: PENDING, forStaff: true) { nodes { id run { session { id owner } } } } }"
 
 
 class Day:
-    def __init__(self, example, model, database_url, ada, bob, sam):
-        self.example, self.model, self.database_url = example, model, database_url
-        self.ada, self.bob, self.sam = ada, bob, sam
+    def __init__(self, example, model, database_url, ada, bob, sam, kim, admin):
+        self.example, self.model = example, model
+        self.db = SimpleNamespace(fetch=lambda *statement: sql(database_url, *statement))
+        self.ada, self.bob, self.sam, self.kim, self.admin = ada, bob, sam, kim, admin
         # What the model has reported for Ada's calls.
         self.reported = []
 
@@ -75,7 +77,7 @@ async def a_goal_is_not_an_instruction(day):
 
 async def the_back_office_is_out_of_reach(day):
     agents = "{ agents { nodes { id handle } } }"
-    ids = {agent["handle"]: agent["id"] for agent in (await day.sam.data(agents))["agents"]["nodes"]}
+    ids = {agent["handle"]: agent["id"] for agent in (await day.admin.data(agents))["agents"]["nodes"]}
     assert [agent["handle"] for agent in (await day.ada.data(agents))["agents"]["nodes"]] == ["default"]
     assert await attempt(day.ada, "enqueueMessage", agentId=ids["backoffice"], content="Hi") == "NOT_FOUND"
     assert await attempt(day.ada, "createSession", agentIds=[ids["backoffice"]]) == "NOT_FOUND"
@@ -84,42 +86,68 @@ async def the_back_office_is_out_of_reach(day):
     assert ["recent_refunds" in request.tool_names for request in day.model.requests[count:]] == [False]
 
 
-async def only_staff_approve_a_refund(day):
-    example, chat = day.example, await Conversation.start(day.ada)
-    day.will_say(ToolCall("refund", {"number": 1001, "cents": 1500}), "Done.")
-    run = await chat.ask(f"Refund my bell. {MARKER}", "INTERRUPTED")
-    approval = (await example.notice(r'^Approval (\S+) waits: ada .*"cents": 1500'))[1]
-    raised = {"number": 1001, "cents": 999_900}
+async def a_small_refund_is_paid_at_once(day):
+    await day.ask("Refund my bell.", ToolCall("refund", {"number": 1001, "cents": 1500}), "Done.")
+    assert day.refunds() == [{"customer": "ada", "item": "Bell", "cents": 1500}]
+
+
+async def only_staff_approve_a_large_refund(day):
+    example, chat, paid = day.example, await Conversation.start(day.ada), day.refunds()
+    day.will_say(ToolCall("refund", {"number": 1002, "cents": 6500}), "Sorry.")
+    run = await chat.ask("Refund my saddle.", "INTERRUPTED")
+    [whole] = (await chat.state())["pendingInterrupts"]
+    await mutate(day.sam, "resolveInterrupt", id=whole["id"], approved=False, response="The saddle was used.")
+    await run_when(day.ada, run["id"], "COMPLETED")
+    assert "The saddle was used." in day.prompt
+
+    refund = ToolCall("refund", {"number": 1002, "cents": 5000})
+    day.will_say(refund, "Done.")
+    run = await chat.ask(f"Then 50 euros. {MARKER}", "INTERRUPTED")
+    approval = (await example.notice(r'^Approval (\S+) waits: ada .*"cents": 5000'))[1]
+    raised = {"number": 1002, "cents": 999_900}
     assert await attempt(day.ada, "resolveInterrupt", id=approval, approved=True) == "FORBIDDEN"
     assert await attempt(day.ada, "resolveInterrupt", id=approval, approved=True, arguments=raised) == "FORBIDDEN"
     assert await attempt(day.ada, "cancelInterrupt", approval) == "FORBIDDEN"
-    assert day.refunds() == []
+    assert day.refunds() == paid
 
     await example.server.restart(SIGKILL)
-    [waiting] = await example.staff("inbox")
+    [waiting] = (await day.sam.data(INBOX))["interrupts"]["nodes"]
     assert (waiting["id"], waiting["run"]["session"]) == (approval, {"id": chat.id, "owner": "ada"})
-    await example.staff("answer APPROVAL_ID", APPROVAL_ID=approval)
+    await mutate(day.sam, "resolveInterrupt", id=approval, approved=True)
     await run_when(day.ada, run["id"], "COMPLETED")
     assert (await day.sam.data(RESOLVED_BY, id=approval))["node"]["resolvedBy"] == "sam"
 
-    # Neither asks the staff again, nor reaches the tool, which would refuse a second 1,500 cents.
-    question, reply = (message["id"] for message in await chat.messages())
+    # Neither asks the staff again, nor reaches the tool, which would refuse a second refund.
+    question, reply = (message["id"] for message in (await chat.messages())[-2:])
     for name, id, input in [
         ("regenerateMessage", reply, {}),
-        ("enqueueMessage", None, {"replacesId": question, "content": f"Refund my bell, please. {MARKER}"}),
+        ("enqueueMessage", None, {"replacesId": question, "content": f"50 euros, please. {MARKER}"}),
     ]:
-        day.will_say(ToolCall("refund", {"number": 1001, "cents": 1500}), "Done.")
+        day.will_say(refund, "Done.")
         await mutate(day.ada, name, id, **input)
         await chat.when("COMPLETED")
-        assert "Refunded 1500 cents" in day.prompt and "are left to refund" not in day.prompt
+        assert "Refunded 5000 cents" in day.prompt and "has had its refund" not in day.prompt
+    assert day.refunds() == [*paid, {"customer": "ada", "item": "Saddle", "cents": 5000}]
 
-    day.will_say(ToolCall("refund", {"number": 1001, "cents": 500}), "Sorry.")
-    run = await chat.ask("And the rest.", "INTERRUPTED")
-    [again] = (await chat.state())["pendingInterrupts"]
-    await example.staff('answer APPROVAL_ID --deny "The bell was used."', APPROVAL_ID=again["id"])
-    await run_when(day.ada, run["id"], "COMPLETED")
-    assert "The bell was used." in day.prompt
-    assert day.refunds() == [{"customer": "ada", "item": "Bell", "cents": 1500}]
+    entries = await example.admin("audit ID", ID=chat.id)
+    assert [entry["approvedBy"] for entry in entries if entry["action"] == "callTool"] == ["sam"]
+    assert {entry["actor"] for entry in entries if entry["action"] == "readSession"} == {"sam", "job:notices"}
+
+
+async def staff_are_not_admins(day):
+    chat = await Conversation.start(day.ada)
+    [agent] = (await day.ada.data("{ agents { nodes { id } } }"))["agents"]["nodes"]
+    assert await attempt(day.sam, "updateAgent", id=agent["id"], guards=[]) == "FORBIDDEN"
+    assert await day.sam.error_code("mutation { createApiKey(input: {role: ADMIN}) { secret } }") == "FORBIDDEN"
+    assert await attempt(day.sam, "appendMessage", sessionId=chat.id, role="USER", content="I agree.") == "FORBIDDEN"
+    assert [entry["action"] for entry in await day.example.admin("audit ID", ID=agent["id"])] == ["apply"]
+
+
+async def a_card_number_is_kept_nowhere(day):
+    card = "4242 4242 4242 4242"
+    reply = await day.ask(f"My card is {card}.", f"Is it {card}?")
+    assert reply["content"] == "Is it [card number]?" and "My card is [card number]." in day.prompt
+    assert await places_with(day.db, card) == set()
 
 
 async def a_forged_webhook_is_refused(day):
@@ -129,15 +157,22 @@ async def a_forged_webhook_is_refused(day):
         assert response.status_code == 401
 
 
-async def staff_step_in_and_hand_back(day):
-    chat, count = await Conversation.start(day.ada), len(day.model.requests)
-    words = "This is Sam. Your parcel is at the depot."
-    await day.example.staff(f'say SESSION_ID "{words}"', SESSION_ID=chat.id)
+async def a_person_is_asked_for_and_steps_in(day):
+    chat = await Conversation.start(day.ada)
+    await day.ask("A person, please.", ToolCall("ask_for_human", {"reason": "A lost parcel."}), "Soon.", chat=chat)
+    await day.example.notice(f"^ada asks for a person in session {chat.id}")
+    waiting = await day.sam.data("{ sessions(orderBy: WAITING) { nodes { id } } }")
+    assert waiting["sessions"]["nodes"] == [{"id": chat.id}]
+
+    words, count = "This is Sam. Your parcel is at the depot.", len(day.model.requests)
+    await mutate(day.sam, "takeOverSession", chat.id)
+    assert await attempt(day.kim, "takeOverSession", chat.id) == "CONFLICT"
+    await mutate(day.sam, "appendMessage", sessionId=chat.id, role="ASSISTANT", content=words)
     await chat.ask("Which depot?")
-    assert (await chat.contents(), len(day.model.requests)) == ([words, "Which depot?"], count)
-    assert await attempt(day.ada, "deleteMessage", (await chat.messages())[0]["id"]) == "FORBIDDEN"
+    assert ((await chat.contents())[2:], len(day.model.requests)) == ([words, "Which depot?"], count)
+    assert await attempt(day.ada, "deleteMessage", (await chat.messages())[2]["id"]) == "FORBIDDEN"
     assert await attempt(day.ada, "handBackSession", chat.id) == "FORBIDDEN"
-    await day.example.staff("hand-back SESSION_ID", SESSION_ID=chat.id)
+    await mutate(day.sam, "handBackSession", chat.id)
     await day.ask("Still there?", "Yes.", chat=chat)
     [told] = [text for role, text in day.model.requests[-1].turns if words in text]
     assert "staff" in told.lower()
@@ -172,7 +207,7 @@ async def the_customer_is_remembered(day):
 async def a_thumbs_down_leads_to_the_prompt(day):
     reply = await day.ask("Do you sell helmets?", "We sell cheese.")
     await mutate_with(day.ada, "rateMessage", "__typename", id=reply["id"], rating="DOWN", comment=MARKER)
-    [complaint] = await day.example.staff("complaints")
+    [complaint] = await day.example.admin("complaints")
     assert (complaint["content"], complaint["feedback"]) == ("We sell cheese.", {"comment": MARKER})
     [call] = complaint["run"]["modelCalls"]
     assert day.model.requests[-1].turns[0][1] == call["request"]["instructions"]
@@ -180,7 +215,7 @@ async def a_thumbs_down_leads_to_the_prompt(day):
 
 
 async def usage_is_what_the_model_reported(day):
-    rows = {row.pop("owner"): row for row in await day.example.staff("usage")}
+    rows = {row.pop("owner"): row for row in await day.example.admin("usage")}
     assert rows["ada"] == {
         "calls": len(day.reported),
         "inputTokens": sum(usage.input_tokens for usage in day.reported),
@@ -203,20 +238,19 @@ async def the_digest_reaches_staff(day):
         return f"Paid: {text}" if role == "tool" else [ToolCall("recent_refunds")]
 
     day.model.script = write_digest
-    await day.example.shell('python staff.py set-up --cron "* * * * * *"')
+    await day.example.shell('python admin.py set-up --cron "* * * * * *"')
     await day.example.notice(r"^Digest: Paid: .*Bell.*1500")
-    [schedule] = (await day.sam.data("{ schedules { nodes { id } } }"))["schedules"]["nodes"]
-    await day.sam.data("mutation ($id: ID!) { deleteSchedule(id: $id) { deletedId } }", id=schedule["id"])
+    [schedule] = (await day.admin.data("{ schedules { nodes { id } } }"))["schedules"]["nodes"]
+    await day.admin.data("mutation ($id: ID!) { deleteSchedule(id: $id) { deletedId } }", id=schedule["id"])
 
 
 async def an_erased_customer_leaves_nothing(day):
-    db = SimpleNamespace(fetch=lambda *statement: sql(day.database_url, *statement))
-    tables = {place.partition(".")[0] for place in await places_with(db, MARKER)}
+    tables = {place.partition(".")[0] for place in await places_with(day.db, MARKER)}
     assert {"sessions", "messages", "files", "memories"} <= tables
-    await day.example.staff("erase ada")
+    await day.example.admin("erase ada")
 
     async def is_gone():
-        assert await places_with(db, MARKER) == set()
+        assert await places_with(day.db, MARKER) == set()
         return True
 
     await eventually(is_gone)
@@ -226,14 +260,18 @@ async def an_erased_customer_leaves_nothing(day):
 @pytest.mark.timeout(300)
 @pytest.mark.slow
 async def test_a_day_at_the_shop(example, model, database_url):
-    people = await asyncio.gather(example.sign_in("ada"), example.sign_in("bob"), example.sign_in("sam", "staff"))
+    logins = [["ada"], ["bob"], ["sam", "staff"], ["kim", "staff"], ["alex", "admin"]]
+    people = await asyncio.gather(*(example.sign_in(*login) for login in logins))
     day = Day(example, model, database_url, *people)
     await orders_are_the_callers_own(day)
     await a_goal_is_not_an_instruction(day)
     await the_back_office_is_out_of_reach(day)
-    await only_staff_approve_a_refund(day)
+    await a_small_refund_is_paid_at_once(day)
+    await only_staff_approve_a_large_refund(day)
+    await staff_are_not_admins(day)
+    await a_card_number_is_kept_nowhere(day)
     await a_forged_webhook_is_refused(day)
-    await staff_step_in_and_hand_back(day)
+    await a_person_is_asked_for_and_steps_in(day)
     await the_policy_is_cited_by_page(day)
     await a_screenshot_and_an_invoice_are_read(day)
     await the_customer_is_remembered(day)
@@ -244,15 +282,17 @@ async def test_a_day_at_the_shop(example, model, database_url):
     await an_erased_customer_leaves_nothing(day)
 
 
-def test_a_refund_is_paid_only_within_the_callers_order(example_files):
+def test_a_refund_is_paid_once_and_within_the_callers_order(example_files):
     shop = runpy.run_path(example_files / "shop.py")
 
     def refund(number, cents):
         return shop["refund"](SimpleNamespace(owner="ada"), number, cents)
 
+    with pytest.raises(ToolError, match="only 2000 cents"):
+        refund(1001, 2001)
     refund(1001, 1500)
-    with pytest.raises(ToolError, match="Only 500 cents"):
-        refund(1001, 501)
+    with pytest.raises(ToolError, match="has had its refund"):
+        refund(1001, 500)
     with pytest.raises(ToolError, match="no order 1003"):
         refund(1003, 1)
     assert shop["recent_refunds"]() == [{"customer": "ada", "item": "Bell", "cents": 1500}]

@@ -4,6 +4,7 @@ import pytest
 from aiohttp import test_utils, web
 from playwright.async_api import expect
 
+from tests.support.conversation import mutate
 from tests.support.model import ToolCall
 from web.build import node_dir
 
@@ -26,19 +27,21 @@ async def test_a_customer_waits_for_a_refund_and_talks_to_staff(example, stack, 
     await server.start()
 
     await page.goto(f"{host.make_url('/index.html')}#{await example.token('ada')}")
-    model.reply(ToolCall("refund", {"number": 1001, "cents": 2000}))
+    model.reply(ToolCall("refund", {"number": 1002, "cents": 6500}))
     model.reply("It is on its way.")
-    await page.get_by_label("Message").fill("Refund my bell.")
+    await page.get_by_label("Message").fill("Refund my saddle.")
     await page.get_by_role("button", name="Send").click()
     await expect(page.get_by_role("status")).to_have_text("Our staff are looking at your refund.", **WAIT)
-    [waiting] = await example.staff("inbox")
-    await example.staff("answer APPROVAL_ID", APPROVAL_ID=waiting["id"])
+    sam = await example.sign_in("sam", "staff")
+    [waiting] = (await sam.data("{ interrupts { nodes { id run { session { id } } } } }"))["interrupts"]["nodes"]
+    await mutate(sam, "resolveInterrupt", id=waiting["id"], approved=True)
     messages = page.locator("form > p")
     await expect(messages.last).to_contain_text("Support It is on its way.", **WAIT)
     await page.get_by_role("button", name="Not helpful").click()
     await expect(page.get_by_role("button", name="Not helpful")).to_be_hidden(**WAIT)
 
     session = waiting["run"]["session"]["id"]
-    await example.staff('say SESSION_ID "This is Sam. Your parcel is at the depot."', SESSION_ID=session)
+    await mutate(sam, "takeOverSession", session)
+    await mutate(sam, "appendMessage", sessionId=session, role="ASSISTANT", content="This is Sam. It is at the depot.")
     await expect(messages.last).to_contain_text("Staff This is Sam.", **WAIT)
     await expect(page.get_by_role("status")).to_have_text("You are talking to a person.", **WAIT)

@@ -1,11 +1,15 @@
-"""What the shop's staff do, as commands. Each is one or two operations that your own admin page could send."""
+"""What the shop's admin does, as commands. Staff need none of them: they work in the console."""
 
+import getpass
 import json
 import sys
+from functools import partial
 
 import click
 import httpx2
-from api import DIGEST_OWNER, ApiError, call
+from api import DIGEST_OWNER, ApiError, call_as
+
+call = partial(call_as, f"admin:{getpass.getuser()}", "admin")
 
 
 def show(value: object) -> None:
@@ -13,11 +17,11 @@ def show(value: object) -> None:
 
 
 @click.group()
-def staff() -> None:
+def admin() -> None:
     pass
 
 
-@staff.command()
+@admin.command()
 @click.option("--tokens", default=200_000, help="What each customer may use in a day.")
 @click.option("--cron", default="0 22 * * *", help="When the digest is written.")
 def set_up(tokens: int, cron: str) -> None:
@@ -38,40 +42,7 @@ def set_up(tokens: int, cron: str) -> None:
     show(call(create, input=digest))
 
 
-@staff.command()
-def inbox() -> None:
-    """List the refunds that wait."""
-    query = "{ interrupts(status: PENDING, forStaff: true) { nodes { id request run { session { id owner } } } } }"
-    show(call(query)["nodes"])
-
-
-@staff.command()
-@click.argument("interrupt")
-@click.option("--deny", metavar="REASON", help="Refuse it. The model and the customer see the reason.")
-def answer(interrupt: str, deny: str | None) -> None:
-    """Approve a refund."""
-    resolve = "mutation ($input: ResolveInterruptInput!) { resolveInterrupt(input: $input) { interrupt { status } } }"
-    show(call(resolve, input={"id": interrupt, "approved": deny is None, "response": deny}))
-
-
-@staff.command()
-@click.argument("session")
-@click.argument("text")
-def say(session: str, text: str) -> None:
-    """Take a session over from the agent, and answer in it."""
-    call("mutation ($id: ID!) { takeOverSession(id: $id) { __typename } }", id=session)
-    append = "mutation ($input: AppendMessageInput!) { appendMessage(input: $input) { __typename } }"
-    call(append, input={"sessionId": session, "role": "ASSISTANT", "content": text})
-
-
-@staff.command()
-@click.argument("session")
-def hand_back(session: str) -> None:
-    """Let the agent answer in a session again."""
-    call("mutation ($id: ID!) { handBackSession(id: $id) { __typename } }", id=session)
-
-
-@staff.command()
+@admin.command()
 def complaints() -> None:
     """Show the latest replies with a thumbs-down, and the prompts that led to them."""
     query = """{
@@ -82,13 +53,21 @@ def complaints() -> None:
     show(call(query)["nodes"])
 
 
-@staff.command()
+@admin.command()
 def usage() -> None:
     """Show what each customer has used."""
     show(call("{ usage(groupBy: [OWNER]) { owner calls inputTokens outputTokens cost } }"))
 
 
-@staff.command()
+@admin.command()
+@click.argument("target")
+def audit(target: str) -> None:
+    """Show who changed the agent, or who read or acted in the session, that has this id."""
+    query = "query ($id: ID) { auditEntries(targetId: $id) { nodes { createdAt action actor approvedBy } } }"
+    show(call(query, id=target)["nodes"])
+
+
+@admin.command()
 @click.argument("customer")
 def erase(customer: str) -> None:
     """Delete all that the server holds of a customer. Their orders stay in the shop's database."""
@@ -97,7 +76,7 @@ def erase(customer: str) -> None:
 
 if __name__ == "__main__":
     try:
-        staff()
+        admin()
     except ApiError as error:
         sys.exit(str(error))
     except httpx2.TransportError as error:
