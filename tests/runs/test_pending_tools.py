@@ -1,5 +1,6 @@
 """Pending calls as the manual shows them, from an MCP server, with files, and in the chat protocols."""
 
+import asyncio
 import json
 import re
 import sys
@@ -7,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from gql_server import ToolFile
+from gql_server import ToolContext, ToolFile
 from gql_server.base.config_file import load_config
 from tests.runs.test_pending_calls import assert_each_prompt_extends_the_last, assistant, call_when, last_says
 from tests.support.conversation import Conversation, create_agent
+from tests.support.files import upload_file
 from tests.support.model import ToolCall
 from tests.support.waiting import eventually
 
@@ -35,6 +37,17 @@ server.run()
 
 def sheet(n: int) -> ToolFile:
     return ToolFile(name="sales.csv", content=b"year,sales\n2030,many", media_type="text/csv")
+
+
+may_read = None
+
+
+async def quote(paper: ToolFile, context: ToolContext) -> str:
+    await may_read.wait()
+    return (await context.read_file(paper.name)).content.decode()
+
+
+QUOTE = {"tools": {"quote": {"target": f"{__name__}:quote", "background": True}}}
 
 
 async def chat_with(server, *tools):
@@ -85,6 +98,30 @@ async def test_a_file_joins_the_calls_reply_and_reaches_the_model_with_the_repor
     assert "| 2030 | many |" in model.requests[-1].turns[-1][1]
     await chat.ask("Thanks")
     assert_each_prompt_extends_the_last(model)
+
+
+@pytest.mark.parametrize("resent", [False, True])
+async def test_a_pending_call_reads_the_file_that_it_was_made_with(start_server, model, monkeypatch, resent):
+    monkeypatch.setitem(globals(), "may_read", asyncio.Event())
+    chat = await chat_with(server := await start_server(QUOTE), "quote")
+    model.reply(ToolCall("quote", {"paper": "attachment:a.txt"}))
+    await chat.ask("Quote it", fileIds=[await upload_file(server, "a.txt", b"March")])
+    replaced = (await chat.messages())[0]["id"] if resent else None
+    await chat.ask("Next month", fileIds=[await upload_file(server, "a.txt", b"April")], replacesId=replaced)
+    may_read.set()
+    assert "succeeded March" in await last_says(chat, "Ended:")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [({"paper": "attachment:b.txt"}, "no such file"), ({"page": 1}, "Wrong arguments")]
+)
+async def test_a_call_that_cannot_be_made_is_never_pending(start_server, model, arguments, cause):
+    chat = await chat_with(await start_server(QUOTE), "quote")
+    model.reply(ToolCall("quote", arguments))
+    run = await chat.ask("Quote it")
+    assert cause in run["messages"]["nodes"][-1]["content"]
+    await call_when(chat, status="FAILED")
+    assert len((await chat.state())["runs"]["nodes"]) == 1
 
 
 async def test_the_chat_protocols_end_the_stream_with_the_call_pending(start_server):

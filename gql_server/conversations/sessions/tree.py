@@ -12,7 +12,7 @@ from gql_server.conversations.sessions.staff import protect_staff_replies_after
 _TITLE_LENGTH = 60
 
 # From a message up to the nearest one on the selected branch, oldest first.
-_WAY_UP = """
+WAY_UP = """
 WITH RECURSIVE way AS (
     SELECT id, parent_id, sequence, selected FROM messages WHERE tenant_id = $1 AND id = $2
     UNION ALL
@@ -136,7 +136,7 @@ async def switch_branch(
     session, tx = change.session, change.tx
     if message_id == session.leaf_id:
         return
-    way = await tx.fetch(_WAY_UP, session.tenant_id, message_id) if message_id else []
+    way = await tx.fetch(WAY_UP, session.tenant_id, message_id) if message_id else []
     kept_through = way[0]["sequence"] if way and way[0]["selected"] else 0
     if asked_by:
         await protect_staff_replies_after(change, asked_by, kept_through)

@@ -1,5 +1,7 @@
 """The wrapper of a `Toolbox` that has the run's guards judge each result before it is stored."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -24,17 +26,28 @@ class GuardedToolbox:
         if not agent.guards:
             return tools
         guards = RunGuards(self._backend, run, agent.guards)
-        return [replace(tool, call=partial(_call, guards, tool)) for tool in tools]
+        return [replace(tool, call=partial(_call, guards, tool), check=partial(_check, guards, tool)) for tool in tools]
 
 
-async def _call(guards: RunGuards, tool: Tool, arguments: dict[str, Json], context: ToolContext) -> ToolResult:
-    name = tool.spec.name
+@asynccontextmanager
+async def _judging_errors(guards: RunGuards, name: str) -> AsyncIterator[None]:
     try:
-        result = await tool.call(arguments, context)
+        yield
     except ToolError as error:
         judgement = await guards.judge("result", str(error), name)
         error.args = ("The call failed, and a guard withheld the cause." if judgement.refusal else judgement.value,)
         raise
+
+
+async def _check(guards: RunGuards, tool: Tool, arguments: dict[str, Json], context: ToolContext) -> None:
+    async with _judging_errors(guards, tool.spec.name):
+        await tool.check(arguments, context)
+
+
+async def _call(guards: RunGuards, tool: Tool, arguments: dict[str, Json], context: ToolContext) -> ToolResult:
+    name = tool.spec.name
+    async with _judging_errors(guards, name):
+        result = await tool.call(arguments, context)
     value = await guards.judge("result", storable_json(result.value), name)
     if value.refusal:
         return ToolResult(withheld(value))

@@ -55,10 +55,12 @@ def _function_tool(name: str, function: Callable[..., Any], threads: ToolThreads
             raise LeftPending if ends_outside else CallInDoubt(_UNDECLARED_PENDING)
         return _result_of(given)
 
+    async def check(arguments: dict[str, Json], _: ToolContext) -> None:
+        parse_arguments(model, arguments)
+
     documented = function.func if isinstance(function, partial) else function
-    return Tool(
-        ToolSpec(name, inspect.getdoc(documented) or "", schema_of(model)), name, call, ends_outside=ends_outside
-    )
+    spec = ToolSpec(name, inspect.getdoc(documented) or "", schema_of(model))
+    return Tool(spec, name, call, check=check, ends_outside=ends_outside)
 
 
 def _result_of(returned: object) -> ToolResult:

@@ -1,7 +1,7 @@
 """A tool that the server calls on a model's behalf."""
 
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from gql_server.base.config import CallRules
@@ -80,12 +80,18 @@ class ToolResult:
     files: tuple[ToolFile, ...] = ()
 
 
+async def _accept(arguments: dict[str, Json], context: ToolContext) -> None:
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     spec: ToolSpec
     # The entry of the agent's `tools` that brought it: its own name, or its tool server's.
     source: str
     call: Callable[[dict[str, Json], ToolContext], Awaitable[ToolResult]]
+    # Raises the `ToolError` with which `call` would refuse these arguments, and does nothing else.
+    check: Callable[[dict[str, Json], ToolContext], Awaitable[None]] = field(default=_accept, kw_only=True)
     # Its server's name for it, and what it would be called with and without a clash.
     other_names: tuple[str, ...] = ()
     # What its server tells models about the use of its tools.

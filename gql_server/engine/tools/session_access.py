@@ -15,18 +15,27 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.shared_state import patch_state
 from gql_server.conversations.sessions.store import read_session
+from gql_server.conversations.sessions.tree import WAY_UP
 from gql_server.engine.tools.tool_files import ToolFile
 
 _T = TypeVar("_T")
 _LISTED_IN_ERROR = 30
 
-# Those of the transcript as a model is shown it, and those of the run's own reply, which may be a subagent's.
+# The reply in the session's tree that made a pending call, itself or through a subagent.
+_REPLY_OF_PENDING_CALL = """
+SELECT CASE WHEN root.id = pending.run_id THEN pending.message_id ELSE root.reply_id END
+FROM pending_calls pending, runs root
+WHERE pending.tenant_id = $1 AND pending.id = $2 AND root.tenant_id = $1 AND root.id = $3"""
+
+# Those of a branch as a model is shown it, and those of the run's own reply, which may be a subagent's. The branch is
+# the transcript, up to the sequence $4 if there is one, and then the messages $5.
 _FILES_NEWEST_FIRST = f"""
 SELECT {FILES.columns}, messages.id FROM messages
 JOIN file_references kept ON kept.tenant_id = $1 AND kept.message_id = messages.id
 JOIN files ON files.tenant_id = $1 AND files.id = kept.file_id AND files.readable
 WHERE messages.tenant_id = $1 AND messages.session_id = $2 AND NOT messages.deleted AND messages.role <> 'SYSTEM'
-    AND (messages.selected AND messages.state IN ('COMPLETE', 'ABORTED')
+    AND ((messages.selected AND messages.sequence <= coalesce($4, messages.sequence) OR messages.id = ANY($5))
+        AND messages.state IN ('COMPLETE', 'ABORTED')
         OR messages.run_id = $3 AND messages.role = 'ASSISTANT')
 ORDER BY messages.sequence DESC, files.created_at DESC"""
 
@@ -42,9 +51,10 @@ class ListedFile:
 class SessionAccess:
     """Its public methods may be awaited on any event loop, and raise `ToolError`."""
 
-    def __init__(self, backend: Backend, run: Run) -> None:
+    def __init__(self, backend: Backend, run: Run, call_id: str) -> None:
         self._backend = backend
         self._run = run
+        self._call_id = call_id
         self._scope = Scope.admin(run.tenant_id)
         self._loop = asyncio.get_running_loop()
         # A model could name one large file a thousand times.
@@ -78,9 +88,14 @@ class SessionAccess:
         raise NotFound("session")
 
     async def _files(self) -> list[tuple[File, str]]:
-        """Each with the id of its message."""
-        run = self._run
-        records = await self._backend.db.fetch(_FILES_NEWEST_FIRST, run.tenant_id, run.session_id, run.id)
+        """Each with the id of its message. A pending call has those that it was made with, whatever came since."""
+        db, run = self._backend.db, self._run
+        last_sequence, way = None, []
+        if reply_id := await db.fetchval(_REPLY_OF_PENDING_CALL, run.tenant_id, self._call_id, run.root_id):
+            way = await db.fetch(WAY_UP, run.tenant_id, reply_id)
+            last_sequence = next((step["sequence"] for step in way if step["selected"]), 0)
+        branch = last_sequence, [step["id"] for step in way]
+        records = await db.fetch(_FILES_NEWEST_FIRST, run.tenant_id, run.session_id, run.id, *branch)
         return [(File(*record[:-1]), record[-1]) for record in records]
 
     async def _read_file(self, name_or_id: str) -> ToolFile:
@@ -111,8 +126,8 @@ def current_access() -> SessionAccess:
 
 
 @contextmanager
-def accessing(backend: Backend, run: Run) -> Iterator[SessionAccess]:
-    token = _CURRENT.set(access := SessionAccess(backend, run))
+def accessing(backend: Backend, run: Run, call_id: str) -> Iterator[SessionAccess]:
+    token = _CURRENT.set(access := SessionAccess(backend, run, call_id))
     try:
         yield access
     finally:

@@ -1,16 +1,21 @@
 """Gives each tool its session: `ToolContext` reaches the files and the state, and named files become arguments."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from gql_server.base.values import Json
 from gql_server.catalog.agents.rows import Agent
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
-from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
+from gql_server.engine.tools.interface import Tool, ToolContext
 from gql_server.engine.tools.session_access import accessing
 from gql_server.engine.tools.tool_files import file_parameters, with_advice, with_files
 from gql_server.engine.tools.toolbox import Toolbox
+
+_T = TypeVar("_T")
 
 
 class SessionToolbox:
@@ -28,13 +33,18 @@ class SessionToolbox:
         if not tool.other_names:  # a function takes a file only as a `ToolFile`
             parameters = {name: encoding for name, encoding in parameters.items() if encoding == "OBJECT"}
 
-        async def call(arguments: dict[str, Json], context: ToolContext) -> ToolResult:
-            with accessing(self._backend, run) as access:
+        async def with_session(
+            step: Callable[[dict[str, Json], ToolContext], Awaitable[_T]],
+            arguments: dict[str, Json],
+            context: ToolContext,
+        ) -> _T:
+            with accessing(self._backend, run, context.call_id) as access:
                 files = {
                     name: await with_files(arguments[name], encoding, access.read_file)
                     for name, encoding in parameters.items()
                     if name in arguments
                 }
-                return await tool.call(arguments | files, context)
+                return await step(arguments | files, context)
 
-        return replace(tool, spec=with_advice(tool.spec, parameters) if parameters else tool.spec, call=call)
+        spec = with_advice(tool.spec, parameters) if parameters else tool.spec
+        return replace(tool, spec=spec, call=partial(with_session, tool.call), check=partial(with_session, tool.check))

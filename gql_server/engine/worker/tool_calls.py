@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from gql_server.base.errors import CallInDoubt, ToolError
 from gql_server.base.tasks import cancel_all, outlast_outage
 from gql_server.base.values import new_id, storable_json
 from gql_server.catalog.agents.rows import Agent
@@ -27,7 +28,7 @@ from gql_server.conversations.sessions.parts import (
     ToolCallPart,
 )
 from gql_server.engine.tools.asking import AnswerRequired
-from gql_server.engine.tools.interface import SignInRequired, Tool
+from gql_server.engine.tools.interface import SignInRequired, Tool, ToolContext
 from gql_server.engine.tools.staff import refusal_after_asking
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.calling import make_call
@@ -144,7 +145,21 @@ class ToolCalls:
             self._reply.mark_changed(call)
         return not call.is_open
 
+    async def _refusal(self, call: ToolCallPart, tool: Tool) -> str | None:
+        """Why the tool won't take these arguments. The model must hear that before it says that the work has begun."""
+        # If the check itself fails, the job meets the same fault, and reports it.
+        with suppress(Exception):
+            try:
+                await tool.check(call.arguments, ToolContext.of(self._caller, call.id))
+            except ToolError as error:
+                return None if isinstance(error, CallInDoubt) else str(error)
+        return None
+
     async def _hand_to_job(self, call: ToolCallPart, tool: Tool) -> None:
+        if cause := await self._refusal(call, tool):
+            self._finish(call, Outcome("FAILED", cause, made="NO"))
+            return
+
         async def enqueue(change: SessionChange, run: Run) -> None:
             if not await get_pending_call(change, call.id):
                 await require_room(change)
