@@ -5,7 +5,7 @@ import pytest
 
 from gql_server.catalog.agents.store import ensure_tenant
 from tests.api.seeding import ids
-from tests.support.chat import ask
+from tests.support.conversation import reply_to
 from tests.support.world import create, mutate
 
 CREATE = "mutation($input: CreateAgentInput!) { createAgent(input: $input) { agent { id } } }"
@@ -132,7 +132,7 @@ async def test_a_deleted_agent_leaves_only_what_it_wrote(server):
     await create(server, "createTeam", "team", handle="pair", name="Pair", leaderId=gone, memberIds=[other])
     await create(server, "createTeam", "team", handle="solo", name="Solo", leaderId=gone)
     session = await create(server, "createSession", "session", agentIds=[gone, other])
-    await ask(server, "Hello", sessionId=session)
+    await reply_to(server, "Hello", sessionId=session)
 
     assert await server.data(DELETE, id=gone) == {"deleteAgent": {"deletedId": gone}}
     assert await server.error_code(DELETE, id=gone) == "NOT_FOUND"

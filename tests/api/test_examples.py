@@ -11,7 +11,7 @@ import pytest
 from graphql import NonNullTypeNode, OperationDefinitionNode, OperationType, build_schema, parse, validate
 
 from gql_server.server.api.schema import schema
-from tests.support.chat import run_reaches, send
+from tests.support.conversation import run_when, send
 from tests.support.files import upload_file
 from tests.support.model import ToolCall
 from tests.support.waiting import eventually
@@ -47,7 +47,7 @@ class Values:
     async def _make_objects(self):
         server = self.server
         session, run = await send(server, "Hello")
-        await run_reaches(server, run, "COMPLETED")
+        await run_when(server, run, "COMPLETED")
         data = await server.data("query($id: ID!) { run(id: $id) { messages { nodes { id } } } }", id=run)
         question, reply = (node["id"] for node in data["run"]["messages"]["nodes"])
         agent = await create(server, "createAgent", "agent", handle="example", name="Example", model="echo")
@@ -70,7 +70,7 @@ class Values:
         agent = await create(self.server, "createAgent", "agent", handle=handle, name="A", model="lab:a", **tools)
         self.model.reply(ToolCall("list_files", {"path": "."}))
         _, run = await send(self.server, "Look around", agentId=agent)
-        await run_reaches(self.server, run, "INTERRUPTED")
+        await run_when(self.server, run, "INTERRUPTED")
         data = await self.server.data("query($id: ID!) { run(id: $id) { interrupts { id } } }", id=run)
         return data["run"]["interrupts"][0]["id"]
 

@@ -8,8 +8,7 @@ import pytest
 from tests.clients import users
 from tests.clients.node import PROJECT
 from tests.clients.users import AUTH, ENV, token
-from tests.support.chat import transcript
-from tests.support.conversation import create_agent
+from tests.support.conversation import Conversation, create_agent
 from tests.support.model import Finish, Gate, HttpError, Reasoning, ToolCall, call_piece
 from tests.support.waiting import eventually
 
@@ -304,7 +303,7 @@ async def test_stop_retry_rate_and_the_end_of_a_session(jwt_server, model, open_
 
     await chat.act("rate", driver.view["messages"][-1]["id"], "DOWN", "Cut short")
     await driver.until(lambda: driver.view["messages"][-1]["feedback"] == {"rating": "DOWN", "comment": "Cut short"})
-    assert await transcript(user, await chat.act("fork", driver.view["messages"][0]["id"])) == ["Hello"]
+    assert await Conversation(user, await chat.act("fork", driver.view["messages"][0]["id"])).contents() == ["Hello"]
 
     await user.data("mutation ($id: ID!) { deleteSession(id: $id) { deletedId } }", id=session_id)
     await driver.until(lambda: driver.view["status"] == "gone")

@@ -8,8 +8,8 @@ from aiohttp import test_utils, web
 from playwright.async_api import expect
 
 from tests.providers.agents import travel
-from tests.support.chat import run_reaches, send
 from tests.support.console import create_agent, create_session
+from tests.support.conversation import run_when, send
 from tests.support.model import Gate, HttpError, ToolCall, Usage
 
 
@@ -155,9 +155,9 @@ async def test_nested_subagents_stream_and_show_in_the_run_tree(console, server,
 async def test_runs_are_counted_and_failures_retried(console, server, model):
     await console.open(server.url, "/runs")
     await expect(console.heading("No runs yet")).to_be_visible()
-    await run_reaches(server, (await send(server, "A good one"))[1], "COMPLETED")
+    await run_when(server, (await send(server, "A good one"))[1], "COMPLETED")
     model.reply(HttpError(400, "The model is misspelt"))
-    await run_reaches(server, (await send(server, "A bad one"))[1], "FAILED")
+    await run_when(server, (await send(server, "A bad one"))[1], "FAILED")
 
     rows = console.page.locator("tbody tr")
     await expect(rows).to_contain_text(["The model is misspelt", "10 in · 5 out"])

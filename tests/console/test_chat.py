@@ -2,8 +2,8 @@ import json
 
 from playwright.async_api import expect
 
-from tests.support.chat import send, transcript
 from tests.support.console import PHONE, create_session
+from tests.support.conversation import Conversation, send
 from tests.support.model import Gate, HttpError, Reasoning
 from tests.support.waiting import eventually
 
@@ -80,7 +80,12 @@ async def test_queued_messages_stop_and_retry(console, server, model):
     await console.button("Retry").click()
     await expect(console.message("Reply to: second")).to_be_visible()
     await expect(console.transcript.get_by_role("alert")).to_have_count(0)
-    assert await transcript(server, session_id) == ["first", "Half an answer", "second", "Reply to: second"]
+    assert await Conversation(server, session_id).contents() == [
+        "first",
+        "Half an answer",
+        "second",
+        "Reply to: second",
+    ]
 
 
 async def test_regenerate_edit_alternatives_and_fork(console, server, model):

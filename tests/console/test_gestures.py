@@ -2,8 +2,8 @@
 
 from playwright.async_api import expect
 
-from tests.support.chat import send
 from tests.support.console import create_agent
+from tests.support.conversation import send
 from tests.support.model import Gate, ToolCall
 
 # Clicks in the very frame in which the card of the third file takes the place of another.

@@ -5,9 +5,8 @@ import asyncio
 from playwright.async_api import expect
 
 from tests.support.callers import new_key
-from tests.support.chat import run_reaches, send, transcript
 from tests.support.console import DESKTOP, PHONE, create_agent, create_session
-from tests.support.conversation import mutate
+from tests.support.conversation import Conversation, mutate, run_when, send
 from tests.support.desk import Desk, read
 from tests.support.model import ToolCall
 
@@ -32,7 +31,7 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
 
     model.reply(ToolCall("read_file", {"path": "a.txt"}), ToolCall("read_file", {"path": "b.txt"}))
     _, adas_run = await send(ada, "Where is my invoice?", agentId=clerk)
-    await run_reaches(server, adas_run, "INTERRUPTED")
+    await run_when(server, adas_run, "INTERRUPTED")
     model.reply(ToolCall("read_file", {"path": "c.txt"}))
     bobs_session, _ = await send(bob, "Where is my parcel?", agentId=clerk)
     waiting = page.get_by_role("list", name="Waiting for an answer").get_by_role("link")
@@ -46,7 +45,7 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await expect(page.locator(".interrupt")).to_contain_text("b.txt")
     await press(console.button("Approve"))
     await expect(waiting).to_have_count(1)
-    await run_reaches(server, adas_run, "COMPLETED")
+    await run_when(server, adas_run, "COMPLETED")
 
     await waiting.press("Enter")
     await expect(console.message("Where is my parcel?")).to_be_visible()
@@ -82,8 +81,8 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await expect(page.get_by_text("your answer was not sent")).to_be_visible()
     await expect(console.composer).to_have_value("Anything else?")
     await page.locator(".composer input[type=file]").set_input_files(label)
-    await run_reaches(server, (await send(bob, "Thanks", sessionId=bobs_session))[1], "COMPLETED")
-    said = await transcript(bob, bobs_session)
+    await run_when(server, (await send(bob, "Thanks", sessionId=bobs_session))[1], "COMPLETED")
+    said = await Conversation(bob, bobs_session).contents()
     assert said[-4:] == ["Here is its label.", "It comes today.", "Thanks", "Reply to: Thanks"]
 
     await page.set_viewport_size(PHONE)

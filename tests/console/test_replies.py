@@ -7,9 +7,8 @@ from playwright.async_api import expect
 
 from gql_server.catalog.auth.keys import create_key
 from tests.runs import test_pending_calls as pending
-from tests.support.chat import send, transcript
 from tests.support.console import create_agent, create_session
-from tests.support.conversation import Conversation, mutate
+from tests.support.conversation import Conversation, mutate, send
 from tests.support.files import picture
 from tests.support.model import Finish, Gate, HttpError, ToolCall
 from tests.support.waiting import eventually
@@ -150,7 +149,7 @@ async def test_steering_the_summary_and_a_wait_for_the_next_attempt(console, sta
     await expect(console.message("Reply to: In French")).to_be_visible()
     steered, steering = (await server.data("{ runs { nodes { id joinedRun { id } } } }"))["runs"]["nodes"]
     assert steering["joinedRun"] == {"id": steered["id"]}
-    assert (await transcript(server, chat.id))[-3:] == ["Looking.", "In French", "Reply to: In French"]
+    assert (await Conversation(server, chat.id).contents())[-3:] == ["Looking.", "In French", "Reply to: In French"]
 
     await console.button("The agent sees a summary in place of everything above").click()
     await expect(console.transcript).to_contain_text("They asked ten things.")

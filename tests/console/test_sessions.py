@@ -3,8 +3,8 @@ import json
 from playwright.async_api import expect
 from pytest import approx
 
-from tests.support.chat import run_reaches, send
 from tests.support.console import create_session
+from tests.support.conversation import run_when, send
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 
@@ -54,7 +54,7 @@ async def test_the_list_is_live_and_can_be_searched(console, start_server, model
     await expect(rows).to_have_count(1)
     gate.release()
     await expect(console.heading("No matches")).to_be_visible()
-    await run_reaches(server, run_id, "COMPLETED")
+    await run_when(server, run_id, "COMPLETED")
     await console.field("Status").select_option(label="Any status")
     await expect(rows.first).to_contain_text("Lisbon is lovely in May.Completed")
     await console.audit("sessions")

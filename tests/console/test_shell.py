@@ -12,8 +12,8 @@ from gql_server.server.app import create_app
 from gql_server.server.ops.http_server import bind
 from gql_server.server.ops.pages import STATIC
 from gql_server.server.ops.process import serving
-from tests.support.chat import run_reaches, send
 from tests.support.console import PHONE, create_session
+from tests.support.conversation import run_when, send
 from tests.support.model import Gate
 from tests.support.waiting import in_own_task
 
@@ -70,7 +70,7 @@ async def test_a_restart_shows_and_loses_nothing(console, spawn, server, model):
     await expect(console.transcript.locator(".markdown")).to_have_text("Before, during,")
     await expect(console.sessions).to_contain_text("Made while away")
     back.release()
-    await run_reaches(server, run_id, "COMPLETED")
+    await run_when(server, run_id, "COMPLETED")
     await console.composer.press("Enter")
     replies = ["Before, during, after.", "Reply to: Typed while away"]
     await expect(console.transcript.locator(".markdown")).to_have_text(replies)

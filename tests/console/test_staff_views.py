@@ -8,9 +8,8 @@ from aiohttp import web
 from playwright.async_api import expect
 
 from tests.support.callers import new_key
-from tests.support.chat import run_reaches, send
 from tests.support.console import create_agent, create_session
-from tests.support.conversation import mutate
+from tests.support.conversation import mutate, run_when, send
 from tests.support.files import pdf
 from tests.support.model import Gate, HttpError, ToolCall
 from tests.support.receiver import SECRET, Receiver
@@ -225,14 +224,14 @@ async def test_usage_budgets_and_an_owners_erasure(console, start_server, model)
     clerk = await create_agent(server, "Clerk", model="lab:scripted", tools=["remember"], approvalTools=["remember"])
     model.reply(ToolCall("remember", {"text": "Lives in Oslo."}))
     _, run_id = await send(ada, "I live in Oslo", agentId=clerk)
-    await run_reaches(server, run_id, "INTERRUPTED")
+    await run_when(server, run_id, "INTERRUPTED")
     [interrupt] = (await ada.data("{ interrupts { nodes { id } } }"))["interrupts"]["nodes"]
     await mutate(ada, "resolveInterrupt", **interrupt, approved=True)
-    await run_reaches(server, run_id, "COMPLETED")
+    await run_when(server, run_id, "COMPLETED")
     _, reply = (await ada.data("{ messages { nodes { id } } }"))["messages"]["nodes"]
     await create(ada, "rateMessage", "message", **reply, rating="DOWN", comment="I have moved.")
     model.reply(HttpError(400, "No such model"))
-    await run_reaches(server, (await send(server, "A bad one"))[1], "FAILED")
+    await run_when(server, (await send(server, "A bad one"))[1], "FAILED")
 
     await console.open(server.url, f"/runs/{run_id}")
     steps = [r"Model call.*\$20.00", r"Approval rememberApproved[\d.]+ m?s", r"Tool remember[\d.]+ m?s", "Model call"]

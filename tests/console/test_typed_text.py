@@ -3,8 +3,8 @@
 from playwright.async_api import expect
 
 from gql_server.catalog.auth.keys import create_key
-from tests.support.chat import send
 from tests.support.console import create_agent
+from tests.support.conversation import send
 from tests.support.model import Gate, ToolCall
 
 AGENT = '{ agent(handle: "helper") { name description instructions } }'

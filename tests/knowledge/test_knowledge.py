@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gql_server.base.scope import Scope
 from gql_server.catalog.knowledge import search, store
 from gql_server.catalog.knowledge.cutting import PASSAGE_CHARACTERS, cut_passages
-from tests.support.chat import ask
+from tests.support.conversation import reply_to
 from tests.support.model import ToolCall
 from tests.support.world import create, mutate
 
@@ -117,11 +117,11 @@ async def test_an_agent_searches_only_its_bases_until_they_are_deleted(server, m
         server, "createAgent", "agent", handle="help", name="Help", model="lab:scripted", knowledgeBaseIds=[base]
     )
     model.reply(ToolCall("search_knowledge", {"query": "code"}))
-    await ask(server, "What is the code?", agentId=agent)
+    await reply_to(server, "What is the code?", agentId=agent)
     assert [hit["title"] for hit in json.loads(model.requests[1].messages[-1]["content"])] == ["Ours"]
 
     await server.data("mutation($id: ID!) { deleteKnowledgeBase(id: $id) { deletedId } }", id=base)
-    await ask(server, "And now?", agentId=agent)
+    await reply_to(server, "And now?", agentId=agent)
     assert model.requests[2].tool_names == []
     assert await server.error_code(SEARCH, ids=[base], query="code") == "NOT_FOUND"
     assert await server.backend.db.fetchval("SELECT count(*) FROM passages") == 1

@@ -8,7 +8,7 @@ import pytest
 from gql_server.base.errors import StartupError
 from gql_server.catalog.knowledge import embedders, indexing, vector_index
 from gql_server.storage.db.migrate import migrate
-from tests.support.chat import ask
+from tests.support.conversation import reply_to
 from tests.support.embeddings import MONEY_BACK, REFUNDS, SHIPPING, all_are, fill, found
 from tests.support.model import ToolCall
 from tests.support.pooler import transaction_pooler
@@ -35,7 +35,7 @@ async def test_words_work_while_the_model_is_down_and_meaning_follows(start_serv
 
     agent = await create(server, "createAgent", "agent", handle="a", name="A", model="lab:x", knowledgeBaseIds=[base])
     model.reply(ToolCall("search_knowledge", {"query": MONEY_BACK}))
-    await ask(server, "Hello.", agentId=agent)
+    await reply_to(server, "Hello.", agentId=agent)
     assert json.loads(model.requests[1].messages[-1]["content"])[0]["text"] == REFUNDS
 
 

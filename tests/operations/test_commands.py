@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from gql_server.server.cli import main
 from gql_server.server.commands.database import database_options
-from tests.support.chat import run_reaches, send, transcript
+from tests.support.conversation import Conversation, run_when, send
 from tests.support.model import Gate
 from tests.support.postgres import sql
 from tests.support.processes import environment
@@ -135,8 +135,8 @@ async def test_a_worker_hands_its_run_back_when_the_grace_period_ends(spawn, sta
     assert "gql_runs_active 1" in (await first.http.get("/metrics")).text
     code, _ = await asyncio.gather(first.stop(), start_server())
     assert code == 0
-    await run_reaches(server, run_id, "COMPLETED")
-    assert await transcript(server, session_id) == ["hello", "Reply to: hello"]
+    await run_when(server, run_id, "COMPLETED")
+    assert await Conversation(server, session_id).contents() == ["hello", "Reply to: hello"]
 
 
 async def test_a_silent_peer_is_cut_in_a_way_that_clients_retry(start_server, monkeypatch):

@@ -24,8 +24,8 @@ from gql_server.storage.db.database import connect_once
 from gql_server.storage.db.migrate import migrate
 from gql_server.storage.db.migration_files import MIGRATIONS
 from tests.support.callers import new_key
-from tests.support.chat import ask
 from tests.support.clients import Client
+from tests.support.conversation import reply_to
 from tests.support.pooler import transaction_pooler
 from tests.support.postgres import sql
 from tests.support.programs import nginx
@@ -101,7 +101,7 @@ async def test_an_app_keeps_its_own_messages_through_a_pooler(empty_url, start_s
     async with transaction_pooler(empty_url, pool_size=2) as pooled:
         url = f"{pooled}&{parameters}&pgbouncer=true"
         server = await start_server(database_url=url, listen_url=empty_url)
-        assert await ask(server, "Hi") == "Reply to: Hi"
+        assert await reply_to(server, "Hi") == "Reply to: Hi"
         assert (await upload(server, jsonl({"role": "user", "content": "Old"}))).counts == (1, 0, 0)
         assert await column(pooled, "SELECT body FROM messages") == {"theirs"}
 
@@ -123,7 +123,7 @@ async def test_an_app_keeps_its_own_messages_through_a_pooler(empty_url, start_s
 async def test_urls_that_psql_takes(database_url, start_server, postgres, caplog):
     tolerated = "connect_timeout=9&channel_binding=prefer&gssencmode=disable&keepalives=1&connection_limit=1"
     server = await start_server(database_url=f"{database_url}&{tolerated}&fallback_application_name=mine")
-    assert await ask(server, "Hi") == "Reply to: Hi"
+    assert await reply_to(server, "Hi") == "Reply to: Hi"
     await eventually(lambda: server.backend.listener.healthy)
     assert await server.backend.db.fetchval("SHOW application_name") == "mine"
     assert caplog.text.count("have no effect on gql-server: keepalives, connection_limit.") == 1
@@ -205,7 +205,7 @@ async def test_the_manuals_nginx_example(start_server, stack, certificate, tmp_p
     request = {"json": {"query": "subscription { agentMessage { message { content } } }"}}
     async with client.http.stream("POST", "/graphql", headers={"Accept": "text/event-stream"}, **request) as stream:
         await eventually(lambda: server.gateway.subscriptions == 2)
-        await ask(client, "Hi")
+        await reply_to(client, "Hi")
         assert await replies.next() == {"message": {"content": "Reply to: Hi"}}
         assert "Reply to: Hi" in await anext(line async for line in stream.aiter_lines() if "content" in line)
     # Larger than nginx allows by default.

@@ -13,7 +13,7 @@ import pytest
 from gql_server.storage.db import cluster
 from gql_server.storage.db.embedded import host_database, hosted_url
 from gql_server.storage.db.migrate import migrate
-from tests.support.chat import ask, run_reaches, send, transcript
+from tests.support.conversation import Conversation, reply_to, run_when, send
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
 
@@ -42,7 +42,7 @@ async def test_data_outlives_stops_and_kills_and_postgres_ends_with_the_server(s
     data_dir = tmp_path / f"""it's my "data" $HOME {"x" * 100}"""
     server = await spawn("serve", "--data-dir", data_dir)
     session_id, run_id = await send(server, "one")
-    await run_reaches(server, run_id, "COMPLETED")
+    await run_when(server, run_id, "COMPLETED")
 
     postgres = postmaster(data_dir)
     assert await server.stop() == 0
@@ -55,7 +55,7 @@ async def test_data_outlives_stops_and_kills_and_postgres_ends_with_the_server(s
     await eventually(lambda: has_ended(postgres) and not socket_dir.exists())
 
     await server.start()
-    assert await transcript(server, session_id) == ["one", "Reply to: one"]
+    assert await Conversation(server, session_id).contents() == ["one", "Reply to: one"]
     assert await server.stop() == 0
 
 
@@ -69,7 +69,7 @@ async def test_other_commands_share_a_running_servers_database(spawn, cli, tmp_p
         spawn("worker", "--data-dir", data_dir),
     )
     for made in (before, meanwhile):
-        assert "hello" in await ask(server.client(made.stdout.strip()), "hello")
+        assert "hello" in await reply_to(server.client(made.stdout.strip()), "hello")
     assert second.returncode == 1
     assert second.stderr == f"Error: Another gql-server is using {data_dir}. Stop it, or choose another --data-dir.\n"
     assert await server.stop() == 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.chat import ask
+from tests.support.conversation import reply_to
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
@@ -59,7 +59,7 @@ async def test_an_installed_package_serves_replies_and_pages(source, versions, s
         run(UV, "pip", "install", "--python", venv, versions, package)
 
     server = await spawn("serve", "--data-dir", tmp_path / "data", command=venv / "bin/gql-server")
-    assert await ask(server, "hello") == "Reply to: hello"
+    assert await reply_to(server, "hello") == "Reply to: hello"
     for path in ("/", "/graphql"):
         page = await server.http.get(path, headers={"Accept": "text/html"})
         assets = re.findall(r'(?:src|href)="\./(\S+?)"', page.text)

@@ -13,7 +13,7 @@ import pytest
 from gql_server.base import config
 from gql_server.base.config_file import load_config
 from gql_server.server.cli import main
-from tests.support.chat import ask, run_reaches, send, transcript
+from tests.support.conversation import Conversation, reply_to, run_when, send
 from tests.support.receiver import SECRET, Receiver
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -98,7 +98,7 @@ async def test_backing_up_and_restoring(spawn, postgres):
     with tempfile.TemporaryDirectory(dir="/tmp") as directory:
         old = await spawn("serve", "--data-dir", f"{directory}/old")
         session_id, run_id = await send(old, "before")
-        await run_reaches(old, run_id, "COMPLETED")
+        await run_when(old, run_id, "COMPLETED")
         run("pg_dump", f"{directory}/old")
         await old.stop()
 
@@ -106,6 +106,11 @@ async def test_backing_up_and_restoring(spawn, postgres):
         run("pg_restore", f"{directory}/new")
         await restoring.stop()
         new = await spawn("serve", "--data-dir", f"{directory}/new")
-        await ask(new, "after", sessionId=session_id)
-        assert await transcript(new, session_id) == ["before", "Reply to: before", "after", "Reply to: after"]
+        await reply_to(new, "after", sessionId=session_id)
+        assert await Conversation(new, session_id).contents() == [
+            "before",
+            "Reply to: before",
+            "after",
+            "Reply to: after",
+        ]
         await new.stop()

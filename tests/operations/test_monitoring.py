@@ -6,7 +6,7 @@ import pytest
 
 from gql_server.catalog.auth.keys import create_key
 from gql_server.server.ops.logs import Formatter
-from tests.support.chat import ask, run_reaches, send
+from tests.support.conversation import reply_to, run_when, send
 from tests.support.model import HttpError
 from tests.support.postgres import sql
 from tests.support.upkeep import metrics
@@ -62,10 +62,10 @@ async def test_json_logs_name_runs_and_sessions_and_hold_no_text_or_secret(spawn
     server = await spawn(
         "serve", "--log-format", "json", config={"providers": {"lab": provider}}, env={"LAB_KEY": "k-7"}
     )
-    assert await ask(server, "my diary") == "Reply to: my diary"
+    assert await reply_to(server, "my diary") == "Reply to: my diary"
     model.reply(HttpError(400, "cannot answer 'my diary' with key k-7"))
     session_id, run_id = await send(server, "my diary")
-    await run_reaches(server, run_id, "FAILED")
+    await run_when(server, run_id, "FAILED")
     # Postgres quotes the whole row when a constraint fails.
     await sql(database_url, "ALTER TABLE messages ADD CONSTRAINT broken CHECK (false) NOT VALID")
     enqueue = 'mutation { enqueueMessage(input: {content: "my diary"}) { run { id } } }'

@@ -2,8 +2,7 @@ import uuid
 
 import pytest
 
-from tests.support.chat import run_reaches, send, transcript
-from tests.support.conversation import Conversation, create_agent
+from tests.support.conversation import Conversation, create_agent, run_when, send
 from tests.support.llama import llama_server
 from tests.support.waiting import eventually
 
@@ -26,7 +25,7 @@ async def test_smollm2_holds_a_conversation_that_outlives_a_restart(spawn, stack
     said, delivered, usages = [], [], []
     for question in ("What is the capital of France?", "Which river flows through that city?"):
         _, run_id = await send(server, question, sessionId=session_id)
-        await run_reaches(server, run_id, "COMPLETED")
+        await run_when(server, run_id, "COMPLETED")
         run = (await server.data(STATE, run=run_id))["run"]
         seen = await events.until(lambda event, run=run: event["cursor"] == run["session"]["eventCursor"])
         delivered.append(await replies.next())
@@ -43,7 +42,7 @@ async def test_smollm2_holds_a_conversation_that_outlives_a_restart(spawn, stack
     assert await replies.frame() == {"type": "closed", "code": 1012}
 
     await server.start()
-    assert await transcript(server, session_id) == said
+    assert await Conversation(server, session_id).contents() == said
     assert (await server.data(REPLIES))["agentMessages"]["events"] == delivered
     assert await server.stop() == 0
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.providers.chat import Chat
 from tests.providers.streams import is_alive
+from tests.support.conversation import Conversation, mutate, parts_of, read_run
 from tests.support.waiting import eventually
 
 
@@ -17,7 +17,7 @@ async def spread(chat, directory):
     await chat.send("spread")
 
     async def has_spread():
-        return "Spread." in (await chat.run())["parts"]
+        return "Spread." in parts_of(await read_run(chat.client, chat.run_id))
 
     await eventually(has_spread, 90)
     pids = (directory / "pids").read_text().split()
@@ -28,8 +28,8 @@ async def spread(chat, directory):
 @pytest.mark.slow
 async def test_timeline_permissions_and_cancel(start_server, config, tmp_path):
     server = await start_server(config)
-    chat = await Chat.start(server, "coder", [tmp_path], setupScripts=["before"], cleanupScripts=["after"])
-    assert (await chat.say("work"))["parts"] == [
+    chat = await Conversation.with_model(server, "coder", [tmp_path], setupScripts=["before"], cleanupScripts=["after"])
+    assert parts_of(await chat.ask("work")) == [
         ("before", "ready\n", 0),
         ("reasoning", "Hm."),
         ("Read a.py", {"path": "a.py"}, "SUCCEEDED", "x = 1"),
@@ -42,7 +42,7 @@ async def test_timeline_permissions_and_cancel(start_server, config, tmp_path):
 
     await chat.send("deploy")
     await chat.resolve(*await chat.interrupts(), approved=True)
-    assert (await chat.finish())["parts"][1:-1] == [
+    assert parts_of(await chat.finish())[1:-1] == [
         ("Deploy", {"command": "make deploy"}, "SUCCEEDED", "deployed"),
         ("make deploy", "deployed", 0),
         "allow_once",
@@ -50,7 +50,7 @@ async def test_timeline_permissions_and_cancel(start_server, config, tmp_path):
 
     (tmp_path / "tidied").unlink()
     pids = await spread(chat, tmp_path)
-    await chat.cancel()
+    await mutate(chat.client, "cancelRun", chat.run_id)
     await eventually(lambda: not any(map(is_alive, pids)))
     await eventually((tmp_path / "tidied").exists)
 
@@ -59,8 +59,8 @@ async def test_a_killed_worker_takes_its_processes_along_and_the_run_starts_a_ne
     server = await spawn("serve", config=config | {"runs": {"lease_seconds": 4}})
     for name in ("spread", "wait"):
         (tmp_path / name).mkdir()
-    spreading = await Chat.start(server, "coder", [tmp_path / "spread"])
-    waiting = await Chat.start(server, "coder", [tmp_path / "wait"])
+    spreading = await Conversation.with_model(server, "coder", [tmp_path / "spread"])
+    waiting = await Conversation.with_model(server, "coder", [tmp_path / "wait"])
     await waiting.send("deploy")
     pids = await spread(spreading, tmp_path / "spread")
     [old] = await waiting.interrupts()
@@ -69,7 +69,7 @@ async def test_a_killed_worker_takes_its_processes_along_and_the_run_starts_a_ne
     await server.kill()
     await eventually(lambda: not any(map(is_alive, pids)))
     await server.start()
-    await spreading.cancel()
+    await mutate(spreading.client, "cancelRun", spreading.run_id)
 
     async def asked_again():
         return [interrupt for interrupt in await waiting.interrupts() if interrupt != old]
@@ -78,7 +78,7 @@ async def test_a_killed_worker_takes_its_processes_along_and_the_run_starts_a_ne
     assert await waiting.interrupts() == [new]
     await waiting.resolve(new, approved=False, response="Not today.")
     run = await waiting.finish()
-    assert run["parts"] == [
+    assert parts_of(run) == [
         ("Deploy", {"command": "make deploy"}, "DENIED", "The user denied this call: Not today."),
         "reject_once",
     ]

@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from gql_server.conversations.runs.replies import NOT_MADE, UNKNOWN_OUTCOME
 from tests.providers.agents.functions import cashier, payments
-from tests.providers.chat import Chat
+from tests.support.conversation import Conversation, mutate, parts_of, read_run, reply_of
 from tests.support.waiting import eventually
 
 
@@ -57,7 +57,7 @@ async def chat(agent, serve, start_server, tmp_path):
     server = await start_server(
         {"providers": {"it": {"kind": "agui", "url": url}}, "files": {"roots": [str(tmp_path)]}}
     )
-    return await Chat.start(
+    return await Conversation.with_model(
         server, "it", [tmp_path], instructions="Be brief.", tools=["write_file"], configuration={"a": 1}
     )
 
@@ -103,8 +103,8 @@ async def test_text_reasoning_calls_and_usage(agent, chat):
             finished(usage=[ag.TokenUsage(input_tokens=5, output_tokens=2)]),
         ]
     )
-    run = await chat.say("hi")
-    assert run["parts"] == [
+    run = await chat.ask("hi")
+    assert parts_of(run) == [
         ("reasoning", "Hm."),
         "Let me look.",
         ("find", {"q": "x"}, "SUCCEEDED", "found"),
@@ -113,7 +113,7 @@ async def test_text_reasoning_calls_and_usage(agent, chat):
     ]
     assert run["usage"] == {"inputTokens": 5, "outputTokens": 2}
     [sent] = agent.inputs
-    assert (sent.thread_id, sent.forwarded_props["a"]) == (chat.session_id, 1)
+    assert (sent.thread_id, sent.forwarded_props["a"]) == (chat.id, 1)
     assert [(message.role, message.content) for message in sent.messages] == [("system", "Be brief."), ("user", "hi")]
 
 
@@ -136,8 +136,8 @@ async def test_echoed_history_is_not_stored_twice(agent, chat):
         ]
 
     agent.replies += [[*text("m1", "First."), *call("c1", "find"), result("c1", "found"), finished()], echoing]
-    await chat.say("one!")
-    assert (await chat.say("two!"))["parts"] == ["Second.", "Only here."]
+    await chat.ask("one!")
+    assert parts_of(await chat.ask("two!")) == ["Second.", "Only here."]
     _, _, earlier, found, _ = agent.inputs[1].messages
     assert (earlier.id, earlier.tool_calls[0].id, found.tool_call_id, found.content) == ("m1", "c1", "c1", "found")
 
@@ -145,13 +145,13 @@ async def test_echoed_history_is_not_stored_twice(agent, chat):
 async def test_an_agent_that_uses_the_same_ids_in_each_turn(agent, chat):
     for deltas in (["Same"], ["Same"], ["Same", " and more"]):
         agent.replies.append([*call("c", "find"), result("c", "found"), *text("m", *deltas), finished()])
-        assert (await chat.say("hi"))["parts"] == [("find", {}, "SUCCEEDED", "found"), "".join(deltas)]
+        assert parts_of(await chat.ask("hi")) == [("find", {}, "SUCCEEDED", "found"), "".join(deltas)]
 
 
 async def test_the_server_makes_a_call_to_an_offered_tool(agent, chat, tmp_path):
     agent.replies.append([*call("c1", "write_file", '{"path":"a","content":"b"}'), finished()])
     agent.replies.append(lambda sent: [*text("m", sent.messages[-1].content), finished()])
-    assert (await chat.say("hi"))["parts"][1:] == ["Wrote 1 bytes to a."]
+    assert parts_of(await chat.ask("hi"))[1:] == ["Wrote 1 bytes to a."]
     assert (tmp_path / "a").read_text() == "b"
     assert [tool.name for tool in agent.inputs[0].tools] == ["write_file"]
 
@@ -194,15 +194,15 @@ async def test_nested_subagents_park_on_interrupts_and_go_on(agent, chat):
     await chat.resolve(question, response="Visa")
 
     run = await chat.finish()
-    assert run["parts"] == [("delegate", {}, "SUCCEEDED", "half done"), "Paid."]
-    child = await chat.run(run["reply"]["parts"][0]["subrun"]["id"])
-    assert (child["name"], child["error"]["message"], child["parts"]) == (
+    assert parts_of(run) == [("delegate", {}, "SUCCEEDED", "half done"), "Paid."]
+    child = await read_run(chat.client, reply_of(run)["parts"][0]["subrun"]["id"])
+    assert (child["name"], child["error"]["message"], parts_of(child)) == (
         "outer",
         "No receipt.",
         ["Outer.", ("subagent",)],
     )
-    grandchild = await chat.run(child["reply"]["parts"][1]["run"]["id"])
-    assert (grandchild["status"], grandchild["parts"]) == ("COMPLETED", [("pay", {"sum": 5}, "SUCCEEDED", "paid")])
+    grandchild = await read_run(chat.client, reply_of(child)["parts"][1]["run"]["id"])
+    assert (grandchild["status"], parts_of(grandchild)) == ("COMPLETED", [("pay", {"sum": 5}, "SUCCEEDED", "paid")])
     _, resumed = agent.inputs
     assert {entry.interrupt_id: entry.payload for entry in resumed.resume} == {
         "i1": {"approved": True, "editedArgs": {"sum": 5}},
@@ -216,7 +216,7 @@ async def test_a_denial_reaches_the_agent_as_the_answer_not_as_a_result(agent, c
     agent.replies.append([result("c", "Not paid."), *text("m", "Fine."), finished()])
     await chat.send("pay")
     await chat.resolve(*await chat.interrupts(), approved=False, response="Too much.")
-    assert (await chat.finish())["parts"] == [("pay", {}, "DENIED", "Not paid."), "Fine."]
+    assert parts_of(await chat.finish()) == [("pay", {}, "DENIED", "Not paid."), "Fine."]
     assert agent.inputs[1].resume[0].payload == {"approved": False, "reason": "Too much."}
     assert agent.inputs[1].messages[-1].role == "assistant"
 
@@ -226,8 +226,8 @@ async def test_a_cancelled_interrupt_resumes_as_cancelled_and_its_call_did_not_s
     agent.replies.append([result("c", "Not paid."), finished()])
     await chat.send("pay")
     [interrupt] = await chat.interrupts()
-    await chat.server.data("mutation($id: ID!) { cancelInterrupt(id: $id) { __typename } }", id=interrupt["id"])
-    assert (await chat.finish())["parts"] == [("pay", {}, "ABORTED", "Not paid.")]
+    await chat.client.data("mutation($id: ID!) { cancelInterrupt(id: $id) { __typename } }", id=interrupt["id"])
+    assert parts_of(await chat.finish()) == [("pay", {}, "ABORTED", "Not paid.")]
     assert agent.inputs[1].resume[0].status == "cancelled"
 
 
@@ -240,25 +240,25 @@ async def test_an_approved_call_is_in_doubt_only_if_the_agent_may_have_got_the_a
     agent.replies.extend([*statuses, [result("c", "Paid."), finished()]])
     await chat.send("pay")
     await chat.resolve(*await chat.interrupts(), approved=True)
-    assert (await chat.finish("FAILED"))["parts"] == [("pay", {}, *outcome)]
-    await chat.server.data("mutation($id: ID!) { retryRun(id: $id) { __typename } }", id=chat.run_id)
-    assert (await chat.finish())["parts"] == [("pay", {}, "SUCCEEDED", "Paid.")]
+    assert parts_of(await chat.finish("FAILED")) == [("pay", {}, *outcome)]
+    await chat.client.data("mutation($id: ID!) { retryRun(id: $id) { __typename } }", id=chat.run_id)
+    assert parts_of(await chat.finish()) == [("pay", {}, "SUCCEEDED", "Paid.")]
     assert agent.inputs[-1].resume[0].payload == {"approved": True}
 
 
 async def test_a_dropped_stream_is_retried_from_the_last_finished_call(agent, chat):
     agent.replies.append([*call("c", "pay"), result("c", "paid"), *text("m1", "Lost")])
     agent.replies.append([*text("m2", "Paid."), finished()])
-    run = await chat.say("pay")
-    assert (run["attempt"], run["parts"]) == (2, [("pay", {}, "SUCCEEDED", "paid"), "Paid."])
+    run = await chat.ask("pay")
+    assert (run["attempt"], parts_of(run)) == (2, [("pay", {}, "SUCCEEDED", "paid"), "Paid."])
     assert agent.inputs[1].messages[-1].content == "paid"
 
 
 async def test_a_stream_dropped_in_a_call_goes_to_no_fallback_that_would_not_know_of_it(agent, chat, model):
-    chat = await Chat.start(chat.server, "it", fallbackModels=["lab:spare"])
+    chat = await Conversation.with_model(chat.client, "it", fallbackModels=["lab:spare"])
     agent.replies += [call("c", "pay"), [*text("m", "I will check."), finished()]]
-    run = await chat.say("pay")
-    assert (run["parts"], model.requests) == ([("pay", {}, "FAILED", UNKNOWN_OUTCOME), "I will check."], [])
+    run = await chat.ask("pay")
+    assert (parts_of(run), model.requests) == ([("pay", {}, "FAILED", UNKNOWN_OUTCOME), "I will check."], [])
     assert agent.inputs[0].thread_id != agent.inputs[1].thread_id
 
 
@@ -267,11 +267,11 @@ async def test_pydantic_ais_own_endpoint_with_an_approval(serve, start_server):
         return await AGUIAdapter.dispatch_request(http, agent=cashier, deps=SimpleNamespace(session_id="agui"))
 
     url = await serve(Starlette(routes=[Route("/", answer, methods=["POST"])]))
-    chat = await Chat.start(await start_server({"providers": {"it": {"kind": "agui", "url": url}}}), "it")
+    chat = await Conversation.with_model(await start_server({"providers": {"it": {"kind": "agui", "url": url}}}), "it")
     for amount in (5, 6):
         await chat.send("pay")
         await chat.resolve(*await chat.interrupts(), approved=True, arguments={"amount": amount})
-        assert (await chat.finish())["parts"] == [
+        assert parts_of(await chat.finish()) == [
             "Paying.",
             ("pay", {"amount": amount}, "SUCCEEDED", "paid"),
             "Result: paid",
@@ -282,13 +282,13 @@ async def test_pydantic_ais_own_endpoint_with_an_approval(serve, start_server):
 async def test_errors_and_cancel(agent, chat):
     agent.replies += [[ag.RunErrorEvent(message="No credit.")], ['data: {"type": "TEXT_MESSAGE_CONTENT"}\n\n']]
     for cause in ("No credit.", "messageId: Field required"):
-        run = await chat.say("hi", "FAILED")
+        run = await chat.ask("hi", "FAILED")
         assert (run["attempt"], run["error"]["code"]) == (1, "AGENT_ERROR")
         assert cause in run["error"]["message"]
     agent.replies.append(["stall"])
     await chat.send("hi")
     await eventually(lambda: len(agent.inputs) == 3)
-    await chat.cancel()
+    await mutate(chat.client, "cancelRun", chat.run_id)
     await eventually(lambda: agent.hung_up)
 
 
@@ -299,7 +299,7 @@ async def test_langgraphs_custom_event_is_a_question(agent, chat):
     [question] = await chat.interrupts()
     assert (question["kind"], question["request"]["question"]) == ("QUESTION", "Which card?")
     await chat.resolve(question, response="Visa")
-    assert (await chat.finish())["parts"] == ["Paid."]
+    assert parts_of(await chat.finish()) == ["Paid."]
     resumed = agent.inputs[1]
     assert (resumed.resume[0].interrupt_id, resumed.resume[0].payload) == ("i1", "Visa")
     assert resumed.forwarded_props["command"] == {"resume": "Visa"}
@@ -313,8 +313,8 @@ async def test_encrypted_reasoning_is_sent_back(agent, chat):
     calling = [*call("c1", "find"), sealed("tool-call", "c1"), result("c1", "found")]
     agent.replies += [[thought, sealed("message", "r1"), *calling, *text("m1", "Done."), finished()]]
     agent.replies += [[*text("m2", "Again."), finished()]]
-    await chat.say("one")
-    await chat.say("two")
+    await chat.ask("one")
+    await chat.ask("two")
     _, _, reasoning, calls, *_ = agent.inputs[1].messages
     assert (reasoning.role, reasoning.id, reasoning.content, reasoning.encrypted_value) == (
         "reasoning",
@@ -336,7 +336,7 @@ async def test_encrypted_reasoning_is_sent_back(agent, chat):
 async def test_an_agent_shares_the_listed_keys_of_its_state(agent, serve, start_server, keys, sent, stored):
     async def patch(path, value):
         mutation = "mutation($id: ID!, $patch: JSON!) { patchSessionState(id: $id, patch: $patch) { session { id } } }"
-        await server.data(mutation, id=chat.session_id, patch=[{"op": "add", "path": path, "value": value}])
+        await server.data(mutation, id=chat.id, patch=[{"op": "add", "path": path, "value": value}])
 
     async def answer_after_an_edit(http):
         await patch("/steps/-", "later")
@@ -344,12 +344,12 @@ async def test_an_agent_shares_the_listed_keys_of_its_state(agent, serve, start_
 
     url = await serve(Starlette(routes=[Route("/", answer_after_an_edit, methods=["POST"])]))
     server = await start_server({"providers": {"it": {"kind": "agui", "url": url, "shared_state": keys}}})
-    chat = await Chat.start(server, "it")
+    chat = await Conversation.with_model(server, "it")
     await patch("/steps", ["mine"])
     snapshot = ag.StateSnapshotEvent(snapshot={"steps": ["mine"], "draft": 1, "messages": ["workings"]})
     delta = ag.StateDeltaEvent(delta=[{"op": "add", "path": "/steps/-", "value": "its"}])
     agent.replies.append([snapshot, delta, *text("m", "Done."), ag.RunFinishedEvent(thread_id="t", run_id="r")])
-    await chat.say("go")
+    await chat.ask("go")
     assert agent.inputs[0].state == sent
-    read = await server.data("query($id: ID!) { session(id: $id) { state } }", id=chat.session_id)
+    read = await server.data("query($id: ID!) { session(id: $id) { state } }", id=chat.id)
     assert read["session"]["state"] == stored

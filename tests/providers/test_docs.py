@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.providers.chat import Chat
 from tests.support.clients import Client
-from tests.support.conversation import Conversation, create_agent
+from tests.support.conversation import Conversation, create_agent, parts_of
 from tests.support.model import ToolCall
 
 
@@ -34,8 +33,8 @@ async def example(tmp_path, monkeypatch, database_url, model, serve, closing):
 
 
 async def test_python_agents(example):
-    assert (await (await Chat.start(example, "shout")).say("hi"))["parts"] == ["HI"]
-    assert (await (await Chat.start(example, "weather")).say("Oslo"))["parts"] == [
+    assert parts_of(await (await Conversation.with_model(example, "shout")).ask("hi")) == ["HI"]
+    assert parts_of(await (await Conversation.with_model(example, "weather")).ask("Oslo")) == [
         ("reasoning", "I need the forecast."),
         ("get_forecast", {"city": "Oslo"}, "SUCCEEDED", {"sky": "clear"}),
         "Clear skies in Oslo",
@@ -51,7 +50,7 @@ async def test_tools_and_scripts(example, model, tmp_path):
         "source": "faq",
     }
     await example.data("mutation($i: CreateDocumentInput!) { createDocument(input: $i) { __typename } }", i=document)
-    chat = await Chat.start(
+    chat = await Conversation.with_model(
         example,
         "lab:qwen3",
         [tmp_path / "projects"],
@@ -67,7 +66,7 @@ async def test_tools_and_scripts(example, model, tmp_path):
         ToolCall("search_knowledge", {"query": "refund"}),
     )
     model.reply("Done.")
-    prepare, closed, listed, read, searched, reply, tidy = (await chat.say("Close 7."))["parts"]
+    prepare, closed, listed, read, searched, reply, tidy = parts_of(await chat.ask("Close 7."))
     assert (prepare, reply, tidy) == (("prepare", "ready\n", 0), "Done.", ("tidy", "", 0))
     assert (closed[2:], listed[2:], read[2]) == (
         ("SUCCEEDED", "Ticket 7 is closed."),

@@ -12,9 +12,9 @@ from gql_server.base.config import HOSTED_PROVIDERS
 from gql_server.base.errors import RunFailure
 from gql_server.engine.providers.hosted.limits import dropped_settings
 from gql_server.engine.providers.interface import EndPart, Reasoning, Text, ToolCall, ToolSpec, Truncated, Usage
-from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
 from tests.providers.vendors import MODELS
+from tests.support.conversation import Conversation
 from tests.support.model import Drop
 
 # Whether a model is deprecated depends on the date.
@@ -232,11 +232,11 @@ async def test_pings_are_no_stall(vendor, start_server):
     fake = await vendor("anthropic")
     start, *rest = claude(claude_text("Done."))
     server = await start_server({"runs": {"stall_seconds": 1.5}})
-    chat = await Chat.start(server, f"anthropic:{fake.model}")
+    chat = await Conversation.with_model(server, f"anthropic:{fake.model}")
     fake.reply = [start, *rest]
-    await chat.say("warm up")
+    await chat.ask("warm up")
     fake.reply = [start, *[0.05, {"type": "ping"}] * 40, *rest]
-    assert (await chat.say("hi"))["attempt"] == 1
+    assert (await chat.ask("hi"))["attempt"] == 1
 
 
 @pytest.mark.parametrize(

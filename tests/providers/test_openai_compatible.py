@@ -10,9 +10,8 @@ from gql_server.base.values import storable_text
 from gql_server.engine.providers import interface as ours
 from gql_server.engine.providers.endpoint import _EventDecoder
 from gql_server.engine.providers.openai.think_tags import ThinkTags
-from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
-from tests.support.conversation import Conversation, mutate
+from tests.support.conversation import Conversation, mutate, parts_of
 from tests.support.model import Drop, Finish, Gate, HttpError, Reasoning, ToolCall, Usage
 from tests.support.waiting import eventually
 
@@ -243,8 +242,8 @@ async def test_the_usual_names_of_settings_and_any_field_of_the_server(lab, mode
 
 async def test_a_server_that_refuses_a_schema_is_asked_without_it(server, model):
     model.script = lambda sent: [HttpError(400, "Unavailable now")] if "response_format" in sent.body else ["{}"]
-    chat = await Chat.start(server, "lab:small", outputSchema={"type": "object"})
-    assert (await chat.say("hi"))["parts"] == ["{}"]
+    chat = await Conversation.with_model(server, "lab:small", outputSchema={"type": "object"})
+    assert parts_of(await chat.ask("hi")) == ["{}"]
 
 
 async def test_content_as_a_list_and_cached_tokens(lab, model):
@@ -287,17 +286,17 @@ async def test_content_as_a_list_and_cached_tokens(lab, model):
     ids=["DeepSeek", "OpenRouter", "LiteLLM"],
 )
 async def test_a_tool_turns_reasoning_goes_back_whole_to_its_own_model(server, model, deltas, sent_back):
-    chat = await Chat.start(server, "lab:small")
+    chat = await Conversation.with_model(server, "lab:small")
     reasoning = [delta(**fields) for fields in deltas]
     model.reply(*reasoning, ToolCall("find"))
     model.reply(*reasoning, "Found.")
-    await chat.say("one")
-    await chat.say("two")
-    agent = (await server.data("query($id: ID!) { session(id: $id) { agents { id } } }", id=chat.session_id))[
-        "session"
-    ]["agents"][0]
+    await chat.ask("one")
+    await chat.ask("two")
+    agent = (await server.data("query($id: ID!) { session(id: $id) { agents { id } } }", id=chat.id))["session"][
+        "agents"
+    ][0]
     await mutate(server, "updateAgent", id=agent["id"], model="lab:other")
-    await chat.say("three")
+    await chat.ask("three")
 
     def extras(sent):
         replies = [message for message in sent.messages if message["role"] == "assistant"][:2]

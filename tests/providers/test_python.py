@@ -6,9 +6,8 @@ import pytest
 import gql_server
 from gql_server.base.errors import RunFailure
 from tests.providers.agents import functions
-from tests.providers.chat import Chat
 from tests.providers.streams import call, collect, failure_of, request, said, text_of
-from tests.support.conversation import mutate
+from tests.support.conversation import Conversation, mutate, parts_of
 
 
 def section(name):
@@ -18,7 +17,7 @@ def section(name):
 @pytest.fixture
 def chat_with(start_server):
     async def chat_with(name, **agent):
-        return await Chat.start(await start_server({"providers": {"it": section(name)}}), "it", **agent)
+        return await Conversation.with_model(await start_server({"providers": {"it": section(name)}}), "it", **agent)
 
     return chat_with
 
@@ -49,19 +48,19 @@ async def test_a_function_gets_the_history_with_its_calls(load):
 
 
 async def test_a_retry_is_told_the_finished_calls(chat_with):
-    run = await (await chat_with("flaky")).say("hi")
-    assert run["parts"] == [("pay", {"sum": "1.50"}, "SUCCEEDED", "receipt"), "receipt"]
+    run = await (await chat_with("flaky")).ask("hi")
+    assert parts_of(run) == [("pay", {"sum": "1.50"}, "SUCCEEDED", "receipt"), "receipt"]
     assert (run["attempt"], run["usage"]) == (2, {"inputTokens": 1, "outputTokens": 2})
 
 
 async def test_regenerating_keeps_the_calls_that_an_outside_agent_made(chat_with):
     chat = await chat_with("flaky")
-    first = await chat.say("hi")
-    reply = (await chat.server.data("{ messages(role: ASSISTANT) { nodes { id } } }"))["messages"]["nodes"][0]["id"]
-    chat.run_id = (await mutate(chat.server, "regenerateMessage", reply))["id"]
+    first = await chat.ask("hi")
+    reply = (await chat.client.data("{ messages(role: ASSISTANT) { nodes { id } } }"))["messages"]["nodes"][0]["id"]
+    chat.run_id = (await mutate(chat.client, "regenerateMessage", reply))["id"]
     again = await chat.finish()
-    assert (again["parts"], again["attempt"]) == (first["parts"], 1), "a second payment would have cost an attempt"
-    effects = await chat.server.data("query($id: ID!) { session(id: $id) { effects { name } } }", id=chat.session_id)
+    assert (parts_of(again), again["attempt"]) == (parts_of(first), 1), "a second payment would have cost an attempt"
+    effects = await chat.client.data("query($id: ID!) { session(id: $id) { effects { name } } }", id=chat.id)
     assert effects["session"]["effects"] == [{"name": "pay"}]
 
 
@@ -102,7 +101,7 @@ async def test_a_pydantic_ai_approval_runs_once_though_the_model_then_fails(chat
     functions.outages.append(503)
     await chat.resolve(approval, approved=True, arguments={"amount": 5})
     run = await chat.finish()
-    assert (run["attempt"], run["parts"]) == (
+    assert (run["attempt"], parts_of(run)) == (
         2,
         ["Paying.", ("pay", {"amount": 5}, "SUCCEEDED", "paid"), "Result: paid"],
     )
@@ -111,21 +110,21 @@ async def test_a_pydantic_ai_approval_runs_once_though_the_model_then_fails(chat
     denial = await chat.interrupts()
     assert functions.prompts[-1] == ("Be brief.", ["You pay.", "first", "Paying.", "paid", "Result: paid", "second"])
     await chat.resolve(*denial, approved=False, response="No.")
-    assert (await chat.finish())["parts"] == ["Paying.", ("pay", {"amount": 9}, "DENIED", "No."), "Result: No."]
-    assert functions.payments[chat.session_id] == [5]
+    assert parts_of(await chat.finish()) == ["Paying.", ("pay", {"amount": 9}, "DENIED", "No."), "Result: No."]
+    assert functions.payments[chat.id] == [5]
 
 
 async def test_a_pydantic_ai_agent_gets_the_servers_tools_and_approvals(start_server, tmp_path):
     server = await start_server({"providers": {"it": section("clerk")}, "files": {"roots": [str(tmp_path)]}})
-    chat = await Chat.start(server, "it", [tmp_path], tools=["write_file"], approvalTools=["shred"])
+    chat = await Conversation.with_model(server, "it", [tmp_path], tools=["write_file"], approvalTools=["shred"])
     written = ("write_file", {"path": "a", "content": "b"}, "SUCCEEDED", "Wrote 1 bytes to a.")
-    assert (await chat.say("write_file"))["parts"] == [written, "Wrote 1 bytes to a."]
+    assert parts_of(await chat.ask("write_file")) == [written, "Wrote 1 bytes to a."]
     assert (tmp_path / "a").read_text() == "b"
 
     await chat.send("shred write_file")
     [approval] = await chat.interrupts()
-    assert approval["request"]["tool"] == "shred" and not functions.payments[chat.session_id]
+    assert approval["request"]["tool"] == "shred" and not functions.payments[chat.id]
     await chat.resolve(approval, approved=True)
     shredded = ("shred", {}, "SUCCEEDED", "Shredded.")
-    assert (await chat.finish())["parts"] == [shredded, written, "Shredded. Wrote 1 bytes to a."]
-    assert functions.payments[chat.session_id] == ["shredded"]
+    assert parts_of(await chat.finish()) == [shredded, written, "Shredded. Wrote 1 bytes to a."]
+    assert functions.payments[chat.id] == ["shredded"]

@@ -9,7 +9,7 @@ from gql_server.conversations.deletion import retention
 from gql_server.conversations.sessions.change import change_session
 from gql_server.storage.feed import purging
 from tests.support.callers import new_key
-from tests.support.chat import ask, run_reaches, send, transcript
+from tests.support.conversation import Conversation, reply_to, run_when, send
 from tests.support.model import Gate, ToolCall
 from tests.support.transfer import download, jsonl, upload
 from tests.support.upkeep import purge
@@ -74,10 +74,10 @@ def completes(content):
 async def test_a_resume_inside_the_window_is_unbroken_and_an_older_one_expires(server):
     id = await create(server, "createSession", "session")
     too_old = await cursors(server, id)
-    await ask(server, "one", sessionId=id)
+    await reply_to(server, "one", sessionId=id)
     last_purged = await cursors(server, id)
     await pass_days(server, 2)
-    await ask(server, "two", sessionId=id)
+    await reply_to(server, "two", sessionId=id)
     await pass_days(server, 6)
     await purge(server.backend)
 
@@ -86,15 +86,15 @@ async def test_a_resume_inside_the_window_is_unbroken_and_an_older_one_expires(s
     resumed = await server.subscribe(SESSION_EVENTS, id=id, after=last_purged[0])
     assert any(map(completes("two"), await resumed.until(completes("Reply to: two"))))
     assert await feed_after(server, last_purged[1]) == ["Reply to: two"]
-    assert await transcript(server, id) == ["one", "Reply to: one", "two", "Reply to: two"]
+    assert await Conversation(server, id).contents() == ["one", "Reply to: one", "two", "Reply to: two"]
 
 
 async def test_an_idle_sessions_cursor_never_expires_and_messages_stay_by_default(start_server):
     server = await start_server({"retention": {"interval_seconds": 0.02}})
     id = await create(server, "createSession", "session")
-    await ask(server, "one", sessionId=id)
+    await reply_to(server, "one", sessionId=id)
     cursor, _ = await cursors(server, id)
-    await ask(server, "elsewhere")
+    await reply_to(server, "elsewhere")
     await pass_days(server, 1000)
 
     async def worker_has_purged():
@@ -102,10 +102,10 @@ async def test_an_idle_sessions_cursor_never_expires_and_messages_stay_by_defaul
         return counts["events"] == counts["deltas"] == 0
 
     await eventually(worker_has_purged)
-    await ask(server, "two", sessionId=id)
+    await reply_to(server, "two", sessionId=id)
     resumed = await server.subscribe(SESSION_EVENTS, id=id, after=cursor)
     assert any(map(completes("two"), await resumed.until(completes("Reply to: two"))))
-    assert len(await transcript(server, id)) == 4
+    assert len(await Conversation(server, id).contents()) == 4
 
 
 async def test_deltas_stay_until_their_text_is_stored_and_they_are_old(server, model):
@@ -116,7 +116,7 @@ async def test_deltas_stay_until_their_text_is_stored_and_they_are_old(server, m
     mid_stream = (await live.until(lambda event: event["__typename"] == "MessageDelta"))[-1]["cursor"]
 
     async def has_streamed():
-        return await transcript(server, id) == ["go", "abc"]
+        return await Conversation(server, id).contents() == ["go", "abc"]
 
     await eventually(has_streamed)
     await pass_days(server, 1)
@@ -124,9 +124,9 @@ async def test_deltas_stay_until_their_text_is_stored_and_they_are_old(server, m
     assert await has_streamed()
 
     gate.release()
-    await run_reaches(server, run, "COMPLETED")
+    await run_when(server, run, "COMPLETED")
     model.reply("e", 0.06, "f", 0.06, "g")
-    await ask(server, "young")
+    await reply_to(server, "young")
     young = "SELECT count(*) FROM deltas WHERE created_at > now() - interval '1 hour'"
     kept = await server.backend.db.fetchval(young)
     await purge(server.backend)
@@ -135,7 +135,7 @@ async def test_deltas_stay_until_their_text_is_stored_and_they_are_old(server, m
 
 
 async def test_an_event_without_a_position_is_kept(server):
-    await ask(server, "one")
+    await reply_to(server, "one")
     await pass_days(server, 8)
     await server.backend.db.fetch("UPDATE events SET tenant_id = 'never numbered', position = NULL")
     before = (await row_counts(server))["events"]
@@ -157,10 +157,10 @@ async def test_a_long_lived_session_loses_its_start_and_goes_on(server, model):
     id = await create(server, "createSession", "session")
     await create(server, "appendMessage", "message", sessionId=id, role="SYSTEM", content="rules")
     old = await create(server, "appendMessage", "message", sessionId=id, role="USER", content="old")
-    await ask(server, "older", replacesId=old)
+    await reply_to(server, "older", replacesId=old)
     await pass_days(server, 20)
     first = await create(server, "appendMessage", "message", sessionId=id, role="USER", content="first")
-    await ask(server, "second", replacesId=first)
+    await reply_to(server, "second", replacesId=first)
     await pass_days(server, 20)
     live = await server.subscribe(SESSION_EVENTS, id=id)
     await purge(server.backend)
@@ -174,7 +174,7 @@ async def test_a_long_lived_session_loses_its_start_and_goes_on(server, model):
     deleted = [event["messageId"] for event in events if "messageId" in event]
     assert (len(deleted), old in deleted) == (4, True)
 
-    await ask(server, "third", sessionId=id)
+    await reply_to(server, "third", sessionId=id)
     assert [message["content"] for message in model.requests[-1].messages] == ["first\n\nthird"]
     elsewhere = server.client((await new_key(server, tenant="other"))[1])
     assert (await upload(elsewhere, jsonl(*await download(server)))).counts == (1, 0, 0)
@@ -183,13 +183,13 @@ async def test_a_long_lived_session_loses_its_start_and_goes_on(server, model):
 async def test_a_turn_under_way_keeps_what_it_needs(server, model):
     agent = await create(server, "createAgent", "agent", handle="a", name="A", model="lab:scripted", tools=["ask_user"])
     id = await create(server, "createSession", "session", agentIds=[agent])
-    await ask(server, "done", sessionId=id)
+    await reply_to(server, "done", sessionId=id)
     model.reply("Wait", ToolCall("ask_user", {"question": "Sure?"}))
     _, run = await send(server, "open", sessionId=id)
-    await run_reaches(server, run, "INTERRUPTED")
+    await run_when(server, run, "INTERRUPTED")
     await pass_days(server, 31)
     await purge(server.backend)
-    assert await transcript(server, id) == ["open", "Wait"]
+    assert await Conversation(server, id).contents() == ["open", "Wait"]
 
     await server.data("mutation($id: ID!) { cancelRun(id: $id) { __typename } }", id=run)
     live = await server.subscribe(SESSION_EVENTS, id=id)
@@ -204,7 +204,7 @@ async def test_rows_stay_flat_under_steady_load_with_two_replicas_purging(server
     lasting = await create(server, "createSession", "session")
     counts = []
     for week in range(7):
-        await ask(server, f"week {week}", sessionId=lasting)
+        await reply_to(server, f"week {week}", sessionId=lasting)
         await upload(server, jsonl(*[{"role": "user", "content": f"week {week}"}] * 9))
         await pass_days(server, 8)
         await asyncio.gather(purge(server.backend), purge(replica))

@@ -1,5 +1,6 @@
 """A session as a client drives it, and a client's copy of it that is kept by events alone."""
 
+from gql_server.base.values import new_id
 from tests.support.waiting import eventually
 
 FRAGMENTS = """
@@ -21,7 +22,7 @@ STATE = (
   messages(last: 500) { nodes { ...Message } }
   queuedMessages { id content }
   runs(last: 500, includeDropped: true) { nodes { ...Run } }
-  pendingInterrupts { id kind request run { id } }
+  pendingInterrupts { id kind request run { id name } }
 } }"""
     + FRAGMENTS
 )
@@ -43,7 +44,9 @@ EVENTS = (
 RUN = (
     """query($id: ID!) { run(id: $id) {
   ...Run usage { inputTokens outputTokens } chainText children { id } handoffs { ...Run }
-  messages { nodes { ...Message } }
+  messages { nodes {
+    ...Message parts { ... on CommandPart { command output exitCode } ... on SubagentPart { run { id } } }
+  } }
 } }"""
     + FRAGMENTS
 )
@@ -99,31 +102,99 @@ async def read_run(client, id):
     return (await client.data(RUN, id=id))["run"]
 
 
-async def run_when(client, id, status):
+async def run_when(client, id, status, timeout=30):
     async def check():
         run = await read_run(client, id)
         assert run["status"] == status, run
         return run
 
-    return await eventually(check)
+    return await eventually(check, timeout)
+
+
+def reply_of(run):
+    last = run["messages"]["nodes"][-1:]
+    return next((message for message in last if message["role"] == "ASSISTANT"), {"parts": []})
+
+
+def parts_of(run):
+    """The parts of the run's reply, for comparing: a text as it is, anything else as a tuple."""
+    return [_brief(part) for part in reply_of(run)["parts"]]
+
+
+def _brief(part):
+    match part["__typename"]:
+        case "TextPart":
+            return part["text"]
+        case "ReasoningPart":
+            return ("reasoning", part["text"])
+        case "CommandPart":
+            return (part["command"], part["output"], part["exitCode"])
+        case "SubagentPart":
+            return ("subagent",)
+    return (part["name"], part["arguments"], part["status"], part["result"])
+
+
+async def send(client, content, **input):
+    """Sends a message, which starts a session unless the input names one. Returns the ids of the session and run."""
+    payload = await mutate(client, "enqueueMessage", content=content, **input)
+    return payload["session"]["id"], payload["run"]["id"]
+
+
+async def reply_to(client, content, **input):
+    """Sends a message. Returns the last text of its session, once its run is complete."""
+    session_id, run_id = await send(client, content, **input)
+    await run_when(client, run_id, "COMPLETED")
+    return (await Conversation(client, session_id).contents())[-1]
 
 
 class Conversation:
+    """`run_id` is the run of the latest send. `timeout` is how long it waits for a run, in seconds."""
+
     def __init__(self, client, id):
         self.client = client
         self.id = id
+        self.run_id = None
+        self.timeout = 30
 
     @classmethod
     async def start(cls, client, **input):
         return cls(client, (await mutate(client, "createSession", **input))["id"])
 
+    @classmethod
+    async def with_model(cls, client, model, paths=(), **agent):
+        """A session with a new agent on that model."""
+        agent_id = await create_agent(client, f"a{new_id()[-8:]}", **{"name": "Agent", "model": model, **agent})
+        chat = await cls.start(client, agentIds=[agent_id], accessiblePaths=list(map(str, paths)))
+        chat.timeout = 90  # The provider may have to load a library or start a process.
+        return chat
+
     async def send(self, content, **input):
         """Returns the run's id."""
-        return (await mutate(self.client, "enqueueMessage", sessionId=self.id, content=content, **input))["run"]["id"]
+        _, self.run_id = await send(self.client, content, sessionId=self.id, **input)
+        return self.run_id
 
     async def ask(self, content, status="COMPLETED", **input):
         """Returns the run, once it has that status."""
-        return await run_when(self.client, await self.send(content, **input), status)
+        return await run_when(self.client, await self.send(content, **input), status, self.timeout)
+
+    async def finish(self, status="COMPLETED"):
+        """Returns the run of the latest send, once it has that status."""
+        return await run_when(self.client, self.run_id, status, self.timeout)
+
+    async def interrupts(self):
+        """Returns the pending interrupts, once there are any."""
+
+        async def pending():
+            state = await self.state()
+            for run in state["runs"]["nodes"]:
+                if run["id"] == self.run_id and run["status"] == "FAILED":
+                    raise RuntimeError(run["error"])
+            return state["pendingInterrupts"]
+
+        return await eventually(pending, self.timeout)
+
+    async def resolve(self, interrupt, **answer):
+        await mutate(self.client, "resolveInterrupt", id=interrupt["id"], **answer)
 
     async def append(self, role, content, **input):
         return (await mutate(self.client, "appendMessage", sessionId=self.id, role=role, content=content, **input))[

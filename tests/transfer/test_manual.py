@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gql_server.conversations.transfer import records
-from tests.support.chat import transcript
+from tests.support.conversation import Conversation
 from tests.support.processes import COMMAND, environment
 from tests.support.transfer import jsonl, parse_lines, upload
 
@@ -35,7 +35,7 @@ async def test_the_examples_work(server, cli, database_url, tmp_path):
     assert (read("backup.jsonl")[0]["title"], read("backup.jsonl")[0]["owner"]) == ("Greeting", "ada")
     assert read("report.jsonl")[-1]["bytes"] == len(chats)
     assert (await upload(server, own.encode())).counts == (1, 0, 0)
-    assert await transcript(server, parse_lines(own)[0]["id"]) == ["Hi"]
+    assert await Conversation(server, parse_lines(own)[0]["id"]).contents() == ["Hi"]
 
 
 async def test_the_command_fails_when_it_leaves_something_out(cli, database_url):

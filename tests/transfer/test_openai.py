@@ -6,8 +6,7 @@ from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
 
 from gql_server.base.large_json import LARGE
-from tests.support.chat import ask, transcript
-from tests.support.conversation import mutate
+from tests.support.conversation import Conversation, mutate, reply_to
 from tests.support.files import upload_file
 from tests.support.model import Reasoning
 from tests.support.transfer import download, jsonl, upload
@@ -83,7 +82,7 @@ async def test_lists_hear_of_an_import_and_the_conversation_goes_on(server, mode
     assert session["messageCount"] == 2
 
     model.reply(Reasoning("easy"), "Ada")
-    assert await ask(server, "Who am I?", sessionId=session["id"]) == "Ada"
+    assert await reply_to(server, "Who am I?", sessionId=session["id"]) == "Ada"
     assert [message["content"] for message in model.requests[0].messages][-3:] == ["I am Ada", "Hello Ada", "Who am I?"]
     assert (await replies.next())["message"]["content"] == "Who am I?"
     everything = (await server.data("{ messages { nodes { content } } }"))["messages"]["nodes"]
@@ -151,7 +150,10 @@ async def test_a_bad_line_takes_all_of_a_long_conversation_with_it(server, place
 async def test_message_lines_are_grouped_by_their_conversation(server):
     lines = [said("user", f"{name}{n}", conversation_id=name) for n in range(2) for name in "ab"]
     assert (await upload(server, jsonl(*lines))).counts == (2, 0, 0)
-    assert [await transcript(server, id) for id in await session_ids(server)] == [["a0", "a1"], ["b0", "b1"]]
+    assert [await Conversation(server, id).contents() for id in await session_ids(server)] == [
+        ["a0", "a1"],
+        ["b0", "b1"],
+    ]
     # The broken line may be of either neighbour.
     c, d, e = (said("user", name, conversation_id=name) for name in "cde")
     assert (await upload(server, jsonl(c, b"{", d, e))).counts == (1, 0, 2)

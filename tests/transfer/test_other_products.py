@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gql_server.conversations.transfer import json_items
-from tests.support.chat import ask, transcript
+from tests.support.conversation import Conversation, reply_to
 from tests.support.transfer import download, jsonl, upload
 
 TIME = 1_700_000_000
@@ -103,18 +103,18 @@ async def test_chatgpt_keeps_branches_tools_and_times_and_the_chat_goes_on(serve
     ]
     assert answer["parentId"] == again["parentId"] == again["inReplyToId"] == question["id"]
     assert (edited.get("parentId"), reply["parentId"]) == (None, edited["id"])
-    assert await transcript(server, session["id"]) == ["In Oslo?", "Rain. ([Yr](https://yr.example))"]
+    assert await Conversation(server, session["id"]).contents() == ["In Oslo?", "Rain. ([Yr](https://yr.example))"]
 
     # However it is packed, and whatever else a later export says of it.
     for same in (as_json([CHATGPT], 2), as_json(CHATGPT, 2), jsonl(CHATGPT | {"is_starred": True})):
         assert (await upload(server, same)).counts == (0, 1, 0)
 
-    await ask(server, "Thanks", sessionId=session["id"])
+    await reply_to(server, "Thanks", sessionId=session["id"])
     assert [message["role"] for message in model.requests[0].messages][-5:] == [
         *("user", "assistant", "tool", "assistant", "user")
     ]
     await server.data("mutation($id: ID!) { selectMessage(id: $id) { session { id } } }", id=edited["id"])
-    assert await transcript(server, session["id"]) == ["And in Bergen?", "More rain."]
+    assert await Conversation(server, session["id"]).contents() == ["And in Bergen?", "More rain."]
 
 
 async def test_claude_keeps_branches_tools_and_the_text_of_attachments(server):
@@ -150,7 +150,7 @@ async def test_claude_keeps_branches_tools_and_the_text_of_attachments(server):
     report = await upload(server, as_json([{"uuid": "c", "name": "", "chat_messages": messages}]))
     assert report.of("warning") == [(1, "In item 1: An attached file was not kept.")]
     session, (question, first, second) = await stored(server)
-    assert await transcript(server, session["id"]) == ["Sum it\n\n[Attached: a.txt]\nTen", "Ten."]
+    assert await Conversation(server, session["id"]).contents() == ["Sum it\n\n[Attached: a.txt]\nTen", "Ten."]
     assert (first["parentId"], outline(first)) == (question["id"], [(0, "TEXT", "Nine.")])
     assert outline(second)[:2] == [(0, "REASONING", "Add."), (0, "TOOL_CALL", "repl", {"code": "10"}, "FAILED", "no")]
 
@@ -217,7 +217,7 @@ async def test_a_nexus_log_is_replayed_across_its_shards(start_server):
     assert (line, "shard-000001.jsonl': The conversation was deleted" in warning) == (3, True)
     session, messages = await stored(server)
     assert (session["title"], session["createdAt"][:10]) == ("Notes", "2023-11-14")
-    assert await transcript(server, session["id"]) == ["Read it", "Two."]
+    assert await Conversation(server, session["id"]).contents() == ["Read it", "Two."]
     assert {message["state"]: outline(message) for message in messages[1:]} == {
         "COMPLETE": [(0, "TOOL_CALL", "read", {"a": 1}, "SUCCEEDED", {"n": 2}), (1, "TEXT", "Two.")],
         "ABORTED": [(0, "TEXT", "One")],

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.support.callers import new_key
-from tests.support.chat import ask, run_reaches, send, transcript
+from tests.support.conversation import Conversation, reply_to, run_when, send
 from tests.support.model import Gate
 from tests.support.transfer import download, jsonl, upload
 from tests.support.world import Tenant, User, create, mutate, script
@@ -54,17 +54,17 @@ async def stored_rows(server):
 async def test_deleted_sessions_come_back_row_for_row(user):
     admin, things, server = user.tenant.admin, user.things, user.tenant.server
     await mutate(admin, "resolveInterrupt", "__typename", id=things["interrupt"], response={"answer": "yes"})
-    await run_reaches(admin, things["queuedRun"], "COMPLETED")
+    await run_when(admin, things["queuedRun"], "COMPLETED")
     _, withdrawn = await send(user.client, "never mind", sessionId=things["spareSession"])
     await act(admin, "cancelRun", withdrawn)
     await mutate(admin, "resolveInterrupt", "__typename", id=things["spareInterrupt"], response="no")
-    await ask(user.client, "go on", sessionId=things["spareSession"])
-    await ask(user.client, "said better", replacesId=things["message"])
+    await reply_to(user.client, "go on", sessionId=things["spareSession"])
+    await reply_to(user.client, "said better", replacesId=things["message"])
     await act(admin, "selectMessage", things["message"])
     await act(admin, "deleteMessage", things["note"])
     await act(admin, "rewindSession", things["lastReply"], "messageId")
     again = await admin.data("mutation($id: ID!) { regenerateMessage(id: $id) { run { id } } }", id=things["lastReply"])
-    await run_reaches(admin, again["regenerateMessage"]["run"]["id"], "COMPLETED")
+    await run_when(admin, again["regenerateMessage"]["run"]["id"], "COMPLETED")
     await mutate(admin, "forkSession", "__typename", messageId=things["reply"])
     await create(admin, "appendMessage", "message", sessionId=things["session"], role="USER", content="", state="DRAFT")
 
@@ -83,7 +83,9 @@ async def test_deleted_sessions_come_back_row_for_row(user):
 
     assert (await send(user.client, user.mark, sender="+15550100"))[0] == things["senderSession"]
     await act(admin, "selectMessage", things["lastReply"])
-    assert await ask(user.client, "mark_still_here", sessionId=things["session"]) == "mark_still_here mark_still_here"
+    assert (
+        await reply_to(user.client, "mark_still_here", sessionId=things["session"]) == "mark_still_here mark_still_here"
+    )
     watching = "subscription($id: ID!, $after: String) { sessionEvents(sessionId: $id, after: $after) { cursor } }"
     old = await admin.subscribe(watching, id=things["session"], after=things["eventCursor"])
     assert await old.error_code() == "CURSOR_EXPIRED"
@@ -124,7 +126,7 @@ async def test_in_another_tenant_agents_are_matched_and_nothing_runs(user):
             ]
         },
     }
-    assert "hello" in await ask(admin, "hello", sessionId=things["busySession"])
+    assert "hello" in await reply_to(admin, "hello", sessionId=things["busySession"])
 
 
 async def test_a_user_exports_only_their_own_without_system_messages(user):
@@ -141,7 +143,10 @@ async def test_a_user_exports_only_their_own_without_system_messages(user):
     other = server.client((await new_key(server, tenant="other"))[1])
     assert await download(other) == []
     assert (await upload(other, jsonl(*await download(user.client)))).counts == (5, 0, 0)
-    assert await transcript(other, user.things["session"]) == await transcript(user.client, user.things["session"])
+    assert (
+        await Conversation(other, user.things["session"]).contents()
+        == await Conversation(user.client, user.things["session"]).contents()
+    )
 
 
 async def test_a_reply_in_mid_stream_keeps_its_text(server, model):
@@ -166,7 +171,7 @@ def with_new_ids(lines):
 
 
 async def test_a_damaged_session_is_refused_whole_and_overwrites_nothing(server):
-    await ask(server, "Hello")
+    await reply_to(server, "Hello")
     original = await download(server)
     session, run, question, answer, _ = range(5)
     ids, stranger = [line.get("id") for line in original], str(uuid.uuid4())
@@ -233,7 +238,7 @@ async def test_a_damaged_session_is_refused_whole_and_overwrites_nothing(server)
 
 async def test_paths_outside_the_roots_and_unknown_keys_are_reported(start_server, tmp_path):
     server = await start_server({"files": {"roots": [str(tmp_path)]}})
-    await ask(server, "Hello")
+    await reply_to(server, "Hello")
     lines = with_new_ids(await download(server))
     lines[0] |= {"accessiblePaths": [f"{tmp_path}/in", f"{tmp_path}/../out"], "activeAt": "2999-01-01T00:00:00Z"}
     lines[2]["parts"][0]["colour"] = "red"
@@ -248,7 +253,7 @@ async def test_paths_outside_the_roots_and_unknown_keys_are_reported(start_serve
 
 
 async def test_racing_imports_store_a_session_once(server):
-    await ask(server, "Hello")
+    await reply_to(server, "Hello")
     content = jsonl(*with_new_ids(await download(server)))
     reports = await asyncio.gather(*(upload(server, content) for _ in range(4)))
     assert sorted(report.counts for report in reports) == [(0, 1, 0)] * 3 + [(1, 0, 0)]
