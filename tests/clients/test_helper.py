@@ -16,8 +16,9 @@ console.log(text, typeof resumable);
 """
 
 
-def test_the_helpers_own_tests(built):
-    assert re.search(r"# pass [1-9]", run("node", "--test-reporter=tap", "dist/helper.main.cjs"))
+@pytest.mark.parametrize("program", ["helper", "session"])
+def test_the_helpers_own_tests(built, program):
+    assert re.search(r"# pass [1-9]", run("node", "--test-reporter=tap", f"dist/{program}.main.cjs"))
 
 
 @pytest.mark.slow
