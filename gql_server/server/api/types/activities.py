@@ -1,21 +1,15 @@
 """A session's thoughts, actions and observations."""
 
-from collections.abc import Awaitable
-
 import strawberry
 
-from gql_server.conversations.sessions import activities, rows
+from gql_server.conversations.sessions import activities
 from gql_server.conversations.sessions.listing import messages_by_id
 from gql_server.conversations.sessions.parts import Part
 from gql_server.server.api.context import Info, SubjectGone
 from gql_server.server.api.types.enums import ActivityType
-from gql_server.server.api.types.fields import field
+from gql_server.server.api.types.fields import field, related
 from gql_server.server.api.types.messages import Message
 from gql_server.server.api.types.parts import MessagePart, parts_of_message
-
-
-def message(root: activities.Activity, info: Info) -> Awaitable[rows.Message]:
-    return info.context.loaders.get(messages_by_id, root.message_id)
 
 
 async def part(root: activities.Activity, info: Info) -> Part:
@@ -34,7 +28,7 @@ class Activity:
     id: strawberry.ID = field("A stable key. It is no UUID, and `node` does not find it.")
     type: ActivityType = field("What it records.")
     part: MessagePart = field("The part that it shows. An action and its observation share theirs.", part)
-    message: Message = field("The message that holds the part.", message)
+    message: Message = related("The message that holds the part.", messages_by_id, "message_id", required=True)
     parent: "Activity | None" = field(
         "For an observation, its action. For an action, the last thought before it in the message.", parent
     )

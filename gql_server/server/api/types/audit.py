@@ -1,6 +1,5 @@
 """The audit log."""
 
-from collections.abc import Awaitable
 from datetime import datetime
 from typing import Annotated
 
@@ -9,9 +8,9 @@ import strawberry
 from gql_server.catalog.audit import entries
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.connections import Connection, paged
 from gql_server.server.api.types.fields import about, field, optional_id
-from gql_server.storage.db.paging import Page
+from gql_server.storage.db.paging import Listing
 
 
 @strawberry.type(description="A change, a read, an export or a call that acted. It holds no message text.")
@@ -34,18 +33,14 @@ class AuditEntry:
     created_at: datetime = field("When it happened.")
 
 
+@paged
 def audit_entries(
     info: Info,
     actor: Annotated[str | None, about("Only this actor's.")] = None,
     action: Annotated[str | None, about("Only those of this action.")] = None,
     target_id: Annotated[strawberry.ID | None, about("Only those about this thing, or in this session.")] = None,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[entries.AuditEntry]]:
-    found = entries.list_entries(info.context.scope.tenant, actor, action, optional_id(target_id, "targetId"))
-    return connect(info, found, first, after, last, before)
+) -> Listing[entries.AuditEntry]:
+    return entries.list_entries(info.context.scope.tenant, actor, action, optional_id(target_id, "targetId"))
 
 
 @strawberry.type

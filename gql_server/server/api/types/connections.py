@@ -1,12 +1,14 @@
 """Relay connections over `db.paging`."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from inspect import Parameter, signature
 from itertools import repeat
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import strawberry
 
 from gql_server.server.api.context import Info
+from gql_server.server.api.types.common import itself
 from gql_server.server.api.types.fields import about, field
 from gql_server.storage.db import paging
 from gql_server.storage.db.paging import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, Listing, Page
@@ -28,6 +30,21 @@ def connect(
     """Resolves a field of type `Connection[...]`."""
     window = paging.open_window(listing.order, parent, first, after, last, before)
     return info.context.loaders.get(paging.read_pages, parent, listing, window, info.context.attributes)
+
+
+def paged(listing_for: Callable[..., Listing[Row]]) -> Callable[..., Awaitable[Page[Row]]]:
+    """Makes a resolver of a function that gives a listing, and adds the page's arguments. A `root` is its parent."""
+
+    def resolve(
+        first: First = None, after: After = None, last: Last = None, before: Before = None, **others: Any
+    ) -> Awaitable[Page[Row]]:
+        parent = others["root"].id if "root" in others else ""
+        return connect(others["info"], listing_for(**others), first, after, last, before, parent=parent)
+
+    own, (*added, _) = signature(listing_for), signature(resolve).parameters.values()
+    parameters = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*own.parameters.values(), *added)]
+    vars(resolve)["__signature__"] = own.replace(parameters=parameters)
+    return resolve
 
 
 def _has_more(page: Page[Any], info: Info, *, backward: bool) -> Awaitable[bool] | bool:
@@ -80,10 +97,6 @@ def edges(root: Page[Any]) -> list[_EdgeRow]:
     return list(map(tuple.__new__, repeat(_EdgeRow), zip(root.cursors(), root.rows, strict=True)))
 
 
-def page_info(root: Page[Any]) -> object:
-    return root
-
-
 def total_count(root: Page[Any], info: Info) -> Awaitable[int]:
     return info.context.loaders.get(paging.read_counts, root.parent, root.listing)
 
@@ -92,5 +105,5 @@ def total_count(root: Page[Any], info: Info) -> Awaitable[int]:
 class Connection(Generic[Item]):
     edges: list[Edge[Item]] = field("The page's items with their cursors.", edges)
     rows: list[Item] = field("The page's items.", name="nodes")
-    page_info: PageInfo = field("Where the page lies in the list.", page_info)
+    page_info: PageInfo = field("Where the page lies in the list.", itself)
     total_count: int = field("The length of the whole filtered list. It is counted only when selected.", total_count)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import strawberry
 
@@ -13,26 +13,16 @@ from gql_server.conversations.sessions.listing import messages_by_id, sessions_b
 from gql_server.conversations.sessions.messages import parts_by_id
 from gql_server.conversations.sessions.parts import Part, StreamedPart
 from gql_server.server.api.context import Info, SubjectGone
-from gql_server.server.api.types.fields import field
+from gql_server.server.api.types.fields import field, related
 from gql_server.server.api.types.messages import Message
 from gql_server.server.api.types.parts import MessagePart
 from gql_server.server.api.types.runs import Interrupt, Run
 from gql_server.server.api.types.sessions import Session
 from gql_server.storage.feed.entries import Entry
-from gql_server.storage.feed.rows import ArgumentsPiece
+from gql_server.storage.feed.rows import ArgumentsPiece, EventKind
 
-_TYPE_NAMES = {
-    "MESSAGE_CHANGED": "MessageChanged",
-    "MESSAGE_DELTA": "MessageDelta",
-    "ARGUMENTS_DELTA": "ArgumentsDelta",
-    "PART_CHANGED": "PartChanged",
-    "MESSAGE_DELETED": "MessageDeleted",
-    "RUN_CHANGED": "RunChanged",
-    "INTERRUPT_CHANGED": "InterruptChanged",
-    "TRANSCRIPT_CHANGED": "TranscriptChanged",
-    "SESSION_CHANGED": "SessionChanged",
-    "SESSION_DELETED": "SessionDeleted",
-}
+# Each kind has the type of its name below: MESSAGE_CHANGED is MessageChanged.
+_TYPE_NAMES: dict[str, str] = {kind: kind.title().replace("_", "") for kind in get_args(EventKind)}
 
 
 class PolledMessage(NamedTuple):
@@ -64,10 +54,6 @@ def run(root: Entry, info: Info) -> Awaitable[run_rows.Run]:
 
 def interrupt(root: Entry, info: Info) -> Awaitable[run_rows.Interrupt]:
     return info.context.loaders.get(interrupts_by_id, _subject(root))
-
-
-def session(root: Entry, info: Info) -> Awaitable[rows.Session]:
-    return info.context.loaders.get(sessions_by_id, root.session_id)
 
 
 def session_if_any(root: Entry, info: Info) -> Awaitable[rows.Session | None]:
@@ -181,7 +167,7 @@ class TranscriptChanged(SessionEvent):
 
 @strawberry.type(description="The session's own fields changed.")
 class SessionChanged(SessionEvent):
-    session: Session = field("The session.", session)
+    session: Session = related("The session.", sessions_by_id, "session_id", required=True)
 
 
 @strawberry.type(description="The last event; the subscription then completes.")
@@ -189,15 +175,4 @@ class SessionDeleted(SessionEvent):
     session_id: strawberry.ID = field("The id that the session had.")
 
 
-EVENT_TYPES = (
-    MessageChanged,
-    MessageDelta,
-    ArgumentsDelta,
-    PartChanged,
-    MessageDeleted,
-    RunChanged,
-    InterruptChanged,
-    TranscriptChanged,
-    SessionChanged,
-    SessionDeleted,
-)
+EVENT_TYPES = SessionEvent.__subclasses__()

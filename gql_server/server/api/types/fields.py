@@ -1,6 +1,6 @@
 """How the types are declared: a class reads like its SDL, and resolvers are plain functions over the stored rows."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -10,7 +10,10 @@ from strawberry.utils.str_converters import to_camel_case
 
 from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, LimitExceeded
+from gql_server.base.scope import Scope
 from gql_server.base.values import parse_id
+from gql_server.server.api.context import Info
+from gql_server.storage.db.database import Reader
 
 # Marks a resolver that uses nothing of `info` but its context, and of its row only what `reads` states.
 BUILT_IN = {"built_in": True}
@@ -34,6 +37,22 @@ def field(
         else:
             options.setdefault("permission_classes", []).append(trait)
     return strawberry.field(description=description, **options)
+
+
+def related(
+    description: str,
+    read: Callable[[Reader, Scope, list[Any]], Awaitable[Mapping[Any, Any]]],
+    attribute: str,
+    *,
+    required: bool = False,
+) -> Any:
+    """A field that loads what `read` has under the row's attribute. Unless it is required, it may be null."""
+
+    def resolve(root: Any, info: Info) -> Any:
+        key, loaders = getattr(root, attribute), info.context.loaders
+        return loaders.get(read, key) if required else loaders.find(read, key) if key else None
+
+    return field(description, resolve, reads(attribute))
 
 
 def reads(*attributes: str) -> Mapping[str, Any]:

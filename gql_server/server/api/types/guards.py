@@ -1,6 +1,5 @@
 """The record of guards' verdicts."""
 
-from collections.abc import Awaitable
 from datetime import datetime
 from enum import Enum
 from typing import Annotated
@@ -10,9 +9,9 @@ import strawberry
 from gql_server.catalog.guards import records
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import STAFF
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.connections import Connection, paged
 from gql_server.server.api.types.fields import about, field, optional_id
-from gql_server.storage.db.paging import Page
+from gql_server.storage.db.paging import Listing
 
 
 @strawberry.enum(description="What a guard judged.")
@@ -46,16 +45,11 @@ class GuardVerdict:
     created_at: datetime = field("When it was given.")
 
 
+@paged
 def guard_verdicts(
-    info: Info,
-    session_id: Annotated[strawberry.ID | None, about("Only those in this session.")] = None,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[records.GuardVerdict]]:
-    listing = records.list_verdicts(info.context.scope, optional_id(session_id, "sessionId"))
-    return connect(info, listing, first, after, last, before)
+    info: Info, session_id: Annotated[strawberry.ID | None, about("Only those in this session.")] = None
+) -> Listing[records.GuardVerdict]:
+    return records.list_verdicts(info.context.scope, optional_id(session_id, "sessionId"))
 
 
 @strawberry.type

@@ -22,28 +22,14 @@ from gql_server.catalog.knowledge.listing import (
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.common import DeletePayload, Node, deleted, itself
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.server.api.types.fields import Id, about, change, changes_in, distinct_ids, field
-from gql_server.storage.db.paging import Page, page_size
+from gql_server.server.api.types.connections import Connection, paged
+from gql_server.server.api.types.fields import Id, about, change, changes_in, distinct_ids, field, related
+from gql_server.storage.db.paging import Listing, page_size
 
 
-def documents(
-    root: rows.KnowledgeBase,
-    info: Info,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[rows.Document]]:
-    return connect(info, list_documents(info.context.scope), first, after, last, before, parent=root.id)
-
-
-def base_of(root: rows.Document, info: Info) -> Awaitable[rows.KnowledgeBase]:
-    return info.context.loaders.get(knowledge_bases_by_id, root.knowledge_base_id)
-
-
-def document_of(root: search.Passage, info: Info) -> Awaitable[rows.Document]:
-    return info.context.loaders.get(documents_by_id, root.document_id)
+@paged
+def documents(root: rows.KnowledgeBase, info: Info) -> Listing[rows.Document]:
+    return list_documents(info.context.scope)
 
 
 @strawberry.enum(description="Whether a document can be found by its meaning. Its words can be found in every status.")
@@ -65,7 +51,9 @@ def error_of(root: rows.Document, info: Info) -> str | None:
 
 @strawberry.type(description="A text in a knowledge base.")
 class Document(Node):
-    knowledge_base: "KnowledgeBase" = field("The base that holds it.", base_of)
+    knowledge_base: "KnowledgeBase" = related(
+        "The base that holds it.", knowledge_bases_by_id, "knowledge_base_id", required=True
+    )
     title: str = field("Searched with its text, and shown to the agent with each passage.")
     source: str | None = field("Where it comes from, such as a URL, for the agent to cite. It is never fetched.")
     text: str = field("Its whole text. A form feed ends each page of a PDF.")
@@ -97,7 +85,7 @@ class Passage:
     heading: str | None = field('The headings that it stands under, as in "Billing > Refunds".')
     page: int | None = field("Its page, counted from 1, if the document has pages.")
     score: float = field("Higher is better. Scores compare only within one search.")
-    document: Document = field("The document that it is from.", document_of)
+    document: Document = related("The document that it is from.", documents_by_id, "document_id", required=True)
 
 
 @strawberry.input(description="A new knowledge base.")
@@ -169,10 +157,9 @@ def knowledge_base(info: Info, id: Id) -> Awaitable[rows.KnowledgeBase | None]:
     return info.context.loaders.find(knowledge_bases_by_id, parse_id(id))
 
 
-def knowledge_bases(
-    info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
-) -> Awaitable[Page[rows.KnowledgeBase]]:
-    return connect(info, list_knowledge_bases(info.context.scope), first, after, last, before)
+@paged
+def knowledge_bases(info: Info) -> Listing[rows.KnowledgeBase]:
+    return list_knowledge_bases(info.context.scope)
 
 
 def document(info: Info, id: Id) -> Awaitable[rows.Document | None]:

@@ -20,7 +20,7 @@ from gql_server.server.api.types.citations import Citation, citations
 from gql_server.server.api.types.common import Node
 from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.server.api.types.enums import FinishReason, MessageState, Rating, Role, SessionStatus
-from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads
+from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads, related
 from gql_server.server.api.types.parts import MessagePart, parts
 from gql_server.server.api.types.references import RunRef, SessionRef
 from gql_server.storage.db.paging import Page
@@ -38,18 +38,6 @@ def content(root: rows.Message, info: Info) -> str:
 
 def written_by(root: rows.Message, info: Info) -> str | None:
     return root.author if info.context.scope.serves_customers else None
-
-
-def parent(root: rows.Message, info: Info) -> MaybeMessage:
-    return info.context.loaders.find(listing.nearest_visible, root.parent_id) if root.parent_id else None
-
-
-def in_reply_to(root: rows.Message, info: Info) -> MaybeMessage:
-    return info.context.loaders.find(listing.messages_by_id, root.in_reply_to_id) if root.in_reply_to_id else None
-
-
-def run(root: rows.Message, info: Info) -> Awaitable[Run | None] | None:
-    return info.context.loaders.find(runs_by_id, root.run_id) if root.run_id else None
 
 
 _PLACE = reads("id", "session_id", "parent_id", "sequence", "in_subrun")
@@ -102,7 +90,7 @@ class Message(Node):
     in_transcript: bool = field(
         "False while queued, off the selected branch, or in a subagent's run.", metadata=reads("selected", "deleted")
     )
-    parent: "Message | None" = field("The message before it on its branch.", parent, reads("parent_id"))
+    parent: "Message | None" = related("The message before it on its branch.", listing.nearest_visible, "parent_id")
     role: Role = field("Who speaks.")
     state: MessageState = field("How far it has come.")
     finish_reason: FinishReason | None = field(
@@ -129,11 +117,13 @@ class Message(Node):
     )
     channel: str = field("A reply has the channel and sender of the user message that started its turn.")
     sender: str | None = field("Who wrote on that channel, such as a chat id or an address.")
-    in_reply_to: "Message | None" = field("The message that this one answers.", in_reply_to, reads("in_reply_to_id"))
+    in_reply_to: "Message | None" = related(
+        "The message that this one answers.", listing.messages_by_id, "in_reply_to_id"
+    )
     is_team_message: bool = field("True when it answers another agent, or a message addressed to a team.")
     from_staff: bool = field("True for a reply that staff wrote, or an admin while the session was taken over.")
-    run: RunRef | None = field(
-        "The run that wrote it or, for a user message, the one that it started.", run, reads("run_id")
+    run: RunRef | None = related(
+        "The run that wrote it or, for a user message, the one that it started.", runs_by_id, "run_id"
     )
     alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives, _PLACE)
     alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index, _PLACE)

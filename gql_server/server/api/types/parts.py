@@ -17,7 +17,7 @@ from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import shown_parts
 from gql_server.server.api.context import Info, SubjectGone
 from gql_server.server.api.types.enums import ToolCallStatus
-from gql_server.server.api.types.fields import field
+from gql_server.server.api.types.fields import field, related
 from gql_server.server.api.types.files import File
 from gql_server.server.api.types.references import RunRef
 
@@ -48,18 +48,10 @@ async def parts_of_message(info: Info, message_id: str) -> list[Part]:
     return await loaders.parts(message) if message else []
 
 
-def subrun(root: stored.ToolCallPart, info: Info) -> Awaitable[Run | None] | None:
-    return info.context.loaders.find(runs_by_id, root.subrun_id) if root.subrun_id else None
-
-
 def subagent_run(root: stored.SubagentPart, info: Info) -> Awaitable[Run]:
     if root.subrun_id is None:
         raise SubjectGone
     return info.context.loaders.get(runs_by_id, root.subrun_id)
-
-
-def file(root: stored.FilePart, info: Info) -> Awaitable[file_rows.File]:
-    return info.context.loaders.get(file_rows.files_by_id, root.file_id)
 
 
 @strawberry.interface(description="One step of a message. More kinds may be added: skip those that you don't know.")
@@ -114,7 +106,7 @@ class ToolCallPart(MessagePart):
     result: JSON | None = field("What the tool gave back, or its error. Null if hidden; see `Agent.visibleTools`.")
     progress: float | None = field("From 0 to 1, if the tool has said. Null once the call has ended.")
     progress_message: str | None = field("What the tool last said that it is doing. Hidden as its `result` is.")
-    subrun: RunRef | None = field("Set when the call started a subagent.", subrun)
+    subrun: RunRef | None = related("Set when the call started a subagent.", runs_by_id, "subrun_id")
     started_at: datetime | None = field(
         "When the server or an outside agent made the call. Null if it was not made, and if a person, a client or "
         "one of the agent's `subagents` answers it: the interrupt or the subrun has those times."
@@ -124,7 +116,7 @@ class ToolCallPart(MessagePart):
 
 @strawberry.type(description="A file that was sent with the message, or one that a tool gave.")
 class FilePart(MessagePart):
-    file: File = field("The file.", file)
+    file: File = related("The file.", file_rows.files_by_id, "file_id", required=True)
 
 
 PART_TYPES = (TextPart, ReasoningPart, CommandPart, SubagentPart, ToolCallPart, FilePart)

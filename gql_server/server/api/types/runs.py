@@ -8,7 +8,6 @@ import strawberry
 from strawberry.scalars import JSON
 
 from gql_server.base.values import Json, parse_id
-from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.catalog.usage.totals import Subject, Totals, totals_of
 from gql_server.conversations.runs import listing, queue, rows
@@ -19,19 +18,13 @@ from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types import enums
 from gql_server.server.api.types.agents import Agent, AgentVersion, Team, agent_snapshot, author
 from gql_server.server.api.types.common import Node, RunError, Usage
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.server.api.types.fields import Id, about, field, optional_id
+from gql_server.server.api.types.connections import Connection, paged
+from gql_server.server.api.types.fields import Id, about, field, optional_id, related
 from gql_server.server.api.types.messages import Message, session_of
 from gql_server.server.api.types.model_calls import ModelCall, model_calls
 from gql_server.server.api.types.parts import ToolCallPart, parts_of_message
 from gql_server.server.api.types.references import RunRef, SessionRef
-from gql_server.storage.db.paging import Page
-
-MaybeRun = Awaitable[rows.Run | None] | None
-
-
-def interrupted_run(root: rows.Interrupt, info: Info) -> Awaitable[rows.Run]:
-    return info.context.loaders.get(listing.runs_by_id, root.run_id)
+from gql_server.storage.db.paging import Listing
 
 
 async def tool_call(root: rows.Interrupt, info: Info) -> Part | None:
@@ -53,7 +46,7 @@ def resolved_by(root: rows.Interrupt, info: Info) -> str | None:
 
 @strawberry.type(description="Something that a run needs from a person or a client. The run is parked until it has it.")
 class Interrupt(Node):
-    run: RunRef = field("The run that asks.", interrupted_run)
+    run: RunRef = related("The run that asks.", listing.runs_by_id, "run_id", required=True)
     kind: enums.InterruptKind = field("What it asks for.")
     status: enums.InterruptStatus = field("What became of it.")
     tool_call: ToolCallPart | None = field("The call that waits for it.", tool_call)
@@ -111,26 +104,6 @@ def idle_seconds(root: rows.Run) -> float:
     return root.idle_seconds or 0
 
 
-def joined_run(root: rows.Run, info: Info) -> MaybeRun:
-    return info.context.loaders.find(listing.runs_by_id, root.joined_run_id) if root.joined_run_id else None
-
-
-def parent(root: rows.Run, info: Info) -> MaybeRun:
-    return info.context.loaders.find(listing.runs_by_id, root.parent_id) if root.parent_id else None
-
-
-def origin(root: rows.Run, info: Info) -> MaybeRun:
-    return info.context.loaders.find(listing.runs_by_id, root.origin_id) if root.origin_id else None
-
-
-def team(root: rows.Run, info: Info) -> Awaitable[agent_rows.Team | None] | None:
-    return info.context.loaders.find(teams_by_id, root.team_id) if root.team_id else None
-
-
-def children(root: rows.Run, info: Info) -> Awaitable[list[rows.Run]]:
-    return info.context.loaders.get(listing.child_runs, root.id)
-
-
 def handoffs(root: rows.Run, info: Info) -> Awaitable[list[rows.Run]] | list[rows.Run]:
     return info.context.loaders.get(listing.handoff_runs, listing.chain_of(root)) if root.kind == "TURN" else []
 
@@ -143,20 +116,15 @@ def chain_text(root: rows.Run, info: Info) -> Awaitable[str]:
     return info.context.loaders.get(listing.chain_texts, listing.chain_of(root))
 
 
-def interrupts(root: rows.Run, info: Info) -> Awaitable[list[rows.Interrupt]]:
-    return info.context.loaders.get(listing.run_interrupts, root.id)
-
-
 async def run_usage(root: rows.Run, info: Info) -> Totals | None:
     subject: Subject = root.session_id, root.id
     totals = await info.context.loaders.get(totals_of, subject)
     return totals if totals.is_reported else None
 
 
-def messages(
-    root: rows.Run, info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
-) -> Awaitable[Page[Any]]:
-    return connect(info, listing.list_run_messages(info.context.scope), first, after, last, before, parent=root.id)
+@paged
+def messages(root: rows.Run, info: Info) -> Listing[Any]:
+    return listing.list_run_messages(info.context.scope)
 
 
 @strawberry.type(
@@ -170,7 +138,7 @@ class Run(Node):
         "Its agent as of `agentVersion`. Null unless the caller is an admin.", agent_snapshot
     )
     name: str = field("The name of its agent.")
-    team: Team | None = field("The team that its chain's message was addressed to.", team)
+    team: Team | None = related("The team that its chain's message was addressed to.", teams_by_id, "team_id")
     kind: enums.RunKind = field("What started it.")
     status: enums.RunStatus = field("How far it has come.")
     attempt: int = field("How often it has been tried; 0 before it starts.")
@@ -180,12 +148,16 @@ class Run(Node):
     output: JSON | None = field("The reply, parsed and checked against the agent's `outputSchema`.", output)
     fallback_model: str | None = field("The model that answered last, if that was one of the agent's fallbacks.")
     omissions: Omissions | None = field("Null if its latest prompt held the whole conversation.", omissions)
-    joined_run: "Run | None" = field(
-        "For a message sent with `ifBusy: STEER`, the active run that took it in and answers it.", joined_run
+    joined_run: "Run | None" = related(
+        "For a message sent with `ifBusy: STEER`, the active run that took it in and answers it.",
+        listing.runs_by_id,
+        "joined_run_id",
     )
-    parent: "Run | None" = field("Set for a SUBAGENT run.", parent)
-    children: list["Run"] = field("The subagent runs that it started, oldest first.", children)
-    origin: "Run | None" = field("For a HANDOFF run, the TURN that began its chain.", origin)
+    parent: "Run | None" = related("Set for a SUBAGENT run.", listing.runs_by_id, "parent_id")
+    children: list["Run"] = related(
+        "The subagent runs that it started, oldest first.", listing.child_runs, "id", required=True
+    )
+    origin: "Run | None" = related("For a HANDOFF run, the TURN that began its chain.", listing.runs_by_id, "origin_id")
     handoffs: list["Run"] = field("For a TURN, the HANDOFF runs of its chain, in order.", handoffs)
     handoff_text: str | None = field(
         "For a HANDOFF run, what it was asked to do. Null if hidden; see `Agent.visibleTools`.", handoff_text
@@ -198,7 +170,9 @@ class Run(Node):
         messages,
         {"list_size": 2},
     )
-    interrupts: list[Interrupt] = field("All that it has asked for, oldest first.", interrupts)
+    interrupts: list[Interrupt] = related(
+        "All that it has asked for, oldest first.", listing.run_interrupts, "id", required=True
+    )
     dropped: bool = field("True when it lies off the selected branch.")
     usage: Usage | None = field("Its own tokens, without its children's. Null if none were reported.", run_usage)
     model_calls: list[ModelCall] = field(
@@ -218,42 +192,34 @@ class QueueCount:
     count: int = field("How many of the caller's runs are in it.")
 
 
-def run(info: Info, id: Id) -> MaybeRun:
+def run(info: Info, id: Id) -> Awaitable[rows.Run | None]:
     return info.context.loaders.find(listing.runs_by_id, parse_id(id))
 
 
+@paged
 def runs(
     info: Info,
     session_id: Annotated[strawberry.ID | None, about("Only this session's.")] = None,
     agent_id: Annotated[strawberry.ID | None, about("Only this agent's.")] = None,
     status: Annotated[enums.RunStatus | None, about("Only those in this status.")] = None,
     kind: Annotated[enums.RunKind | None, about("Only those of this kind.")] = None,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[rows.Run]]:
-    found = listing.list_runs(
+) -> Listing[rows.Run]:
+    return listing.list_runs(
         info.context.scope,
         optional_id(session_id, "sessionId"),
         optional_id(agent_id, "agentId"),
         status.value if status else None,
         kind.value if kind else None,
     )
-    return connect(info, found, first, after, last, before)
 
 
+@paged
 def all_interrupts(
     info: Info,
     status: Annotated[enums.InterruptStatus | None, about("Only those in this status.")] = None,
     for_staff: Annotated[bool | None, about("Only those that are for staff, or only those that are not.")] = None,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[rows.Interrupt]]:
-    found = listing.list_interrupts(info.context.scope, status.value if status else None, for_staff)
-    return connect(info, found, first, after, last, before)
+) -> Listing[rows.Interrupt]:
+    return listing.list_interrupts(info.context.scope, status.value if status else None, for_staff)
 
 
 async def queue_counts(info: Info) -> list[QueueCount]:

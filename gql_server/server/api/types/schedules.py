@@ -1,6 +1,5 @@
 """Schedules, which start turns at set times."""
 
-from collections.abc import Awaitable
 from datetime import datetime
 from enum import Enum
 from typing import Annotated
@@ -8,22 +7,20 @@ from typing import Annotated
 import strawberry
 
 from gql_server.base.values import parse_id
-from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import authors_by_id
 from gql_server.conversations.runs.listing import runs_by_id
 from gql_server.conversations.schedules import listing, rows, store
 from gql_server.conversations.schedules.firing import KEPT_TICKS
-from gql_server.conversations.sessions import rows as session_rows
 from gql_server.conversations.sessions.listing import sessions_by_id
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.agents import Agent
 from gql_server.server.api.types.common import DeletePayload, Node, deleted, itself
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.server.api.types.fields import Id, about, change, changes_in, field, optional_id
-from gql_server.server.api.types.runs import MaybeRun, Run
+from gql_server.server.api.types.connections import Connection, paged
+from gql_server.server.api.types.fields import Id, about, change, changes_in, field, optional_id, related
+from gql_server.server.api.types.runs import Run
 from gql_server.server.api.types.sessions import Session
-from gql_server.storage.db.paging import Page
+from gql_server.storage.db.paging import Listing
 
 _CONTENT = "The message that each tick sends, as the owner."
 _CRON = "Minute, hour, day of month, month and day of week, as in `30 9 * * MON-FRI`."
@@ -38,24 +35,12 @@ class TickOutcome(Enum):
     FAILED = strawberry.enum_value("FAILED", description="The server could not start it, even after retries.")
 
 
-def started_run(root: rows.ScheduleTick, info: Info) -> MaybeRun:
-    return info.context.loaders.find(runs_by_id, root.run_id) if root.run_id else None
-
-
 @strawberry.type(description="One time at which a schedule was due.")
 class ScheduleTick:
     due_at: datetime = field("When it was due. After an outage, this is the first of the times that were missed.")
     outcome: TickOutcome = field("What became of it.")
     reason: str | None = field("Why it started no turn.")
-    run: Run | None = field("The run that it started, unless that has been deleted.", started_run)
-
-
-def agent(root: rows.Schedule, info: Info) -> Awaitable[agent_rows.Agent]:
-    return info.context.loaders.get(authors_by_id, root.agent_id)
-
-
-def session(root: rows.Schedule, info: Info) -> Awaitable[session_rows.Session | None] | None:
-    return info.context.loaders.find(sessions_by_id, root.session_id) if root.session_id else None
+    run: Run | None = related("The run that it started, unless that has been deleted.", runs_by_id, "run_id")
 
 
 def owner(root: rows.Schedule) -> str | None:
@@ -66,28 +51,25 @@ def next_run_at(root: rows.Schedule) -> datetime | None:
     return None if root.paused else root.next_run_at
 
 
-def last_run(root: rows.Schedule, info: Info) -> MaybeRun:
-    return info.context.loaders.find(runs_by_id, root.last_run_id) if root.last_run_id else None
-
-
-def ticks(
-    root: rows.Schedule, info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
-) -> Awaitable[Page[rows.ScheduleTick]]:
-    return connect(info, listing.list_ticks(info.context.scope), first, after, last, before, parent=root.id)
+@paged
+def ticks(root: rows.Schedule, info: Info) -> Listing[rows.ScheduleTick]:
+    return listing.list_ticks(info.context.scope)
 
 
 @strawberry.type(description="Sends a message to an agent once at a set time, or again and again.")
 class Schedule(Node):
-    agent: Agent = field("The agent that answers.", agent)
+    agent: Agent = related("The agent that answers.", authors_by_id, "agent_id", required=True)
     content: str = field(_CONTENT)
-    session: Session | None = field("Where the turns take place. Null if each gets a new session.", session)
+    session: Session | None = related(
+        "Where the turns take place. Null if each gets a new session.", sessions_by_id, "session_id"
+    )
     owner: str | None = field("The user on whose behalf the turns run.", owner)
     cron: str | None = field(f"{_CRON} Null if it runs once.")
     time_zone: str = field(_TIME_ZONE)
     paused: bool = field("While it is paused, nothing fires.")
     is_reminder: bool = field("Whether an agent set it with `set_reminder`. A reminder is deleted once it has fired.")
     next_run_at: datetime | None = field("Null while it is paused, and once no tick is left.", next_run_at)
-    last_run: Run | None = field("The run that it started most recently.", last_run)
+    last_run: Run | None = related("The run that it started most recently.", runs_by_id, "last_run_id")
     ticks: Connection[ScheduleTick] = field(f"Its last {KEPT_TICKS} ticks, newest first.", ticks)
     created_at: datetime = field("When it was made.")
 
@@ -117,10 +99,9 @@ class SchedulePayload:
     schedule: Schedule = field("The schedule.", itself)
 
 
-def schedules(
-    info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
-) -> Awaitable[Page[rows.Schedule]]:
-    return connect(info, listing.list_schedules(info.context.scope), first, after, last, before)
+@paged
+def schedules(info: Info) -> Listing[rows.Schedule]:
+    return listing.list_schedules(info.context.scope)
 
 
 async def create_schedule(

@@ -1,6 +1,5 @@
 """The record of webhook deliveries."""
 
-from collections.abc import Awaitable
 from datetime import datetime
 from enum import Enum
 from typing import Annotated, cast
@@ -12,9 +11,9 @@ from gql_server.base.values import parse_id
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.common import Node, itself
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.connections import Connection, paged
 from gql_server.server.api.types.fields import Id, about, field
-from gql_server.storage.db.paging import Page
+from gql_server.storage.db.paging import Listing
 from gql_server.storage.webhooks import deliveries
 
 
@@ -42,16 +41,12 @@ class WebhookDeliveryPayload:
     delivery: WebhookDelivery = field("The delivery.", itself)
 
 
+@paged
 def webhook_deliveries(
-    info: Info,
-    status: Annotated[DeliveryStatus | None, about("Only those with this status.")] = None,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[deliveries.WebhookDelivery]]:
+    info: Info, status: Annotated[DeliveryStatus | None, about("Only those with this status.")] = None
+) -> Listing[deliveries.WebhookDelivery]:
     wanted = cast(deliveries.DeliveryStatus, status.name) if status else None
-    return connect(info, deliveries.list_deliveries(info.context.scope, wanted), first, after, last, before)
+    return deliveries.list_deliveries(info.context.scope, wanted)
 
 
 async def redeliver_webhook(info: Info, id: Id) -> deliveries.WebhookDelivery:
