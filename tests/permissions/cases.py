@@ -76,6 +76,7 @@ QUERIES = {
     "schedules": [""],
     "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],
     "budgets": [""],
+    "agentReport": ["agentId: $agent"],
     "memories": ["", 'owner: "ada"'],
     "guardVerdicts": ["", "sessionId: $session"],
     "webhookDeliveries": ["", "status: PENDING"],
@@ -119,6 +120,7 @@ MUTATIONS = {
     "restoreAgent": ["id: $agent, version: 1"],
     "saveAgentDraft": given('id: $agent, name: "draft", subagentIds: [$helper], knowledgeBaseIds: [$base]'),
     "publishAgent": given("id: $agent, percent: 1"),
+    "setAgentLabelling": given("id: $agent, questions: []"),
     "rollBackAgent": ["id: $agent"],
     "createTeam": given('handle: "crew", name: "new", leaderId: $agent, memberIds: [$helper]'),
     "updateTeam": given('id: $team, name: "new", leaderId: $agent, memberIds: [$helper]'),
@@ -176,7 +178,7 @@ ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTA
 # No user gets one of these by any path. The walk checks that too.
 ADMIN_ONLY_TYPES = {
     "AgentVersion",
-    "Rollout",
+    *("Rollout", "AgentReport", "LabelCount", "LabelQuestion", "Labelling", "SessionLabel"),
     "ApiKey",
     "AuditEntry",
     "Capabilities",

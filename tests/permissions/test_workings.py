@@ -264,7 +264,7 @@ ROUTES_THAT_READ_NO_CONVERSATION = {
 EMPTY_LINKS = {
     # These are empty for every user.
     *("Agent__knowledgeBases", "Agent__versions", "Run__agentSnapshot", "Run__modelCalls", "Session__effects"),
-    *("Agent__draft", "Agent__rollout"),
+    *("Agent__draft", "Agent__rollout", "Agent__labelling", "Session__labels"),
     "Message__staffFeedback",
     # These are empty in this shop. They lead to numbers, or to a type that another link leads to.
     *("Agent__subagents", "Run__joinedRun", "Run__omissions", "SubagentPart__run", "UsageRow__agent", "Viewer__budget"),

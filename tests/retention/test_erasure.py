@@ -190,6 +190,29 @@ async def test_no_table_holds_deleted_text(start_server, model, delete):
     assert await places_with(db, MARKER) == set()
 
 
+@pytest.mark.parametrize("delete", [delete_each_message, delete_each_session, erase_owner])
+async def test_a_judges_copy_of_a_conversation_goes_with_it(start_server, model, delete):
+    server = await start_server({"experiments": {"judge_model": "lab:judge"}, "retention": {"interval_seconds": 0.1}})
+    db, user = server.backend.db, server.client((await new_key(server, "USER", "ada"))[1])
+    agent, questions = (
+        await create_agent(server, "desk"),
+        [{"name": "settled", "question": "?", "values": ["yes", "no"]}],
+    )
+    await world.mutate(
+        server, "setAgentLabelling", "__typename", id=agent, questions=questions, percent=100, idleSeconds=0
+    )
+    model.reply("Done.")
+    model.reply("yes")
+    await (chat := await Conversation.start(user, agentIds=[agent])).ask(MARKER)
+    await eventually(lambda: db.fetch("SELECT FROM session_labels"))
+    assert "model_requests.request" in await places_with(db, MARKER)
+
+    await delete(server, user, [chat])
+    await purge(server.backend)
+    assert await places_with(db, MARKER) == set()
+    assert bool(await db.fetch("SELECT FROM session_labels")) == (delete is delete_each_message)
+
+
 async def test_an_owner_is_erased_in_batches_while_their_runs_stream(server, model, monkeypatch, caplog):
     monkeypatch.setattr(owners, "SESSION_BATCH", 2)
     monkeypatch.setattr(owners, "MESSAGE_BATCH", 3)

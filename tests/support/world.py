@@ -171,6 +171,19 @@ class User:
             admin, "appendMessage", "message", sessionId=session, role="SYSTEM", content=self.tenant.admin_mark
         )
         calls = await admin.data("query($id: ID!) { run(id: $id) { modelCalls { id } } }", id=things["run"])
+        # What a judge would leave, who labels the agent's sessions.
+        await sql(
+            self.tenant.server.settings.database_url,
+            """WITH asked AS (
+                INSERT INTO agent_labelling VALUES ($1, $3, jsonb_build_array(jsonb_build_object(
+                    'name', 'topic', 'question', $4::text, 'values', ARRAY[$4, 'other']
+                )), 1, 86400) ON CONFLICT DO NOTHING
+            ), counted AS (
+                INSERT INTO label_days VALUES ($1, $3, current_date, 1, 'topic', $4, 1) ON CONFLICT DO NOTHING
+            )
+            INSERT INTO session_labels VALUES ($1, $2, $3, 'topic', $4, 1, current_date, 'echo', now())""",
+            *(self.tenant.name, session, self.tenant.things["agent"], self.tenant.admin_mark),
+        )
         self.admin_things["modelCall"] = calls["run"]["modelCalls"][0]["id"]
         passages = [{"marker": 1, "title": self.mark, "text": self.mark}]
         parts = [

@@ -22,3 +22,5 @@ async def end_rollout(tx: Transaction, rollout: Rollout, status: RolloutStatus, 
     """The caller holds the roster's lock."""
     rollout.status, rollout.reason, rollout.ended_at = status, reason, database_time()
     tx.put(ROLLOUTS, rollout)
+    sql = "DELETE FROM rollout_troubles WHERE tenant_id = $1 AND agent_id = $2"
+    await tx.fetch(sql, rollout.tenant_id, rollout.agent_id)

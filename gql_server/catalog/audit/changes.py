@@ -13,7 +13,7 @@ from gql_server.catalog.audit.entries import AUDIT_ENTRIES, Actor
 from gql_server.storage.db.database import Database, Transaction, commit_hook
 
 # Each of these that is written gets an entry, also as a side effect, so that its history is complete.
-_ALWAYS_NAMED = ("agents", "teams")
+_ALWAYS_NAMED = ("agents", "agent_versions", "teams")
 
 
 @dataclass(slots=True)

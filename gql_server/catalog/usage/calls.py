@@ -17,7 +17,10 @@ from gql_server.storage.db.database import Database, Reader
 from gql_server.storage.db.group_commit import LARGEST_MEMBER
 from gql_server.storage.db.tables import Table
 
-Purpose = Literal["STEP", "SUMMARY", "TITLE", "EMBEDDING"]
+Purpose = Literal["STEP", "SUMMARY", "TITLE", "EMBEDDING", "LABEL", "JUDGE"]
+
+# Calls for these are made by a job, after their run has ended.
+AFTER_THE_RUN = ("TITLE", "LABEL", "JUDGE")
 
 # In the place of the session or the run of a call that has none.
 NO_ID = "00000000-0000-0000-0000-000000000000"

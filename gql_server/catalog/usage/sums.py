@@ -34,6 +34,15 @@ WITH due AS MATERIALIZED (
     DELETE FROM model_calls USING due
     WHERE model_calls.id = ANY (ARRAY(SELECT id FROM due WHERE has_run IS NULL))
         AND (model_calls.id, model_calls.tenant_id) = (due.id, due.tenant_id) AND has_run IS NULL
+), by_version AS (
+    INSERT INTO agent_cost_days AS days (tenant_id, agent_id, day, version, cost, unpriced_calls)
+    SELECT costs.tenant_id, costs.agent_id, costs.day, version, sum(costs.cost), sum(costs.unpriced_calls)
+    FROM due, LATERAL (
+        SELECT * FROM uncounted_agent_costs WHERE tenant_id = due.tenant_id AND id = due.id LIMIT 1
+    ) costs
+    GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
+    ON CONFLICT (tenant_id, agent_id, day, version) DO UPDATE SET
+        cost = days.cost + EXCLUDED.cost, unpriced_calls = days.unpriced_calls + EXCLUDED.unpriced_calls
 ), added AS (
     INSERT INTO usage_days (tenant_id, whole_tenant, owner, day, agent_id, model, {", ".join(_COUNTS)}, cost)
     SELECT tenant_id, owner IS NULL, coalesce(owner, ''), day, agent_id, model,
@@ -92,6 +101,15 @@ def _utc_day(moment: datetime, field: str, shift: timedelta = timedelta()) -> da
         raise BadInput(f"{field} is out of range.", field=field) from None
 
 
+def days_between(since: datetime | None, until: datetime | None) -> tuple[date | None, date | None]:
+    """The first and the last UTC day of which any part lies from `since` to just before `until`."""
+    first_day = _utc_day(since, "from") if since else None
+    last_day = _utc_day(until, "to", -timedelta(microseconds=1)) if until else None
+    if since and until and until <= since:
+        raise BadInput("to must be later than from.", field="to")
+    return first_day, last_day
+
+
 async def usage_rows(
     db: Reader,
     scope: Scope,
@@ -104,10 +122,7 @@ async def usage_rows(
     most_rows: int,
 ) -> list[UsageRow]:
     """Covers each UTC day of which any part lies from `since` to just before `until`."""
-    first_day = _utc_day(since, "from") if since else None
-    last_day = _utc_day(until, "to", -timedelta(microseconds=1)) if until else None
-    if since and until and until <= since:
-        raise BadInput("to must be later than from.", field="to")
+    first_day, last_day = days_between(since, until)
     by_owner = "OWNER" in groups or owner is not None or not scope.is_admin
     view = "owner_usage" if by_owner else "tenant_usage"
     where = in_tenant(view, scope.tenant).given("owner = {}", scope.owner).given("owner = {}", owner)

@@ -47,6 +47,7 @@ _TOTALS = f"""SELECT session, run, sums.* FROM unnest($2::uuid[], $3::uuid[]) wa
         sum(cached_input_tokens) {_REPORTED}, sum(cache_write_tokens) {_REPORTED},
         CASE WHEN every(cost IS NOT NULL OR input_tokens + output_tokens = 0 OR model = '') THEN sum(cost)::float8 END
     FROM model_calls WHERE tenant_id = $1 AND session_id = wanted.session AND finished_at IS NOT NULL
+    AND purpose <> 'LABEL'
     AND run_id BETWEEN coalesce(wanted.run, '{NO_ID}') AND coalesce(wanted.run, 'ffffffff-ffff-ffff-ffff-ffffffffffff')
 ) sums"""
 

@@ -11,6 +11,7 @@ from gql_server.catalog.auth.keys import delete_keys_of_user
 from gql_server.catalog.credentials.store import delete_credentials_of
 from gql_server.catalog.files.references import discard_files_of
 from gql_server.catalog.knowledge.store import delete_documents_of
+from gql_server.catalog.reports.watching import forget_troubles_of
 from gql_server.catalog.usage.sums import rename_spender
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.deletion.messages import delete_message
@@ -87,6 +88,7 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
     await discard_files_of(db, tenant, owner)
     await delete_deliveries_of(db, tenant, owner)
     await rename_owner(db, tenant, owner, alias)
+    await forget_troubles_of(db, tenant, owner)
     await rename_spender(db, tenant, owner, alias)
     while await db.fetch(_RENAME_EVENTS, tenant, owner, alias):
         pass

@@ -18,6 +18,7 @@ from gql_server.conversations.runs.state import (
 )
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.messages import read_message
+from gql_server.conversations.sessions.outcomes import Work, note_run_end
 from gql_server.conversations.sessions.parts import calls_among, subrun_of
 from gql_server.conversations.sessions.rows import Message, MessageState
 from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
@@ -111,6 +112,8 @@ async def _leave_queue(change: SessionChange, run: Run) -> None:
 
 async def end_run(change: SessionChange, run: Run, ending: Ending, reply: Message | None = None) -> None:
     reply = await close_run(change, run, ending, reply)
+    if run.agent_id and run.agent_version:
+        note_run_end(change.tx, change.session, Work(run.agent_id, run.agent_version, run.created_at), ending)
     if run.parent_id:
         await _report_to_parent(change, run, reply)
     else:

@@ -13,6 +13,7 @@ from gql_server.base.errors import NotFound, SessionBusy
 from gql_server.base.scope import Scope
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.messages import read_message
+from gql_server.conversations.sessions.outcomes import note_staff_involved
 from gql_server.conversations.sessions.parts import (
     PARTS,
     Part,
@@ -164,7 +165,14 @@ class SessionChange:
         """`ids` may hold run_id, message_id and interrupt_id."""
         session = self.session
         notify_webhooks(
-            self.tx, self.backend.config, event, session.tenant_id, session.owner, session_id=session.id, **ids
+            self.tx,
+            self.backend.config,
+            event,
+            session.tenant_id,
+            session.owner,
+            session_id=session.id,
+            details=None,
+            **ids,
         )
 
     def _finish(self) -> None:
@@ -183,6 +191,8 @@ class SessionChange:
         for event in self._events.values():
             self.tx.put(EVENTS, event)
         if not deleted:
+            if session.staff_involved:
+                note_staff_involved(self.tx, session)
             self.tx.put(SESSIONS, session)
         written: list[Event | Delta] = [*self._events.values(), *self._deltas]
         self.tx.after_commit.append(partial(self.backend.hub.append, Log(*self.key), self._number_before, written))

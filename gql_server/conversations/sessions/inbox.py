@@ -5,6 +5,7 @@ from gql_server.base.scope import Scope
 from gql_server.catalog.auth.keys import check_name
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.change import change_session
+from gql_server.conversations.sessions.outcomes import note_staff_request
 from gql_server.conversations.sessions.rows import Message, Session
 
 
@@ -14,6 +15,7 @@ async def ask_for_staff(backend: Backend, tenant: str, session_id: str, run_id: 
         if not change.session.needs_staff:
             change.session.needs_staff_since, change.session.staff_involved = change.now, True
             change.notify_webhooks("session.needs_staff", run_id=run_id)
+            await note_staff_request(change.tx, change.session, run_id)
 
 
 def note_reply(session: Session, message: Message) -> None:

@@ -11,6 +11,7 @@ import orjson
 from gql_server.base.scope import Scope
 from gql_server.base.search_terms import query_spellings
 from gql_server.base.values import Json
+from gql_server.catalog.reports.labels import LabelCount
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
 from gql_server.conversations.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
 from gql_server.conversations.sessions.visibility import message_condition
@@ -50,6 +51,8 @@ _SESSION_ORDERS["WAITING"] = Order(
     narrow=_narrow_sessions,
 )
 _NEEDS_STAFF = "needs_staff_since IS NOT NULL"
+_HAS_LABEL = """id IN (SELECT session_id FROM session_labels WHERE tenant_id = $1 AND name = {} AND value = {}
+AND agent_id = {} AND version = coalesce({}, version) AND day BETWEEN {} AND {})"""
 _MESSAGES_BY_AGE = Order(
     "messages",
     "messages",
@@ -97,6 +100,7 @@ class SessionFilter:
     assignee: str | None = None
     metadata: dict[str, Json] | None = None
     active_after: datetime | None = None
+    label: LabelCount | None = None
 
 
 def _shown(scope: Scope) -> str:
@@ -123,6 +127,8 @@ def list_sessions(
         where = where.also(TENANT_WIDE)
     if wanted.archived is not None:  # in the text, so that the planner knows how rare it is
         where = where.also("archived" if wanted.archived else "NOT archived")
+    if label := wanted.label:
+        where = where.also(_HAS_LABEL, label.name, label.value, *label.selection[1:])
     if wanted.taken_over is False:
         where = where.also("NOT taken_over")
     if wanted.needs_staff is False:

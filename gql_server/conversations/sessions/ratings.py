@@ -7,6 +7,7 @@ from gql_server.base.errors import BadInput, Conflict, LimitExceeded
 from gql_server.base.scope import Scope
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.change import lock_message
+from gql_server.conversations.sessions.outcomes import note_rating
 from gql_server.conversations.sessions.rows import Message, Rating
 from gql_server.conversations.sessions.tree import require_in_tree
 
@@ -50,6 +51,7 @@ async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating |
         if (rating, comment) != (earlier[:2] if earlier else (None, None)):
             given = rating, comment, change.tick() if rating else None
             if by_owner:
+                await note_rating(tx, change.session, message, rating)
                 message.rating, message.rating_comment, message.rated_at = given
             else:
                 message.staff_rating, message.staff_rating_comment, message.staff_rated_at = given

@@ -18,7 +18,7 @@ from gql_server.base.tasks import outlast_outage
 from gql_server.base.token_estimates import estimated_tokens
 from gql_server.base.values import new_id
 from gql_server.catalog.usage.budgets import BudgetExceeded, announce_refusal
-from gql_server.catalog.usage.calls import ModelCall, Purpose, StoredRequest, finish_call, start_call
+from gql_server.catalog.usage.calls import AFTER_THE_RUN, ModelCall, Purpose, StoredRequest, finish_call, start_call
 from gql_server.catalog.usage.prices import Tariff, TokenCounts
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.ending import stored_error
@@ -80,7 +80,7 @@ class Meter:
     def __init__(
         self, config: Config, run: Run, model: str, purpose: Purpose, request: Request, tariff: Tariff | None
     ) -> None:
-        lease_number = None if purpose == "TITLE" else run.lease_number
+        lease_number = None if purpose in AFTER_THE_RUN else run.lease_number
         place = run.tenant_id, new_id(), run.session_id, run.id, lease_number
         self.call = ModelCall(*place, run.owner, run.agent_id, model, purpose, database_time())
         self._tariff = tariff
@@ -99,7 +99,7 @@ class Meter:
         call, wait, deadline = self.call, 0.05, time.monotonic() + PATIENCE_SECONDS
         start = partial(start_call, backend.db, call, request, backend.config.limits.calls_per_budget)
         while (verdict := await outlast_outage(start)) == "WAIT":
-            if call.purpose != "TITLE" and time.monotonic() > deadline:
+            if call.purpose not in AFTER_THE_RUN and time.monotonic() > deadline:
                 raise NoRoomForCall
             await asyncio.sleep(wait * random.uniform(0.5, 1))
             call.started_at, wait = database_time(), min(wait * 2, _LONGEST_WAIT_FOR_ROOM)
@@ -161,7 +161,7 @@ class Meter:
 def announce_usage(change: SessionChange, call: ModelCall) -> None:
     """Tells subscribers of what a call's end changes: its run, and the tokens of its session."""
     change.emit("RUN_CHANGED", call.run_id)
-    if not call.usage_estimated and call.purpose != "TITLE":
+    if not call.usage_estimated and call.purpose not in AFTER_THE_RUN:
         change.announce_session()
 
 

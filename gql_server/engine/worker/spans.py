@@ -8,7 +8,7 @@ import orjson
 
 from gql_server.base.tracing import captures_text, mark_failed, span
 from gql_server.base.values import Json, as_text, storable_json
-from gql_server.catalog.usage.calls import ModelCall
+from gql_server.catalog.usage.calls import AFTER_THE_RUN, ModelCall
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.parts import TextPart, ToolCallPart
 from gql_server.engine.providers.history import call_id_of, result_text, steps_of
@@ -69,7 +69,7 @@ def model_span(call: ModelCall, run: Run, request: Request) -> Iterator[list[Pro
         "gql.model_call.id": call.id,
         "gql.model_call.purpose": call.purpose,
     }
-    parent = parent_of(run) if call.purpose == "TITLE" else None
+    parent = parent_of(run) if call.purpose in AFTER_THE_RUN else None
     with span(f"chat {name or provider}", attributes, "CLIENT", parent) as current:
         answer: list[ProviderEvent] | None = [] if current and captures_text() else None
         try:

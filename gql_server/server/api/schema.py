@@ -30,6 +30,7 @@ from gql_server.server.api.types.messages import MessageQueries
 from gql_server.server.api.types.own_documents import OwnDocumentMutations, OwnDocumentQueries
 from gql_server.server.api.types.parts import PART_TYPES
 from gql_server.server.api.types.publishing import PublishingMutations
+from gql_server.server.api.types.reports import ReportMutations, ReportQueries
 from gql_server.server.api.types.run_mutations import RunMutations
 from gql_server.server.api.types.runs import RunQueries
 from gql_server.server.api.types.schedules import ScheduleMutations, ScheduleQueries
@@ -69,6 +70,7 @@ async def node(info: Info, id: Id) -> object:
 @strawberry.type(description="Reads. What is not the caller's looks as if it did not exist.")
 class Query(
     AgentQueries,
+    ReportQueries,
     SessionQueries,
     MessageQueries,
     FeedQueries,
@@ -92,6 +94,7 @@ class Query(
 class Mutation(
     AgentMutations,
     PublishingMutations,
+    ReportMutations,
     TeamMutations,
     SessionMutations,
     MessageMutations,

@@ -19,10 +19,11 @@ def notify_webhooks(
     run_id: str | None = None,
     message_id: str | None = None,
     interrupt_id: str | None = None,
+    details: dict[str, str | int] | None = None,
 ) -> None:
     """The event is delivered if, and only if, `tx` commits."""
     for name, webhook in config.webhooks.items():
         if event in webhook.events and (webhook.tenants is None or tenant in webhook.tenants):
             ids = {"sessionId": session_id, "runId": run_id, "messageId": message_id, "interruptId": interrupt_id}
             data = {"tenant": tenant, "owner": owner or None} | {key: id for key, id in ids.items() if id}
-            enqueue_job(tx, tenant, KIND_PREFIX + name, {"type": event, "data": data})
+            enqueue_job(tx, tenant, KIND_PREFIX + name, {"type": event, "data": data | (details or {})})

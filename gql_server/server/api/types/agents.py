@@ -35,6 +35,7 @@ from gql_server.server.api.types.connections import After, Before, Connection, F
 from gql_server.server.api.types.enums import AgentVisibility, RolloutStatus
 from gql_server.server.api.types.fields import about, field
 from gql_server.server.api.types.knowledge import KnowledgeBase
+from gql_server.server.api.types.labels import Labelling, labelling
 from gql_server.storage.db.database import Reader
 from gql_server.storage.db.paging import Page, page_size
 
@@ -198,6 +199,9 @@ class Agent(Node):
     versions: list[AgentVersion] = field("Its versions, newest first. Empty unless the caller is an admin.", versions)
     draft: AgentVersion | None = field("Its unpublished settings. Null unless the caller is an admin.", draft)
     rollout: Rollout | None = field("Its latest rollout. Null unless the caller is an admin.", rollout)
+    labelling: Labelling | None = field(
+        "How a judge labels its sessions. Null unless the caller is an admin.", labelling
+    )
     deleted: bool = field("A deleted agent is found only through the messages and runs that it left.")
     created_at: datetime = field("When it was made.")
     updated_at: datetime = field("When it was last edited.")

@@ -28,6 +28,8 @@ class ModelCallPurpose(Enum):
     STEP = strawberry.enum_value("STEP", description="The next step of a reply.")
     SUMMARY = strawberry.enum_value("SUMMARY", description="A summary of older messages.")
     TITLE = strawberry.enum_value("TITLE", description="A title for the session.")
+    LABEL = strawberry.enum_value("LABEL", description="A judge's label for the session.")
+    JUDGE = strawberry.enum_value("JUDGE", description="A judge's verdict on a reply.")
 
 
 def _text_of(call: calls.ModelCall, info: Info) -> Awaitable[calls.CallText | None]:

@@ -30,6 +30,7 @@ from gql_server.server.api.types.common import Node, Usage
 from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.server.api.types.enums import ActivityType, SessionOrder, SessionStatus
 from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, proved_by, reads
+from gql_server.server.api.types.labels import SessionLabel, labels
 from gql_server.server.api.types.messages import MaybeMessage, Message
 from gql_server.server.api.types.parts import ToolCallPart
 from gql_server.server.api.types.runs import Interrupt, Run
@@ -210,6 +211,9 @@ class Session(Node):
     )
     needs_staff_since: datetime | None = field("When that person was first asked for. Null unless `needsStaff`.")
     assignee: str | None = field("Who of the staff looks after it. Null for a user.", assignee)
+    labels: list[SessionLabel] = field(
+        "What a model has judged of it. Empty unless the caller is an admin.", labels, reads("id")
+    )
     uses_drafts: bool = field("Whether it is an admin's chat with the agents' drafts.", uses_drafts, reads("test_kind"))
     staff_involved: bool = field(
         "Whether a person was ever asked for, took over, replied or decided an approval. False for a user.",

@@ -22,7 +22,7 @@ export interface Step {
 
 type Interrupt = RunStepsFragment["interrupts"][number];
 
-const PURPOSES = { STEP: "Model call", SUMMARY: "Summary", TITLE: "Title" };
+const PURPOSES = { STEP: "Model call", SUMMARY: "Summary", TITLE: "Title", LABEL: "Label", JUDGE: "Verdict" };
 const WAITS = { APPROVAL: "Approval", QUESTION: "Question", CLIENT_TOOL: "The app’s tool", AUTHORIZATION: "Sign-in" };
 const UNANSWERED = { PENDING: "Waiting", CANCELLED: "Cancelled", EXPIRED: "Expired" };
 
