@@ -2,6 +2,7 @@
 
 from tests.support.conversation import create_agent
 from tests.support.postgres import sql
+from tests.support.rollouts import assert_each_run_was_counted_once
 from tests.support.world import create
 
 SEARCH = "query($word: String!) { messages(search: $word) { nodes { id } } }"
@@ -63,6 +64,7 @@ async def assert_features_held(url, server, plans_by_session):
     long = [plan for plan in plans if plan.kind == "long"]
     for plan in long:
         assert (await server.data(SEARCH, word=plan.last_word))["messages"]["nodes"] == [{"id": plan.id}]
+    await assert_each_run_was_counted_once(url)
     [counts] = await sql(url, _COUNTS)
     assert counts["files"] == sum(plan.kind == "file" for plan in plans)
     used = {"ratings": len(rated), "long messages": len(long), **counts}

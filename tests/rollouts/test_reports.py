@@ -6,7 +6,7 @@ from gql_server.catalog.reports.counting import count_outcomes
 from gql_server.catalog.usage.sums import count_calls
 from tests.support.conversation import Conversation, create_agent, mutate
 from tests.support.model import HttpError, ToolCall
-from tests.support.rollouts import rate, save_draft
+from tests.support.rollouts import assert_each_run_was_counted_once, rate, save_draft
 from tests.support.waiting import eventually
 
 REPORT = """query($id: ID!, $version: Int, $from: DateTime, $to: DateTime) {
@@ -78,6 +78,7 @@ async def test_it_counts_by_version_and_outlives_the_sessions(server, admin, cus
     [spent] = (await admin.data("query($id: ID!) { usage(agentId: $id) { cost } }", id=agent))["usage"]
     assert 0 < old["cost"] < whole["cost"] == pytest.approx(spent["cost"])
 
+    await assert_each_run_was_counted_once(server.settings.database_url)
     await count_outcomes(server.backend.db, server.backend.config)
     await count_calls(server.backend.db, 0)
     await admin.data('mutation { eraseOwner(owner: "ada") { sessions } }')

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.postgres import sql
+
 AGENT = """version instructions versions { version } draft { version instructions }
 rollout { version percent status reason }"""
 
@@ -42,3 +44,15 @@ async def answered_by(admin, chat):
 async def rate(client, run, rating):
     query = "mutation($input: RateMessageInput!) { rateMessage(input: $input) { message { id } } }"
     await client.data(query, input={"id": run["messages"]["nodes"][-1]["id"], "rating": rating})
+
+
+async def assert_each_run_was_counted_once(url):
+    """For a database in which no run was retried or deleted."""
+    [(counted, ended)] = await sql(
+        url,
+        """SELECT (SELECT sum(completed_runs + failed_runs) FROM (
+            SELECT completed_runs, failed_runs FROM agent_days
+            UNION ALL SELECT completed_runs, failed_runs FROM agent_outcomes
+        ) counts), (SELECT count(*) FROM runs WHERE status IN ('COMPLETED', 'FAILED') AND agent_version > 0)""",
+    )
+    assert counted == ended > 0
