@@ -419,6 +419,8 @@ class Runs(Section):
 
 class Experiments(Section):
     judge_model: str | None = None
+    concurrency: PositiveInt = 4
+    functions: dict[Name, Target] = {}
 
 
 class Retention(Section):

@@ -14,6 +14,7 @@ from referencing import Registry
 
 from gql_server.base.config import GuardSection
 from gql_server.base.errors import StartupError
+from gql_server.base.sandboxes import real_tenant
 from gql_server.base.targets import import_target
 from gql_server.base.values import Json, storable_json
 from gql_server.catalog.guards.interface import AskOwner, AskStaff, Block, GuardInput, Rewrite, Verdict
@@ -72,7 +73,8 @@ class Function:
         """Raises `GuardFailed` if the function raises, takes too long or returns no verdict."""
         try:
             async with asyncio.timeout(self._seconds):
-                return _checked(await self._call(replace(given, value=deepcopy(given.value))), given)
+                shown = replace(given, tenant=real_tenant(given.tenant), value=deepcopy(given.value))
+                return _checked(await self._call(shown), given)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise

@@ -20,6 +20,7 @@ from gql_server.conversations.sessions.tree import gave_title, refresh_last_mess
 _ERASE_TEXT = """
 WITH parts AS (DELETE FROM parts WHERE tenant_id = $1 AND message_id = $3),
 state AS (UPDATE messages SET state_in_prompt = NULL WHERE tenant_id = $1 AND id = $3 AND state_in_prompt IS NOT NULL),
+cases AS (DELETE FROM cases WHERE tenant_id = $1 AND message_id = $3),
 deltas AS (DELETE FROM deltas WHERE tenant_id = $1 AND session_id = $2 AND message_id = $3),
 interrupts AS (DELETE FROM interrupts WHERE tenant_id = $1 AND run_id = $4 AND coalesce(message_id, $3) = $3)
 UPDATE runs SET handoff_text = NULL

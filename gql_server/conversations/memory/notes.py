@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gql_server.base.errors import LimitExceeded, NotFound
+from gql_server.base.sandboxes import real_tenant
 from gql_server.base.scope import Scope
 from gql_server.base.values import new_id
 from gql_server.conversations.runs.rows import Run
@@ -48,7 +49,8 @@ def _person(session: Session) -> tuple[str, str, str]:
 async def notes_for(db: Reader, session: Session) -> list[Memory]:
     """Those on the person whom this session is with, oldest first."""
     sql = f"SELECT {MEMORIES.columns} FROM memories WHERE {_OF_PERSON} ORDER BY created_at, id"
-    return MEMORIES.load(await db.fetch(sql, *_person(session)))
+    tenant, *person = _person(session)
+    return MEMORIES.load(await db.fetch(sql, real_tenant(tenant), *person))
 
 
 async def keep_note(db: Database, session: Session, run: Run, text: str, replaces: str | None) -> Memory:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gql_server.base.sandboxes import real_tenant
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json
 from gql_server.catalog.knowledge.audiences import Searcher
@@ -34,7 +35,8 @@ class RunCaller:
         return self.as_json() if send_caller else {}
 
     def _ids(self) -> dict[str, Json]:
-        return {"tenant": self.tenant, "owner": self.owner, "sessionId": self.session_id, "runId": self.run_id}
+        tenant = real_tenant(self.tenant)
+        return {"tenant": tenant, "owner": self.owner, "sessionId": self.session_id, "runId": self.run_id}
 
     def as_json(self) -> dict[str, Json]:
         return {

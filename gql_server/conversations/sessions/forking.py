@@ -54,6 +54,11 @@ SELECT array_agg(id) FROM (
 ) placed GROUP BY batch ORDER BY batch
 """
 
+_COPY_SHOWN_STATE = """UPDATE messages copy SET state_in_prompt = original.state_in_prompt
+FROM unnest($2::uuid[], $4::uuid[]) pair (original_id, copy_id)
+JOIN messages original ON original.tenant_id = $1 AND original.id = original_id AND state_in_prompt IS NOT NULL
+WHERE copy.tenant_id = $3 AND copy.id = copy_id"""
+
 
 def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> dict[str, str]:
     """Returns the id of each call's copy, by its original's."""
@@ -61,6 +66,7 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> dic
         raise Conflict("A run is still writing a message of this branch. Wait for it, or cancel it.", field="messageId")
     message = replace(
         original,
+        tenant_id=fork.session.tenant_id,
         id=copies[original.id],
         session_id=fork.session.id,
         in_reply_to_id=copies.get(original.in_reply_to_id or ""),
@@ -81,6 +87,7 @@ def _copy(fork: SessionChange, original: Message, copies: dict[str, str]) -> dic
     index_rest_later(fork.tx, message)
     parts = copies_of_parts(original.parts or [], message.id)
     for part in parts.values():
+        part.tenant_id = message.tenant_id
         if isinstance(part, ToolCallPart) and part.status == "PENDING":
             part.finish("ABORTED", _STILL_PENDING)
         fork.tx.put(PARTS, part)
@@ -131,14 +138,9 @@ async def _fork_session(
         source = change.session
         fork = await open_session(backend, tx, scope.tenant, source.owner, id)
         session = fork.session
-        session.title, session.goal, session.metadata = title or source.title, source.goal, source.metadata
-        session.agent_ids, session.accessible_paths = source.agent_ids, source.accessible_paths
-        session.granted_agent_ids, session.team_id = source.granted_agent_ids, source.team_id
-        session.instructions, session.private_metadata = source.instructions, source.private_metadata
-        session.test_kind = source.test_kind
-        session.input_hash, session.memory_key = input_hash, source.person_key or None
-        session.forked_from_id, session.groups = source.id, source.groups
-        session.shared_state = source.shared_state
+        _copy_settings(source, session)
+        session.title, session.input_hash, session.forked_from_id = title or source.title, input_hash, source.id
+        session.test_kind, session.shared_state = source.test_kind, source.shared_state
         await screen_title_and_goal(screen, fork, ["title"] if title else [])
         copies = await _copy_branch(change, fork, message_id)
         await copy_summaries(change, fork, copies)
@@ -147,9 +149,29 @@ async def _fork_session(
     return session
 
 
-async def _copy_branch(source: SessionChange, fork: SessionChange, last_id: str) -> dict[str, tuple[str, int]]:
+def _copy_settings(source: Session, fork: Session) -> None:
+    fork.goal, fork.metadata, fork.groups = source.goal, source.metadata, source.groups
+    fork.agent_ids, fork.accessible_paths = source.agent_ids, source.accessible_paths
+    fork.granted_agent_ids, fork.team_id = source.granted_agent_ids, source.team_id
+    fork.instructions, fork.private_metadata = source.instructions, source.private_metadata
+    fork.memory_key = source.person_key or None
+
+
+async def copy_for_sandbox(source: SessionChange, fork: SessionChange, last_id: str | None) -> None:
+    """Copies a branch as a model was shown it then: with the state of that time, and not the present one."""
+    _copy_settings(source.session, fork.session)
+    copies = await _copy_branch(source, fork, last_id)
+    await copy_summaries(source, fork, copies)
+    if source.session.shared_state or source.session.state_version:
+        copy_ids = [id for id, _ in copies.values()]
+        await fork.tx.fetch(_COPY_SHOWN_STATE, source.session.tenant_id, list(copies), fork.session.tenant_id, copy_ids)
+
+
+async def _copy_branch(source: SessionChange, fork: SessionChange, last_id: str | None) -> dict[str, tuple[str, int]]:
     """Returns each copy's id and sequence number, by its original's id."""
-    tenant = fork.session.tenant_id
+    tenant = source.session.tenant_id
+    # A fork in a sandbox leaves no trace outside it: no hold on a file, and no share in the record of effects.
+    is_beside = fork.session.tenant_id == tenant
     batches = [ids for (ids,) in await fork.tx.fetch(_BRANCH, tenant, last_id)]
     copies = {id: new_id() for ids in batches for id in ids}
     placed = {}
@@ -157,8 +179,9 @@ async def _copy_branch(source: SessionChange, fork: SessionChange, last_id: str)
     for ids in batches:
         for original in await _read(fork.tx, tenant, ids):
             call_ids |= _copy(fork, original, copies)
-            if file_ids := file_ids_in(original.parts or []):
+            if is_beside and (file_ids := file_ids_in(original.parts or [])):
                 await keep_files(fork.tx, Scope.admin(tenant), copies[original.id], file_ids)
             placed[original.id] = copies[original.id], fork.session.last_sequence
-    await inherit_effects(source, fork, copies, call_ids)
+    if is_beside:
+        await inherit_effects(source, fork, copies, call_ids)
     return placed

@@ -107,6 +107,8 @@ async def forget_summaries(change: SessionChange, since_sequence: int | None, th
     if since_sequence is None:  # the message never joined the tree
         return
     await forget_copied_messages(change.tx, *change.key)
+    # A replayed reply may repeat any message of its session.
+    await change.tx.fetch("DELETE FROM experiment_results WHERE tenant_id = $1 AND session_id = $2", *change.key)
     change.session.edit_count += 1
     change.tx.put(SESSIONS, change.session)
     if change.session.has_summaries:
@@ -124,4 +126,7 @@ async def copy_summaries(source: SessionChange, fork: SessionChange, copies: dic
     for summary in SUMMARIES.load(await fork.tx.fetch(sql, *source.key)):
         if summary.message_id in copies:
             id, sequence = copies[summary.message_id]
-            put_summary(fork, replace(summary, session_id=fork.session.id, message_id=id, sequence=sequence))
+            tenant, session_id = fork.key
+            put_summary(
+                fork, replace(summary, tenant_id=tenant, session_id=session_id, message_id=id, sequence=sequence)
+            )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gql_server.base.sandboxes import is_sandbox_sql
 from gql_server.base.values import as_text
 from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
 from gql_server.conversations.sessions.parts import (
@@ -29,17 +30,19 @@ SAID = "tenant_id = $1 AND NOT deleted AND state IN ('COMPLETE', 'ABORTED')"
 
 # Parts are read only where the content does not say it all: an AG-UI agent needs its id for a text back, too.
 # A call that has ended is shown as pending only if the transcript has its report, which a fork or a rewind can lose.
-COLUMNS = """id, role, sequence, content, from_staff, model_context, state_in_prompt,
+# A sandbox keeps no files of its own, and so has no references that would tell of one.
+COLUMNS = f"""id, role, sequence, content, from_staff, model_context, state_in_prompt,
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
         (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
     CASE WHEN role = 'SYSTEM' THEN reported_parts($1, id, $2) END AS reported,
     CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2 OR from_staff)
         OR role = 'USER'
-        AND (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1)
+        AND ({is_sandbox_sql("$1")}
+            OR (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1))
     THEN
         (SELECT jsonb_agg(
             CASE WHEN pending_id IS NULL OR status = 'PENDING' OR is_reported($1, message_id, pending_id)
-            THEN to_jsonb(parts) ELSE to_jsonb(parts) || '{"pending_id": null}' END ORDER BY position
+            THEN to_jsonb(parts) ELSE to_jsonb(parts) || '{{"pending_id": null}}' END ORDER BY position
          ) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
          HAVING bool_or(kind <> 'TEXT' OR provider_data->>'agui_id' IS NOT NULL)) END AS parts"""
 

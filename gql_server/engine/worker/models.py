@@ -10,7 +10,7 @@ from functools import partial
 
 from gql_server.base.errors import RunFailure
 from gql_server.base.tasks import outlast_outage
-from gql_server.base.values import storable_text
+from gql_server.base.values import Json, storable_text
 from gql_server.catalog.usage.calls import ModelCall, Purpose, StoredRequest
 from gql_server.catalog.usage.prices import tariff_of
 from gql_server.conversations.backend import Backend
@@ -60,6 +60,7 @@ class Models(ABC):
         instructions: str,
         text: str,
         receive_usage: Receiver | None = None,
+        output_schema: Json = None,
     ) -> str:
         """A model's answer to one message, for the server's own use on behalf of a run.
 
@@ -89,6 +90,7 @@ class Models(ABC):
             instructions=instructions,
             settings={"cache": False},  # no later prompt begins like this one
             history=[user_message(run.id, text)],
+            output_schema=output_schema,
         )
         call = await self.ask(model, run, request, receive, purpose=purpose, stored=copy_of(request))
         await outlast_outage(partial(store_finished_call, self._backend, call))

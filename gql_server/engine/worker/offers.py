@@ -21,7 +21,7 @@ def _one_text(name: str, description: str) -> dict[str, Json]:
     return {"type": "object", "properties": {name: {"type": "string", "description": description}}, "required": [name]}
 
 
-_ASK_USER = ToolSpec(
+ASK_USER = ToolSpec(
     "ask_user", "Ask the user a question, and wait for the answer.", _one_text("question", "What to ask.")
 )
 _TASK = _one_text("task", "All that the agent needs to know; it sees nothing else of this conversation.")
@@ -63,8 +63,8 @@ async def offers_for(
         Offer(tool.spec, tool, "STAFF" if tool.is_among(for_staff) else "OWNER" if tool.is_among(for_owner) else None)
         for tool in tools
     ]
-    if _ASK_USER.name in agent.tools and _ASK_USER.name in backend.config.built_in_tools:
-        offers.append(Offer(_ASK_USER, "QUESTION", text_argument="question"))
+    if ASK_USER.name in agent.tools and ASK_USER.name in backend.config.built_in_tools:
+        offers.append(Offer(ASK_USER, "QUESTION", text_argument="question"))
     if agent.subagent_ids and run.depth < backend.config.runs.subagent_depth:
         taken = {offer.spec.name for offer in offers}
         for other in await served_agents(backend.db, run.tenant_id, session.recipient, agent.subagent_ids):
@@ -76,16 +76,20 @@ async def offers_for(
             offers.append(Offer(spec, other, text_argument="task"))
     # Or a client could answer for the staff, under a name that the server's tool has given up in a clash.
     reserved = for_staff.union(*(tool.names for tool in tools if tool.is_among(for_staff)))
-    for tool in run.client_tools or ():
-        if tool["name"] in reserved:
-            continue
-        # The run may or may not have been read from Postgres, and its prompts must begin alike.
-        parameters = as_stored(tool["parameters"]) or {"type": "object", "properties": {}}
-        offers.append(Offer(ToolSpec(tool["name"], tool["description"] or "", parameters), "CLIENT_TOOL"))
+    offers += [Offer(spec, "CLIENT_TOOL") for spec in client_tool_specs(run) if spec.name not in reserved]
     by_name: dict[str, Offer] = {}
     for offer in offers:
         by_name.setdefault(offer.spec.name, offer)
     return by_name
+
+
+def client_tool_specs(run: Run) -> list[ToolSpec]:
+    """The run may or may not have been read from Postgres, and its prompts must begin alike."""
+    no_parameters = {"type": "object", "properties": {}}
+    return [
+        ToolSpec(tool["name"], tool["description"] or "", as_stored(tool["parameters"]) or no_parameters)
+        for tool in run.client_tools or ()
+    ]
 
 
 def _servers_in_doubt(names: list[str], agent: Agent, tools: list[Tool]) -> set[str]:

@@ -6,6 +6,7 @@ import time
 from cachetools import FIFOCache
 
 from gql_server.base.errors import StartupError, Unauthenticated, Unavailable
+from gql_server.base.sandboxes import is_sandbox
 from gql_server.base.scope import DEFAULT_TENANT, Scope
 from gql_server.catalog.auth.caller import Caller
 from gql_server.catalog.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
@@ -92,6 +93,8 @@ class Authenticator:
 
     async def _meet(self, tenant: str) -> None:
         if tenant not in self._known_tenants:
+            if is_sandbox(tenant):
+                raise Unauthenticated("A tenant's name can't hold the character U+001F.")
             backend = self._backend
             try:
                 await provision_tenant(backend.db, backend.config, tenant, backend.settings.model)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from datetime import UTC, datetime
 
+from gql_server.base.sandboxes import is_sandbox
 from gql_server.base.upkeep import UpkeepService
 from gql_server.storage.db.database import Database
 
@@ -34,6 +35,8 @@ class Doorbell:
 
     def publish(self, tenant: str, since: datetime = _BEGINNING) -> None:
         """Has the tenant's new events numbered and announced. None of the caller's was made before `since`."""
+        if is_sandbox(tenant):  # it has no feed
+            return
         self._tenants[tenant] = min(since, self._tenants.get(tenant, since))
         self._rung.set()
 

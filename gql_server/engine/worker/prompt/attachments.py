@@ -7,6 +7,7 @@ from functools import partial
 import orjson
 
 from gql_server.base.errors import BucketFailed, NotFound
+from gql_server.base.sandboxes import real_tenant
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import as_text
@@ -63,7 +64,7 @@ class Attachments:
         self._most_images: dict[str, int] = {}
         # The stored parts whose place a form has taken, by their ids.
         self.originals: dict[str, Part] = {}
-        self._scope = Scope.admin(run.tenant_id)
+        self._scope = Scope.admin(real_tenant(run.tenant_id))
         self._files: dict[str, File | None] = {}
         self._texts: dict[str, _Read] = {}
         self._unfetched: dict[str, BucketFailed] = {}
