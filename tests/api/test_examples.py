@@ -26,6 +26,8 @@ PAGES = {
     # That page's queries need its own schema, and tests/extending runs them.
     if path.name != "extending.md" and (blocks := BLOCK.findall(path.read_text(encoding="utf-8")))
 }
+# Their examples need a configuration of their own. They are validated here, and run by the tests of their features.
+RUN_ELSEWHERE = {"docs/accounts.md", "docs/pending-calls.md", "docs/rollouts.md"}
 
 
 class Values:
@@ -113,5 +115,5 @@ async def test_examples(page, start_server, model):
         document = parse(source)
         assert validate(SCHEMA, document) == [], source
         for definition in document.definitions:
-            if isinstance(definition, OperationDefinitionNode) and not only_validated:
+            if isinstance(definition, OperationDefinitionNode) and not only_validated and page not in RUN_ELSEWHERE:
                 await run_example(server, values, source, definition)
