@@ -2,13 +2,12 @@
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, AGENTS, TEAMS, Agent, Team
-from gql_server.storage.db.cursors import by_id, by_time
 from gql_server.storage.db.database import Reader
-from gql_server.storage.db.paging import Listing, Order, group_by
+from gql_server.storage.db.paging import Listing, by_age, group_by
 from gql_server.storage.db.where import Where, in_tenant
 
-_AGENTS_BY_AGE = Order("agents", "agents", AGENTS.columns, AGENTS.load, (by_time("created_at"), by_id("id")))
-_TEAMS_BY_AGE = Order("teams", "teams", TEAMS.columns, TEAMS.load, (by_time("created_at"), by_id("id")))
+_AGENTS_BY_AGE = by_age("agents", AGENTS)
+_TEAMS_BY_AGE = by_age("teams", TEAMS)
 
 
 _LEADER_IS_PUBLIC = "(SELECT visibility FROM agents WHERE tenant_id = $1 AND id = teams.leader_id) = 'PUBLIC'"
@@ -30,9 +29,7 @@ def list_teams(scope: Scope) -> Listing[Team]:
 
 async def authors_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Agent]:
     """Deleted and private agents too: what they wrote keeps its author."""
-    where = in_tenant("agents", scope.tenant).among("id", ids)
-    records = await db.fetch(f"SELECT {AGENTS.columns} FROM agents WHERE {where.sql}", *where.args)
-    return {agent.id: agent for agent in AGENTS.load(records)}
+    return await AGENTS.by_id(db, in_tenant("agents", scope.tenant).among("id", ids))
 
 
 async def agents_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Agent]:
@@ -41,9 +38,7 @@ async def agents_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Ag
 
 
 async def teams_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Team]:
-    where = _visible_teams(scope).among("id", ids)
-    records = await db.fetch(f"SELECT {TEAMS.columns} FROM teams WHERE {where.sql}", *where.args)
-    return {team.id: team for team in TEAMS.load(records)}
+    return await TEAMS.by_id(db, _visible_teams(scope).among("id", ids))
 
 
 async def latest_versions(

@@ -99,12 +99,7 @@ async def mark_deleted(tx: Transaction, scope: Scope, id: str) -> None:
     tx.put(AGENTS, replace(await existing_agent(tx, scope, id), deleted=True, updated_at=database_time()))
     await free_handle(tx, scope.tenant, id)
     await leave_teams(tx, scope, id)
-    callers = await tx.fetch(
-        f"SELECT {AGENTS.columns} FROM agents WHERE tenant_id = $1 AND $2 = ANY (subagent_ids) AND NOT deleted",
-        scope.tenant,
-        id,
-    )
-    for caller in AGENTS.load(callers):
+    for caller in await AGENTS.read(tx, "tenant_id = $1 AND $2 = ANY (subagent_ids) AND NOT deleted", scope.tenant, id):
         await put_agent(
             tx, next_version(caller, {"subagent_ids": [other for other in caller.subagent_ids if other != id]})
         )

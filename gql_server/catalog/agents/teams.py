@@ -41,10 +41,7 @@ async def delete_team(db: Database, scope: Scope, id: str) -> None:
 
 async def leave_teams(tx: Transaction, scope: Scope, agent_id: str) -> None:
     """A team that loses its leader is led by its first other member. One that loses its last member is deleted."""
-    records = await tx.fetch(
-        f"SELECT {TEAMS.columns} FROM teams WHERE tenant_id = $1 AND $2 = ANY (member_ids)", scope.tenant, agent_id
-    )
-    for team in TEAMS.load(records):
+    for team in await TEAMS.read(tx, "tenant_id = $1 AND $2 = ANY (member_ids)", scope.tenant, agent_id):
         if others := [id for id in team.member_ids if id != agent_id]:
             leader_id = others[0] if team.leader_id == agent_id else team.leader_id
             tx.put(TEAMS, next_version(team, {"member_ids": others, "leader_id": leader_id}))

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from gql_server.base.clock import database_time
 from gql_server.base.values import new_id
-from gql_server.storage.db.cursors import by_id, by_time
 from gql_server.storage.db.database import Reader
-from gql_server.storage.db.paging import Listing, Order, Search
+from gql_server.storage.db.paging import Listing, Search, by_age
 from gql_server.storage.db.tables import Table
 from gql_server.storage.db.where import in_tenant
 
@@ -50,14 +49,7 @@ class Actor(NamedTuple):
         return AuditEntry(self.tenant, new_id(), database_time(), action, *who, target_id, session_id, owner or None)
 
 
-_NEWEST_FIRST = Order(
-    "audit entries",
-    "audit_entries",
-    AUDIT_ENTRIES.columns,
-    AUDIT_ENTRIES.load,
-    (by_time("created_at"), by_id("id")),
-    descending=True,
-)
+_NEWEST_FIRST = by_age("audit entries", AUDIT_ENTRIES, descending=True)
 
 
 def list_entries(tenant: str, actor: str | None, action: str | None, target_id: str | None) -> Listing[AuditEntry]:
@@ -72,11 +64,8 @@ def list_entries(tenant: str, actor: str | None, action: str | None, target_id: 
 async def all_entries(db: Reader, tenant: str, since: datetime | None) -> AsyncIterator[AuditEntry]:
     """Oldest first."""
     where = start = in_tenant("audit_entries", tenant).given("created_at >= {}", since)
-    while records := await db.fetch(
-        f"SELECT {AUDIT_ENTRIES.columns} FROM audit_entries WHERE {where.sql} ORDER BY created_at, id LIMIT {_BATCH}",
-        *where.args,
-    ):
-        for entry in AUDIT_ENTRIES.load(records):
+    while entries := await AUDIT_ENTRIES.read(db, f"{where.sql} ORDER BY created_at, id LIMIT {_BATCH}", *where.args):
+        for entry in entries:
             yield entry
         where = start.also("(created_at, id) > ({}, {})", entry.created_at, entry.id)
 

@@ -84,8 +84,7 @@ async def create_key(
 
 
 async def list_keys(db: Reader, tenant: str) -> list[ApiKey]:
-    sql = f"SELECT {API_KEYS.columns} FROM api_keys WHERE tenant_id = $1 ORDER BY created_at, id"
-    return API_KEYS.load(await db.fetch(sql, tenant))
+    return await API_KEYS.read(db, "tenant_id = $1 ORDER BY created_at, id", tenant)
 
 
 async def revoke_key(db: Database, tenant: str, key_id: str) -> ApiKey:
@@ -114,8 +113,7 @@ async def delete_keys_of_user(tx: Transaction, tenant: str, subject: str) -> Non
 
 
 async def find_valid_key(db: Reader, secret_hash: str) -> ApiKey | None:
-    sql = f"SELECT {API_KEYS.columns} FROM api_keys WHERE hash = $1 AND revoked_at IS NULL"
-    return next(iter(API_KEYS.load(await db.fetch(sql, secret_hash))), None)
+    return await API_KEYS.read_one(db, "hash = $1 AND revoked_at IS NULL", secret_hash)
 
 
 async def valid_among(db: Reader, tenants_by_key_id: dict[str, str]) -> set[str]:

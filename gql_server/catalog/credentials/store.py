@@ -65,8 +65,7 @@ class Credentials:
         self._forget_provider_keys(scope.tenant)
 
     async def find(self, slot: Slot) -> Credential | None:
-        sql = f"SELECT {CREDENTIALS.columns} FROM credentials WHERE {_IN_SLOT} AND (expires_at > now()) IS NOT FALSE"
-        return next(iter(CREDENTIALS.load(await self._db.fetch(sql, *slot))), None)
+        return await CREDENTIALS.read_one(self._db, f"{_IN_SLOT} AND (expires_at > now()) IS NOT FALSE", *slot)
 
     def secret_of(self, credential: Credential) -> str | None:
         """None if it was stored for another URL than the configured one, or with a key that this process lacks."""
@@ -102,9 +101,8 @@ class Credentials:
         """
         if (keys := self._provider_keys.get(tenant)) is None:
             changes = self._changes
-            sql = f"""SELECT {CREDENTIALS.columns} FROM credentials
-            WHERE tenant_id = $1 AND owner = '' AND kind = 'PROVIDER'"""
-            keys = {key.name: key for key in CREDENTIALS.load(await self._db.fetch(sql, tenant))}
+            condition = "tenant_id = $1 AND owner = '' AND kind = 'PROVIDER'"
+            keys = {key.name: key for key in await CREDENTIALS.read(self._db, condition, tenant)}
             if changes == self._changes:
                 self._provider_keys[tenant] = keys
         if not (credential := keys.get(provider)):
@@ -136,9 +134,9 @@ async def list_credentials(db: Reader, scope: Scope, owner: str | None) -> list[
     whose = (scope.owner or "") if owner is None else owner
     if scope.owner not in (None, whose):
         return []
-    sql = f"""SELECT {CREDENTIALS.columns} FROM credentials WHERE tenant_id = $1 AND owner = $2 AND step = ''
+    condition = """tenant_id = $1 AND owner = $2 AND step = ''
     ORDER BY kind, name"""
-    return CREDENTIALS.load(await db.fetch(sql, scope.tenant, whose))
+    return await CREDENTIALS.read(db, condition, scope.tenant, whose)
 
 
 async def delete_credentials_of(db: Reader, tenant: str, owner: str) -> None:
@@ -153,12 +151,11 @@ async def purge_sign_ins(db: Reader) -> None:
 
 async def reencrypt_all(db: Database, keyring: Keyring) -> tuple[int, int]:
     """Encrypts every secret with the first key. Returns how many it changed, and how many no key decrypts."""
-    sql = f"""SELECT {CREDENTIALS.columns} FROM credentials WHERE key_id <> $1 AND ($2::uuid IS NULL OR id > $2)
-    ORDER BY id LIMIT {_ROTATION_BATCH} FOR UPDATE"""
+    condition = f"key_id <> $1 AND ($2::uuid IS NULL OR id > $2) ORDER BY id LIMIT {_ROTATION_BATCH} FOR UPDATE"
     changed, unreadable, after = 0, 0, None
     while True:
         async with db.transaction() as tx:
-            if not (batch := CREDENTIALS.load(await tx.fetch(sql, keyring.current_key_id, after))):
+            if not (batch := await CREDENTIALS.read(tx, condition, keyring.current_key_id, after)):
                 await tx.fetch("SELECT pg_notify($1, '')", _KEYS_CHANNEL)
                 return changed, unreadable
             for row in batch:

@@ -17,10 +17,7 @@ async def keep_files(tx: Transaction, scope: Scope, message_id: str, ids: list[s
     """
     where = in_scope_by_key("files", scope).among("id", ids).also("readable")
     # The lock keeps the purge away until the reference is committed.
-    records = await tx.fetch(
-        f"SELECT {FILES.columns} FROM files WHERE {where.sql} ORDER BY id FOR NO KEY UPDATE", *where.args
-    )
-    found = {file.id: file for file in FILES.load(records)}
+    found = {file.id: file for file in await FILES.read(tx, f"{where.sql} ORDER BY id FOR NO KEY UPDATE", *where.args)}
     if found.keys() != set(ids):
         raise NotFound("file", field="fileIds")
     await tx.fetch(

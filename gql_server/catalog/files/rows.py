@@ -31,6 +31,4 @@ FILES = Table("files", File)
 
 
 async def files_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, File]:
-    where = in_scope_by_key("files", scope).among("id", ids).also("readable")
-    records = await db.fetch(f"SELECT {FILES.columns} FROM files WHERE {where.sql}", *where.args)
-    return {file.id: file for file in FILES.load(records)}
+    return await FILES.by_id(db, in_scope_by_key("files", scope).among("id", ids).also("readable"))

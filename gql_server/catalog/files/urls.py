@@ -20,7 +20,7 @@ def signed_url(file: File, uploads: Uploads) -> str:
 
 async def file_at_url(db: Reader, id: str, expires: str, signature: str) -> File:
     """A wrong signature looks like a file that does not exist."""
-    for file in FILES.load(await db.fetch(f"SELECT {FILES.columns} FROM files WHERE id = $1 AND readable", id)):
+    for file in await FILES.read(db, "id = $1 AND readable", id):
         if hmac.compare_digest(_signature(file, expires).encode(), signature.encode()):
             if int(expires) < database_time().timestamp():
                 raise Forbidden("This URL has expired. Query the file's url again.")

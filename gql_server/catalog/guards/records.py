@@ -6,9 +6,8 @@ from typing import Literal
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.guards.interface import GuardStage
-from gql_server.storage.db.cursors import by_id, by_time
 from gql_server.storage.db.database import Reader
-from gql_server.storage.db.paging import Listing, Order
+from gql_server.storage.db.paging import Listing, by_age
 from gql_server.storage.db.tables import Table
 from gql_server.storage.db.where import in_tenant
 
@@ -32,14 +31,7 @@ class GuardVerdict:
 
 GUARD_VERDICTS = Table("guard_verdicts", GuardVerdict, append_only=True)
 
-_NEWEST_FIRST = Order(
-    "guard verdicts",
-    "guard_verdicts",
-    GUARD_VERDICTS.columns,
-    GUARD_VERDICTS.load,
-    (by_time("created_at"), by_id("id")),
-    descending=True,
-)
+_NEWEST_FIRST = by_age("guard verdicts", GUARD_VERDICTS, descending=True)
 
 _STORE = f"""{GUARD_VERDICTS.insert_sql(1)} verdict WHERE session_id IS NULL OR EXISTS (
     SELECT FROM sessions WHERE sessions.tenant_id = verdict.tenant_id AND sessions.id = verdict.session_id FOR KEY SHARE

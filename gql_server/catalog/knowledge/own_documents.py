@@ -15,8 +15,7 @@ _OWN = "tenant_id = $1 AND owner = $2 AND added_by_owner"
 
 
 async def list_own_documents(db: Reader, scope: Scope) -> list[Document]:
-    sql = f"SELECT {DOCUMENTS.columns} FROM documents WHERE {_OWN} ORDER BY created_at, id"
-    return DOCUMENTS.load(await db.fetch(sql, scope.tenant, scope.subject))
+    return await DOCUMENTS.read(db, f"{_OWN} ORDER BY created_at, id", scope.tenant, scope.subject)
 
 
 async def room_for_own_documents(db: Reader, scope: Scope, base_id: str) -> int:

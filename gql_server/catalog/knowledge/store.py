@@ -23,6 +23,7 @@ DOCUMENTS_CHANNEL = "gql_documents"
 LABEL_CHARACTERS = 500
 NOTE_CHARACTERS = 4_000
 MOST_DOCUMENTS_PER_USER = 100
+_LOCK_BY_ID = "tenant_id = $1 AND id = $2 FOR NO KEY UPDATE"
 
 
 async def create_knowledge_base(
@@ -207,14 +208,9 @@ async def remove_document(tx: Transaction, scope: Scope, id: str) -> None:
 
 
 async def _edit_base(tx: Transaction, scope: Scope, id: str, field: str) -> KnowledgeBase:
-    records = await tx.fetch(
-        f"SELECT {KNOWLEDGE_BASES.columns} FROM knowledge_bases WHERE tenant_id = $1 AND id = $2 FOR NO KEY UPDATE",
-        scope.tenant,
-        id,
-    )
-    if not records:
+    if not (base := await KNOWLEDGE_BASES.read_one(tx, _LOCK_BY_ID, scope.tenant, id)):
         raise NotFound("knowledge base", field=field)
-    return replace(KNOWLEDGE_BASES.load(records)[0], updated_at=database_time())
+    return replace(base, updated_at=database_time())
 
 
 async def _edit_document(tx: Transaction, scope: Scope, id: str) -> tuple[KnowledgeBase, Document]:
@@ -222,9 +218,8 @@ async def _edit_document(tx: Transaction, scope: Scope, id: str) -> tuple[Knowle
     if base_id := await tx.fetchval(sql, scope.tenant, id):
         base = await _edit_base(tx, scope, base_id, "id")
         # Locked before its passages are touched, which is the order in which the job that embeds them locks too.
-        sql = f"SELECT {DOCUMENTS.columns} FROM documents WHERE tenant_id = $1 AND id = $2 FOR NO KEY UPDATE"
-        if records := await tx.fetch(sql, scope.tenant, id):
-            return base, DOCUMENTS.load(records)[0]
+        if document := await DOCUMENTS.read_one(tx, _LOCK_BY_ID, scope.tenant, id):
+            return base, document
     raise NotFound("document", field="id")
 
 

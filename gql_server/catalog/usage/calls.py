@@ -140,9 +140,9 @@ async def forget_copied_messages(db: Reader, tenant: str, session_id: str) -> No
 async def calls_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, ModelCall]:
     if not scope.is_admin:
         return {}
-    sql = f"""SELECT {MODEL_CALLS.columns} FROM model_calls WHERE tenant_id = $1 AND id = ANY ($2::uuid[])
+    condition = """tenant_id = $1 AND id = ANY ($2::uuid[])
     AND (SELECT true FROM runs WHERE tenant_id = $1 AND id = run_id)"""
-    return {call.id: call for call in MODEL_CALLS.load(await db.fetch(sql, scope.tenant, ids))}
+    return {call.id: call for call in await MODEL_CALLS.read(db, condition, scope.tenant, ids)}
 
 
 async def calls_by_run(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -> dict[tuple[str, str], list[ModelCall]]:

@@ -49,8 +49,8 @@ async def approval_obstacle(db: Reader, session: Session, run: Run, interrupt: I
     agents = await served_agents(db, run.tenant_id, session.recipient, [run.agent_id] if run.agent_id else [])
     if interrupt.outside_key or not agents or agents[0].version == run.agent_version:
         return None
-    sql = f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3"
-    (before,) = AGENT_VERSIONS.load(await db.fetch(sql, run.tenant_id, run.agent_id, run.agent_version))
+    condition = "tenant_id = $1 AND id = $2 AND version = $3"
+    (before,) = await AGENT_VERSIONS.read(db, condition, run.tenant_id, run.agent_id, run.agent_version)
     present, tool = agents[0], interrupt.request["tool"]
     listings = await listings_by_server(db, Scope.admin(run.tenant_id), sources_of(before))
     names = {tool}

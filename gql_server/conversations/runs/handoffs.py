@@ -20,14 +20,8 @@ class Teammates:
 
 async def teammates_of(db: Reader, session: Session, run: Run) -> Teammates:
     """The session's other agents, and those of the team that was addressed, or else of all the agent's teams."""
-    teams = TEAMS.load(
-        await db.fetch(
-            f"SELECT {TEAMS.columns} FROM teams WHERE tenant_id = $1 AND (id = $2 OR $3 = ANY(member_ids))",
-            run.tenant_id,
-            run.team_id,
-            run.agent_id,
-        )
-    )
+    condition = "tenant_id = $1 AND (id = $2 OR $3 = ANY(member_ids))"
+    teams = await TEAMS.read(db, condition, run.tenant_id, run.team_id, run.agent_id)
     teams = [team for team in teams if team.id == run.team_id] or teams
     member_ids = [id for team in teams for id in team.member_ids]
     others = [id for id in dict.fromkeys([*member_ids, *session.agent_ids]) if id != run.agent_id]

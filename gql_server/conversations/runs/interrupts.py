@@ -269,10 +269,9 @@ async def undelivered_answers(backend: Backend, run: Run) -> list[Interrupt]:
 
 async def last_continuation(db: Reader, run: Run, call: CallPart) -> Interrupt | None:
     """The latest question for which this call parked its run."""
-    sql = f"""SELECT {INTERRUPTS.columns} FROM interrupts
-    WHERE tenant_id = $1 AND run_id = $2 AND part_id = $3 AND continuation IS NOT NULL
+    condition = """tenant_id = $1 AND run_id = $2 AND part_id = $3 AND continuation IS NOT NULL
     ORDER BY created_at DESC LIMIT 1"""
-    return next(iter(INTERRUPTS.load(await db.fetch(sql, run.tenant_id, run.id, call.id))), None)
+    return await INTERRUPTS.read_one(db, condition, run.tenant_id, run.id, call.id)
 
 
 async def withdraw_questions(change: SessionChange, run: Run, call: CallPart) -> None:

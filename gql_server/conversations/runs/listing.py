@@ -8,21 +8,19 @@ from gql_server.conversations.sessions.listing import messages_by_id, visible_me
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import shown_content
-from gql_server.storage.db.cursors import by_id, by_number, by_time
+from gql_server.storage.db.cursors import by_number
 from gql_server.storage.db.database import Reader
-from gql_server.storage.db.paging import Listing, Order, group_by
+from gql_server.storage.db.paging import Listing, Order, by_age, group_by
 from gql_server.storage.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key
 
 # The session, turn and id of the run that began a chain. Its hand-offs share the first two, which are indexed.
 Chain = tuple[str, int, str]
 
-_RUNS_BY_AGE = Order("runs", "runs", RUNS.columns, RUNS.load, (by_time("created_at"), by_id("id")))
+_RUNS_BY_AGE = by_age("runs", RUNS)
 _RUNS_BY_TURN = Order(
     "turns", "runs", RUNS.columns, RUNS.load, (by_number("turn"), by_number("hop")), parent="session_id"
 )
-_INTERRUPTS_BY_AGE = Order(
-    "interrupts", "interrupts", INTERRUPTS.columns, INTERRUPTS.load, (by_time("created_at"), by_id("id"))
-)
+_INTERRUPTS_BY_AGE = by_age("interrupts", INTERRUPTS)
 _OWN_MESSAGES = """ARRAY[CASE WHEN runs.kind <> 'HANDOFF' THEN runs.prompt_id END]
     || runs.earlier_message_ids || runs.reply_id"""
 _RUN_TRANSCRIPT = Order(
@@ -78,11 +76,12 @@ def list_run_messages(scope: Scope) -> Listing[Message]:
 
 
 async def runs_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Run]:
-    return {run.id: run for run in await _runs(db, in_scope("runs", scope).among("id", ids), "id")}
+    return await RUNS.by_id(db, in_scope("runs", scope).among("id", ids))
 
 
 async def child_runs(db: Reader, scope: Scope, parent_ids: list[str]) -> dict[str, list[Run]]:
-    runs = await _runs(db, in_scope("runs", scope).among("parent_id", parent_ids), "created_at, id")
+    where = in_scope("runs", scope).among("parent_id", parent_ids)
+    runs = await RUNS.read(db, f"{where.sql} ORDER BY created_at, id", *where.args)
     return group_by(parent_ids, runs, lambda run: run.parent_id)
 
 
@@ -142,10 +141,5 @@ async def pending_interrupts(db: Reader, scope: Scope, session_ids: list[str]) -
     return group_by(session_ids, await _interrupts(db, where), lambda interrupt: interrupt.session_id)
 
 
-async def _runs(db: Reader, where: Where, order: str) -> list[Run]:
-    return RUNS.load(await db.fetch(f"SELECT {RUNS.columns} FROM runs WHERE {where.sql} ORDER BY {order}", *where.args))
-
-
 async def _interrupts(db: Reader, where: Where) -> list[Interrupt]:
-    sql = f"SELECT {INTERRUPTS.columns} FROM interrupts WHERE {where.sql} ORDER BY created_at, id"
-    return INTERRUPTS.load(await db.fetch(sql, *where.args))
+    return await INTERRUPTS.read(db, f"{where.sql} ORDER BY created_at, id", *where.args)

@@ -148,8 +148,8 @@ async def approval_of(change: SessionChange, pending: PendingCall) -> Interrupt 
 
 
 async def stored_call(db: Reader, pending: PendingCall) -> ToolCallPart | None:
-    sql = f"SELECT {PARTS.columns} FROM parts WHERE tenant_id = $1 AND message_id = $2 AND id = $3"
-    parts = PARTS.load(await db.fetch(sql, pending.tenant_id, pending.message_id, pending.id))
+    condition = "tenant_id = $1 AND message_id = $2 AND id = $3"
+    parts = await PARTS.read(db, condition, pending.tenant_id, pending.message_id, pending.id)
     return next(iter(pending_among(parts)), None)
 
 

@@ -149,23 +149,13 @@ async def read_turn(db: Reader, scope: Scope, run: Run, earlier: TurnState | Non
 
 async def current_run(db: Reader, session: Session) -> Run | None:
     """The top-level run that is at work, or else the latest on the selected branch."""
-    records = await db.fetch(
-        f"""SELECT {RUNS.columns} FROM runs WHERE tenant_id = $1 AND session_id = $2 AND parent_id IS NULL
-        AND (id = $3 OR $3 IS NULL AND NOT dropped) ORDER BY turn DESC, hop DESC LIMIT 1""",
-        session.tenant_id,
-        session.id,
-        session.head_run_id,
-    )
-    return next(iter(RUNS.load(records)), None)
+    condition = """tenant_id = $1 AND session_id = $2 AND parent_id IS NULL
+        AND (id = $3 OR $3 IS NULL AND NOT dropped) ORDER BY turn DESC, hop DESC LIMIT 1"""
+    return await RUNS.read_one(db, condition, session.tenant_id, session.id, session.head_run_id)
 
 
 async def run_answering(db: Reader, message: Message) -> Run | None:
     """The latest run that answers this user message. Each regeneration adds one."""
-    records = await db.fetch(
-        f"""SELECT {RUNS.columns} FROM runs WHERE tenant_id = $1 AND session_id = $2 AND prompt_id = $3
-        AND kind = 'TURN' AND NOT dropped ORDER BY turn DESC LIMIT 1""",
-        message.tenant_id,
-        message.session_id,
-        message.id,
-    )
-    return next(iter(RUNS.load(records)), None)
+    condition = """tenant_id = $1 AND session_id = $2 AND prompt_id = $3
+        AND kind = 'TURN' AND NOT dropped ORDER BY turn DESC LIMIT 1"""
+    return await RUNS.read_one(db, condition, message.tenant_id, message.session_id, message.id)

@@ -11,13 +11,8 @@ _MESSAGES_SEARCHED = 500
 
 
 async def session_of_sender(db: Reader, scope: Scope, sender_key: str) -> Session | None:
-    records = await db.fetch(
-        f"SELECT {SESSIONS.columns} FROM sessions WHERE tenant_id = $1 AND owner = $2 AND sender_key = $3",
-        scope.tenant,
-        scope.subject,
-        sender_key,
-    )
-    return next(iter(SESSIONS.load(records)), None)
+    condition = "tenant_id = $1 AND owner = $2 AND sender_key = $3"
+    return await SESSIONS.read_one(db, condition, scope.tenant, scope.subject, sender_key)
 
 
 def client_id_of(message: Message) -> str:

@@ -26,14 +26,8 @@ CHECK_RUNS_CHANNEL = "gql_check_runs"
 
 
 async def read_session(db: Reader, scope: Scope, id: str) -> Session | None:
-    records = await db.fetch(
-        f"""SELECT {SESSIONS.columns} FROM sessions
-        WHERE tenant_id = $1 AND id = $2 AND ($3::text IS NULL OR owner = $3)""",
-        scope.tenant,
-        id,
-        scope.owner,
-    )
-    return Session(*records[0]) if records else None
+    condition = "tenant_id = $1 AND id = $2 AND ($3::text IS NULL OR owner = $3)"
+    return await SESSIONS.read_one(db, condition, scope.tenant, id, scope.owner)
 
 
 async def open_session(

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
 from gql_server.catalog.files.rows import File
-from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.parts import (
     CallPart,
     CommandPart,
@@ -118,7 +118,7 @@ class _Records:
         async for message in self._snapshot.messages():
             yield await self._message(message)
         async for interrupt in self._snapshot.interrupts():
-            yield self._interrupt(interrupt)
+            yield InterruptRecord.of(interrupt, for_staff=interrupt.for_staff or None)
 
     async def _usage(self, run_id: str | None) -> UsageRecord | None:
         total = await self._snapshot.totals(run_id)
@@ -126,63 +126,22 @@ class _Records:
         return record if total.is_reported else None
 
     async def _run(self, run: Run) -> RunRecord:
-        return RunRecord(
-            id=run.id,
-            kind=run.kind,
-            status=run.status,
-            name=run.name,
+        return RunRecord.of(
+            run,
             agent=await self._agent(run.agent_id),
             agent_version=max(run.agent_version or 0, 0) or None,  # a draft has no number outside this database
             team=await self._team(run.team_id),
-            turn=run.turn,
-            hop=run.hop,
-            parent_id=run.parent_id,
-            origin_id=run.origin_id,
-            prompt_id=run.prompt_id,
-            reply_id=run.reply_id,
-            regenerates_id=run.regenerates_id,
-            outside_key=run.outside_key,
-            handoff_text=run.handoff_text,
             task_shown=run.task_shown or None,
             hides_handoffs=run.hides_handoffs or None,
-            handoff_limit=run.handoff_limit,
-            dropped=run.dropped,
-            attempt=run.attempt,
-            steps=run.steps,
-            output=run.output,
-            fallback_model=run.fallback_model,
-            joined_run_id=run.joined_run_id,
             earlier_message_ids=run.earlier_message_ids or None,
-            client_tools=run.client_tools,
             error=ErrorRecord(code=run.error_code, message=run.error_message or "") if run.error_code else None,
             usage=await self._usage(run.id),
-            created_at=run.created_at,
-            started_at=run.started_at,
-            finished_at=run.finished_at,
-            idle_seconds=run.idle_seconds,
-            trigger=run.trigger,
         )
 
     async def _message(self, message: Message) -> MessageRecord:
-        return MessageRecord(
-            id=message.id,
-            role=message.role,
-            state=message.state,
-            parent_id=message.parent_id,
-            sequence=message.sequence,
-            selected=message.selected,
-            selection_rank=message.selection_rank,
-            deleted=message.deleted,
-            revision=message.revision,
+        return MessageRecord.of(
+            message,
             agent=await self._agent(message.agent_id),
-            channel=message.channel,
-            sender=message.sender,
-            in_reply_to_id=message.in_reply_to_id,
-            is_team_message=message.is_team_message,
-            run_id=message.run_id,
-            metadata=message.metadata,
-            model_context=message.model_context,
-            finish_reason=message.finish_reason,
             parts=[
                 self._part(part)
                 for part in message.parts or []
@@ -194,8 +153,6 @@ class _Records:
             hides_handoffs=message.hides_handoffs or None,
             feedback=_feedback(owner_feedback(message)),
             staff_feedback=_feedback(staff_feedback(self._snapshot.scope, message)),
-            created_at=message.created_at,
-            placed_at=message.placed_at,
         )
 
     def _part(self, part: Part) -> PartRecord:
@@ -222,25 +179,6 @@ class _Records:
             case _:
                 assert_never(part)
         return record
-
-    def _interrupt(self, interrupt: Interrupt) -> InterruptRecord:
-        return InterruptRecord(
-            id=interrupt.id,
-            run_id=interrupt.run_id,
-            kind=interrupt.kind,
-            status=interrupt.status,
-            message_id=interrupt.message_id,
-            part_id=interrupt.part_id,
-            request=interrupt.request,
-            approved=interrupt.approved,
-            response=interrupt.response,
-            arguments=interrupt.arguments,
-            created_at=interrupt.created_at,
-            expires_at=interrupt.expires_at,
-            for_staff=interrupt.for_staff or None,
-            resolved_by=interrupt.resolved_by,
-            resolved_at=interrupt.resolved_at,
-        )
 
     async def _agent(self, id: str | None) -> AgentRecord | None:
         if id and id not in self._agents:

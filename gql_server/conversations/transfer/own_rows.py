@@ -66,43 +66,16 @@ class RowBuilder:
             is_subagent == bool(record.parent_id), number, "A SUBAGENT run needs a parentId, and no other has one."
         )
         _require(record.error or record.status != "FAILED", number, "A FAILED run needs an error.")
-        run = Run(
-            session.tenant_id,
-            record.id,
-            session.id,
-            session.owner,
-            record.kind,
-            record.name,
+        run = record.as_row(
+            Run,
+            tenant_id=session.tenant_id,
+            session_id=session.id,
+            owner=session.owner,
             root_id=record.id,
-            turn=record.turn,
-            created_at=record.created_at,
-            hop=record.hop,
-            status=record.status,
-            agent_version=record.agent_version,
-            prompt_id=record.prompt_id,
-            reply_id=record.reply_id,
-            regenerates_id=record.regenerates_id,
-            parent_id=record.parent_id,
-            outside_key=record.outside_key,
-            origin_id=record.origin_id,
             team_id=await self._authors.team_id(record.team, number) if record.team else None,
-            handoff_text=record.handoff_text,
-            task_shown=bool(record.task_shown),
-            hides_handoffs=bool(record.hides_handoffs),
-            handoff_limit=record.handoff_limit,
             chain_finished=True,
-            dropped=record.dropped,
-            attempt=record.attempt,
-            steps=record.steps,
-            output=record.output,
-            fallback_model=record.fallback_model,
-            joined_run_id=record.joined_run_id,
-            earlier_message_ids=record.earlier_message_ids or [],
             client_tools=[tool.model_dump() for tool in record.client_tools] if record.client_tools else None,
-            started_at=record.started_at,
             finished_at=record.finished_at or session.active_at,
-            idle_seconds=record.idle_seconds,
-            trigger=record.trigger,
         )
         if run.status in ("QUEUED", "RUNNING", "INTERRUPTED"):
             run.status = "ABORTED"
@@ -155,37 +128,19 @@ class RowBuilder:
             if len(parts) % LONG_LIST == 0:
                 await asyncio.sleep(0)  # the server has other callers
         unfinished = record.state == "QUEUED" or (record.state == "STREAMING" and record.run_id)
-        message = Message(
-            session.tenant_id,
-            record.id,
-            session.id,
-            session.owner,
-            record.role,
-            "ABORTED" if unfinished else record.state,
-            record.created_at,
+        message = record.as_row(
+            Message,
+            tenant_id=session.tenant_id,
+            session_id=session.id,
+            owner=session.owner,
+            state="ABORTED" if unfinished else record.state,
             content=joined_text(parts),
-            revision=record.revision,
-            parent_id=record.parent_id,
-            sequence=record.sequence,
             placed_at=None if record.sequence is None else record.placed_at,
-            selected=record.selected,
             # A rank is a time, and the next selection must outrank it.
             selection_rank=min(record.selection_rank, int(self._writer.now.timestamp() * 1_000_000)),
             in_subrun=in_subrun,
-            deleted=record.deleted,
             agent_id=(await self._authors.agent(record.agent, number)).id if record.agent else None,
-            channel=record.channel,
-            sender=record.sender,
-            in_reply_to_id=record.in_reply_to_id,
-            is_team_message=record.is_team_message,
-            run_id=record.run_id,
-            metadata=record.metadata,
-            model_context=record.model_context,
-            finish_reason=record.finish_reason,
-            subagent_shown=bool(record.subagent_shown),
-            hides_handoffs=bool(record.hides_handoffs),
             from_staff=bool(record.from_staff) and record.role == "ASSISTANT",
-            author=record.author,
             parts=parts,
         )
         if record.feedback or record.staff_feedback:
@@ -208,25 +163,12 @@ class RowBuilder:
         ledger.define(record.id, "interrupt", number)
         ledger.expect(record.message_id, "message", number, "messageId")
         ledger.expect(record.part_id, "part", number, "partId")
-        interrupt = Interrupt(
-            session.tenant_id,
-            record.id,
-            session.id,
-            session.owner,
-            record.run_id,
-            record.kind,
-            record.request,
-            record.created_at,
-            expires_at=record.expires_at,
+        interrupt = record.as_row(
+            Interrupt,
+            tenant_id=session.tenant_id,
+            session_id=session.id,
+            owner=session.owner,
             status="CANCELLED" if record.status == "PENDING" else record.status,
-            message_id=record.message_id,
-            part_id=record.part_id,
-            approved=record.approved,
-            response=record.response,
-            arguments=record.arguments,
-            for_staff=bool(record.for_staff),
-            resolved_by=record.resolved_by,
-            resolved_at=record.resolved_at,
         )
         self._writer.claim(interrupt.id, number)
         await self._writer.add(INTERRUPTS, interrupt, line.size)

@@ -1,7 +1,7 @@
 """The lines of the product's own file format. It is public: a change to the tables must not change it."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
@@ -16,6 +16,8 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.ratings import COMMENT_CHARACTERS
 from gql_server.conversations.sessions.rows import FinishReason, MessageState, Rating, Role, SessionStatus
+
+Row = TypeVar("Row")
 
 VERSION = 1
 
@@ -37,6 +39,20 @@ Tokens = Annotated[int, Field(ge=0, lt=2**48)]
 class Record(BaseModel):
     # Unknown keys are held, to be reported.
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, extra="allow")
+
+    @classmethod
+    def of(cls, row: Any, **changed: Any) -> Self:
+        """Makes a row's record. Other fields are copied by name, so one that not all may read must be `changed`."""
+        return cls(**{name: getattr(row, name) for name in _shared_fields(cls, row.__class__)} | changed)
+
+    def as_row(self, row_type: type[Row], **changed: Any) -> Row:
+        """The reverse of `of`. A field that is null leaves the row's default."""
+        values = {name: getattr(self, name) for name in _shared_fields(type(self), row_type)}
+        return row_type(**{name: value for name, value in values.items() if value is not None} | changed)
+
+
+def _shared_fields(record_type: type[Record], row_type: Any) -> set[str]:
+    return record_type.model_fields.keys() & set[str](row_type.__dataclass_fields__)
 
 
 class AgentRecord(Record):

@@ -49,11 +49,11 @@ class Snapshot:
                 yield message
 
     async def files(self) -> list[File]:
-        sql = f"""SELECT {FILES.columns} FROM files WHERE tenant_id = $1 AND id IN (
+        condition = f"""tenant_id = $1 AND id IN (
             SELECT file_id FROM messages JOIN file_references ON file_references.tenant_id = $1 AND message_id = id
             WHERE messages.tenant_id = $1 AND session_id = $2 AND {self._shown("messages")}
         ) ORDER BY id"""
-        return FILES.load(await self.tx.fetch(sql, self.scope.tenant, self.session.id))
+        return await FILES.read(self.tx, condition, self.scope.tenant, self.session.id)
 
     async def messages(self) -> AsyncIterator[Message]:
         """Every branch and every subagent's transcript, by sequence number; then those that have none."""

@@ -48,10 +48,7 @@ class AgentVersions:
         """The version that the run started with."""
         key = run.tenant_id, run.agent_id, run.agent_version
         if (agent := self._kept.get(key)) is None:
-            sql = (
-                f"SELECT {AGENT_VERSIONS.columns} FROM agent_versions WHERE tenant_id = $1 AND id = $2 AND version = $3"
-            )
-            (agent,) = AGENT_VERSIONS.load(await self._db.fetch(sql, *key))
+            (agent,) = await AGENT_VERSIONS.read(self._db, "tenant_id = $1 AND id = $2 AND version = $3", *key)
             self._kept[key] = agent
         return agent
 

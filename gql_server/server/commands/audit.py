@@ -1,6 +1,5 @@
 """`gql-server audit`."""
 
-import asyncio
 from dataclasses import asdict
 from datetime import UTC, datetime
 
@@ -13,6 +12,7 @@ from gql_server.base.scope import DEFAULT_TENANT
 from gql_server.catalog.audit.entries import all_entries
 from gql_server.catalog.audit.reads import record_export
 from gql_server.server.commands.database import DatabaseTarget, database_options, operator, option
+from gql_server.storage.db.database import Database
 
 
 @click.group()
@@ -28,17 +28,16 @@ def audit() -> None:
 def export_command(target: DatabaseTarget, file: str, tenant: str, since: datetime | None) -> None:
     """Write a tenant's audit log to a JSONL file, or to stdout, oldest first."""
 
-    async def run() -> None:
-        async with target.database() as db:
-            if not await db.fetch("SELECT FROM tenants WHERE id = $1", tenant):
-                raise StartupError(f"There is no tenant {tenant!r}. `gql-server tenants list` shows them.")
-            await record_export(db, operator())
-            try:
-                with click.open_file(file, "wb") as output:
-                    async for entry in all_entries(db, tenant, since and since.replace(tzinfo=UTC)):
-                        line = {to_camel(name): value for name, value in asdict(entry).items()}
-                        output.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
-            except OSError as error:
-                raise StartupError(f"Cannot write the export: {error}") from None
+    async def export(db: Database) -> None:
+        if not await db.fetch("SELECT FROM tenants WHERE id = $1", tenant):
+            raise StartupError(f"There is no tenant {tenant!r}. `gql-server tenants list` shows them.")
+        await record_export(db, operator())
+        try:
+            with click.open_file(file, "wb") as output:
+                async for entry in all_entries(db, tenant, since and since.replace(tzinfo=UTC)):
+                    line = {to_camel(name): value for name, value in asdict(entry).items()}
+                    output.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+        except OSError as error:
+            raise StartupError(f"Cannot write the export: {error}") from None
 
-    asyncio.run(run())
+    target.run(export)

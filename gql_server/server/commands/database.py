@@ -1,13 +1,14 @@
 """How a command is told which database to use, and how it reaches it."""
 
+import asyncio
 import functools
 import getpass
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -23,6 +24,8 @@ from gql_server.conversations.backend import Backend, open_backend
 from gql_server.storage.db.database import Database, open_database
 from gql_server.storage.db.embedded import default_data_dir, visit_database
 from gql_server.storage.db.migrate import migrate
+
+Result = TypeVar("Result")
 
 DEFAULT_CONFIG = Path("gql-server.toml")
 
@@ -77,13 +80,17 @@ class DatabaseTarget:
             with visit_database(self.data_dir) as url:
                 yield url
 
-    @asynccontextmanager
-    async def database(self) -> AsyncIterator[Database]:
-        with self.url() as url:
-            await migrate(url)
-            async with open_database(url, self.config) as db:
-                with auditing(_command_change()):
-                    yield db
+    def run(self, action: Callable[[Database], Awaitable[Result]]) -> Result:
+        """Runs the action on the migrated database, as a change of the operator's."""
+
+        async def connected() -> Result:
+            with self.url() as url:
+                await migrate(url)
+                async with open_database(url, self.config) as db:
+                    with auditing(_command_change()):
+                        return await action(db)
+
+        return asyncio.run(connected())
 
     @asynccontextmanager
     async def backend(self) -> AsyncIterator[Backend]:

@@ -1,6 +1,5 @@
 """gql-server keys: makes, lists and revokes API keys."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, cast
 
@@ -18,12 +17,8 @@ tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that
 
 
 def _run(target: DatabaseTarget, tenant: str, action: Callable[[Database], Awaitable[Result]]) -> Result:
-    async def connected() -> Result:
-        async with target.database() as db:
-            return await action(db)
-
     check_name(tenant, "tenant")
-    return asyncio.run(connected())
+    return target.run(action)
 
 
 @click.group()

@@ -16,7 +16,7 @@ from gql_server.catalog.agents.store import create_tenant
 from gql_server.catalog.auth.keys import check_name
 from gql_server.catalog.manifest.applying import apply_manifest, draft_manifest, rehearsal
 from gql_server.catalog.manifest.changes import Change
-from gql_server.catalog.manifest.format import Manifest, as_toml
+from gql_server.catalog.manifest.format import as_toml
 from gql_server.catalog.manifest.reading import LoadedManifest, load_manifest
 from gql_server.catalog.manifest.stored import dump_manifest
 from gql_server.catalog.manifest.tenants import list_tenants
@@ -133,9 +133,7 @@ def _summary(changes: list[Change], dry_run: bool) -> str:
 def dump_command(target: DatabaseTarget, tenant: str) -> None:
     """Print a tenant's agents, teams and knowledge bases as a file for `apply`. Documents are left out."""
 
-    async def run() -> Manifest:
-        async with target.database() as db:
-            return await dump_manifest(db, tenant)
+    manifest = target.run(lambda db: dump_manifest(db, tenant))
 
     # As bytes, because TOML is UTF-8 whatever the terminal's encoding.
-    click.echo(as_toml(asyncio.run(run())).encode(), nl=False)
+    click.echo(as_toml(manifest).encode(), nl=False)

@@ -1,7 +1,5 @@
 """`gql-server secrets`."""
 
-import asyncio
-
 import click
 
 from gql_server.base.config import SECRET_KEY_VARIABLE
@@ -20,11 +18,7 @@ def secrets() -> None:
 def rotate(target: DatabaseTarget) -> None:
     """Encrypt every stored secret with the first key in GQL_SECRET_KEY, so that the others can be dropped."""
 
-    async def run() -> tuple[int, int]:
-        async with target.database() as db:
-            return await reencrypt_all(db, Keyring(target.secret_key()))
-
-    changed, unreadable = asyncio.run(run())
+    changed, unreadable = target.run(lambda db: reencrypt_all(db, Keyring(target.secret_key())))
     click.echo(f"{changed} encrypted anew.")
     if unreadable:
         raise click.ClickException(

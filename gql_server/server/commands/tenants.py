@@ -1,8 +1,5 @@
 """`gql-server tenants`."""
 
-import asyncio
-from datetime import datetime
-
 import click
 
 from gql_server.catalog.manifest.tenants import list_tenants
@@ -20,11 +17,7 @@ def tenants() -> None:
 def list_command(target: DatabaseTarget) -> None:
     """List the tenants, in tab-separated columns."""
 
-    async def read() -> dict[str, datetime]:
-        async with target.database() as db:
-            return await list_tenants(db)
-
-    found = asyncio.run(read())
+    found = target.run(list_tenants)
     click.echo("tenant\tcreated")
     for tenant, created in found.items():
         click.echo(f"{printable(tenant)}\t{created.isoformat(timespec='seconds')}")

@@ -124,8 +124,7 @@ class Transaction:
         return known
 
     async def select(self, table: Table[Row], condition: str, *args: Any) -> list[Row]:
-        records = await self.fetch(f"SELECT {table.columns} FROM {table.name} WHERE {condition}", *args)
-        return [self.track(table, row) for row in table.load(records)]
+        return [self.track(table, row) for row in await table.read(self, condition, *args)]
 
     def rows(self) -> list[tuple[str, Any]]:
         """Those that were put, written yet or not, each after its table's name."""

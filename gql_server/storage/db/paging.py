@@ -8,8 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.pacing import batches
 from gql_server.base.scope import Scope
-from gql_server.storage.db.cursors import SortKey, list_tag, make_cursors, read_cursor
+from gql_server.storage.db.cursors import SortKey, by_id, by_time, list_tag, make_cursors, read_cursor
 from gql_server.storage.db.database import Reader, Record
+from gql_server.storage.db.tables import Table
 from gql_server.storage.db.where import Where
 
 Row = TypeVar("Row")
@@ -44,6 +45,11 @@ class Order(Generic[Row]):
     def load_without_keys(self, records: list[Any]) -> list[Row]:
         width = -len(self.keys)
         return self.load([record[:width] for record in records])
+
+
+def by_age(name: str, table: Table[Row], **options: Any) -> Order[Row]:
+    """Orders a table's rows by when they were made. `options` are fields of `Order`."""
+    return Order(name, table.name, table.columns, table.load, (by_time("created_at"), by_id("id")), **options)
 
 
 class Search(NamedTuple):

@@ -5,12 +5,16 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import fields
 from itertools import repeat
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import orjson
 
 from gql_server.base.large_json import dump_large
 from gql_server.base.pacing import distinct, paced
+from gql_server.storage.db.where import Where
+
+if TYPE_CHECKING:
+    from gql_server.storage.db.database import Reader
 
 Row = TypeVar("Row")
 
@@ -61,6 +65,17 @@ class Table(Generic[Row]):
     def load(self, records: Iterable[Iterable[Any]]) -> list[Row]:
         """Rows from the records of `SELECT {table.columns}`."""
         return [self.row_type(*record) for record in records]
+
+    async def read(self, db: "Reader", condition: str, *args: Any) -> list[Row]:
+        """Reads the rows that meet the condition, which may end in an order, a limit or a lock."""
+        return self.load(await db.fetch(f"SELECT {self.columns} FROM {self.name} WHERE {condition}", *args))
+
+    async def read_one(self, db: "Reader", condition: str, *args: Any) -> Row | None:
+        return next(iter(await self.read(db, condition, *args)), None)
+
+    async def by_id(self, db: "Reader", where: Where) -> dict[str, Row]:
+        rows = await self.read(db, where.sql, *where.args)
+        return dict(zip(map(attrgetter("id"), rows), rows, strict=True))
 
     def dump(self, row: Row) -> dict[str, Any]:
         """Without the derived sets."""

@@ -44,6 +44,10 @@ def in_tenant(table: str, tenant: str) -> Where:
     return Where(f"{table}.tenant_id = $1", (tenant,))
 
 
+def for_admins(table: str, scope: Scope) -> Where:
+    return in_tenant(table, scope.tenant).also("true" if scope.is_admin else "false")
+
+
 def in_scope(table: str, scope: Scope) -> Where:
     """For a table whose rows have an owner."""
     return in_tenant(table, scope.tenant).given(f"{table}.owner = {{}}", scope.owner)
