@@ -20,6 +20,7 @@ from tests.support.waiting import eventually
 
 STDIO = {"command": [sys.executable, travel.__file__]}
 PARTY = {"traveller": "Ada", "seats": 2}
+GUARDS = {"words": {"target": "tests.guards.house:words", "stages": ["result"]}}
 both_protocols = pytest.mark.parametrize("protocol", ["auto", "legacy"])
 older_protocol = pytest.mark.parametrize("protocol", ["legacy"])
 
@@ -40,10 +41,10 @@ def start(start_server, serve, model, monkeypatch, protocol):
 
     model.script = script
 
-    async def start(section=None, **runs):
+    async def start(section=None, guards=(), **runs):
         section = section or {"url": f"{await serve(travel.make_server().streamable_http_app())}/mcp"}
-        server = await start_server(config := {"tool_servers": {"travel": section}, "runs": runs})
-        server.agent = await create_agent(server, "clerk", tools=["travel"])
+        server = await start_server(config := {"tool_servers": {"travel": section}, "runs": runs, "guards": GUARDS})
+        server.agent = await create_agent(server, "clerk", tools=["travel"], guards=list(guards))
         server.start_another = partial(start_server, config)
         return server
 
@@ -91,6 +92,17 @@ async def test_a_form_is_checked_and_the_wait_is_not_the_tools_time(start):
     for _ in range(2):
         await mutate(chat.client, "resolveInterrupt", id=asked["id"], response=PARTY)
     assert await result(chat) == "Oslo: 2 for Ada"
+
+
+@both_protocols
+async def test_guards_judge_a_question_as_a_result(start):
+    server = await start(guards=["words"])
+    rewritten, blocked = [await call(server, "book", city=city) for city in ("Kite", "internal")]
+    assert (await question(rewritten))["request"]["question"] == "Who goes to it?"
+    await answer(rewritten, response=PARTY)
+    assert await result(rewritten) == "it: 2 for Ada"
+    await result(blocked)
+    assert await places_with(server.backend.db, "Who goes to internal") == set()
 
 
 @both_protocols

@@ -107,7 +107,11 @@ async def _complete_tool_call(
             raise Conflict("This call waits for an approval. Answer that with resolveInterrupt.", field="id")
         caller = await get_run(change, pending.run_id)
         guards = (await bindings_of(tx, caller)).guards if caller else []
-        result = screen.passed(change, guards, result, "result", "result")
+        if guards:
+            # Read whatever the call's status, so that a repeat is judged as the first result was.
+            sql = "SELECT name FROM parts WHERE tenant_id = $1 AND message_id = $2 AND id = $3"
+            tool = await tx.fetchval(sql, scope.tenant, pending.message_id, id)
+            result = screen.passed(change, guards, result, "result", "result", tool)
         outcome = Outcome("FAILED" if failed else "SUCCEEDED", result)
         stored = outcome.within(backend.config.runs.tool_result_bytes)
         if pending.waits_for:

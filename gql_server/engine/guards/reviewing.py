@@ -2,9 +2,11 @@
 
 from dataclasses import fields, replace
 
+import orjson
+
 from gql_server.base.errors import RunFailure
 from gql_server.base.values import Json
-from gql_server.catalog.guards.interface import Retry
+from gql_server.catalog.guards.interface import Block, Retry
 from gql_server.catalog.guards.judging import Judgement
 from gql_server.conversations.runs.run_guards import RunGuards, withheld
 from gql_server.engine.guards.redacting import Delta
@@ -16,6 +18,8 @@ _Prose = events.Text | events.Reasoning
 _CAN_WAIT = _Prose | events.EndPart | events.ToolCall | events.KeepWithReply | events.Truncated | events.SaveState
 _COUNTS = events.Usage | events.InputCounted | events.HeldBack
 _IDENTIFIERS = ("subagent", "call_id", "key")
+# The user reads what these are given, whatever else the agent hides.
+_SPEAK_TO_USER = ("ask_user", "update_state")
 
 
 class GuardRefusal(RunFailure):
@@ -37,6 +41,8 @@ class Reviewing:
         self._receive = receive
         self._holds_text = guards.needs_whole("reply")
         self._held: list[events.ProviderEvent] = []
+        # The tools of an outside agent's calls, by call id. Only its first report of a call names one.
+        self._outside_tools: dict[str, str] = {}
 
     async def receive(self, event: events.ProviderEvent) -> None:
         if self._holds_text and isinstance(event, _CAN_WAIT):
@@ -88,14 +94,17 @@ class Reviewing:
         match event:
             case events.ToolCall():
                 return await self._reviewed_call(event)
-            case events.ToolStarted(arguments=arguments) if arguments:
-                return replace(event, arguments=await self._outside_arguments(arguments, event.name))
+            case events.ToolStarted(arguments=arguments):
+                self._outside_tools[event.call_id] = event.name
+                if arguments:
+                    return replace(event, arguments=await self._outside_arguments(arguments, event.name))
             case events.ArgumentsCorrected(arguments=arguments):
-                return replace(event, arguments=await self._outside_arguments(arguments, None))
+                tool = self._outside_tools.get(event.call_id)
+                return replace(event, arguments=await self._outside_arguments(arguments, tool))
             case events.Ask(kind="QUESTION"):
                 return replace(event, request=await self._outside_arguments(event.request, "ask_user"))
             case events.ToolFinished():
-                judgement = await self._guards.judge("result", event.result)
+                judgement = await self._guards.judge("result", event.result, self._outside_tools.get(event.call_id))
                 return replace(event, result=withheld(judgement) if judgement.refusal else judgement.value)
         # Whatever else an event holds is stored too, such as an outside agent's own copy of the conversation.
         values = {field.name: getattr(event, field.name) for field in fields(event) if field.name not in _IDENTIFIERS}
@@ -108,10 +117,20 @@ class Reviewing:
             call = real
         called = self._request.called_tools.get(call.name)
         judgement = await self._guards.judge("arguments", call.arguments, call.name, called)
+        if self._holds_text and call.name in _SPEAK_TO_USER and not judgement.refusal:
+            judgement = await self._judged_as_reply(judgement, call.name)
         if judgement.refusal:
             refusal = f"A guard refused this call, so it was not made. {judgement.reason}".strip()
             return replace(call, arguments={}, refusal=refusal)
         return replace(call, arguments=judgement.value, approver=judgement.approver)
+
+    async def _judged_as_reply(self, arguments: Judgement, tool: str) -> Judgement:
+        """A guard of replies takes a text, so it gets the arguments as JSON."""
+        judgement = await self._guards.judge("reply", orjson.dumps(arguments.value).decode(), tool)
+        try:
+            return replace(judgement, value=orjson.loads(judgement.value), approver=arguments.approver)
+        except orjson.JSONDecodeError:
+            return replace(judgement, refusal=judgement.refusal or Block())
 
     async def _outside_arguments(self, arguments: Json, tool: str | None) -> Json:
         """The server can't hold back a call that an outside agent makes itself, so it can only end the run."""

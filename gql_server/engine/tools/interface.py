@@ -8,7 +8,7 @@ from gql_server.base.config import CallRules
 from gql_server.base.values import Json
 from gql_server.conversations.runs.callers import RunCaller
 from gql_server.engine.providers.interface import ToolSpec
-from gql_server.engine.tools.progress import report_progress
+from gql_server.engine.tools.progress import ProgressJudge, report_progress
 from gql_server.engine.tools.session_access import ListedFile, current_access
 from gql_server.engine.tools.tool_files import ToolFile
 
@@ -105,6 +105,8 @@ class Tool:
     is_available: bool = True
     # It only asks the owner to sign in to its server, and so needs no approval.
     is_sign_in: bool = False
+    # Set if its agent has guards.
+    judge_progress: ProgressJudge | None = None
 
     @property
     def names(self) -> set[str]:

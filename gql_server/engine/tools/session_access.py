@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 from gql_server.base.errors import PASSING_FAULTS, ApiError, CallInDoubt, NotFound, ToolError
 from gql_server.base.scope import Scope
-from gql_server.base.values import Json
+from gql_server.base.values import Json, storable_json
 from gql_server.catalog.files.rows import FILES, File
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.run_guards import RunGuards
 from gql_server.conversations.sessions.shared_state import patch_state
 from gql_server.conversations.sessions.store import read_session
 from gql_server.conversations.sessions.tree import WAY_UP
@@ -51,10 +52,12 @@ class ListedFile:
 class SessionAccess:
     """Its public methods may be awaited on any event loop, and raise `ToolError`."""
 
-    def __init__(self, backend: Backend, run: Run, call_id: str) -> None:
+    def __init__(self, backend: Backend, run: Run, call_id: str, guards: RunGuards, tool: str) -> None:
         self._backend = backend
         self._run = run
         self._call_id = call_id
+        self._guards = guards
+        self._tool = tool
         self._scope = Scope.admin(run.tenant_id)
         self._loop = asyncio.get_running_loop()
         # A model could name one large file a thousand times.
@@ -71,8 +74,7 @@ class SessionAccess:
         return await self._on_worker_loop(self._read_state())
 
     async def patch_state(self, patch: Json) -> Json:
-        patching = patch_state(self._backend, self._scope, self._run.session_id, patch)
-        return (await self._on_worker_loop(patching)).shared_state
+        return await self._on_worker_loop(self._patch_state(patch))
 
     async def _on_worker_loop(self, work: Coroutine[Any, Any, _T]) -> _T:
         try:
@@ -81,6 +83,15 @@ class SessionAccess:
             raise CallInDoubt(f"{fault.message} The call may still have taken effect.") from None
         except ApiError as error:
             raise ToolError(error.message) from None
+
+    async def _patch_state(self, patch: Json) -> Json:
+        """The owner and the model read the state, so guards judge a patch as they do a result."""
+        if self._guards.names:
+            judgement = await self._guards.judge("result", storable_json(patch), self._tool)
+            if judgement.refusal:
+                raise ToolError(f"A guard refused this change of the state. {judgement.reason}".strip())
+            patch = judgement.value
+        return (await patch_state(self._backend, self._scope, self._run.session_id, patch)).shared_state
 
     async def _read_state(self) -> Json:
         if session := await read_session(self._backend.db, self._scope, self._run.session_id):
@@ -126,8 +137,8 @@ def current_access() -> SessionAccess:
 
 
 @contextmanager
-def accessing(backend: Backend, run: Run, call_id: str) -> Iterator[SessionAccess]:
-    token = _CURRENT.set(access := SessionAccess(backend, run, call_id))
+def accessing(backend: Backend, run: Run, call_id: str, guards: RunGuards, tool: str) -> Iterator[SessionAccess]:
+    token = _CURRENT.set(access := SessionAccess(backend, run, call_id, guards, tool))
     try:
         yield access
     finally:

@@ -9,6 +9,7 @@ from gql_server.base.values import Json
 from gql_server.catalog.agents.rows import Agent
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
+from gql_server.conversations.runs.run_guards import RunGuards
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.tools.interface import Tool, ToolContext
 from gql_server.engine.tools.session_access import accessing
@@ -26,9 +27,10 @@ class SessionToolbox:
         self._inner = inner
 
     async def tools_for(self, agent: Agent, session: Session, run: Run) -> list[Tool]:
-        return [self._in_session(tool, run) for tool in await self._inner.tools_for(agent, session, run)]
+        guards = RunGuards(self._backend, run, agent.guards)
+        return [self._in_session(tool, run, guards) for tool in await self._inner.tools_for(agent, session, run)]
 
-    def _in_session(self, tool: Tool, run: Run) -> Tool:
+    def _in_session(self, tool: Tool, run: Run, guards: RunGuards) -> Tool:
         parameters = file_parameters(tool.spec)
         if not tool.other_names:  # a function takes a file only as a `ToolFile`
             parameters = {name: encoding for name, encoding in parameters.items() if encoding == "OBJECT"}
@@ -38,7 +40,7 @@ class SessionToolbox:
             arguments: dict[str, Json],
             context: ToolContext,
         ) -> _T:
-            with accessing(self._backend, run, context.call_id) as access:
+            with accessing(self._backend, run, context.call_id, guards, tool.spec.name) as access:
                 files = {
                     name: await with_files(arguments[name], encoding, access.read_file)
                     for name, encoding in parameters.items()

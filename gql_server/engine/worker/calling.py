@@ -38,7 +38,7 @@ async def make_call(
     asking: Asking = nullcontext,
 ) -> Outcome:
     """Raises `SignInRequired`, `AnswerRequired` if it has `asking`, and `LeftPending` if the tool may do that."""
-    async with storing_progress(call.id, store_progress):
+    async with storing_progress(call.id, store_progress, tool.judge_progress):
         return await _outcome(backend, caller, tool, call, asking)
 
 
