@@ -14,6 +14,9 @@ from tests.support.postgres import places_with
 from tests.support.waiting import eventually
 
 MARK = "[card number]"
+RATE = """mutation ($id: ID!, $comment: String) {
+  rateMessage(input: {id: $id, rating: DOWN, comment: $comment}) { __typename }
+}"""
 PATCH = "mutation($id: ID!, $patch: JSON!) { patchSessionState(id: $id, patch: $patch) { __typename } }"
 
 
@@ -31,7 +34,8 @@ async def test_a_pasted_card_number_reaches_no_table_model_or_title(shop, model,
         return any(request.body["model"] == "titles" for request in model.requests)
 
     await eventually(title_was_asked_for)
-    await chat.ask("This page", modelContext={"page": CARD})
+    reply = (await chat.ask("This page", modelContext={"page": CARD}))["messages"]["nodes"][-1]["id"]
+    await shop.ada.data(RATE, id=reply, comment=f"You lost {CARD}")
     await shop.ada.data(PATCH, id=chat.id, patch=[{"op": "add", "path": "/card", "value": CARD}])
     await chat.ask(f"{'Long. ' * 2000}{CARD}")
     await mutate(shop.admin, "updateMessage", id=first, content=f"Edited {CARD}")
@@ -49,7 +53,7 @@ async def test_a_pasted_card_number_reaches_no_table_model_or_title(shop, model,
     assert await places_with(shop.db, "4111 1111") == set()
     assert not any("4111 1111" in str(request.body) for request in model.requests)
     assert not any("4111 1111" in str(given) for given in house.seen)
-    assert await shop.verdicts(chat.id) == ["cards MESSAGE REWRITE"] * 10
+    assert await shop.verdicts(chat.id) == ["cards MESSAGE REWRITE"] * 11
     await shop.admin.data('mutation { eraseOwner(owner: "ada") { __typename } }')
     assert await shop.verdicts() == []
 

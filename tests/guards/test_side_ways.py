@@ -8,8 +8,9 @@ from gql_server import Pending, Rewrite, ToolContext, ToolFinished, ToolStarted
 from tests.guards import house
 from tests.guards.conftest import CONFIG
 from tests.guards.house import CARD
+from tests.runs.test_streamed_arguments import EVENTS, pieces_until
 from tests.support.conversation import mutate
-from tests.support.model import ToolCall
+from tests.support.model import Finish, Gate, ToolCall, call_piece
 from tests.support.postgres import places_with
 from tests.support.waiting import eventually
 
@@ -108,6 +109,18 @@ async def test_an_outside_agents_result_is_judged_under_its_tools_name(shop):
     chat = await shop.chat("supplier", model="buyer", tools=[])
     await chat.ask("Go")
     assert (await call_in(shop, chat))["result"] == "Done."
+
+
+@pytest.mark.parametrize("guards", [[], ["cards"]])
+async def test_arguments_stream_only_without_guards(shop, model, guards):
+    chat, gate = await shop.chat(*guards, tools=["note"]), Gate()
+    events = await shop.ada.subscribe(EVENTS, id=chat.id, after=(await chat.state())["eventCursor"])
+    model.reply(call_piece(f'{{"text": "{CARD}', "note"), "Wait.", gate, call_piece('"}'), Finish("tool_calls"))
+    await chat.send("Go")
+    await chat.shows("Go", "Wait.")
+    gate.release()
+    pieces = await pieces_until((await chat.when("COMPLETED"))["eventCursor"], events)
+    assert (CARD in str(pieces), await state_of(chat)) == (not guards, {"note": MARK if guards else CARD})
 
 
 async def test_a_tool_cannot_put_in_the_state_what_it_may_not_return(shop, model):

@@ -1,6 +1,7 @@
 """A thumbs-up or thumbs-down on a reply. Its owner has one rating, and the staff another, which only they see."""
 
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from gql_server.base.errors import BadInput, Conflict, LimitExceeded
@@ -9,6 +10,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.change import lock_message
 from gql_server.conversations.sessions.outcomes import note_rating
 from gql_server.conversations.sessions.rows import Message, Rating
+from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.conversations.sessions.tree import require_in_tree
 
 COMMENT_CHARACTERS = 10_000
@@ -37,6 +39,12 @@ async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating |
     comment = comment if comment and comment.strip() else None
     if comment and not rating:
         raise BadInput("A comment needs a rating. Give UP or DOWN too.", field="rating")
+    return await screened(backend, partial(_rate_message, backend, scope, id, rating, comment))
+
+
+async def _rate_message(
+    backend: Backend, scope: Scope, id: str, rating: Rating | None, comment: str | None, screen: Screen
+) -> Message:
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)
         if message.role != "ASSISTANT":
@@ -47,6 +55,8 @@ async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating |
             raise Conflict("This reply is still being written. Rate it when it has ended.", field="id")
         require_in_tree(message)
         by_owner = scope.subject == message.owner and not scope.is_staff
+        if by_owner and comment:
+            comment = screen.passed(change, await guards_in(change, message.agent_id), comment, "comment")
         earlier = owner_feedback(message) if by_owner else staff_feedback(scope, message)
         if (rating, comment) != (earlier[:2] if earlier else (None, None)):
             given = rating, comment, change.tick() if rating else None
