@@ -104,10 +104,7 @@ function BudgetDialog({ budget, onClose }: { budget?: BudgetRowFragment; onClose
     tokens: String(budget?.tokens ?? ""),
     cost: String(budget?.cost ?? ""),
   };
-  const { draft, bind, discard, restored } = useDraft(
-    stored,
-    `budget:${budget ? keyOf(budget) : "new"}`,
-  );
+  const { draft, bind, discard, restored } = useDraft(stored, `budget:${budget ? keyOf(budget) : "new"}`);
 
   function close() {
     discard();
