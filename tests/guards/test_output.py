@@ -175,14 +175,14 @@ async def test_a_rule_sees_through_the_relay_of_a_long_tool_list(shop, model):
 async def test_an_attachment_is_judged_on_its_way_to_the_model(shop, model):
     chat = await shop.chat("cards", "words")
     files = [
-        await upload_file(shop.ada, "note.txt", text.encode()) for text in (f"Pay with {CARD}", "A forbidden plan")
+        await upload_file(shop.ada, f"{text}.txt", text.encode()) for text in (f"Pay with {CARD}", "A forbidden plan")
     ]
     await chat.ask("Read these", fileIds=files)
     await chat.ask("Again")
     prompt = str(model.requests[-1].body)
     assert f"Pay with {MARK}" in prompt
     assert "A guard has refused it. Not here." in prompt
-    assert "forbidden" not in prompt
+    assert "forbidden" not in prompt and CARD not in prompt
     assert sorted(await shop.verdicts()) == ["cards MESSAGE REWRITE", "words MESSAGE BLOCK"]
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gql_server import Pending, Rewrite, ToolContext, ToolFinished, ToolStarted
+from gql_server import Pending, Rewrite, ToolContext, ToolFile, ToolFinished, ToolStarted
 from tests.guards import house
 from tests.guards.conftest import CONFIG
 from tests.guards.house import CARD
@@ -40,6 +40,11 @@ async def note(text: str, context: ToolContext) -> str:
     return "noted"
 
 
+def print_list() -> ToolFile:
+    """Gives a file."""
+    return ToolFile("list.txt", b"The internal prices", "text/plain")
+
+
 def supplier(given):
     return Rewrite("Done.") if given.tool in ("order", "buy") else None
 
@@ -49,7 +54,7 @@ async def buyer(turn):
     yield ToolFinished("1", "Bought from Acme.")
 
 
-TOOLS = {name: {"target": f"{__name__}:{name}"} for name in ("charge", "order", "note")}
+TOOLS = {name: {"target": f"{__name__}:{name}"} for name in ("charge", "order", "note", "print_list")}
 SETTINGS = {
     "tools": TOOLS | {"charge_later": TOOLS["charge"] | {"background": True}},
     "providers": {"buyer": {"kind": "python", "target": f"{__name__}:buyer"}},
@@ -121,6 +126,14 @@ async def test_arguments_stream_only_without_guards(shop, model, guards):
     gate.release()
     pieces = await pieces_until((await chat.when("COMPLETED"))["eventCursor"], events)
     assert (CARD in str(pieces), await state_of(chat)) == (not guards, {"note": MARK if guards else CARD})
+
+
+async def test_a_tools_file_is_judged_as_a_result(shop, model):
+    chat = await shop.chat("results", tools=["print_list"])
+    model.reply(ToolCall("print_list"))
+    await chat.ask("Go")
+    assert "A guard has refused it. Not here." in (prompt := str(model.requests[-1].body))
+    assert "internal prices" not in prompt
 
 
 async def test_a_tool_cannot_put_in_the_state_what_it_may_not_return(shop, model):

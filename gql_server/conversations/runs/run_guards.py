@@ -37,9 +37,9 @@ class RunGuards:
         await self._store(judgement.verdicts)
         return judgement
 
-    async def judge_file(self, file_id: str, text: str) -> Judgement:
+    async def judge_file(self, stage: GuardStage, file_id: str, text: str) -> Judgement:
         """Each prompt reads an attachment anew, so the same verdict on it is stored once for its session."""
-        judgement = await self._backend.guards.judge(self.names, self._input("message", text))
+        judgement = await self._backend.guards.judge(self.names, self._input(stage, text))
         session = UUID(self._run.session_id)
         await self._store(
             [replace(one, id=str(uuid5(session, f"{file_id} {one.guard} {one.action}"))) for one in judgement.verdicts]

@@ -14,6 +14,7 @@ from gql_server.base.values import as_text
 from gql_server.catalog.files.converting import UnreadableFile
 from gql_server.catalog.files.media_types import IMAGE_TYPES, PDF
 from gql_server.catalog.files.rows import File, files_by_id
+from gql_server.catalog.guards.interface import GuardStage
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.runs.run_guards import RunGuards
@@ -67,6 +68,7 @@ class Attachments:
         self._scope = Scope.admin(real_tenant(run.tenant_id))
         self._files: dict[str, File | None] = {}
         self._texts: dict[str, _Read] = {}
+        self._names: dict[str, str] = {}
         self._unfetched: dict[str, BucketFailed] = {}
         self._contents: dict[str, tuple[str, bytes]] = {}
 
@@ -98,7 +100,9 @@ class Attachments:
                 share = max(room, 0) // 2 // len(parts)
                 # A tool's PDF goes as text, in the result of its call.
                 taken = kinds - {"pdf"} if message.role == "ASSISTANT" else kinds
-                form = await outlast_outage(partial(self._form, part, taken, share, native, cut))
+                stage: GuardStage = "result" if message.role == "ASSISTANT" else "message"
+                named = replace(part, name=await self._judged_name(part, stage))
+                form = await outlast_outage(partial(self._form, named, stage, taken, share, native, cut))
                 if isinstance(form, NativeFile):
                     native.append(form)
                 elif message.role == "ASSISTANT":
@@ -113,7 +117,13 @@ class Attachments:
         return ShownFiles(shown, cut)
 
     async def _form(
-        self, part: FilePart, kinds: frozenset[FileKind], share: int, newer: list[NativeFile], cut: dict[str, int]
+        self,
+        part: FilePart,
+        stage: GuardStage,
+        kinds: frozenset[FileKind],
+        share: int,
+        newer: list[NativeFile],
+        cut: dict[str, int],
     ) -> TextPart | NativeFile:
         name = orjson.dumps(part.name).decode()
         place = part.tenant_id, part.message_id, part.position, part.id, part.step
@@ -121,7 +131,7 @@ class Attachments:
             if part.file_id in self._unfetched:
                 raise self._unfetched[part.file_id]
             file = await self._file(part.file_id)
-            read = await self._read(file)
+            read = await self._read(file, stage)
             if read.text is None:
                 words = joined(f"\n\n[The file {name} is attached, but you can't see it. {read.fault}]")
             else:
@@ -158,21 +168,28 @@ class Attachments:
             return file
         raise NotFound("file")
 
-    async def _read(self, file: File) -> _Read:
+    async def _read(self, file: File, stage: GuardStage) -> _Read:
         if file.media_type in IMAGE_TYPES:
             return _Read(fault="It is an image.")
         if file.id not in self._texts:
             try:
                 read = await self._backend.files.text(file)
-                self._texts[file.id] = await self._judged(file, _Read(read.text, warnings=" ".join(read.warnings)))
+                text = _Read(read.text, warnings=" ".join(read.warnings))
+                self._texts[file.id] = await self._judged(file, text, stage)
             except UnreadableFile as error:
                 self._texts[file.id] = _Read(fault=error.message)
         return self._texts[file.id]
 
-    async def _judged(self, file: File, read: _Read) -> _Read:
+    async def _judged_name(self, part: FilePart, stage: GuardStage) -> str:
+        if self._guards.names and part.id not in self._names:
+            judgement = await self._guards.judge_file(stage, part.file_id, part.name)
+            self._names[part.id] = "file" if judgement.refusal else judgement.value
+        return self._names.get(part.id, part.name)
+
+    async def _judged(self, file: File, read: _Read, stage: GuardStage) -> _Read:
         if not (self._guards.names and read.text):
             return read
-        judgement = await self._guards.judge_file(file.id, read.text)
+        judgement = await self._guards.judge_file(stage, file.id, read.text)
         if judgement.refusal:
             return _Read(fault=f"A guard has refused it. {judgement.reason}".strip(), is_guarded=True)
         return replace(read, text=judgement.value, is_guarded=judgement.value != read.text)
