@@ -98,7 +98,7 @@ async def test_a_run_and_its_subagent_stop_before_their_next_call(server, model)
 async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_flight(
     start_server, model, client_for, monkeypatch
 ):
-    monkeypatch.setattr(metering, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(metering, "BUDGET_WAIT_SECONDS", 600)
     config = {"runs": {"concurrency": 25}, "database": {"wait_seconds": 30}}
     servers = [await start_server(config, require_auth=True) for _ in range(2)]
     admin, clients = await client_for(servers[0]), [await client_for(server, "ada") for server in servers]
@@ -124,7 +124,7 @@ async def test_fifty_sends_at_once_on_two_replicas_overshoot_by_the_calls_in_fli
 
 
 async def test_runs_that_wait_for_room_leave_the_worker_to_others(start_server, model, client_for, monkeypatch):
-    monkeypatch.setattr(metering, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(metering, "BUDGET_WAIT_SECONDS", 0.1)
     server = await start_server({"runs": {"concurrency": 3}, "limits": {"calls_per_budget": 1}}, require_auth=True)
     admin, ada, bob = [await client_for(server, subject) for subject in (None, "ada", "bob")]
     await set_budget(admin, period="DAY", tokens=10_000)

@@ -73,22 +73,22 @@ async def start_call(
     db: Database, call: ModelCall, request: StoredRequest, most_in_flight: int
 ) -> Literal["STARTED", "LEASE_LOST", "WAIT"] | BudgetExceeded:
     """Checks the budgets and records the call, in one statement. WAIT means that other calls must end first."""
-    arguments, verdict = (MODEL_CALLS.dump(call), *request), None
+    arguments, result = (MODEL_CALLS.dump(call), *request), None
     if not request.copies_messages and len(orjson.dumps(request.content)) <= LARGEST_MEMBER:
         # If a lock or another call fails the batch, this one goes alone.
         with suppress(asyncpg.PostgresError):
-            verdict = await db.batches.ask(_start_calls, partial(_start_calls, db, most_in_flight), arguments)
-    verdict = verdict or await db.fetchval("SELECT admit_model_call($1, $2, $3, $4)", *arguments, most_in_flight)
-    if isinstance(verdict, dict):
-        return BudgetExceeded(call.tenant_id, Budget.from_state(verdict), verdict["cause"])
-    return cast(Literal["STARTED", "LEASE_LOST", "WAIT"], verdict)
+            result = await db.batches.ask(_start_calls, partial(_start_calls, db, most_in_flight), arguments)
+    result = result or await db.fetchval("SELECT admit_model_call($1, $2, $3, $4)", *arguments, most_in_flight)
+    if isinstance(result, dict):
+        return BudgetExceeded(call.tenant_id, Budget.from_state(result), result["cause"])
+    return cast(Literal["STARTED", "LEASE_LOST", "WAIT"], result)
 
 
 async def _start_calls(db: Database, most_in_flight: int, calls: list[tuple[Json, Json, bool]]) -> list[Json]:
     # Each takes its owner's lock, so all processes go through the owners in one order.
     order = sorted(range(len(calls)), key=lambda place: (calls[place][0]["tenant_id"], calls[place][0]["owner"]))
-    verdicts = await db.fetchval("SELECT admit_model_calls($1, $2)", [calls[place] for place in order], most_in_flight)
-    return [verdict for _, verdict in sorted(zip(order, verdicts, strict=True))]
+    results = await db.fetchval("SELECT admit_model_calls($1, $2)", [calls[place] for place in order], most_in_flight)
+    return [result for _, result in sorted(zip(order, results, strict=True))]
 
 
 _OUTCOME = """first_output_at, finished_at, finish_reason, error_code,

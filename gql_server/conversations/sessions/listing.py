@@ -21,7 +21,7 @@ from gql_server.storage.db.paging import Listing, Order, Search, group_by
 from gql_server.storage.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key, unweighed
 
 # A session, and the parent that siblings in it share.
-Fork = tuple[str, str | None]
+BranchPoint = tuple[str, str | None]
 
 
 @lru_cache(256)
@@ -263,22 +263,22 @@ async def nearest_visible(db: Reader, scope: Scope, ids: list[str]) -> dict[str,
     return {record[0]: message for record, message in zip(records, messages, strict=True)}
 
 
-async def sibling_ids(db: Reader, scope: Scope, forks: list[Fork]) -> dict[Fork, list[str]]:
-    """The messages placed at each fork, the original first."""
-    where = visible_messages(scope).also("session_id = fork.session AND sequence IS NOT NULL AND NOT in_subrun")
+async def sibling_ids(db: Reader, scope: Scope, points: list[BranchPoint]) -> dict[BranchPoint, list[str]]:
+    """The messages placed at each branch point, the original first."""
+    where = visible_messages(scope).also("session_id = point.session AND sequence IS NOT NULL AND NOT in_subrun")
     count = len(where.args)
     # Two branches, because no index serves IS NOT DISTINCT FROM.
     records = await db.fetch(
         f"""SELECT ARRAY(
                 SELECT id FROM (
-                    SELECT id, sequence FROM messages WHERE {where.sql} AND parent_id = fork.parent
+                    SELECT id, sequence FROM messages WHERE {where.sql} AND parent_id = point.parent
                     UNION ALL
-                    SELECT id, sequence FROM messages WHERE {where.sql} AND parent_id IS NULL AND fork.parent IS NULL
+                    SELECT id, sequence FROM messages WHERE {where.sql} AND parent_id IS NULL AND point.parent IS NULL
                 ) AS siblings ORDER BY sequence
             )
-            FROM unnest(${count + 1}::uuid[], ${count + 2}::uuid[]) WITH ORDINALITY AS fork (session, parent, place)
+            FROM unnest(${count + 1}::uuid[], ${count + 2}::uuid[]) WITH ORDINALITY AS point (session, parent, place)
             ORDER BY place""",
         *where.args,
-        *zip(*forks, strict=True),
+        *zip(*points, strict=True),
     )
-    return {fork: record[0] for fork, record in zip(forks, records, strict=True)}
+    return {point: record[0] for point, record in zip(points, records, strict=True)}

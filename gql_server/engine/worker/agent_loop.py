@@ -21,13 +21,13 @@ from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import ToolCallPart, joined_text
 from gql_server.conversations.sessions.rows import FinishReason
 from gql_server.engine.providers.labels import foreign_texts
+from gql_server.engine.worker.answer_checks import AnswerChecks
 from gql_server.engine.worker.assignment import Assignment
 from gql_server.engine.worker.models import Models
 from gql_server.engine.worker.reply import Action, Reply
 from gql_server.engine.worker.steps import Steps
 from gql_server.engine.worker.titles import ask_for_title
 from gql_server.engine.worker.tool_calls import ToolCalls
-from gql_server.engine.worker.verdicts import Verdicts
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class AgentLoop:
         """Takes steps until the run completes or must wait. Raises `RunFailure`."""
         reply, agent = self._reply, self._assignment.agent
         is_model = (await self._models.provider_of(agent.model)).is_model
-        verdicts = Verdicts(self._backend.config.runs, agent, reply, counts_steps=is_model)
+        checks = AnswerChecks(self._backend.config.runs, agent, reply, counts_steps=is_model)
         while True:
             await self._calls.make_direct_calls()
             waiting = self._calls.mark_waiting_calls()
@@ -60,13 +60,13 @@ class AgentLoop:
             if is_model and await self._is_steered():
                 return LoopEnd("PARKED", partial(self._take_in_steering, await self._handoffs()))
 
-            answer = await self._steps.take(verdicts.correction)
+            answer = await self._steps.take(checks.correction)
             if reply.needs_another_step:
                 reply.finish_step()
-                verdicts.check_step(was_cut=answer.was_cut)
-            elif await verdicts.accept_final(was_cut=answer.was_cut):
+                checks.check_step(was_cut=answer.was_cut)
+            elif await checks.accept_final(was_cut=answer.was_cut):
                 reason: FinishReason = "LENGTH" if answer.was_cut else "STOP"
-                return LoopEnd("COMPLETED", partial(self._complete, reason, verdicts.output, await self._handoffs()))
+                return LoopEnd("COMPLETED", partial(self._complete, reason, checks.output, await self._handoffs()))
 
     async def _handoffs(self) -> list[tuple[str, str]]:
         """The (handle, text) of each tag in the reply that the model wrote of its own accord."""

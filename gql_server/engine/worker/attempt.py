@@ -28,7 +28,7 @@ from gql_server.engine.tools.toolbox import Toolbox
 from gql_server.engine.worker.agent_loop import AgentLoop, LoopEnd
 from gql_server.engine.worker.assignment import AgentVersions, assignment_for
 from gql_server.engine.worker.disclosure import disclosure_for
-from gql_server.engine.worker.metering import PATIENCE_SECONDS, NoRoomForCall
+from gql_server.engine.worker.metering import BUDGET_WAIT_SECONDS, NoRoomForCall
 from gql_server.engine.worker.metrics import RUN_SECONDS
 from gql_server.engine.worker.models import Models
 from gql_server.engine.worker.reply import Action, Batcher, StoredReply
@@ -98,7 +98,7 @@ class Attempt:
             raise
         except NoRoomForCall:
             await self._run_clean_up(recorded=True)
-            await self._release("HANDED_BACK", partial(requeue, same_attempt=True, delay=PATIENCE_SECONDS))
+            await self._release("HANDED_BACK", partial(requeue, same_attempt=True, delay=BUDGET_WAIT_SECONDS))
             return
         except RunFailure as error:
             failure = error

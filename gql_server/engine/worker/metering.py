@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 _LARGEST_COUNT = 2**31 - 1
 _LONGEST_WAIT_FOR_ROOM = 1.0
-PATIENCE_SECONDS = 5
+BUDGET_WAIT_SECONDS = 5
 _LAST_WRITE_SECONDS = 2
 
 
@@ -96,23 +96,23 @@ class Meter:
 
     async def start(self, backend: Backend, request: StoredRequest) -> None:
         """Records the call once the budgets allow it. Raises `RunFailure`, `LeaseLost` or `NoRoomForCall`."""
-        call, wait, deadline = self.call, 0.05, time.monotonic() + PATIENCE_SECONDS
+        call, wait, deadline = self.call, 0.05, time.monotonic() + BUDGET_WAIT_SECONDS
         start = partial(start_call, backend.db, call, request, backend.config.limits.calls_per_budget)
-        while (verdict := await outlast_outage(start)) == "WAIT":
+        while (admission := await outlast_outage(start)) == "WAIT":
             if call.purpose not in AFTER_THE_RUN and time.monotonic() > deadline:
                 raise NoRoomForCall
             await asyncio.sleep(wait * random.uniform(0.5, 1))
             call.started_at, wait = database_time(), min(wait * 2, _LONGEST_WAIT_FOR_ROOM)
-        if verdict == "LEASE_LOST":
+        if admission == "LEASE_LOST":
             raise LeaseLost
-        if isinstance(verdict, BudgetExceeded):
-            if verdict.cause == "UNPRICED":
+        if isinstance(admission, BudgetExceeded):
+            if admission.cause == "UNPRICED":
                 raise misconfigured(
                     f"A budget in dollars applies, and {call.model} has no known price. "
                     f'Give it one under [prices."{call.model}"]; 0 is allowed.'
                 )
-            await outlast_outage(partial(announce_refusal, backend.db, backend.config, verdict))
-            raise RunFailure(verdict.code, verdict.message)
+            await outlast_outage(partial(announce_refusal, backend.db, backend.config, admission))
+            raise RunFailure(admission.code, admission.message)
 
     def see(self, event: ProviderEvent) -> None:
         match event:

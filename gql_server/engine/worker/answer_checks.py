@@ -21,7 +21,7 @@ def _is_output(part: Part) -> bool:
     return bool(part.text) if isinstance(part, TextPart) else not (isinstance(part, ReasoningPart) or is_script(part))
 
 
-class Verdicts:
+class AnswerChecks:
     def __init__(self, config: Runs, agent: Agent, reply: Reply, *, counts_steps: bool) -> None:
         # The final answer's value, if the agent has an output schema.
         self.output: Json = None
