@@ -31,13 +31,13 @@ from gql_server.engine.agent_warnings import warnings_for
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types.common import Node
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.connections import Connection, First, paged
 from gql_server.server.api.types.enums import AgentVisibility, RolloutStatus
-from gql_server.server.api.types.fields import about, field
+from gql_server.server.api.types.fields import about, field, related
 from gql_server.server.api.types.knowledge import KnowledgeBase
 from gql_server.server.api.types.labels import Labelling, labelling
 from gql_server.storage.db.database import Reader
-from gql_server.storage.db.paging import Page, page_size
+from gql_server.storage.db.paging import Listing, page_size
 
 Holder = TypeVar("Holder", rows.Agent, rows.Team)
 OptionalId = Annotated[strawberry.ID | None, about("Its id.")]
@@ -207,10 +207,6 @@ class Agent(Node):
     updated_at: datetime = field("When it was last edited.")
 
 
-def leader(root: rows.Team, info: Info) -> Awaitable[rows.Agent]:
-    return info.context.loaders.get(authors_by_id, root.leader_id)
-
-
 def members(root: rows.Team, info: Info) -> Awaitable[list[rows.Agent]]:
     return info.context.loaders.each(agents_by_id, root.member_ids)
 
@@ -220,7 +216,7 @@ class Team(Node):
     handle: str = field("Unique among its tenant's agents and teams, case-insensitive. `@handle` addresses its leader.")
     name: str = field("Its name for display.")
     description: str | None = field("What it is for.")
-    leader: Agent = field("The member who answers a message to the team.", leader)
+    leader: Agent = related("The member who answers a message to the team.", authors_by_id, "leader_id", required=True)
     members: list[Agent] = field("Its agents, the leader included. A user sees the public ones.", members)
     max_handoffs: int = field("The most hand-offs that one message may lead to.")
     version: int = field("Grows with each edit.")
@@ -251,16 +247,14 @@ async def team(info: Info, id: OptionalId = None, handle: OptionalHandle = None)
     return await _by_id_or_handle(info, teams_by_id, id, handle)
 
 
-def agents(
-    info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
-) -> Awaitable[Page[rows.Agent]]:
-    return connect(info, list_agents(info.context.scope), first, after, last, before)
+@paged
+def agents(info: Info) -> Listing[rows.Agent]:
+    return list_agents(info.context.scope)
 
 
-def teams(
-    info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
-) -> Awaitable[Page[rows.Team]]:
-    return connect(info, list_teams(info.context.scope), first, after, last, before)
+@paged
+def teams(info: Info) -> Listing[rows.Team]:
+    return list_teams(info.context.scope)
 
 
 @strawberry.type

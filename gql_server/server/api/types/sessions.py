@@ -27,14 +27,24 @@ from gql_server.server.api.permissions import ANY_CALLER
 from gql_server.server.api.types.activities import Activity
 from gql_server.server.api.types.agents import Agent, Team
 from gql_server.server.api.types.common import Node, Usage
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
+from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect, paged
 from gql_server.server.api.types.enums import ActivityType, SessionOrder, SessionStatus
-from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, proved_by, reads
+from gql_server.server.api.types.fields import (
+    Id,
+    about,
+    check_search,
+    field,
+    in_utc,
+    optional_id,
+    proved_by,
+    reads,
+    related,
+)
 from gql_server.server.api.types.labels import SessionLabel, labels
 from gql_server.server.api.types.messages import MaybeMessage, Message
 from gql_server.server.api.types.parts import ToolCallPart
 from gql_server.server.api.types.runs import Interrupt, Run
-from gql_server.storage.db.paging import Page
+from gql_server.storage.db.paging import Listing, Page
 
 
 class _UnreadSession(NamedTuple):
@@ -48,14 +58,6 @@ async def agents(root: rows.Session, info: Info) -> list[agent_rows.Agent]:
     return [
         agent for agent in found if not agent.deleted and (info.context.scope.serves_customers or root.admits(agent))
     ]
-
-
-def team(root: rows.Session, info: Info) -> Awaitable[agent_rows.Team | None] | None:
-    return info.context.loaders.find(teams_by_id, root.team_id) if root.team_id else None
-
-
-def forked_from(root: rows.Session, info: Info) -> Awaitable[rows.Session | None] | None:
-    return info.context.loaders.find(listing.sessions_by_id, root.forked_from_id) if root.forked_from_id else None
 
 
 def instructions(root: rows.Session, info: Info) -> str | None:
@@ -115,44 +117,28 @@ async def _if_session_exists(
     return page
 
 
+@paged
 def runs(
     root: rows.Session,
     info: Info,
     include_dropped: Annotated[bool, about("Also those off the selected branch.")] = False,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[run_rows.Run]]:
-    found = run_listing.list_turns(info.context.scope, include_dropped=include_dropped)
-    return connect(info, found, first, after, last, before, parent=root.id)
+) -> Listing[run_rows.Run]:
+    return run_listing.list_turns(info.context.scope, include_dropped=include_dropped)
 
 
+@paged
 def activities(
     root: rows.Session,
     info: Info,
     types: Annotated[list[ActivityType] | None, about("Only those of these types.")] = None,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[Any]]:
-    found = list_activities(info.context.scope, None if types is None else tuple({type.value for type in types}))
-    return connect(info, found, first, after, last, before, parent=root.id)
+) -> Listing[Any]:
+    return list_activities(info.context.scope, None if types is None else tuple({type.value for type in types}))
 
 
 def last_message(root: rows.Session, info: Info) -> MaybeMessage:
     context = info.context
     read = listing.messages_by_id if context.scope.sees_workings else listing.nearest_visible
     return context.loaders.find(read, root.last_message_id) if root.last_message_id else None
-
-
-def queued_messages(root: rows.Session, info: Info) -> Awaitable[list[rows.Message]]:
-    return info.context.loaders.get(listing.queued_messages, root.id)
-
-
-def pending_interrupts(root: rows.Session, info: Info) -> Awaitable[list[run_rows.Interrupt]]:
-    return info.context.loaders.get(run_listing.pending_interrupts, root.id)
 
 
 def effects(root: rows.Session, info: Info) -> Awaitable[list[parts.ToolCallPart]] | list[parts.ToolCallPart]:
@@ -186,9 +172,9 @@ class Session(Node):
     agents: list[Agent] = field(
         "The first one answers unless a message addresses another.", agents, reads("agent_ids", "granted_agent_ids")
     )
-    team: Team | None = field("The team that its agents work in, if it was begun with one.", team, reads("team_id"))
-    forked_from: "Session | None" = field(
-        "The session that this one is a fork of. Null once that is deleted.", forked_from, reads("forked_from_id")
+    team: Team | None = related("The team that its agents work in, if it was begun with one.", teams_by_id, "team_id")
+    forked_from: "Session | None" = related(
+        "The session that this one is a fork of. Null once that is deleted.", listing.sessions_by_id, "forked_from_id"
     )
     instructions: str | None = field(
         "Added to its agents' instructions. Null unless the caller is an admin.", instructions, reads("instructions")
@@ -241,14 +227,19 @@ class Session(Node):
         "The `sequence` of the last message that `summary` covers.", summarized_through_sequence, reads("has_summaries")
     )
     message_count: int = field("The length of the transcript, system messages aside. It costs no query.")
-    queued_messages: list[Message] = field(
-        "Messages that wait for earlier runs; each joins the transcript when its turn comes.", queued_messages
+    queued_messages: list[Message] = related(
+        "Messages that wait for earlier runs; each joins the transcript when its turn comes.",
+        listing.queued_messages,
+        "id",
+        required=True,
     )
     runs: Connection[Run] = field("Top-level runs, oldest first.", runs)
     activities: Connection[Activity] = field(
         "The transcript's thoughts, actions and observations, in order.", activities
     )
-    pending_interrupts: list[Interrupt] = field("What its runs wait for, oldest first.", pending_interrupts)
+    pending_interrupts: list[Interrupt] = related(
+        "What its runs wait for, oldest first.", run_listing.pending_interrupts, "id", required=True
+    )
     usage: Usage = field(
         "The tokens of all its runs, dropped ones and subagents included.",
         session_usage,
@@ -271,6 +262,7 @@ def session(info: Info, id: Id) -> Awaitable[rows.Session | None] | _UnreadSessi
     return info.context.loaders.find(listing.sessions_by_id, parse_id(id), attributes)
 
 
+@paged
 def sessions(
     info: Info,
     agent_id: Annotated[strawberry.ID | None, about("Only those with this agent among their `agents`.")] = None,
@@ -284,11 +276,7 @@ def sessions(
     metadata: Annotated[JSON | None, about("Only those whose `metadata` contains this object.")] = None,
     active_after: Annotated[datetime | None, about("Only those with a later `activeAt`.")] = None,
     order_by: Annotated[SessionOrder, about("How they are sorted.")] = SessionOrder.CREATED,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[rows.Session]]:
+) -> Listing[rows.Session]:
     check_search(info.context.backend.config.limits, search)
     if assignee is not None and not info.context.scope.serves_customers:
         raise Forbidden("Only staff or an admin can see who is assigned.", field="assignee")
@@ -307,8 +295,7 @@ def sessions(
         metadata=contained,
         active_after=in_utc(active_after, "activeAfter"),
     )
-    found = listing.list_sessions(info.context.scope, order_by.value, wanted)
-    return connect(info, found, first, after, last, before)
+    return listing.list_sessions(info.context.scope, order_by.value, wanted)
 
 
 @strawberry.type
