@@ -78,8 +78,8 @@ def _check_words(words: list[str], field: str) -> None:
 
 
 async def labelling_by_agent(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Labelling]:
-    sql = f"SELECT {LABELLING.columns} FROM agent_labelling WHERE tenant_id = $1 AND agent_id = ANY ($2)"
-    return {row.agent_id: row for row in LABELLING.load(await db.fetch(sql, scope.tenant, ids))}
+    condition = "tenant_id = $1 AND agent_id = ANY ($2)"
+    return {row.agent_id: row for row in await LABELLING.read(db, condition, scope.tenant, ids)}
 
 
 async def sample_sessions(tx: Transaction, outcomes: list[Outcome]) -> None:
@@ -111,9 +111,8 @@ async def add_label(tx: Transaction, label: SessionLabel) -> None:
 
 
 async def labels_by_session(db: Reader, scope: Scope, ids: list[str]) -> dict[str, list[SessionLabel]]:
-    sql = f"""SELECT {SESSION_LABELS.columns} FROM session_labels
-    WHERE tenant_id = $1 AND session_id = ANY ($2) ORDER BY name, agent_id"""
-    return group_by(ids, SESSION_LABELS.load(await db.fetch(sql, scope.tenant, ids)), lambda label: label.session_id)
+    condition = "tenant_id = $1 AND session_id = ANY ($2) ORDER BY name, agent_id"
+    return group_by(ids, await SESSION_LABELS.read(db, condition, scope.tenant, ids), lambda label: label.session_id)
 
 
 async def label_counts(db: Reader, selection: Selection) -> list[LabelCount]:

@@ -48,9 +48,8 @@ def _person(session: Session) -> tuple[str, str, str]:
 
 async def notes_for(db: Reader, session: Session) -> list[Memory]:
     """Those on the person whom this session is with, oldest first."""
-    sql = f"SELECT {MEMORIES.columns} FROM memories WHERE {_OF_PERSON} ORDER BY created_at, id"
     tenant, *person = _person(session)
-    return MEMORIES.load(await db.fetch(sql, real_tenant(tenant), *person))
+    return await MEMORIES.read(db, f"{_OF_PERSON} ORDER BY created_at, id", real_tenant(tenant), *person)
 
 
 async def keep_note(db: Database, session: Session, run: Run, text: str, replaces: str | None) -> Memory:
@@ -95,16 +94,13 @@ async def forget_notes_from(db: Reader, message: Message) -> None:
 async def list_memories(db: Reader, scope: Scope, owner: str | None) -> list[Memory]:
     """Without `owner`, the caller's own."""
     where = in_scope("memories", scope).also("owner = {}", scope.subject if owner is None else owner)
-    sql = f"SELECT {MEMORIES.columns} FROM memories WHERE {where.sql} ORDER BY created_at, id LIMIT {_MOST_LISTED}"
-    return MEMORIES.load(await db.fetch(sql, *where.args))
+    return await MEMORIES.read(db, f"{where.sql} ORDER BY created_at, id LIMIT {_MOST_LISTED}", *where.args)
 
 
 async def memories_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Memory]:
     if scope.is_staff:
         return {}
-    where = in_scope_by_key("memories", scope).among("id", ids)
-    records = await db.fetch(f"SELECT {MEMORIES.columns} FROM memories WHERE {where.sql}", *where.args)
-    return {memory.id: memory for memory in MEMORIES.load(records)}
+    return await MEMORIES.by_id(db, in_scope_by_key("memories", scope).among("id", ids))
 
 
 async def delete_memory(db: Reader, scope: Scope, id: str) -> None:

@@ -66,8 +66,7 @@ def put_summary(change: SessionChange, summary: Summary) -> None:
 
 
 async def read_pieces(db: Reader, tenant: str, session_id: str) -> list[SummaryPiece]:
-    sql = f"SELECT {PIECES.columns} FROM summary_pieces WHERE tenant_id = $1 AND session_id = $2"
-    return PIECES.load(await db.fetch(sql, tenant, session_id))
+    return await PIECES.read(db, "tenant_id = $1 AND session_id = $2", tenant, session_id)
 
 
 def put_piece(change: SessionChange, piece: SummaryPiece) -> None:
@@ -122,8 +121,7 @@ async def copy_summaries(source: SessionChange, fork: SessionChange, copies: dic
     """`copies` has the id and sequence number of each message of the fork, by its original's id."""
     if not source.session.has_summaries:
         return
-    sql = f"SELECT {SUMMARIES.columns} FROM summaries WHERE tenant_id = $1 AND session_id = $2"
-    for summary in SUMMARIES.load(await fork.tx.fetch(sql, *source.key)):
+    for summary in await SUMMARIES.read(fork.tx, "tenant_id = $1 AND session_id = $2", *source.key):
         if summary.message_id in copies:
             id, sequence = copies[summary.message_id]
             tenant, session_id = fork.key
