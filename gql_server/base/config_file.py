@@ -28,12 +28,12 @@ CAUSES = {
 
 
 def load_config(path: Path | str) -> Config:
-    """Relative paths in the file are relative to the file."""
+    """Reads the configuration file. Relative paths in it are relative to the file."""
     return read_toml(Path(path), Config)
 
 
 def read_toml(path: Path, model: type[Model]) -> Model:
-    """Raises a StartupError that names the file and each faulty key."""
+    """Reads a TOML file as the model. Raises a StartupError that names the file and each faulty key."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return model.model_validate(document, context={"directory": path.absolute().parent})
@@ -74,7 +74,7 @@ def check_api_needs(config: Config) -> None:
 
 
 def check_worker_needs(config: Config) -> None:
-    """Apart from loading, because only a process that runs agents needs their keys and directories."""
+    """Checks the keys and directories that only a process that runs agents needs."""
     for table, sections in (("providers", config.providers), ("tool_servers", config.tool_servers)):
         for name, section in sections.items():
             _check_variable(f"{table}.{name}.api_key_env", getattr(section, "api_key_env", None))

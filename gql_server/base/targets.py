@@ -7,7 +7,7 @@ from typing import Any
 
 
 def import_target(target: str, directory: Path) -> Any:
-    """The module may be installed, or lie in `directory`."""
+    """Imports "module:attribute". The module may be installed, or lie in `directory`."""
     if str(directory) not in sys.path:
         sys.path.append(str(directory))
     return pkgutil.resolve_name(target)

@@ -57,7 +57,7 @@ def _install_exporter() -> None:
 
 @asynccontextmanager
 async def exporting_traces() -> AsyncIterator[None]:
-    """Uses the tracer provider of the program that embeds the server, if that has set one."""
+    """Exports traces if asked to, by the provider of the program that embeds the server, if that has set one."""
     global _tracer
     if not _is_asked_for():
         yield
@@ -90,7 +90,7 @@ def captures_text() -> bool:
 def span(
     name: str, attributes: Mapping[str, Any], kind: SpanKindName = "INTERNAL", parent: Mapping[str, str] | None = None
 ) -> "AbstractContextManager[Span | None]":
-    """`parent` is headers that name the parent, in place of the current span. An attribute of None is left out."""
+    """Opens a span, under `parent`'s headers if they are given. An attribute of None is left out."""
     return _span(_tracer, name, attributes, kind, parent) if _tracer else _NO_SPAN
 
 

@@ -24,12 +24,12 @@ class Workspace:
         return directory
 
     def resolve(self, path: str) -> Path:
-        """Raises ToolError for a path outside."""
+        """Gives the real path. Raises ToolError for one outside."""
         return self._locate(path)[0]
 
     @contextmanager
     def open(self, path: str, flags: int) -> Iterator[int]:
-        """Raises ToolError for a path outside, and OSError. With O_CREAT, it makes missing directories."""
+        """Opens a file, and with O_CREAT makes its directories. Raises ToolError for a path outside, and OSError."""
         target, grant, root = self._locate(path)
         # The path was checked with its links resolved. Walking it without following any defeats a later swap.
         descriptor = os.open(root, _DIRECTORY)

@@ -54,7 +54,7 @@ class Backend:
 
 @asynccontextmanager
 async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
-    """The database must be migrated."""
+    """Opens the pool, the feed and the stores for the length of the block. The database must be migrated."""
     config, keyring = settings.config, Keyring(settings.secret_key)
     async with aclosing(Guards(config)) as guards, open_database(settings.database_url, config) as db:
         listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)

@@ -9,7 +9,7 @@ HANDLE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 async def lock_roster(tx: Transaction, tenant: str) -> None:
-    """Every write of an agent or a team takes this lock, so that handles and references stay true until it commits."""
+    """Locks the tenant's agents and teams for a write, so that handles and references stay true until its commit."""
     await tx.lock("roster", tenant)
 
 
@@ -35,7 +35,7 @@ async def check_handle(tx: Transaction, tenant: str, handle: str, holder_id: str
 
 
 async def claim_handle(tx: Transaction, tenant: str, handle: str, holder_id: str) -> None:
-    """Frees the holder's earlier handle."""
+    """Gives an agent or a team the handle, and frees its earlier one."""
     await check_handle(tx, tenant, handle, holder_id)
     await tx.fetch(
         """INSERT INTO handles (tenant_id, handle, holder_id) VALUES ($1, $2, $3)

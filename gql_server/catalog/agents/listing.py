@@ -28,7 +28,7 @@ def list_teams(scope: Scope) -> Listing[Team]:
 
 
 async def authors_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Agent]:
-    """Deleted and private agents too: what they wrote keeps its author."""
+    """Reads agents, deleted and private ones too: what they wrote keeps its author."""
     return await AGENTS.by_id(db, in_tenant("agents", scope.tenant).among("id", ids))
 
 

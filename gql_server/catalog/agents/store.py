@@ -27,7 +27,7 @@ async def ensure_tenant(db: Database, tenant: str, model: str) -> None:
 
 
 async def create_tenant(tx: Transaction, tenant: str, model: str) -> bool:
-    """False if it exists."""
+    """Makes a tenant with its default agent. False if it exists."""
     if not await tx.fetch("INSERT INTO tenants (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id", tenant):
         return False
     await lock_roster(tx, tenant)
@@ -45,7 +45,7 @@ async def get_agents(db: Reader, tenant: str, ids: Sequence[str]) -> list[Agent]
 
 
 async def create_agent(db: Database, config: Config, scope: Scope, values: dict[str, Any]) -> Agent:
-    """`values` are attributes of `Agent`, with at least its handle, name and model."""
+    """Makes an agent. `values` are attributes of `Agent`, with at least its handle, name and model."""
     now = database_time()
     agent = Agent(tenant_id=scope.tenant, id=new_id(), created_at=now, updated_at=now, **values)
     check_agent(config, agent, values)
@@ -87,7 +87,7 @@ async def restore_agent(
 
 
 async def save_agent(tx: Transaction, config: Config, agent: Agent, changed: Collection[str]) -> None:
-    """The caller holds the roster's lock, and has made sure that its subagents and knowledge bases exist."""
+    """Checks and stores an agent. The caller holds the roster's lock, and has checked what it refers to."""
     check_agent(config, agent, changed)
     await claim_handle(tx, agent.tenant_id, agent.handle, agent.id)
     await put_agent(tx, agent)

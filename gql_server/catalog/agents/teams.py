@@ -16,7 +16,7 @@ from gql_server.storage.db.database import Database, Transaction
 
 
 async def create_team(db: Database, config: Config, scope: Scope, values: dict[str, Any]) -> Team:
-    """`values` are attributes of `Team`, with at least its handle, name, leader and members."""
+    """Makes a team. `values` are attributes of `Team`, with at least its handle, name, leader and members."""
     now = database_time()
     team = Team(tenant_id=scope.tenant, id=new_id(), created_at=now, updated_at=now, **values)
     async with db.transaction() as tx:
@@ -40,7 +40,7 @@ async def delete_team(db: Database, scope: Scope, id: str) -> None:
 
 
 async def leave_teams(tx: Transaction, scope: Scope, agent_id: str) -> None:
-    """A team that loses its leader is led by its first other member. One that loses its last member is deleted."""
+    """Takes an agent out of its teams. The first other member replaces a leader, and an empty team is deleted."""
     for team in await TEAMS.read(tx, "tenant_id = $1 AND $2 = ANY (member_ids)", scope.tenant, agent_id):
         if others := [id for id in team.member_ids if id != agent_id]:
             leader_id = others[0] if team.leader_id == agent_id else team.leader_id
@@ -57,7 +57,7 @@ async def _lock_team(tx: Transaction, scope: Scope, id: str) -> Team:
 
 
 async def save_team(tx: Transaction, config: Config, scope: Scope, team: Team) -> None:
-    """The caller holds the roster's lock."""
+    """Checks and stores a team. The caller holds the roster's lock."""
     check_name(team.name)
     check_description(config, team.description)
     if team.max_handoffs < 0:
@@ -72,6 +72,6 @@ async def save_team(tx: Transaction, config: Config, scope: Scope, team: Team) -
 
 
 async def remove_team(tx: Transaction, team: Team) -> None:
-    """The caller holds the roster's lock."""
+    """Deletes a team, and frees its handle. The caller holds the roster's lock."""
     await tx.fetch("DELETE FROM teams WHERE tenant_id = $1 AND id = $2", team.tenant_id, team.id)
     await free_handle(tx, team.tenant_id, team.id)

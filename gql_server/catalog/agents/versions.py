@@ -23,7 +23,7 @@ def differences(stored: Agent | Team, wanted: dict[str, Any]) -> dict[str, Any]:
 
 
 def next_version(stored: Versioned, changes: dict[str, Any], expected_version: int | None = None) -> Versioned:
-    """`stored` itself if nothing changes."""
+    """Applies an edit as a new version. It gives `stored` itself if nothing changes."""
     if expected_version not in (None, stored.version):
         raise Conflict(
             f"It is at version {stored.version}, not {expected_version}. Read it again, and redo the edit.",

@@ -21,5 +21,5 @@ ON CONFLICT DO NOTHING"""
 
 
 async def record_calls(tx: Transaction, tenant: str, session_id: str, owner: str, call_ids: list[str]) -> None:
-    """For calls that have their row in `effects`."""
+    """Adds an entry for each of these calls, which must have their rows in `effects`."""
     await tx.fetch(_RECORD_CALLS, tenant, session_id, owner, call_ids)

@@ -53,7 +53,7 @@ _NEWEST_FIRST = by_age("audit entries", AUDIT_ENTRIES, descending=True)
 
 
 def list_entries(tenant: str, actor: str | None, action: str | None, target_id: str | None) -> Listing[AuditEntry]:
-    """A session's id as `target_id` also finds what was done to its messages, runs and interrupts."""
+    """Lists the log. A session's id as `target_id` also finds what was done to its messages, runs and interrupts."""
     where = in_tenant("audit_entries", tenant).given("actor = {}", actor).given("action = {}", action)
     if target_id is None:
         return Listing(_NEWEST_FIRST, where)
@@ -62,7 +62,7 @@ def list_entries(tenant: str, actor: str | None, action: str | None, target_id: 
 
 
 async def all_entries(db: Reader, tenant: str, since: datetime | None) -> AsyncIterator[AuditEntry]:
-    """Oldest first."""
+    """Reads the tenant's whole log, oldest first."""
     where = start = in_tenant("audit_entries", tenant).given("created_at >= {}", since)
     while entries := await AUDIT_ENTRIES.read(db, f"{where.sql} ORDER BY created_at, id LIMIT {_BATCH}", *where.args):
         for entry in entries:

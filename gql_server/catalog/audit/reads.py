@@ -35,7 +35,7 @@ class ReadLog:
         self._recorded = LRUCache[object, bool](_REMEMBERED_READS)
 
     async def record(self, reader: AuditedReader, session_ids: Iterable[str]) -> None:
-        """Call it before the reader is shown anything, so that what can't be recorded is not read."""
+        """Records a read of these sessions. Call it first, so that what can't be recorded is not shown."""
         now = database_time()
         day = now.date()
         if new := [id for id in session_ids if not self._recorded.get((reader, day, id))]:

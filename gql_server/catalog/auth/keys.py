@@ -53,7 +53,7 @@ API_KEYS = Table("api_keys", ApiKey)
 
 
 def hash_of(secret: str) -> str:
-    """A key is 256 random bits, so a slow hash would add nothing."""
+    """Hashes a key. A key is 256 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 

@@ -31,7 +31,7 @@ async def keep_files(tx: Transaction, scope: Scope, message_id: str, ids: list[s
 
 
 async def release_files(tx: Transaction, tenant: str, message_ids: list[str]) -> None:
-    """For messages that lose their content but keep their row."""
+    """Drops the references of messages that lose their content but keep their row."""
     await tx.fetch("DELETE FROM file_references WHERE tenant_id = $1 AND message_id = ANY ($2)", tenant, message_ids)
 
 

@@ -106,7 +106,7 @@ class FileStore:
         return await self._rendition(file, "image")
 
     async def purge(self) -> None:
-        """A file is hidden first and loses its row last, so a purge that is cut short is taken up again."""
+        """Deletes unused files. Each is hidden first and loses its row last, so a cut purge is taken up again."""
         while True:
             async with self._db.transaction() as tx:
                 if not (due := [id for (id,) in await tx.fetch(_DUE)]):

@@ -19,7 +19,7 @@ def signed_url(file: File, uploads: Uploads) -> str:
 
 
 async def file_at_url(db: Reader, id: str, expires: str, signature: str) -> File:
-    """A wrong signature looks like a file that does not exist."""
+    """Finds the file of a signed URL. A wrong signature looks like a file that does not exist."""
     for file in await FILES.read(db, "id = $1 AND readable", id):
         if hmac.compare_digest(_signature(file, expires).encode(), signature.encode()):
             if int(expires) < database_time().timestamp():

@@ -41,7 +41,7 @@ def count_put(rate: RateLimit, scope: Scope) -> None:
 async def put_own_document(
     db: Database, scope: Scope, limits: Limits, base_id: str, source: str, content: dict[str, Any]
 ) -> Document:
-    """`content` holds the title, the text and the warnings."""
+    """Creates or replaces a user's document. `content` holds the title, the text and the warnings."""
     if len(content["text"].encode()) > limits.user_document_bytes:
         raise LimitExceeded(
             f"The text is larger than limits.user_document_bytes ({limits.user_document_bytes:,}).", field="text"

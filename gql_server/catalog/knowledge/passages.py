@@ -38,7 +38,7 @@ _PASSAGES = Table("passages", _IndexedPassage, key=("tenant_id", "document_id", 
 
 
 def term_key(tenant: str, term: str) -> int:
-    """Salted, so that a search never walks through another tenant's entries in the index."""
+    """Hashes a term with its tenant, so that a search never walks through another tenant's entries."""
     return int.from_bytes(hashlib.blake2b(f"{tenant}\n{term}".encode(), digest_size=8).digest(), signed=True)
 
 
@@ -54,7 +54,7 @@ async def _cuts_between_writes(tx: Transaction, text: str) -> AsyncIterator[Cut]
 
 
 async def index_document(tx: Transaction, base: KnowledgeBase, document: Document) -> None:
-    """Hold the base's lock, and put the base afterwards. A passage also holds its title, headings and header."""
+    """Indexes each passage with its title, headings and header. Hold the base's lock, and put the base after."""
     passages_with: Counter[int] = Counter()
     async for cut in _cuts_between_writes(tx, document.text):
         text = "\n".join(filter(None, [document.title, cut.heading, cut.table_header, cut.text]))
@@ -85,7 +85,7 @@ async def index_document(tx: Transaction, base: KnowledgeBase, document: Documen
 
 
 async def unindex_document(tx: Transaction, base: KnowledgeBase, document_id: str) -> None:
-    """Hold the base's lock, and put the base afterwards."""
+    """Deletes a document's passages. Hold the base's lock, and put the base afterwards."""
     passages_with: Counter[int] = Counter()
     passages = await tx.fetch(
         "DELETE FROM passages WHERE tenant_id = $1 AND document_id = $2 RETURNING term_count, terms",

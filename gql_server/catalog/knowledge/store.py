@@ -45,7 +45,7 @@ async def update_knowledge_base(db: Database, scope: Scope, id: str, changes: di
 
 
 def save_knowledge_base(tx: Transaction, base: KnowledgeBase) -> None:
-    """The base is new, or the caller holds its lock."""
+    """Checks and stores a base, which is new or whose lock the caller holds."""
     _check_base(base)
     tx.put(KNOWLEDGE_BASES, base)
 
@@ -89,7 +89,7 @@ async def add_document(
     source: str | None,
     **others: Any,
 ) -> Document:
-    """`others` are attributes of `Document`."""
+    """Stores and indexes a new document. `others` are attributes of `Document`."""
     base = await _edit_base(tx, scope, base_id, "knowledgeBaseId")
     document = Document(
         scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at, **others
@@ -145,7 +145,7 @@ async def update_document(
 async def change_document(
     tx: Transaction, scope: Scope, limits: Limits, id: str, changes: dict[str, Any], expected_version: int | None = None
 ) -> Document:
-    """An edit that changes nothing makes no new version, unless embedding has failed and so is tried again."""
+    """Edits a document. An edit that changes nothing makes no version, unless it retries a failed embedding."""
     base, before = await _edit_document(tx, scope, id)
     if expected_version not in (None, before.version):
         raise Conflict(
@@ -178,7 +178,7 @@ async def reindex_document(db: Database, tenant: str, id: str) -> None:
 
 
 async def _save_document(tx: Transaction, base: KnowledgeBase, document: Document, *, indexed: bool) -> None:
-    """Its words can be found at the commit. A worker then has it embedded."""
+    """Stores a document, whose words can be found at the commit. A worker then has it embedded."""
     document.terms_version, document.embedding_model, document.error = TERMS_VERSION, "", None
     tx.put(DOCUMENTS, document)
     if not indexed:
@@ -193,7 +193,7 @@ async def delete_document(db: Database, scope: Scope, id: str) -> None:
 
 
 async def delete_documents_of(db: Database, tenant: str, owner: str) -> None:
-    """One at a time, so that no base is locked for long."""
+    """Deletes an owner's documents one at a time, so that no base is locked for long."""
     for (id,) in await db.fetch("SELECT id FROM documents WHERE tenant_id = $1 AND owner = $2", tenant, owner):
         with suppress(NotFound):
             await delete_document(db, Scope.admin(tenant), id)

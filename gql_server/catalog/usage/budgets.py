@@ -82,7 +82,7 @@ async def announce_refusal(db: Database, config: Config, refusal: BudgetExceeded
 
 @asynccontextmanager
 async def announcing_refusal(db: Database, config: Config) -> AsyncIterator[None]:
-    """Goes around the transaction that may be refused, because that one is rolled back."""
+    """Announces a budget's refusal. It goes around the transaction, because that one is rolled back."""
     try:
         yield
     except BudgetExceeded as refusal:

@@ -104,7 +104,7 @@ WHERE tenant_id = $1 AND id = $2 AND NOT counted"""
 
 
 async def finish_call(db: Reader, call: ModelCall, error_message: str | None = None) -> None:
-    """Needs no lease, and is safe to repeat. It replaces an estimate, unless that has been counted already."""
+    """Stores a call's end over its estimate, unless that is counted. It needs no lease, and is safe to repeat."""
     await db.fetch(_FINISH, call.tenant_id, call.id, call.run_id, MODEL_CALLS.dump(call), error_message)
 
 

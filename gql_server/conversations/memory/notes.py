@@ -53,7 +53,7 @@ async def notes_for(db: Reader, session: Session) -> list[Memory]:
 
 
 async def keep_note(db: Database, session: Session, run: Run, text: str, replaces: str | None) -> Memory:
-    """`replaces` is a label. The same text twice makes one note, so it is safe to repeat."""
+    """Stores a note, in place of the one labelled `replaces`. The same text twice makes one note."""
     async with db.transaction() as tx:
         await tx.lock("memory", *_person(session))
         notes = await notes_for(tx, session)
@@ -77,7 +77,7 @@ async def forget_note(db: Reader, session: Session, label: str) -> None:
 
 
 async def forget_notes_from(db: Reader, message: Message) -> None:
-    """Those that were written in its turn, or by a run that answered it anew or took it in."""
+    """Deletes the notes written in the message's turn, or by a run that answered it anew or took it in."""
     await db.fetch(
         """DELETE FROM memories WHERE tenant_id = $1 AND session_id = $2 AND (
             SELECT $3 = prompt_id OR $3 = ANY (earlier_message_ids)
@@ -92,7 +92,7 @@ async def forget_notes_from(db: Reader, message: Message) -> None:
 
 
 async def list_memories(db: Reader, scope: Scope, owner: str | None) -> list[Memory]:
-    """Without `owner`, the caller's own."""
+    """Lists an owner's notes. Without `owner`, they are the caller's own."""
     where = in_scope("memories", scope).also("owner = {}", scope.subject if owner is None else owner)
     return await MEMORIES.read(db, f"{where.sql} ORDER BY created_at, id LIMIT {_MOST_LISTED}", *where.args)
 

@@ -114,6 +114,6 @@ async def require_budget(change: SessionChange) -> None:
 
 
 async def require_agent_in_reach(change: SessionChange, scope: Scope, agent_id: str | None) -> None:
-    """For running an earlier turn again, whose message the user may have edited since."""
+    """Refuses to run a private agent's turn again for a user, who may have edited its message since."""
     if agent_id and await is_out_of_reach(change.tx, scope, change.session, agent_id):
         raise Forbidden("Only an admin can have this private agent answer again.", field="id")

@@ -38,14 +38,14 @@ class Bindings(NamedTuple):
 
 
 async def bindings_of(db: Reader, run: Run) -> Bindings:
-    """Those of the run's agent and of all that passed the work down to it, as subagent or by hand-off."""
+    """Reads the staff approvals and guards of the run's agent, and of all that passed the work down to it."""
     records = await db.fetch(_BINDINGS, run.tenant_id, run.id)
     guards = dict.fromkeys(name for _, names in records for name in names)
     return Bindings({name for names, _ in records for name in names}, list(guards))
 
 
 async def approval_obstacle(db: Reader, session: Session, run: Run, interrupt: Interrupt) -> str | None:
-    """Why an edit of the agent forbids this call, which its run asked for with an earlier version."""
+    """Says why an edit of the agent forbids this call, which its run asked for with an earlier version."""
     agents = await served_agents(db, run.tenant_id, session.recipient, [run.agent_id] if run.agent_id else [])
     if interrupt.outside_key or not agents or agents[0].version == run.agent_version:
         return None

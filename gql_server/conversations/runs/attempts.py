@@ -72,7 +72,7 @@ def attempts_left(config: Runs, run: Run) -> int:
 
 
 async def retry_or_fail(change: SessionChange, run: Run, code: str, message: str, wait: float | None = None) -> None:
-    """After a transient failure. Without `wait`, the pause doubles with each attempt."""
+    """Requeues a run after a transient failure, or fails it. Without `wait`, the pause doubles each attempt."""
     config = change.backend.config.runs
     if (left := attempts_left(config, run)) <= 0:
         await fail_run(change, run, code, message)

@@ -39,7 +39,7 @@ WHERE tenant_id = $1 AND session_id = $2 AND owner = $3 AND waits_for IS NOT NUL
 
 
 async def end_and_report(change: SessionChange, pending: PendingCall, outcome: Outcome) -> None:
-    """For a call that has not ended."""
+    """Stores the outcome of a call that is still pending, and queues or joins the turn that reports it."""
     await end_pending_call(change, pending, outcome.within(change.backend.config.runs.tool_result_bytes))
     maker = await get_run(change, pending.run_id)
     origin = await get_run(change, maker.root_id) if maker else None
@@ -65,7 +65,7 @@ async def _join_report(change: SessionChange, pending: PendingCall, origin: Run)
 
 
 async def _start_report(change: SessionChange, pending: PendingCall, origin: Run) -> Run | None:
-    """The turn works for the same caller, on the same channel. None if its agent has been deleted."""
+    """Queues a report's turn, for the same caller and channel. None if its agent has been deleted."""
     tx, session = change.tx, change.session
     reply = await read_message(tx, session.tenant_id, pending.message_id)
     if not (reply and origin.agent_id):

@@ -48,13 +48,13 @@ class RunCaller:
 
 
 def note_claims(run: Run, scope: Scope) -> None:
-    """An admin who acts in a user's session does not lend the run their own claims."""
+    """Copies the owner's claims and groups to the run. An admin in a user's session does not lend their own."""
     if scope.subject == run.owner:
         run.claims, run.token_groups = scope.claims or None, list(scope.groups) or None
 
 
 async def token_groups_of(db: Reader, run: Run) -> list[str]:
-    """Subagents and hand-offs have those of their turn."""
+    """Reads the groups in the owner's token. Subagents and hand-offs have those of their turn."""
     if run.kind == "TURN":
         return run.token_groups or []
     sql = f"SELECT token_groups FROM runs WHERE {_ITS_TURN}"
@@ -62,14 +62,14 @@ async def token_groups_of(db: Reader, run: Run) -> list[str]:
 
 
 async def searcher_of(db: Reader, run: Run) -> Searcher:
-    """For whom the run searches. The session is read anew, so that a group that is taken away counts at once."""
+    """Gives the run's groups and owner. The session is read anew, so a group that is taken away counts at once."""
     sql = "SELECT groups FROM sessions WHERE tenant_id = $1 AND id = $2"
     of_session = await db.fetchval(sql, run.tenant_id, run.session_id) or []
     return Searcher([*of_session, *await token_groups_of(db, run)], run.owner)
 
 
 async def caller_of(db: Reader, session: Session, run: Run) -> RunCaller:
-    """Subagents and hand-offs work for whoever began their turn."""
+    """Gives whom the run works for. Subagents and hand-offs work for whoever began their turn."""
     claims, context = run.claims, run.context
     if run.kind != "TURN":
         sql = f"SELECT claims, context FROM runs WHERE {_ITS_TURN}"

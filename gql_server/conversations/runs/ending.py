@@ -137,7 +137,7 @@ async def fail_run(change: SessionChange, run: Run, code: str, message: str) -> 
 
 
 async def abort_runs(change: SessionChange, runs: list[Run]) -> None:
-    """Last first, so that none of them becomes the head on the way."""
+    """Aborts the unfinished ones, last first, so that none of them becomes the head on the way."""
     for run in reversed(runs):
         if not run.finished_at:
             await end_run(change, run, "ABORTED")

@@ -42,7 +42,7 @@ def open_interrupt(
     for_staff: bool = False,
     seconds: float | None = None,
 ) -> Interrupt:
-    """The caller settles the run afterwards. `seconds` can shorten the wait."""
+    """Stores a question of the run's. The caller settles the run afterwards. `seconds` can shorten the wait."""
     interrupt = Interrupt(
         run.tenant_id, id or new_id(), run.session_id, run.owner, run.id, kind, request, change.tick()
     )
@@ -56,7 +56,7 @@ def open_interrupt(
 
 
 def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
-    """An approved call goes on; any other answer is the call's result."""
+    """Updates a call from its closed interrupt: an approved call goes on, and any other answer is its result."""
     who = "The staff" if interrupt.for_staff else "The user"
     if interrupt.is_from_tool_server:  # which is also told if there is no answer
         call.status = "RUNNING"
@@ -90,7 +90,7 @@ async def _close(
     *,
     cause: str | None = None,
 ) -> None:
-    """`cause` is what the model is told, if it is the server that cancels."""
+    """Ends an interrupt and resumes its run. `cause` is what the model is told, if it is the server that cancels."""
     interrupt.status = status
     if status != "EXPIRED":
         interrupt.resolved_at = change.now
@@ -119,7 +119,7 @@ async def _close(
 
 
 async def end_client_tool_waits(change: SessionChange, *, keep_tools: bool) -> None:
-    """For a new message, which would otherwise wait behind a client that has gone, or a link that nobody opens.
+    """Cancels waits for a client's tool or a sign-in, behind which a new message could be stuck for days.
 
     Unless it is to `keep_tools`, the run loses the client's tools, or its model could call one again and wait anew.
     """

@@ -131,7 +131,7 @@ class StreamedText(NamedTuple):
 
 
 async def write_deltas(backend: Backend, deltas: list[StreamedText]) -> set[str]:
-    """One fenced statement for many runs. Returns the ids of those whose deltas were stored."""
+    """Stores many runs' deltas in one fenced statement. Returns the ids of the runs whose deltas were stored."""
     rows = ((delta.lease.tenant, delta.session_id, *delta.lease[1:], *delta[2:]) for delta in deltas)
     numbers = await backend.db.fetchval(
         "SELECT append_deltas($1, $2, $3, $4, $5, $6, $7, $8, $9)", *zip(*rows, strict=True)

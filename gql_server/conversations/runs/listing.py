@@ -56,7 +56,7 @@ def list_runs(
 
 
 def list_interrupts(scope: Scope, status: InterruptStatus | None, for_staff: bool | None) -> Listing[Interrupt]:
-    """The filters are spelled out for the partial indexes."""
+    """Lists the caller's interrupts, oldest first. The filters are spelled out for the partial indexes."""
     where = in_scope("interrupts", scope).also(TENANT_WIDE)
     where = where.also("status = 'PENDING'") if status == "PENDING" else where.given("status = {}", status)
     if for_staff is not None:

@@ -15,7 +15,7 @@ AND NOT overtaken AND outside_key IS NULL ORDER BY created_at"""
 
 
 async def overtake_staff_approvals(change: SessionChange, *, within_limit: bool = True) -> None:
-    """The approvals stay open, and their runs go on. One that would pass the owner's limit keeps its run waiting."""
+    """Lets runs go on past open staff approvals. One that would pass the owner's limit keeps its run waiting."""
     if change.session.status != "INTERRUPTED":
         return
     with suppress(TooManyPendingCalls):
@@ -36,7 +36,7 @@ async def overtake_staff_approvals(change: SessionChange, *, within_limit: bool 
 
 
 async def overtake_for_queued_messages(change: SessionChange) -> None:
-    """For a run that has just parked: the user may have written again while it worked."""
+    """Lets a run that has just parked go on past staff approvals, if the user wrote again while it worked."""
     if change.session.waiting_runs:
         head, *queued = await unfinished_runs(change)
         if any(run.trigger == "MESSAGE" and run.turn > head.turn for run in queued):

@@ -48,7 +48,7 @@ class Outcome:
     made: Literal["YES", "NO", "IN_DOUBT"] = "YES"
 
     def within(self, limit: int) -> "Outcome":
-        """As it can be stored: the result and the text are each cut to this many bytes."""
+        """Cuts the result and the text each to this many bytes, and makes them storable."""
         result, text = storable_json(self.result), cut_to_utf8(storable_json(self.text), limit)
         if isinstance(result, str):
             result = cut_to_utf8(result, limit)
@@ -106,7 +106,7 @@ async def require_room(change: SessionChange) -> None:
 
 
 async def _require_end_in_sight(change: SessionChange) -> None:
-    """A model that answers each result with a new call would otherwise start turns for ever."""
+    """Refuses a call after too many turns without a message, or a model could keep itself going for ever."""
     session, most = change.session, change.backend.config.runs.steps
     sql = """SELECT count(*) FROM runs WHERE tenant_id = $1 AND session_id = $2 AND turn > $3 AND hop = 0
     AND parent_id IS NULL AND trigger = 'TOOL_RESULT'"""
@@ -119,7 +119,7 @@ async def _require_end_in_sight(change: SessionChange) -> None:
 def add_pending_call(
     change: SessionChange, run: Run, call: ToolCallPart, interrupt: Interrupt | None = None
 ) -> PendingCall:
-    """For a call that the same commit stores as PENDING. It waits for that approval, or else for its tool."""
+    """Records a call that this commit stores as PENDING. It waits for that approval, or else for its tool."""
     pending = PendingCall(run.tenant_id, call.id, run.session_id, run.owner, call.message_id, run.id, run.turn, "TOOL")
     change.tx.put(PENDING_CALLS, pending)
     change.session.has_effects = True
@@ -154,7 +154,7 @@ async def stored_call(db: Reader, pending: PendingCall) -> ToolCallPart | None:
 
 
 async def identical_pending_id(db: Reader, session: Session, call: ToolCallPart) -> str | None:
-    """Of another call in the session that has the same name and arguments, and has not ended."""
+    """Finds another pending call in the session that has the same name and arguments."""
     sql = f"""SELECT id FROM pending_calls pending WHERE {_OPEN} AND EXISTS (
         SELECT FROM parts WHERE tenant_id = $1 AND message_id = pending.message_id AND id = pending.id
         AND name = $4 AND arguments = $5
@@ -180,7 +180,7 @@ async def unheld_replies(change: SessionChange, id: str) -> AsyncIterator[Messag
 
 
 async def note_progress(change: SessionChange, id: str, fraction: float | None, message: str | None) -> bool:
-    """False if it could not be stored, because a worker is writing the reply."""
+    """Stores a pending call's progress. False if it could not, because a worker is writing the reply."""
     is_stored = False
     async for reply in unheld_replies(change, id):
         calls = [call for call in pending_among(reply.parts) if call.pending_id == id]
@@ -227,7 +227,7 @@ async def end_pending_call(change: SessionChange, pending: PendingCall, outcome:
 
 
 def report_without_turn(change: SessionChange, ids: list[str]) -> None:
-    """The model reads of these calls' ends with the next message."""
+    """Adds a report of these calls' ends to the transcript. The model reads it with the next message."""
     report = new_message(change, "SYSTEM", "COMPLETE")
     report.metadata = {ENDED_CALLS: ids}
     place(change, report)
@@ -256,7 +256,7 @@ async def _open_calls(change: SessionChange) -> list[PendingCall]:
 
 
 async def cancel_pending_calls(change: SessionChange, run: Run) -> None:
-    """Those of the run's whole turn, or only its own if it is a subagent's. The run may have ended long ago."""
+    """Cancels the pending calls of the run's whole turn, or a subagent's own. The run may have ended long ago."""
     calls = await _open_calls(change)
     calls = [pending for pending in calls if (pending.run_id == run.id if run.parent_id else pending.turn == run.turn)]
     await _cancel(change, calls)
@@ -265,7 +265,7 @@ async def cancel_pending_calls(change: SessionChange, run: Run) -> None:
 
 
 async def erase_pending_calls(change: SessionChange, message: Message) -> None:
-    """Before a message is deleted: cancels the calls that it made, and erases their outcomes."""
+    """Cancels the calls of a message that is about to be deleted, and erases their outcomes."""
     if change.session.has_effects:
         await _cancel(change, [pending for pending in await _open_calls(change) if pending.message_id == message.id])
         sql = "UPDATE pending_calls SET outcome = NULL WHERE tenant_id = $1 AND message_id = $2"

@@ -39,7 +39,7 @@ class Claim:
 
 
 def _lanes_after(name: str, start: str) -> str:
-    """One index probe per lane, however long its backlog."""
+    """Gives SQL that lists the lanes after `start`, with one index probe for each, however long its backlog."""
     following = """SELECT tenant_id, provider, ready_at FROM runs WHERE ready_at IS NOT NULL
         AND (tenant_id, provider) > ({}) ORDER BY tenant_id, provider, ready_at LIMIT 1"""
     step = following.format(f"{name}.tenant_id, {name}.provider")
@@ -109,7 +109,7 @@ SELECT claimed.*, EXISTS (
 
 
 async def offer_providers(db: Reader, providers: Sequence[str], seconds: float) -> None:
-    """For that long, workers that lack these providers leave their runs alone."""
+    """Announces this worker's providers. For that long, workers that lack them leave their runs alone."""
     await db.fetch(_OFFER, providers, seconds)
 
 

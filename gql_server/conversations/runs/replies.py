@@ -55,7 +55,7 @@ async def load_reply(change: SessionChange, run: Run) -> tuple[Message, list[Par
 
 
 def close_reply(change: SessionChange, reply: Message, state: MessageState, changed: list[Part]) -> None:
-    """`changed` are the parts that differ from what is stored."""
+    """Ends a reply, and aborts its open calls. `changed` are the parts that differ from what is stored."""
     assert reply.parts is not None
     left_open = [call for call in calls_among(reply.parts) if call.is_open]
     for call in left_open:

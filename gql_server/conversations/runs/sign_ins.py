@@ -14,7 +14,7 @@ from gql_server.conversations.sessions.inputs import check_label
 
 
 async def store_token(backend: Backend, scope: Scope, owner: str | None, server: str, token: str) -> Credential:
-    """A user stores their own token, and an admin any owner's."""
+    """Stores a token for a tool server, and resumes the runs that wait for it. A user stores only their own."""
     if not (owner := scope.owner if owner is None else owner):
         raise BadInput("A tool server's token belongs to one user. Name them as owner.", field="owner")
     if scope.owner not in (None, owner):

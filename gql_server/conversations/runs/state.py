@@ -43,7 +43,7 @@ def put_run(change: SessionChange, run: Run) -> None:
 
 
 def put_interrupt(change: SessionChange, interrupt: Interrupt) -> None:
-    """Called once when the interrupt opens, and once when it closes."""
+    """Stores an interrupt, and announces it. It is called once when the interrupt opens, and once when it closes."""
     change.tx.put(INTERRUPTS, interrupt)
     change.emit("INTERRUPT_CHANGED", interrupt.id)
     change.notify_webhooks(
@@ -67,7 +67,7 @@ async def open_children(change: SessionChange, run: Run) -> list[Run]:
 
 
 async def pending_interrupts(change: SessionChange, run: Run) -> list[Interrupt]:
-    """Those that the run waits for."""
+    """Reads the interrupts that the run waits for."""
     return await change.tx.select(
         INTERRUPTS, "tenant_id = $1 AND run_id = $2 AND status = 'PENDING' AND NOT overtaken", run.tenant_id, run.id
     )
@@ -104,7 +104,7 @@ async def place_prompt(change: SessionChange, run: Run, prompt: Message | None =
 
 
 async def make_head(change: SessionChange, run: Run, prompt: Message | None = None) -> None:
-    """The run's turn has come: its message joins the transcript, and a worker may claim it."""
+    """Makes the run the session's active one: its message joins the transcript, and a worker may claim it."""
     change.session.head_run_id, run.is_head = run.id, True
     await place_prompt(change, run, prompt)
     make_ready(change, run)

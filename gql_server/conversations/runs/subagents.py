@@ -27,7 +27,7 @@ def start_subagent(change: SessionChange, parent: Run, caller: Message, agent: A
 async def note_outside_subagent(
     change: SessionChange, parent_id: str, key: str, name: str, part: ToolCallPart | SubagentPart
 ) -> Run:
-    """The part names the run that it starts. Safe to repeat."""
+    """Stores the run of a subagent that an outside agent started, under the part's `subrun_id`. Safe to repeat."""
     if run := await get_run(change, part.subrun_id):
         return run
     parent = await get_run(change, parent_id)
@@ -40,7 +40,7 @@ async def note_outside_subagent(
 
 
 async def open_outside_subagents(db: Reader, run: Run) -> list[Run]:
-    """Those that a parked run left unfinished, at any depth."""
+    """Reads the outside subagents that a parked run left unfinished, at any depth."""
     records = await db.fetch(
         f"""WITH RECURSIVE family AS (
             SELECT * FROM runs WHERE tenant_id = $1 AND id = $2

@@ -73,7 +73,7 @@ class TurnState:
         return is_queued and any(not (asked.for_staff or asked.run_id in self.runs) for asked in self.pending)
 
     def replies_of(self, run: Run) -> list[Message]:
-        """A run that was steered has several."""
+        """Gives the run's replies. A run that was steered has several."""
         return [self.replies[id] for id in _message_ids(run) if id in self.replies]
 
     def parts_of(self, *runs: Run) -> list[Part]:

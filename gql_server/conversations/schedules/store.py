@@ -97,7 +97,7 @@ async def _require_reminder_room(tx: Transaction, tenant: str, owner: str, limit
 
 
 async def create_schedule(backend: Backend, scope: Scope, new: NewSchedule) -> Schedule:
-    """The scope must be an admin's."""
+    """Makes a schedule, with the job for its first tick. The scope must be an admin's."""
     check_content(backend.config.limits, new.content)
     check_label(new.owner, "owner")
     time_zone = checked_zone(new.time_zone)
@@ -123,7 +123,7 @@ async def create_schedule(backend: Backend, scope: Scope, new: NewSchedule) -> S
 
 
 async def update_schedule(backend: Backend, scope: Scope, id: str, changes: dict[str, Any]) -> Schedule:
-    """`changes` may hold content, cron, time_zone and paused. The scope must be an admin's."""
+    """Edits a schedule's content, cron, time_zone or paused. The scope must be an admin's."""
     if "content" in changes:
         check_content(backend.config.limits, changes["content"])
     if "time_zone" in changes:
@@ -157,7 +157,7 @@ async def _delete(tx: Transaction, tenant: str, condition: str, *args: str) -> i
 
 
 async def delete_schedule(backend: Backend, scope: Scope, id: str) -> None:
-    """The scope must be an admin's."""
+    """Deletes a schedule with its job. The scope must be an admin's."""
     async with backend.db.transaction() as tx:
         if not await _delete(tx, scope.tenant, "id = $2", id):
             raise NotFound("schedule", field="id")
@@ -172,7 +172,7 @@ async def delete_schedules_of_owner(tx: Transaction, tenant: str, owner: str) ->
 
 
 async def delete_reminders_set_in(tx: Transaction, tenant: str, session_id: str, message_id: str) -> None:
-    """A reminder is a copy of text from the reply whose tool call set it."""
+    """Deletes the reminders that this reply's calls set, since they copy its text."""
     condition = f"""session_id = $2 AND is_reminder AND id::text IN (
         SELECT result->>'reminderId' FROM parts WHERE tenant_id = $1 AND message_id = $3 AND name = '{SET_REMINDER}'
     )"""

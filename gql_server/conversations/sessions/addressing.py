@@ -86,7 +86,7 @@ async def first_in_reach(db: Reader, scope: Scope, session: Session | None, agen
 
 
 async def first_agent(db: Reader, scope: Scope, session: Session | None, agent_ids: list[str]) -> Addressee:
-    """`first_in_reach`, or else the default agent."""
+    """Finds the first of these that the caller may address, or else the default agent."""
     if found := await first_in_reach(db, scope, session, agent_ids):
         return found
     if default := await default_agent(db, scope, session):
@@ -111,7 +111,7 @@ def leading_handle(content: str) -> str | None:
 async def addressee_of(
     db: Reader, scope: Scope, session: Session | None, agent_id: str | None, content: str = ""
 ) -> Addressee:
-    """A private agent that is out of the caller's reach is treated as one that does not exist."""
+    """Finds the agent by id, `@handle` or session. A private one out of the caller's reach counts as missing."""
     reach = _reach(scope, session)
     if agent_id:
         if found := await first_in_reach(db, scope, session, [agent_id]):

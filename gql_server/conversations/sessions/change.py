@@ -78,7 +78,7 @@ class SessionChange:
         return self.session.tenant_id, self.session.id
 
     def tick(self) -> datetime:
-        """A time later than any that this session has given out."""
+        """Advances the session's clock, and gives a time later than any that it has given out."""
         self.now += _TICK
         return self.now
 
@@ -91,7 +91,7 @@ class SessionChange:
         self._announce_session = True
 
     def emit(self, kind: EventKind, subject_id: str | None = None) -> Event:
-        """Events resolve to present state, so of those for one subject only the last is kept."""
+        """Adds an event. Events resolve to present state, so of those for one subject only the last is kept."""
         session = self.session
         earlier = self._latest.get((kind, subject_id))
         if earlier and earlier.number == session.event_number:
@@ -124,7 +124,7 @@ class SessionChange:
             self.tx.put(PARTS, part)
 
     def put_part(self, message: Message, changed_parts: Iterable[Part], part_id: str, text_length: int) -> None:
-        """`put_message` for a streaming reply, in which only that part is new to subscribers."""
+        """Stores a streaming reply, as `put_message` does, but announces only that part."""
         key: tuple[EventKind, str] = "MESSAGE_CHANGED", message.id
         earlier = self._latest.get(key)
         if not message.revision or (earlier and not earlier.part_id):
@@ -162,7 +162,7 @@ class SessionChange:
         )
 
     def notify_webhooks(self, event: WebhookEvent, **ids: str | None) -> None:
-        """`ids` may hold run_id, message_id and interrupt_id."""
+        """Queues the event's deliveries. `ids` may hold run_id, message_id and interrupt_id."""
         session = self.session
         notify_webhooks(
             self.tx,
@@ -206,12 +206,12 @@ def timed(locking_query: str) -> str:
 
 
 def change_from(backend: Backend, tx: Transaction, record: Record) -> SessionChange:
-    """From a record of a `timed` query that starts with the session's columns."""
+    """Begins a change from the record of a `timed` query that starts with the session's columns."""
     return SessionChange(backend, tx, Session(*record[:SESSION_WIDTH]), record[-1])
 
 
 def one_for_each_session(records: list[Record], count: int) -> list[Record | None]:
-    """For a group's `timed` query, whose own last column is the member's place from 1. Gives each member's record."""
+    """Gives each member of a group its record, from a `timed` query that ends in the member's place from 1."""
     placed: list[Record | None] = [None] * count
     tenant_and_session = itemgetter(0, 1)
     for record in {tenant_and_session(record): record for record in reversed(records)}.values():

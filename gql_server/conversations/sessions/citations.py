@@ -75,7 +75,7 @@ JOIN sessions ON sessions.tenant_id = $1 AND sessions.id = messages.session_id""
 
 
 def markers_in(text: str) -> list[int]:
-    """Those outside code, in the order of their first use."""
+    """Finds the citation markers outside code, in the order of their first use."""
     if _MARKERS.search(text) and _MAY_HOLD_CODE.search(text):
         text = prose_of(text.replace("\r", " "), keep_quotes=True)
     markers: list[int] = []
@@ -86,7 +86,7 @@ def markers_in(text: str) -> list[int]:
 
 
 def _passages(results: list[Json]) -> dict[int, Citation]:
-    """A result may come from an import, so its shape is checked."""
+    """Reads search results' passages by marker. A result may come from an import, so its shape is checked."""
     passages = {}
     for passage in (passage for result in results if isinstance(result, list) for passage in result):
         match passage:
@@ -99,7 +99,7 @@ def _passages(results: list[Json]) -> dict[int, Citation]:
 
 
 async def passages_shown(db: Reader, scope: Scope, message_ids: list[str]) -> dict[str, dict[int, Citation]]:
-    """For messages that the caller has been given: the passages that each could cite, by their markers.
+    """Reads the passages that each message could cite, by their markers. It does not check access to messages.
 
     A user gets those whose documents they may find at present.
     """
@@ -121,7 +121,7 @@ async def passages_shown(db: Reader, scope: Scope, message_ids: list[str]) -> di
 
 
 def _document_of(passage: Citation) -> str | None:
-    """None if an import gave it no proper id."""
+    """Gives the id of the passage's document. None if an import gave it no proper one."""
     with suppress(ValueError):
         return str(uuid.UUID(passage.document_id or ""))
     return None

@@ -21,7 +21,7 @@ def client_id_of(message: Message) -> str:
 
 
 async def user_message_known_as(db: Reader, session: Session, client_id: str) -> Message | None:
-    """Among the queued messages and the end of the transcript."""
+    """Finds a user message by its client's id, among the queued messages and the end of the transcript."""
     records = await db.fetch(
         f"""SELECT {MESSAGE_COLUMNS} FROM (
             (SELECT * FROM messages WHERE tenant_id = $1 AND session_id = $2 AND selected

@@ -90,7 +90,7 @@ _IS_SHOWN = f"""NOT {_IS_CUT_OFF} AND (
 
 
 def _past_calls(among: str, having: str, limit: str) -> str:
-    """One record for each call, the latest first. `count` is of all, whatever the limit."""
+    """Gives SQL for one record for each call, the latest first. `count` is of all, whatever the limit."""
     return f"""
     WITH RECURSIVE {_CUT_OFF}, calls AS (
         SELECT array_agg(id ORDER BY id <> origin_id, id) AS ids, min(made_at) AS made_at, origin_id,
@@ -169,7 +169,7 @@ async def lock_family(change: SessionChange) -> bool:
 
 
 async def record_effects(change: SessionChange, calls: Sequence[CallPart], *, settled: bool) -> None:
-    """For stored calls of one message: before they are made, and again as `settled` once their outcome is known."""
+    """Records one message's stored calls: before they are made, and again as `settled` with their outcome."""
     await _store_effects(change, calls, settled=settled)
     if await lock_family(change):
         await change.tx.fetch(_SHARE, *change.key, [call.id for call in calls], change.session.family_id)
@@ -189,13 +189,13 @@ AND session_id = ANY ($2::uuid || ARRAY(SELECT id FROM sessions WHERE family_id 
 
 
 async def forget_effect(change: SessionChange, call_id: str) -> None:
-    """For a call that was recorded as started, and then was not made."""
+    """Deletes the record of a call that was recorded as started, and then was not made."""
     await lock_family(change)
     await change.tx.fetch(f"DELETE FROM effects WHERE {_IN_FAMILY}", *change.key, change.session.family_id, call_id)
 
 
 async def settle_effect(change: SessionChange, call_id: str, outcome: CallStatus) -> None:
-    """For a call that ended after its turn."""
+    """Records the outcome of a call that ended after its turn."""
     await lock_family(change)
     sql = f"UPDATE effects SET outcome = $5 WHERE {_IN_FAMILY}"
     await change.tx.fetch(sql, *change.key, change.session.family_id, call_id, outcome)
@@ -208,7 +208,7 @@ async def find_effects(db: Reader, session: Session) -> None:
 
 
 async def record_reuse(change: SessionChange, call: CallPart, past: PastCall) -> None:
-    """For a stored call that got the result of a past one, which the transcript thus shows again."""
+    """Records that a stored call got the result of a past one, which the transcript thus shows again."""
     await _store_effects(change, [call], settled=past.effect.outcome is not None)
     sql = """UPDATE effects SET origin_id = $4, made_at = $5, by_client = $6
     WHERE tenant_id = $1 AND session_id = $2 AND id = $3"""
@@ -256,7 +256,7 @@ async def last_step_that_acted(change: SessionChange, reply_id: str) -> int | No
 
 
 async def _stored_effects(change: SessionChange, reply_id: str | None) -> list[tuple[Effect, bool]]:
-    """Those of one reply, or of the whole session. Each with whether its subagent was cut off."""
+    """Reads the effects of one reply, or of the whole session, each with whether its subagent was cut off."""
     records = await change.tx.fetch(
         f"""WITH RECURSIVE {_CUT_OFF} SELECT {EFFECTS.columns}, {_IS_CUT_OFF} FROM effects
         WHERE tenant_id = $1 AND session_id = $2 AND ($3::uuid IS NULL OR reply_id = $3)""",
@@ -267,7 +267,7 @@ async def _stored_effects(change: SessionChange, reply_id: str | None) -> list[t
 
 
 def _in_copy(effect: Effect, reply_id: str, part_ids: Mapping[str, str]) -> Effect:
-    """A subagent's part is not copied, so the effect goes on naming the original."""
+    """Points an effect at a copy of its reply. A subagent's part is not copied, so it keeps the original."""
     if effect.part_id not in part_ids:
         return replace(effect, reply_id=reply_id)
     return replace(effect, reply_id=reply_id, message_id=reply_id, part_id=part_ids[effect.part_id])
@@ -276,7 +276,7 @@ def _in_copy(effect: Effect, reply_id: str, part_ids: Mapping[str, str]) -> Effe
 async def keep_effects(
     change: SessionChange, original_id: str, reply_id: str, part_ids: Mapping[str, str], turn: int
 ) -> None:
-    """For a reply that begins with copies of another's parts. `part_ids` has each copy's id by its original's."""
+    """Copies a reply's effects to one that begins with copies of its parts. `part_ids` maps old ids to new."""
     for effect, is_cut_off in await _stored_effects(change, original_id):
         if not is_cut_off:
             change.tx.put(EFFECTS, replace(_in_copy(effect, reply_id, part_ids), id=new_id(), turn=turn))

@@ -79,7 +79,7 @@ async def reply_that_followed(db: Reader, scope: Scope, history: Json, text: str
 
 
 def _as_shown(replies: list[tuple[str, bool]]) -> str:
-    """A user holds replies without the texts of their hand-offs."""
+    """Joins the replies as a user holds them, without the texts of their hand-offs."""
     return "".join(without_handoff_texts(content) if hides else content for content, hides in replies)
 
 

@@ -34,13 +34,13 @@ def _is_taken(tenant: str, id: str) -> str:
 
 
 async def reserve_id(tx: Transaction, tenant: str, id: str) -> bool:
-    """True if the id is free; it then stays so until the commit. Call it before locking any row."""
+    """Keeps an id free until the commit, and is False if it is taken. Call it before locking any row."""
     await tx.lock("id", tenant, id)
     return not await tx.fetchval(f"SELECT {_is_taken('$1', '$2')}", tenant, id)
 
 
 async def reserve_free_ids(tx: Transaction, ids: list[tuple[str, str]]) -> set[tuple[str, str]]:
-    """`reserve_id` for many, each with its tenant. It waits for no lock, and returns those that it got."""
+    """Reserves many ids, each with its tenant. It waits for no lock, and returns those that it got."""
     if not ids:
         return set()
     asked = "FROM unnest($1::text[], $2::text[]) asked (tenant, wanted)"
@@ -59,7 +59,7 @@ def id_conflict() -> Conflict:
 
 @asynccontextmanager
 async def reporting_id_conflict() -> AsyncIterator[None]:
-    """Goes around the commit of a client's new message. An import reserves no ids, so a trigger guards its rows."""
+    """Turns a clash of message ids at the commit into CONFLICT. An import reserves none, so a trigger guards them."""
     try:
         yield
     except asyncpg.UniqueViolationError as error:

@@ -19,7 +19,7 @@ async def ask_for_staff(backend: Backend, tenant: str, session_id: str, run_id: 
 
 
 def note_reply(session: Session, message: Message) -> None:
-    """A finished reply from staff ends the wait for a person."""
+    """Ends the session's wait for a person, if this is a finished reply from staff."""
     if message.from_staff and message.state == "COMPLETE":
         session.needs_staff_since, session.staff_involved = None, True
 
@@ -34,7 +34,7 @@ def require_unclaimed(session: Session, *known: str | None) -> None:
 
 
 def assign(session: Session, scope: Scope, assignee: str | None, replacing: str | None = None) -> None:
-    """Under the session's lock, so that of two who claim it at once, one is told of the other."""
+    """Sets the assignee. Hold the session's lock, so that of two who claim it at once, one is told of the other."""
     if assignee is not None:
         require_unclaimed(session, scope.author, assignee, replacing)
     session.assignee = assignee

@@ -76,7 +76,7 @@ class NewMessage:
 
 @dataclass(frozen=True, kw_only=True)
 class MessageEdit:
-    """None leaves a field as it is. `parts` replaces all parts, and `content` then replaces the text among them."""
+    """An edit, in which None keeps a field. `parts` replaces all parts, and `content` then their text."""
 
     content: str | None = None
     state: MessageState | None = None

@@ -87,7 +87,7 @@ _PLACED_BY = """messages.placed_at <= greatest({0}::timestamptz + interval '1 se
 
 @dataclass(frozen=True, kw_only=True)
 class SessionFilter:
-    """None turns a filter off."""
+    """What a list of sessions is narrowed by. None turns a filter off."""
 
     agent_id: str | None = None
     status: SessionStatus | None = None
@@ -159,7 +159,7 @@ def list_sessions(
 
 
 def list_transcript(scope: Scope, after_sequence: int | None) -> Listing[Message]:
-    """Its parent is a session."""
+    """Lists the selected branch of one session, which the caller names when it asks for a page."""
     where = visible_messages(scope).also("messages.selected").given("messages.sequence > {}", after_sequence)
     return Listing(_TRANSCRIPT, where)
 
@@ -178,7 +178,7 @@ def list_messages(
     created_before: datetime | None = None,
     session_status: SessionStatus | None = None,
 ) -> Listing[Message]:
-    """With `in_session`, its parent is a session."""
+    """Lists the messages that pass the filters. With `in_session`, the listing's parent is a session."""
     if in_session:
         order, where = _TRANSCRIPT, visible_messages(scope)
     else:
@@ -217,7 +217,7 @@ def list_messages(
 async def sessions_by_id(
     db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
 ) -> dict[str, Session]:
-    """Given `attributes`, the sessions may lack all others."""
+    """Reads those that the caller may see. Given `attributes`, the sessions may lack all others."""
     columns, load = _narrow_sessions(attributes) if attributes else (SESSIONS.columns, SESSIONS.load)
     where = in_scope("sessions", scope).among("id", ids)
     records = await db.fetch(f"SELECT {columns} FROM sessions WHERE {where.sql}", *where.args)
@@ -227,7 +227,7 @@ async def sessions_by_id(
 async def messages_by_id(
     db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
 ) -> dict[str, Message]:
-    """Given `attributes`, the messages may lack all others."""
+    """Reads those that the caller may see. Given `attributes`, the messages may lack all others."""
     columns, load = narrow_messages(attributes | {"id"}) if attributes else (MESSAGE_COLUMNS, load_messages)
     where = visible_messages(scope).among("messages.id", ids)
     records = await db.fetch(f"SELECT {columns} FROM messages WHERE {where.sql}", *where.args)

@@ -161,7 +161,7 @@ def subrun_of(part: Part) -> str | None:
 
 
 def is_script(part: Part) -> bool:
-    """Set-up and clean-up scripts finish no step, and no model is shown them."""
+    """Whether it is a set-up or clean-up script. Those finish no step, and no model is shown them."""
     return isinstance(part, CommandPart) and part.call_id.startswith(SCRIPT_CALL)
 
 
@@ -204,13 +204,13 @@ _VALUES = {kind: itemgetter(*columns) for kind, columns in _COLUMNS.items()}
 
 
 def part_from_columns(kind: PartKind, **columns: Any) -> Part:
-    """For input that has one shape for all kinds. Columns that this kind has no use for are passed over."""
+    """Builds a part from input that has one shape for all kinds. Columns that it has no use for are ignored."""
     return _CLASSES[kind](*_VALUES[kind](_EMPTY_ROW | columns))
 
 
 class _PartsTable(Table[Any]):
     def load(self, records: Iterable[Any]) -> list[Part]:
-        """From records or JSON objects, by column name. A kind that only a later release knows is left out."""
+        """Loads records or JSON objects by column name. A kind that only a later release knows is left out."""
         return [_CLASSES[kind](*_VALUES[kind](row)) for row in records if (kind := row["kind"]) in _CLASSES]
 
     def dump(self, row: Part) -> dict[str, Any]:

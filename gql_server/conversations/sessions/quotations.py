@@ -65,7 +65,7 @@ async def forget_search_hits(source: SessionChange, message_id: str | None = Non
 
 
 async def _announce_parts(change: SessionChange, message_id: str) -> None:
-    """A reply that streams is its worker's to announce."""
+    """Tells subscribers that a message's parts changed. A reply that streams is its worker's to announce."""
     message = await read_message(change.tx, change.session.tenant_id, message_id)
     if message and not message.deleted and message.state != "STREAMING":
         change.put_message(message)

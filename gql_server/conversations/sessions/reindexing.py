@@ -36,7 +36,7 @@ UPDATE messages SET search_terms = fresh.terms FROM (
 
 
 def index_rest_later(tx: Transaction, message: Message) -> None:
-    """Call it whenever a message's row is written."""
+    """Queues the indexing of a long message. Call it whenever a message's row is written."""
     if len(searched_text(message)) > INDEXED_AT_ONCE:
         enqueue_job(tx, message.tenant_id, _INDEX_ONE, {"id": message.id}, key=message.id)
 

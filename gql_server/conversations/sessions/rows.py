@@ -189,7 +189,7 @@ def _stored_content(message: Message) -> str:
 
 
 def searched_text(message: Message) -> str:
-    """Search reads transcripts only, and only what their owner is shown."""
+    """Gives the text that search indexes: only of a transcript, and only what its owner is shown."""
     text = "" if message.sequence is None or message.in_subrun else _stored_content(message)
     return without_handoff_texts(text) if message.hides_handoffs else text
 

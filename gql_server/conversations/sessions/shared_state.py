@@ -54,7 +54,7 @@ async def _patch_state(
 
 
 async def put_client_state(backend: Backend, scope: Scope, session_id: str, state: Json) -> None:
-    """`take_client_state` in a transaction of its own."""
+    """Merges an AG-UI client's state, as `take_client_state` does, in a transaction of its own."""
 
     async def put(screen: Screen) -> None:
         async with change_session(backend, scope, session_id) as change:
@@ -108,7 +108,7 @@ def _set_state(change: SessionChange, state: Json) -> None:
 
 
 def merge_edit(change: SessionChange, before: Json, after: Json) -> None:
-    """For an editor that sends whole states: applies what it changed from `before` to `after`, and only that."""
+    """Applies what an editor that sends whole states changed from `before` to `after`, and only that."""
     _set_state(change, _merged(before, storable_json(after), change.session.shared_state))
 
 

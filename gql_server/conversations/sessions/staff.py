@@ -8,7 +8,7 @@ from gql_server.conversations.sessions.rows import Message, Role
 
 
 def require_plain_reply(role: Role, given: NewMessage | MessageEdit) -> None:
-    """For staff, who write text in their own name: not the customer's words, the agent's, or its instructions."""
+    """Refuses all from staff but text in their own name: no customer's words, no agent's, no instructions."""
     if role != "ASSISTANT":
         raise Forbidden("Staff can write only replies, whose role is ASSISTANT.", field="role")
     if any(part.kind != "TEXT" for part in given.parts or ()):
@@ -36,7 +36,7 @@ def protect_staff_reply(scope: Scope, message: Message) -> None:
 
 
 async def protect_answered_by_staff(change: SessionChange, scope: Scope, message: Message) -> None:
-    """Call it before a deletion. Staff answer the whole conversation, so all that leads to their reply stays."""
+    """Refuses a user's deletion of anything that leads to a staff reply, which answers the whole conversation."""
     sql = """WITH RECURSIVE later AS (
         SELECT $3::uuid AS id, false AS by_staff
         UNION ALL
@@ -50,7 +50,7 @@ async def protect_answered_by_staff(change: SessionChange, scope: Scope, message
 
 
 async def protect_followed(change: SessionChange, scope: Scope, message: Message) -> None:
-    """Call it before an edit. A reply on any branch counts, and so does one that is yet to be written."""
+    """Refuses a user's edit of a message that a reply follows, on any branch, or that is being answered."""
     if scope.serves_customers or message.sequence is None:
         return
     sql = """SELECT EXISTS (SELECT FROM messages WHERE tenant_id = $1 AND session_id = $2 AND parent_id = $3)"""
@@ -63,7 +63,7 @@ async def protect_followed(change: SessionChange, scope: Scope, message: Message
 
 
 async def protect_staff_replies_after(change: SessionChange, scope: Scope, sequence: int) -> None:
-    """Call it before the messages after this one leave the transcript."""
+    """Refuses all but an admin a change that would take a later staff reply out of the transcript."""
     sql = """SELECT FROM messages WHERE tenant_id = $1 AND session_id = $2 AND selected AND sequence > $3
     AND from_staff AND NOT deleted LIMIT 1"""
     if not scope.is_admin and await change.tx.fetch(sql, *change.key, sequence):

@@ -53,7 +53,7 @@ def latest_summary_sql(session: str, condition: str) -> str:
 
 
 async def summaries_by_session(db: Reader, scope: Scope, session_ids: list[str]) -> dict[str, Summary]:
-    """For sessions that the caller has been given."""
+    """Reads each session's latest summary. The caller must have been given these sessions."""
     sql = f"""SELECT {SUMMARIES.columns} FROM unnest($2::uuid[]) wanted (id),
     LATERAL ({latest_summary_sql("wanted.id", "NOT dropped")}) summaries"""
     return {summary.session_id: summary for summary in SUMMARIES.load(await db.fetch(sql, scope.tenant, session_ids))}
@@ -118,7 +118,7 @@ async def forget_summaries(change: SessionChange, since_sequence: int | None, th
 
 
 async def copy_summaries(source: SessionChange, fork: SessionChange, copies: dict[str, tuple[str, int]]) -> None:
-    """`copies` has the id and sequence number of each message of the fork, by its original's id."""
+    """Copies summaries to a fork. `copies` has each new message's id and sequence, by its original's id."""
     if not source.session.has_summaries:
         return
     for summary in await SUMMARIES.read(fork.tx, "tenant_id = $1 AND session_id = $2", *source.key):

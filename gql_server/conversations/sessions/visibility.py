@@ -74,7 +74,7 @@ class Disclosure:
         return self.has_teammates and EVERY_TOOL not in self.tools
 
     def of_tool(self, *names: str) -> Shown:
-        """For a tool, a subagent or a script that goes by any of these names."""
+        """Says how much is shown of a tool, a subagent or a script that goes by any of these names."""
         return "NAME" if self.tools.isdisjoint((EVERY_TOOL, *names)) else "ALL"
 
     def of_part(self, part: Part) -> Shown:
@@ -91,7 +91,7 @@ class Disclosure:
                 return part.shown
 
     def of_delta(self, run: "Run", part: StreamedPart) -> DeltaShown:
-        """What follows a hand-off's tag reaches a user with the whole message, and not by deltas."""
+        """Says how much of a delta is shown. What follows a hand-off's tag comes only with the whole message."""
         if _is_hidden_subagent(run):
             return "NOTHING"
         if isinstance(part, TextPart):
@@ -99,7 +99,7 @@ class Disclosure:
         return "TEXT" if part.shown == "ALL" else "REVISION"
 
     def of_arguments(self, run: "Run", name: str) -> DeltaShown:
-        """For the arguments of an offered tool, while the model writes them."""
+        """Says how much is shown of an offered tool's arguments, while the model writes them."""
         return "NOTHING" if _is_hidden_subagent(run) or self.offered.get(name, "NAME") == "NAME" else "TEXT"
 
 
@@ -135,7 +135,7 @@ def shown_content(scope: Scope, message: Message) -> str:
 
 
 def shown_parts(scope: Scope, message: Message, parts: list[Part]) -> list[Part]:
-    """Hidden reasoning stays as an empty part while the reply streams, so that clients can count its revisions."""
+    """Gives the parts as the reader sees them. Hidden reasoning streams as an empty part, to keep revisions whole."""
     if scope.sees_workings:
         return parts
     streams = message.state == "STREAMING"
@@ -178,14 +178,14 @@ def shown_part(scope: Scope, part: Part, *, hides_handoffs: bool, may_grow: bool
 
 
 def _without_restricted_passages(result: Json) -> Json:
-    """A user gets those only as citations, for which the document's audience is looked up."""
+    """Drops restricted passages. A user gets those only as citations, for which the audience is looked up."""
     if not isinstance(result, list):  # cut to a text
         return None if '"restricted":' in str(result) else result
     return [passage for passage in result if not (isinstance(passage, dict) and passage.get("restricted"))]
 
 
 def shown_messages(scope: Scope, messages: Iterable[Message]) -> list[Message]:
-    """For messages that meet `message_condition`. Parts that are not loaded yet must go through `shown_parts`."""
+    """Redacts messages that meet `message_condition`. Parts that are loaded later must go through `shown_parts`."""
     if scope.sees_workings:
         return list(messages)
     return [
@@ -222,7 +222,7 @@ def shown_run(scope: Scope, run: "Run") -> "Run":
 
 
 def shown_interrupt(scope: Scope, interrupt: "Interrupt") -> "Interrupt":
-    """Of an approval that is for staff, a user sees the tool's name and the verdict."""
+    """Redacts an interrupt. Of an approval that is for staff, a user sees the tool's name and the decision."""
     if scope.sees_workings:
         return interrupt
     if not interrupt.for_staff:

@@ -34,7 +34,7 @@ class Import:
     progress: Progress = field(default_factory=Progress)
 
     async def run(self, file: IO[bytes], turn: TakeSlot = nullcontext) -> AsyncGenerator[Notice, None]:
-        """The file must be seekable. Notices come between transactions, so a slow reader holds none open."""
+        """Imports a seekable file. Notices come between transactions, so a slow reader holds none open."""
         progress = self.progress
         with ExitStack() as stack:
             # Without a name, SQLite keeps a database in a temporary file of its own.
@@ -98,7 +98,7 @@ class Import:
 
 
 async def open_import(backend: Backend, scope: Scope, owner: str | None = None, agent: str | None = None) -> Import:
-    """`scope` is an admin's, and `agent` a handle."""
+    """Prepares an import. `scope` is an admin's, and `agent` a handle."""
     check_label(owner, "owner")
     if agent is None:
         default = await default_agent(backend.db, scope)

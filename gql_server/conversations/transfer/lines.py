@@ -66,7 +66,7 @@ class LineReader:
         self._limit = limit
 
     def scan(self) -> Iterator[Line]:
-        """Those that are not blank."""
+        """Finds the lines that are not blank."""
         last = 0
         for index in range(len(self._documents)):
             for line in (self._lines if self._is_jsonl(index) else self._items)(index, last):
@@ -166,7 +166,7 @@ def storage_fault(value: Json, depth: int = DEEPEST_JSON) -> str | None:
 
 
 def validated(model: type[Model], value: Json, line: int, path: str = "") -> Model:
-    """`path` says where in the line the value stands."""
+    """Parses a value as the model, or raises `BadLine`. `path` says where in the line the value stands."""
     if fault := storage_fault(value):
         raise BadLine(line, f"{path or 'The line'} {fault}.")
     try:

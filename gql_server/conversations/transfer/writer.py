@@ -77,7 +77,7 @@ class SessionWriter:
         self.claim(session.id, line)
 
     async def start(self) -> bool:
-        """False if this session was imported before."""
+        """Locks the session's id. False if this session was imported before."""
         session, tx = self.session, self._tx
         await tx.lock("id", session.tenant_id, session.id)
         # This transaction locks nothing that others use, so it may pause for as long as one large line takes.
@@ -113,7 +113,7 @@ class SessionWriter:
         return await self._backend.files.save(self.session.tenant_id, self.session.owner, name, media_type, content)
 
     async def add_message(self, message: Message, line: int, size: int) -> None:
-        """Messages come in the order of their sequence numbers."""
+        """Checks a message, and adds it to the batch. Messages come in the order of their sequence numbers."""
         session, config = self.session, self._backend.config
         with on_line(line):
             check_label(message.channel, "channel")

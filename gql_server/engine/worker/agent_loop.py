@@ -84,7 +84,7 @@ class AgentLoop:
         return await outlast_outage(partial(is_steered, self._backend.db, run))
 
     async def _take_in_steering(self, handoffs: list[tuple[str, str]], change: SessionChange, run: Run) -> None:
-        """The run is ready again at once, and its next holder reads the new messages as part of the transcript."""
+        """Adds steering messages to the transcript and parks. The run is ready at once, for its next holder."""
         await take_in_steering(change, run, handoffs, self._assignment.teammates)
         await park(change, run)
 

@@ -9,7 +9,7 @@ _SUBAGENT = "subagent "
 
 
 class AgentThreads:
-    """Each agent of a session has a thread for each of its models, and so has each run of a subagent."""
+    """A session's threads: one for each model of each agent, and of each run of a subagent."""
 
     def __init__(self, session: Session, run: Run) -> None:
         self._run = run
@@ -21,13 +21,13 @@ class AgentThreads:
         return f"{self._subagent_of_this_run}{run.id} {model}" if run.parent_id else f"{run.agent_id} {model}"
 
     def of(self, model: str) -> Json:
-        """For `Request.thread`. A session's first thread has the session's id."""
+        """Gives the value of `Request.thread`. A session's first thread has the session's id."""
         if not (self._threads or self._run.parent_id) and self._run.turn == 1:
             return {"id": self._run.session_id}
         return self._threads.get(self._key(model))
 
     async def store(self, model: str, thread: Json, change: SessionChange, _: Run) -> None:
-        """Drops the threads of earlier runs' subagents."""
+        """Stores the thread with the session, and drops those of earlier runs' subagents."""
         self._threads[self._key(model)] = thread
         kept = {
             key: other

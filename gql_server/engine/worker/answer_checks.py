@@ -35,7 +35,7 @@ class AnswerChecks:
         self._misfits = 0
 
     def check_step(self, *, was_cut: bool) -> None:
-        """After a step that asked for tool calls. Raises `RunFailure`."""
+        """Fails the run at its limit of steps or cut calls. It follows each step that asked for tool calls."""
         reply, limit = self._reply, self._config.steps
         self.correction = []
         last = reply.parts[-1] if was_cut and reply.parts else None
@@ -53,7 +53,7 @@ class AnswerChecks:
             raise RunFailure("STEP_LIMIT", f"The model was still calling tools after {limit} steps (runs.steps).")
 
     async def accept_final(self, *, was_cut: bool) -> bool:
-        """False if the answer was withdrawn, and the model is to be asked again. Raises `RunFailure`."""
+        """Checks the final answer. False if it was withdrawn and is to be asked for again. Raises `RunFailure`."""
         reply = self._reply
         answer = [part for part in reply.parts if part.step == reply.finished_steps and not is_script(part)]
         text = joined_text(answer)

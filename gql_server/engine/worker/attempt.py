@@ -65,7 +65,7 @@ class Attempt:
         self._log_fields = {"run_id": claim.run.id, "session_id": claim.run.session_id}
 
     async def execute(self, predecessors: list[asyncio.Task[None]]) -> None:
-        """`predecessors` are the session's runs that may still have to clean up here, after a cancel."""
+        """Works on the run and releases it. It first waits for `predecessors`, which clean up after a cancel."""
         try:
             if predecessors:
                 await asyncio.wait(predecessors)
@@ -80,7 +80,7 @@ class Attempt:
         return bool(self._clean_up)
 
     async def hand_back(self) -> None:
-        """After `execute` was cancelled: another worker goes on with the same attempt."""
+        """Requeues the run after `execute` was cancelled, so that another worker goes on with the same attempt."""
         with suppress(LeaseLost):
             await self._release("HANDED_BACK", partial(requeue, same_attempt=True))
 
@@ -163,7 +163,7 @@ class Attempt:
                 raise RunFailure("SCRIPT_FAILED", f"The set-up script '{name}' {how}.")
 
     async def _run_clean_up(self, *, recorded: bool) -> None:
-        """Without the lease, as after a cancel, the scripts still run but can't be recorded."""
+        """Runs the clean-up scripts. Without the lease, as after a cancel, they can't be recorded."""
         while self._clean_up:
             try:
                 await self._run_script(self._clean_up[0], recorded=recorded)

@@ -100,7 +100,7 @@ class _CallJob:
 
     @asynccontextmanager
     async def _change(self, *, fenced: bool) -> AsyncIterator[tuple[SessionChange, PendingCall]]:
-        """What the tool really did needs no fence: whoever ends the call first, under the session's lock, wins."""
+        """Locks the call. What a tool really did needs no fence: whoever ends the call first, under the lock, wins."""
         transaction: AbstractAsyncContextManager[Transaction] = (
             self._attempt.transaction() if fenced else self._backend.db.transaction()
         )
@@ -133,7 +133,7 @@ class _CallJob:
     async def _ending_without_tool(
         self, change: SessionChange, pending: PendingCall, call: ToolCallPart
     ) -> Outcome | None:
-        """If there is none, `call` has the arguments to make it with."""
+        """Gives the outcome of a call that is not to be made. Otherwise `call` gets its approved arguments."""
         if pending.waits_for == "OUTSIDE":
             return _TIMED_OUT
         if pending.waits_for == "STAFF":
@@ -145,7 +145,7 @@ class _CallJob:
         return None
 
     async def _tool(self, session: Session, run: Run, name: str) -> Tool | None:
-        """As the run that made the call has it, with every wrapper. A deleted agent has none."""
+        """Finds the tool as the run that made the call has it, with every wrapper. A deleted agent has none."""
         if not (run.agent_id and await get_agents(self._backend.db, run.tenant_id, [run.agent_id])):
             return None
         try:
@@ -177,7 +177,7 @@ class _CallJob:
             return "ENDED"
 
     async def _store_approval(self, change: SessionChange, tool: Tool, approved: ToolCallPart) -> bool:
-        """False while a worker is writing the call's reply."""
+        """Stores the call as approved and started. False while a worker is writing its reply."""
         async for reply in unheld_replies(change, approved.id):
             for call in pending_among(reply.parts):
                 if call.id == approved.id:
@@ -196,7 +196,7 @@ class _CallJob:
         return False
 
     async def _wait_for_outside(self) -> None:
-        """The job's successor is due when the call's time is up."""
+        """Leaves the call to `completeToolCall`, and queues a job for when its time is up."""
         async with self._change(fenced=False) as (change, pending):
             pending.waits_for = "OUTSIDE"
             change.tx.put(PENDING_CALLS, pending)

@@ -37,7 +37,7 @@ async def make_call(
     store_progress: ProgressStore,
     asking: Asking = nullcontext,
 ) -> Outcome:
-    """Raises `SignInRequired`, `AnswerRequired` if it has `asking`, and `LeftPending` if the tool may do that."""
+    """Calls a tool. Raises `SignInRequired`, `AnswerRequired` (with `asking`) or `LeftPending` (if it may)."""
     async with storing_progress(call.id, store_progress, tool.judge_progress):
         return await _outcome(backend, caller, tool, call, asking)
 
@@ -71,7 +71,7 @@ async def _success(backend: Backend, caller: RunCaller, call: ToolCallPart, resu
 
 
 async def _save(backend: Backend, caller: RunCaller, call: ToolCallPart, given: ToolFile) -> tuple[str, str]:
-    """It becomes a file of the session's owner, within their limits."""
+    """Stores a tool's file as one of the session's owner, within their limits."""
     name = given.name or call.name + (mimetypes.guess_extension(given.media_type) or "")
     try:
         file = await backend.files.save(caller.tenant, caller.owner, name, given.media_type, io.BytesIO(given.content))

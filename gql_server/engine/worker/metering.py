@@ -49,7 +49,7 @@ _LAST_WRITE_SECONDS = 2
 
 
 def _bounded(tokens: int, most: int = _LARGEST_COUNT) -> int:
-    """The counts are another server's word."""
+    """Clamps a count of tokens, which another server has reported, to what a column holds."""
     return min(max(int(tokens), 0), most)
 
 
@@ -166,7 +166,7 @@ def announce_usage(change: SessionChange, call: ModelCall) -> None:
 
 
 async def store_finished_call(backend: Backend, call: ModelCall, error_message: str | None = None) -> None:
-    """In a transaction of its own, which needs neither the lease nor the session."""
+    """Stores a call's end in a transaction of its own, which needs neither the lease nor the session."""
     async with backend.db.transaction() as tx:
         with suppress(NotFound):
             announce_usage(await lock_session(backend, tx, Scope.admin(call.tenant_id), call.session_id), call)
@@ -174,7 +174,7 @@ async def store_finished_call(backend: Backend, call: ModelCall, error_message: 
 
 
 async def store_while_stopping(backend: Backend, call: ModelCall) -> None:
-    """One short try. If it fails, the call is closed later with its estimate."""
+    """Tries once, briefly, to store a call's end. If that fails, the call is closed later with its estimate."""
     try:
         async with asyncio.timeout(_LAST_WRITE_SECONDS):
             await store_finished_call(backend, call)

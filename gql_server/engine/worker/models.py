@@ -62,7 +62,7 @@ class Models(ABC):
         receive_usage: Receiver | None = None,
         output_schema: Json = None,
     ) -> str:
-        """A model's answer to one message, for the server's own use on behalf of a run.
+        """Asks a model to answer one message, for the server's own use on behalf of a run.
 
         Raises `RunFailure`, with `TOKEN_LIMIT` if the answer was cut.
         """

@@ -52,7 +52,7 @@ class Offer:
 async def offers_for(
     backend: Backend, toolbox: Toolbox, agent: Agent, session: Session, run: Run, staff_tools: set[str]
 ) -> dict[str, Offer]:
-    """Where names clash the earlier offer stands, so a client's tool can't take the place of the server's."""
+    """Gathers what the model may call. In a clash the first name stands, so a client's tool replaces none of ours."""
     tools = await toolbox.tools_for(agent, session, run)
     if not staff_tools.issubset(agent.staff_approval_tools) and SET_REMINDER in backend.config.built_in_tools:
         # A reminder would start this agent by itself, free of the approvals that were passed down to it.
@@ -93,7 +93,7 @@ def client_tool_specs(run: Run) -> list[ToolSpec]:
 
 
 def _servers_in_doubt(names: list[str], agent: Agent, tools: list[Tool]) -> set[str]:
-    """A name that matches nothing may be a misspelling of any tool server's tool, so it stands for all of them."""
+    """Gives all tool servers if a name matches nothing, since it may be a misspelling of any of their tools."""
     served = [tool for tool in tools if tool.other_names]
     in_doubt = unmatched_names(names, agent, {name for tool in served for name in tool.names})
     return {tool.source for tool in served} if in_doubt else set()

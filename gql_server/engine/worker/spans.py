@@ -21,7 +21,7 @@ _PROVIDER_NAMES = {"google": "gcp.gemini", "mistral": "mistral_ai"}
 
 
 def run_span(run: Run) -> "AbstractContextManager[Span | None]":
-    """One for each hold on the run, under the span that queued it."""
+    """Opens the span of one attempt at the run, under the span that queued it."""
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.provider.name": _PROVIDER_NAMES.get(run.provider, run.provider),
@@ -42,7 +42,7 @@ def parent_of(run: Run) -> dict[str, str]:
 
 @contextmanager
 def tool_span(call: ToolCallPart) -> Iterator[None]:
-    """The call must be finished inside it."""
+    """Opens the span of a tool call, which must be finished inside it."""
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": call.name,
@@ -59,7 +59,7 @@ def tool_span(call: ToolCallPart) -> Iterator[None]:
 
 @contextmanager
 def model_span(call: ModelCall, run: Run, request: Request) -> Iterator[list[ProviderEvent] | None]:
-    """The call must be finished inside it. If it gives a list, add the answer's events to that."""
+    """Opens the span of a model call, which must end inside it. If it gives a list, add the answer's events."""
     provider, _, name = call.model.partition(":")
     attributes = {
         "gen_ai.operation.name": "chat",

@@ -233,7 +233,7 @@ class Steps:
         reply.add_finding(await self._models.ask(model, run, request, receive, purpose="STEP", stored=stored))
 
     async def _shared_state(self) -> Json:
-        """After a step, a tool may have changed it."""
+        """Gives the session's state, which is read anew after a step, since a tool may have changed it."""
         session = self._assignment.session
         if self._reply.finished_steps:
             read = partial(read_session, self._db, Scope.admin(session.tenant_id), session.id)

@@ -25,7 +25,7 @@ _CHARACTERS_READ = 2_000
 
 
 def ask_for_title(change: SessionChange, run: Run) -> None:
-    """Call it when a run completes, so that the title never delays a reply."""
+    """Queues the job that titles a session. Call it when a run completes, so that it never delays a reply."""
     session = change.session
     if change.backend.config.runs.title_model and run.prompt_id and run.prompt_id == session.title_message_id:
         enqueue_job(change.tx, run.tenant_id, _KIND, {"run_id": run.id}, key=session.id, session_id=session.id)
@@ -36,7 +36,7 @@ def title_jobs(backend: Backend, models: Models, model: str) -> JobKind:
 
 
 def _has_plain_title(session: Session | None, message: Message) -> bool:
-    """False once a person or a model has given it one, and once the message was edited or deleted."""
+    """Whether the title is still the start of this message, and no person's or model's."""
     return bool(session and session.title_message_id == message.id and session.title == title_from(message.content))
 
 

@@ -62,7 +62,7 @@ def _awaited_approver(call: ToolCallPart, offer: Offer) -> Approver | None:
 
 
 class ToolCalls:
-    """Works from the reply's open parts alone, so it does the same after a park or a crash as after a step."""
+    """Makes a run's calls. It works from the reply's open parts alone, so a park or a crash changes nothing."""
 
     def __init__(self, backend: Backend, assignment: Assignment, reply: Reply) -> None:
         self._backend = backend
@@ -90,7 +90,7 @@ class ToolCalls:
         self._reply.mark_changed(call)
 
     async def make_direct_calls(self) -> None:
-        """In parallel, and each only after it is stored as started. A repeat of a call that acted is not made."""
+        """Makes the calls in parallel, each once it is stored as started. One that acted is not repeated."""
         direct = []
         for call in self._open():
             offer = self._offers.get(call.name)
@@ -123,7 +123,7 @@ class ToolCalls:
                 await cancel_all(tasks)
 
     async def _store_as_started(self, acting: list[ToolCallPart]) -> bool:
-        """False if another session of the family has claimed one of these calls since this run looked."""
+        """Commits the calls' start. False if another session of the family has claimed one of them meanwhile."""
         is_claimed = True
 
         async def claim(change: SessionChange, _: Run) -> None:

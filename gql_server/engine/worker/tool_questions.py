@@ -80,7 +80,7 @@ class _OpenCall:
                     self._time_limit.reschedule(loop.time() + seconds_left)
 
     async def withdraw_question(self) -> None:
-        """For a call that has ended, maybe without waiting for its answer."""
+        """Cancels the open question of a call that has ended without waiting for its answer."""
         self._is_closed = True
         if self._storing:
             await self._storing

@@ -93,7 +93,7 @@ class ToolList:
 
 
 def with_search(backend: Backend, offers: dict[str, Offer]) -> tuple[dict[str, Offer], ToolList]:
-    """Past `runs.listed_tools`, a search and a relay take the place of the configured tools in what a model is sent."""
+    """Replaces the configured tools by a search and a relay, if there are more than `runs.listed_tools`."""
     config = backend.config
     tools = [
         tool

@@ -129,7 +129,7 @@ class Worker:
         return limit - self._by_provider[provider]
 
     def _share_out(self, lanes: list[Lane], room: int) -> dict[Lane, int]:
-        """Equal shares, in turn, so that no tenant's backlog keeps another's message waiting."""
+        """Divides the room equally among lanes, so that no tenant's backlog keeps another's message waiting."""
         share, quotas, planned = math.ceil(room / len(lanes)), {}, Counter[str]()
         for lane in lanes:
             if quota := min(share, room - planned.total(), self._room_for(lane.provider) - planned[lane.provider]):
@@ -177,7 +177,7 @@ class Worker:
         return bool(claims)
 
     def _start(self, claim: Claim) -> None:
-        """Its slot has been taken. The task inherits nothing from the request that may have queued the run."""
+        """Starts a run whose slot is taken. Its task inherits nothing from the request that queued it."""
         attempt, lease = Attempt(self._resources, claim), Lease.of(claim.run)
         predecessors = [
             task

@@ -32,7 +32,7 @@ class SubjectGone(NotFound):
 
 
 class Loaders:
-    """Nothing is cached: every answer is read after it was asked for.
+    """Batches a request's reads. Nothing is cached: every answer is read after it was asked for.
 
     So a mutation never sees what an earlier one replaced, and no nested field is older than the `eventCursor` read.
     A read is a function `(db, scope, distinct keys, *options) -> {key: value}`, and its options must be hashable.
@@ -64,21 +64,21 @@ class Loaders:
         key: Key,
         *options: *Options,
     ) -> Awaitable[Value]:
-        """Raises `SubjectGone` where `find` gives None."""
+        """Loads a value that must exist. Raises `SubjectGone` where `find` gives None."""
         return self._load((read, options), key, required=True)
 
     def each(
         self, read: Callable[[Reader, Scope, list[str]], Awaitable[Mapping[str, Value]]], ids: list[str]
     ) -> Awaitable[list[Value]]:
-        """Those that exist, in the order of their ids."""
+        """Loads those that exist, in the order of their ids."""
         return self.get(_read_each, tuple(ids), read)
 
     def parts(self, message: Message) -> Awaitable[list[Part]]:
-        """As the caller is shown them."""
+        """Loads a message's parts, as the caller is shown them."""
         return self.get(_read_parts, _Itself(message))
 
     def cancel(self) -> None:
-        """Nobody waits for the answers any more, so the reads give their connections back."""
+        """Cancels the reads, for whose answers nobody waits, so that they give their connections back."""
         for read in self._reading:
             read.cancel()
 

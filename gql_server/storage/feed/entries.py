@@ -70,12 +70,12 @@ class Entry:
         return self.kind in ("MESSAGE_DELTA", "ARGUMENTS_DELTA")
 
     def without_text(self) -> "Entry":
-        """The same object for every subscriber, so that they share its result."""
+        """Gives the entry without its text: the same object for every subscriber, so they share its result."""
         self._without_text = self._without_text or replace(self, text="")
         return self._without_text
 
     def as_part_event(self) -> "Entry":
-        """The same object for every subscriber, so that they share its result."""
+        """Gives the entry as PART_CHANGED: the same object for every subscriber, so they share its result."""
         if self.kind != "MESSAGE_CHANGED" or self.part_id is None:
             return self
         self._as_part_event = self._as_part_event or replace(self, kind="PART_CHANGED")

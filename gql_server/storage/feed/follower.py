@@ -46,7 +46,7 @@ class Follower:
         await self._entries.aclose()
 
     def upcoming(self, most: int) -> list[Entry]:
-        """Those among the next `most` entries of the log that the iterator will give, and has in memory already."""
+        """Gives those of the next `most` entries of the log that are of interest, and in memory already."""
         return [self._shown(entry) for entry in islice(self._in_memory(), most) if self._interest.covers(entry)]
 
     def _in_memory(self) -> Iterator[Entry]:
@@ -62,7 +62,7 @@ class Follower:
         return entry.as_part_event() if self._interest.part_events else entry
 
     def send_through(self, sender: DirectSender) -> None:
-        """While the iterator waits, `sender` may be given the next entry. The iterator passes over one that it sent."""
+        """Lets `sender` send the next entry while the iterator waits. The iterator then skips that entry."""
         self._sender = sender
 
     async def wait_for_results(self, entry: Entry) -> None:

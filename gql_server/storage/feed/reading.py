@@ -72,7 +72,7 @@ def _error(record: Record, place: Place) -> ApiError | None:
 
 
 def _entries(log: Log, place: Place, rows: Iterable[Sequence[Any]]) -> list[Entry]:
-    """From the rows that follow `place`, as the statements above give them."""
+    """Builds entries from the rows that follow `place`, as the statements above give them."""
     entries = []
     for number, stamp, *fields in rows:
         if stamp is None:
@@ -122,7 +122,7 @@ async def read_sessions(db: Reader, places: dict[Log, Place]) -> list[LogPage]:
 
 
 def _condition(interest: Interest, args: list[Any]) -> str:
-    """`Interest.covers` and `ends_with` in SQL, so that a replay does not carry what it would drop."""
+    """Puts `Interest.covers` and `ends_with` in SQL, so that a replay does not carry what it would drop."""
 
     def bind(value: object) -> str:
         args.append(value)

@@ -23,7 +23,7 @@ class DirectSender(Protocol):
         """Returns once the results of the entry that are being worked out are done."""
 
     def send(self, entry: Entry) -> bool:
-        """False if the subscriber must be woken for this entry."""
+        """Sends the entry's finished result. False if the subscriber must be woken for it."""
 
 
 Waiters = dict[Waiter, DirectSender]
@@ -108,7 +108,7 @@ class Topic:
                     return
 
     async def _serve_the_rest(self, interest: Interest, waiters: Waiters, entry: Entry) -> None:
-        """Once the first has the result, the others can send it without waking."""
+        """Sends the first subscriber's result to the others, without waking them."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_HEAD_START_SECONDS):
                 await next(iter(waiters.values())).wait_for_results(entry)

@@ -130,7 +130,7 @@ class PromptBuilder:
         return Prompt(request, fixed + size_of(messages), omissions, cut, history.summary)
 
     def for_the_record(self, prompt: Prompt, request: Request) -> StoredRequest:
-        """Files are stored by their ids. The notes come from other sessions, and are not stored at all."""
+        """Gives the request as it is stored: files by their ids, and no notes, which come from other sessions."""
         history, files = request.history, self.attachments.originals
         if files:
             history = [replace(shown, parts=[files.get(part.id, part) for part in shown.parts]) for shown in history]
@@ -154,7 +154,7 @@ class PromptBuilder:
         self._history, self._tentative = None, []
 
     async def _show_state(self, history: _History, model: str, room: int) -> None:
-        """A subagent has only its task, and an outside agent gets state by its own protocol."""
+        """Adds the state to the prompt. A subagent has only its task, and an outside agent its own protocol."""
         run, session = self._assignment.run, self._assignment.session
         if not (session.shared_state or session.state_version) or run.parent_id:
             return
@@ -164,7 +164,7 @@ class PromptBuilder:
             self._reply.add_finding(shown)
 
     async def _notes_on_owner(self) -> str:
-        """Read once in an attempt, so that its prompts begin alike. They speak as the user, who is their source."""
+        """Reads the notes once in an attempt, so prompts begin alike. They speak as the user, their source."""
         if self._notes is None:
             remembers = "remember" in self._assignment.agent.tools and "remember" in self._backend.config.built_in_tools
             read = partial(notes_for, self._backend.db, self._assignment.session)
@@ -247,7 +247,7 @@ class PromptBuilder:
 
 
 def _as_read_later(part: Part) -> Part:
-    """Later turns read this part from Postgres, and their prompts must begin with this one."""
+    """Gives the part as Postgres will return it, so that later turns' prompts begin with this one."""
     part = replace(part, provider_data=as_stored(part.provider_data))
     if isinstance(part, ToolCallPart):
         part.arguments, part.result = as_stored(part.arguments), as_stored(part.result)
@@ -255,7 +255,7 @@ def _as_read_later(part: Part) -> Part:
 
 
 def _stand_ins(history: _History) -> list[HistoryMessage]:
-    """They speak as the user, because a summary repeats what a user wrote."""
+    """Gives the summary or the notice of a gap. They speak as the user, whose words a summary repeats."""
     summary, messages = history.summary, []
     if summary and not summary.dropped:
         messages.append(summary_message(summary.message_id, summary.text))

@@ -121,7 +121,7 @@ def start_of_recent_turns(messages: list[HistoryMessage], room: int) -> int:
 
 
 def first_and_newest(messages: list[HistoryMessage], room: int) -> list[HistoryMessage]:
-    """Of messages that don't all fit: the first one, and then the newest, in their order."""
+    """Keeps the messages that fit, preferring the first one and then the newest, in their order."""
     kept = set()
     for message in [*messages[:1], *reversed(messages[1:])]:
         if (size := size_of([message])) <= room:

@@ -50,7 +50,7 @@ def summary_passage(text: str, first_sequence: int, last_sequence: int) -> ChatP
 
 
 def passages_of(message: HistoryMessage, sequence: int, most_bytes: int) -> Iterator[ChatPassage]:
-    """A text of more than `most_bytes` becomes several."""
+    """Turns a message into labelled passages. A text of more than `most_bytes` becomes several."""
     for kind, text, attributes in _texts(message):
         if isinstance(text, Labelled) and len(text.encode()) < most_bytes:
             yield _passage(joined(text, "\n"), sequence, sequence)
@@ -60,7 +60,7 @@ def passages_of(message: HistoryMessage, sequence: int, most_bytes: int) -> Iter
 
 
 def _texts(message: HistoryMessage) -> Iterator[tuple[str, str, dict[str, str]]]:
-    """Each with the kind and the attributes of its label."""
+    """Gives each text of a message, with the kind and the attributes of its label."""
     for part in message.parts:
         match part:
             case TextPart() | NativeFile():

@@ -77,7 +77,7 @@ class Summariser:
         sequences: Mapping[str, int],
         room: int,
     ) -> str | None:
-        """A summary of the earlier one and these messages, or None if none can be had in this run.
+        """Summarises the earlier summary and these messages. None if no summary can be had in this run.
 
         Raises the `RunFailure` of a budget, and one that the run's next attempt may not meet.
         """
@@ -184,7 +184,7 @@ class Summariser:
         return piece
 
     async def _write(self, model: str, stretch: list[ChatPassage], longest: int) -> str:
-        """A summary that was cut at the token limit is asked for again, shorter."""
+        """Asks for a stretch's summary. One that was cut at the token limit is asked for again, shorter."""
         self._bytes_sent, tries = _size_of(stretch), 1
         while True:
             self._was_billed = False

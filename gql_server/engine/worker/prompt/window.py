@@ -31,7 +31,7 @@ class ContextWindow:
         return min(estimate, self.byte_limit or estimate)
 
     def corrected(self, sent_bytes: int, reported_tokens: int) -> "ContextWindow":
-        """After a prompt that is long enough to tell: a short one is mostly the provider's own framing."""
+        """Learns the bytes per token from a prompt. A short one is ignored, being mostly the provider's framing."""
         if sent_bytes < self.prompt_bytes / 8 or reported_tokens <= 0:
             return self
         seen = sent_bytes / reported_tokens
@@ -47,7 +47,7 @@ class ContextWindow:
 async def window_of(
     config: Config, provider: Provider, model: str, max_tokens: int | None = None, learnt: Json = None
 ) -> ContextWindow:
-    """`learnt` is an earlier window's JSON. It counts for as long as the stated window stays the same."""
+    """Finds a model's window. `learnt` is an earlier one's JSON, which counts while the stated size is the same."""
     provider_name, _, name = model.partition(":")
     section = config.providers.get(provider_name)
     if not (tokens := section and section.context_tokens):

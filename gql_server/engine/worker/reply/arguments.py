@@ -59,7 +59,7 @@ class ArgumentStreams:
         return self.take_finished()
 
     def take_finished(self) -> list[UnstoredPiece]:
-        """Only what a commit must store, so that no piece of a call comes after its part."""
+        """Takes the finished calls' pieces, which a commit must store so that none comes after its part."""
         taken, self._unstored = self._unstored, []
         return taken
 

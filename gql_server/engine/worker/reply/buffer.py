@@ -119,7 +119,7 @@ class ReplyBuffer:
         return next((call for call in reversed(calls_among(self.parts)) if call.call_id == call_id), None)
 
     def append(self, part: StreamedPart, text: str) -> None:
-        """The first half of a surrogate pair waits for its second, which the next delta may bring."""
+        """Adds text to a part. The first half of a surrogate pair waits for its second, in the next delta."""
         if self._half_pair and self._half_pair.part is part:
             text, self._half_pair = self._half_pair.text + text, None
         if "\ud800" <= text[-1:] <= "\udbff":
@@ -174,7 +174,7 @@ class ReplyBuffer:
         return list(enumerate(self._in_batch, self._revision + 1))
 
     def take_arguments(self) -> list[UnstoredPiece]:
-        """Like `take_deltas`, for the calls that the model is still writing."""
+        """Hands a batch the new arguments of the calls that the model is still writing."""
         self._arguments_in_batch = [] if self.needs_commit else self.arguments.take()
         return self._arguments_in_batch
 
@@ -190,17 +190,17 @@ class ReplyBuffer:
             self.mark_all_unstored()
 
     def reset_to(self, stored: Message) -> None:
-        """After a commit that stored all changes, and then took parts away."""
+        """Takes over the stored reply, after a commit that stored all changes and then took parts away."""
         self.message, self.parts, self._revision = stored, list(stored.parts or ()), stored.revision
 
     def mark_all_unstored(self) -> None:
-        """After a write that may or may not have been stored: the next one stores and announces everything."""
+        """Has the next write store and announce everything, after one whose outcome is unknown."""
         self.message, self._stored_checkpoint = None, None
         self._unstored_parts = {part.position: part for part in self.parts}
         self._unannounced = [PartChanged()] if self.parts else []
 
     async def write(self, change: SessionChange, run: Run) -> None:
-        """`run` is the stored state of this buffer's run. If the commit fails, call `mark_all_unstored`."""
+        """Adds the changes to a commit. `run` is the stored run. If the commit fails, call `mark_all_unstored`."""
         if self.parts and self.message is None:
             self.message = await read_message(change.tx, run.tenant_id, run.reply_id)
             self.message = self.message or await begin_reply(change, run, self.message_id, self._origin)

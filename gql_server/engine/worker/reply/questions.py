@@ -55,7 +55,7 @@ class Question:
         await settle(change, run)
 
     async def _is_for_staff(self, change: SessionChange, held: Run) -> bool:
-        """Only a Python agent reliably names the tool. An approval that another asks for may be about any of them."""
+        """Whether staff must approve. Only a Python agent names the tool reliably, so another's may be any."""
         tools = (await bindings_of(change.tx, held)).staff_tools
         if self.call and isinstance(change.backend.config.providers.get(held.provider), PythonProvider):
             return self.call.name in tools
@@ -63,7 +63,7 @@ class Question:
 
 
 class Questions:
-    """Most questions park the run. A live one keeps the agent's stream open, and is answered on this worker."""
+    """An outside agent's questions. Most park the run; a live one keeps the stream open, and is answered here."""
 
     def __init__(self, backend: Backend, buffers: Buffers, writer: Writer) -> None:
         self._parking: list[Question] = []
@@ -107,7 +107,7 @@ class Questions:
                 call.started = False
 
     async def start_approved_calls(self) -> None:
-        """Also those that were left unmade by a failure, if the run is retried."""
+        """Stores approved calls as started, also those that a failure left unmade before a retry."""
         self._started = [
             (buffer, call)
             for buffer in self._buffers.all

@@ -49,12 +49,12 @@ from gql_server.server.api.permissions import STAFF_FIELDS, AnyCaller, HasRole, 
 
 
 def definition_of(field: GraphQLField) -> StrawberryField | None:
-    """None for a field of introspection."""
+    """Gives Strawberry's definition of a field. None for a field of introspection."""
     return field.extensions.get(GraphQLCoreConverter.DEFINITION_BACKREF)
 
 
 def extensions_of(schema: strawberry.Schema) -> list[SchemaExtension]:
-    """New ones for a request. Strawberry's extension for directives is left out: it would slow every field."""
+    """Makes a request's schema extensions. Strawberry's for directives is left out: it would slow every field."""
     return [extension for extension in schema.get_extensions() if type(extension) is not DirectivesExtension]
 
 

@@ -110,7 +110,7 @@ class _Walk:
         return max(size, 0)
 
     def _stated_size(self, node: FieldNode, field: GraphQLField) -> int | None:
-        """A field whose list is short, whatever page is asked for, says so as `metadata={"list_size": 2}`."""
+        """Gives the size of a list that is always short, which its field states as `metadata={"list_size": 2}`."""
         if definition := definition_of(field):
             return definition.metadata.get("list_size") if definition.metadata else None
         return {"types": len(self._plan.schema.type_map), "fields": 10}.get(node.name.value)

@@ -43,7 +43,7 @@ overlapping_fields_can_be_merged.MAX_COMPLEXITY_BUDGET = 50_000
 
 
 class _IndexedSource(Source):
-    """graphql-core scans the text from its start for each location of each error."""
+    """A source with an index of its lines. graphql-core scans the whole text for each location of each error."""
 
     @cached_property
     def _line_starts(self) -> "array[int]":

@@ -40,7 +40,7 @@ _READER, _CONVERTER = ThreadPoolExecutor(1, "documents"), ThreadPoolExecutor(1, 
 
 
 class Engine:
-    """Each method raises `RequestErrors` and nothing else."""
+    """Prepares and executes GraphQL operations. Each method raises `RequestErrors` and nothing else."""
 
     def __init__(self, schema: strawberry.Schema, limits: Limits) -> None:
         check_support(schema)
@@ -99,7 +99,7 @@ class Engine:
         finish: Callable[[Result], Awaitable[Answer]],
         variables: dict[str, Any] | None,
     ) -> Answer:
-        """Time is counted only if the work was really large, so that a slow database makes no ordinary user wait."""
+        """Executes within the caller's limit. Only large work is timed, so a slow database delays no other user."""
         scope, running = context.scope, self._running
         values, convert = await self._admit(operation, variables, scope)
         # An admin's queries are not limited, because an app's backend works for many users.
@@ -134,7 +134,7 @@ class Engine:
         make_context: Callable[[], Context],
         request_extensions: dict[str, Any] | None = None,
     ) -> Results:
-        """`make_context` is called for each event that this subscriber executes, and must keep to one scope."""
+        """Opens a subscription. `make_context` is called for each event, and must keep to one scope."""
         try:
             context = make_context()
             if not self._schema.extensions:

@@ -64,7 +64,7 @@ def response_of(result: ExecutionResult | StrawberryResult, extensions: dict[str
 
 
 def log_bugs(errors: list[GraphQLError]) -> None:
-    """A bug is logged once, however many rows it struck."""
+    """Logs the errors that are bugs, each once, however many rows it struck."""
     logged = set()
     for error in errors:
         cause, place = error.original_error, ".".join(key for key in error.path or () if isinstance(key, str))
@@ -74,7 +74,7 @@ def log_bugs(errors: list[GraphQLError]) -> None:
 
 
 def _cause_to_show(error: GraphQLError) -> ApiError | GraphQLError | None:
-    """None for a bug. A GraphQLError of an app's own code is meant for the caller if it has a code."""
+    """Gives the cause that the caller may see, or None for a bug. An app's GraphQLError counts if it has a code."""
     cause = error.original_error or error
     if isinstance(cause, ApiError):
         return cause

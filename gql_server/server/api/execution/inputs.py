@@ -45,7 +45,7 @@ def count_list_items(value: Any, type_: GraphQLInputType, most: int) -> int:
 
 
 def _check_json(value: Any, name: str, limits: Limits) -> None:
-    """A level at a time, and each kind of value in it at once, since there may be hundreds of thousands."""
+    """Checks a JSON value a level at a time, each kind at once, since there may be hundreds of thousands."""
     level, depth = [value], 0
     # Each takes at least two bytes, so more would pass every limit on an argument's size.
     most = room = max(limits.message_bytes, limits.metadata_bytes, 65_536) // 2

@@ -22,7 +22,7 @@ _FREE_SECONDS = 0.005
 
 
 class Limiter:
-    """For one kind of work. Each caller does one piece of it at a time."""
+    """Limits one kind of costly work. Each caller does one piece of it at a time."""
 
     def __init__(self, limits: Limits) -> None:
         self._longest_wait = limits.statement_seconds
@@ -31,7 +31,7 @@ class Limiter:
         self._closed = asyncio.Event()
 
     async def in_thread(self, thread: Executor, scope: Scope | None, work: Callable[[], Value]) -> Value:
-        """Counts only the work's CPU time, and not the wait for other callers' work in that thread."""
+        """Runs the work in that thread, and charges its CPU time, but not the wait for other callers' work."""
         loop = asyncio.get_running_loop()
 
         def counted() -> Value:
@@ -53,7 +53,7 @@ class Limiter:
 
     @asynccontextmanager
     async def slot(self, scope: Scope | None) -> AsyncIterator[None]:
-        """The wait is bounded, because a client that has given up and asks again would otherwise queue without end."""
+        """Waits for the caller's slot, for a bounded time: a client that gives up and retries would queue for ever."""
         lock = self._locks.setdefault(scope, asyncio.Lock())
         try:
             async with asyncio.timeout(self._longest_wait):

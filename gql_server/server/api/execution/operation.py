@@ -204,7 +204,7 @@ class OperationCache:
         return self._operations.get(key, (None, 0))[0]
 
     def peek(self, key: Key) -> Operation | None:
-        """It changes nothing, not even the order of use, so another thread may call it."""
+        """Looks an operation up without changing the order of use, so another thread may call it."""
         try:
             return Cache.__getitem__(self._operations, key)[0]
         except KeyError:

@@ -35,7 +35,7 @@ class SharedResultSender:
 
 
 async def share_result(entry: Entry, audience: str, execute: Callable[[Entry], Awaitable[bytes]]) -> bytes:
-    """The first to arrive executes. If it is cancelled, the next in line takes over."""
+    """Executes an entry once for its audience. If the first to arrive is cancelled, the next takes over."""
     results = _results.setdefault(entry, {})
     while isinstance(found := results.get(audience), asyncio.Event):
         await found.wait()

@@ -101,12 +101,12 @@ class Subscription:
             await close()
 
     def send_directly(self, send: Callable[[bytes], bool]) -> None:
-        """While the iterator waits, `send` may be offered a shared result. It says False to get it the usual way."""
+        """Lets `send` take a shared result while the iterator waits. It says False to get it the usual way."""
         if isinstance(self._events, Follower) and self._audience:
             self._events.send_through(SharedResultSender(self._audience, send))
 
     async def _work_ahead(self, entry: Entry, audience: str) -> None:
-        """No entry is in two batches, so a batch that fails costs at most as much again. A delta reads nothing."""
+        """Executes the next entries as a batch. None is in two, so a failed batch costs at most as much again."""
         events = self._events
         if not isinstance(events, Follower) or entry.is_delta or entry.place.number <= self._batched_through:
             return
@@ -138,7 +138,7 @@ class Subscription:
         return await self._hooks.encode_event(result) if self._hooks else encode_result(result)
 
     async def _execute(self, event: Any) -> ExecutionResult | None:
-        """None if the event's subject is gone."""
+        """Executes the operation for an event, and retries passing faults. None if its subject is gone."""
         pause, retries = _FIRST_RETRY_SECONDS, Retries()
         while True:
             result = await self._operation.run(self._variables, self._make_context(), self._extras, event)

@@ -21,7 +21,7 @@ Handler = Callable[[Gateway, Request, AsyncExitStack], Awaitable[Response]]
 
 
 class HttpEndpoint:
-    """What the handler puts on the stack lives until the response has ended."""
+    """Serves a route and words its errors. What the handler puts on the stack lives until the response ends."""
 
     def __init__(self, gateway: Gateway, handler: Handler) -> None:
         self._gateway = gateway

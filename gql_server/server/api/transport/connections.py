@@ -33,7 +33,7 @@ RESTARTING = CloseReason(1012, "The server is restarting. Connect again.")
 
 
 class ClientConnection:
-    """Its task works inside `async with connection.lifetime`, which `end` interrupts wherever it waits."""
+    """An open socket or stream. Its task works inside `async with lifetime`, which `end` interrupts."""
 
     __slots__ = ("_keys_checked", "caller", "ending", "lifetime", "subscriptions")
 
@@ -61,7 +61,7 @@ class ClientConnection:
                 self.lifetime.reschedule(0)
 
     async def may_deliver(self) -> bool:
-        """Ask just before each result goes out: on a busy loop, a timer fires late."""
+        """Whether the credential still holds. Ask just before each result: on a busy loop, a timer fires late."""
         if self._keys_checked and not self._keys_checked.is_set():
             await self._keys_checked.wait()
         return self._is_open()

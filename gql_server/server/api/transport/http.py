@@ -51,7 +51,7 @@ def accepted(header: bytes) -> Accepted:
 
 
 async def serve_request(service: ApiResources, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
-    """Raises a Refusal or an ApiError only while the response has not begun."""
+    """Answers a GraphQL request. Raises a Refusal or an ApiError only while the response has not begun."""
     method = scope["method"]
     if method not in ("GET", "POST"):
         raise Refusal(405, BadInput("Use GET or POST."))

@@ -25,7 +25,7 @@ class PersistedQueries:
         self._registered = LRUCache[tuple[str, str], str](config.limits.persisted_query_bytes, _size_of)
 
     async def prepare(self, engine: Engine, params: Params, scope: Scope) -> Operation:
-        """Raises `RequestErrors`."""
+        """Finds, allows and prepares a request's operation. Raises `RequestErrors`."""
         try:
             query = self._query_of(params, scope.tenant)
             if self._allowed and not scope.serves_customers:

@@ -49,7 +49,7 @@ MULTIPART = Framing(
 
 
 class ResultStream(ClientConnection):
-    """Only an operation that is over for good gets the completion. Without it, clients connect again."""
+    """A streamed response. Only an operation that is over for good gets the completion, or clients reconnect."""
 
     __slots__ = ("_framing", "_send", "_service", "_started")
 
@@ -61,7 +61,7 @@ class ResultStream(ClientConnection):
         self._started = False
 
     async def run(self, params: Params, auth: AuthHeaders, receive: Receive) -> None:
-        """Raises an ApiError only while the response has not begun."""
+        """Streams the operation's results. Raises an ApiError only while the response has not begun."""
         connections = self._service.connections
         async with background(self._watch_peer(receive)):
             try:

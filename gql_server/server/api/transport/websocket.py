@@ -67,7 +67,7 @@ class Socket(ClientConnection, ABC):
 
     @abstractmethod
     async def on_frame(self, frame: Frame) -> None:
-        """Raises BadInput for a frame that breaks the protocol."""
+        """Acts on a frame. Raises BadInput for one that breaks the protocol."""
 
     @abstractmethod
     async def on_broken_frame(self, error: ApiError) -> None: ...
@@ -110,7 +110,7 @@ class Socket(ClientConnection, ABC):
         self.end(CloseReason(code, f"{error.code}: {error.message}"))
 
     async def start(self, id: str, payload: object, caller: Caller) -> None:
-        """A subscription is live when this returns, and only then is the next frame read."""
+        """Starts an operation. A subscription is live when this returns, and only then is the next frame read."""
         limit = self.service.backend.config.limits.subscriptions_per_socket
         try:
             if max(len(self.operations), len(self._executing)) >= limit:
