@@ -3,6 +3,7 @@
 import asyncio
 import re
 import uuid
+from functools import partial
 
 import pytest
 from graphql import Visitor, get_named_type, is_input_object_type, parse, visit
@@ -41,8 +42,8 @@ CASES = [(root, name, case) for root, fields in ROOT_FIELDS.items() for name in 
 
 
 @pytest.fixture
-async def tenants(start_server, model, stack, monkeypatch):
-    model.script = script
+async def tenants(start_server, database_url, model, stack, monkeypatch):
+    model.script = partial(script, database_url=database_url)
     monkeypatch.setenv("TEST_WEBHOOK_SECRET", SECRET)
     receiver = await stack.enter_async_context(Receiver())
     webhooks = {"app": receiver.webhook("app", "run.failed", tenants=["default"])}

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import uuid
+from functools import partial
 
 import pytest
 from graphql import get_named_type, is_abstract_type, is_composite_type
@@ -20,7 +21,7 @@ from tests.permissions.walk import EVENT_TYPES, LINKS, Witness, is_for_admins, s
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, read_run, run_when
 from tests.support.files import upload_file
-from tests.support.model import HttpError, Reasoning, ToolCall, slow_call
+from tests.support.model import HttpError, Reasoning, ToolCall, streamed_call
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
 from tests.support.world import create
@@ -63,7 +64,7 @@ CONFIG = {
 }
 
 
-def script(request):
+def script(database_url, request):
     agent, said = request.body["model"], request.last_user_text
     thought = [Reasoning("hidden_"), 0.06, Reasoning("reasoning hidden_reasoning")]
     if agent == "helper":
@@ -89,9 +90,9 @@ def script(request):
         case "hand":
             return ["One moment. [", 0.06, "@back: hidden_", 0.06, "handoff hidden_handoff] Thanks."]
         case "pay":
-            return slow_call("pay", {"note": "hidden_staffargument"})
+            return streamed_call(database_url, "pay", "note", "hidden_staffargument")
         case "ask":
-            return slow_call("ask_user", {"question": "Which bell?"})
+            return streamed_call(database_url, "ask_user", "question", "Which bell?")
         case "recall":
             return [ToolCall("search_sessions", {"query": "moment"})]
         case "fail":
@@ -103,8 +104,8 @@ class Shop:
     """Ada's sessions with agents that have workings of every kind."""
 
     async def open(self, start_server, model, **settings):
-        model.script = script
         self.server = server = await start_server(CONFIG, require_auth=True, secret_key="k" * 32)
+        model.script = partial(script, server.settings.database_url)
         self.admin = admin = server.client((await new_key(server))[1])
         self.ada = server.client((await new_key(server, "USER", "ada"))[1])
         self.base = base = await create(admin, "createKnowledgeBase", "knowledgeBase", name="Help", documentsPerUser=1)

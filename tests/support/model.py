@@ -9,10 +9,14 @@ import inspect
 import json
 import uuid
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
+from tests.support.postgres import sql
 from tests.support.rules import check_chat_completions
+from tests.support.waiting import eventually
 
 
 @dataclass
@@ -35,9 +39,19 @@ def call_piece(text, name=None):
     return {"choices": [{"index": 0, "delta": {"tool_calls": [piece]}, "finish_reason": None}]}
 
 
-def slow_call(name, arguments):
-    """The steps of a call that takes long enough for its arguments to be streamed."""
-    return [call_piece(json.dumps(arguments)[:-1], name), 0.4, call_piece("}"), Finish("tool_calls")]
+def streamed_call(database_url, name, argument, text):
+    """The steps of a call that ends only once the server has streamed its argument, which gets a random last word."""
+    word = uuid.uuid4().hex
+    is_streamed = partial(sql, database_url, "SELECT 1 FROM deltas WHERE strpos(text, $1) > 0", word)
+    beginning = json.dumps({argument: f"{text} {word}"})[:-1]
+    return [call_piece(beginning, name), Until(is_streamed), call_piece("}"), Finish("tool_calls")]
+
+
+@dataclass
+class Until:
+    """Holds a stream until `check` gives something true."""
+
+    check: Callable
 
 
 @dataclass
@@ -187,6 +201,8 @@ class ScriptedModel:
             match step:
                 case Gate():
                     await step.hold()
+                case Until():
+                    await eventually(step.check)
                 case int() | float():
                     await asyncio.sleep(step)
                 case HttpError():

@@ -5,7 +5,7 @@ import uuid
 
 from tests.support.callers import new_key
 from tests.support.files import upload_file
-from tests.support.model import HttpError, Reasoning, slow_call
+from tests.support.model import HttpError, Reasoning, ToolCall, streamed_call
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
 
@@ -13,8 +13,8 @@ MARK = re.compile(r"mark_[a-z]+_[a-z]+")
 LISTS = ("agents", "teams", "sessions", "messages", "runs")
 
 
-def script(request):
-    """Does what the last word of the user's message says, and repeats its mark."""
+def script(request, database_url=None):
+    """Does what the last word of the user's message says, and repeats its mark. Given the database, calls stream."""
     said = request.last_user_text
     mark = MARK.search(said)[0] if MARK.search(said) else "unmarked"
     if request.messages[-1]["role"] != "tool":
@@ -22,7 +22,10 @@ def script(request):
             if (said.endswith("delegate") and "helper" in tool["name"]) or (
                 said.endswith("ask") and tool["name"] == "ask_user"
             ):
-                return [Reasoning(mark), *slow_call(tool["name"], {next(iter(tool["parameters"]["properties"])): mark})]
+                name, argument = tool["name"], next(iter(tool["parameters"]["properties"]))
+                if database_url:
+                    return [Reasoning(mark), *streamed_call(database_url, name, argument, mark)]
+                return [Reasoning(mark), ToolCall(name, {argument: mark})]
         if said.endswith("hand off"):
             return [f"[@helper: {mark}]"]
         if said.endswith("fail"):
@@ -135,6 +138,13 @@ class User:
             WHERE message_id = $2 AND kind = 'TOOL_CALL'""",
             session,
             things["reply"],
+        )
+        # What a guard would leave. These agents have none, since arguments don't stream past one.
+        await sql(
+            self.tenant.server.settings.database_url,
+            """INSERT INTO guard_verdicts (tenant_id, id, session_id, run_id, guard, stage, action, created_at)
+            VALUES ($1, gen_random_uuid(), $2, $3, $4, 'reply', 'REWRITE', now())""",
+            *(self.tenant.name, session, last_run, self.tenant.admin_mark),
         )
         # What a function that left its call pending would leave.
         [(self.admin_things["pendingCall"],)] = await sql(
