@@ -61,6 +61,9 @@ class Tenant:
         team = await create(admin, "createTeam", "team", handle="team", name=public, leaderId=agent, memberIds=[helper])
         draft = "mutation($input: UpdateAgentInput!) { saveAgentDraft(input: $input) { __typename } }"
         await admin.data(draft, input={"id": helper, "description": secret})
+        await mutate(admin, "publishAgent", "__typename", id=helper, percent=1)
+        await admin.data("mutation($id: ID!) { rollBackAgent(id: $id) { __typename } }", id=helper)
+        await admin.data(draft, input={"id": helper, "description": secret})
         await mutate(admin, "setBudget", "__typename", tokens=1e12)
         shelf = await create(admin, "createKnowledgeBase", "knowledgeBase", name=secret, documentsPerUser=5)
         # The admin's key names no user, and so can't add one through the API.
