@@ -2,10 +2,8 @@
 
 import re
 
-import orjson
-
 from gql_server.base.clock import database_time
-from gql_server.base.values import Json
+from gql_server.base.values import Json, as_text
 
 # Other text in double braces is left alone, because instructions may be about templates.
 _PLACEHOLDER = re.compile(r"\{\{\s*((?:caller|server)\.[^\s{}]+)\s*\}\}")
@@ -18,9 +16,7 @@ def fill_placeholders(instructions: str, caller: dict[str, Json]) -> str:
         if not _KNOWN.fullmatch(match[1]):
             return match[0]
         value = _value_at({"caller": caller, "server": {"date": database_time().date().isoformat()}}, match[1])
-        if value in (None, ""):
-            return _MISSING
-        return value if isinstance(value, str) else orjson.dumps(value).decode()
+        return _MISSING if value in (None, "") else as_text(value)
 
     return _PLACEHOLDER.sub(fill, instructions)
 

@@ -4,11 +4,9 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-import orjson
-
 from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound
 from gql_server.base.scope import Scope
-from gql_server.base.values import Json, fingerprint, new_id
+from gql_server.base.values import Json, as_text, fingerprint, new_id
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.approvals import approval_obstacle, bindings_of
 from gql_server.conversations.runs.forms import checked_answer
@@ -78,8 +76,7 @@ def apply_answer(interrupt: Interrupt, call: CallPart) -> None:
     elif (reason := interrupt.response) is None:
         call.finish("DENIED", f"{who} denied this call.")
     else:
-        reason = reason if isinstance(reason, str) else orjson.dumps(reason).decode()
-        call.finish("DENIED", f"{who} denied this call: {reason}")
+        call.finish("DENIED", f"{who} denied this call: {as_text(reason)}")
 
 
 async def _close(
@@ -284,7 +281,3 @@ async def withdraw_questions(change: SessionChange, run: Run, call: CallPart) ->
 async def mark_delivered(change: SessionChange, ids: list[str]) -> None:
     sql = "UPDATE interrupts SET delivered = true WHERE tenant_id = $1 AND id = ANY($2)"
     await change.tx.fetch(sql, change.session.tenant_id, ids)
-
-
-async def interrupt_exists(change: SessionChange, id: str) -> bool:
-    return bool(await change.tx.select(INTERRUPTS, "tenant_id = $1 AND id = $2", change.session.tenant_id, id))

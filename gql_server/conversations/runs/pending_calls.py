@@ -143,8 +143,7 @@ async def get_pending_call(change: SessionChange, id: str) -> PendingCall | None
 
 
 async def approval_of(change: SessionChange, pending: PendingCall) -> Interrupt | None:
-    found = await change.tx.select(INTERRUPTS, "tenant_id = $1 AND id = $2", pending.tenant_id, pending.interrupt_id)
-    return next(iter(found), None)
+    return await change.tx.get(INTERRUPTS, pending.tenant_id, pending.interrupt_id)
 
 
 async def stored_call(db: Reader, pending: PendingCall) -> ToolCallPart | None:

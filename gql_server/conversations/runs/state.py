@@ -55,9 +55,7 @@ def put_interrupt(change: SessionChange, interrupt: Interrupt) -> None:
 
 
 async def get_run(change: SessionChange, id: str | None) -> Run | None:
-    if id is None:
-        return None
-    return next(iter(await change.tx.select(RUNS, "tenant_id = $1 AND id = $2", change.session.tenant_id, id)), None)
+    return await change.tx.get(RUNS, change.session.tenant_id, id)
 
 
 async def open_children(change: SessionChange, run: Run) -> list[Run]:

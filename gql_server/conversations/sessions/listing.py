@@ -15,7 +15,7 @@ from gql_server.catalog.reports.labels import LabelCount
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
 from gql_server.conversations.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
 from gql_server.conversations.sessions.visibility import message_condition
-from gql_server.storage.db.cursors import by_id, by_number, by_time
+from gql_server.storage.db.cursors import SortKey, by_id, by_number, by_time
 from gql_server.storage.db.database import Reader
 from gql_server.storage.db.paging import Listing, Order, Search, group_by
 from gql_server.storage.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key, unweighed
@@ -30,46 +30,25 @@ def _narrow_sessions(attributes: frozenset[str]) -> tuple[str, Callable[[list[An
     return ", ".join(f"sessions.{column}" for column in stored), partial(SESSIONS.load_partly, stored)
 
 
+def _session_order(name: str, column: str, *, descending: bool) -> Order[Session]:
+    keys = by_time(column), by_id("id")
+    return Order(name, "sessions", SESSIONS.columns, SESSIONS.load, keys, descending, narrow=_narrow_sessions)
+
+
+def _message_order(name: str, *keys: SortKey, parent: str | None = None) -> Order[Message]:
+    return Order(name, "messages", MESSAGE_COLUMNS, load_messages, keys, parent=parent, narrow=narrow_messages)
+
+
 _SESSION_ORDERS = {
-    name: Order(
-        f"sessions by {column}",
-        "sessions",
-        SESSIONS.columns,
-        SESSIONS.load,
-        (by_time(column), by_id("id")),
-        descending=True,
-        narrow=_narrow_sessions,
-    )
-    for name, column in (("CREATED", "created_at"), ("ACTIVITY", "active_at"))
+    "CREATED": _session_order("sessions by created_at", "created_at", descending=True),
+    "ACTIVITY": _session_order("sessions by active_at", "active_at", descending=True),
+    "WAITING": _session_order("sessions by wait", "needs_staff_since", descending=False),
 }
-_SESSION_ORDERS["WAITING"] = Order(
-    "sessions by wait",
-    "sessions",
-    SESSIONS.columns,
-    SESSIONS.load,
-    (by_time("needs_staff_since"), by_id("id")),
-    narrow=_narrow_sessions,
-)
 _NEEDS_STAFF = "needs_staff_since IS NOT NULL"
 _HAS_LABEL = """id IN (SELECT session_id FROM session_labels WHERE tenant_id = $1 AND name = {} AND value = {}
 AND agent_id = {} AND version = coalesce({}, version) AND day BETWEEN {} AND {})"""
-_MESSAGES_BY_AGE = Order(
-    "messages",
-    "messages",
-    MESSAGE_COLUMNS,
-    load_messages,
-    (by_time("messages.placed_at"), by_id("messages.id")),
-    narrow=narrow_messages,
-)
-_TRANSCRIPT = Order(
-    "transcript",
-    "messages",
-    MESSAGE_COLUMNS,
-    load_messages,
-    (by_number("messages.sequence"),),
-    parent="messages.session_id",
-    narrow=narrow_messages,
-)
+_MESSAGES_BY_AGE = _message_order("messages", by_time("messages.placed_at"), by_id("messages.id"))
+_TRANSCRIPT = _message_order("transcript", by_number("messages.sequence"), parent="messages.session_id")
 # As in the index messages_search.
 _INDEXED_TERMS = "(search_terms || ARRAY['tenant ' || tenant_id, 'owner ' || owner])"
 # `@>` compares each term with each of a message's, so the terms after these many are looked up by hashing.

@@ -23,6 +23,3 @@ class Echo(Provider):
             yield Text(word.group())
         words = len(text.split())
         yield Usage(words, words)
-
-    async def close(self) -> None:
-        pass

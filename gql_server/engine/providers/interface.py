@@ -346,4 +346,5 @@ class Provider(Protocol):
         """Which files this model takes as they are. It never raises."""
         return frozenset()
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        return None

@@ -1,7 +1,6 @@
 """gql-server keys: makes, lists and revokes API keys."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import click
 
@@ -9,16 +8,8 @@ from gql_server.base.scope import DEFAULT_TENANT
 from gql_server.base.values import parse_id
 from gql_server.catalog.auth.keys import CallerRole, check_name, create_key, list_keys, revoke_key
 from gql_server.server.commands.database import DatabaseTarget, database_options, option
-from gql_server.storage.db.database import Database
-
-Result = TypeVar("Result")
 
 tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the key belongs to.")
-
-
-def _run(target: DatabaseTarget, tenant: str, action: Callable[[Database], Awaitable[Result]]) -> Result:
-    check_name(tenant, "tenant")
-    return target.run(action)
 
 
 @click.group()
@@ -39,7 +30,8 @@ def keys() -> None:
 @database_options
 def create(target: DatabaseTarget, tenant: str, role: str, subject: str | None, name: str | None) -> None:
     """Make a key and print it. It cannot be shown again."""
-    _, secret = _run(target, tenant, lambda db: create_key(db, tenant, cast(CallerRole, role.upper()), subject, name))
+    check_name(tenant, "tenant")
+    _, secret = target.run(lambda db: create_key(db, tenant, cast(CallerRole, role.upper()), subject, name))
     click.echo(secret)
 
 
@@ -48,7 +40,8 @@ def create(target: DatabaseTarget, tenant: str, role: str, subject: str | None, 
 @database_options
 def list_command(target: DatabaseTarget, tenant: str) -> None:
     """List a tenant's keys, in tab-separated columns."""
-    found = _run(target, tenant, lambda db: list_keys(db, tenant))
+    check_name(tenant, "tenant")
+    found = target.run(lambda db: list_keys(db, tenant))
     click.echo("id\tprefix\trole\tsubject\tname\tcreated\trevoked")
     for key in found:
         created, revoked = (time and time.isoformat(timespec="seconds") for time in (key.created_at, key.revoked_at))
@@ -63,7 +56,8 @@ def list_command(target: DatabaseTarget, tenant: str) -> None:
 def revoke(target: DatabaseTarget, tenant: str, id: str) -> None:
     """Revoke the key with this ID, which `keys list` shows."""
     key_id = parse_id(id)
-    key = _run(target, tenant, lambda db: revoke_key(db, tenant, key_id))
+    check_name(tenant, "tenant")
+    key = target.run(lambda db: revoke_key(db, tenant, key_id))
     click.echo(f"Revoked {key.prefix}...")
 
 

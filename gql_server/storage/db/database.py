@@ -126,6 +126,10 @@ class Transaction:
     async def select(self, table: Table[Row], condition: str, *args: Any) -> list[Row]:
         return [self.track(table, row) for row in await table.read(self, condition, *args)]
 
+    async def get(self, table: Table[Row], tenant: str, id: str | None) -> Row | None:
+        """Reads and tracks the row with this id."""
+        return next(iter(await self.select(table, "tenant_id = $1 AND id = $2", tenant, id)), None) if id else None
+
     def rows(self) -> list[tuple[str, Any]]:
         """Those that were put, written yet or not, each after its table's name."""
         return [(table.name, row) for (table, _), row in self._put.items()]

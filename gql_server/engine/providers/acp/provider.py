@@ -99,9 +99,6 @@ class Acp(Provider):
         if response.stop_reason in ("refusal", "cancelled"):
             raise agent_error(self._name, f"the agent stopped with '{response.stop_reason}'.")
 
-    async def close(self) -> None:
-        pass
-
     async def _converse(self, agent: ClientSideConnection, request: Request, directory: Path) -> schema.PromptResponse:
         async with asyncio.timeout(_START_SECONDS):
             hello = await agent.initialize(acp.PROTOCOL_VERSION, _CAPABILITIES, self._about)

@@ -68,9 +68,6 @@ class PythonAgent(Provider):
             logger.exception("Provider '%s' raised an exception", self._name)
             raise agent_error(self._name, _describe(error)) from None
 
-    async def close(self) -> None:
-        pass
-
 
 def _import_target(name: str, target: str, directory: Path) -> Any:
     try:

@@ -11,12 +11,11 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.approvals import bindings_of
 from gql_server.conversations.runs.interrupts import (
     apply_answer,
-    interrupt_exists,
     open_interrupt,
     undelivered_answers,
 )
 from gql_server.conversations.runs.replies import NOT_MADE
-from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.conversations.runs.rows import INTERRUPTS, Interrupt, Run
 from gql_server.conversations.runs.state import get_run, settle
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import PARTS, CommandPart, ToolCallPart, calls_among, subrun_of
@@ -38,7 +37,7 @@ class Question:
             self.buffer.mark_changed(self.call)
 
     async def store(self, change: SessionChange, held: Run) -> None:
-        if await interrupt_exists(change, self.id):
+        if await change.tx.get(INTERRUPTS, held.tenant_id, self.id):
             return
         run = await get_run(change, self.buffer.run.id)
         run = run if run and not run.finished_at else held

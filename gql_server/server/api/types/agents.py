@@ -77,10 +77,6 @@ def knowledge_bases(root: rows.Agent, info: Info) -> object:
     return info.context.loaders.each(knowledge_bases_by_id, root.knowledge_base_ids)
 
 
-def saved_at(root: rows.Agent) -> datetime:
-    return root.updated_at
-
-
 @strawberry.type(description="An agent as it was after one edit. For admins.")
 class AgentVersion:
     version: int = field("Its number, from 1. Each saved state of a draft has a negative one, from -1.")
@@ -112,7 +108,7 @@ class AgentVersion:
     saved_by: str | None = field(
         "Who saved it, by their credential. Null if the server did, or if it is not known.", name="author"
     )
-    created_at: datetime = field("When this version was saved.", saved_at)
+    updated_at: datetime = field("When this version was saved.", name="createdAt")
 
 
 def guards(root: rows.Agent, info: Info) -> list[str]:
