@@ -17,8 +17,8 @@ from gql_server.catalog.guards.judging import Guards
 from gql_server.catalog.knowledge.embedders import Embedder, open_embedder
 from gql_server.storage.db.database import Database, Transaction, open_database
 from gql_server.storage.db.listener import Listener
-from gql_server.storage.feed.doorbell import Doorbell
 from gql_server.storage.feed.hub import Hub
+from gql_server.storage.feed.notifier import Notifier
 
 if TYPE_CHECKING:
     from gql_server.conversations.runs.queue import Claim
@@ -37,7 +37,7 @@ class Backend:
     config: Config
     db: Database
     listener: Listener
-    doorbell: Doorbell
+    notifier: Notifier
     hub: Hub
     files: FileStore
     credentials: Credentials
@@ -58,21 +58,21 @@ async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
     config, keyring = settings.config, Keyring(settings.secret_key)
     async with aclosing(Guards(config)) as guards, open_database(settings.database_url, config) as db:
         listener = Listener(db, settings.listen_url or settings.database_url, config.database.listener_ping_seconds)
-        doorbell = Doorbell(db)
-        db.on_signal += [listener.deliver, doorbell.signal]
+        notifier = Notifier(db)
+        db.on_signal += [listener.deliver, notifier.signal]
         hub = Hub(db, listener)
         credentials = Credentials(db, config, listener, keyring)
         async with (
             open_embedder(db, config, credentials) as embedder,
             background(listener.run()),
-            running_upkeep(*doorbell.services(), *hub.services()),
+            running_upkeep(*notifier.services(), *hub.services()),
         ):
             yield Backend(
                 settings,
                 config,
                 db,
                 listener,
-                doorbell,
+                notifier,
                 hub,
                 FileStore(db, config),
                 credentials,

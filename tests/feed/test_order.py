@@ -76,7 +76,7 @@ async def test_the_sweep_covers_a_writer_that_died_after_its_commit(start_server
     writer, reader = await start_server(worker=False), await start_server(worker=False)
     chat = await Conversation.start(writer)
     replies, events = await reader.subscribe(AGENT_MESSAGES), await Conversation(reader, chat.id).events()
-    monkeypatch.setattr(writer.backend.doorbell, "publish", lambda *_: None)
+    monkeypatch.setattr(writer.backend.notifier, "publish", lambda *_: None)
     await chat.append("ASSISTANT", "unannounced")
     assert (await replies.next())["message"]["content"] == "unannounced"
     assert (await events.next())["message"]["content"] == "unannounced"

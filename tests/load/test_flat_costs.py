@@ -46,7 +46,7 @@ async def test_an_event_is_not_numbered_before_an_earlier_one_of_its_session(sta
     dying, living = await start_server(worker=False), await start_server(worker=False)
     chat = await Conversation.start(dying)
     replies = await living.subscribe(AGENT_MESSAGES)
-    monkeypatch.setattr(dying.backend.doorbell, "publish", lambda *_: None)
+    monkeypatch.setattr(dying.backend.notifier, "publish", lambda *_: None)
     for number in range(3):
         await chat.append("ASSISTANT", f"unannounced {number}")
         await Conversation(living, chat.id).append("ASSISTANT", f"announced {number}")

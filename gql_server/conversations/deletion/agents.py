@@ -30,7 +30,7 @@ async def remove_agent(tx: Transaction, scope: Scope, id: str) -> None:
 
 async def abort_runs_of(backend: Backend, scope: Scope, id: str) -> None:
     """Announces the agent's deletion, and aborts its runs in a transaction for each session."""
-    backend.doorbell.publish(scope.tenant)
+    backend.notifier.publish(scope.tenant)
     # A run that is queued after this read is ended when it is claimed. If it was claimed with its message, it is
     # refused its model call, and so is claimed anew when its lease runs out.
     its_runs = "tenant_id = $1 AND agent_id = $2 AND finished_at IS NULL"

@@ -197,7 +197,7 @@ class SessionChange:
         written: list[Event | Delta] = [*self._events.values(), *self._deltas]
         self.tx.after_commit.append(partial(self.backend.hub.append, Log(*self.key), self._number_before, written))
         since = min(event.created_at for event in self._events.values())
-        self.tx.after_commit.append(partial(self.backend.doorbell.publish, session.tenant_id, since))
+        self.tx.after_commit.append(partial(self.backend.notifier.publish, session.tenant_id, since))
 
 
 def timed(locking_query: str) -> str:

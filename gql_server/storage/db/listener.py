@@ -1,4 +1,4 @@
-"""The one LISTEN connection of a process. A notification is a doorbell: the data is always in a table."""
+"""The one LISTEN connection of a process. A notification is a notifier: the data is always in a table."""
 
 import asyncio
 import logging
