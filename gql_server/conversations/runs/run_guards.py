@@ -38,7 +38,7 @@ class RunGuards:
         return judgement
 
     async def judge_file(self, stage: GuardStage, file_id: str, text: str) -> Judgement:
-        """Each prompt reads an attachment anew, so the same verdict on it is stored once for its session."""
+        """Judges an attachment's text. Each prompt reads it anew, so a verdict is stored once for its session."""
         judgement = await self._backend.guards.judge(self.names, self._input(stage, text))
         session = UUID(self._run.session_id)
         await self._store(

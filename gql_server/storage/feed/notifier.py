@@ -41,7 +41,7 @@ class Notifier:
         self._wake.set()
 
     def signal(self, channel: str, payload: str = "") -> None:
-        """A hint to other processes, which must cope if it is lost."""
+        """Queues a NOTIFY to other processes, which must cope if it is lost."""
         self._signals.add((channel, payload))
         self._wake.set()
 
@@ -60,7 +60,7 @@ class Notifier:
             asyncio.get_running_loop().call_later(0.005, self.publish, tenant, tenants[tenant])
 
     async def _sweep(self) -> None:
-        """Covers a writer that died, or lost its connection, between its commit and its notification."""
+        """Numbers the events of a writer that died, or lost its connection, right after its commit."""
         started = time.monotonic()
         for tenant, since in await self._db.fetch(_TENANTS_WITH_UNNUMBERED_EVENTS):
             self.publish(tenant, since)

@@ -73,7 +73,7 @@ class Attachments:
         self._contents: dict[str, tuple[str, bytes]] = {}
 
     def send_fewer(self, model: str, refused: list[HistoryMessage], cause: str) -> None:
-        """After a refusal: the model gets as many images as the cause allows, or else all files as text."""
+        """Sends less after a refusal: as many images as the cause allows, or else all files as text."""
         images = sum(file.is_image for message in refused for file in files_in(message))
         if "image" in cause and (stated := _STATED_LIMIT.search(cause)) and int(stated[1]) < images:
             self._most_images[model] = int(stated[1])
@@ -81,7 +81,7 @@ class Attachments:
             self._kinds[model] = frozenset()
 
     async def show(self, messages: list[HistoryMessage], model: str, room: int) -> ShownFiles:
-        """Leaves no `FilePart` but those that are a `NativeFile`. The files of one message share half of the room."""
+        """Replaces each `FilePart` by text or a `NativeFile`. The files of one message share half of the room."""
         if not (holders := [message for message in messages if any(isinstance(p, FilePart) for p in message.parts)]):
             return ShownFiles(messages, {})
         if model not in self._kinds:
@@ -195,7 +195,7 @@ class Attachments:
         return replace(read, text=judgement.value, is_guarded=judgement.value != read.text)
 
     async def _content(self, file: File, most_bytes: int) -> tuple[str, bytes] | None:
-        """Its media type and bytes, unless they are too many."""
+        """Reads the file's media type and bytes, unless they are too many."""
         if file.id not in self._contents:
             if file.media_type in IMAGE_TYPES:
                 image = await self._backend.files.image(file)
