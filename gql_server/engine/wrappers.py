@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from gql_server.conversations.backend import Backend
+from gql_server.engine.experiments.replay import ReplayToolbox, SandboxModels
 from gql_server.engine.guards.models import GuardedModels
 from gql_server.engine.guards.toolbox import GuardedToolbox
 from gql_server.engine.tenant_keys import TenantModels
@@ -20,7 +21,7 @@ from gql_server.engine.worker.models import MeteredModels, Models
 async def open_models(backend: Backend) -> AsyncIterator[Models]:
     models = MeteredModels(backend)
     try:
-        yield GuardedModels(backend, TenantModels(backend, models))
+        yield GuardedModels(backend, SandboxModels(backend, TenantModels(backend, models)))
     finally:
         await models.close()
 
@@ -29,6 +30,6 @@ async def open_models(backend: Backend) -> AsyncIterator[Models]:
 async def open_toolbox(backend: Backend) -> AsyncIterator[Toolbox]:
     toolbox = ConfiguredToolbox(backend)
     try:
-        yield GuardedToolbox(backend, SessionToolbox(backend, toolbox))
+        yield GuardedToolbox(backend, ReplayToolbox(backend, SessionToolbox(backend, toolbox)))
     finally:
         await toolbox.close()

@@ -6,6 +6,7 @@ import click
 
 from gql_server.base.errors import ApiError, StartupError
 from gql_server.server.commands.audit import audit
+from gql_server.server.commands.evaluation import eval_command
 from gql_server.server.commands.keys import keys
 from gql_server.server.commands.maintenance import migrate_command, schema_command
 from gql_server.server.commands.manifest import apply_command, dump_command
@@ -50,6 +51,7 @@ for command in (
     audit,
     apply_command,
     dump_command,
+    eval_command,
     import_command,
     export_command,
 ):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.scope import Scope
-from gql_server.storage.db.database import Database, Reader
+from gql_server.storage.db.database import Database, Reader, Transaction
 from gql_server.storage.db.where import in_tenant
 
 Group = Literal["OWNER", "AGENT", "MODEL", "DAY"]
@@ -18,6 +18,10 @@ _COUNTS = (
     *("calls", "failed_calls", "estimated_calls", "unpriced_calls"),
     *("input_tokens", "output_tokens", "cached_input_tokens"),
 )
+
+_ADD_TO_DAY = f"""ON CONFLICT (tenant_id, whole_tenant, owner, day, agent_id, model) DO UPDATE SET
+    {", ".join(f"{count} = usage_days.{count} + EXCLUDED.{count}" for count in _COUNTS)},
+    cost = coalesce(usage_days.cost + EXCLUDED.cost, usage_days.cost, EXCLUDED.cost)"""
 
 # A call whose run has been deleted goes as soon as it is counted.
 _COUNT = f"""
@@ -48,11 +52,15 @@ WITH due AS MATERIALIZED (
     SELECT tenant_id, owner IS NULL, coalesce(owner, ''), day, agent_id, model,
         {", ".join(f"sum({count})" for count in _COUNTS)}, sum(cost)
     FROM due GROUP BY tenant_id, day, agent_id, model, ROLLUP (owner) ORDER BY 1, 2, 3, 4, 5, 6
-    ON CONFLICT (tenant_id, whole_tenant, owner, day, agent_id, model) DO UPDATE SET
-        {", ".join(f"{count} = usage_days.{count} + EXCLUDED.{count}" for count in _COUNTS)},
-        cost = coalesce(usage_days.cost + EXCLUDED.cost, usage_days.cost, EXCLUDED.cost)
+    {_ADD_TO_DAY}
 )
 SELECT count(*) FROM due"""
+
+_MOVE_DAYS = f"""
+WITH moved AS (DELETE FROM usage_days WHERE tenant_id = $1 RETURNING *)
+INSERT INTO usage_days (tenant_id, whole_tenant, owner, day, agent_id, model, {", ".join(_COUNTS)}, cost)
+SELECT $2, whole_tenant, '', day, agent_id, model, {", ".join(f"sum({count})" for count in _COUNTS)}, sum(cost)
+FROM moved GROUP BY whole_tenant, day, agent_id, model ORDER BY 2, 4, 5, 6 {_ADD_TO_DAY}"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,6 +98,14 @@ async def rename_spender(db: Database, tenant: str, owner: str, alias: str) -> N
             await tx.fetch(sql, tenant, owner, alias)
         for table in ("budgets", "budget_notices"):
             await tx.fetch(f"DELETE FROM {table} WHERE tenant_id = $1 AND owner = $2", tenant, owner)
+
+
+async def move_usage(tx: Transaction, source: str, tenant: str) -> None:
+    """Makes all the usage of the tenant `source` another's, and no owner's."""
+    # Calls first, as in `rename_spender`.
+    sql = "UPDATE model_calls SET tenant_id = $2, owner = '' WHERE tenant_id = $1 AND NOT counted"
+    await tx.fetch(sql, source, tenant)
+    await tx.fetch(_MOVE_DAYS, source, tenant)
 
 
 def _utc_day(moment: datetime, field: str, shift: timedelta = timedelta()) -> date:

@@ -18,6 +18,7 @@ from gql_server.catalog.auth.caller import Caller
 from gql_server.catalog.auth.keys import NAME_CHARACTERS
 from gql_server.catalog.usage.calls import ModelCall
 from gql_server.conversations.backend import Backend
+from gql_server.conversations.experiments.rows import ExperimentResult
 from gql_server.conversations.runs.rows import Interrupt, Run
 from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.storage.db.database import Database, commit_hook
@@ -93,6 +94,8 @@ class SessionReads:
             elif isinstance(value, Session):
                 if value.owner != own:
                     yield value.id
+            elif isinstance(value, ExperimentResult) and value.session_id:
+                yield value.session_id
             elif isinstance(value, list | Page):
                 yield from self._sessions_in(value.rows if isinstance(value, Page) else value)
 

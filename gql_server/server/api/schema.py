@@ -7,6 +7,7 @@ from gql_server.catalog.agents.listing import agents_by_id, teams_by_id
 from gql_server.catalog.files.rows import files_by_id
 from gql_server.catalog.knowledge.listing import documents_by_id, knowledge_bases_by_id
 from gql_server.catalog.usage.calls import calls_by_id
+from gql_server.conversations.experiments.listing import cases_by_id, experiments_by_id
 from gql_server.conversations.memory.notes import memories_by_id
 from gql_server.conversations.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.conversations.schedules.listing import schedules_by_id
@@ -21,6 +22,7 @@ from gql_server.server.api.types.capabilities import CapabilityQueries
 from gql_server.server.api.types.common import Node
 from gql_server.server.api.types.credentials import CredentialMutations, CredentialQueries
 from gql_server.server.api.types.events import EVENT_TYPES
+from gql_server.server.api.types.experiments import ExperimentMutations, ExperimentQueries
 from gql_server.server.api.types.fields import Id, field
 from gql_server.server.api.types.guards import GuardQueries
 from gql_server.server.api.types.keys import KeyMutations, KeyQueries
@@ -56,6 +58,8 @@ _NODE_READS = (
     deliveries_by_id,
     calls_by_id,
     memories_by_id,
+    cases_by_id,
+    experiments_by_id,
 )
 
 
@@ -86,6 +90,7 @@ class Query(
     UsageQueries,
     MemoryQueries,
     OwnDocumentQueries,
+    ExperimentQueries,
 ):
     node: Node | None = field("The object with this id, of whatever type.", node, ANY_CALLER)
 
@@ -107,6 +112,7 @@ class Mutation(
     UsageMutations,
     MemoryMutations,
     OwnDocumentMutations,
+    ExperimentMutations,
 ):
     pass
 

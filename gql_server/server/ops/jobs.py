@@ -9,6 +9,7 @@ from gql_server.catalog.reports.counting import outcome_counting
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.schedules.firing import tick_jobs
 from gql_server.conversations.sessions.reindexing import long_message_jobs, reindexing_jobs
+from gql_server.engine.experiments.trials import experiment_jobs
 from gql_server.engine.tools.toolbox import Toolbox
 from gql_server.engine.worker.background_calls import background_call_jobs
 from gql_server.engine.worker.labelling import label_jobs
@@ -22,6 +23,7 @@ from gql_server.storage.jobs.runner import JobRunner
 async def running_jobs(backend: Backend, models: Models, toolbox: Toolbox) -> AsyncIterator[JobRunner]:
     kinds: list[JobKind] = [tick_jobs(backend), long_message_jobs(backend.db), reindexing_jobs(backend.db)]
     kinds.append(background_call_jobs(backend, toolbox))
+    kinds.append(experiment_jobs(backend, models))
     async with AsyncExitStack() as stack:
         direct_url = backend.settings.listen_url or backend.settings.database_url
         kinds += await stack.enter_async_context(

@@ -1,6 +1,7 @@
 """Turns an event into one delivery job for each webhook that wants it."""
 
 from gql_server.base.config import Config, WebhookEvent
+from gql_server.base.sandboxes import is_sandbox
 from gql_server.storage.db.database import Transaction
 from gql_server.storage.jobs.queue import enqueue_job
 
@@ -22,6 +23,8 @@ def notify_webhooks(
     details: dict[str, str | int] | None = None,
 ) -> None:
     """The event is delivered if, and only if, `tx` commits."""
+    if is_sandbox(tenant):
+        return
     for name, webhook in config.webhooks.items():
         if event in webhook.events and (webhook.tenants is None or tenant in webhook.tenants):
             ids = {"sessionId": session_id, "runId": run_id, "messageId": message_id, "interruptId": interrupt_id}
