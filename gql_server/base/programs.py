@@ -33,7 +33,7 @@ def find(name: str, also_in: Iterable[Path] = ()) -> Iterator[Path]:
 
 
 def find_or_install(name: str, spec: str, usable: Callable[[Path], bool] = lambda _: True) -> Path:
-    """`spec` is a conda match spec, such as "nodejs=22"."""
+    """Finds a usable copy of the program, or installs one. `spec` is a conda match spec, such as "nodejs=22"."""
     return next(filter(usable, find(name)), None) or install(spec) / name
 
 

@@ -32,7 +32,7 @@ class RateLimit:
         return 0
 
     def spend(self, identity: Hashable, amount: float, longest_debt: float) -> None:
-        """For work whose price is known only afterwards. A debt is paid off in `longest_debt` seconds at most."""
+        """Charges for work after it is done. A debt is paid off in `longest_debt` seconds at most."""
         tokens, now = self._level(identity)
         self._buckets[identity] = (max(tokens - amount, -longest_debt * self._per_second), now)
 

@@ -61,7 +61,7 @@ class Retries:
 
     @property
     def pause(self) -> float:
-        """It doubles while memory is short, so that the tries span about a minute."""
+        """The seconds before the next try. They double while memory is short, so the tries span about a minute."""
         return PAUSE_SECONDS * 2.0 ** self._faults[DatabaseOutOfMemory]
 
 

@@ -131,7 +131,7 @@ def mark_failed(code: str) -> None:
 
 
 def trace_headers() -> dict[str, str]:
-    """Those that make the current span the parent of what a request's receiver does."""
+    """Gives the headers that make the current span the parent of what a request's receiver does."""
     headers: dict[str, str] = {}
     if _tracer:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

@@ -28,14 +28,14 @@ from gql_server.engine.tools.names import possible_names
 
 
 async def warnings_for(config: Config, agent: Agent, listings: list[ToolListing]) -> list[str]:
-    """`listings` are those of the agent's tool servers that a worker has tried."""
+    """Lists what will not work as the agent reads. `listings` are those of its tool servers that were tried."""
     unlisted = await unlisted_models(config, [agent.model, *agent.fallback_models])
     # In a thread, because a model's profile or a Python agent may have to be imported.
     return await asyncio.to_thread(lambda: list(dict.fromkeys(_warnings(config, agent, listings, unlisted))))
 
 
 def _warnings(config: Config, agent: Agent, listings: list[ToolListing], unlisted: dict[str, str]) -> Iterator[str]:
-    """Each begins with the name of the field that causes it, and a colon."""
+    """Gives the warnings. Each begins with the name of the field that causes it, and a colon."""
     kinds = provider_kinds(config)
     for field, model in [("model", agent.model), *(("fallbackModels", model) for model in agent.fallback_models)]:
         provider, _, name = model.partition(":")

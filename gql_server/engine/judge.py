@@ -58,7 +58,7 @@ async def conversation_for_judge(
 async def ask_judge(
     models: Models, model: str, run: Run, *, purpose: Purpose, question: str, choices: Sequence[str], material: Labelled
 ) -> Ruling:
-    """`question` and `choices` must be an admin's words. Raises `RunFailure`, also for an answer without a verdict."""
+    """Has a model choose. `question` and `choices` must be an admin's. Raises `RunFailure`, also without a choice."""
     instructions = _INSTRUCTIONS.format(question=question, choices=orjson.dumps(list(choices)).decode())
 
     async def ask(schema: Json) -> str:
@@ -79,7 +79,7 @@ def _schema(choices: Iterable[str]) -> Json:
 
 
 def _ruling_in(answer: str, choices: Sequence[str]) -> Ruling:
-    """Only a whole answer counts, since JSON in the midst of one may be a quotation of the user."""
+    """Parses the judge's answer. Only a whole one counts, since JSON within it may be a quotation of the user."""
     try:
         ruling = orjson.loads(answer.removeprefix("```json").strip("`"))
     except orjson.JSONDecodeError:

@@ -90,7 +90,7 @@ def _stored(request: Request, sources: list[Json], shown: list[Json], *, copies:
 
 
 def copy_of(request: Request) -> StoredRequest:
-    """For a request that the server wrote, such as one for a summary. Each message is in few of those."""
+    """Copies, for the record, a request that the server wrote, such as a summary's. Each message is in few."""
     shown = messages_as_json(request.history)
     return _stored(request, [{"copy": message} for message in shown], shown, copies=True)
 
@@ -98,7 +98,7 @@ def copy_of(request: Request) -> StoredRequest:
 def references_of(
     request: Request, *, reply_id: str, summary: Summary | None, result_limits: Mapping[str, int], left_out: Json
 ) -> StoredRequest:
-    """For a step's request. `result_limits` has the size of each shortened result, by the id of its part."""
+    """Gives a step's request by references. `result_limits` has each shortened result's size, by its part's id."""
     shown = messages_as_json(request.history)
     sources: list[Json] = []
     copies, may_extend = False, False

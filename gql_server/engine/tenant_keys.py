@@ -14,7 +14,7 @@ from gql_server.engine.worker.models import Models, Receiver
 
 
 class TenantModels(Models):
-    """It wraps the metered models directly, so that no other wrapper sees a key or asks without one."""
+    """Adds the tenant's key. It wraps the metered models directly, so no other wrapper sees a key or lacks one."""
 
     def __init__(self, backend: Backend, inner: Models) -> None:
         super().__init__(backend)

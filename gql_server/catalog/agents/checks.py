@@ -51,7 +51,7 @@ def check_description(config: Config, description: str | None) -> None:
 
 
 def check_agent(config: Config, agent: Agent, changed: Collection[str]) -> None:
-    """Only what changed is held against the configuration, so that an agent whose tool was removed can be edited."""
+    """Checks an agent. Only what changed must fit the configuration, so one whose tool is gone can be edited."""
     check_name(agent.name)
     check_description(config, agent.description)
     _check_size(config, (agent.avatar or "").encode(), "metadata_bytes", "avatar")

@@ -79,5 +79,5 @@ async def discard_draft(db: Database, scope: Scope, id: str) -> Agent:
 
 
 async def remove_draft(tx: Transaction, agent: Agent) -> None:
-    """Its states stay, for the runs that used them."""
+    """Deletes an agent's draft. Its states stay, for the runs that used them."""
     await tx.fetch("DELETE FROM agent_drafts WHERE tenant_id = $1 AND agent_id = $2", agent.tenant_id, agent.id)

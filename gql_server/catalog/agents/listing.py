@@ -60,7 +60,7 @@ async def latest_versions(
 
 
 async def versions_by_number(db: Reader, scope: Scope, keys: list[tuple[str, int]]) -> dict[tuple[str, int], Agent]:
-    """Each key is an agent's id and the number of one of its versions."""
+    """Reads versions of agents. Each key is an agent's id and the number of one of its versions."""
     records = await db.fetch(
         f"""SELECT found.* FROM unnest($2::uuid[], $3::integer[]) wanted (id, version), LATERAL (
             SELECT {AGENT_VERSIONS.columns} FROM agent_versions

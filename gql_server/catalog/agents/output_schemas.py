@@ -46,7 +46,7 @@ def parse_output(schema: Json, text: str) -> Json:
 
 
 def check_fit(schema: Json, value: Json, *, formats: bool = False) -> None:
-    """Raises ValueError, which says where the value does not fit."""
+    """Checks a value against a JSON Schema. Raises ValueError, which says where it does not fit."""
     from jsonschema import FormatChecker
     from jsonschema.exceptions import best_match
     from referencing import Registry

@@ -7,7 +7,7 @@ from gql_server.storage.db.database import Reader, Transaction
 
 
 async def rollouts_by_agent(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Rollout]:
-    """Each agent's latest. Only an admin is given any."""
+    """Reads each agent's latest rollout. Only an admin is given any."""
     sql = f"SELECT {ROLLOUTS.columns} FROM rollouts WHERE tenant_id = $1 AND agent_id = ANY ($2)"
     records = await db.fetch(sql, scope.tenant, ids) if scope.is_admin else []
     return {rollout.agent_id: rollout for rollout in ROLLOUTS.load(records)}
@@ -19,7 +19,7 @@ async def running_rollout(db: Reader, tenant: str, agent_id: str) -> Rollout | N
 
 
 async def end_rollout(tx: Transaction, rollout: Rollout, status: RolloutStatus, reason: str | None = None) -> None:
-    """The caller holds the roster's lock."""
+    """Ends a rollout. The caller holds the roster's lock."""
     rollout.status, rollout.reason, rollout.ended_at = status, reason, database_time()
     tx.put(ROLLOUTS, rollout)
     sql = "DELETE FROM rollout_troubles WHERE tenant_id = $1 AND agent_id = $2"

@@ -55,5 +55,5 @@ _SERVED = f"""SELECT {AGENT_VERSIONS.columns} FROM (
 
 
 async def served_agents(db: Reader, tenant: str, recipient: Recipient, ids: Sequence[str]) -> list[Agent]:
-    """Those that exist and are not deleted, in the order of `ids`, each in the version that this recipient gets."""
+    """Reads the agents that are not deleted, in the order of `ids`, each in the version that this recipient gets."""
     return AGENT_VERSIONS.load(await db.fetch(_SERVED, tenant, list(ids), *recipient)) if ids else []

@@ -39,7 +39,7 @@ async def create_tenant(tx: Transaction, tenant: str, model: str) -> bool:
 
 
 async def get_agents(db: Reader, tenant: str, ids: Sequence[str]) -> list[Agent]:
-    """Those that exist and are not deleted, in the order of `ids`."""
+    """Reads the agents that exist and are not deleted, in the order of `ids`."""
     found = await agents_by_id(db, Scope.admin(tenant), list(ids)) if ids else {}
     return [found[id] for id in ids if id in found]
 

@@ -76,7 +76,7 @@ def may_hand_off(text: str) -> bool:
 
 
 def before_handoff_text(text: str) -> str:
-    """For a text that may still grow: up to its first tag's colon. `without_handoff_texts` will begin the same."""
+    """Cuts a growing text at its first tag's colon. `without_handoff_texts` will begin the same."""
     opening = _OPENING.search(text)
     return text[: opening.end() - 1] if opening else text
 

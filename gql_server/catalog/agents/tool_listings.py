@@ -54,5 +54,5 @@ def sources_of(agent: Agent) -> list[str]:
 
 
 def has_server_tool(agent: Agent, server: str, tool: str) -> bool:
-    """`tool` is the server's own name for it."""
+    """Whether the agent has a tool server's tool. `tool` is the server's own name for it."""
     return server in agent.tools or f"{server}/{tool}" in agent.tools

@@ -53,7 +53,7 @@ class AuditedChange:
         tx.after_commit.append(self.end)
 
     async def record_alone(self, db: Database) -> None:
-        """For a change that succeeded without a write here, such as an app's own in another database."""
+        """Records a change that succeeded without a write here, such as an app's own in another database."""
         if self.covers_statements:
             async with db.transaction() as tx:
                 self.record(tx)
@@ -85,7 +85,7 @@ def auditing(change: AuditedChange) -> Iterator[AuditedChange]:
 
 @contextmanager
 def unaudited() -> Iterator[None]:
-    """For the server's own work in the midst of somebody's request, which must not be put down to them."""
+    """Keeps the server's own work in the midst of somebody's request from being put down to them."""
     token = commit_hook.set(None)
     try:
         yield

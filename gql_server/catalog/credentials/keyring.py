@@ -43,7 +43,7 @@ class Keyring:
         return key_id, nonce + self._ciphers[key_id].encrypt(nonce, secret.encode(), context)
 
     def decrypt(self, key_id: str, ciphertext: bytes, context: bytes) -> str | None:
-        """None if the key is not on the ring, or the context is another."""
+        """Decrypts a secret. None if the key is not on the ring, or the context is another."""
         if cipher := self._ciphers.get(key_id):
             with suppress(InvalidTag):
                 return cipher.decrypt(ciphertext[:_NONCE_BYTES], ciphertext[_NONCE_BYTES:], context).decode()

@@ -68,7 +68,7 @@ class Credentials:
         return await CREDENTIALS.read_one(self._db, f"{_IN_SLOT} AND (expires_at > now()) IS NOT FALSE", *slot)
 
     def secret_of(self, credential: Credential) -> str | None:
-        """None if it was stored for another URL than the configured one, or with a key that this process lacks."""
+        """Decrypts it. None if it was stored for another URL than the configured one, or with a key that is gone."""
         context = credential.slot.context(destination_of(self.config, credential.slot) or "")
         return self.keyring.decrypt(credential.key_id, credential.ciphertext, context)
 

@@ -63,7 +63,7 @@ class Converter:
         self.conditions = " ".join(f"{float(value):.12g}" for value in [_READERS_VERSION, *self._caps.values()])
 
     async def convert(self, form: Form, media_type: str, content: IO[bytes]) -> Rendition:
-        """`content` is a file on disk. Raises `UnreadableFile`."""
+        """Makes the text or the scaled image of `content`, which is a file on disk. Raises `UnreadableFile`."""
         _check_kind(form, media_type)
         uploads = self._config.uploads
         task = {"form": form, "media_type": media_type, **self._caps}

@@ -29,7 +29,7 @@ _NO_TITLE = re.compile(
 
 
 def extract_text(content: bytes, media_type: str) -> Reading:
-    """Raises `Refused`, or whatever a damaged file leads its parser into."""
+    """Reads a file's text. Raises `Refused`, or whatever a damaged file leads its parser into."""
     reader = _READERS.get(media_type, "text:read_text")
     reading: Reading = resolve_name(f"gql_server.catalog.files.readers.{reader}")(content)
     if not reading.text.strip():

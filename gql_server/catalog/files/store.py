@@ -181,7 +181,7 @@ SET (read_under, media_type, content, title, warnings, error) = ($4, $5, $6, $7,
 
 
 def _plain_name(name: str) -> str:
-    """Without the folders that some clients send, and on one line."""
+    """Gives a file's name on one line, and without the folders that some clients send."""
     name = " ".join(storable_text(name).replace("\\", "/").rpartition("/")[2].split()) or "file"
     if len(name) > NAME_CHARACTERS:
         raise LimitExceeded(f"A file's name can hold at most {NAME_CHARACTERS} characters.", field="file")

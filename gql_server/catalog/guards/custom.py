@@ -30,7 +30,7 @@ class GuardFailed(Exception):
 
 
 def _fits(schema: Json, value: Json) -> bool | None:
-    """None if the schema can't be applied. The empty registry keeps a `$ref` from being fetched."""
+    """Whether the value fits, or None if the schema can't be applied. The empty registry fetches no `$ref`."""
     try:
         return bool(Draft202012Validator(schema, registry=Registry()).is_valid(value))
     except Exception:

@@ -54,13 +54,13 @@ class Embedded(NamedTuple):
 
 class EmbeddingModel(Protocol):
     async def embed(self, texts: list[str], key: str | None = None) -> Embedded:
-        """`key` is a tenant's own, in place of the operator's. Raises `JobFailure`."""
+        """Embeds the texts. `key` is a tenant's own, in place of the operator's. Raises `JobFailure`."""
 
     async def close(self) -> None: ...
 
 
 class Embedder:
-    """Its vectors have length 1, so that a dot product is the cosine."""
+    """Embeds passages and queries. Its vectors have length 1, so that a dot product is the cosine."""
 
     def __init__(self, db: Database, config: Config, credentials: Credentials) -> None:
         self._db = db
@@ -87,7 +87,7 @@ class Embedder:
             await self._record(payer, used)
 
     async def embed_query(self, text: str, payer: Payer) -> Vector | None:
-        """None if the model refuses this query, while it is down or slow, and while a budget is used up."""
+        """Embeds a query. None if the model refuses it, is down or is slow, and while a budget is used up."""
         if await self.refusal(payer):
             return None
         try:

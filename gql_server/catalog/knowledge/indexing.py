@@ -85,7 +85,7 @@ async def indexing_jobs(
 
 
 def _job_kind(model: str) -> str:
-    """Only a worker that has the model takes its jobs."""
+    """Names a model's embedding jobs, so that only a worker that has the model takes them."""
     return f"embed_document:{model}"
 
 
@@ -132,7 +132,7 @@ async def _enqueue_some(db: Database, model: str, other_models: list[str]) -> bo
 
 
 async def _embed_document(db: Database, embedder: Embedder, attempt: JobAttempt) -> None:
-    """Each batch commits by itself, so another attempt goes on where this one stopped."""
+    """Embeds a document's passages. Each batch commits by itself, so another attempt goes on from there."""
     tenant, id, _, _ = key = _key_of(attempt.job, embedder.name)
     records = await db.fetch(
         f"""SELECT knowledge_base_id, title, text, CASE WHEN added_by_owner THEN owner ELSE '' END

@@ -49,7 +49,7 @@ _POOLED_OUTPUT = "sentence_embedding"
 
 
 class OnnxModel:
-    """It is loaded at its first use, so that a download that fails does not keep the server from starting."""
+    """A local model. It is loaded at its first use, so that a failed download does not stop the server's start."""
 
     def __init__(self, name: str, config: Config) -> None:
         self._name = name
@@ -108,7 +108,7 @@ class OnnxModel:
                 raise ValueError(f"its pooling is {other}, and must be one of {', '.join(_POOLINGS)}.")
 
     def _json(self, path: str, *, must_know: bool = False) -> Any:
-        """None if the model has no such file or, unless `must_know`, if the hub can't say."""
+        """Reads one of the model's files. None if there is none or, unless `must_know`, if the hub can't say."""
         try:
             return json.loads(self._file(path).read_bytes())
         except LocalEntryNotFoundError as error:

@@ -43,7 +43,7 @@ async def rehearsal(db: Database) -> AsyncIterator[Transaction]:
 
 
 async def apply_manifest(tx: Transaction, config: Config, tenant: str, loaded: LoadedManifest) -> list[Change]:
-    """Raises a StartupError that names the key, if the API would have refused one of its values."""
+    """Makes the tenant match the manifest. Raises a StartupError that names a key which the API would refuse."""
     return await _Application(tx, config, tenant, loaded, await lock_stored(tx, tenant)).run()
 
 

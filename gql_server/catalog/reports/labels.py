@@ -40,7 +40,7 @@ class LabelCount:
 
 
 async def set_labelling(db: Database, config: Config, scope: Scope, labelling: Labelling) -> Agent:
-    """Without questions, it ends the labelling. Labels that were given stay."""
+    """Sets the questions by which sessions are labelled. Without any it ends that, and given labels stay."""
     _check(config, labelling)
     async with db.transaction() as tx:
         agent = await existing_agent(tx, scope, labelling.agent_id)

@@ -137,7 +137,7 @@ async def list_budgets(db: Reader, tenant: str, after_owner: str | None, limit: 
 
 
 async def own_budget(db: Reader, scope: Scope) -> Budget | None:
-    """The caller's own or else the default, for the period that binds them most. The tenant's is not theirs to see."""
+    """Reads the caller's budget or the default, for the period that binds most. The tenant's is not theirs to see."""
     sql = "SELECT budget_state(budget, $2) FROM budgets_of($1, $2) budget WHERE scope <> 'TENANT'"
     found = [Budget.from_state(state) for (state,) in await db.fetch(sql, scope.tenant, scope.subject)]
     return max(found, key=lambda budget: (min(budget.share_used, 1), budget.resets_at), default=None)

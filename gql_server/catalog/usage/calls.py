@@ -159,7 +159,7 @@ async def calls_by_run(db: Reader, scope: Scope, keys: list[tuple[str, str]]) ->
 
 
 async def texts_by_call(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -> dict[tuple[str, str], CallText]:
-    """For calls that the caller has been given. A key is the ids of a run and a call."""
+    """Reads the requests and errors of calls that the caller was given. A key is the ids of a run and a call."""
     sql = """SELECT run_id, call_id, request, error_message FROM unnest($2::uuid[], $3::uuid[]) wanted (run, call),
     LATERAL (
         SELECT * FROM model_requests WHERE tenant_id = $1 AND run_id = wanted.run AND call_id = wanted.call LIMIT 1

@@ -53,7 +53,7 @@ _TOTALS = f"""SELECT session, run, sums.* FROM unnest($2::uuid[], $3::uuid[]) wa
 
 
 async def totals_of(db: Reader, scope: Scope, subjects: list[Subject]) -> dict[Subject, Totals]:
-    """For sessions and runs that the caller has been given. Titles and estimates count only towards the cost."""
+    """Sums the usage of sessions and runs that the caller was given. Titles and estimates add only to the cost."""
     records = await db.fetch(_TOTALS, scope.tenant, *zip(*subjects, strict=True))
     return {
         (session_id, run_id): Totals(

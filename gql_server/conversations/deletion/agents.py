@@ -21,7 +21,7 @@ async def delete_agent(backend: Backend, scope: Scope, id: str) -> None:
 
 
 async def remove_agent(tx: Transaction, scope: Scope, id: str) -> None:
-    """After the commit, call `abort_runs_of`."""
+    """Deletes an agent in this transaction. After the commit, call `abort_runs_of`."""
     await mark_deleted(tx, scope, id)
     await delete_schedules_of_agent(tx, scope.tenant, id)
     now = await tx.fetchval("SELECT clock_timestamp()")

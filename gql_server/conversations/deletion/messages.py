@@ -70,7 +70,7 @@ async def _erase(change: SessionChange, message: Message) -> None:
 
 
 async def _announce_selected_sibling(change: SessionChange, message: Message) -> None:
-    """Its place among its alternatives has changed."""
+    """Tells subscribers of the selected sibling, whose place among its alternatives has changed."""
     for id, role in await change.tx.fetch(
         """SELECT id, role FROM messages WHERE tenant_id = $1 AND session_id = $2 AND selected AND NOT deleted
         AND parent_id IS NOT DISTINCT FROM $3""",

@@ -61,7 +61,7 @@ _DELETE_MESSAGES = """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY (AR
 
 
 async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
-    """The scope must be an admin's. Returns the number of sessions that were deleted.
+    """Deletes all that is an owner's, and returns the number of sessions. The scope must be an admin's.
 
     A session that is made after the start stays, so that a user who keeps writing can't make this go on for ever.
     """

@@ -58,7 +58,7 @@ async def find_undeclared(tx: Transaction, tenant: str, loaded: LoadedManifest) 
 
 
 async def prune(tx: Transaction, scope: Scope, undeclared: Undeclared) -> None:
-    """After the commit, the caller aborts the runs of the agents."""
+    """Deletes what the manifest does not declare. After the commit, the caller aborts the agents' runs."""
     for team in undeclared.teams:
         await remove_team(tx, team)
     for agent in undeclared.agents:

@@ -47,7 +47,7 @@ def _person(session: Session) -> tuple[str, str, str]:
 
 
 async def notes_for(db: Reader, session: Session) -> list[Memory]:
-    """Those on the person whom this session is with, oldest first."""
+    """Reads the notes on the person whom this session is with, oldest first."""
     tenant, *person = _person(session)
     return await MEMORIES.read(db, f"{_OF_PERSON} ORDER BY created_at, id", real_tenant(tenant), *person)
 

@@ -33,7 +33,7 @@ EXISTS (SELECT {RUNNING_ROLLOUT})"""
 
 
 def _in_reach(granted: str) -> str:
-    """`granted` is SQL for the private agents that the caller may address, or NULL for all of them."""
+    """Gives SQL for whether the caller may address an agent. `granted` lists private ones, or is NULL for all."""
     return f"(served.visibility = 'PUBLIC' OR {granted} IS NULL OR agents.id = ANY({granted}))"
 
 

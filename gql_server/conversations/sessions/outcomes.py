@@ -52,7 +52,7 @@ async def note_staff_request(tx: Transaction, session: Session, run_id: str) -> 
 
 
 def note_staff_involved(tx: Transaction, session: Session) -> None:
-    """For a session in which staff are involved. It is safe to repeat."""
+    """Counts a session as one in which staff are involved. It is safe to repeat."""
     for agent_id, entry in (session.counted_under or {}).items():
         if not entry["with_staff"] and (work := first_work(session, agent_id)):
             entry["with_staff"] = True
@@ -60,7 +60,7 @@ def note_staff_involved(tx: Transaction, session: Session) -> None:
 
 
 async def note_rating(tx: Transaction, session: Session, reply: Message, rating: Rating | None) -> None:
-    """Call it before the owner's rating is replaced. A reply whose run was not counted is left out."""
+    """Counts the owner's new rating, before the old is replaced. A reply whose run was not counted is left out."""
     if rating == reply.rating or not (work := await _work_of(tx, session, reply.run_id)):
         return
     if (first := first_work(session, work.agent_id)) and work.queued_at >= first.queued_at:

@@ -178,7 +178,7 @@ class PartRecord(Record):
 
 
 class FileRecord(Record):
-    """It comes before the first message that has the file."""
+    """A file with its bytes. It comes before the first message that has the file."""
 
     type: Literal["file"] = "file"
     id: Id

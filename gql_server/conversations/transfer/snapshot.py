@@ -27,7 +27,7 @@ def _in_session(table: str, column: str, shown: str = "true") -> str:
 
 
 class Snapshot:
-    """`tx` must be REPEATABLE READ. It gives what the caller is shown.
+    """Reads one session as the caller is shown it. `tx` must be REPEATABLE READ.
 
     The children of a message that is hidden from them hang on the nearest one that is not.
     """

@@ -90,7 +90,7 @@ def conversation_of(instructions: str, history: list[HistoryMessage], id_rule: r
 
 
 def with_calls_as_text(conversation: Conversation) -> Conversation:
-    """For a chat template that has no place for a tool's result. The user's turn then brings it."""
+    """Puts calls and results in plain turns, for a chat template that has no place for a tool's result."""
     turns: list[UserTurn | AssistantTurn] = []
     for turn in conversation.turns:
         if isinstance(turn, UserTurn):

@@ -106,7 +106,7 @@ def result_text(call: ToolCallPart) -> str:
 
 
 def parse_json(text: str | bytes) -> Json:
-    """Raises ValueError."""
+    """Parses a provider's JSON. Raises ValueError."""
     try:
         # Not orjson, which refuses half of a surrogate pair, whose other half may come in the next delta.
         return json.loads(text if isinstance(text, str) else text.decode(errors="replace"))

@@ -335,7 +335,7 @@ class Provider(Protocol):
     most_images: int | None = None
 
     def stream(self, request: Request) -> AsyncGenerator[ProviderEvent, None]:
-        """Raises `RunFailure`. Cancelling or closing the stream stops the request or process behind it."""
+        """Streams one answer. Raises `RunFailure`. Cancelling or closing it stops the request or process behind it."""
         ...
 
     async def context_window(self, model: str) -> int | None:

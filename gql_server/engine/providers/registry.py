@@ -35,7 +35,7 @@ class Providers:
 
 
 def available_providers(config: Config) -> list[str]:
-    """Those that this process can use: the configured ones, and the hosted ones whose key it has."""
+    """Lists the providers that this process can use: the configured ones, and hosted ones whose key it has."""
     configured = [name for name, section in config.providers.items() if not isinstance(section, HostedProvider)]
     hosted = [name for name, variable in HOSTED_PROVIDERS.items() if os.environ.get(variable, "").strip()]
     return sorted({"echo", *configured, *hosted})

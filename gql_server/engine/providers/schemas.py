@@ -154,7 +154,7 @@ class _Rewriter:
             yield "$ref", f"#/$defs/{name}"
 
     def _definition_of(self, ref: str) -> str | None:
-        """None for a reference to another document, or to nothing."""
+        """Finds what a `$ref` points to. None for a reference to another document, or to nothing."""
         if ref not in self._names and (ref == "#" or ref.startswith("#/")):
             with suppress(LookupError, TypeError, ValueError):
                 target, key = self._original, "Root"

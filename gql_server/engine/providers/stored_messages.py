@@ -52,7 +52,7 @@ def text_message(id: str, role: Role, text: str) -> HistoryMessage:
 
 
 def user_message(id: str, text: str) -> HistoryMessage:
-    """For what the server adds to a prompt in words that a user or a model may have written."""
+    """Makes a user's message of what the server adds to a prompt, in words that a user or a model may have written."""
     return text_message(id, "USER", text)
 
 

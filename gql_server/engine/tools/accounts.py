@@ -73,7 +73,7 @@ class Accounts:
         raise await self._sign_in_for(slot, challenge)
 
     async def _sign_in_for(self, slot: Slot, challenge: Challenge | None) -> Exception:
-        """Without `oauth` there is no link, and the run waits for the app to store a token."""
+        """Asks for a sign-in. Without `oauth` there is no link, and the run waits for the app to store a token."""
         if not self._backend.config.tool_servers[slot.name].oauth:
             return SignInRequired(slot.name)
         try:

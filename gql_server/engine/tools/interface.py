@@ -113,5 +113,5 @@ class Tool:
         return {self.spec.name, self.source, *self.other_names}
 
     def is_among(self, names: Collection[str]) -> bool:
-        """For `approvalTools`: a tool must not slip past its approval when a clash of names begins or ends."""
+        """Whether it goes by any of these names, so that no clash of names lets it slip past its approval."""
         return not (self.is_sign_in or self.names.isdisjoint(names))

@@ -63,7 +63,7 @@ class McpServer:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def tools(self) -> tuple[list[Tool], list[str]]:
-        """Its tools, and why others are left out. Raises `ToolServerDown`, at once if that is known already."""
+        """Lists its tools, and why others are left out. Raises `ToolServerDown`, at once if that is known already."""
         connection, listing = await self._connection_in_time()
         tools = [
             Tool(

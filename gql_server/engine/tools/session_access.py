@@ -50,7 +50,7 @@ class ListedFile:
 
 
 class SessionAccess:
-    """Its public methods may be awaited on any event loop, and raise `ToolError`."""
+    """A tool's access to its session. Its public methods work on any event loop, and raise `ToolError`."""
 
     def __init__(self, backend: Backend, run: Run, call_id: str, guards: RunGuards, tool: str) -> None:
         self._backend = backend

@@ -29,7 +29,7 @@ class ToolThreads:
         self._stuck: set[Future[Any]] = set()
 
     async def run(self, function: Callable[[], Any]) -> Any:
-        """Raises `ToolError` at once while every thread is stuck."""
+        """Runs a function in a thread. Raises `ToolError` at once while every thread is stuck."""
         if len(self._stuck) >= self._size:
             logger.warning("The tool %s was not called, because all its %d threads are stuck", self._tool, self._size)
             raise ToolError("The call was not made, because this tool's earlier calls hang.")

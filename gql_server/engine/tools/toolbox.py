@@ -108,7 +108,7 @@ class ConfiguredToolbox:
         return await (self._own_listing(server, session) if section and section.auth else self._shared_listing(server))
 
     async def _own_listing(self, server: str, session: Session) -> list[Tool]:
-        """It is not recorded, because what one owner is offered is no other's business."""
+        """Lists an owner's tools, and records nothing: what one owner is offered is no other's business."""
         if not self._accounts:
             module = await asyncio.to_thread(importlib.import_module, "gql_server.engine.tools.accounts")
             self._accounts = self._accounts or module.Accounts(self._backend)

@@ -90,7 +90,7 @@ async def _label_session(backend: Backend, models: Models, model: str, attempt: 
 
 
 async def _transcript(db: Reader, session: Session) -> str:
-    """Its beginning and its end, with a note where the middle is left out."""
+    """Gives the conversation's beginning and end, with a note where the middle is left out."""
     start, end = [await db.fetch(_TRANSCRIPT.format(way), session.tenant_id, session.id) for way in ("ASC", "DESC")]
     rest = [record for record in reversed(end) if record[0] > start[-1][0]] if start else []
     gap = [label("left-out", messages="some")] if session.message_count > len(start) + len(rest) else []
@@ -99,6 +99,6 @@ async def _transcript(db: Reader, session: Session) -> str:
 
 
 def _chosen(question: Question, answer: str) -> str | None:
-    """None unless the answer is one of the values. So a label never holds the conversation's own words."""
+    """Gives the value that the answer is, or None. So a label never holds the conversation's own words."""
     said = {answer.casefold(), answer.strip("\"'“”`*. ").casefold()}
     return next((value for value in question["values"] if value.casefold() in said), None)

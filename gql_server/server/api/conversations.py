@@ -18,7 +18,7 @@ from gql_server.storage.db import paging
 
 
 async def read_session(context: Context, id: str) -> Session | None:
-    """None if there is no such session, or it is someone else's."""
+    """Reads a session. None if there is no such session, or it is someone else's."""
     return await context.loaders.find(listing.sessions_by_id, parse_id(id))
 
 

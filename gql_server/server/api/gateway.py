@@ -38,7 +38,7 @@ async def _in_span(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> 
 
 
 class Gateway:
-    """Its routes and guard can be mounted at once, and work inside `serving`."""
+    """The API's routes and its check of origins. They can be mounted at once, and work inside `serving`."""
 
     _service: ApiResources
 
@@ -84,7 +84,7 @@ class Gateway:
     async def authenticate(
         self, request: HTTPConnection, *, action: str | None = None, admits_staff: bool = False
     ) -> Caller:
-        """For a route other than /graphql. Its writes are audited as `action`, or else by its method and path."""
+        """Finds the caller of a route but /graphql. Its writes are audited as `action`, or by method and path."""
         caller = await self._service.authenticator.authenticate(AuthHeaders.of_request(request.scope["headers"]))
         if caller.scope.is_staff and not admits_staff:
             raise not_for_staff("this route")

@@ -23,7 +23,7 @@ class HasRole(BasePermission):
     @staticmethod
     @abstractmethod
     def check(scope: Scope, field_name: str) -> None:
-        """Raises Forbidden, because `on_unauthorized` is not told which field was refused."""
+        """Checks the caller's role. Raises Forbidden, because `on_unauthorized` is not told the field."""
 
     def has_permission(self, source: Any, info: Info, /, **arguments: Any) -> bool:  # type: ignore[override]
         self.check(info.context.scope, info.field_name)

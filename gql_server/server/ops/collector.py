@@ -9,6 +9,6 @@ _OLDER_THRESHOLDS = 2, 30
 
 
 def collect_seldom() -> None:
-    """Call it when what exists will live as long as the process. The collector then never walks that again."""
+    """Exempts all that exists from garbage collection. Call it when that will live as long as the process."""
     gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION, *_OLDER_THRESHOLDS)

@@ -43,7 +43,7 @@ def run_until_signalled(
     announce: Callable[[], Awaitable[None]],
     siblings: Sequence[Callable[[], None]] = (),
 ) -> None:
-    """Each of `siblings` is run in a process of its own, for as long as this one."""
+    """Serves until a signal to stop. Each of `siblings` runs in a process of its own, for as long as this one."""
 
     async def run() -> None:
         stop = asyncio.Event()

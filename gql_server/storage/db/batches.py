@@ -23,7 +23,7 @@ class Batches:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def add(self, kind: object, work: Work[Item], item: Item) -> None:
-        """`work` is the same for all items of a kind. It must tell each item's task of the outcome."""
+        """Adds an item to its kind's batch. `work` is the same for all, and must tell each item's task the outcome."""
         if kind not in self._waiting:
             self._waiting[kind] = []
             self._spawn(self._start_batches(kind, work))
@@ -38,7 +38,7 @@ class Batches:
         return await answer
 
     async def finish(self) -> None:
-        """Call it once the pool is closed, so that what is left fails at once and tells those who wait."""
+        """Waits for the last batches. Call it once the pool is closed, so that they fail at once."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 

@@ -131,7 +131,7 @@ class Transaction:
         return next(iter(await self.select(table, "tenant_id = $1 AND id = $2", tenant, id)), None) if id else None
 
     def rows(self) -> list[tuple[str, Any]]:
-        """Those that were put, written yet or not, each after its table's name."""
+        """Gives the rows that were put, written yet or not, each after its table's name."""
         return [(table.name, row) for (table, _), row in self._put.items()]
 
     async def prepare_commit(self) -> None:
@@ -238,7 +238,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, *, lock_seconds: float | None = None) -> AsyncIterator[Transaction]:
-        """`lock_seconds` bounds each wait for a lock."""
+        """Runs the block in a transaction, and commits it. `lock_seconds` bounds each wait for a lock."""
         begin = f"{self._begin}; SET LOCAL lock_timeout = {int(lock_seconds * 1000)}" if lock_seconds else self._begin
         async with _Loan(self.pool) as connection:
             transaction = Transaction(connection)

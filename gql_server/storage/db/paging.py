@@ -245,7 +245,7 @@ def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int, *
 
 
 def group_by(keys: Sequence[Key], rows: list[Row], key_of: Callable[[Row], Any]) -> dict[Key, list[Row]]:
-    """For the short lists that need no pages."""
+    """Groups rows by their parent, for the short lists that need no pages."""
     groups: dict[Key, list[Row]] = {key: [] for key in keys}
     for row in rows:
         groups[key_of(row)].append(row)

@@ -50,7 +50,7 @@ class ConnectionPool:
         return sum(not connection.is_closed() for connection, _ in self._idle)
 
     async def acquire(self) -> Connection:
-        """Raises TimeoutError after `wait_seconds`."""
+        """Lends a connection. Raises TimeoutError after `wait_seconds`."""
         deadline = asyncio.get_running_loop().time() + self._wait_seconds
         held: _Held = []
         try:
@@ -81,7 +81,7 @@ class ConnectionPool:
             self._idle.popleft()[0].terminate()
 
     def release_interrupted(self, connection: Connection) -> None:
-        """Its statement may still run. It is lent again only once Postgres has ended that."""
+        """Takes back a connection whose statement may still run. It is lent again once Postgres has ended that."""
         recovery = asyncio.create_task(self._recover(connection))
         self._recoveries.add(recovery)
         recovery.add_done_callback(self._recoveries.discard)

@@ -78,14 +78,14 @@ class Table(Generic[Row]):
         return dict(zip(map(attrgetter("id"), rows), rows, strict=True))
 
     def dump(self, row: Row) -> dict[str, Any]:
-        """Without the derived sets."""
+        """Gives a row's columns, without the derived sets."""
         values = dict(zip(self._stored, self._values_of(row), strict=True))
         for column, derive in self._derived.items():
             values[column] = derive(row)
         return values
 
     async def dump_all(self, rows: Iterable[Row]) -> list[dict[str, Any]]:
-        """For `insert_sql` and `write_sql`."""
+        """Gives the rows' columns, as `insert_sql` and `write_sql` take them."""
         dumped = []
         async for row in paced(rows):
             dumped.append(values := self.dump(row))

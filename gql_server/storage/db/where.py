@@ -17,7 +17,7 @@ class Where(NamedTuple):
     args: tuple[Hashable, ...]
 
     def also(self, condition: str, *values: Hashable) -> "Where":
-        """Each `{}` in the condition stands for the next value."""
+        """Adds a condition, in which each `{}` stands for the next value."""
         return Where(_joined(self.sql, condition, len(self.args), len(values)), self.args + values)
 
     def aside(self, condition: str, value: Hashable) -> tuple["Where", str]:
@@ -49,7 +49,7 @@ def for_admins(table: str, scope: Scope) -> Where:
 
 
 def in_scope(table: str, scope: Scope) -> Where:
-    """For a table whose rows have an owner."""
+    """Narrows a table whose rows have an owner to those that the caller may see."""
     return in_tenant(table, scope.tenant).given(f"{table}.owner = {{}}", scope.owner)
 
 

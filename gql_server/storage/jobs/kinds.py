@@ -56,7 +56,7 @@ class JobAttempt:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        """For a step of the work: it commits only while the lease holds."""
+        """Opens a transaction for a step of the work, which commits only while the lease holds."""
         async with self._db.transaction() as tx:
             yield tx
             if not await tx.fetch(f"SELECT FROM jobs WHERE {_HELD} FOR NO KEY UPDATE", *self._held):
@@ -64,7 +64,7 @@ class JobAttempt:
 
     @asynccontextmanager
     async def finishing(self) -> AsyncIterator[Transaction]:
-        """For the result: it commits together with the job's end, and so exactly once."""
+        """Opens the transaction for the result, which commits with the job's end, and so exactly once."""
         async with self._db.transaction() as tx:
             yield tx
             await self.end(tx)

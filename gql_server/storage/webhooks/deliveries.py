@@ -108,6 +108,6 @@ async def purge_deliveries(db: Reader, config: Config, before: datetime) -> None
 
 
 async def delete_deliveries_of(db: Reader, tenant: str, owner: str) -> None:
-    """They hold no text, but they name the owner."""
+    """Deletes an owner's deliveries. They hold no text, but they name the owner."""
     sql = f"DELETE FROM jobs WHERE tenant_id = $1 AND {_IS_DELIVERY} AND payload->'data'->>'owner' = $2"
     await db.fetch(sql, tenant, owner)

@@ -46,7 +46,7 @@ def read_text(content: bytes) -> Reading:
 
 
 def read_markdown(content: bytes) -> Reading:
-    """Without its comments, which no reader of the page sees."""
+    """Reads Markdown without its comments, which no reader of the page sees."""
     reading = read_text(content)
     shown = _MARKDOWN_COMMENT.sub(lambda found: "" if found["comment"] else found[0], reading.text)
     return Reading(shown, warnings=reading.warnings + [COMMENTS] * (shown != reading.text))

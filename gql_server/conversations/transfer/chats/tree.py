@@ -45,7 +45,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """It answers the call with its id; without one, the first open call, of its tool if it names one."""
+    """The result of the call with its id; without one, of the first open call, of its tool if it names one."""
 
     value: Json
     name: str | None = None

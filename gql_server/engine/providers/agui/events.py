@@ -184,7 +184,7 @@ class Translator:
             yield EndPart({"agui_id": self._writing.pop(subagent)}, subagent=subagent)
 
     def _keep_encrypted_value(self, event: ag.ReasoningEncryptedValueEvent) -> Iterator[ProviderEvent]:
-        """It is stored with its reasoning if that part is still open, and else with an empty reasoning part."""
+        """Stores an encrypted value with its reasoning, if that part is still open, or else with an empty one."""
         subagent = event.subagent_run_id
         if self._thinking.pop(subagent, None) != event.entity_id:
             yield from self._end_text(subagent)

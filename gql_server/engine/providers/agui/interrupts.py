@@ -63,7 +63,7 @@ def langgraph_interrupt(event: ag.CustomEvent, number: int) -> ag.Interrupt:
 
 
 def langgraph_command(answers: list[Answer], parked: Parked) -> dict[str, Json]:
-    """For `forwardedProps`. Older versions of ag-ui-langgraph resume by this alone, and newer ones prefer `resume`."""
+    """Puts the answers in `forwardedProps`, by which alone older versions of ag-ui-langgraph resume."""
     if not (parked.is_langgraph and answers):
         return {}
     responses = {

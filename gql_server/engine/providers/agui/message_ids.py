@@ -16,7 +16,7 @@ def _text_key(text: str) -> str:
 
 
 class MessageIds:
-    """It is kept in the `provider_data` of the reply's parts."""
+    """The agent's ids for one reply's messages. They are kept in the `provider_data` of its parts."""
 
     def __init__(self, parts: Iterable[Part] = ()) -> None:
         self._ids: dict[str, list[str]] = {

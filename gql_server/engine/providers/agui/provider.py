@@ -101,7 +101,7 @@ class Agui(Provider):
         await self._endpoint.close()
 
     def _parse(self, data: Json) -> ag.Event | None:
-        """None for an event of a later version of the protocol."""
+        """Validates an event. None for one of a later version of the protocol."""
         if not isinstance(data, dict) or str(data.get("type")) not in _KNOWN_TYPES:
             return None
         try:
@@ -184,7 +184,7 @@ def _user_message(id: str, text: str, files: list[NativeFile]) -> ag.UserMessage
 
 
 def _messages(message: HistoryMessage, answered_by_resume: list[str] | None) -> list[ag.Message]:
-    """`answered_by_resume` is None unless the request resumes a thread."""
+    """Turns a message into AG-UI's. `answered_by_resume` is None unless the request resumes a thread."""
     if message.role == "SYSTEM":
         return [ag.SystemMessage(id=message.id, content=joined_text(message.parts))]
     if message.role == "USER":
@@ -210,7 +210,7 @@ def _messages(message: HistoryMessage, answered_by_resume: list[str] | None) -> 
 
 
 def _with_subagent_ended(part: Part) -> Part:
-    """Without a resume, the agent does not go on with a subagent, and must not start it again unawares."""
+    """Fails a subagent's open call. Without a resume the agent won't go on with it, and must not repeat it."""
     if isinstance(part, ToolCallPart) and part.is_open and part.subrun_id:
         return replace(part, status="FAILED", result=UNKNOWN_OUTCOME)
     return part

@@ -19,7 +19,7 @@ _NEVER_SENT = {
 
 
 def dropped_settings(provider: str, model: str, settings: dict[str, Json]) -> set[str]:
-    """Those that pydantic-ai leaves out of its requests. The first call imports it, which takes about a second."""
+    """Names the settings that pydantic-ai does not send. The first call imports it, which takes about a second."""
     dropped = set(_NEVER_SENT[provider])
     if _SAMPLING & settings.keys() and provider == "openai":
         dropped |= _dropped_by_gpt(model, settings)

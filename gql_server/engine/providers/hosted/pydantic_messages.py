@@ -40,7 +40,7 @@ _KEPT = ("id", "provider_name", "provider_details")
 
 
 def model_messages(conversation: Conversation, provider: str | None) -> list[ai.ModelMessage]:
-    """Without the system prompt. Ids, signatures and reasoning go back only to the provider that made them."""
+    """Converts all but the system prompt. Ids, signatures and reasoning go back only to their own provider."""
     messages: list[ai.ModelMessage] = []
     for turn in conversation.turns:
         if isinstance(turn, UserTurn):

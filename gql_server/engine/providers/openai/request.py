@@ -25,7 +25,7 @@ def usual_fields(base_url: str) -> Json:
 
 
 def request_body(request: Request, source: str, id_rule: re.Pattern[str], *, calls_as_text: bool) -> Json:
-    """`source` names this provider and model. Reasoning goes back only to the one that made it."""
+    """Builds the request. `source` names this provider and model: reasoning goes back only to its maker."""
     settings = model_settings(request.settings)
     extra_body = settings.pop("extra_body", {})
     settings.pop("cache", None)

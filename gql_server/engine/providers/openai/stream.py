@@ -33,7 +33,7 @@ class _Call:
 
 
 class StreamReader:
-    """`read` raises a built-in error, such as TypeError, for a chunk of another shape."""
+    """Turns chunks into events. `read` raises a built-in error, such as TypeError, for one of another shape."""
 
     def __init__(self, source: str) -> None:
         self.finish: str | None = None

@@ -47,7 +47,7 @@ class StatedWindows:
         return self.known(model)
 
     async def sees_images(self, model: str) -> bool:
-        """True unless llama.cpp or Ollama says otherwise. They refuse an image with a 500, as if only busy."""
+        """Whether it takes images: yes, unless llama.cpp or Ollama says no. They refuse one with a 500, as if busy."""
         with suppress(ConnectionError, *_ODD_ANSWER):
             if self.known(model).cuts_silently:
                 return "vision" in (await self._endpoint.lookup("../api/show", body={"model": model}))["capabilities"]

@@ -68,7 +68,7 @@ def is_agent(target: object) -> bool:
 async def agent_events(
     name: str, agent: AbstractAgent[Any, Any], make_deps: Callable[[Turn], Any], request: Request, turn: Turn
 ) -> AsyncGenerator[ProviderEvent, None]:
-    """`make_deps` gives the agent's deps, or an awaitable or an async context manager of them."""
+    """Runs a pydantic-ai agent. `make_deps` gives its deps, or an awaitable or async context manager of them."""
     async with AsyncExitStack() as stack:
         deps = make_deps(turn)
         if inspect.isawaitable(deps):

@@ -25,7 +25,7 @@ def field(
     *traits: type[strawberry.BasePermission] | Mapping[str, Any],
     **options: Any,
 ) -> Any:
-    """Without a resolver, it is the row's attribute of that name. The annotation in the class gives its type.
+    """Declares a field, whose type is its annotation. Without a resolver, it is the row's attribute of that name.
 
     Each trait is a permission class, such as `ADMIN`, or metadata, such as `reads(...)`.
     """

@@ -62,7 +62,7 @@ class ChatRequest:
 
 @dataclass(frozen=True, slots=True)
 class EventStream:
-    """Each event is JSON, or bytes that go out as they are."""
+    """A response of server-sent events. Each is JSON, or bytes that go out as they are."""
 
     events: AsyncGenerator[Json, None]
     headers: Mapping[str, str] = field(default_factory=dict)

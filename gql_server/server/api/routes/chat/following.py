@@ -171,7 +171,7 @@ class TurnFollower:
         return read - read_before, written - written_before
 
     def skip(self, part_ids: Collection[str], result_ids: Collection[str]) -> None:
-        """For a client that already has these parts, and so all before them, and the results of these calls."""
+        """Skips what a client already has: these parts, all before them, and the results of these calls."""
         subruns = [[run] for run in self.turn.runs.values() if run.parent_id]
         for runs in (self.turn.chain, *subruns):
             parts = self.turn.parts_of(*runs)
@@ -186,7 +186,7 @@ class TurnFollower:
                     self._ended |= {part.id, subrun_of(part) or part.id}
 
     def skip_all(self) -> None:
-        """For a client that has followed the turn up to its present questions."""
+        """Skips all up to the turn's present questions, for a client that has followed it that far."""
         parts = self.turn.parts_of(*self.turn.runs.values())
         self.skip({part.id for part in parts}, {p.id for p in parts if isinstance(p, Call) and not p.is_open})
         self._ended |= {run.id for run in self.turn.runs.values() if run.finished_at}
@@ -263,7 +263,7 @@ class TurnFollower:
                     yield from self._withdrawals(run, call.part.message_id, kept_ids)
 
     def _apply_delta(self, entry: Entry) -> bool:
-        """False if the turn must be read again."""
+        """Applies a delta to the turn in memory. False if the turn must be read again."""
         if entry.kind != "MESSAGE_DELTA":
             return False
         reply = self.turn.replies.get(entry.subject_id or "")

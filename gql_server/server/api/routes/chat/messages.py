@@ -19,7 +19,7 @@ _OWN_FILE_URL = re.compile(r"(?:https?://[^?#]*)?/files/([0-9a-f-]{36})(?:\?|$)"
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """`url` is a base64 data URL, or `/files/ID` of an upload. The server fetches nothing."""
+    """A file of a user's message. `url` is a base64 data URL, or `/files/ID`. The server fetches nothing."""
 
     url: str
     name: str | None = None

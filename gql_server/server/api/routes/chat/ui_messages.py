@@ -24,7 +24,7 @@ _STAND_IN_NAMES = {"APPROVAL": "approval", "AUTHORIZATION": "sign_in"}
 
 
 def call_input(call: Call) -> dict[str, Json]:
-    """`providerExecuted` keeps the client's `onToolCall` from being asked for a result."""
+    """Gives a call's input. `providerExecuted` keeps the client's `onToolCall` from being asked for a result."""
     name, arguments = name_and_input(call)
     return {"toolCallId": call.id, "toolName": name, "input": arguments, "providerExecuted": True}
 
