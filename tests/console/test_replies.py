@@ -1,10 +1,10 @@
 """Files, citations, ratings, and what the chat says about how a reply came to be."""
 
-import time
-from types import SimpleNamespace
+from datetime import timedelta
 
 from playwright.async_api import expect
 
+from gql_server.base.clock import database_time
 from gql_server.catalog.auth.keys import create_key
 from tests.runs import test_pending_calls as pending
 from tests.support.console import create_agent, create_session
@@ -60,7 +60,7 @@ async def test_files_are_picked_pasted_dropped_and_previewed(console, start_serv
     await page.route("**/files/*", lambda route: held.append(route), times=1)
     await page.reload()
     await eventually(lambda: held)
-    monkeypatch.setattr("gql_server.catalog.files.urls.time", SimpleNamespace(time=lambda: time.time() + 86_400))
+    monkeypatch.setattr("gql_server.catalog.files.urls.database_time", lambda: database_time() + timedelta(days=1))
     assert (await server.http.get(held[0].request.url)).status_code == 403
     await held[0].continue_()
     await expect(console.transcript.locator("img")).to_have_js_property("naturalWidth", 40)
