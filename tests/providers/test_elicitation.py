@@ -186,3 +186,19 @@ async def test_no_user_gets_anothers_question(start, section, monkeypatch):
     assert asked == 2 or section is STDIO
     await answer(first, response=PARTY)
     assert await result(first) == "Oslo: Ada"
+
+
+@pytest.mark.slow
+@older_protocol
+async def test_a_second_question_does_not_reach_the_only_call_that_has_none(start):
+    server = await start(STDIO)
+    await question(asking := await call(server, "ask_twice"))
+    bystander = await call(server, "stand_by", "bob")
+
+    async def settled():
+        return (state := await bystander.state())["status"] != "RUNNING" and state
+
+    assert (await eventually(settled))["pendingInterrupts"] == []
+    assert await result(bystander) == "Stood by."
+    await answer(asking, response=PARTY)
+    assert await result(asking) == "Asked."

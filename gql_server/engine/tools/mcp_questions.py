@@ -43,7 +43,8 @@ def elicit_result(answer: UserAnswer) -> types.ElicitResult:
 
 @dataclass(eq=False, slots=True)
 class _Call:
-    user: tuple[str, str]
+    # With its tenant. An owner would not do: a relay may own the sessions of many people.
+    session: tuple[str, str]
     asker: Asker | None
     # How many of its questions wait for the user.
     waiting: int = 0
@@ -59,17 +60,19 @@ class OpenCalls:
     """The calls in flight on one connection, which all users share.
 
     Before 2026-07-28 a server asks by a request of its own, and over stdio nothing says which call that is for. A
-    question is refused if it could be another user's.
+    question is refused if it could be another session's.
     """
 
     def __init__(self, server: str) -> None:
         self._server = server
         self._calls: set[_Call] = set()
         self._abandoned: list[_Call] = []
+        # How many questions have had an answer or a refusal.
+        self._responses = 0
 
     @contextmanager
     def including(self, context: ToolContext) -> Iterator[None]:
-        self._calls.add(call := _Call((context.tenant, context.owner), ASKER.get()))
+        self._calls.add(call := _Call((context.tenant, context.session_id), ASKER.get()))
         token = _CALL.set(call)
         try:
             yield
@@ -85,6 +88,12 @@ class OpenCalls:
 
     async def ask(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult | types.ErrorData:
         """The SDK's callback for a server's request."""
+        try:
+            return await self._response_to(params)
+        finally:
+            self._responses += 1
+
+    async def _response_to(self, params: types.ElicitRequestParams) -> types.ElicitResult | types.ErrorData:
         if not (call := _CALL.get() or await self._only_possible_call()):
             logger.warning(
                 "Tool server '%s' asked a question that may belong to several calls, so nobody was asked. "
@@ -103,15 +112,21 @@ class OpenCalls:
             call.waiting -= 1
 
     async def _only_possible_call(self) -> _Call | None:
-        """The call that asks can't end before it has an answer, so it is the one that the others leave behind."""
-        possible, abandoned = [call for call in self._calls if not call.waiting], self._recently_abandoned()
-        deadline = time.monotonic() + _DOUBT_SECONDS
+        """The call that asks can't end before it has an answer, so it is the one that the others leave behind.
+
+        A call that already waits for an answer, or that we have given up, may ask too, and its end proves nothing.
+        """
+        possible = [call for call in self._calls if not call.waiting]
+        doubtful = [*(call for call in self._calls if call.waiting), *self._recently_abandoned()]
+        deadline, responses = time.monotonic() + _DOUBT_SECONDS, self._responses
         while len(left := [call for call in possible if not call.ended.done()]) > 1:
             ends, seconds = [call.ended for call in left], deadline - time.monotonic()
             if not (await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED))[0]:
                 return None
-        abandoned += [call for call in possible if call.abandoned_at]
-        return left[0] if left and all(call.user == left[0].user for call in abandoned) else None
+        if self._responses != responses:  # a call that asked twice may have ended on its other question
+            return None
+        doubtful += [call for call in possible if call.abandoned_at]
+        return left[0] if left and all(call.session == left[0].session for call in doubtful) else None
 
     def _recently_abandoned(self) -> list[_Call]:
         return [call for call in self._abandoned if time.monotonic() - (call.abandoned_at or 0) < _ABANDONED_SECONDS]

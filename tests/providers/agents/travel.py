@@ -1,9 +1,11 @@
 """An MCP server whose tools ask their user."""
 
+import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server import MCPServer
 from mcp.server.elicitation import ElicitationResult
 from mcp.server.mcpserver import Context
@@ -31,6 +33,7 @@ def ask_meal(party: Annotated[Party, Resolve(ask_party)]) -> Elicit[Meal]:
 
 def make_server():
     server, links_given = MCPServer("travel", log_level="CRITICAL"), set()
+    arrivals = asyncio.Queue()
 
     @server.tool()
     def book(city: str, party: Annotated[ElicitationResult[Party], Resolve(ask_party)]) -> str:
@@ -57,6 +60,23 @@ def make_server():
     async def ask_late(city: str, context: Context) -> str:
         await anyio.sleep(0.5)
         return f"{city}: {(await context.elicit(f'Who goes to {city}?', Party)).data.traveller}"
+
+    @server.tool()
+    async def ask_twice(context: Context) -> str:
+        """Asks again while its first question is open and `stand_by` is in flight."""
+        async with anyio.create_task_group() as group:
+            group.start_soon(context.elicit, "Who goes?", Party)
+            asked = await arrivals.get()
+            with suppress(MCPError):
+                await context.elicit("What does Ada eat?", Meal)
+            asked.set()
+        return "Asked."
+
+    @server.tool()
+    async def stand_by() -> str:
+        await arrivals.put(asked := anyio.Event())
+        await asked.wait()
+        return "Stood by."
 
     @server.tool()
     async def dawdle() -> str:
