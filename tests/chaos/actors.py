@@ -19,7 +19,8 @@ from tests.support.model import Drop, HttpError, ToolCall
 
 # A plan's kind, its share of the messages, and the agent that it goes to.
 KINDS = {
-    "plain": (48, "talker"),
+    "plain": (44, "talker"),
+    "secret": (4, "talker"),
     "overloaded": (5, "talker"),
     "dropped": (5, "talker"),
     "refused": (2, "talker"),
@@ -51,6 +52,8 @@ PART_EVENTS = EVENTS.replace("after: $after)", "after: $after, partEvents: true)
 RATE = 'mutation($id: ID!) { rateMessage(input: {id: $id, rating: DOWN, comment: "Wrong."}) { __typename } }'
 # The mark of a prompt that says that the bucket did not give a file. Like other marks, a summary keeps it.
 FILE_WITHHELD = "00000000"
+# A "secret" message and its reply end with this key, which their agent's guard replaces.
+KEY, KEY_MARK = "sk-planted0planted1planted2", "[secret]"
 NETWORK_FAULTS = (OSError, httpx2.TransportError, websockets.WebSocketException)
 
 
@@ -72,7 +75,7 @@ class Plan:
         """A long one overfills the model's window, and has a last word that only a job can index."""
         if self.kind == "long":
             return f"{self.label}{' and on' * (INDEXED_AT_ONCE // 7)} {self.last_word}"
-        return self.label
+        return f"{self.label} {KEY}" if self.kind == "secret" else self.label
 
     @property
     def last_word(self):
@@ -122,7 +125,8 @@ class Script:
             tool, argument = CALLS[agent]
             return [0.2 * (kind == "steer"), ToolCall(tool, {argument: label})]
         words = [f"{len(answers)}.{number} " for number in range(5)]
-        answers.append("".join(words))
+        words += [KEY[:12], KEY[12:]] if kind == "secret" else []
+        answers.append("".join(words).replace(KEY, KEY_MARK))
         if kind == "refused":
             return [HttpError(400)]
         if kind == "overloaded" and len(answers) == 1:

@@ -1,7 +1,10 @@
 """The agents of the chaos test, and what must hold of its ratings, indexes, titles and summaries."""
 
+from functools import partial
+from types import SimpleNamespace
+
 from tests.support.conversation import create_agent
-from tests.support.postgres import sql
+from tests.support.postgres import places_with, sql
 from tests.support.rollouts import assert_each_run_was_counted_once
 from tests.support.world import create
 
@@ -9,6 +12,7 @@ SEARCH = "query($word: String!) { messages(search: $word) { nodes { id } } }"
 _COUNTS = """SELECT (SELECT count(*) FROM summaries) AS summaries, (SELECT count(*) FROM memories) AS notes,
     (SELECT count(*) FROM sessions WHERE title LIKE 'Of %') AS titles,
     (SELECT count(*) FROM file_references) AS files,
+    (SELECT count(*) FROM messages WHERE role = 'ASSISTANT' AND content LIKE '%[secret]') AS redacted_replies,
     (SELECT count(*) FROM interrupts WHERE for_staff AND approved) AS staff_approvals,
     (SELECT count(*) FROM pending_calls WHERE interrupt_id IS NULL) AS background_calls,
     (SELECT count(*) FROM pending_calls WHERE interrupt_id IS NOT NULL) AS overtaken_approvals,
@@ -52,6 +56,12 @@ async def assert_each_pending_call_was_reported_once(url):
     assert sorted(map(tuple, reported)) == sorted(map(tuple, ended))
     runs = await sql(url, "SELECT id::text, prompt_id::text, reply_id::text FROM runs WHERE trigger = 'TOOL_RESULT'")
     return {id for run in runs for id in run}
+
+
+async def assert_the_key_went_nowhere(url, model):
+    """Both pieces in which a reply streams the key have this word."""
+    assert await places_with(SimpleNamespace(fetch=partial(sql, url)), "planted") == set()
+    assert not any("planted" in str(request.body) for request in model.requests)
 
 
 async def assert_features_held(url, server, plans_by_session):

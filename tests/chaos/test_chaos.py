@@ -36,7 +36,7 @@ def assert_session(state, plans, script, recorded, newest_answers, reports):
     completed, said, attached = [], set(), set()
     for plan, run in zip(plans, runs, strict=True):
         if messages and messages[0]["id"] == plan.id:
-            assert messages.pop(0)["content"] == plan.content
+            assert messages.pop(0)["content"] == plan.content.replace(actors.KEY, actors.KEY_MARK)
             said.add(plan.mark)
             attached |= {plan.file_mark} if plan.kind == "file" else set()
         else:
@@ -190,6 +190,7 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         takeovers.assert_staff_alone_answered(await chat.state(), rounds, script)
     joined = await steering.assert_each_was_heard_once(steered, steerer.result(), script)
     print(await features.assert_features_held(url, server, plans), f"{joined} messages joined a run")
+    await features.assert_the_key_went_nowhere(url, model)
     ticks = await background.assert_every_tick_fired_once(url)
     events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)
     print(await eventually(lambda: usage.assert_usage_matches_the_model(url, model), 60))
