@@ -61,7 +61,8 @@ def verdict_on(given: GuardInput, guard: str, action: GuardAction) -> GuardVerdi
     )
 
 
-def _is_short(value: Json) -> bool:
+def is_short(value: Json) -> bool:
+    """Whether patterns are done with it so soon that they need no thread."""
     return len(value if isinstance(value, str) else orjson.dumps(value)) <= _QUICK_SIZE
 
 
@@ -86,7 +87,7 @@ class Guards:
 
     def is_quick(self, names: Sequence[str], given: GuardInput) -> bool:
         """Whether `redact` is all that there is to do, and so fast that a lock may be held meanwhile."""
-        return not self.beyond_patterns(names, given.stage) and _is_short(given.value)
+        return not self.beyond_patterns(names, given.stage) and is_short(given.value)
 
     def redact(self, names: Sequence[str], given: GuardInput) -> Judgement:
         """Applies only the patterns among these guards."""
@@ -99,7 +100,7 @@ class Guards:
 
     async def judge(self, names: Sequence[str], given: GuardInput, tool: CalledTool | None = None) -> Judgement:
         """Stops at the first guard that refuses. Rules go last, so that they see the arguments that the tool gets."""
-        short = _is_short(given.value)
+        short = is_short(given.value)
         judgement = self.redact(names, given) if short else await asyncio.to_thread(self.redact, names, given)
         for name in sorted(self.beyond_patterns(names, given.stage), key=self._rules.__contains__):
             try:

@@ -1,6 +1,6 @@
 """The built-in guards, which replace what a pattern matches, in a whole text or as it streams."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import regex
 from stdnum import luhn
@@ -117,6 +117,13 @@ PATTERNS = {
     "cards": Pattern(_CARDS, "[card number]", _card_length),
     "secrets": Pattern(_SECRETS, "[secret]", _secret_length),
 }
+
+
+def redacted_by(guards: Iterable[str], value: Json) -> Json:
+    """The value after the patterns among these guards."""
+    for name in guards:
+        value = PATTERNS[name].redact(value) if name in PATTERNS else value
+    return value
 
 
 def is_stored_form(stored: str, sent: str) -> bool:

@@ -6,7 +6,6 @@ from functools import partial
 from gql_server.base.errors import Conflict
 from gql_server.base.scope import Scope
 from gql_server.base.tracing import span
-from gql_server.base.values import fingerprint
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.catalog.usage.budgets import announcing_refusal
 from gql_server.conversations.backend import Backend
@@ -33,6 +32,7 @@ from gql_server.conversations.sessions.attachments import attach_files
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.ids import reporting_id_conflict
 from gql_server.conversations.sessions.inputs import Enqueue
+from gql_server.conversations.sessions.repeats import SentInput
 from gql_server.conversations.sessions.rows import Message, Session
 from gql_server.conversations.sessions.screening import Screen
 from gql_server.conversations.sessions.shared_state import take_client_state
@@ -88,8 +88,12 @@ async def _first_result(tx: Transaction, scope: Scope, message: Message) -> Enqu
     return Enqueued(message, runs[0], session)
 
 
-def _input_hash(scope: Scope, new: Enqueue) -> str:
-    return fingerprint(["enqueue", scope.subject, new]) if new.id else ""
+def _sent_input(scope: Scope, new: Enqueue) -> SentInput:
+    return SentInput(
+        whole=["enqueue", scope.subject, new],
+        judged=[new.content, new.model_context, new.client_state],
+        rest=["enqueue", scope.subject, replace(new, content="", model_context=None, client_state=None)],
+    )
 
 
 async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enqueued:
@@ -115,22 +119,23 @@ async def start_turn_in(change: SessionChange, send: Send) -> Enqueued:
     addressee = await addressee_of(change.tx, send.authority, change.session, send.new.agent_id)
     target = SendTarget(change, addressee, None, [])
     await admit_send(send, target)
-    return await _store_turn(send, target, "")
+    return await _store_turn(send, target, None)
 
 
 async def _start_turn(
     backend: Backend, screen: Screen, send: Send, tx: Transaction, locked: Record | None = None
 ) -> Enqueued:
     scope, new = send.scope, send.new
-    input_hash = _input_hash(scope, new)
-    if not locked and (repeated := await repeated_message(tx, scope, new.id, input_hash)):
+    sent = _sent_input(scope, new) if new.id else None
+    if sent and not locked and (repeated := await repeated_message(tx, scope, new.id, sent)):
         return await _first_result(tx, scope, repeated)
     target = target_from(backend, tx, locked) if locked else await lock_target(backend, tx, send)
     await admit_send(send, target)
-    return await _store_turn(screen_send(screen, send, target), target, input_hash)
+    screened = screen_send(screen, send, target)
+    return await _store_turn(screened, target, sent.hash_after(screen.rewriters) if sent else None)
 
 
-async def _store_turn(send: Send, target: SendTarget, input_hash: str) -> Enqueued:
+async def _store_turn(send: Send, target: SendTarget, input_hash: str | None) -> Enqueued:
     scope, new, change, addressee = send.scope, send.new, target.change, target.addressee
     if target.replaced:
         await switch_branch(change, target.replaced.parent_id, asked_by=scope)
@@ -151,7 +156,7 @@ async def _store_turn(send: Send, target: SendTarget, input_hash: str) -> Enqueu
     message.model_context = new.model_context
     if target.replaced and new.model_context is None:
         message.model_context = target.replaced.model_context
-    message.input_hash = input_hash or None
+    message.input_hash = input_hash
     parts = message.parts = set_text(message, new.content) if new.content else []
     await attach_files(change, message, target.file_ids)
     change.put_message(message, parts)

@@ -7,7 +7,7 @@ from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound, SessionBusy
 from gql_server.base.pacing import paced
 from gql_server.base.scope import Scope
-from gql_server.base.values import Json, fingerprint, new_id
+from gql_server.base.values import Json, new_id
 from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import addressee_of
@@ -34,6 +34,7 @@ from gql_server.conversations.sessions.parts import (
     joined_text,
     part_from_columns,
 )
+from gql_server.conversations.sessions.repeats import SentInput
 from gql_server.conversations.sessions.rows import Message, MessageState, Role
 from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.conversations.sessions.staff import protect_followed, require_own_reply, require_plain_reply
@@ -57,12 +58,12 @@ def set_text(message: Message, content: str) -> list[Part]:
     return message.parts
 
 
-async def repeated_message(tx: Transaction, scope: Scope, id: str | None, input_hash: str) -> Message | None:
+async def repeated_message(tx: Transaction, scope: Scope, id: str | None, sent: SentInput) -> Message | None:
     """The message that the same input made before; None if the id is free."""
     if id is None or await reserve_id(tx, scope.tenant, id):
         return None
     message = await read_message(tx, scope.tenant, id)
-    if message is None or message.input_hash != input_hash or scope.owner not in (None, message.owner):
+    if message is None or not sent.has_hash(message.input_hash) or scope.owner not in (None, message.owner):
         raise id_conflict()
     return message
 
@@ -193,15 +194,19 @@ async def _append_message(backend: Backend, scope: Scope, new: NewMessage, scree
     check_label(new.channel, "channel")
     check_label(new.sender, "sender")
     check_file_count(limits, new.file_ids)
-    input_hash = fingerprint(["append", scope.subject, new])
+    sent = SentInput(
+        whole=["append", scope.subject, new],
+        judged="".join(part.text for part in new.parts or ()) + new.content,
+        rest=["append", scope.subject, replace(new, content="", parts=None)],
+    )
     async with reporting_id_conflict(), backend.db.transaction() as tx:
-        if repeated := await repeated_message(tx, scope, new.id, input_hash):
+        if repeated := await repeated_message(tx, scope, new.id, sent):
             return repeated
         change = await lock_session(backend, tx, scope, new.session_id, "sessionId")
         await _make_room(change, scope, new)
         message = new_message(change, new.role, new.state, new.id)
         message.author = scope.author
-        message.input_hash, message.metadata = input_hash, checked_metadata(limits, new.metadata)
+        message.metadata = checked_metadata(limits, new.metadata)
         if new.agent_id:
             message.agent_id = (await addressee_of(tx, scope, change.session, new.agent_id)).agent_id
         if new.role == "ASSISTANT":
@@ -211,6 +216,7 @@ async def _append_message(backend: Backend, scope: Scope, new: NewMessage, scree
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
         parts = await _parts_from(message, [*(new.parts or ()), *text], [])
         parts = message.parts = await _screened(screen, change, message, parts)
+        message.input_hash = sent.hash_after(screen.rewriters)
         await _disclose(tx, message, parts)
         if new.file_ids and not (new.role == "USER" or message.from_staff):
             raise BadInput(

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from gql_server.base.errors import Conflict
 from gql_server.base.scope import Scope
-from gql_server.base.values import fingerprint, new_id
+from gql_server.base.values import new_id
 from gql_server.catalog.files.references import keep_files
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.attachments import file_ids_in
@@ -26,6 +26,7 @@ from gql_server.conversations.sessions.parts import (
     ToolCallPart,
 )
 from gql_server.conversations.sessions.reindexing import index_rest_later
+from gql_server.conversations.sessions.repeats import SentInput
 from gql_server.conversations.sessions.rows import MESSAGES, Message, Session
 from gql_server.conversations.sessions.screening import Screen, screened
 from gql_server.conversations.sessions.store import open_session, repeated_session, screen_title_and_goal
@@ -129,9 +130,10 @@ async def fork_session(
 async def _fork_session(
     backend: Backend, scope: Scope, message_id: str, id: str | None, title: str | None, screen: Screen
 ) -> Session:
-    input_hash = fingerprint(["fork", scope.subject, message_id, title])
+    rest = ["fork", scope.subject, message_id]
+    sent = SentInput(whole=[*rest, title], judged=title, rest=rest)
     async with backend.db.transaction() as tx:
-        if repeated := await repeated_session(tx, scope, id, input_hash):
+        if repeated := await repeated_session(tx, scope, id, sent):
             return repeated
         change, last = await lock_message(backend, tx, scope, message_id, "messageId")
         require_in_tree(last, "messageId")
@@ -139,9 +141,10 @@ async def _fork_session(
         fork = await open_session(backend, tx, scope.tenant, source.owner, id)
         session = fork.session
         _copy_settings(source, session)
-        session.title, session.input_hash, session.forked_from_id = title or source.title, input_hash, source.id
+        session.title, session.forked_from_id = title or source.title, source.id
         session.test_kind, session.shared_state = source.test_kind, source.shared_state
         await screen_title_and_goal(screen, fork, ["title"] if title else [])
+        session.input_hash = sent.hash_after(screen.rewriters)
         copies = await _copy_branch(change, fork, message_id)
         await copy_summaries(change, fork, copies)
         if not title and source.title_message_id in copies:

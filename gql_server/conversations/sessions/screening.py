@@ -30,6 +30,8 @@ class Screen:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        # The guards that have changed a value.
+        self.rewriters: set[str] = set()
         self._judged: dict[str, tuple[Sequence[str], Json, Judgement]] = {}
 
     def passed(
@@ -57,6 +59,7 @@ class Screen:
             raise _NotJudged(guards, given, field)
         for verdict in judgement.verdicts:
             change.tx.put(GUARD_VERDICTS, replace(verdict, session_id=session.id))
+            self.rewriters.add(verdict.guard)
         return judgement.value
 
     async def run(self, transaction: Callable[[], Awaitable[Result]]) -> Result:

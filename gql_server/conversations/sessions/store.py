@@ -1,12 +1,12 @@
 """Makes, edits and deletes sessions."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 from gql_server.base.errors import BadInput, Forbidden, NotFound
 from gql_server.base.scope import Scope
-from gql_server.base.values import fingerprint, new_id
+from gql_server.base.values import new_id
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.catalog.agents.serving import served_agents
 from gql_server.catalog.knowledge.audiences import checked_groups
@@ -17,6 +17,7 @@ from gql_server.conversations.sessions.ids import id_conflict, reserve_id
 from gql_server.conversations.sessions.inputs import NewSession, check_label, check_size, checked_metadata
 from gql_server.conversations.sessions.paths import checked_paths
 from gql_server.conversations.sessions.quotations import forget_search_hits
+from gql_server.conversations.sessions.repeats import SentInput
 from gql_server.conversations.sessions.rows import SESSIONS, Session
 from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.storage.db.database import Reader, Transaction
@@ -38,12 +39,12 @@ async def open_session(
     return SessionChange.of_new(backend, tx, Session(tenant, id or new_id(), owner, now, now, now))
 
 
-async def repeated_session(tx: Transaction, scope: Scope, id: str | None, input_hash: str) -> Session | None:
+async def repeated_session(tx: Transaction, scope: Scope, id: str | None, sent: SentInput) -> Session | None:
     """The session that the same input made before; None if the id is free."""
     if id is None or await reserve_id(tx, scope.tenant, id):
         return None
     session = await read_session(tx, scope, id)
-    if session is None or session.input_hash != input_hash:
+    if session is None or not sent.has_hash(session.input_hash):
         raise id_conflict()
     return session
 
@@ -117,14 +118,17 @@ async def _create_session(backend: Backend, scope: Scope, new: NewSession, scree
         if new.owner is not None:
             raise BadInput("A chat with drafts can't have an owner, because no customer may meet one.", field="owner")
     owner = "" if new.uses_drafts else new.owner or scope.subject
-    input_hash = fingerprint([scope.subject, new])
+    sent = SentInput(
+        whole=[scope.subject, new],
+        judged=[new.title, new.goal],
+        rest=[scope.subject, replace(new, title=None, goal=None)],
+    )
     async with backend.db.transaction() as tx:
-        if repeated := await repeated_session(tx, scope, new.id, input_hash):
+        if repeated := await repeated_session(tx, scope, new.id, sent):
             return repeated
         change = await open_session(backend, tx, scope.tenant, owner, new.id)
         if new.uses_drafts:
             change.session.test_kind, change.session.memory_key = "DRAFT", change.session.id
-        change.session.input_hash = input_hash
         changes = {name: value for name, value in asdict(new).items() if value is not None}
         changes.setdefault("agent_ids", [])
         if new.team_id:
@@ -132,6 +136,7 @@ async def _create_session(backend: Backend, scope: Scope, new: NewSession, scree
                 raise NotFound("team", field="teamId")
             change.session.team_id, changes["agent_ids"] = team.id, [team.leader_id, *changes["agent_ids"]]
         await _apply(screen, change, scope, changes)
+        change.session.input_hash = sent.hash_after(screen.rewriters)
     return change.session
 
 

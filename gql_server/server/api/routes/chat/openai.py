@@ -16,7 +16,7 @@ from gql_server.catalog.agents.serving import Recipient, served_agents
 from gql_server.conversations.runs import control
 from gql_server.conversations.runs.rows import Interrupt
 from gql_server.conversations.runs.turn_state import TurnState
-from gql_server.conversations.sessions.addressing import agent_by_handle
+from gql_server.conversations.sessions.addressing import Addressee, agent_by_handle
 from gql_server.conversations.sessions.inputs import ClientTool
 from gql_server.conversations.sessions.parts import TextPart
 from gql_server.server.api.gateway import Gateway
@@ -138,11 +138,11 @@ async def _cancel(request: ChatRequest) -> Response:
 async def _complete(request: ChatRequest) -> Response | EventStream:
     body = request.parsed(_Body)
     db, scope = request.backend.db, request.caller.scope
-    agent_id = (await agent_by_handle(db, scope, None, body.model)).agent_id
-    served = await served_agents(db, scope.tenant, Recipient(scope.subject), [agent_id])
+    addressee = await agent_by_handle(db, scope, None, body.model)
+    served = await served_agents(db, scope.tenant, Recipient(scope.subject), [addressee.agent_id])
     schema = next((agent.output_schema for agent in served), None)
     _check_format(body.response_format, schema)
-    follower = await _start(request, body, agent_id)
+    follower = await _start(request, body, addressee)
     turn = follower.turn
     headers = {"x-session-id": turn.session.id}
     extra = (body.model_extra or {}).items()
@@ -177,14 +177,14 @@ def _output_of(turn: TurnState) -> str | None:
     return None if turn.questions else orjson.dumps(turn.chain[0].output).decode()
 
 
-async def _start(request: ChatRequest, body: _Body, agent_id: str) -> TurnFollower:
+async def _start(request: ChatRequest, body: _Body, addressee: Addressee) -> TurnFollower:
     if body.messages[-1].role == "tool":
         return await follow_results(request, body.messages)
     if next((sent.role for sent in body.messages[::-1] if sent.role not in ("system", "developer")), None) != "user":
         raise BadInput("The last message must be a user's, or a tool's result.", field="messages")
     functions = [tool.function for tool in body.tools or () if body.tool_choice != "none"]
     tools = [ClientTool(name=f.name, description=f.description or "", parameters=f.parameters) for f in functions]
-    return await History(request, agent_id, body.user, body.messages).start_turn(tools)
+    return await History(request, addressee, body.user, body.messages).start_turn(tools)
 
 
 async def _completion(follower: TurnFollower, *, as_json: bool) -> dict[str, Json]:

@@ -1,5 +1,6 @@
 """Turns the messages of a chat completion request into a turn, in the session that they came from or in a new one."""
 
+import asyncio
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,9 +13,11 @@ from pydantic import BaseModel, ConfigDict
 from gql_server.base.errors import ApiError, BadInput, Conflict, Forbidden, SessionBusy
 from gql_server.base.pacing import paced
 from gql_server.base.values import Json, fingerprint, storable_json
+from gql_server.catalog.guards.patterns import redacted_by
 from gql_server.conversations.runs import turns
 from gql_server.conversations.runs.listing import interrupts_by_id, runs_by_id
 from gql_server.conversations.runs.rows import Interrupt, Run
+from gql_server.conversations.sessions.addressing import Addressee
 from gql_server.conversations.sessions.appending import append_message
 from gql_server.conversations.sessions.forking import fork_session
 from gql_server.conversations.sessions.histories import id_for_history, reply_that_followed
@@ -143,10 +146,12 @@ async def follow_results(request: ChatRequest, messages: list[SentMessage]) -> T
 class History:
     """A request's messages, which end with a user's."""
 
-    def __init__(self, request: ChatRequest, agent_id: str, user: str | None, messages: list[SentMessage]) -> None:
+    def __init__(
+        self, request: ChatRequest, addressee: Addressee, user: str | None, messages: list[SentMessage]
+    ) -> None:
         self._backend, self._caller, self._scope = request.backend, request.caller, request.caller.scope
         self._request = request
-        self._agent_id = agent_id
+        self._agent_id, self._guards = addressee.agent_id, addressee.guards
         self._user = user
         self._instructions = "\n\n".join(sent.text for sent in messages if sent.role in ("system", "developer"))
         said = [sent for sent in messages if sent.role not in ("system", "developer")]
@@ -157,8 +162,10 @@ class History:
             raise Forbidden("Only an admin can send system or developer messages.", field="messages")
         message = self._blocks[-1].as_user_message
         said = [block.gist async for block in paced(self._blocks)]
+        # The message's id holds a hash of this, from which a card's number could be found by trying them all.
+        redacted = await asyncio.to_thread(self._redacted, said) if self._guards else said
         new = Enqueue(
-            id=id_for_history(self._scope, self._key(said)),
+            id=id_for_history(self._scope, self._key(redacted)),
             content=message.text,
             file_ids=await store_files(self._backend, self._scope.tenant, self._scope.subject, message.files),
             agent_id=self._agent_id,
@@ -175,8 +182,15 @@ class History:
             steering = replace(new, if_busy="STEER", client_tools=None, tool_results_follow=True)
             await self._enqueue(steering, waiting.session_id)
             return await follow_results(self._request, before)
-        run = await self._continue_session(new, said) or await self._start_session(new)
-        return await follow(self._backend, self._caller, run)
+        run = await self._continue_session(new, redacted)
+        if not run and redacted != said:  # the agent may have got its guards since the last reply
+            run = await self._continue_session(new, said)
+        return await follow(self._backend, self._caller, run or await self._start_session(new))
+
+    def _redacted(self, said: list[UserMessage | str]) -> list[UserMessage | str]:
+        return [
+            gist if isinstance(gist, str) else replace(gist, text=redacted_by(self._guards, gist.text)) for gist in said
+        ]
 
     def _key(self, said: list[UserMessage | str]) -> Json:
         return [self._agent_id, self._user, self._instructions, said]
