@@ -2,51 +2,41 @@
 
 from gql_server.base.scope import Scope
 from gql_server.conversations.experiments.rows import CASES, EXPERIMENTS, RESULTS, Case, Experiment, ExperimentResult
-from gql_server.storage.db.cursors import by_id, by_number, by_time
+from gql_server.storage.db.cursors import by_number
 from gql_server.storage.db.database import Reader
-from gql_server.storage.db.paging import Listing, Order
-from gql_server.storage.db.where import Where, in_tenant
+from gql_server.storage.db.paging import Listing, Order, by_age
+from gql_server.storage.db.where import for_admins
 
-_AGE = by_time("created_at"), by_id("id")
-_CASES = Order("cases", "cases", CASES.columns, CASES.load, _AGE, parent="agent_id")
-_EXPERIMENTS = Order(
-    "experiments", "experiments", EXPERIMENTS.columns, EXPERIMENTS.load, _AGE, descending=True, parent="agent_id"
-)
+_CASES = by_age("cases", CASES, parent="agent_id")
+_EXPERIMENTS = by_age("experiments", EXPERIMENTS, descending=True, parent="agent_id")
 _RESULTS = Order(
     "results", RESULTS.name, RESULTS.columns, RESULTS.load, (by_number("position"),), parent="experiment_id"
 )
 
 
-def _visible(table: str, scope: Scope) -> Where:
-    return in_tenant(table, scope.tenant).also("true" if scope.is_admin else "false")
-
-
 def list_cases(scope: Scope) -> Listing[Case]:
-    return Listing(_CASES, _visible("cases", scope))
+    return Listing(_CASES, for_admins("cases", scope))
 
 
 def list_experiments(scope: Scope) -> Listing[Experiment]:
-    return Listing(_EXPERIMENTS, _visible("experiments", scope))
+    return Listing(_EXPERIMENTS, for_admins("experiments", scope))
 
 
 def list_results(scope: Scope, passed: bool | None) -> Listing[ExperimentResult]:
-    return Listing(_RESULTS, _visible(RESULTS.name, scope).also("finished_at IS NOT NULL").given("passed = {}", passed))
+    return Listing(
+        _RESULTS, for_admins(RESULTS.name, scope).also("finished_at IS NOT NULL").given("passed = {}", passed)
+    )
 
 
 async def cases_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Case]:
-    where = _visible("cases", scope).among("id", ids)
-    records = await db.fetch(f"SELECT {CASES.columns} FROM cases WHERE {where.sql}", *where.args)
-    return {case.id: case for case in CASES.load(records)}
+    return await CASES.by_id(db, for_admins("cases", scope).among("id", ids))
 
 
 async def experiments_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Experiment]:
-    where = _visible("experiments", scope).among("id", ids)
-    records = await db.fetch(f"SELECT {EXPERIMENTS.columns} FROM experiments WHERE {where.sql}", *where.args)
-    return {experiment.id: experiment for experiment in EXPERIMENTS.load(records)}
+    return await EXPERIMENTS.by_id(db, for_admins("experiments", scope).among("id", ids))
 
 
 async def all_results(db: Reader, experiment: Experiment) -> list[ExperimentResult]:
     """With those of the trials that have not ended."""
-    sql = f"""SELECT {RESULTS.columns} FROM experiment_results
-    WHERE tenant_id = $1 AND experiment_id = $2 ORDER BY position"""
-    return RESULTS.load(await db.fetch(sql, experiment.tenant_id, experiment.id))
+    condition = "tenant_id = $1 AND experiment_id = $2 ORDER BY position"
+    return await RESULTS.read(db, condition, experiment.tenant_id, experiment.id)

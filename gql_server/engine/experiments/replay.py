@@ -169,8 +169,7 @@ class ReplayToolbox:
 
     async def _replay_of(self, run: Run) -> _Replay:
         db, tenant = self._backend.db, real_tenant(run.tenant_id)
-        sql = f"SELECT {RESULTS.columns} FROM experiment_results WHERE tenant_id = $1 AND fork_id = $2"
-        if not (results := RESULTS.load(await db.fetch(sql, tenant, run.session_id))):
+        if not (results := await RESULTS.read(db, "tenant_id = $1 AND fork_id = $2", tenant, run.session_id)):
             raise LeaseLost
         if (result := results[0]).message_id:
             return _Replay(db, result, (await PlayedTurn.of_reply(db, tenant, result.message_id)).recording())
