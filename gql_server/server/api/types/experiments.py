@@ -11,19 +11,17 @@ from strawberry.utils.str_converters import to_camel_case
 
 from gql_server.base.errors import BadInput
 from gql_server.base.values import parse_id
-from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import authors_by_id
 from gql_server.conversations.experiments import cases, listing, rows, store, summary
-from gql_server.conversations.sessions import rows as session_rows
 from gql_server.conversations.sessions.listing import messages_by_id
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.agents import Agent
 from gql_server.server.api.types.common import DeletePayload, Node, RunError, deleted, itself
-from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
-from gql_server.server.api.types.fields import Id, about, distinct_ids, field, in_utc
+from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect, paged
+from gql_server.server.api.types.fields import Id, about, distinct_ids, field, in_utc, related
 from gql_server.server.api.types.messages import Message
-from gql_server.storage.db.paging import Page
+from gql_server.storage.db.paging import Listing, Page
 
 AgentId = Annotated[strawberry.ID, about("The agent.")]
 
@@ -90,14 +88,6 @@ class CheckVerdict:
     reason: str | None = field("The judge's reason, or why there is no verdict.")
 
 
-def agent(root: rows.Case | rows.Experiment, info: Info) -> Awaitable[agent_rows.Agent]:
-    return info.context.loaders.get(authors_by_id, root.agent_id)
-
-
-def message(root: rows.Case | rows.ExperimentResult, info: Info) -> Awaitable[session_rows.Message | None] | None:
-    return info.context.loaders.find(messages_by_id, root.message_id) if root.message_id else None
-
-
 def content(root: rows.Case) -> str | None:
     return root.script.turns[-1] if root.script else None
 
@@ -106,9 +96,9 @@ def content(root: rows.Case) -> str | None:
     description="A situation in which an agent is tried. One from a past reply is deleted with that reply."
 )
 class Case(Node):
-    agent: Agent = field("The agent that it is for.", agent)
+    agent: Agent = related("The agent that it is for.", authors_by_id, "agent_id", required=True)
     name: str | None = field("What an admin calls it.")
-    message: Message | None = field("The past reply that is made again.", message)
+    message: Message | None = related("The past reply that is made again.", messages_by_id, "message_id")
     content: str | None = field("The user's message, in a case without a past reply.", content)
     checks: list[Check] = field("What the reply must do.")
     created_at: datetime = field("When it was made.")
@@ -136,10 +126,6 @@ class ComparedReply:
     error: RunError | None = field("Why its run failed.", reply_error)
 
 
-def case_of(root: rows.ExperimentResult, info: Info) -> Awaitable[rows.Case | None] | None:
-    return info.context.loaders.find(listing.cases_by_id, root.case_id) if root.case_id else None
-
-
 def text(root: rows.ExperimentResult) -> str | None:
     return root.replayed.text if root.replayed else None
 
@@ -150,8 +136,8 @@ def original_text(root: rows.ExperimentResult) -> str | None:
 
 @strawberry.type(description="One trial of one case. It is deleted when a message of its session is deleted or edited.")
 class ExperimentResult:
-    case: Case | None = field("Null for one of `recentTurns`.", case_of)
-    message: Message | None = field("The past reply that was made again.", message)
+    case: Case | None = related("Null for one of `recentTurns`.", listing.cases_by_id, "case_id")
+    message: Message | None = related("The past reply that was made again.", messages_by_id, "message_id")
     trial: int = field("Which of the case's trials it is, from 1.")
     text: str | None = field("The new reply's text.", text)
     original_text: str | None = field("The past reply's text.", original_text)
@@ -183,30 +169,25 @@ class ExperimentSummary:
     conclusion: Conclusion = field("Whether the difference is more than noise.")
 
 
+@paged
 def results(
     root: rows.Experiment,
     info: Info,
     passed: Annotated[bool | None, about("Only those that passed, or only those that did not.")] = None,
-    first: First = None,
-    after: After = None,
-    last: Last = None,
-    before: Before = None,
-) -> Awaitable[Page[rows.ExperimentResult]]:
-    return connect(info, listing.list_results(info.context.scope, passed), first, after, last, before, parent=root.id)
-
-
-def summary_of(root: rows.Experiment, info: Info) -> Awaitable[summary.ExperimentSummary]:
-    return info.context.loaders.get(summary.summaries_by_experiment, root.id)
+) -> Listing[rows.ExperimentResult]:
+    return listing.list_results(info.context.scope, passed)
 
 
 @strawberry.type(description="A try of one version of an agent on cases, of which no customer notices anything.")
 class Experiment(Node):
-    agent: Agent = field("The agent.", agent)
+    agent: Agent = related("The agent.", authors_by_id, "agent_id", required=True)
     agent_version: int = field("The version that is tried. That of a draft is negative.")
     status: ExperimentStatus = field("Where it stands.")
     error: str | None = field("Why it failed.")
     checks: list[Check] = field("The checks that apply to every case, beside its own.")
-    summary: ExperimentSummary = field("The results so far, summed up.", summary_of)
+    summary: ExperimentSummary = related(
+        "The results so far, summed up.", summary.summaries_by_experiment, "id", required=True
+    )
     results: Connection[ExperimentResult] = field("The trials that have ended, in the order of the cases.", results)
     tokens: float = field("The tokens used, with the judge's. While it runs, this lags by some seconds.")
     cost: float | None = field("The same in US dollars. Null if a price is not known.")
