@@ -77,7 +77,7 @@ class SessionReads:
         self.reader = reader
 
     async def of_rows(self, values: Iterable[Any]) -> None:
-        """Each value may be a row, a list or a page of rows, or anything else."""
+        """Records the reads of these values' sessions. Each may be a row, a list or a page of rows, or anything."""
         if session_ids := set(self._sessions_in(values)):
             await self._log.record(self.reader, session_ids)
 
@@ -101,6 +101,6 @@ class SessionReads:
 
 
 async def record_read(backend: Backend, caller: Caller, row: Session | Run) -> None:
-    """For a route, which reads past the loaders. Call it before the caller is shown anything of the session."""
+    """Records a route's read of a session, which passes no loader. Call it before anything is shown."""
     if caller.is_audited:
         await SessionReads(backend.read_log, caller.reader).of_rows([row])
