@@ -1,7 +1,5 @@
 """Ends a pending call together with the turn that reports it."""
 
-from functools import partial
-
 from gql_server.base.errors import Conflict, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import Json, fingerprint
@@ -89,15 +87,12 @@ async def _start_report(change: SessionChange, pending: PendingCall, origin: Run
     return run
 
 
-async def complete_tool_call(backend: Backend, scope: Scope, id: str, result: Json, *, failed: bool) -> Run:
+@screened
+async def complete_tool_call(
+    screen: Screen, backend: Backend, scope: Scope, id: str, result: Json, *, failed: bool
+) -> Run:
     """Ends a pending call from outside, and returns the run that reports it. The same result again is harmless."""
     check_size(backend.config.limits, result, "result")
-    return await screened(backend, partial(_complete_tool_call, backend, scope, id, result, failed))
-
-
-async def _complete_tool_call(
-    backend: Backend, scope: Scope, id: str, result: Json, failed: bool, screen: Screen
-) -> Run:
     async with backend.db.transaction() as tx:
         try:
             change, pending = await lock_session_of(backend, tx, scope, PENDING_CALLS, id)

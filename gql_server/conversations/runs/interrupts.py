@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
 
 from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound
 from gql_server.base.scope import Scope
@@ -161,7 +160,9 @@ def _already_closed(interrupt: Interrupt) -> Conflict:
     return Conflict(f"This interrupt is already {how}.", field="id")
 
 
+@screened
 async def resolve_interrupt(
+    screen: Screen,
     backend: Backend,
     scope: Scope,
     id: str,
@@ -171,30 +172,6 @@ async def resolve_interrupt(
 ) -> Interrupt:
     check_size(backend.config.limits, response, "response")
     check_size(backend.config.limits, arguments, "arguments")
-    return await screened(backend, partial(_resolve, backend, scope, id, approved, response, arguments))
-
-
-async def _screened_answer(
-    screen: Screen, change: SessionChange, scope: Scope, interrupt: Interrupt, response: Json, arguments: Json
-) -> tuple[Json, Json]:
-    """Gives the response and the edited arguments as the guards of the asking run let them pass."""
-    run = await get_run(change, interrupt.run_id) if response or arguments is not None else None
-    if not (run and (guards := (await bindings_of(change.tx, run)).guards)):
-        return response, arguments
-    if arguments is not None and not scope.sees_workings and change.backend.guards.beyond_patterns(guards, "arguments"):
-        raise Forbidden("Guards have judged these arguments, so only staff can change them.", field="arguments")
-    tool = interrupt.request.get("tool")
-    if interrupt.kind == "CLIENT_TOOL":
-        return screen.passed(change, guards, response, "response", "result", tool), arguments
-    return (
-        screen.passed(change, guards, response, "response"),
-        screen.passed(change, guards, arguments, "arguments", "arguments", tool),
-    )
-
-
-async def _resolve(
-    backend: Backend, scope: Scope, id: str, approved: bool | None, response: Json, arguments: Json, screen: Screen
-) -> Interrupt:
     obstacle = None
     async with backend.db.transaction() as tx:
         change, interrupt = await lock_session_of(backend, tx, scope, INTERRUPTS, id)
@@ -222,6 +199,24 @@ async def _resolve(
     if interrupt.status != "RESOLVED" or fingerprint(stored) != fingerprint(answer):
         raise _already_closed(interrupt)
     return interrupt
+
+
+async def _screened_answer(
+    screen: Screen, change: SessionChange, scope: Scope, interrupt: Interrupt, response: Json, arguments: Json
+) -> tuple[Json, Json]:
+    """Gives the response and the edited arguments as the guards of the asking run let them pass."""
+    run = await get_run(change, interrupt.run_id) if response or arguments is not None else None
+    if not (run and (guards := (await bindings_of(change.tx, run)).guards)):
+        return response, arguments
+    if arguments is not None and not scope.sees_workings and change.backend.guards.beyond_patterns(guards, "arguments"):
+        raise Forbidden("Guards have judged these arguments, so only staff can change them.", field="arguments")
+    tool = interrupt.request.get("tool")
+    if interrupt.kind == "CLIENT_TOOL":
+        return screen.passed(change, guards, response, "response", "result", tool), arguments
+    return (
+        screen.passed(change, guards, response, "response"),
+        screen.passed(change, guards, arguments, "arguments", "arguments", tool),
+    )
 
 
 async def close_if_pending(backend: Backend, scope: Scope, id: str, status: InterruptStatus) -> Interrupt:

@@ -1,7 +1,6 @@
 """Messages that an app makes elsewhere and keeps here."""
 
 from dataclasses import replace
-from functools import partial
 
 from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, Conflict, Forbidden, NotFound, SessionBusy
@@ -183,12 +182,9 @@ async def _screened(screen: Screen, change: SessionChange, message: Message, par
     return parts if passed == text else _with_content(message, parts, passed)
 
 
-async def append_message(backend: Backend, scope: Scope, new: NewMessage) -> Message:
+@screened
+async def append_message(screen: Screen, backend: Backend, scope: Scope, new: NewMessage) -> Message:
     """Stores a message that no run is to answer. A repeat with the same id and input gives the first result."""
-    return await screened(backend, partial(_append_message, backend, scope, new))
-
-
-async def _append_message(backend: Backend, scope: Scope, new: NewMessage, screen: Screen) -> Message:
     limits = backend.config.limits
     _check(limits, scope, new.role, new)
     check_label(new.channel, "channel")
@@ -250,11 +246,8 @@ async def forget_derived_text(change: SessionChange, message: Message) -> None:
             change.emit("RUN_CHANGED", message.run_id)
 
 
-async def update_message(backend: Backend, scope: Scope, id: str, edit: MessageEdit) -> Message:
-    return await screened(backend, partial(_update_message, backend, scope, id, edit))
-
-
-async def _update_message(backend: Backend, scope: Scope, id: str, edit: MessageEdit, screen: Screen) -> Message:
+@screened
+async def update_message(screen: Screen, backend: Backend, scope: Scope, id: str, edit: MessageEdit) -> Message:
     limits = backend.config.limits
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)

@@ -1,7 +1,6 @@
 """Copies a branch into a new session."""
 
 from dataclasses import replace
-from functools import partial
 from typing import assert_never
 
 from gql_server.base.errors import Conflict
@@ -120,16 +119,11 @@ async def _read(tx: Transaction, tenant: str, ids: list[str]) -> list[Message]:
     return messages
 
 
+@screened
 async def fork_session(
-    backend: Backend, scope: Scope, message_id: str, id: str | None = None, title: str | None = None
+    screen: Screen, backend: Backend, scope: Scope, message_id: str, id: str | None = None, title: str | None = None
 ) -> Session:
     check_label(title, "title")
-    return await screened(backend, partial(_fork_session, backend, scope, message_id, id, title))
-
-
-async def _fork_session(
-    backend: Backend, scope: Scope, message_id: str, id: str | None, title: str | None, screen: Screen
-) -> Session:
     rest = ["fork", scope.subject, message_id]
     sent = SentInput(whole=[*rest, title], judged=title, rest=rest)
     async with backend.db.transaction() as tx:

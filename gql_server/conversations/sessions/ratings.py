@@ -1,7 +1,6 @@
 """A thumbs-up or thumbs-down on a reply. Its owner has one rating, and the staff another, which only they see."""
 
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple
 
 from gql_server.base.errors import BadInput, Conflict, LimitExceeded
@@ -32,19 +31,16 @@ def staff_feedback(scope: Scope, message: Message) -> Feedback | None:
     return Feedback(rating, message.staff_rating_comment, at) if rating and at and scope.serves_customers else None
 
 
-async def rate_message(backend: Backend, scope: Scope, id: str, rating: Rating | None, comment: str | None) -> Message:
+@screened
+async def rate_message(
+    screen: Screen, backend: Backend, scope: Scope, id: str, rating: Rating | None, comment: str | None
+) -> Message:
     """Replaces the rating and comment of the caller's side: the owner's or the staff's. No rating withdraws them."""
     if comment and len(comment) > COMMENT_CHARACTERS:
         raise LimitExceeded(f"comment can hold at most {COMMENT_CHARACTERS:,} characters.", field="comment")
     comment = comment if comment and comment.strip() else None
     if comment and not rating:
         raise BadInput("A comment needs a rating. Give UP or DOWN too.", field="rating")
-    return await screened(backend, partial(_rate_message, backend, scope, id, rating, comment))
-
-
-async def _rate_message(
-    backend: Backend, scope: Scope, id: str, rating: Rating | None, comment: str | None, screen: Screen
-) -> Message:
     async with backend.db.transaction() as tx:
         change, message = await lock_message(backend, tx, scope, id)
         if message.role != "ASSISTANT":

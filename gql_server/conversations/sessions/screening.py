@@ -4,9 +4,9 @@ Which guards apply is known only under the session's lock, where nothing slow ma
 value that needs a function is rolled back, the value is judged, and the transaction is run again with the result.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from gql_server.base.errors import GuardBlocked
 from gql_server.base.values import Json
@@ -18,6 +18,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.change import SessionChange
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
 class _NotJudged(Exception):
@@ -76,10 +77,16 @@ class Screen:
             self._judged[field] = guards, given.value, judgement
 
 
-async def screened(backend: Backend, transaction: Callable[[Screen], Awaitable[Result]]) -> Result:
-    """Runs a whole transaction that stores something that a user wrote. Raises `GuardBlocked`."""
-    screen = Screen(backend)
-    return await screen.run(lambda: transaction(screen))
+def screened(
+    transaction: Callable[Concatenate[Screen, Backend, Arguments], Awaitable[Result]],
+) -> Callable[Concatenate[Backend, Arguments], Coroutine[Any, Any, Result]]:
+    """Gives a `Screen` to a function that stores what a user wrote, and repeats it as that needs."""
+
+    async def run(backend: Backend, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        screen = Screen(backend)
+        return await screen.run(lambda: transaction(screen, backend, *args, **kwargs))
+
+    return run
 
 
 async def guards_in(change: SessionChange, agent_id: str | None = None) -> list[str]:

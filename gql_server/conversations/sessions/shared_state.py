@@ -3,8 +3,6 @@
 Every edit is applied to the present state under the session's lock, so none undoes another.
 """
 
-from functools import partial
-
 import jsonpatch
 import jsonpointer
 import orjson
@@ -27,20 +25,15 @@ _ABSENT = object()
 _PATCH_FAULTS = jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, ValueError, RecursionError
 
 
+@screened
 async def patch_state(
-    backend: Backend, scope: Scope, session_id: str, patch: Json, expected_version: int | None = None
+    screen: Screen, backend: Backend, scope: Scope, session_id: str, patch: Json, expected_version: int | None = None
 ) -> Session:
     """Applies a JSON Patch (RFC 6902), whole or not at all."""
     if not (isinstance(patch, list) and all(isinstance(operation, dict) for operation in patch)):
         raise BadInput('patch must be a list such as [{"op": "add", "path": "/step", "value": 1}].', field="patch")
     if len(patch) > _MOST_OPERATIONS:
         raise LimitExceeded(f"A patch can have {_MOST_OPERATIONS:,} operations.", field="patch")
-    return await screened(backend, partial(_patch_state, backend, scope, session_id, patch, expected_version))
-
-
-async def _patch_state(
-    backend: Backend, scope: Scope, session_id: str, patch: list[Json], expected_version: int | None, screen: Screen
-) -> Session:
     async with change_session(backend, scope, session_id) as change:
         session = change.session
         if expected_version not in (None, session.state_version):
@@ -53,14 +46,11 @@ async def _patch_state(
     return session
 
 
-async def put_client_state(backend: Backend, scope: Scope, session_id: str, state: Json) -> None:
+@screened
+async def put_client_state(screen: Screen, backend: Backend, scope: Scope, session_id: str, state: Json) -> None:
     """Merges an AG-UI client's state, as `take_client_state` does, in a transaction of its own."""
-
-    async def put(screen: Screen) -> None:
-        async with change_session(backend, scope, session_id) as change:
-            await take_client_state(change, screen.passed(change, await guards_in(change), state, "state"))
-
-    await screened(backend, put)
+    async with change_session(backend, scope, session_id) as change:
+        await take_client_state(change, screen.passed(change, await guards_in(change), state, "state"))
 
 
 def _patched(limits: Limits, state: Json, patch: list[Json]) -> Json:

@@ -1,7 +1,6 @@
 """Makes, edits and deletes sessions."""
 
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 from gql_server.base.errors import BadInput, Forbidden, NotFound
@@ -105,11 +104,8 @@ async def _set_agents(change: SessionChange, scope: Scope, ids: list[str]) -> No
         session.granted_agent_ids = ids
 
 
-async def create_session(backend: Backend, scope: Scope, new: NewSession) -> Session:
-    return await screened(backend, partial(_create_session, backend, scope, new))
-
-
-async def _create_session(backend: Backend, scope: Scope, new: NewSession, screen: Screen) -> Session:
+@screened
+async def create_session(screen: Screen, backend: Backend, scope: Scope, new: NewSession) -> Session:
     check_label(new.owner, "owner")
     if new.owner not in (None, scope.subject) and not scope.is_admin:
         raise Forbidden("Only an admin can make a session for someone else.", field="owner")
@@ -140,12 +136,9 @@ async def _create_session(backend: Backend, scope: Scope, new: NewSession, scree
     return change.session
 
 
-async def update_session(backend: Backend, scope: Scope, id: str, changes: dict[str, Any]) -> Session:
+@screened
+async def update_session(screen: Screen, backend: Backend, scope: Scope, id: str, changes: dict[str, Any]) -> Session:
     """`changes` holds attributes of `Session`; None clears one."""
-    return await screened(backend, partial(_update_session, backend, scope, id, changes))
-
-
-async def _update_session(backend: Backend, scope: Scope, id: str, changes: dict[str, Any], screen: Screen) -> Session:
     async with change_session(backend, scope, id) as change:
         await _apply(screen, change, scope, changes)
     return change.session
