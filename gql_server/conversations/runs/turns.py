@@ -68,7 +68,7 @@ def new_turn(change: SessionChange, addressee: Addressee, trigger: RunTrigger) -
 
 
 async def _team_of_turn(change: SessionChange, addressee: Addressee) -> str | None:
-    """A session keeps the first team that is addressed through its own agent, for later messages to any member."""
+    """Finds the turn's team. A session keeps the first that is addressed through its own agent, for later turns."""
     session = change.session
     if addressee.team_id:
         if session.team_id is None and session.agent_ids[:1] == [addressee.agent_id]:
@@ -115,7 +115,7 @@ async def start_turn(backend: Backend, tx: Transaction, send: Send) -> Enqueued:
 
 
 async def start_turn_in(change: SessionChange, send: Send) -> Enqueued:
-    """`start_turn` for a cause that already holds the session."""
+    """Does what `start_turn` does, for a caller that already holds the session's lock."""
     addressee = await addressee_of(change.tx, send.authority, change.session, send.new.agent_id)
     target = SendTarget(change, addressee, None, [])
     await admit_send(send, target)

@@ -80,7 +80,7 @@ def _status(new: NewPart) -> CallStatus | None:
 
 
 async def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -> list[Part]:
-    """A part keeps the id of the one of its kind that it replaces, so that clients' caches follow it."""
+    """Builds a message's parts. Each keeps the id of one of its kind that it replaces, for clients' caches."""
     parts: list[Part] = []
     step = 0
     async for position, new in paced(enumerate(given)):
@@ -97,7 +97,7 @@ async def _parts_from(message: Message, given: list[NewPart], old: list[Part]) -
 
 
 async def _disclose(tx: Transaction, message: Message, parts: list[Part]) -> None:
-    """The owner is shown as much of these parts as the message's agent discloses."""
+    """Marks how much of each part the owner is shown, by what the message's agent discloses."""
     if message.agent_id and not all(isinstance(part, TextPart | FilePart) for part in parts):
         for agent in await get_agents(tx, message.tenant_id, [message.agent_id]):
             disclosure = Disclosure.of(agent)
@@ -106,13 +106,13 @@ async def _disclose(tx: Transaction, message: Message, parts: list[Part]) -> Non
 
 
 def _with_files_of(old: list[Part], new: list[Part]) -> list[Part]:
-    """An edit has no way to name a file, so the files stay."""
+    """Adds the old parts' files to the new parts, because an edit has no way to name a file."""
     files = (part for part in old if isinstance(part, FilePart))
     return [*new, *(replace(part, position=position) for position, part in enumerate(files, len(new)))]
 
 
 def _with_content(message: Message, parts: list[Part], content: str) -> list[Part]:
-    """The content takes the place of the last text part, or else goes at the end."""
+    """Puts the content in the place of the last text part, or else at the end."""
     texts = [part for part in parts if isinstance(part, TextPart)]
     if not texts and content:
         texts = [TextPart(message.tenant_id, message.id, 0, new_id(), step=parts[-1].step + 1 if parts else 0)]
@@ -175,7 +175,7 @@ async def _address_reply(change: SessionChange, reply: Message) -> None:
 
 
 async def _screened(screen: Screen, change: SessionChange, message: Message, parts: list[Part]) -> list[Part]:
-    """A user's text is judged as one, so that nothing slips through in two parts."""
+    """Has guards judge a user's text as one, so that nothing slips through in two parts."""
     if message.role != "USER" or not (text := joined_text(parts)):
         return parts
     passed = screen.passed(change, await guards_in(change, message.agent_id), text, "content")
@@ -237,7 +237,7 @@ async def _require_editable(change: SessionChange, message: Message, edit: Messa
 
 
 async def forget_derived_text(change: SessionChange, message: Message) -> None:
-    """When a message's text changes or goes, so do the summaries that cover it and the run's output that repeats it."""
+    """Deletes the summaries that cover a changed or deleted message, and the run's output that repeats it."""
     await forget_summaries(change, message.sequence)
     if message.role == "ASSISTANT" and message.run_id:
         sql = """UPDATE runs SET output = NULL

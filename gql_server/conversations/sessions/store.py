@@ -80,7 +80,7 @@ async def _apply(screen: Screen, change: SessionChange, scope: Scope, changes: d
 
 
 async def screen_title_and_goal(screen: Screen, change: SessionChange, given: list[str]) -> None:
-    """`given` names those of the two that a caller has just set."""
+    """Has guards judge the title and the goal. `given` names those of the two that a caller has just set."""
     guards = await guards_in(change) if given else []
     for name in given:
         setattr(change.session, name, screen.passed(change, guards, getattr(change.session, name), name))
@@ -138,14 +138,14 @@ async def create_session(screen: Screen, backend: Backend, scope: Scope, new: Ne
 
 @screened
 async def update_session(screen: Screen, backend: Backend, scope: Scope, id: str, changes: dict[str, Any]) -> Session:
-    """`changes` holds attributes of `Session`; None clears one."""
+    """Edits a session. `changes` holds attributes of `Session`; None clears one."""
     async with change_session(backend, scope, id) as change:
         await _apply(screen, change, scope, changes)
     return change.session
 
 
 async def erase_session(change: SessionChange) -> None:
-    """Its runs go with it, and so their workers lose their leases."""
+    """Deletes a locked session. Its runs go with it, and so their workers lose their leases."""
     await change.tx.fetch(
         """WITH text AS (DELETE FROM deltas WHERE tenant_id = $1 AND session_id = $2)
         DELETE FROM sessions WHERE tenant_id = $1 AND id = $2""",
