@@ -77,7 +77,7 @@ class Guards:
         }
 
     def beyond_patterns(self, names: Sequence[str], stage: GuardStage) -> list[str]:
-        """Those that must see the whole value at this stage. One that the configuration lacks blocks at every stage."""
+        """Gives the guards that need the whole value at this stage. An unconfigured one blocks at every stage."""
         return [name for name in names if name not in PATTERNS and self._watches(name, stage)]
 
     def _watches(self, name: str, stage: GuardStage) -> bool:
