@@ -27,7 +27,7 @@ PAGES = {
     if path.name != "extending.md" and (blocks := BLOCK.findall(path.read_text(encoding="utf-8")))
 }
 # Their examples need a configuration of their own. They are validated here, and run by the tests of their features.
-RUN_ELSEWHERE = {"docs/accounts.md", "docs/pending-calls.md", "docs/rollouts.md"}
+RUN_ELSEWHERE = {"docs/accounts.md", "docs/experiments.md", "docs/pending-calls.md", "docs/rollouts.md"}
 
 
 class Values:
