@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { applyDelta, type GraphQLRequest, resumable, type Sink } from "gql-server-client";
+import { applyDelta, createChatClient, type GraphQLRequest, resumable, signInOf, type Sink } from "gql-server-client";
 import { subscriptionField } from "../helper/src/root-field";
 import type { Result } from "../helper/src/transport";
 
@@ -125,4 +125,22 @@ void test("a start cursor that is answered twice starts one subscription, from t
     sent.slice(1).map(({ request }) => request.variables),
     [{ id: "s", from: "1" }],
   );
+});
+
+void test("a sign-in prompt has a link only if that leads to a web page", () => {
+  const prompt = (url: unknown) => signInOf({ kind: "AUTHORIZATION", request: { toolServer: "crm", url } });
+  assert.deepEqual(prompt("https://crm.example/a"), { toolServer: "crm", url: "https://crm.example/a" });
+  for (const url of [null, "javascript:alert(1)"]) assert.deepEqual(prompt(url), { toolServer: "crm", url: null });
+  assert.equal(signInOf({ kind: "QUESTION", request: { url: "https://crm.example/a" } }), null);
+});
+
+void test("a sign-in is finished once, unless the server could not be reached", async (context) => {
+  const data = { finishSignIn: { credential: { toolServer: "crm" } } };
+  const { mock } = context.mock.method(globalThis, "fetch", () => Promise.resolve(Response.json({ data })));
+  mock.mockImplementationOnce(() => Promise.reject(new TypeError("offline")));
+  const { finishSignIn } = createChatClient({ url: "https://agents.example" });
+  const url = "https://app.example/signed-in?code=1";
+  await assert.rejects(finishSignIn(url), { code: "NETWORK" });
+  assert.deepEqual(await Promise.all([finishSignIn(url), finishSignIn(url)]), ["crm", "crm"]);
+  assert.equal(mock.callCount(), 2);
 });

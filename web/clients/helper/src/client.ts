@@ -3,6 +3,7 @@ import type { Client } from "graphql-ws";
 import { type ChatClientOptions, createApi } from "./api.js";
 import { createSessionStore, type SessionStore } from "./session/store.js";
 import { createSessionListStore, type SessionFilter, type SessionListStore } from "./session-list.js";
+import { createFinishSignIn } from "./sign-in.js";
 import type { Connection } from "./socket.js";
 import type { Store } from "./store.js";
 
@@ -13,6 +14,8 @@ export interface ChatClient {
   readonly sessions: (filter?: SessionFilter) => SessionListStore;
   /** The address from which this page can load the file of a `FilePart`. */
   readonly fileUrl: (file: { url: string }) => string;
+  /** Ends a sign-in, given the address that the browser came back to: this page's by default. Returns the tool server. */
+  readonly finishSignIn: (callbackUrl?: string) => Promise<string>;
   readonly connection: Store<Connection>;
   /** Its graphql-ws client, which Apollo, urql or Relay can share. */
   readonly socket: Client;
@@ -35,5 +38,6 @@ export function createChatClient(options: ChatClientOptions): ChatClient {
   }
 
   const sessions = (filter: SessionFilter = {}) => createSessionListStore(api, filter);
-  return { session, sessions, fileUrl: api.fileUrl, connection: api.connection, socket: api.socket };
+  const finishSignIn = createFinishSignIn(api);
+  return { session, sessions, finishSignIn, fileUrl: api.fileUrl, connection: api.connection, socket: api.socket };
 }

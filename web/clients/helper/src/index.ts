@@ -10,6 +10,7 @@ export type { Interrupt, Message, Part, Run, Session, SessionState, WrittenCall 
 export { isUnfinished } from "./session/state.js";
 export type { Answer, PatchOperation, SessionActions, SessionStore } from "./session/store.js";
 export type { SessionFilter, SessionListState, SessionListStore, SessionRow } from "./session-list.js";
+export { signInOf, type SignInPrompt, type SignInState } from "./sign-in.js";
 export type { Connection } from "./socket.js";
 export type { Store } from "./store.js";
 export type { GraphQLRequest, Sink, SubscriptionClient } from "./transport.js";

@@ -1,9 +1,11 @@
-import { useMemo, useSyncExternalStore } from "react";
+import { useEffect, useMemo, useState, useSyncExternalStore } from "react";
 
 import type { ChatClient } from "./client.js";
+import { asChatError } from "./errors.js";
 import type { SessionState } from "./session/state.js";
 import type { SessionActions } from "./session/store.js";
 import type { SessionFilter, SessionListState } from "./session-list.js";
+import type { SignInState } from "./sign-in.js";
 import type { Connection } from "./socket.js";
 import type { Store } from "./store.js";
 
@@ -27,6 +29,18 @@ export function useSessions(
 ): SessionListState & { loadMore: () => Promise<void> } {
   const store = useMemo(() => client.sessions({ search, status }), [client, search, status]);
   return { ...useStore(store), loadMore: store.loadMore };
+}
+
+/** For the page at a tool server's `redirect_url`. It ends the sign-in with the page's own address. */
+export function useFinishSignIn(client: ChatClient): SignInState {
+  const [state, setState] = useState<SignInState>({ status: "working" });
+  useEffect(() => {
+    client.finishSignIn().then(
+      (toolServer) => setState({ status: "done", toolServer }),
+      (error: unknown) => setState({ status: "failed", error: asChatError(error) }),
+    );
+  }, [client]);
+  return state;
 }
 
 export function useConnection(client: ChatClient): Connection {

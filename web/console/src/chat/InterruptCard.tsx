@@ -1,4 +1,4 @@
-import type { Answer, Interrupt } from "gql-server-client";
+import { type Answer, type Interrupt, signInOf } from "gql-server-client";
 import { Check, KeyRound, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
 
 import { JsonBlock } from "@/markdown/CodeBlock";
@@ -96,15 +96,13 @@ function Approval({ interrupt, typed, resolve }: Props) {
 /** The app's own page finishes the sign-in, and only for the session's owner. */
 function SignIn({ interrupt }: Props) {
   const { store } = useChat();
-  const { toolServer, url } = fieldsOf(interrupt.request);
-  // An imported session can hold any text here.
-  const link = typeof url === "string" && /^https?:\/\//.test(url) ? url : null;
+  const { toolServer, url: link } = signInOf(interrupt) ?? {};
   return (
     <>
       <h2>
         <KeyRound />
         <span>
-          {interrupt.run.name} needs the user’s account at <code>{String(toolServer)}</code>
+          {interrupt.run.name} needs the user’s account at <code>{toolServer}</code>
         </span>
       </h2>
       {link ? (
