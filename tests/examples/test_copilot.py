@@ -121,7 +121,8 @@ async def the_agent_knows_the_page_and_shares_a_plan(ada):
 async def one_report_is_cancelled_and_another_outlasts_a_kill(ada):
     await ada.page.get_by_label("File").set_input_files(ada.app.directory / "sales.xlsx")
     await ada.says("Add this up.", ToolCall("sum_sales", SHEET))
-    await ada.reads('"North":1250.5,"South":800,"West":430')
+    await ada.reads("1250.5")
+    assert json.loads(ada.model.requests[-1].turns[-1][1]) == {"North": 1250.5, "South": 800, "West": 430}
     await ada.says("Build the report.", ToolCall("build_report", SHEET))
     await ada.reads("Working on South")
     await ada.button("Cancel").click()

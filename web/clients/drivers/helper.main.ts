@@ -138,6 +138,7 @@ void test("a sign-in is finished once, unless the server could not be reached", 
   const data = { finishSignIn: { credential: { toolServer: "crm" } } };
   const { mock } = context.mock.method(globalThis, "fetch", () => Promise.resolve(Response.json({ data })));
   mock.mockImplementationOnce(() => Promise.reject(new TypeError("offline")));
+  Object.assign(globalThis, { WebSocket }); // Node 20 has none
   const { finishSignIn } = createChatClient({ url: "https://agents.example" });
   const url = "https://app.example/signed-in?code=1";
   await assert.rejects(finishSignIn(url), { code: "NETWORK" });
