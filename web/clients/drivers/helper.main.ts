@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { applyDelta, createChatClient, type GraphQLRequest, resumable, signInOf, type Sink } from "gql-server-client";
+import { WebSocket } from "ws";
 import { subscriptionField } from "../helper/src/root-field";
 import type { Result } from "../helper/src/transport";
 
