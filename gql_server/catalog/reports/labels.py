@@ -10,7 +10,7 @@ from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.rows import Agent
 from gql_server.catalog.agents.store import existing_agent
-from gql_server.catalog.reports.rows import LABELLING, SESSION_LABELS, Labelling, Outcome, SessionLabel
+from gql_server.catalog.reports.rows import LABELLING, SESSION_LABELS, Increment, Labelling, SessionLabel
 from gql_server.catalog.reports.sums import IN_SELECTION, Selection
 from gql_server.storage.db.database import Database, Reader, Transaction
 from gql_server.storage.db.paging import group_by
@@ -82,7 +82,7 @@ async def labelling_by_agent(db: Reader, scope: Scope, ids: list[str]) -> dict[s
     return {row.agent_id: row for row in await LABELLING.read(db, condition, scope.tenant, ids)}
 
 
-async def sample_sessions(tx: Transaction, outcomes: list[Outcome]) -> None:
+async def sample_sessions(tx: Transaction, outcomes: list[Increment]) -> None:
     """Queues a job for each new session that is in its agent's sample."""
     if not (begun := [outcome for outcome in outcomes if outcome.sessions]):
         return

@@ -16,7 +16,7 @@ COUNTS = (
 
 
 @dataclass(slots=True)
-class Outcome:
+class Increment:
     """What one event in a session adds to the counts of a version of an agent."""
 
     tenant_id: str
@@ -68,6 +68,6 @@ class SessionLabel:
     created_at: datetime
 
 
-OUTCOMES = Table("agent_outcomes", Outcome, append_only=True)
+OUTCOMES = Table("agent_outcomes", Increment, append_only=True)
 LABELLING = Table("agent_labelling", Labelling, key=("tenant_id", "agent_id"))
 SESSION_LABELS = Table("session_labels", SessionLabel, key=("session_id", "tenant_id", "agent_id", "name"))

@@ -9,7 +9,7 @@ from gql_server.catalog.agents.rollouts import end_rollout, running_rollout
 from gql_server.catalog.agents.rows import Rollout
 from gql_server.catalog.audit.entries import AUDIT_ENTRIES, Actor
 from gql_server.catalog.reports.evidence import TROUBLES, RunCounts, Troubled, TroubleKind, reason_to_roll_back
-from gql_server.catalog.reports.rows import Outcome, recipient_digest
+from gql_server.catalog.reports.rows import Increment, recipient_digest
 from gql_server.storage.db.database import Reader, Transaction
 from gql_server.storage.webhooks.events import notify_webhooks
 
@@ -27,9 +27,9 @@ _RUNS = """SELECT coalesce(sum(completed_runs), 0)::bigint, coalesce(sum(failed_
 WHERE tenant_id = $1 AND agent_id = $2 AND version = $3 AND day >= $4"""
 
 
-async def watch_rollouts(tx: Transaction, config: Config, outcomes: list[Outcome]) -> None:
+async def watch_rollouts(tx: Transaction, config: Config, outcomes: list[Increment]) -> None:
     """Takes in outcomes that have just been added to the sums, oldest first."""
-    troubles = defaultdict[tuple[str, str], list[tuple[TroubleKind, Outcome]]](list)
+    troubles = defaultdict[tuple[str, str], list[tuple[TroubleKind, Increment]]](list)
     for outcome in outcomes:
         for kind in TROUBLES:
             if getattr(outcome, kind) > 0:
@@ -44,7 +44,7 @@ async def watch_rollouts(tx: Transaction, config: Config, outcomes: list[Outcome
                 await _roll_back(tx, config, rollout, reason)
 
 
-async def _note_troubles(tx: Transaction, rollout: Rollout, found: list[tuple[TroubleKind, Outcome]]) -> None:
+async def _note_troubles(tx: Transaction, rollout: Rollout, found: list[tuple[TroubleKind, Increment]]) -> None:
     if rows := [
         (kind, outcome.recipient, outcome.version == rollout.version)
         for kind, outcome in found

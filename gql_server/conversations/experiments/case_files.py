@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from gql_server.base.config import Section
 from gql_server.catalog.manifest.format import JsonObject, Text
-from gql_server.conversations.experiments.rows import Check, CheckKind, RecordedCall, Script
+from gql_server.conversations.experiments.rows import Check, CheckKind, RecordedCall, ScriptedChat
 
 
 class CallEntry(Section):
@@ -41,8 +41,8 @@ class CaseEntry(Section):
             raise ValueError("turns must begin and end with a message of the user, with the agent's in between")
         return self
 
-    def script(self) -> Script:
-        return Script(self.turns, [call.recorded() for call in self.calls], self.owner, self.claims)
+    def script(self) -> ScriptedChat:
+        return ScriptedChat(self.turns, [call.recorded() for call in self.calls], self.owner, self.claims)
 
     def as_checks(self) -> list[Check]:
         return [Check(kind, value) for check in self.checks for kind, value in check.items()]

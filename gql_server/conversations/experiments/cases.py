@@ -10,7 +10,7 @@ from gql_server.base.values import new_id
 from gql_server.catalog.agents.store import get_agents
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.experiments.checks import require_valid
-from gql_server.conversations.experiments.rows import CASES, Case, Check, Script
+from gql_server.conversations.experiments.rows import CASES, Case, Check, ScriptedChat
 from gql_server.conversations.sessions.change import lock_message
 from gql_server.conversations.sessions.inputs import check_content, check_label
 from gql_server.conversations.sessions.tree import require_in_tree
@@ -60,7 +60,12 @@ async def _require_agent(db: Reader, scope: Scope, id: str) -> None:
 
 
 async def create_case(
-    backend: Backend, scope: Scope, agent_id: str, source: str | Script, checks: list[Check], name: str | None = None
+    backend: Backend,
+    scope: Scope,
+    agent_id: str,
+    source: str | ScriptedChat,
+    checks: list[Check],
+    name: str | None = None,
 ) -> Case:
     """`source` is the id of a past reply, or a conversation of the case's own."""
     require_valid(backend.config, checks)
@@ -68,7 +73,7 @@ async def create_case(
     case = Case(scope.tenant, new_id(), agent_id, database_time(), checks, name)
     async with backend.db.transaction() as tx:
         await _require_agent(tx, scope, agent_id)
-        if isinstance(source, Script):
+        if isinstance(source, ScriptedChat):
             for text in source.turns:
                 check_content(backend.config.limits, text)
             case.script = source

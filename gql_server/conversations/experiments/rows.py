@@ -41,7 +41,7 @@ class RecordedCall:
 
 
 @dataclass(frozen=True, slots=True)
-class Script:
+class ScriptedChat:
     """A conversation that never took place."""
 
     # The user and the agent speak in turn, and the user is first and last.
@@ -74,7 +74,7 @@ class ComparedReply:
 
 
 _CHECKS = TypeAdapter(list[Check])
-_SCRIPT = TypeAdapter[Script | None](Script | None)
+_SCRIPT = TypeAdapter[ScriptedChat | None](ScriptedChat | None)
 _REPLY = TypeAdapter[ComparedReply | None](ComparedReply | None)
 
 
@@ -88,7 +88,7 @@ class Case:
     name: str | None = None
     # Exactly one of these two is set.
     message_id: str | None = None
-    script: Script | None = None
+    script: ScriptedChat | None = None
 
     def __post_init__(self) -> None:
         self.checks, self.script = _CHECKS.validate_python(self.checks), _SCRIPT.validate_python(self.script)

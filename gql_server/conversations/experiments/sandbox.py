@@ -14,7 +14,7 @@ from gql_server.conversations.experiments.rows import (
     THIS_RESULT,
     Experiment,
     ExperimentResult,
-    Script,
+    ScriptedChat,
 )
 from gql_server.conversations.runs.callers import caller_of, token_groups_of
 from gql_server.conversations.runs.rows import Run
@@ -61,7 +61,7 @@ async def empty_sandbox(tx: Transaction, experiment: Experiment) -> None:
 
 
 async def start_trial(
-    backend: Backend, experiment: Experiment, result: ExperimentResult, script: Script | None
+    backend: Backend, experiment: Experiment, result: ExperimentResult, script: ScriptedChat | None
 ) -> str | None:
     """Makes the trial's fork and queues its run, unless that has been done. Returns the fork's id.
 
@@ -111,7 +111,7 @@ async def _repeat_the_past(source: SessionChange, reply: Message, fork: SessionC
         run.client_tools, run.team_id, run.handoff_text = past.client_tools, past.team_id, past.handoff_text
 
 
-def _play_script(script: Script, fork: SessionChange, run: Run) -> None:
+def _play_script(script: ScriptedChat, fork: SessionChange, run: Run) -> None:
     fork.session.agent_ids = list(filter(None, [run.agent_id]))
     # The owner's name is made up, so the notes of a real one with that name are not theirs.
     fork.session.memory_key, run.claims = fork.session.id, script.claims

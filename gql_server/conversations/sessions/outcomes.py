@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from gql_server.base.values import new_id
-from gql_server.catalog.reports.rows import OUTCOMES, TROUBLE_CHANNEL, Outcome, recipient_digest
+from gql_server.catalog.reports.rows import OUTCOMES, TROUBLE_CHANNEL, Increment, recipient_digest
 from gql_server.conversations.sessions.rows import Message, Rating, Session
 from gql_server.storage.db.database import Transaction
 
@@ -29,7 +29,7 @@ def first_work(session: Session, agent_id: str) -> Work | None:
 def _note(tx: Transaction, session: Session, work: Work, **counts: Any) -> None:
     if session.test_kind is None:
         digest = recipient_digest(session.recipient.name)
-        tx.put(OUTCOMES, outcome := Outcome(session.tenant_id, new_id(), *work, session.id, digest, **counts))
+        tx.put(OUTCOMES, outcome := Increment(session.tenant_id, new_id(), *work, session.id, digest, **counts))
         if max(outcome.failed_runs, outcome.rated_down, outcome.staff_requests) > 0:
             tx.signal(TROUBLE_CHANNEL)
 

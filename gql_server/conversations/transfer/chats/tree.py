@@ -53,6 +53,7 @@ class Result:
     failed: bool = False
 
 
+# The names of these classes go into an imported session's id, so they must stay.
 Block = Text | Reasoning | Call | Result
 
 

@@ -25,7 +25,7 @@ from gql_server.engine.worker.reply.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class AgentQuestion:
     ask: Ask
     buffer: ReplyBuffer
     call: ToolCallPart | CommandPart | None
@@ -65,7 +65,7 @@ class Questions:
     """An outside agent's questions. Most park the run; a live one keeps the stream open, and is answered here."""
 
     def __init__(self, backend: Backend, buffers: Buffers, writer: Writer) -> None:
-        self._parking: list[Question] = []
+        self._parking: list[AgentQuestion] = []
         # For the next request, by the id of their interrupt.
         self._answers: dict[str, Answer] = {}
         self._look_again = asyncio.Event()
@@ -131,7 +131,7 @@ class Questions:
         self._answers = {}
 
     async def ask(self, buffer: ReplyBuffer, ask: Ask) -> None:
-        question = Question(ask, buffer, buffer.find_call(ask.call_id))
+        question = AgentQuestion(ask, buffer, buffer.find_call(ask.call_id))
         if ask.reply is None:
             self._parking.append(question)
             return

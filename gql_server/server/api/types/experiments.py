@@ -265,7 +265,11 @@ def cases_of(
 async def create_case(info: Info, input: Annotated[CreateCaseInput, about("The new case.")]) -> rows.Case:
     if (input.message_id is None) == (input.content is None):
         raise BadInput("Give exactly one of messageId and content.", field="messageId")
-    source = rows.Script([input.content or ""]) if input.message_id is None else parse_id(input.message_id, "messageId")
+    source = (
+        rows.ScriptedChat([input.content or ""])
+        if input.message_id is None
+        else parse_id(input.message_id, "messageId")
+    )
     context, agent_id = info.context, parse_id(input.agent_id, "agentId")
     return await cases.create_case(context.backend, context.scope, agent_id, source, _checks(input.checks), input.name)
 
