@@ -13,7 +13,20 @@ import uvloop
 
 from bench.lab import Lab, open_lab
 from bench.report import Report, markdown
-from bench.rows import delivery, importing, neighbour, pages, replicas, scale, search, stalls, streaming, turns, usage
+from bench.rows import (
+    delivery,
+    experiments,
+    importing,
+    neighbour,
+    pages,
+    replicas,
+    scale,
+    search,
+    stalls,
+    streaming,
+    turns,
+    usage,
+)
 
 # A row that yields sets up its servers and data once, and gives a report for each of `Lab.repeats`.
 # A row that returns its report is run anew for each.
@@ -31,6 +44,7 @@ ROWS: dict[str, Callable[[Lab], AsyncIterator[Report] | Awaitable[Report]]] = {
     "scale": scale.at_scale,
     "stalls": stalls.longest_stalls,
     "neighbour": neighbour.beside_an_abuser,
+    "experiment": experiments.beside_an_experiment,
     "usage": usage.monthly_usage,
     "long-session": pages.long_session,
     "import": importing.import_growth,

@@ -25,7 +25,7 @@ from tests.support.waiting import eventually
 
 REFUND = ("refund", {"order": "A1"})
 EVERYTHING = """{
-  agentMessageCursor viewer { budget { tokensUsed } } memories { nodes { text } } usage(groupBy: [MODEL]) { calls }
+  agentMessageCursor viewer { budget { tokensUsed } } memories { text } usage(groupBy: [MODEL]) { calls }
   sessions { nodes {
     id title status updatedAt eventCursor state needsStaff usage { inputTokens }
     messages { nodes { id content revision } } runs { nodes { id status } } pendingInterrupts { id }

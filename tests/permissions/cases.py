@@ -6,7 +6,7 @@ in this order, and must succeed; so what destroys comes last.
 
 EVERY_NODE = (
     "session message reply queuedMessage systemMessage run subrun interrupt file "
-    "agent team base document delivery schedule modelCall memory"
+    "agent team base document delivery schedule modelCall memory case experiment"
 )
 EVERY_ROLE = "roles: [USER, ASSISTANT, SYSTEM]"
 
@@ -74,6 +74,9 @@ QUERIES = {
     "ownDocuments": [""],
     "credentials": ["", 'owner: "ada"'],
     "schedules": [""],
+    "cases": ["agentId: $agent"],
+    "experiments": ["agentId: $agent"],
+    "experiment": ["id: $experiment"],
     "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],
     "budgets": [""],
     "agentReport": ["agentId: $agent"],
@@ -98,6 +101,12 @@ MUTATIONS = {
     "createSchedule": given('agentId: $agent, sessionId: $session, content: "new", runAt: "2999-01-01T00:00:00Z"'),
     "updateSchedule": given("id: $schedule, paused: true"),
     "deleteSchedule": ["id: $schedule"],
+    "createCases": given("agentId: $agent, source: RATED_DOWN"),
+    "createCase": given("agentId: $agent, messageId: $reply", 'agentId: $agent, content: "new"'),
+    "startExperiment": given("agentId: $agent, caseIds: [$case], usesLiveVersion: true"),
+    "cancelExperiment": ["id: $experiment"],
+    "deleteExperiment": ["id: $experiment"],
+    "deleteCase": ["id: $case"],
     "setBudget": given("tokens: 1e12"),
     "deleteMemory": ["id: $memory"],
     "redeliverWebhook": ["id: $delivery"],
@@ -179,6 +188,8 @@ ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTA
 ADMIN_ONLY_TYPES = {
     "AgentVersion",
     *("Rollout", "AgentReport", "LabelCount", "LabelQuestion", "Labelling", "SessionLabel"),
+    *("Case", "Check", "CheckVerdict", "Experiment", "ExperimentResult", "ExperimentSummary", "Difference"),
+    *("ComparedReply", "ComparedCall"),
     "ApiKey",
     "AuditEntry",
     "Capabilities",

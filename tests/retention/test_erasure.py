@@ -202,7 +202,7 @@ async def test_a_judges_copy_of_a_conversation_goes_with_it(start_server, model,
         server, "setAgentLabelling", "__typename", id=agent, questions=questions, percent=100, idleSeconds=0
     )
     model.reply("Done.")
-    model.reply("yes")
+    model.reply('{"reason": "It says so.", "verdict": "yes"}')
     await (chat := await Conversation.start(user, agentIds=[agent])).ask(MARKER)
     await eventually(lambda: db.fetch("SELECT FROM session_labels"))
     assert "model_requests.request" in await places_with(db, MARKER)

@@ -1,5 +1,7 @@
 """An agent's report, and a judge's labels."""
 
+import json
+
 import pytest
 
 from gql_server.catalog.reports.counting import count_outcomes
@@ -26,7 +28,7 @@ CONFIG = {
 def script(request):
     said = request.last_user_text
     if request.body["model"] == "judge":
-        return ['"Refund".' if "money back" in said else "It is about the weather."]
+        return [json.dumps({"reason": "I read it.", "verdict": "refund" if "money back" in said else "weather"})]
     if said == "fail":
         return [HttpError(400, "No.")]
     if said == "a person" and request.messages[-1]["role"] != "tool":

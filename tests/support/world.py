@@ -1,5 +1,6 @@
 """Tenants and users that hold one of everything, each text marked with whose it is."""
 
+import json
 import re
 import uuid
 
@@ -209,6 +210,7 @@ class User:
         things["memory"] = await self._memory(self.subject, self.mark)
         await self._memory("", self.tenant.admin_mark)
         self.admin_things["schedule"] = await self._schedule()
+        self.admin_things |= await self._experiment()
         pages = await self.client.data(
             "{" + " ".join(f"{name} {{ pageInfo {{ startCursor }} }}" for name in LISTS) + "}"
         )
@@ -238,6 +240,27 @@ class User:
             self.things["run"],
         )
         return id
+
+    async def _experiment(self):
+        """A case of their last reply, and an experiment that has one result and that no worker goes on with."""
+        tenant, things, check = self.tenant, self.things, {"kind": "lacks", "value": self.tenant.admin_mark}
+        fields = {"agentId": tenant.things["agent"], "messageId": things["lastReply"]}
+        case = await create(tenant.admin, "createCase", "case", **fields, checks=[{"lacks": check["value"]}])
+        reply = {"text": self.mark, "calls": [{"name": "ask_user", "arguments": {}}], "error_code": "BUSY"}
+        reply["verdicts"] = [{"check": check, "passed": True}]
+        [(experiment,)] = await sql(
+            tenant.server.settings.database_url,
+            """WITH made AS (
+                INSERT INTO experiments VALUES ($1, gen_random_uuid(), $2, 1, now(), $6::text::jsonb, 1, 1, false,
+                    false, 'RUNNING', NULL, NULL, 0, NULL) RETURNING id
+            )
+            INSERT INTO experiment_results
+            SELECT $1, id, 0, 1, $3, $4, $5, NULL, '{}', now(), $7::text::jsonb, $7::text::jsonb, true, true FROM made
+            RETURNING experiment_id::text""",
+            *(tenant.name, fields["agentId"], case, things["lastReply"], things["session"]),
+            *map(json.dumps, ([check], reply)),
+        )
+        return {"case": case, "experiment": experiment}
 
     def _id(self, name):
         return str(uuid.uuid5(self._seed, name))

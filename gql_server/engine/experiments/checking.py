@@ -15,9 +15,9 @@ from gql_server.conversations.experiments.checks import passes_plain_check
 from gql_server.conversations.experiments.rows import Check, CheckVerdict, ComparedReply
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
-from gql_server.engine.judge import ask_judge
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.labels import Labelled, joined, label
+from gql_server.engine.worker.judge import ask_judge
 from gql_server.engine.worker.models import Models
 
 logger = logging.getLogger(__name__)

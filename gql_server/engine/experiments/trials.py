@@ -28,8 +28,8 @@ from gql_server.conversations.experiments.turns import PlayedTurn
 from gql_server.conversations.runs.interrupts import cancel_interrupt, resolve_interrupt
 from gql_server.engine.experiments.checking import Checker
 from gql_server.engine.experiments.replay import reason_to_stop
-from gql_server.engine.judge import conversation_for_judge
 from gql_server.engine.providers.labels import joined
+from gql_server.engine.worker.judge import conversation_for_judge
 from gql_server.engine.worker.models import Models
 from gql_server.storage.db.database import Transaction
 from gql_server.storage.jobs.kinds import JobAttempt, JobKind

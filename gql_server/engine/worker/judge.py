@@ -34,6 +34,10 @@ _NEWEST_FIRST = f"""SELECT {COLUMNS} FROM messages WHERE {SAID} AND session_id =
 ORDER BY sequence DESC LIMIT {_MOST_MESSAGES + 1}"""
 
 
+class NoVerdict(RunFailure):
+    """The judge answered, but chose none of the verdicts."""
+
+
 class Ruling(NamedTuple):
     choice: str
     reason: str
@@ -58,7 +62,7 @@ async def conversation_for_judge(
 async def ask_judge(
     models: Models, model: str, run: Run, *, purpose: Purpose, question: str, choices: Sequence[str], material: Labelled
 ) -> Ruling:
-    """Has a model choose. `question` and `choices` must be an admin's. Raises `RunFailure`, also without a choice."""
+    """Has a model choose. `question` and `choices` must be an admin's. Raises `RunFailure`, or its `NoVerdict`."""
     instructions = _INSTRUCTIONS.format(question=question, choices=orjson.dumps(list(choices)).decode())
 
     async def ask(schema: Json) -> str:
@@ -87,4 +91,4 @@ def _ruling_in(answer: str, choices: Sequence[str]) -> Ruling:
     match ruling:
         case {"reason": str(reason), "verdict": str(choice)} if choice in choices:
             return Ruling(choice, storable_text(shortened(reason, _LONGEST_REASON)))
-    raise RunFailure("INVALID_OUTPUT", "The judge's answer held no verdict.")
+    raise NoVerdict("INVALID_OUTPUT", "The judge's answer held no verdict.")
