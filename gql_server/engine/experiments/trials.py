@@ -39,6 +39,8 @@ from gql_server.storage.jobs.queue import Job
 _TURN_SECONDS = 10
 _TRIALS_PER_TURN = 200
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
+# Before each trial, while customers are served. With a quick model, trials would otherwise take all the CPU.
+_REST_SECONDS = 2
 # Enough for a trial's checks: every one a judge that takes its full time, for both replies.
 _TIMEOUT_SECONDS = 2 * 3600
 
@@ -46,6 +48,7 @@ _UNFINISHED = f"""SELECT {RESULTS.columns} FROM experiment_results
 WHERE tenant_id = $1 AND experiment_id = $2 AND finished_at IS NULL ORDER BY position LIMIT $3"""
 
 _CUSTOMERS_WAIT = f"SELECT FROM runs WHERE ready_at <= now() AND NOT {is_sandbox_sql('tenant_id')} LIMIT 1"
+_CUSTOMERS_ARE_SERVED = f"SELECT FROM runs WHERE lease_expires_at > now() AND NOT {is_sandbox_sql('tenant_id')} LIMIT 1"
 
 _FORK_STATE = """SELECT head_run_id IS NULL, ARRAY(
     SELECT ARRAY[id::text, kind] FROM interrupts WHERE tenant_id = $1 AND session_id = $2 AND status = 'PENDING'
@@ -125,6 +128,8 @@ class _Trials:
         return time.monotonic() < self._deadline
 
     async def _may_start(self) -> bool:
+        if await self._db.fetch(_CUSTOMERS_ARE_SERVED):
+            await asyncio.sleep(_REST_SECONDS)
         while await self._db.fetch(_CUSTOMERS_WAIT):
             if not await self._pause(_LONGEST_PAUSE):
                 return False
