@@ -8,6 +8,7 @@ from gql_server.base.errors import BadInput, Conflict, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import new_id
 from gql_server.catalog.agents.store import get_agents
+from gql_server.catalog.audit.changes import current_change
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.experiments.checks import require_valid
 from gql_server.conversations.experiments.rows import CASES, Case, Check, ScriptedChat
@@ -102,6 +103,8 @@ async def create_cases(
     require_valid(backend.config, checks)
     if since and until and until <= since:
         raise BadInput("to must be later than from.", field="to")
+    if change := current_change():
+        change.target_id = agent_id
     sql = _replies_sql(f"""{_SIGNS[source]}
         AND runs.created_at >= coalesce($4::timestamptz, '-infinity')
         AND runs.created_at < coalesce($5::timestamptz, 'infinity')
