@@ -25,6 +25,7 @@ async def test_a_later_turn_spells_arguments_results_and_tools_as_the_first_did(
 
     *_, earlier, later = (request.body for request in model.requests)
     assert json.loads(earlier["messages"][-1]["content"]) == UNORDERED
+    assert list(json.loads(earlier["messages"][-1]["content"])) == list(UNORDERED)
     assert later["messages"][: len(earlier["messages"])] == earlier["messages"]
     assert json.dumps(later["tools"]) == json.dumps(earlier["tools"])
 

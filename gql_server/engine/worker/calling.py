@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from gql_server.base.config import Runs
 from gql_server.base.errors import ApiError, CallInDoubt, ToolError
-from gql_server.base.values import as_text
+from gql_server.base.values import Json, as_stored, as_text, storable_json
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.callers import RunCaller
 from gql_server.conversations.runs.pending_calls import Outcome
@@ -48,7 +48,7 @@ async def _outcome(backend: Backend, caller: RunCaller, tool: Tool, call: ToolCa
     try:
         async with asking(time_limit), time_limit:
             result = await tool.call(call.arguments, ToolContext.of(caller, call.id))
-        return await _success(backend, caller, call, result)
+        return await _success(backend, caller, tool, call, result)
     except (SignInRequired, AnswerRequired, LeftPending):
         raise
     except ToolError as error:
@@ -62,12 +62,20 @@ async def _outcome(backend: Backend, caller: RunCaller, tool: Tool, call: ToolCa
         return Outcome("FAILED", cause, made="IN_DOUBT")
 
 
-async def _success(backend: Backend, caller: RunCaller, call: ToolCallPart, result: ToolResult) -> Outcome:
+async def _success(backend: Backend, caller: RunCaller, tool: Tool, call: ToolCallPart, result: ToolResult) -> Outcome:
     text, most_files = result.text, backend.config.limits.files_per_message
+    # Built-in tools rank in lists, and a second copy of what they quote would outlive its deletion.
+    if not text and (tool.source in backend.config.tools or tool.source in backend.config.tool_servers):
+        text = _text_if_reordered(storable_json(result.value))
     files = [await _save(backend, caller, call, given) for given in result.files[:most_files]]
     if len(result.files) > most_files:
         text = f"[Only the first {most_files} files are kept.]\n{text or as_text(result.value)}"
     return Outcome("SUCCEEDED", result.value, text, files)
+
+
+def _text_if_reordered(value: Json) -> str:
+    """Spells a result out if storing it would reorder its keys, because their order may be a ranking."""
+    return text if (text := as_text(value)) != as_text(as_stored(value)) else ""
 
 
 async def _save(backend: Backend, caller: RunCaller, call: ToolCallPart, given: ToolFile) -> tuple[str, str]:
