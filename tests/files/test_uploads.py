@@ -3,8 +3,8 @@ import hashlib
 import random
 import socket
 import subprocess
-import time
 import tracemalloc
+from datetime import timedelta
 from urllib.parse import urlsplit
 
 import httpx2
@@ -57,8 +57,8 @@ async def test_a_file_is_its_owners_and_its_url_is_anyones_for_a_while(start_ser
     for wrong in (urlsplit(url).path, url + "é", url.replace("expires=", "expires=1"), url.replace(made["id"], other)):
         assert (await ada.http.get(wrong)).status_code == 404
 
-    later = time.time() + server.backend.config.uploads.url_seconds + 2
-    monkeypatch.setattr(urls, "time", type("Clock", (), {"time": lambda: later}))
+    later = urls.database_time() + timedelta(seconds=server.backend.config.uploads.url_seconds + 2)
+    monkeypatch.setattr(urls, "database_time", lambda: later)
     assert refusal(await server.http.get(url)) == (403, "This URL has expired. Query the file's url again.")
 
 

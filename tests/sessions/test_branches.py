@@ -91,4 +91,5 @@ async def test_alternatives_that_left_the_branch(server, chat, model):
     events = await chat.events()
     await mutate(server, "deleteMessage", second)
     assert (await events.next())["messageId"] == second
+    assert (await events.next())["run"]["id"] == failed["id"]  # it loses its error's text, which may quote the message
     assert (await events.next())["message"]["id"] == first
