@@ -79,7 +79,7 @@ async def test_stored_terms_are_made_anew_even_of_a_message_that_was_locked(star
         find = await store(server, text, text)
     await db.fetch("UPDATE messages SET search_terms = $1", old_terms)
     await db.fetch("UPDATE documents SET terms_version = 1")
-    [migration] = (Path(__file__).parents[2] / "migrations").glob("0016_*.sql")
+    [migration] = (Path(__file__).parents[2] / "migrations").glob("0011_*.sql")
     await db.fetch(re.search(r"INSERT INTO jobs.*?;", migration.read_text(), re.S)[0])
     unchanged = "SELECT version, d.updated_at, b.updated_at, passage_count FROM documents d, knowledge_bases b"
     before = set(await db.fetch(unchanged))

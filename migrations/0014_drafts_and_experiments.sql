@@ -133,3 +133,100 @@ SELECT tenant_id, id, owner, input_tokens, cost, CASE
         WHERE tenant_id = calls.tenant_id AND id = calls.run_id)
 END IS TRUE AS is_held
 FROM model_calls calls WHERE NOT counted AND finished_at IS NULL;
+
+-- A case refers to a past reply and copies nothing of it. One without a message has its conversation in `script`.
+CREATE TABLE cases (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    agent_id uuid NOT NULL,
+    created_at timestamptz NOT NULL,
+    checks jsonb NOT NULL,
+    name text,
+    message_id uuid,
+    script jsonb,
+    PRIMARY KEY (id, tenant_id),
+    FOREIGN KEY (message_id, tenant_id) REFERENCES messages ON DELETE CASCADE
+);
+CREATE INDEX cases_by_agent ON cases (agent_id, created_at, id);
+CREATE INDEX cases_by_message ON cases (message_id) WHERE message_id IS NOT NULL;
+
+CREATE TABLE experiments (
+    tenant_id text NOT NULL,
+    id uuid NOT NULL,
+    agent_id uuid NOT NULL,
+    agent_version integer NOT NULL,
+    created_at timestamptz NOT NULL,
+    checks jsonb NOT NULL,
+    max_cost double precision NOT NULL,
+    max_tokens bigint NOT NULL,
+    allows_read_only_tools boolean NOT NULL,
+    allows_outside_agents boolean NOT NULL,
+    status text NOT NULL CHECK (status IN ('RUNNING', 'COMPLETED', 'FAILED', 'CANCELLED')),
+    error text,
+    finished_at timestamptz,
+    tokens bigint NOT NULL,
+    cost double precision,
+    PRIMARY KEY (id, tenant_id)
+);
+CREATE INDEX experiments_by_agent ON experiments (agent_id, created_at, id);
+
+-- One trial of one case. `session_id` is the customer's session, and `fork_id` its copy while the trial is under way.
+CREATE TABLE experiment_results (
+    tenant_id text NOT NULL,
+    experiment_id uuid NOT NULL,
+    position integer NOT NULL,
+    trial integer NOT NULL,
+    case_id uuid,
+    message_id uuid,
+    session_id uuid,
+    fork_id uuid,
+    call_sources jsonb NOT NULL,
+    finished_at timestamptz,
+    original jsonb,
+    replayed jsonb,
+    passed boolean,
+    original_passed boolean,
+    PRIMARY KEY (experiment_id, tenant_id, position),
+    FOREIGN KEY (experiment_id, tenant_id) REFERENCES experiments ON DELETE CASCADE,
+    FOREIGN KEY (case_id, tenant_id) REFERENCES cases ON DELETE CASCADE,
+    FOREIGN KEY (message_id, tenant_id) REFERENCES messages ON DELETE CASCADE
+);
+CREATE INDEX experiment_results_unfinished ON experiment_results (experiment_id, position) WHERE finished_at IS NULL;
+CREATE INDEX experiment_results_by_case ON experiment_results (case_id) WHERE case_id IS NOT NULL;
+CREATE INDEX experiment_results_by_message ON experiment_results (message_id) WHERE message_id IS NOT NULL;
+CREATE INDEX experiment_results_by_session ON experiment_results (session_id) WHERE session_id IS NOT NULL;
+CREATE INDEX experiment_results_by_fork ON experiment_results (fork_id) WHERE fork_id IS NOT NULL;
+
+-- A fork lasts only while its result names it, so every way of deleting the original takes the copy too.
+CREATE FUNCTION delete_fork_of_result() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    sandbox text := OLD.tenant_id || chr(31) || OLD.experiment_id;
+    head uuid;
+BEGIN
+    DELETE FROM sessions WHERE id = OLD.fork_id AND tenant_id = sandbox RETURNING head_run_id INTO head;
+    DELETE FROM deltas WHERE session_id = OLD.fork_id AND tenant_id = sandbox;
+    DELETE FROM events WHERE session_id = OLD.fork_id AND tenant_id = sandbox;
+    IF head IS NOT NULL THEN
+        PERFORM pg_notify('gql_check_runs', OLD.fork_id::text);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER results_take_their_forks AFTER DELETE ON experiment_results FOR EACH ROW
+WHEN (OLD.fork_id IS NOT NULL) EXECUTE FUNCTION delete_fork_of_result();
+
+CREATE TRIGGER results_let_go_of_their_forks AFTER UPDATE ON experiment_results FOR EACH ROW
+WHEN (OLD.fork_id IS NOT NULL AND NEW.fork_id IS NULL) EXECUTE FUNCTION delete_fork_of_result();
+
+-- As before, and the call of an experiment's judge is held by that experiment's job.
+CREATE OR REPLACE VIEW open_calls AS
+SELECT tenant_id, id, owner, input_tokens, cost, CASE
+    WHEN purpose = 'JUDGE' THEN (SELECT true FROM jobs WHERE kind = 'experiment' AND lease IS NOT NULL AND due_at > now()
+        AND tenant_id || chr(31) || (payload ->> 'id') = calls.tenant_id LIMIT 1)
+    WHEN lease_number IS NULL THEN (SELECT true FROM jobs WHERE tenant_id = calls.tenant_id
+        AND session_id = calls.session_id AND kind = lower(calls.purpose) AND lease IS NOT NULL AND due_at > now() LIMIT 1)
+    ELSE (SELECT lease_number = calls.lease_number AND lease_expires_at IS NOT NULL FROM runs
+        WHERE tenant_id = calls.tenant_id AND id = calls.run_id)
+END IS TRUE AS is_held
+FROM model_calls calls WHERE NOT counted AND finished_at IS NULL;

@@ -1,2 +1,0 @@
--- What started a turn.
-ALTER TABLE runs ADD COLUMN trigger text;
