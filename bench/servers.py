@@ -33,15 +33,11 @@ async def product(lab: Lab, store: Store, model: Server | None = None, *, proces
     if processes > 1:
         server.processes += server.processes[0].children()
         await quiet(server.processes)
-    for key in store.admin_keys.values() if model else []:
-        client = lab.http(server, key)
-        expect((await client.post("/graphql", {"query": BUDGETS})).get("errors"), None, "errors of setBudget")
-        client.close()
     return server
 
 
 async def versions(lab: Lab, store: Store, model: Server | None = None) -> list[Server]:
-    """The product, and the baseline if there is one. That gets a copy of the store as it is now, and no budget."""
+    """The product, and the baseline if there is one. That gets a copy of the store as it is now."""
     if not lab.baseline:
         return [await product(lab, store, model)]
     copy = await store.copy(lab, lab.baseline)
@@ -53,7 +49,12 @@ async def _serve(lab: Lab, name: str, command: list[object], store: Store, model
     config = lab.directory / "gql-server.toml"
     config.write_text(LIMITS + provider)
     flags = ["--require-auth", "--database-url", store.url, "--config", config, *([] if model else ["--no-worker"])]
-    return await _guarded(lab, await lab.serve(name, [*command, *flags, "--port"]))
+    server = await _guarded(lab, await lab.serve(name, [*command, *flags, "--port"]))
+    for key in store.admin_keys.values() if model else []:
+        client = lab.http(server, key)
+        expect((await client.post("/graphql", {"query": BUDGETS})).get("errors"), None, "errors of setBudget")
+        client.close()
+    return server
 
 
 async def graphql_peers(lab: Lab, store: Store) -> list[Server]:

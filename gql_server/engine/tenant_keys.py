@@ -7,21 +7,13 @@ from gql_server.base.errors import misconfigured
 from gql_server.base.sandboxes import real_tenant
 from gql_server.base.tasks import outlast_outage
 from gql_server.catalog.usage.calls import ModelCall, Purpose, StoredRequest
-from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import Run
-from gql_server.engine.providers.interface import Provider, Request
-from gql_server.engine.worker.models import Models, Receiver
+from gql_server.engine.providers.interface import Request
+from gql_server.engine.worker.models import ModelsWrapper, Receiver
 
 
-class TenantModels(Models):
+class TenantModels(ModelsWrapper):
     """Adds the tenant's key. It wraps the metered models directly, so no other wrapper sees a key or lacks one."""
-
-    def __init__(self, backend: Backend, inner: Models) -> None:
-        super().__init__(backend)
-        self._inner = inner
-
-    async def provider_of(self, model: str) -> Provider:
-        return await self._inner.provider_of(model)
 
     async def ask(
         self, model: str, run: Run, request: Request, receive: Receiver, *, purpose: Purpose, stored: StoredRequest

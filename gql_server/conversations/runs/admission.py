@@ -1,4 +1,4 @@
-"""The rules by which a send, or any other new run in a session, is refused. Every route goes through them."""
+"""The rules by which a send is refused, on every route. Regenerating and retrying share the `require_` ones."""
 
 import re
 from dataclasses import replace

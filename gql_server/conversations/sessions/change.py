@@ -1,4 +1,4 @@
-"""A transaction's hold on one session: every write in a session goes through it, and leaves its event."""
+"""A transaction's hold on one session: each write but a batch of deltas goes through it, and leaves its event."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager

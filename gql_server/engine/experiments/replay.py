@@ -28,11 +28,11 @@ from gql_server.conversations.experiments.turns import PlayedTurn
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.rows import Session
-from gql_server.engine.providers.interface import Provider, Request, ToolSpec
+from gql_server.engine.providers.interface import Request, ToolSpec
 from gql_server.engine.tools.asking import AnswerRequired
 from gql_server.engine.tools.interface import Tool, ToolContext, ToolResult
 from gql_server.engine.tools.toolbox import Toolbox
-from gql_server.engine.worker.models import Models, Receiver
+from gql_server.engine.worker.models import ModelsWrapper, Receiver
 from gql_server.engine.worker.offers import ASK_USER, client_tool_specs
 from gql_server.storage.db.database import Reader
 
@@ -57,15 +57,8 @@ async def reason_to_stop(db: Reader, experiment: Experiment) -> str | None:
     return refusal.message if refusal else cap_reached(experiment, await spent_by(db, experiment))
 
 
-class SandboxModels(Models):
+class SandboxModels(ModelsWrapper):
     """Holds an experiment to its caps, and keeps it from outside agents."""
-
-    def __init__(self, backend: Backend, inner: Models) -> None:
-        super().__init__(backend)
-        self._inner = inner
-
-    async def provider_of(self, model: str) -> Provider:
-        return await self._inner.provider_of(model)
 
     async def ask(
         self, model: str, run: Run, request: Request, receive: Receiver, *, purpose: Purpose, stored: StoredRequest

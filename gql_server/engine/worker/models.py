@@ -33,7 +33,7 @@ _LONGEST_WRITING = 200_000
 
 
 class Models(ABC):
-    """What a worker asks of models. A wrapper derives from it too, and `engine/wrappers.py` stacks them."""
+    """What a worker asks of models."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -99,6 +99,17 @@ class Models(ABC):
         if written := storable_text("".join(pieces)).strip():
             return written
         raise RunFailure("EMPTY_REPLY", f"The model wrote no {purpose.lower()}.")
+
+
+class ModelsWrapper(Models):
+    """The base of a policy around other `Models`. `engine/wrappers.py` stacks them."""
+
+    def __init__(self, backend: Backend, inner: Models) -> None:
+        super().__init__(backend)
+        self._inner = inner
+
+    async def provider_of(self, model: str) -> Provider:
+        return await self._inner.provider_of(model)
 
 
 class MeteredModels(Models):
