@@ -230,3 +230,38 @@ SELECT tenant_id, id, owner, input_tokens, cost, CASE
         WHERE tenant_id = calls.tenant_id AND id = calls.run_id)
 END IS TRUE AS is_held
 FROM model_calls calls WHERE NOT counted AND finished_at IS NULL;
+
+-- The part of a tenant's usage that experiments spent. Its budget leaves that out, so that they lock no customer out.
+CREATE TABLE unbudgeted_days (
+    tenant_id text NOT NULL,
+    day date NOT NULL,
+    tokens bigint NOT NULL,
+    cost numeric NOT NULL,
+    PRIMARY KEY (tenant_id, day)
+);
+
+-- As before, less unbudgeted_days.
+CREATE OR REPLACE FUNCTION budget_state(budget budgets, spender text) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    since date := date_trunc(budget.period, now() AT TIME ZONE 'UTC');
+    tokens_used numeric;
+    cost_used numeric;
+BEGIN
+    IF budget.scope = 'TENANT' THEN
+        SELECT greatest(sum(tokens), 0), greatest(sum(cost), 0) INTO tokens_used, cost_used FROM (
+            SELECT input_tokens + output_tokens AS tokens, cost FROM tenant_usage
+            WHERE tenant_id = budget.tenant_id AND day >= since
+            UNION ALL SELECT -tokens, -cost FROM unbudgeted_days WHERE tenant_id = budget.tenant_id AND day >= since
+        ) used;
+    ELSE
+        SELECT coalesce(sum(input_tokens + output_tokens), 0), coalesce(sum(cost), 0) INTO tokens_used, cost_used
+        FROM owner_usage WHERE tenant_id = budget.tenant_id AND owner = spender AND day >= since;
+    END IF;
+    RETURN jsonb_build_object(
+        'scope', budget.scope, 'owner', CASE WHEN budget.scope <> 'TENANT' THEN spender END, 'period', budget.period,
+        'tokens', budget.tokens, 'cost', budget.cost, 'tokens_used', tokens_used, 'cost_used', cost_used,
+        'resets_at', (since + ('1 ' || budget.period)::interval) AT TIME ZONE 'UTC',
+        'exceeded', coalesce(tokens_used >= budget.tokens OR cost_used >= budget.cost, false)
+    );
+END $$;

@@ -15,7 +15,7 @@ from tests.support.llama import llama_server
 from tests.support.model import Gate, HttpError, Usage
 from tests.support.postgres import places_with
 from tests.support.rollouts import error_of, rate, save_draft
-from tests.support.usage import count_now, usage
+from tests.support.usage import count_now, set_budget, usage
 from tests.support.waiting import eventually
 
 CANCEL = "mutation($id: ID!) { cancelExperiment(id: $id) { experiment { status } } }"
@@ -171,6 +171,29 @@ async def test_usage_that_was_summed_up_meanwhile_moves_to_the_tenant(open_shop,
     await ended(shop.admin, id)
     for groups in ("[]", "[OWNER]"):
         assert await usage(shop.admin, f"groupBy: {groups}", "calls") == [{"calls": 2}]
+
+
+@pytest.mark.parametrize("cap", [{"cost": 1.5}, {"tokens": 1_500_000, "period": "DAY"}])
+async def test_what_it_spends_locks_no_customer_out(open_shop, model, cap):
+    shop = await open_shop({"experiments": {"concurrency": 1}, "prices": {"lab:desk": {"input": 1, "output": 0}}})
+    await set_budget(shop.admin, wholeTenant=True, **cap)
+    await create_case(shop.admin, shop.agent, content="Hi")
+    model.script = lambda _: ["Hello", Usage(1_000_000, 0)]
+    model.reply("Hello", Usage(1_000_000, 0))
+    model.reply(gate := Gate(), "Hello", Usage(1_000_000, 0))
+    id = await start(shop.admin, shop.agent, usesLiveVersion=True, trials=3)
+    await gate.reached()
+    await count_now(shop.admin)
+    gate.release()
+    await ended(shop.admin, id)
+
+    assert (await shop.chat.ask("Hi"))["status"] == "COMPLETED"
+
+    for _ in ("before counting", "after counting"):
+        budgets = (await shop.admin.data("{ budgets { tokensUsed costUsed } }"))["budgets"]
+        assert budgets == [{"tokensUsed": 1_000_000, "costUsed": 1}]
+        assert await usage(shop.admin, fields="cost") == [{"cost": 4}]
+        await count_now(shop.admin)
 
 
 async def test_a_cancel_stops_its_runs_and_keeps_its_results(open_shop, model):

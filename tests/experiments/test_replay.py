@@ -33,7 +33,7 @@ EVERYTHING = """{
   messages(search: "refund") { totalCount } runs { totalCount }
 }"""
 # An experiment's own tables, the audit log of the admin who starts it, and the ledger, which gains rows of no owner.
-MAY_CHANGE = {"cases", "experiments", "experiment_results", "audit_entries", "provider_offers"}
+MAY_CHANGE = {"cases", "experiments", "experiment_results", "audit_entries", "provider_offers", "unbudgeted_days"}
 LEDGER = {"model_calls", "usage_days"}
 
 

@@ -56,8 +56,20 @@ WITH due AS MATERIALIZED (
 )
 SELECT count(*) FROM due"""
 
+_LEAVE_OUT_OF_BUDGET = """INSERT INTO unbudgeted_days AS days (tenant_id, day, tokens, cost)
+SELECT $2, day, sum(input_tokens + output_tokens), coalesce(sum(cost), 0) FROM moved WHERE whole_tenant
+GROUP BY day ORDER BY day
+ON CONFLICT (tenant_id, day) DO UPDATE SET tokens = days.tokens + EXCLUDED.tokens, cost = days.cost + EXCLUDED.cost"""
+
+# A call that is under way is left out of the budget with the estimate of its input.
+_MOVE_CALLS = f"""
+WITH moved AS (
+    UPDATE model_calls SET tenant_id = $2, owner = '' WHERE tenant_id = $1 AND NOT counted
+    RETURNING true AS whole_tenant, (started_at AT TIME ZONE 'UTC')::date AS day, input_tokens, output_tokens, cost
+) {_LEAVE_OUT_OF_BUDGET}"""
+
 _MOVE_DAYS = f"""
-WITH moved AS (DELETE FROM usage_days WHERE tenant_id = $1 RETURNING *)
+WITH moved AS (DELETE FROM usage_days WHERE tenant_id = $1 RETURNING *), left_out AS ({_LEAVE_OUT_OF_BUDGET})
 INSERT INTO usage_days (tenant_id, whole_tenant, owner, day, agent_id, model, {", ".join(_COUNTS)}, cost)
 SELECT $2, whole_tenant, '', day, agent_id, model, {", ".join(f"sum({count})" for count in _COUNTS)}, sum(cost)
 FROM moved GROUP BY whole_tenant, day, agent_id, model ORDER BY 2, 4, 5, 6 {_ADD_TO_DAY}"""
@@ -101,10 +113,10 @@ async def rename_spender(db: Database, tenant: str, owner: str, alias: str) -> N
 
 
 async def move_usage(tx: Transaction, source: str, tenant: str) -> None:
-    """Makes all the usage of the tenant `source` another's, and no owner's."""
+    """Makes all the usage of the tenant `source` another's, where it counts for no owner and in no budget."""
+    await tx.lock("move_usage", tenant)  # or two moves could each hold a day that the other needs
     # Calls first, as in `rename_spender`.
-    sql = "UPDATE model_calls SET tenant_id = $2, owner = '' WHERE tenant_id = $1 AND NOT counted"
-    await tx.fetch(sql, source, tenant)
+    await tx.fetch(_MOVE_CALLS, source, tenant)
     await tx.fetch(_MOVE_DAYS, source, tenant)
 
 

@@ -48,7 +48,7 @@ async def fill_sandbox(tx: Transaction, experiment: Experiment, tried: Agent) ->
 
 
 async def empty_sandbox(tx: Transaction, experiment: Experiment) -> None:
-    """Stops the trials that are under way. What was spent becomes the tenant's usage, and no owner's."""
+    """Stops the trials that are under way. What was spent becomes the tenant's usage, outside its budget."""
     await tx.fetch(
         """UPDATE experiment_results SET fork_id = NULL
         WHERE tenant_id = $1 AND experiment_id = $2 AND fork_id IS NOT NULL""",
