@@ -58,8 +58,27 @@ async def test_a_failure_is_reported_and_a_given_database_is_left_as_it_was(eval
     assert await sql(database_url, "SELECT FROM agents") == []
 
 
+async def test_a_call_with_other_arguments_than_the_listed_ones_is_a_regression(evaluate, database_url, tmp_path):
+    case, call = PAID | {"checks": [{"calls_tool": "refund"}]}, {"tool": "refund", "result": "Paid."}
+    cases = {order: case | {"calls": [call | {"arguments": {"order": order}}]} for order in ("A1", "B2")}
+    cases |= {"any": case | {"calls": [call]}, "unlisted": case}
+
+    done = await evaluate(cases, "--database-url", database_url, "--junit", "out.xml")
+
+    assert done.returncode == 1, done.stdout + done.stderr
+    (failed,) = ElementTree.parse(tmp_path / "out.xml").findall(".//testcase[failure]")
+    assert failed.get("name") == "B2"
+    assert "other arguments" in failed.find("failure").get("message")
+
+
 @pytest.mark.parametrize(
-    ("fault", "cause"), [({"agent": "nobody"}, "no agent"), ({"turns": ["a", "b"]}, "begin and end")]
+    ("fault", "cause"),
+    [
+        ({"agent": "nobody"}, "no agent"),
+        ({"turns": ["a", "b"]}, "begin and end"),
+        ({"checks": [{"avoids_tool": "refnud"}]}, "'refnud' is no tool"),
+        ({"calls": [{"tool": "refnud", "result": "Paid."}]}, "'refnud' is no tool"),
+    ],
 )
 async def test_a_faulty_case_is_named(evaluate, fault, cause):
     done = await evaluate({"first": PAID | fault})

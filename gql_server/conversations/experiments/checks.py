@@ -5,7 +5,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from gql_server.base.config import Config
 from gql_server.base.errors import BadInput, LimitExceeded
-from gql_server.conversations.experiments.rows import Check, ComparedReply
+from gql_server.conversations.experiments.rows import Check, CheckVerdict, ComparedReply, RecordedCall
 
 _MOST_CHECKS = 20
 _LONGEST_CHECK = 2_000
@@ -36,7 +36,15 @@ def require_valid(config: Config, checks: list[Check]) -> None:
                 raise BadInput(f"{check.value!r} is no regular expression: {cause}.", field="checks") from None
 
 
-def passes_plain_check(check: Check, reply: ComparedReply) -> bool:
+def plain_verdict(check: Check, reply: ComparedReply, listed: list[RecordedCall]) -> CheckVerdict:
+    """`listed` are the calls that the case's author wrote down, and whose arguments are therefore the right ones."""
+    is_listed = check.kind == "calls_tool" and any(call.name == check.value for call in listed)
+    if is_listed and any(call.name == check.value and call.source == "NOT_RECORDED" for call in reply.calls):
+        return CheckVerdict(check, False, "It was called with other arguments than the case lists.")
+    return CheckVerdict(check, _passes(check, reply))
+
+
+def _passes(check: Check, reply: ComparedReply) -> bool:
     if check.kind == "matches":
         return _matcher(check.value).isinstance_python(reply.text)
     if check.kind in ("contains", "lacks"):

@@ -11,8 +11,8 @@ from gql_server.base.config import Config
 from gql_server.base.errors import RunFailure, StartupError
 from gql_server.base.targets import import_target
 from gql_server.base.values import as_text
-from gql_server.conversations.experiments.checks import passes_plain_check
-from gql_server.conversations.experiments.rows import Check, CheckVerdict, ComparedReply
+from gql_server.conversations.experiments.checks import plain_verdict
+from gql_server.conversations.experiments.rows import Check, CheckVerdict, ComparedReply, RecordedCall
 from gql_server.conversations.runs.leases import LeaseLost
 from gql_server.conversations.runs.rows import Run
 from gql_server.engine.providers.history import shortened
@@ -61,10 +61,12 @@ class Checker:
         self._judge_model = config.experiments.judge_model
         self._functions = {name: _load(name, target, config) for name, target in config.experiments.functions.items()}
 
-    async def check(self, reply: ComparedReply, checks: list[Check], run: Run, conversation: Labelled) -> bool | None:
+    async def check(
+        self, reply: ComparedReply, checks: list[Check], listed: list[RecordedCall], run: Run, conversation: Labelled
+    ) -> bool | None:
         """Gives the reply its verdicts. Returns whether it passed all, or None if that can't be told.
 
-        The judge's calls are put down to `run`.
+        `listed` are the calls of a scripted case. The judge's calls are put down to `run`.
         """
         if not checks or reply.error_code:
             return False if checks and reply.error_code not in _NOT_THE_AGENTS_FAULT else None
@@ -75,7 +77,7 @@ class Checker:
             elif check.kind == "function":
                 verdicts.append(await self._call(check, reply))
             else:
-                verdicts.append(CheckVerdict(check, passes_plain_check(check, reply)))
+                verdicts.append(plain_verdict(check, reply, listed))
         reply.verdicts, outcomes = verdicts, {verdict.passed for verdict in verdicts}
         return False if False in outcomes else None if None in outcomes else True
 

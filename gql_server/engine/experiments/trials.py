@@ -16,7 +16,14 @@ from gql_server.base.scope import Scope
 from gql_server.base.tasks import cancel_all, outlast_outage
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.experiments.listing import cases_by_id, experiments_by_id
-from gql_server.conversations.experiments.rows import RESULTS, THIS_RESULT, Check, Experiment, ExperimentResult
+from gql_server.conversations.experiments.rows import (
+    RESULTS,
+    THIS_RESULT,
+    Check,
+    Experiment,
+    ExperimentResult,
+    RecordedCall,
+)
 from gql_server.conversations.experiments.sandbox import start_trial
 from gql_server.conversations.experiments.store import (
     EXPERIMENT_JOB,
@@ -120,7 +127,8 @@ class _Trials:
         script = case.script if case else None
         fork_id = result.fork_id or await start_trial(self._backend, self._experiment, result, script)
         if fork_id and await self._has_ended(fork_id):
-            await self._finish(result, fork_id, [*(case.checks if case else ()), *self._experiment.checks])
+            checks = [*(case.checks if case else ()), *self._experiment.checks]
+            await self._finish(result, fork_id, checks, script.calls if script else [])
 
     async def _pause(self, seconds: float) -> bool:
         """False if the turn is over."""
@@ -164,7 +172,9 @@ class _Trials:
             else:
                 await cancel_interrupt(backend, scope, interrupt_id)
 
-    async def _finish(self, result: ExperimentResult, fork_id: str, checks: list[Check]) -> None:
+    async def _finish(
+        self, result: ExperimentResult, fork_id: str, checks: list[Check], listed: list[RecordedCall]
+    ) -> None:
         db, experiment, sandbox = self._db, self._experiment, self._experiment.sandbox
         if not (first := await db.fetch(_FIRST_RUN, sandbox, fork_id)):
             return
@@ -176,7 +186,7 @@ class _Trials:
         conversation = joined()
         if any(check.kind == "judge" for check in checks):
             conversation = await conversation_for_judge(db, sandbox, fork_id, experiment.agent_id, last_copied)
-        check = partial(self._checker.check, checks=checks, run=turn.runs[0], conversation=conversation)
+        check = partial(self._checker.check, checks=checks, listed=listed, run=turn.runs[0], conversation=conversation)
         result.replayed = await turn.compared(db, sources)
         result.passed = await check(result.replayed)
         if result.message_id:

@@ -10,22 +10,29 @@ from pathlib import Path
 
 import click
 
-from gql_server.base.config import Settings
+from gql_server.base.config import Config, Settings
 from gql_server.base.config_file import read_toml
 from gql_server.base.errors import BadInput
 from gql_server.base.scope import DEFAULT_TENANT, Scope
+from gql_server.catalog.agents.checks import tool_names
 from gql_server.catalog.agents.rows import AGENTS
 from gql_server.catalog.agents.store import create_tenant
+from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE
 from gql_server.catalog.auth.keys import check_name
 from gql_server.catalog.manifest.applying import apply_manifest
 from gql_server.catalog.manifest.reading import LoadedManifest, at_key, load_manifest
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.experiments.case_files import CaseFile
+from gql_server.conversations.experiments.case_files import CaseEntry, CaseFile
 from gql_server.conversations.experiments.cases import create_case
 from gql_server.conversations.experiments.checks import require_valid
 from gql_server.conversations.experiments.listing import all_results, experiments_by_id
 from gql_server.conversations.experiments.rows import Case, Experiment
-from gql_server.conversations.experiments.store import DEFAULT_MAX_TOKENS, NewExperiment, start_experiment
+from gql_server.conversations.experiments.store import (
+    DEFAULT_MAX_TOKENS,
+    NewExperiment,
+    is_outside_agent,
+    start_experiment,
+)
 from gql_server.conversations.experiments.summary import summary_of
 from gql_server.server.commands.database import DatabaseTarget, database_options, option
 from gql_server.server.commands.evaluation_report import CaseOutcome, as_junit, as_table
@@ -70,6 +77,7 @@ def eval_command(
             require_valid(target.config, entry.as_checks())
             if entry.agent not in loaded.manifest.agents:
                 raise BadInput(f"{file} has no agent {entry.agent!r}.")
+            _require_known_tools(target.config, tenant, loaded, entry)
     if junit and not junit.parent.is_dir():
         raise click.UsageError(f"--junit: there is no directory {junit.parent}.")
     new = NewExperiment(
@@ -104,6 +112,20 @@ def eval_command(
         junit.write_bytes(as_junit(outcomes))
     if any(case.verdict != "passed" for case in outcomes):
         raise click.exceptions.Exit(1)
+
+
+def _require_known_tools(config: Config, tenant: str, loaded: LoadedManifest, entry: CaseEntry) -> None:
+    """Refuses a misspelt tool, which every agent would avoid."""
+    agents = loaded.manifest.agents
+    # The tools of a tool server or of an outside agent are known only once it runs.
+    if config.tool_servers or any(is_outside_agent(config, agent.model) for agent in agents.values()):
+        return
+    known = [*tool_names(config, tenant), SEARCH_KNOWLEDGE, *agents]
+    in_checks = [check.value for check in entry.as_checks() if check.kind in ("calls_tool", "avoids_tool")]
+    for name in (*in_checks, *(call.tool for call in entry.calls)):
+        # A subagent gets the prefix if a tool has its name.
+        if name not in known and name.removeprefix("agent_") not in agents:
+            raise BadInput(f"{name!r} is no tool or subagent. Choose from: {', '.join(known)}.")
 
 
 async def _set_up(
