@@ -99,7 +99,8 @@ class Listener:
         if (pid := await connection.fetchval(sql)) == connection.get_server_pid():
             return
         for _ in range(_POOLER_PROBES):
-            if await self._db.probe(sql) == pid or await connection.fetchval(sql) != pid:
+            # Twice in a row, because a pooler that goes round two connections would give each side always the same.
+            if await self._db.probe(sql) == pid or {await connection.fetchval(sql) for _ in range(2)} != {pid}:
                 raise TransactionPooler
 
     async def _ping(self, connection: Connection) -> None:
