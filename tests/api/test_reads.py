@@ -23,8 +23,10 @@ async def test_node_finds_every_type(api, ada, seed):
     things["File"] = await upload_file(api, "a.txt", b"text")
     tick = {"agentId": agent.id, "content": "A", "runAt": "2999-01-01T00:00:00Z"}
     things["Schedule"] = await create(api, "createSchedule", "schedule", **tick)
-    # Only a worker makes these. The permission walk reads them by id.
-    assert {type["name"] for type in implementers} == things.keys() | {"Memory", "ModelCall", "WebhookDelivery"}
+    things["Case"] = await create(api, "createCase", "case", agentId=agent.id, content="A")
+    # These take a worker. The permission walk reads them by id.
+    walked = {"Experiment", "Memory", "ModelCall", "WebhookDelivery"}
+    assert {type["name"] for type in implementers} == things.keys() | walked
     for name, id in things.items():
         data = await api.data("query($id: ID!) { node(id: $id) { __typename id } }", id=id.upper())
         assert data["node"] == {"__typename": name, "id": id}

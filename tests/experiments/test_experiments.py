@@ -109,6 +109,7 @@ async def test_a_judge_gives_its_reason_or_no_verdict(open_shop, model, answer, 
     assert "Old answer." not in material
 
 
+@pytest.mark.slow
 async def test_the_summary_tells_a_fix_from_noise(open_shop):
     shop = await open_shop()
     for number in range(8):

@@ -127,6 +127,7 @@ async def test_limits_and_bad_requests(start_server):
     await upload_file(server, "a", b"x", owner="bob")
 
 
+@pytest.mark.slow
 async def test_a_file_lives_as_long_as_a_message_refers_to_it(start_server):
     server = await start_server({"uploads": {"unused_seconds": 0.001}}, worker=False)
     db, files, scope = server.backend.db, server.backend.files, Scope("default", "ada")

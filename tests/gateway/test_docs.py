@@ -7,6 +7,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from gql_server.base.config import Jwt, Limits
 from tests.support.processes import environment
 
@@ -18,6 +20,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / "security.md").read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 async def test_the_examples_of_the_security_page(start_server, database_url, tmp_path, monkeypatch):
     monkeypatch.setenv("JWT_SECRET", os.urandom(32).hex())
     [config], [signer], [expected], [keys, curl] = map(blocks, ["toml", "python", "json", "sh"])

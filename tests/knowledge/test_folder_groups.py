@@ -34,6 +34,7 @@ def apply(backend, tmp_path):
     return apply
 
 
+@pytest.mark.slow
 async def test_the_nearest_folder_decides_and_a_dump_keeps_it(apply, backend, tmp_path):
     restricted = {"trade/prices.md": ["dealers"]}
     assert (await apply(BASE + GROUPS + "documents_per_user = 3"))[2] == restricted
@@ -48,6 +49,7 @@ async def test_the_nearest_folder_decides_and_a_dump_keeps_it(apply, backend, tm
     assert (await apply(BASE + "groups = {}"))[2] == {}
 
 
+@pytest.mark.slow
 async def test_a_renamed_folder_opens_nothing(apply, tmp_path):
     await apply(BASE + GROUPS)
     (tmp_path / "docs/trade").rename(tmp_path / "docs/b2b")

@@ -203,6 +203,7 @@ async def test_the_commands_follow_a_file_as_it_changes(server, cli, database_ur
     assert "You answer the customers of a bakery.\n" in await run("dump")
 
 
+@pytest.mark.slow
 async def test_every_new_tenant_starts_with_the_configured_manifest(start_server, manifest, caplog):
     config = {"tenants": {"manifest": str(manifest)}}
     servers = [await start_server(config, worker=False) for _ in range(2)]

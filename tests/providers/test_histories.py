@@ -46,6 +46,7 @@ async def test_chat_completions(load, model):
         ("google", "gemini-3-pro-preview", rules.check_gemini),
     ],
 )
+@pytest.mark.slow
 async def test_hosted(vendor, name, model, check):
     fake = await vendor(name, model)
     fake.reply = JSONResponse({"error": {"code": 429, "message": "Seen."}}, 429)

@@ -1,3 +1,5 @@
+import pytest
+
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.store import ensure_tenant
 from gql_server.conversations.runs.turns import enqueue_message
@@ -46,6 +48,7 @@ async def test_a_backlog_does_not_starve_another_tenant(backend, start_server, m
     assert [request.last_user_text for request in model.requests[:4]] == ["big", "small", "big", "small"]
 
 
+@pytest.mark.slow
 async def test_many_tenants_in_backoff_hide_no_work(server, chat, model):
     model.script = lambda request: ["ok"] if request.last_user_text == "hi" else [HttpError(429, retry_after=600)]
     for tenant in map(str, range(205)):

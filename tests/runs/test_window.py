@@ -256,6 +256,7 @@ async def test_a_long_transcript_is_read_whole(chat, model):
     assert facts_in(model.requests[0]) == facts(*range(131))
 
 
+@pytest.mark.slow
 async def test_a_backlog_of_several_pages_is_summarised_whole(start_small, model):
     chat = await Conversation.start(await start_small(400_000))
     await fill(chat, 10, 900_000)

@@ -67,6 +67,7 @@ async def act(rng, chat, db):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 async def test_no_loose_end_is_left(server, model, seed):
     rng, db = random.Random(seed), server.backend.db
     model.script = lambda _: rng.choice(ANSWERS)

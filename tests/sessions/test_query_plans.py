@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.conversation import Conversation
 from tests.support.postgres import sql
 from tests.support.waiting import eventually
@@ -10,6 +12,7 @@ WHERE seq_scan > 50 AND seq_tup_read / seq_scan > 5
 """
 
 
+@pytest.mark.slow
 async def test_without_statistics_no_look_up_reads_the_whole_tenant(start_server, database_url):
     server = await start_server(model="echo")
     for _ in range(100):

@@ -110,6 +110,7 @@ LINKS = "query($id: ID!) { session(id: $id) { messages { nodes { parent { id } a
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 async def test_random_operations(server, chat, model, seed):
     player, start = Player(chat, model, seed), await chat.state()
     live, events = Mirror(start), await chat.events()

@@ -71,6 +71,7 @@ async def use_everything(server, model, name):
     return sorted(line["type"] for line in await download(other))
 
 
+@pytest.mark.slow
 async def test_a_new_column_on_every_table_has_no_effect(start_server, model, database_url, migrate_with, caplog):
     model.script = script
     # Few connections, so that the statements which run afterwards are those that were prepared before.

@@ -10,6 +10,7 @@ from tests.support.servers import running_server
 from tests.support.waiting import in_own_task
 
 
+@pytest.mark.slow
 async def test_a_run_is_left_to_a_worker_with_its_provider_and_fails_if_there_is_none(
     start_server, make_settings, model
 ):

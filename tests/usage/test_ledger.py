@@ -42,7 +42,7 @@ async def test_the_migration_names_the_messages_of_stored_hits(start_server, mod
     as_released = {key: hit[key] for key in ("date", "role", "text")}
     stored = json.dumps([as_released, as_released | {"text": "Deleted since."}])
     await sql(url, "UPDATE parts SET result = $1::text::jsonb WHERE name = 'search_sessions'", stored)
-    [migration] = [migration for migration in read_migrations() if migration.name.startswith("0011")]
+    [migration] = [migration for migration in read_migrations() if migration.name.startswith("0009")]
     [naming] = [statement for statement in migration.statements if "'messageId'" in statement.sql]
     await sql(url, naming.sql, None)
     [(migrated,)] = await sql(url, hits)
