@@ -32,6 +32,12 @@ Receiver = Callable[[ProviderEvent], Awaitable[None]]
 _LONGEST_WRITING = 200_000
 
 
+class WritingCut(RunFailure):
+    def __init__(self, purpose: Purpose, text: str) -> None:
+        super().__init__("TOKEN_LIMIT", f"The model reached its token limit inside its {purpose.lower()}.")
+        self.text = text
+
+
 class Models(ABC):
     """What a worker asks of models."""
 
@@ -64,7 +70,7 @@ class Models(ABC):
     ) -> str:
         """Asks a model to answer one message, for the server's own use on behalf of a run.
 
-        Raises `RunFailure`, with `TOKEN_LIMIT` if the answer was cut.
+        Raises `RunFailure`, which is a `WritingCut` if the answer was cut.
         """
         pieces: list[str] = []
         size, was_cut = 0, False
@@ -94,9 +100,10 @@ class Models(ABC):
         )
         call = await self.ask(model, run, request, receive, purpose=purpose, stored=copy_of(request))
         await outlast_outage(partial(store_finished_call, self._backend, call))
+        written = storable_text("".join(pieces)).strip()
         if was_cut:
-            raise RunFailure("TOKEN_LIMIT", f"The model reached its token limit inside its {purpose.lower()}.")
-        if written := storable_text("".join(pieces)).strip():
+            raise WritingCut(purpose, written)
+        if written:
             return written
         raise RunFailure("EMPTY_REPLY", f"The model wrote no {purpose.lower()}.")
 

@@ -28,7 +28,7 @@ from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.interface import HistoryMessage, PromptRejected, ProviderEvent
 from gql_server.engine.providers.labels import joined, label
 from gql_server.engine.worker.assignment import Assignment
-from gql_server.engine.worker.models import Models
+from gql_server.engine.worker.models import Models, WritingCut
 from gql_server.engine.worker.prompt.passages import ChatPassage, digest_of, passages_of, summary_passage
 from gql_server.engine.worker.prompt.window import window_of
 from gql_server.engine.worker.reply import Reply
@@ -198,10 +198,13 @@ class Summariser:
                     text=label("conversation", joined(*(passage.text for passage in stretch))),
                     receive_usage=self._receive_usage,
                 )
-            except RunFailure as failure:
-                if failure.code != "TOKEN_LIMIT" or tries == _TRIES_IF_CUT:
+            except WritingCut as cut:
+                if tries < _TRIES_IF_CUT:
+                    tries += 1
+                elif len(cut.text.encode()) >= longest // 2:  # as long as was asked for, which beats dropping it all
+                    return cut.text
+                else:
                     raise
-                tries += 1
 
     async def _receive_usage(self, usage: ProviderEvent) -> None:
         self._was_billed = True
