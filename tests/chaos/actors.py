@@ -243,7 +243,7 @@ def follow_session(seed, servers, session_id, mirror, newest_answers):
     async def handle(event):
         await mirror.apply(event, None)
         for message in mirror.messages:
-            if message["role"] == "ASSISTANT" and (words := message["content"].split()):
+            if message["role"] == "ASSISTANT" and (words := message["content"].removesuffix(KEY_MARK).split()):
                 answer = int(words[0].partition(".")[0])
                 assert words == [f"{answer}.{number}" for number in range(len(words))], "attempts were joined"
                 newest_answers[message["id"]] = max(newest_answers[message["id"]], answer)
