@@ -37,6 +37,8 @@ def arguments_from(things):
         if name in ("first", "last"):
             return rng.choice([graphql.Undefined] * 20 + [2] * 8 + [0, -1])
         given = {"knowledgeBaseIds": [things["knowledgeBase"]], "query": "lore"}
+        if field in ("experiments", "cases", "agentReport"):
+            given["agentId"] = things["agent"]
         sometimes = {"sessionId": things["session"], "role": "ASSISTANT", "orderBy": "ACTIVITY", "types": ["ACTION"]}
         return given.get(name) or (sometimes.get(name) if rng.random() < 0.3 else None) or graphql.Undefined
 
@@ -58,7 +60,7 @@ async def test_same_data_and_errors_as_stock_strawberry(server, model):
     context = partial(Context, server.backend, Caller(Scope.admin("acme")))
     bodies = b""
     every_part = "{ messages { nodes { parts { __typename id } } } }"
-    for query, variables in [(every_part, {}), *(writer.write() for _ in range(60))]:
+    for query, variables in [(every_part, {}), *(writer.write() for _ in range(150))]:
         body = await engine.execute(await engine.prepare(query), variables, context())
         assert_same_result(
             orjson.loads(body),
