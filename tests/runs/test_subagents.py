@@ -116,7 +116,7 @@ async def test_an_approval_deep_in_a_team_survives_a_kill(spawn, model, tmp_path
     handoff = await run_when(server, handoff["id"], "COMPLETED")
 
     assert ledger.entries(path) == ["paid"]
-    assert handoff["children"] == [interrupt["run"]]
+    assert handoff["children"] == [{"id": interrupt["run"]["id"]}]
     assert contents(await read_run(server, interrupt["run"]["id"])) == ["write it down", "got recorded paid"]
     assert await chat.contents() == ["@Office pay the bill", "On it. [@mate: book it]", "got got recorded paid"]
     assert (await read_run(server, turn))["chainFinished"]
