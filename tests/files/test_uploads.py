@@ -234,7 +234,7 @@ async def test_large_files_stream_through_postgres_and_a_bucket(s3, start_server
         return [entry["size"] for entry in S3Store("files", prefix="uploads").list().collect()]
 
     config = {"limits": {"file_bytes": 64 * MIB}}
-    older = await round_trip_in_little_memory(await start_server(config), tmp_path / "large")
+    older = await round_trip_in_little_memory(await start_server(config, worker=False), tmp_path / "large")
     server = await start_server(config | {"uploads": {"bucket": "s3://files/uploads"}})
     db = server.backend.db
     chunks = await db.fetchval("SELECT count(*) FROM file_chunks")
