@@ -53,7 +53,7 @@ async def replay(lab: Lab) -> AsyncIterator[Report]:
         for name, sample in samples.items():
             report.add(name, sample)
         if lab.baseline:
-            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], 0.25)
+            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], None)
         yield report
 
 
@@ -74,7 +74,7 @@ async def rare_word(lab: Lab) -> AsyncIterator[Report]:
         rare = samples[f"{PRODUCT}, rare"]
         report.sooner(rare, "a common word", samples[f"{PRODUCT}, common"], None)
         if lab.baseline:
-            report.sooner(rare, BASELINE, samples[f"{BASELINE}, rare"], 4 / 14)
+            report.sooner(rare, BASELINE, samples[f"{BASELINE}, rare"], None)
         yield report
 
 

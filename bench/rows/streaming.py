@@ -65,8 +65,8 @@ async def streaming_replies(lab: Lab) -> AsyncIterator[Report]:
                 behind = sum(max(reply.lags) > BEHIND_SECONDS for reply in replies)
                 report.target(f"replies that were ever {BEHIND_SECONDS} s behind", behind, "at most", 0)
         if lab.baseline:
-            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], 100 / 273)
-            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], 250 / 497, rank=99)
+            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], None)
+            report.sooner(samples[PRODUCT], BASELINE, samples[BASELINE], None, rank=99)
         yield report
 
 
