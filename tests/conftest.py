@@ -12,6 +12,7 @@ from gql_server.conversations.backend import open_backend
 from gql_server.server.ops.collector import collect_seldom
 from tests.support.browser import running_browser
 from tests.support.conversation import Conversation
+from tests.support.installs import build_wheel, install, made_once
 from tests.support.model import ScriptedModel
 from tests.support.postgres import temporary_postgres
 from tests.support.processes import Process, run_command
@@ -32,8 +33,10 @@ def pytest_collection_modifyitems(items):
     """A test that starts a browser, Node or a command of ours takes seconds, so it belongs to the slow tier."""
     for item in items:
         runs_node = item.path.parent.name in ("clients", "chat_protocols")
-        if runs_node or not {"browser", "spawn", "cli"}.isdisjoint(item.fixturenames):
+        if runs_node or not {"browser", "spawn", "cli", "wheel"}.isdisjoint(item.fixturenames):
             item.add_marker("slow")
+        if "wheel" in item.fixturenames and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(600))
     # The long tests go first, so that no worker begins one when the others are about to finish.
     items.sort(key=_time_allowed, reverse=True)
 
@@ -164,6 +167,17 @@ def spawn(stack, database_url, make_config, tmp_path):
 def cli(tmp_path):
     """Runs a `gql-server` command to its end, in `tmp_path`."""
     return partial(run_command, cwd=tmp_path)
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    return next(made_once(tmp_path_factory, "wheel", build_wheel).glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory, wheel):
+    """The `bin` directory of an environment outside the checkout that holds the wheel. Tests share it: add nothing."""
+    return made_once(tmp_path_factory, "installed", lambda venv: install(venv, wheel)) / "bin"
 
 
 @pytest.fixture(scope="session")

@@ -2,18 +2,15 @@
 
 import re
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.conversation import reply_to
+from tests.support.installs import ROOT, UV, install, run
 
-ROOT = Path(__file__).parents[2]
-UV = Path(sys.executable).with_name("uv")
 GRAPHIQL = "gql_server/static/graphiql"
-PINNED, LOWEST = "--constraint=constraints.txt", "--resolution=lowest-direct"
+LOWEST = "--resolution=lowest-direct"
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, gql_server
 for module in pkgutil.walk_packages(gql_server.__path__, "gql_server."):
@@ -21,15 +18,6 @@ for module in pkgutil.walk_packages(gql_server.__path__, "gql_server."):
 """
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-
-
-def run(*command, cwd=ROOT):
-    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def built_wheel(directory):
-    run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", directory)
-    return next(directory.glob("*.whl"))
 
 
 def git_url(directory):
@@ -46,19 +34,29 @@ def git_url(directory):
     return f"git+{directory.as_uri()}"
 
 
-@pytest.mark.parametrize(("source", "versions"), [(built_wheel, PINNED), (git_url, PINNED), (built_wheel, LOWEST)])
-async def test_an_installed_package_serves_replies_and_pages(source, versions, spawn, tmp_path):
-    venv, package = tmp_path / "venv", source(tmp_path / "source")
-    run(UV, "venv", "--python", sys.executable, venv)
-    if versions == LOWEST:
-        # From the project's file, because to uv the dependencies of a wheel are not direct ones.
-        run(UV, "pip", "install", "--python", venv, versions, "--requirement", "pyproject.toml", "--extra", "all")
-        run(UV, "pip", "install", "--python", venv, "--no-deps", package)
-        run(venv / "bin/python", "-c", IMPORT_EVERYTHING, cwd=tmp_path)
-    else:
-        run(UV, "pip", "install", "--python", venv, versions, package)
+async def test_the_wheel_serves_replies_and_pages(installed, spawn, tmp_path):
+    await assert_serves(installed, spawn, tmp_path)
 
-    server = await spawn("serve", "--data-dir", tmp_path / "data", command=venv / "bin/gql-server")
+
+async def test_an_install_from_git_does_too(spawn, tmp_path):
+    install(tmp_path / "venv", git_url(tmp_path / "source"))
+    await assert_serves(tmp_path / "venv/bin", spawn, tmp_path)
+    shutil.rmtree(tmp_path / "venv")
+
+
+async def test_the_lowest_versions_that_are_allowed_do_too(wheel, spawn, tmp_path):
+    venv = tmp_path / "venv"
+    run(UV, "venv", "--python", sys.executable, venv)
+    # From the project's file, because to uv the dependencies of a wheel are not direct ones.
+    run(UV, "pip", "install", "--python", venv, LOWEST, "--requirement", "pyproject.toml", "--extra", "all")
+    run(UV, "pip", "install", "--python", venv, "--no-deps", wheel)
+    run(venv / "bin/python", "-c", IMPORT_EVERYTHING, cwd=tmp_path)
+    await assert_serves(venv / "bin", spawn, tmp_path)
+    shutil.rmtree(venv)
+
+
+async def assert_serves(programs, spawn, tmp_path):
+    server = await spawn("serve", "--data-dir", tmp_path / "data", command=programs / "gql-server")
     assert await reply_to(server, "hello") == "Reply to: hello"
     for path in ("/", "/graphql"):
         page = await server.http.get(path, headers={"Accept": "text/html"})
@@ -68,4 +66,3 @@ async def test_an_installed_package_serves_replies_and_pages(source, versions, s
             assert (await server.http.get(asset)).status_code == 200
     assert (await server.http.get("/client.tgz")).status_code == 200
     assert await server.stop() == 0
-    shutil.rmtree(venv)
