@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from gql_server.base.values import new_id
 from gql_server.conversations.experiments.summary import difference_of
 from gql_server.engine.experiments import trials
 from tests.experiments.conftest import calling, script
@@ -279,3 +280,34 @@ async def test_smollm2_judges_a_reply(start_server, stack, tmp_path, model):
     (verdict,) = result["replayed"]["verdicts"]
     assert verdict["passed"] is not None, verdict
     assert verdict["reason"]
+
+
+@pytest.mark.slow
+async def test_the_worse_results_come_first_over_all_pages(open_shop):
+    shop = await open_shop()
+    reply = reply_of(await shop.chat.ask("Hi"))
+    await save_draft(shop.admin, shop.agent, instructions="New answer.")
+    checks = [{"contains": "Old"}, {"contains": "lost"}, {"function": "breaks"}, {"contains": "New"}, {"lacks": "x"}]
+    cases = [await create_case(shop.admin, shop.agent, check, messageId=reply) for check in checks]
+    id = (await run_experiment(shop.admin, shop.agent, caseIds=cases[::-1]))["id"]
+    query = """query($id: ID!, $after: String) { experiment(id: $id) {
+      results(orderBy: WORSE_FIRST, first: 2, after: $after) { nodes { case { id } } pageInfo { endCursor } }
+    } }"""
+
+    found, after = [], None
+    for _ in range(3):
+        page = (await shop.admin.data(query, id=id, after=after))["experiment"]["results"]
+        found, after = found + [result["case"]["id"] for result in page["nodes"]], page["pageInfo"]["endCursor"]
+    assert found == cases
+
+
+@pytest.mark.slow
+async def test_a_repeat_with_the_same_id_makes_no_second_case_or_experiment(open_shop):
+    shop = await open_shop()
+    admin, agent, case, experiment = shop.admin, shop.agent, new_id(), new_id()
+    for _ in range(2):
+        assert await create_case(admin, agent, {"lacks": "x"}, content="Hi", id=case) == case
+        assert await start(admin, agent, usesLiveVersion=True, id=experiment) == experiment
+    assert (await ended(admin, experiment))["summary"]["trials"] == 1
+    assert "already used" in await error_of(create_case(admin, agent, content="Other", id=case))
+    assert "already used" in await error_of(start(admin, agent, usesLiveVersion=True, id=case))

@@ -138,3 +138,27 @@ async def test_labelling_needs_a_judge_and_distinct_values(start_server, admin, 
     without_judge = (await start_server(worker=False)).client(admin.secret)
     refused = await without_judge.execute(LABELLING, input={"id": agent, "questions": [TOPIC]})
     assert "judge_model" in refused["errors"][0]["message"]
+
+
+@pytest.mark.slow
+async def test_a_report_is_split_by_version_and_leads_to_the_sessions_that_it_counts(admin, customer, agent):
+    ada = await customer("ada")
+    old, new = [await Conversation.start(ada, agentIds=[agent]) for _ in range(2)]
+    await old.ask("Hello")
+    await mutate(admin, "updateAgent", id=agent, instructions="new")
+    await old.ask("Again")
+    await new.ask("Hello")
+    await (await Conversation.start(admin, agentIds=[agent], usesDrafts=True)).ask("A test")
+    query = """query($id: ID!, $to: DateTime) { agentReport(agentId: $id, to: $to) {
+      countedSessions { totalCount } byVersion { version completedRuns countedSessions { nodes { id } } }
+    } }"""
+
+    assert (await admin.data(query, id=agent))["agentReport"] == {
+        "countedSessions": {"totalCount": 2},
+        "byVersion": [
+            {"version": 2, "completedRuns": 2, "countedSessions": {"nodes": [{"id": new.id}]}},
+            {"version": 1, "completedRuns": 1, "countedSessions": {"nodes": [{"id": old.id}]}},
+        ],
+    }
+    before = (await admin.data(query, id=agent, to="2001-01-01T00:00:00Z"))["agentReport"]
+    assert before == {"countedSessions": {"totalCount": 0}, "byVersion": []}

@@ -52,12 +52,25 @@ class Actor(NamedTuple):
 _NEWEST_FIRST = by_age("audit entries", AUDIT_ENTRIES, descending=True)
 
 
-def list_entries(tenant: str, actor: str | None, action: str | None, target_id: str | None) -> Listing[AuditEntry]:
+def list_entries(
+    tenant: str,
+    actor: str | None,
+    action: str | None,
+    target_id: str | None,
+    *,
+    owner: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Listing[AuditEntry]:
     """Lists the log. A session's id as `target_id` also finds what was done to its messages, runs and interrupts."""
     where = in_tenant("audit_entries", tenant).given("actor = {}", actor).given("action = {}", action)
-    if target_id is None:
+    where = where.given("created_at >= {}", since).given("created_at < {}", until)
+    if target_id is not None:
+        where, about = where.given("owner = {}", owner).aside("(target_id = {0} OR session_id = {0})", target_id)
+    elif owner is not None:
+        where, about = where.aside("owner = {}", owner)
+    else:
         return Listing(_NEWEST_FIRST, where)
-    where, about = where.aside("(target_id = {0} OR session_id = {0})", target_id)
     return Listing(_NEWEST_FIRST, where, Search(about, f"tenant_id = $1 AND {about}", is_selective=True))
 
 

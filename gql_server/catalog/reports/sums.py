@@ -22,16 +22,19 @@ class Selection(NamedTuple):
 
 IN_SELECTION = "tenant_id = $1 AND agent_id = $2 AND ($3::integer IS NULL OR version = $3) AND day BETWEEN $4 AND $5"
 
+MOST_VERSIONS = 20
+
 _COUNTS = ", ".join(COUNTS)
 _COSTS = "tenant_id, agent_id, day, version, cost, unpriced_calls"
 
+_DAYS = f"""(
+    SELECT tenant_id, agent_id, day, version, {_COUNTS} FROM agent_days
+    UNION ALL SELECT tenant_id, agent_id, (happened_at AT TIME ZONE 'UTC')::date, version, {_COUNTS} FROM agent_outcomes
+) days WHERE {IN_SELECTION}"""
+
 # A rating that a process of the release before stored was never added, and may yet be taken off.
 _REPORT = f"""SELECT * FROM (
-    SELECT {", ".join(f"greatest(sum({count}), 0)::bigint AS {count}" for count in COUNTS)} FROM (
-        SELECT tenant_id, agent_id, day, version, {_COUNTS} FROM agent_days
-        UNION ALL SELECT tenant_id, agent_id, (happened_at AT TIME ZONE 'UTC')::date, version, {_COUNTS}
-        FROM agent_outcomes
-    ) days WHERE {IN_SELECTION}
+    SELECT {", ".join(f"greatest(sum({count}), 0)::bigint AS {count}" for count in COUNTS)} FROM {_DAYS}
 ) counts, (
     SELECT coalesce(sum(cost), 0)::float8 AS known_cost, coalesce(sum(unpriced_calls), 0)::bigint AS unpriced_calls
     FROM (SELECT {_COSTS} FROM agent_cost_days UNION ALL SELECT {_COSTS} FROM uncounted_agent_costs) days
@@ -53,6 +56,10 @@ class Report:
     unpriced_calls: int
 
     @property
+    def version(self) -> int | None:
+        return self.selection.version
+
+    @property
     def sessions_without_staff(self) -> int:
         return self.sessions - self.sessions_with_staff
 
@@ -65,6 +72,15 @@ async def agent_report(
     db: Reader, scope: Scope, agent_id: str, version: int | None, since: datetime | None, until: datetime | None
 ) -> Report:
     first_day, last_day = days_between(since, until)
-    selection = Selection(scope.tenant, agent_id, version, first_day or date.min, last_day or date.max)
+    return await _report(db, Selection(scope.tenant, agent_id, version, first_day or date.min, last_day or date.max))
+
+
+async def reports_by_version(db: Reader, selection: Selection) -> list[Report]:
+    """One for each of the newest versions that worked in the period."""
+    sql = f"SELECT DISTINCT version FROM {_DAYS} ORDER BY version DESC LIMIT {MOST_VERSIONS}"
+    return [await _report(db, selection._replace(version=version)) for (version,) in await db.fetch(sql, *selection)]
+
+
+async def _report(db: Reader, selection: Selection) -> Report:
     (record,) = await db.fetch(_REPORT, *selection)
     return Report(selection=selection, **dict(record))

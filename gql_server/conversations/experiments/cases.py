@@ -11,8 +11,10 @@ from gql_server.catalog.agents.store import get_agents
 from gql_server.catalog.audit.changes import current_change
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.experiments.checks import require_valid
+from gql_server.conversations.experiments.listing import cases_by_id
 from gql_server.conversations.experiments.rows import CASES, Case, Check, ScriptedChat
 from gql_server.conversations.sessions.change import lock_message
+from gql_server.conversations.sessions.ids import id_conflict, reserve_id
 from gql_server.conversations.sessions.inputs import check_content, check_label
 from gql_server.conversations.sessions.tree import require_in_tree
 from gql_server.storage.db.database import Reader, Transaction
@@ -67,12 +69,19 @@ async def create_case(
     source: str | ScriptedChat,
     checks: list[Check],
     name: str | None = None,
+    id: str | None = None,
 ) -> Case:
-    """`source` is the id of a past reply, or a conversation of the case's own."""
+    """`source` is the id of a past reply, or a conversation of the case's own. With `id`, it is safe to repeat."""
     require_valid(backend.config, checks)
     check_label(name, "name")
-    case = Case(scope.tenant, new_id(), agent_id, database_time(), checks, name)
+    case = Case(scope.tenant, id or new_id(), agent_id, database_time(), checks, name)
     async with backend.db.transaction() as tx:
+        if id and not await reserve_id(tx, scope.tenant, id):
+            made = (await cases_by_id(tx, scope, [id])).get(id)
+            sent = agent_id, source, checks, name
+            if not made or (made.agent_id, made.message_id or made.script, made.checks, made.name) != sent:
+                raise id_conflict()
+            return made
         await _require_agent(tx, scope, agent_id)
         if isinstance(source, ScriptedChat):
             for text in source.turns:

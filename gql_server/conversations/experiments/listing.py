@@ -1,5 +1,7 @@
 """Reads of cases, experiments and results. Only an admin sees any."""
 
+from dataclasses import replace
+
 from gql_server.base.scope import Scope
 from gql_server.conversations.experiments.rows import CASES, EXPERIMENTS, RESULTS, Case, Experiment, ExperimentResult
 from gql_server.storage.db.cursors import by_number
@@ -12,6 +14,9 @@ _EXPERIMENTS = by_age("experiments", EXPERIMENTS, descending=True, parent="agent
 _RESULTS = Order(
     "results", RESULTS.name, RESULTS.columns, RESULTS.load, (by_number("position"),), parent="experiment_id"
 )
+_CONCERN = """CASE WHEN NOT passed AND original_passed THEN 0 WHEN NOT passed THEN 1 WHEN passed IS NULL THEN 2
+    WHEN NOT original_passed THEN 3 ELSE 4 END"""
+_WORSE_FIRST = replace(_RESULTS, name="results, worse first", keys=(by_number(_CONCERN), *_RESULTS.keys))
 
 
 def list_cases(scope: Scope) -> Listing[Case]:
@@ -22,10 +27,9 @@ def list_experiments(scope: Scope) -> Listing[Experiment]:
     return Listing(_EXPERIMENTS, for_admins("experiments", scope))
 
 
-def list_results(scope: Scope, passed: bool | None) -> Listing[ExperimentResult]:
-    return Listing(
-        _RESULTS, for_admins(RESULTS.name, scope).also("finished_at IS NOT NULL").given("passed = {}", passed)
-    )
+def list_results(scope: Scope, passed: bool | None, *, worse_first: bool) -> Listing[ExperimentResult]:
+    where = for_admins(RESULTS.name, scope).also("finished_at IS NOT NULL").given("passed = {}", passed)
+    return Listing(_WORSE_FIRST if worse_first else _RESULTS, where)
 
 
 async def cases_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Case]:

@@ -18,6 +18,7 @@ from gql_server.catalog.usage.sums import UsageRow, usage_rows
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.experiments.cases import latest_replies
 from gql_server.conversations.experiments.checks import require_valid
+from gql_server.conversations.experiments.listing import experiments_by_id
 from gql_server.conversations.experiments.rows import (
     EXPERIMENTS,
     RESULTS,
@@ -27,6 +28,7 @@ from gql_server.conversations.experiments.rows import (
     ExperimentStatus,
 )
 from gql_server.conversations.experiments.sandbox import empty_sandbox, fill_sandbox
+from gql_server.conversations.sessions.ids import id_conflict, reserve_id
 from gql_server.storage.db.database import Reader, Transaction
 from gql_server.storage.jobs.queue import cancel_jobs, enqueue_job
 
@@ -43,6 +45,8 @@ ORDER BY array_position($3, id), created_at, id LIMIT {MOST_TRIALS + 1} FOR KEY 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NewExperiment:
     agent_id: str
+    # Made by the client, so that a repeat starts no second one.
+    id: str | None = None
     # Without either of these, it takes all of the agent's cases.
     case_ids: list[str] | None = None
     recent_turns: int | None = None
@@ -113,7 +117,7 @@ async def start_experiment(backend: Backend, scope: Scope, new: NewExperiment) -
         raise refusal
     experiment = Experiment(
         tenant,
-        new_id(),
+        new.id or new_id(),
         agent.id,
         agent.version,
         database_time(),
@@ -124,6 +128,11 @@ async def start_experiment(backend: Backend, scope: Scope, new: NewExperiment) -
         new.allows_outside_agents,
     )
     async with backend.db.transaction() as tx:
+        if new.id and not await reserve_id(tx, tenant, new.id):
+            started = (await experiments_by_id(tx, scope, [new.id])).get(new.id)
+            if not started or started.agent_id != agent.id:
+                raise id_conflict()
+            return started
         tx.put(EXPERIMENTS, experiment)
         await fill_sandbox(tx, experiment, agent)
         trials = [(trial + 1, *ids) for ids in await _subjects(tx, tenant, new) for trial in range(new.trials)]

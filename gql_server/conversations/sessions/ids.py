@@ -21,6 +21,8 @@ NODE_TABLES = (
     "schedules",
     "files",
     "memories",
+    "cases",
+    "experiments",
 )
 
 

@@ -12,6 +12,7 @@ from gql_server.base.scope import Scope
 from gql_server.base.search_terms import query_spellings
 from gql_server.base.values import Json
 from gql_server.catalog.reports.labels import LabelCount
+from gql_server.catalog.reports.sums import Selection
 from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
 from gql_server.conversations.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
 from gql_server.conversations.sessions.visibility import message_condition
@@ -47,6 +48,8 @@ _SESSION_ORDERS = {
 _NEEDS_STAFF = "needs_staff_since IS NOT NULL"
 _HAS_LABEL = """id IN (SELECT session_id FROM session_labels WHERE tenant_id = $1 AND name = {} AND value = {}
 AND agent_id = {} AND version = coalesce({}, version) AND day BETWEEN {} AND {})"""
+_IS_COUNTED = """({1}::integer IS NULL OR (counted_under -> {0}::text ->> 'version')::integer = {1})
+AND ((counted_under -> {0}::text ->> 'at')::timestamptz AT TIME ZONE 'UTC')::date BETWEEN {2} AND {3}"""
 _MESSAGES_BY_AGE = _message_order("messages", by_time("messages.placed_at"), by_id("messages.id"))
 _TRANSCRIPT = _message_order("transcript", by_number("messages.sequence"), parent="messages.session_id")
 # As in the index messages_search.
@@ -80,6 +83,7 @@ class SessionFilter:
     metadata: dict[str, Json] | None = None
     active_after: datetime | None = None
     label: LabelCount | None = None
+    counted_in: Selection | None = None
 
 
 def _shown(scope: Scope) -> str:
@@ -108,6 +112,8 @@ def list_sessions(
         where = where.also("archived" if wanted.archived else "NOT archived")
     if label := wanted.label:
         where = where.also(_HAS_LABEL, label.name, label.value, *label.selection[1:])
+    if wanted.counted_in:
+        where = where.also(_IS_COUNTED, *wanted.counted_in[1:])
     if wanted.taken_over is False:
         where = where.also("NOT taken_over")
     if wanted.needs_staff is False:

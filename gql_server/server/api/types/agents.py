@@ -105,6 +105,7 @@ class AgentVersion:
     setup_scripts: list[str] = field("The scripts that ran before each of its runs, in order.")
     cleanup_scripts: list[str] = field("The scripts that ran after each of its runs, in order.")
     configuration: JSON | None = field("Model settings such as `temperature`.")
+    warnings: list[str] = field("What would not work as it reads on this server, as in `Agent.warnings`.", warnings)
     saved_by: str | None = field(
         "Who saved it, by their credential. Null if the server did, or if it is not known.", name="author"
     )

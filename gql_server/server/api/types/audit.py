@@ -9,7 +9,7 @@ from gql_server.catalog.audit import entries
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.connections import Connection, paged
-from gql_server.server.api.types.fields import about, field, optional_id
+from gql_server.server.api.types.fields import about, field, in_utc, optional_id
 from gql_server.storage.db.paging import Listing
 
 
@@ -39,8 +39,13 @@ def audit_entries(
     actor: Annotated[str | None, about("Only this actor's.")] = None,
     action: Annotated[str | None, about("Only those of this action.")] = None,
     target_id: Annotated[strawberry.ID | None, about("Only those about this thing, or in this session.")] = None,
+    owner: Annotated[str | None, about("Only those that concern this user.")] = None,
+    since: Annotated[datetime | None, strawberry.argument(name="from", description="From this time on.")] = None,
+    until: Annotated[datetime | None, strawberry.argument(name="to", description="Before this time.")] = None,
 ) -> Listing[entries.AuditEntry]:
-    return entries.list_entries(info.context.scope.tenant, actor, action, optional_id(target_id, "targetId"))
+    tenant, target = info.context.scope.tenant, optional_id(target_id, "targetId")
+    since, until = in_utc(since, "from"), in_utc(until, "to")
+    return entries.list_entries(tenant, actor, action, target, owner=owner, since=since, until=until)
 
 
 @strawberry.type

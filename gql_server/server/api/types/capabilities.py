@@ -21,16 +21,21 @@ class Capabilities:
     guards: list[str] = field("Built-in and configured guards.")
     scripts: list[str] = field("Configured set-up and clean-up scripts.")
     file_roots: list[str] = field("The directories under which `accessiblePaths` must lie.")
+    has_judge: bool = field("Whether `experiments.judge_model` is set, which a `judge` check and labels need.")
+    account_tools: list[str] = field("Those of `tools` that take each user's own token.")
 
 
 def capabilities(info: Info) -> Capabilities:
     config, tenant = info.context.backend.config, info.context.scope.tenant
+    tools = tool_names(config, tenant)
     return Capabilities(
         providers=[Provider(name=name, kind=kind) for name, kind in providers_of(config, tenant).items()],
-        tools=tool_names(config, tenant),
+        tools=tools,
         guards=config.guard_names,
         scripts=list(config.scripts),
         file_roots=[str(root) for root in config.files.roots],
+        has_judge=bool(config.experiments.judge_model),
+        account_tools=[name for name, tool in config.tools.items() if name in tools and getattr(tool, "auth", None)],
     )
 
 

@@ -19,7 +19,7 @@ from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.agents import Agent
 from gql_server.server.api.types.common import DeletePayload, Node, RunError, deleted, itself
 from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect, paged
-from gql_server.server.api.types.fields import Id, about, distinct_ids, field, in_utc, related
+from gql_server.server.api.types.fields import Id, about, distinct_ids, field, in_utc, optional_id, related
 from gql_server.server.api.types.messages import Message
 from gql_server.storage.db.paging import Listing, Page
 
@@ -53,6 +53,16 @@ class Conclusion(Enum):
     BETTER = strawberry.enum_value("BETTER", description="All of it lies above 0.")
     WORSE = strawberry.enum_value("WORSE", description="All of it lies below 0.")
     INCONCLUSIVE = strawberry.enum_value("INCONCLUSIVE", description="Chance may explain the difference, if any.")
+
+
+@strawberry.enum(description="The order of an experiment's results.")
+class ResultOrder(Enum):
+    CASE = strawberry.enum_value("CASE", description="That of the cases.")
+    WORSE_FIRST = strawberry.enum_value(
+        "WORSE_FIRST",
+        description="Trials that fail where the original passed, other failures, those without a verdict, those that "
+        "pass where the original failed, and then the rest.",
+    )
 
 
 @strawberry.input(one_of=True, description="One thing that a reply must do.")
@@ -174,8 +184,9 @@ def results(
     root: rows.Experiment,
     info: Info,
     passed: Annotated[bool | None, about("Only those that passed, or only those that did not.")] = None,
+    order_by: Annotated[ResultOrder, about("Their order.")] = ResultOrder.CASE,
 ) -> Listing[rows.ExperimentResult]:
-    return listing.list_results(info.context.scope, passed)
+    return listing.list_results(info.context.scope, passed, worse_first=order_by is ResultOrder.WORSE_FIRST)
 
 
 @strawberry.type(description="A try of one version of an agent on cases, of which no customer notices anything.")
@@ -188,7 +199,7 @@ class Experiment(Node):
     summary: ExperimentSummary = related(
         "The results so far, summed up.", summary.summaries_by_experiment, "id", required=True
     )
-    results: Connection[ExperimentResult] = field("The trials that have ended, in the order of the cases.", results)
+    results: Connection[ExperimentResult] = field("The trials that have ended.", results)
     tokens: float = field("The tokens used, with the judge's. While it runs, this lags by some seconds.")
     cost: float | None = field("The same in US dollars. Null if a price is not known.")
     created_at: datetime = field("When it was started.")
@@ -202,6 +213,9 @@ class CreateCaseInput:
     content: str | None = field("A user's first message.", default=None)
     checks: list[CheckInput] | None = field("What the reply must do.", default=None)
     name: str | None = field("A name for people.", default=None)
+    id: strawberry.ID | None = field(
+        "A UUID made by the client. Sending the same input again returns the first result.", default=None
+    )
 
 
 @strawberry.input(description="Which of an agent's replies become cases.")
@@ -227,6 +241,9 @@ class StartExperimentInput:
     allows_read_only_tools: bool = field("A read-only tool runs for a call that the recording lacks.", default=False)
     allows_outside_agents: bool = field("Outside agents may run, although their own tools then do.", default=False)
     uses_live_version: bool = field("Tries the live version in place of the draft, as a control.", default=False)
+    id: strawberry.ID | None = field(
+        "A UUID made by the client. If the agent has an experiment with this id, that is returned.", default=None
+    )
 
 
 @strawberry.type(description="A case that was made.")
@@ -271,7 +288,8 @@ async def create_case(info: Info, input: Annotated[CreateCaseInput, about("The n
         else parse_id(input.message_id, "messageId")
     )
     context, agent_id = info.context, parse_id(input.agent_id, "agentId")
-    return await cases.create_case(context.backend, context.scope, agent_id, source, _checks(input.checks), input.name)
+    checks, id = _checks(input.checks), optional_id(input.id, "id")
+    return await cases.create_case(context.backend, context.scope, agent_id, source, checks, input.name, id)
 
 
 async def create_cases(info: Info, input: Annotated[CreateCasesInput, about("Which replies.")]) -> list[rows.Case]:
@@ -291,6 +309,7 @@ async def start_experiment(
 ) -> rows.Experiment:
     new = store.NewExperiment(
         agent_id=parse_id(input.agent_id, "agentId"),
+        id=optional_id(input.id, "id"),
         case_ids=None if input.case_ids is None else distinct_ids(input.case_ids, "caseIds"),
         recent_turns=input.recent_turns,
         trials=input.trials,

@@ -45,12 +45,30 @@ class LabelCount:
     sessions: Connection[Session] = field("Those that still exist, newest first.", labelled_sessions)
 
 
-def label_counts(root: sums.Report, info: Info) -> Awaitable[list[labels.LabelCount]]:
-    return labels.label_counts(info.context.db, root.selection)
+async def label_counts(
+    root: sums.Report,
+    info: Info,
+    name: Annotated[str | None, about("Only the answers to this question.")] = None,
+    value: Annotated[str | None, about("Only this answer.")] = None,
+) -> list[labels.LabelCount]:
+    counts = await labels.label_counts(info.context.db, root.selection)
+    return [count for count in counts if name in (None, count.name) and value in (None, count.value)]
+
+
+def counted_sessions(
+    root: sums.Report, info: Info, first: First = None, after: After = None, last: Last = None, before: Before = None
+) -> Awaitable[Page[rows.Session]]:
+    found = list_sessions(info.context.scope, "CREATED", SessionFilter(counted_in=root.selection))
+    return connect(info, found, first, after, last, before)
+
+
+async def by_version(root: sums.Report, info: Info) -> list[sums.Report]:
+    return await sums.reports_by_version(info.context.db, root.selection) if root.version is None else [root]
 
 
 @strawberry.type(description="Counts of an agent's work for customers. Test chats and experiments are left out.")
 class AgentReport:
+    version: int | None = field("The version that it covers. Null if it covers all.")
     sessions: int = field("Sessions, each under the version and the day of the agent's first run in it.")
     sessions_without_staff: int = field("Those of them in which staff were never involved.")
     staff_requests: int = field("How often the agent asked for a person.")
@@ -61,6 +79,13 @@ class AgentReport:
     cost: float | None = field("What its runs' model calls cost, in dollars. Null if any of them has no price.")
     known_cost: float = field("The same for the calls that have a price.")
     labels: list[LabelCount] = field("A judge's labels on a sample of the sessions, commonest first.", label_counts)
+    counted_sessions: Connection[Session] = field(
+        "Those of `sessions` that still exist, newest first.", counted_sessions
+    )
+    by_version: list["AgentReport"] = field(
+        f"The same report for each version that worked in the period: the newest {sums.MOST_VERSIONS}, newest first.",
+        by_version,
+    )
 
 
 async def agent_report(
