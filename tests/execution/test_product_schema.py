@@ -40,6 +40,8 @@ def arguments_from(things):
         if field in ("experiments", "cases", "agentReport"):
             given["agentId"] = things["agent"]
         sometimes = {"sessionId": things["session"], "role": "ASSISTANT", "orderBy": "ACTIVITY", "types": ["ACTION"]}
+        if field == "results":
+            sometimes["orderBy"] = "WORSE_FIRST"
         return given.get(name) or (sometimes.get(name) if rng.random() < 0.3 else None) or graphql.Undefined
 
     return value_for

@@ -181,6 +181,10 @@ CLIENT_MADE_IDS = {
     "appendMessage": 'input: {id: $taken, sessionId: $session, role: USER, content: "new"}',
     "enqueueMessage": 'input: {id: $taken, content: "new"}',
 }
+ADMIN_MADE_IDS = {
+    "createCase": 'input: {id: $taken, agentId: $agent, content: "new"}',
+    "startExperiment": "input: {id: $taken, agentId: $agent, usesLiveVersion: true}",
+}
 
 ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTATIONS}
 

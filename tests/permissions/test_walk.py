@@ -14,7 +14,15 @@ from gql_server.server.api.execution.adapter import definition_of
 from gql_server.server.api.permissions import STAFF_FIELDS, AnyCaller, IsAdmin, IsStaff
 from tests.accounts.crm import running_crm
 from tests.accounts.steps import store
-from tests.permissions.cases import ADMIN_ONLY_TYPES, CLIENT_MADE_IDS, EVERY_ROLE, MUTATIONS, QUERIES, ROOT_FIELDS
+from tests.permissions.cases import (
+    ADMIN_MADE_IDS,
+    ADMIN_ONLY_TYPES,
+    CLIENT_MADE_IDS,
+    EVERY_ROLE,
+    MUTATIONS,
+    QUERIES,
+    ROOT_FIELDS,
+)
 from tests.permissions.walk import (
     EVENT_TYPES,
     LINKS,
@@ -101,7 +109,7 @@ def test_every_argument_that_takes_an_id_has_a_case():
         def enter_variable(self, node, key, parent, path, ancestors):
             tried.add(".".join(above.name.value for above in [*ancestors, parent] if getattr(above, "name", None)))
 
-    for _, name, case in [*CASES, *((None, name, case) for name, case in CLIENT_MADE_IDS.items())]:
+    for _, name, case in [*CASES, *((None, name, case) for name, case in (CLIENT_MADE_IDS | ADMIN_MADE_IDS).items())]:
         if case:
             visit(parse(f"{{ {name}({case}) }}"), Inputs())
     fields = [item for root in ROOTS for item in schema.type_map[root].fields.items()]
@@ -165,6 +173,13 @@ async def test_someone_elses_things_look_like_things_that_do_not_exist(tenants):
         CLIENT_MADE_IDS.items(), ["session", "busySession", "message", "reply"], strict=True
     ):
         assert not code_of(await user_witness(other_ada).ask("Mutation", name, case, taken=everything[thing]))
+    for name, case in ADMIN_MADE_IDS.items():
+        assert code_of(await admin_witness(ada).ask("Mutation", name, case, taken=everything["session"])) == "CONFLICT"
+        assert not code_of(
+            await admin_witness(other_ada).ask(
+                "Mutation", name, case, taken=everything["case" if name == "createCase" else "experiment"]
+            )
+        )
     assert await rows_of(ada) == before
 
 

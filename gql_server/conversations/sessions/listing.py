@@ -48,7 +48,8 @@ _SESSION_ORDERS = {
 _NEEDS_STAFF = "needs_staff_since IS NOT NULL"
 _HAS_LABEL = """id IN (SELECT session_id FROM session_labels WHERE tenant_id = $1 AND name = {} AND value = {}
 AND agent_id = {} AND version = coalesce({}, version) AND day BETWEEN {} AND {})"""
-_IS_COUNTED = """({1}::integer IS NULL OR (counted_under -> {0}::text ->> 'version')::integer = {1})
+_IS_COUNTED = """test_kind IS NULL
+AND ({1}::integer IS NULL OR (counted_under -> {0}::text ->> 'version')::integer = {1})
 AND ((counted_under -> {0}::text ->> 'at')::timestamptz AT TIME ZONE 'UTC')::date BETWEEN {2} AND {3}"""
 _MESSAGES_BY_AGE = _message_order("messages", by_time("messages.placed_at"), by_id("messages.id"))
 _TRANSCRIPT = _message_order("transcript", by_number("messages.sequence"), parent="messages.session_id")
