@@ -74,7 +74,7 @@ QUERIES = {
     "ownDocuments": [""],
     "credentials": ["", 'owner: "ada"'],
     "schedules": [""],
-    "cases": ["agentId: $agent"],
+    "cases": ["agentId: $agent", "agentId: $agent, messageId: $reply"],
     "experiments": ["agentId: $agent"],
     "experiment": ["id: $experiment"],
     "usage": ["groupBy: [OWNER, AGENT, MODEL, DAY]", "agentId: $agent"],

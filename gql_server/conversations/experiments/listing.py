@@ -19,8 +19,8 @@ _CONCERN = """CASE WHEN NOT passed AND original_passed THEN 0 WHEN NOT passed TH
 _WORSE_FIRST = replace(_RESULTS, name="results, worse first", keys=(by_number(_CONCERN), *_RESULTS.keys))
 
 
-def list_cases(scope: Scope) -> Listing[Case]:
-    return Listing(_CASES, for_admins("cases", scope))
+def list_cases(scope: Scope, message_id: str | None) -> Listing[Case]:
+    return Listing(_CASES, for_admins("cases", scope).given("message_id = {}", message_id))
 
 
 def list_experiments(scope: Scope) -> Listing[Experiment]:

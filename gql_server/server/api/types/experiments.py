@@ -273,9 +273,15 @@ def experiments(
 
 
 def cases_of(
-    info: Info, agent_id: AgentId, first: First = None, after: After = None, last: Last = None, before: Before = None
+    info: Info,
+    agent_id: AgentId,
+    message_id: Annotated[strawberry.ID | None, about("Only those of this past reply.")] = None,
+    first: First = None,
+    after: After = None,
+    last: Last = None,
+    before: Before = None,
 ) -> Awaitable[Page[rows.Case]]:
-    found = listing.list_cases(info.context.scope)
+    found = listing.list_cases(info.context.scope, optional_id(message_id, "messageId"))
     return connect(info, found, first, after, last, before, parent=parse_id(agent_id, "agentId"))
 
 
