@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 class LocalWorker(Protocol):
     """The worker of this same process."""
 
+    key: int
+
     def take_new_run(self, tx: Transaction, claim: "Claim") -> bool:
         """Starts the run when the transaction that queues it commits. False if it has no room for it."""
 

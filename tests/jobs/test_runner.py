@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gql_server.base.errors import Unavailable
 from gql_server.storage.jobs.kinds import JobFailure, JobKind, JobLost
 from gql_server.storage.jobs.queue import cancel_jobs, enqueue_job
 from gql_server.storage.jobs.runner import JobRunner
@@ -101,6 +102,22 @@ async def test_a_replaced_job_writes_nothing(backend):
         await eventually(lambda: left(backend))
     assert lost == ["old", "old"]
     assert await backend.db.fetchval("SELECT array_agg(value) FROM results") == ["new", "new"]
+
+
+async def test_after_an_outage_a_job_whose_lease_ran_out_is_left_to_its_holder(backend):
+    done = []
+
+    async def note(attempt):
+        done.append(attempt.job.payload)
+
+    await enqueue(backend, "k", "held")
+    await backend.db.fetch("UPDATE jobs SET lease = gen_random_uuid()")
+    await enqueue(backend, "k", "new")
+    with pytest.raises(Unavailable):
+        await backend.db.fetch("SELECT pg_terminate_backend(pg_backend_pid())")
+    async with running(backend, JobKind(name="k", handle=note, concurrency=1), lease_seconds=600):
+        await eventually(lambda: done)
+    assert done == ["new"]
 
 
 async def test_heartbeats_renew_a_lease_and_stop_a_cancelled_job(backend):

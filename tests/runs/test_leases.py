@@ -80,6 +80,54 @@ async def test_crashes_count_as_attempts(start_server, spawn, model):
     await chat.ask("next")
 
 
+async def test_a_killed_workers_run_goes_on_without_waiting_for_its_lease(start_server, spawn, model):
+    config = {"runs": {"lease_seconds": 600}}
+    chat = await Conversation.start(await start_server(worker=False))
+    worker = await spawn("worker", config=config)
+    model.reply("half", Gate())
+    await chat.send("hi")
+    await chat.shows("hi", "half")
+    await start_server(config)
+    await worker.kill()
+    assert (await chat.finish())["attempt"] == 2
+
+
+@pytest.mark.slow
+async def test_a_worker_that_loses_only_the_connection_of_its_lock_keeps_its_runs(start_server, model, database_url):
+    chat = await Conversation.start(await start_server())
+    model.reply("a", gate := Gate(), "b")
+    await chat.send("hi")
+    await start_server()
+    locks = """SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'
+        AND (classid::bigint << 32 | objid::bigint) = (SELECT worker_key FROM runs)"""
+    await sql(database_url, f"SELECT pg_terminate_backend(pid, 5000) FROM ({locks}) locks")
+    await sql(database_url, "INSERT INTO workers VALUES (1)")
+    # By the time a worker that never returns is given up, this one has returned.
+    await eventually(lambda: sql(database_url, "SELECT WHERE 1 NOT IN (SELECT key FROM workers)"))
+    assert await sql(database_url, locks)
+    gate.release()
+    assert (await chat.finish())["attempt"] == 1
+
+
+async def test_no_lease_is_lost_to_an_outage_that_is_longer_than_it(private_postgres, start_server, spawn, model):
+    url, config = private_postgres.url, {"runs": {"lease_seconds": 4}}
+    chat = await Conversation.start(await start_server(database_url=url, worker=False))
+    worker = await spawn("worker", "--database-url", url, config=config)
+    model.reply("a", gate := Gate(), "b")
+    await chat.send("hi")
+    await chat.shows("hi", "a")
+    other = await start_server(config, database_url=url)
+    worker.signal(SIGSTOP)  # so that it is the last to come back
+    await private_postgres.stop()
+    await eventually(lambda: other.backend.db.pool.faults.counts.total() > 10)
+    await private_postgres.start()
+    await sql(url, "UPDATE runs SET lease_expires_at = now() - interval '1 hour'")
+    await eventually(lambda: sql(url, "SELECT WHERE pg_postmaster_start_time() < now() - interval '2.2 s'"))
+    worker.signal(SIGCONT)
+    gate.release()
+    assert (await chat.finish())["attempt"] == 1
+
+
 async def test_after_a_crash_no_call_is_made_again(start_server, spawn, model, tmp_path):
     config = SHORT_LEASE | {"tool_servers": {"ledger": ledger.tool_server(path := tmp_path / "ledger")}}
     server = await start_server(config, worker=False)

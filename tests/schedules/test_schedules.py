@@ -226,7 +226,7 @@ async def test_an_agent_sets_reminders_in_its_own_session_up_to_the_cap(start_se
 async def test_idle_schedules_add_nothing_to_a_workers_poll(backend):
     async def pages_read():
         explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {CLAIM}"
-        [result] = json.loads(await backend.db.fetchval(explain, ["schedule"], [2], 10))
+        [result] = json.loads(await backend.db.fetchval(explain, ["schedule"], [2], 10, True))
         return result["Plan"]["Shared Hit Blocks"] + result["Plan"]["Shared Read Blocks"]
 
     await backend.db.fetch(

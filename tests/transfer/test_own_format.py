@@ -20,7 +20,7 @@ NOT_CARRIED = {
     "messages": "input_hash folded_through announced search_terms state_in_prompt",
     "parts": "approver started file_id progress progress_message",
     "runs": "lease_number last_attempt resumes seconds_used provider_state omissions last_error steers claims context"
-    " token_groups",
+    " token_groups worker_key",
     "interrupts": "outside_key delivered resolved_key_id",
 }
 

@@ -19,7 +19,7 @@ from gql_server.conversations.sessions.change import (
     timed,
 )
 from gql_server.conversations.sessions.rows import SESSIONS
-from gql_server.storage.db.database import Record, Transaction
+from gql_server.storage.db.database import Reader, Record, Transaction
 from gql_server.storage.db.group_commit import commit_in_group
 from gql_server.storage.feed.entries import Log
 from gql_server.storage.feed.rows import Delta, DeltaShown
@@ -56,12 +56,14 @@ FROM unnest($1::text[], $2::uuid[], $3::integer[]) WITH ORDINALITY asked (tenant
     AND (lease_number = asked.number AND lease_expires_at IS NOT NULL) IS TRUE FOR NO KEY UPDATE SKIP LOCKED
 ) runs""")
 
-# After a restart of Postgres, living workers get a moment to renew what ran out meanwhile.
 _ABANDONED = """
-SELECT tenant_id, id, lease_number FROM runs
-WHERE lease_expires_at < now() AND pg_postmaster_start_time() < now() - interval '2 seconds'
-ORDER BY lease_expires_at LIMIT 5000
+SELECT tenant_id, id, lease_number FROM runs WHERE lease_expires_at < now() ORDER BY lease_expires_at LIMIT 5000
 """
+
+_EXPIRE = """
+UPDATE runs SET lease_expires_at = now() WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM runs WHERE lease_expires_at > now() AND worker_key = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED
+))"""
 
 
 class Lease(NamedTuple):
@@ -108,7 +110,13 @@ async def renew(backend: Backend, leases: Collection[Lease]) -> set[Lease]:
     return set(asked) - {asked[place - 1] for (place,) in records}
 
 
+async def expire_leases(db: Reader, worker_keys: list[int]) -> None:
+    """Makes the leases of these workers run out now."""
+    await db.fetch(_EXPIRE, worker_keys)
+
+
 async def recover_abandoned_runs(backend: Backend) -> None:
+    """Queues the runs again whose leases have run out."""
     for record in await backend.db.fetch(_ABANDONED):
         with suppress(LeaseLost):
             await write_fenced(backend, Lease(*record), _requeue_if_expired)

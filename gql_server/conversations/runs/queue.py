@@ -126,7 +126,10 @@ async def lanes_after(
 
 
 async def claim_runs(
-    backend: Backend, quotas: dict[Lane, int], last_owners: Mapping[Lane, str] | None = None
+    backend: Backend,
+    quotas: dict[Lane, int],
+    last_owners: Mapping[Lane, str] | None = None,
+    worker_key: int | None = None,
 ) -> list[Claim]:
     """Shares each lane's quota among its owners, beginning after the one that was served last. Some may be left."""
     claims = []
@@ -148,7 +151,7 @@ async def claim_runs(
                 await end_run(change, run, "ABORTED")
                 continue
             claims.append(Claim(run, change.session, run.status == "RUNNING", in_a_team, origin and Origin(*origin)))
-            _lease(change, run, agent_version)
+            _lease(change, run, agent_version, worker_key)
     return claims
 
 
@@ -156,15 +159,15 @@ def claim_at_once(change: SessionChange, run: Run, addressee: Addressee, prompt:
     """Gives a new run that is ready to this process's worker, if that has room, so that it never waits in the queue."""
     claim = Claim(run, change.session, False, addressee.in_a_team, Origin(prompt.channel, prompt.sender))
     if run.ready_at and (worker := change.backend.local_worker) and worker.take_new_run(change.tx, claim):
-        _lease(change, run, addressee.version)
+        _lease(change, run, addressee.version, worker.key)
 
 
-def _lease(change: SessionChange, run: Run, agent_version: int) -> None:
+def _lease(change: SessionChange, run: Run, agent_version: int, worker_key: int | None) -> None:
     run.status, run.started_at = "RUNNING", run.started_at or change.now
     run.agent_version = run.agent_version or agent_version
     run.attempt += not run.resumes
     run.lease_number += 1
-    run.resumes, run.ready_at = False, None
+    run.resumes, run.ready_at, run.worker_key = False, None, worker_key
     run.lease_expires_at = change.now + timedelta(seconds=change.backend.config.runs.lease_seconds)
     put_run(change, run)
 

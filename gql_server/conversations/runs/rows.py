@@ -94,6 +94,8 @@ class Run:
     idle_seconds: float | None = None
     # What started a TURN. None for one that was imported, or stored before this was recorded.
     trigger: RunTrigger | None = None
+    # The worker that claimed it last.
+    worker_key: int | None = None
 
 
 @dataclass(slots=True)

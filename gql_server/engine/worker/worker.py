@@ -15,7 +15,7 @@ from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.deletion.retention import retention_services
 from gql_server.conversations.runs.interrupts import expire_interrupts
-from gql_server.conversations.runs.leases import Lease, recover_abandoned_runs, renew
+from gql_server.conversations.runs.leases import Lease, renew
 from gql_server.conversations.runs.queue import Claim, Lane, claim_runs, lanes_after, offer_providers
 from gql_server.conversations.runs.state import WORK_CHANNEL
 from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
@@ -24,6 +24,7 @@ from gql_server.engine.tools.toolbox import Toolbox
 from gql_server.engine.worker.assignment import AgentVersions
 from gql_server.engine.worker.attempt import Attempt, Resources
 from gql_server.engine.worker.models import Models
+from gql_server.engine.worker.recovery import recovering_runs
 from gql_server.engine.worker.reply import Batcher
 from gql_server.storage.db.database import Transaction
 
@@ -36,6 +37,8 @@ _OFFER_LEASES = 3
 
 
 class Worker:
+    key: int
+
     def __init__(self, backend: Backend, models: Models, toolbox: Toolbox) -> None:
         self.outcomes: Counter[str] = Counter()
         self._backend = backend
@@ -72,15 +75,15 @@ class Worker:
         await offer()  # before this process says that it is ready
         # The intervals only cover lost notifications; no message waits for one.
         lease = self._config.lease_seconds
-        async with running_upkeep(
+        services = (
             UpkeepService("run_claims", self._claim, 1, self._may_have_work),
             UpkeepService("provider_offers", offer, lease),
             UpkeepService("run_leases", self._heartbeat, lease / 4, self._check_runs),
-            UpkeepService("recover_runs", partial(recover_abandoned_runs, backend), min(1, lease / 4)),
             UpkeepService("expire_interrupts", partial(expire_interrupts, backend), 1),
             self._resources.batcher.service(),
             *retention_services(backend),
-        ):
+        )
+        async with recovering_runs(backend) as self.key, running_upkeep(*services):
             try:
                 backend.local_worker = self
                 yield self
@@ -167,7 +170,7 @@ class Worker:
         planned = [lane.provider for lane, quota in quotas.items() for _ in range(quota)]
         self._by_provider.update(planned)
         try:
-            claims = await claim_runs(self._backend, quotas, self._last_owners)
+            claims = await claim_runs(self._backend, quotas, self._last_owners, self.key)
         finally:
             self._by_provider.subtract(planned)
         for claim in claims:

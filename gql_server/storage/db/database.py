@@ -1,6 +1,7 @@
 """Statements on pooled connections, and transactions that gather their writes into one statement."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -79,7 +80,7 @@ async def connect_once(url: str) -> Connection:
     """A connection for a command's start, where a failure is the operator's to fix."""
     try:
         return await connect(url, timeout=10, statement_cache_size=0)
-    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except (*CONNECTION_FAULTS, ValueError, asyncpg.PostgresError) as error:
         raise StartupError(f"Cannot connect to Postgres: {str(error) or 'no answer in time'}") from None
 
 
@@ -191,6 +192,8 @@ class _Loan:
         if error is None:
             self._pool.release(self._connection)
             return
+        if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
+            self._connection.terminate()  # the server has become a standby, and a new connection finds the primary
         # On a live connection these are a wrong call or a file's fault, which no waiting mends.
         is_ours = isinstance(error, asyncpg.InterfaceError | OSError) and not self._connection.is_closed()
         if isinstance(error, asyncio.CancelledError | TimeoutError):
@@ -232,6 +235,10 @@ class Database:
     async def fetchval(self, sql: str, *args: Any) -> Any:
         async with self.transaction() if self._needs_transaction() else _Loan(self.pool) as reader:
             return await reader.fetchval(sql, *args)
+
+    def had_outage_within(self, seconds: float) -> bool:
+        """Whether Postgres was out of reach that lately. Nobody could renew a lease then, so none is taken away."""
+        return time.monotonic() - self.pool.faults.last_outage < seconds
 
     def _needs_transaction(self) -> bool:
         return bool(self._local_schema or ((hook := commit_hook.get()) and hook.covers_statements))

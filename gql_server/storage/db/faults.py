@@ -1,6 +1,7 @@
 """Says why the database failed: to the caller, in the log, and in a metric."""
 
 import logging
+import math
 import time
 from collections import Counter
 from typing import Literal
@@ -35,6 +36,8 @@ class Faults:
 
     def __init__(self) -> None:
         self.counts: Counter[Cause] = Counter()
+        # When a connection last broke or could not be opened.
+        self.last_outage = -math.inf
         self._next_log: dict[Cause, float] = {}
 
     def report(self, error: BaseException, usual_cause: Cause) -> ApiError:
@@ -47,7 +50,10 @@ class Faults:
         else:
             shown = Unavailable(_MESSAGES[cause])
         self.counts[cause] += 1
-        if (now := time.monotonic()) >= self._next_log.get(cause, 0):
+        now = time.monotonic()
+        if cause in ("connection_lost", "read_only"):
+            self.last_outage = now
+        if now >= self._next_log.get(cause, 0):
             self._next_log[cause] = now + _QUIET_SECONDS
             logger.warning("A statement failed (%s): %s", type(error).__name__, shown.message)
         return shown

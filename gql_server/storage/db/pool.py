@@ -127,8 +127,14 @@ class ConnectionPool:
 
     async def _open(self, deadline: float) -> Connection:
         if not self._closed:
-            async with asyncio.timeout_at(deadline):
-                connection = await self._connect()
+            try:
+                async with asyncio.timeout_at(deadline):
+                    connection = await self._connect()
+            except Exception:
+                # With other connections open, Postgres is there, and may only have no room for one more.
+                if not self._lent:
+                    self.faults.last_outage = time.monotonic()
+                raise
             if not self._closed:
                 return connection
             connection.terminate()

@@ -28,7 +28,7 @@ CLAIM = f"""
 UPDATE jobs SET lease = gen_random_uuid(), attempts = attempts + 1, due_at = now() + make_interval(secs => $3)
 WHERE ctid = ANY (ARRAY(
     SELECT due.ctid FROM unnest($1::text[], $2::integer[]) wanted (kind, room), LATERAL (
-        SELECT ctid FROM jobs WHERE kind = wanted.kind AND due_at <= now()
+        SELECT ctid FROM jobs WHERE kind = wanted.kind AND due_at <= now() AND (lease IS NULL OR $4)
         ORDER BY due_at LIMIT wanted.room FOR NO KEY UPDATE SKIP LOCKED
     ) due
 )) RETURNING {JOBS.columns}
@@ -87,7 +87,9 @@ class JobRunner:
         room = {name: free for name, kind in kinds.items() if (free := kind.concurrency - busy[name]) > 0}
         if not room:
             return
-        for job in JOBS.load(await self._db.fetch(CLAIM, list(room), list(room.values()), self._lease_seconds)):
+        takes_expired = not self._db.had_outage_within(self._lease_seconds)
+        claimed = await self._db.fetch(CLAIM, list(room), list(room.values()), self._lease_seconds, takes_expired)
+        for job in JOBS.load(claimed):
             attempt = JobAttempt(self._db, kinds[job.kind], job)
             task = self._tasks[attempt] = asyncio.create_task(self._work_on(attempt))
             task.add_done_callback(partial(self._finished, attempt))
