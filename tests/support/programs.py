@@ -11,6 +11,7 @@ from gql_server.base import programs
 
 # The headless shell has no windows or toolbars to draw, and takes a third less CPU time.
 CHROMIUM_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+DEBIAN_PACKAGES = {"chromium": ["chromium-headless-shell"], "patroni": ["patroni", "python3-etcd", "etcd-server"]}
 
 
 def chromium():
@@ -31,6 +32,14 @@ def nginx():
     return next(programs.find("nginx", [Path("/usr/sbin")]), None)
 
 
+def patroni():
+    return shutil.which("patroni")
+
+
+def etcd():
+    return programs.find_or_install("etcd", "etcd=3")
+
+
 def _unpack_debian(name):
     """Without root: unpacks the package, and the libraries that the machine lacks, into the cache."""
     prefix = programs.cache_dir() / name
@@ -48,18 +57,18 @@ def _unpack_debian(name):
 
 
 def install_missing():
-    missing = [program.__name__ for program in (chromium, pgbouncer, nginx) if not program()]
+    missing = [program.__name__ for program in (chromium, pgbouncer, nginx, patroni) if not program()]
     has_apt = shutil.which("apt-get")
     if missing and has_apt and os.geteuid() == 0:
         subprocess.run(["apt-get", "update", "-qq"], check=True)
-        packages = ("chromium-headless-shell" if name == "chromium" else name for name in missing)
+        packages = (package for name in missing for package in DEBIAN_PACKAGES.get(name, [name]))
         install = ["apt-get", "install", "-qqy", "--no-install-recommends", *packages]
         subprocess.run(install, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
         return
     if "chromium" in missing:
         subprocess.run([sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"], check=True)
     for name in sorted(set(missing) - {"chromium"}):
-        if has_apt:
+        if has_apt and name not in DEBIAN_PACKAGES:
             _unpack_debian(name)
         else:
             print(f"{name} is missing, so its tests will fail. Install it with your package manager.", file=sys.stderr)

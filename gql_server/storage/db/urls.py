@@ -3,11 +3,14 @@
 asyncpg knows some of libpq's parameters, and sends any other to the server as a setting, which then refuses it.
 """
 
+import asyncio
 import logging
 import re
 import ssl
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -44,12 +47,14 @@ _WITHOUT_EFFECT = re.compile(
     "|connection_limit|pool_timeout|socket_timeout|statement_cache_size|max_(idle_)?connection_lifetime|supa"
 )
 _KEYWORD = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|[^\s'\\])*))\s*")
+_HOST_LIST = re.compile(r"(?P<before>\w+://(?:[^@/]*@)?)(?P<hosts>[^/]*,[^/]*)(?P<after>.*)")
+_ASK_AGAIN_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
 class DatabaseUrl:
-    # With only what asyncpg understands.
-    dsn: str
+    # One for each host, with only what asyncpg understands.
+    dsns: tuple[str, ...]
     connect_seconds: int | None
     # Where our tables are to be.
     schema: str | None
@@ -82,7 +87,7 @@ def parse_url(url: str) -> DatabaseUrl:
         raise StartupError("connect_timeout in the database URL must be a whole number of seconds.")
     schema, behind_pooler = parameters.pop("schema", "public"), parameters.pop("pgbouncer", "") == "true"
     return DatabaseUrl(
-        f"{base}?{urlencode(parameters)}",
+        _dsn_for_each_host(base, parameters),
         int(seconds) if int(seconds) > 0 else None,
         # Prisma writes `public` unasked, and means the app's own tables by it.
         None if schema == "public" else schema,
@@ -95,8 +100,59 @@ async def connect(url: str, **options: Any) -> Connection:
     parsed = parse_url(url)
     if parsed.connect_seconds:
         options["timeout"] = parsed.connect_seconds
-    connection: Connection = await asyncpg.connect(parsed.dsn, **options)
+    attempt = partial(asyncpg.connect, **options)
+    connection: Connection = await (attempt(*parsed.dsns) if len(parsed.dsns) == 1 else _first_of(parsed.dsns, attempt))
     return connection
+
+
+async def _first_of(dsns: tuple[str, ...], attempt: Callable[[str], Awaitable[Connection]]) -> Connection:
+    """Asks all hosts at once, because asyncpg would spend all of its time on a first one that is silent.
+
+    While any is silent, those that declined are asked again: one of them is about to be promoted.
+    """
+    failures: dict[str, Exception] = {}
+
+    async def ask(dsn: str) -> Connection:
+        while True:
+            try:
+                return await attempt(dsn)
+            except Exception as failure:
+                failures[dsn] = failure
+            if len(failures) == len(dsns):
+                # Such as a wrong password, which says more than a host that is down.
+                raise max(failures.values(), key=lambda failure: isinstance(failure, asyncpg.PostgresError))
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+
+    tasks, first = [asyncio.create_task(ask(dsn)) for dsn in dsns], None
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        first = min(done, key=lambda task: task.exception() is not None)
+        return first.result()
+    finally:
+        for task in tasks:
+            if task is not first:
+                task.cancel()
+                task.add_done_callback(_close_unused)
+
+
+def _close_unused(task: asyncio.Task[Connection]) -> None:
+    if not task.cancelled() and not task.exception():
+        task.result().terminate()
+
+
+def _dsn_for_each_host(base: str, parameters: dict[str, str]) -> tuple[str, ...]:
+    """Of several hosts only the primary will do, unless the URL says otherwise."""
+    hosts, ports = parameters.get("host", "").split(","), parameters.get("port", "").split(",")
+    if listed := _HOST_LIST.fullmatch(base):
+        each = [(listed["before"] + host + listed["after"], parameters) for host in listed["hosts"].split(",")]
+    elif len(hosts) > 1:
+        if len(ports) not in (1, len(hosts)):
+            raise StartupError(f"The database URL has {len(hosts)} hosts and {len(ports)} ports.")
+        each = [(base, parameters | {"host": host, "port": port}) for host, port in zip(hosts, cycle(ports))]
+    else:
+        return (f"{base}?{urlencode(parameters)}",)
+    primary = {"target_session_attrs": "read-write"}
+    return tuple(dict.fromkeys(f"{base}?{urlencode(primary | parameters)}" for base, parameters in each))
 
 
 def _split(url: str) -> tuple[str, dict[str, str]]:
