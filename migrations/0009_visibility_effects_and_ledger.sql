@@ -261,58 +261,6 @@ BEGIN
     RETURN verdict;
 END $$;
 
--- Records a call before it is sent, if it may be sent. Returns "STARTED", "LEASE_LOST" or a verdict of the budgets.
--- It is safe to repeat. Only 0.2.0 calls start_model_call and start_model_calls.
-CREATE FUNCTION admit_model_call(columns jsonb, request jsonb, copies_messages boolean, most_in_flight integer)
-RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-    started model_calls := jsonb_populate_record(NULL::model_calls, columns);
-    verdict jsonb;
-BEGIN
-    IF started.purpose = 'TITLE' THEN
-        -- A session has one job for its title, so an earlier call is from a worker that has lost that job.
-        UPDATE model_calls SET finished_at = now(), error_code = 'WORKER_LOST' WHERE session_id = started.session_id
-        AND tenant_id = started.tenant_id AND purpose = 'TITLE' AND finished_at IS NULL AND id <> started.id;
-    END IF;
-    verdict := budget_verdict(started, most_in_flight);
-    IF verdict IS NOT NULL THEN
-        RETURN verdict;
-    END IF;
-    -- The locks keep a deletion from passing over the text that is stored here.
-    IF started.lease_number IS NULL THEN
-        PERFORM FROM runs, messages WHERE runs.tenant_id = started.tenant_id AND runs.id = started.run_id
-        AND messages.tenant_id = started.tenant_id AND messages.id = runs.prompt_id AND NOT messages.deleted FOR SHARE;
-    ELSE
-        PERFORM FROM runs WHERE tenant_id = started.tenant_id AND id = started.run_id
-        AND lease_number = started.lease_number AND lease_expires_at IS NOT NULL
-        -- A run that was claimed with its message has passed no check since it read its agent.
-        AND NOT EXISTS (SELECT FROM agents WHERE tenant_id = started.tenant_id AND id = started.agent_id AND deleted)
-        FOR SHARE;
-    END IF;
-    IF NOT FOUND THEN
-        RETURN '"LEASE_LOST"';
-    END IF;
-    -- By name, so that a column which a later release adds gets its default.
-    INSERT INTO model_calls (tenant_id, id, session_id, run_id, lease_number, owner, agent_id, model, purpose, started_at,
-        input_tokens, output_tokens, cached_input_tokens, cost, usage_estimated)
-    VALUES (started.tenant_id, started.id, started.session_id, started.run_id, started.lease_number, started.owner,
-        started.agent_id, started.model, started.purpose, started.started_at, started.input_tokens, started.output_tokens,
-        started.cached_input_tokens, started.cost, started.usage_estimated) ON CONFLICT DO NOTHING;
-    INSERT INTO model_requests (tenant_id, call_id, run_id, created_at, request, copies_messages)
-    VALUES (started.tenant_id, started.id, started.run_id, now(), request, copies_messages) ON CONFLICT DO NOTHING;
-    RETURN '"STARTED"';
-END $$;
-
--- admit_model_call for an array of its first three arguments. Other calls wait meanwhile, so it gives up a wait soon.
-CREATE FUNCTION admit_model_calls(asked jsonb, most_in_flight integer) RETURNS jsonb[]
-LANGUAGE plpgsql SET lock_timeout = '250ms' AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT admit_model_call(one -> 0, one -> 1, (one -> 2)::boolean, most_in_flight)
-        FROM jsonb_array_elements(asked) one
-    );
-END $$;
-
 -- For erasing an owner: the sessions of a sender, and the events that outlive deleted sessions.
 CREATE INDEX CONCURRENTLY messages_by_sender ON messages (sender, tenant_id) WHERE sender IS NOT NULL;
 CREATE INDEX CONCURRENTLY events_of_deleted_sessions ON events (owner, tenant_id) WHERE kind = 'SESSION_DELETED';

@@ -23,6 +23,7 @@ from gql_server.conversations.sessions.parts import (
     ToolCallPart,
 )
 from gql_server.conversations.sessions.summaries import Summary
+from gql_server.engine.preambles import StoredPreamble, read_preamble, tool_as_json
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.interface import HistoryMessage, Request
 from gql_server.engine.providers.stored_messages import COLUMNS, SAID, message_from, shown_parts, summary_message
@@ -74,29 +75,35 @@ def _digest(messages: list[Json]) -> str:
     return hashlib.sha256(orjson.dumps(messages, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
-def _stored(request: Request, sources: list[Json], shown: list[Json], *, copies: bool, **more: Json) -> StoredRequest:
+def _stored(
+    request: Request, preamble: StoredPreamble, sources: list[Json], shown: list[Json], *, copies: bool, **more: Json
+) -> StoredRequest:
     content = {
-        "instructions": request.instructions,
-        "tools": [
-            {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-            for tool in request.tools
-        ],
+        "instructions": preamble.instructions,
+        "tools": preamble.tools,
         "settings": request.settings,
         "outputSchema": request.output_schema,
         "sources": sources,
         "digest": _digest(shown),
     }
-    return StoredRequest(storable_json(content | more), copies)
+    return StoredRequest(storable_json(content | more), copies, preamble.pieces)
 
 
 def copy_of(request: Request) -> StoredRequest:
     """Copies, for the record, a request that the server wrote, such as a summary's. Each message is in few."""
     shown = messages_as_json(request.history)
-    return _stored(request, [{"copy": message} for message in shown], shown, copies=True)
+    preamble = StoredPreamble(request.instructions, list(map(tool_as_json, request.tools)), [])
+    return _stored(request, preamble, [{"copy": message} for message in shown], shown, copies=True)
 
 
 def references_of(
-    request: Request, *, reply_id: str, summary: Summary | None, result_limits: Mapping[str, int], left_out: Json
+    request: Request,
+    preamble: StoredPreamble,
+    *,
+    reply_id: str,
+    summary: Summary | None,
+    result_limits: Mapping[str, int],
+    left_out: Json,
 ) -> StoredRequest:
     """Gives a step's request by references. `result_limits` has each shortened result's size, by its part's id."""
     shown = messages_as_json(request.history)
@@ -117,7 +124,7 @@ def references_of(
             # The system messages at the start may have been picked out of turns that are left out.
             may_extend = may_extend or message.role != "SYSTEM"
     limits = _limit_changes(request.history, result_limits) if result_limits else {}
-    return _stored(request, sources, shown, copies=copies, limitChanges=limits, leftOut=left_out)
+    return _stored(request, preamble, sources, shown, copies=copies, limitChanges=limits, leftOut=left_out)
 
 
 def _limit_changes(messages: list[HistoryMessage], limits: Mapping[str, int]) -> dict[str, int | None]:
@@ -144,6 +151,9 @@ async def _read_source(db: Reader, call: ModelCall, source: Json) -> list[Histor
 
 async def render_request(db: Reader, call: ModelCall, stored: Json) -> Json:
     """The request with its messages as they are now. `changedSince` says whether that differs from what was sent."""
+    if not (preamble := await read_preamble(db, call.tenant_id, stored["instructions"], stored["tools"])):
+        return None
+    instructions, tools = preamble
     messages: list[Json] = []
     limit, changes = None, stored.get("limitChanges", {})
     for source in stored["sources"]:
@@ -160,7 +170,10 @@ async def render_request(db: Reader, call: ModelCall, stored: Json) -> Json:
         messages += messages_as_json(read)
     return {
         "model": call.model,
-        **{key: stored[key] for key in ("instructions", "tools", "settings", "outputSchema")},
+        "instructions": instructions,
+        "tools": tools,
+        "settings": stored["settings"],
+        "outputSchema": stored["outputSchema"],
         "messages": messages,
         "leftOut": stored.get("leftOut"),
         "changedSince": _digest(messages) != stored["digest"],

@@ -6,6 +6,7 @@ import logging
 import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 
+from gql_server.engine import preambles
 from tests.accounts.crm import REDIRECT_URL
 from tests.accounts.steps import DELETE, FINISH, LIST, SET, App, asked, caller, sign_in, store
 from tests.support.conversation import Conversation, attempt, mutate
@@ -210,3 +211,12 @@ async def test_a_registered_client_signs_in_and_another_replica_finishes(start_s
 
     await chat.when("COMPLETED")
     assert (crm.notes, list(crm.grants.clients)) == (["ada@crm"], ["ours"])
+
+
+async def test_the_tools_of_an_account_are_on_record_only_as_long_as_its_session(app, crm, monkeypatch):
+    monkeypatch.setattr(preambles, "_SHORTEST_PIECE", 1)
+    chat, db = await app.chat("bob"), app.server.backend.db
+    await sign_in(crm, chat, "boss")
+    assert await places_with(db, "close_books") == {"request_pieces.content"}
+    await mutate(chat.client, "deleteSession", chat.id)
+    assert await places_with(db, "close_books") == set()

@@ -1,11 +1,15 @@
 """A database that a release wrote opens whole, and its clients go on where they were."""
 
+import json
+
 import pytest
 
 from tests.support.conversation import AGENT_MESSAGES, Conversation, mutate, run_when
 from tests.support.model import ToolCall
+from tests.support.postgres import sql
 from tests.support.servers import running_server
 from tests.support.transfer import upload
+from tests.support.usage import calls_of
 from tests.upgrades.features import MENU
 from tests.upgrades.release import KEEP_FOR_EVER
 
@@ -113,3 +117,14 @@ async def test_its_export_file_imports_whole(release, released_url, make_setting
         original = await source.client(release.clients["keys"]["admin"]).data(TRANSCRIPTS)
     assert len(original["sessions"]["nodes"]) == len(release.clients["everything"]["data"]["sessions"]["nodes"]) >= 4
     assert await server.data(TRANSCRIPTS) == original
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+async def test_its_model_calls_show_their_instructions_and_tools(release, released_url, make_settings):
+    stored = await sql(released_url, "SELECT run_id::text, call_id::text, request::text FROM model_requests")
+    assert any(json.loads(request)["tools"] for *_, request in stored)
+    async with running_server(make_settings(KEEP_FOR_EVER, database_url=released_url)) as server:
+        admin = server.client(release.clients["keys"]["admin"])
+        for run_id, call_id, request in stored:
+            [shown] = [call["request"] for call in await calls_of(admin, run_id) if call["id"] == call_id]
+            assert all(shown[key] == json.loads(request)[key] for key in ("instructions", "tools"))

@@ -1,6 +1,7 @@
 """The trusted values that instructions can name, such as `{{caller.owner}}`."""
 
 import re
+from collections.abc import Iterator
 
 from gql_server.base.clock import database_time
 from gql_server.base.values import Json, as_text
@@ -11,14 +12,16 @@ _KNOWN = re.compile(r"server\.date|caller\.(tenant|owner|(claims|privateMetadata
 _MISSING = "unknown"
 
 
-def fill_placeholders(instructions: str, caller: dict[str, Json]) -> str:
-    def fill(match: re.Match[str]) -> str:
-        if not _KNOWN.fullmatch(match[1]):
-            return match[0]
-        value = _value_at({"caller": caller, "server": {"date": database_time().date().isoformat()}}, match[1])
-        return _MISSING if value in (None, "") else as_text(value)
-
-    return _PLACEHOLDER.sub(fill, instructions)
+def fill_placeholders(instructions: str, caller: dict[str, Json]) -> Iterator[tuple[str, bool]]:
+    """Gives the filled text stretch by stretch, and says of each whether it is a placeholder's value."""
+    end = 0
+    for match in _PLACEHOLDER.finditer(instructions):
+        if _KNOWN.fullmatch(match[1]):
+            value = _value_at({"caller": caller, "server": {"date": database_time().date().isoformat()}}, match[1])
+            yield instructions[end : match.start()], False
+            yield _MISSING if value in (None, "") else as_text(value), True
+            end = match.end()
+    yield instructions[end:], False
 
 
 def _value_at(values: Json, path: str) -> Json:

@@ -1,6 +1,7 @@
 """The record of requests to models: written before each is sent, and completed when it ends."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,7 +12,7 @@ import asyncpg
 import orjson
 
 from gql_server.base.scope import Scope
-from gql_server.base.values import Json
+from gql_server.base.values import Json, storable_json
 from gql_server.catalog.usage.budgets import Budget, BudgetExceeded
 from gql_server.storage.db.database import Database, Reader
 from gql_server.storage.db.group_commit import LARGEST_MEMBER
@@ -58,10 +59,20 @@ class ModelCall:
 MODEL_CALLS = Table("model_calls", ModelCall)
 
 
+class RequestPiece(NamedTuple):
+    """Instructions or tools that are stored once, for all the requests that name their digest."""
+
+    digest: str
+    content: Json
+    # It holds only the tenant's text. Any other piece is one session's, and is deleted with it.
+    is_shared: bool
+
+
 class StoredRequest(NamedTuple):
     content: Json
     # It quotes messages, and so must go when one of the session's messages is edited or deleted.
     copies_messages: bool
+    pieces: Sequence[RequestPiece] = ()
 
 
 class CallText(NamedTuple):
@@ -73,18 +84,23 @@ async def start_call(
     db: Database, call: ModelCall, request: StoredRequest, most_in_flight: int
 ) -> Literal["STARTED", "LEASE_LOST", "WAIT"] | BudgetExceeded:
     """Checks the budgets and records the call, in one statement. WAIT means that other calls must end first."""
-    arguments, result = (MODEL_CALLS.dump(call), *request), None
+    columns, result = MODEL_CALLS.dump(call), None
+    pieces = [{"digest": piece.digest, "is_shared": piece.is_shared} for piece in request.pieces]
+    arguments = columns, request.content, request.copies_messages, pieces
     if not request.copies_messages and len(orjson.dumps(request.content)) <= LARGEST_MEMBER:
         # If a lock or another call fails the batch, this one goes alone.
         with suppress(asyncpg.PostgresError):
             result = await db.batches.ask(_start_calls, partial(_start_calls, db, most_in_flight), arguments)
-    result = result or await db.fetchval("SELECT admit_model_call($1, $2, $3, $4)", *arguments, most_in_flight)
+    admit_alone = partial(db.fetchval, "SELECT admit_model_call($1, $2, $3, $4, $5)", *arguments[:3])
+    result = result or await admit_alone(pieces, most_in_flight)
+    if result == "PIECE_MISSING":
+        result = await admit_alone([storable_json(piece._asdict()) for piece in request.pieces], most_in_flight)
     if isinstance(result, dict):
         return BudgetExceeded(call.tenant_id, Budget.from_state(result), result["cause"])
     return cast(Literal["STARTED", "LEASE_LOST", "WAIT"], result)
 
 
-async def _start_calls(db: Database, most_in_flight: int, calls: list[tuple[Json, Json, bool]]) -> list[Json]:
+async def _start_calls(db: Database, most_in_flight: int, calls: list[tuple[Json, Json, bool, Json]]) -> list[Json]:
     # Each takes its owner's lock, so all processes go through the owners in one order.
     order = sorted(range(len(calls)), key=lambda place: (calls[place][0]["tenant_id"], calls[place][0]["owner"]))
     results = await db.fetchval("SELECT admit_model_calls($1, $2)", [calls[place] for place in order], most_in_flight)
@@ -118,11 +134,13 @@ async def close_abandoned_calls(db: Reader) -> None:
 
 
 async def purge_requests(db: Reader, before: datetime) -> None:
-    sql = f"""DELETE FROM model_requests WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM model_requests WHERE created_at < $1 LIMIT {_PURGE_BATCH} FOR UPDATE SKIP LOCKED
-    )) RETURNING true"""
-    while len(await db.fetch(sql, before)) == _PURGE_BATCH:
-        pass
+    """Deletes older requests, and the pieces that no later one names."""
+    for table, age in (("model_requests", "created_at"), ("request_pieces", "used_until")):
+        sql = f"""DELETE FROM {table} WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM {table} WHERE {age} < $1 LIMIT {_PURGE_BATCH} FOR UPDATE SKIP LOCKED
+        )) RETURNING true"""
+        while len(await db.fetch(sql, before)) == _PURGE_BATCH:
+            pass
 
 
 async def forget_copied_messages(db: Reader, tenant: str, session_id: str) -> None:
@@ -166,3 +184,11 @@ async def texts_by_call(db: Reader, scope: Scope, keys: list[tuple[str, str]]) -
     ) found"""
     records = await db.fetch(sql, scope.tenant, *zip(*keys, strict=True))
     return {(run_id, call_id): CallText(request, error) for run_id, call_id, request, error in records}
+
+
+async def read_pieces(db: Reader, tenant: str, digests: list[str]) -> dict[str, Json]:
+    """Gives the content of those that are still stored, by their digests."""
+    sql = """SELECT wanted, content FROM unnest($2::text[]) wanted, LATERAL (
+        SELECT content FROM request_pieces WHERE tenant_id = $1 AND digest = wanted::uuid LIMIT 1
+    ) found"""
+    return {record["wanted"]: record["content"] for record in await db.fetch(sql, tenant, digests)}

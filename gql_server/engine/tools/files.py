@@ -38,6 +38,9 @@ class _List(_AtPath):
     offset: _Offset = 0
 
 
+# Their descriptions name the paths that a session may reach.
+FILE_TOOLS = ("read_file", "write_file", "list_files")
+
 _A = TypeVar("_A", bound=_AtPath)
 
 

@@ -16,6 +16,7 @@ from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions.change import SessionChange
 from gql_server.conversations.sessions.parts import Part, ToolCallPart
 from gql_server.conversations.sessions.summaries import Summary, delete_pieces, put_summary
+from gql_server.engine.preambles import stored_preamble
 from gql_server.engine.providers.history import shortened
 from gql_server.engine.providers.interface import HistoryMessage, Request
 from gql_server.engine.providers.labels import label
@@ -26,7 +27,7 @@ from gql_server.engine.worker.effects import left_calls_notice
 from gql_server.engine.worker.models import Models
 from gql_server.engine.worker.prompt.attachments import Attachments
 from gql_server.engine.worker.prompt.fitting import first_and_newest, fit, size_of, start_of_recent_turns
-from gql_server.engine.worker.prompt.instructions import instructions_for
+from gql_server.engine.worker.prompt.instructions import instructions_for, tools_for
 from gql_server.engine.worker.prompt.shown_state import show_state
 from gql_server.engine.worker.prompt.summarising import Summariser
 from gql_server.engine.worker.prompt.transcript import TranscriptReader
@@ -87,8 +88,10 @@ class PromptBuilder:
         self.attachments = Attachments(backend, models, assignment.run, assignment.agent.guards)
         self._notes: str | None = None
         self._left_calls: str | None = None
-        self._instructions = instructions_for(assignment)
+        instructions = instructions_for(backend.config, assignment)
+        self._instructions = "".join(stretch.content for stretch in instructions)
         self._tools = assignment.tool_list.specs
+        self._preamble = stored_preamble(assignment.run, instructions, tools_for(backend.config, assignment))
         self._history: _History | None = None
         self._tentative: list[Summary] = []
         self._recorded = Omissions()
@@ -139,6 +142,7 @@ class PromptBuilder:
         ]
         return references_of(
             replace(request, history=history),
+            self._preamble,
             reply_id=self._reply.message_id,
             summary=prompt.summary,
             result_limits=prompt.shortened,
