@@ -8,6 +8,7 @@ from playwright.async_api import expect
 AXE = Path(__file__).parents[2] / "web/console/node_modules/axe-core/axe.min.js"
 DESKTOP = {"width": 1280, "height": 800}
 PHONE = {"width": 375, "height": 740}
+MOST_TABS = 60
 SERIOUS_FINDINGS = """async (options) => (await axe.run(document, { ...options, resultTypes: ["violations"] }))
     .violations.filter(({ impact }) => impact === "serious" || impact === "critical")
     .flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))"""
@@ -35,6 +36,12 @@ class Console:
         self.url = url
         await self.page.goto(f"{url}/#{route}")
 
+    async def open_signed_in(self, url, key, route="/"):
+        await self.open(url, route)
+        await expect(self.field("API key")).to_be_focused()
+        await self.page.keyboard.type(f"{key}\n")
+        await expect(self.button("Sign out")).to_be_visible()
+
     def faults(self):
         return self.errors + [url for url in self.requests if not url.removeprefix("blob:").startswith(f"{self.url}/")]
 
@@ -52,6 +59,24 @@ class Console:
 
     def message(self, text):
         return self.transcript.get_by_role("article").filter(has_text=text)
+
+    def rows(self, name):
+        return self.page.get_by_role("list", name=name, exact=True).get_by_role("listitem")
+
+    async def tab_to(self, target, *, backwards=False):
+        """Moves the focus there by the Tab key alone."""
+        await expect(target).to_be_attached()
+        for _ in range(MOST_TABS):
+            if await target.evaluate("(element) => element === document.activeElement"):
+                return
+            await self.page.keyboard.press("Shift+Tab" if backwards else "Tab")
+        raise AssertionError(f"{MOST_TABS} presses of Tab did not reach {target}")
+
+    async def press(self, target, *, backwards=False):
+        """Presses a button or follows a link by keyboard alone."""
+        await self.tab_to(target, backwards=backwards)
+        await expect(target).to_be_enabled()
+        await self.page.keyboard.press("Enter")
 
     async def send(self, text):
         await self.composer.fill(text)
