@@ -14,11 +14,12 @@ import { Picker, Select, TextArea, TextField } from "@/ui/fields";
 import { Form, FormSection } from "@/ui/Form";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
-import { namesAsOptions, nodesAsOptions } from "@/ui/options";
-import { showError, showSuccess } from "@/ui/toast";
-import { useVersionedDraft } from "@/ui/useVersionedDraft";
+import { namesAsOptions, nodesAsOptions, stillThere } from "@/ui/options";
+import { showSuccess } from "@/ui/toast";
+import { useEditor } from "@/ui/useEditor";
 
 import { toDraft, toInput } from "./draft";
+import { ModelField } from "./ModelField";
 import { useAgents } from "./useAgents";
 
 const VISIBILITIES = [
@@ -35,44 +36,44 @@ const REASONINGS = [
 ];
 
 interface AgentFormProps {
-  /** Reads the agent again, to show what the server says of it. */
-  reload: () => Promise<unknown>;
   agent: AgentDetailsFragment | undefined;
   capabilities: CapabilitiesQuery["capabilities"];
 }
 
-export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
+export function AgentForm({ agent, capabilities }: AgentFormProps) {
   const client = useApolloClient();
   const [, navigate] = useLocation();
-  const { agents = [] } = useAgents();
-  const { knowledgeBases = [] } = useKnowledgeBases();
+  const { agents } = useAgents();
+  const { knowledgeBases } = useKnowledgeBases();
   const providers = capabilities.providers.map(({ name }) => name);
 
-  const { draft, bind, notice, save, cancel } = useVersionedDraft({
+  async function readLatest(id: string) {
+    const latest = (await readFresh(AgentDocument, { id })).agent;
+    return latest?.deleted ? null : latest;
+  }
+  const { draft, bind, form } = useEditor({
     noun: "agent",
     stored: agent,
     toDraft: (stored) => toDraft(stored, providers[0] ?? ""),
-    async readLatest({ id }) {
-      const latest = (await readFresh(AgentDocument, { id })).agent;
-      return latest?.deleted ? null : latest;
-    },
-    async write(values, target) {
+    readLatest,
+    async write(values, target, { changed }) {
       const input = toInput(values);
-      const saved = target
-        ? (await client.mutate({ mutation: UpdateAgentDocument, variables: { input: { ...input, ...target } } })).data
-            ?.updateAgent.agent
-        : (await client.mutate({ mutation: CreateAgentDocument, variables: { input } })).data?.createAgent.agent;
-      showSuccess(`${input.name} is saved.`);
-      if (!saved?.warnings.length) navigate("/agents");
-      else if (target) reload().catch(showError);
-      else navigate(`/agents/${saved.id}`);
+      if (changed("subagentIds")) input.subagentIds = stillThere(values.subagentIds, agents);
+      if (changed("knowledgeBaseIds")) input.knowledgeBaseIds = stillThere(values.knowledgeBaseIds, knowledgeBases);
+      if (!target) {
+        const { data } = await client.mutate({ mutation: CreateAgentDocument, variables: { input } });
+        return data?.createAgent.agent.id;
+      }
+      await client.mutate({ mutation: UpdateAgentDocument, variables: { input: { ...input, ...target } } });
     },
+    async onSaved(id, { name }) {
+      showSuccess(`${name} is saved.`);
+      navigate((await readLatest(id))?.warnings.length ? `/agents/${id}` : "/agents");
+    },
+    onClose: () => navigate("/agents"),
+    labels: { configuration: "model settings" },
+    options: nodesAsOptions([...(agents ?? []), ...(knowledgeBases ?? [])]),
   });
-
-  function leave() {
-    cancel();
-    navigate("/agents");
-  }
 
   const warnings = agent?.warnings ?? [];
   const warningsOf = (name: string) =>
@@ -97,7 +98,7 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
   }
 
   return (
-    <Form submitLabel="Save agent" notice={notice || warned} onSubmit={save} onCancel={leave}>
+    <Form submitLabel="Save agent" {...form} notice={form.notice || warned}>
       <FormSection title="Identity" hint="How people and other agents know it.">
         <div className="field-row">
           <TextField label="Name" required autoFocus={!agent} {...bind("name")} />
@@ -108,15 +109,7 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
         <Select label="Visibility" options={VISIBILITIES} {...bind("visibility")} />
       </FormSection>
       <FormSection title="Model" hint="Providers come from the server’s configuration.">
-        <div className="field-row">
-          <Select label="Provider" options={namesAsOptions([...providers, draft.provider])} {...bind("provider")} />
-          <TextField
-            label="Model name"
-            placeholder="If the provider has several"
-            {...bind("modelName")}
-            warnings={warningsOf("model")}
-          />
-        </div>
+        <ModelField providers={providers} {...field("model")} />
         <TextArea
           label="Fallback models"
           hint="One on each line, as provider:model. They are tried in order when the model is unavailable."
@@ -183,13 +176,13 @@ export function AgentForm({ agent, capabilities, reload }: AgentFormProps) {
         )}
         <Picker
           label="Knowledge"
-          options={nodesAsOptions(knowledgeBases)}
+          options={nodesAsOptions(knowledgeBases ?? [])}
           whenEmpty={<Link href="/knowledge">Add a knowledge base to pick it here.</Link>}
           {...field("knowledgeBaseIds")}
         />
         <Picker
           label="Subagents"
-          options={nodesAsOptions(agents.filter(({ id }) => id !== agent?.id))}
+          options={nodesAsOptions(agents?.filter(({ id }) => id !== agent?.id) ?? [])}
           whenEmpty="Other agents show up here, to be called as tools."
           {...field("subagentIds")}
         />

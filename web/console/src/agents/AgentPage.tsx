@@ -1,13 +1,16 @@
-import { skipToken, useApolloClient, useQuery } from "@apollo/client/react";
+import { useApolloClient } from "@apollo/client/react";
 import { History } from "lucide-react";
-import { useState } from "react";
 import { useLocation } from "wouter";
 
 import { AgentDocument, DeleteAgentDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { Button } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
+import { openDialog } from "@/ui/Dialogs";
+import { Notice } from "@/ui/Notice";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
+import { useLastSeen } from "@/ui/useLastSeen";
 
 import { AgentForm } from "./AgentForm";
 import { useCapabilities } from "./useCapabilities";
@@ -18,18 +21,15 @@ export function AgentPage({ id }: { id: string }) {
   const [, navigate] = useLocation();
   const isNew = id === "new";
   const offered = useCapabilities();
-  const [showsVersions, setShowsVersions] = useState(false);
-  const { data, error, refetch } = useQuery(
-    AgentDocument,
-    isNew ? skipToken : { variables: { id }, fetchPolicy: "no-cache" },
-  );
+  const { data, error } = useLive(AgentDocument, isNew ? undefined : { id });
+  const latest = data?.agent?.deleted ? null : data?.agent;
+  const agent = useLastSeen(latest);
   if (!offered.capabilities || !(isNew || data)) return <Pending error={error ?? offered.error} />;
-  const agent = data?.agent ?? undefined;
-  if (!isNew && (!agent || agent.deleted)) return <NotFound noun="agent" back="/agents" />;
+  if (!isNew && !agent) return <NotFound noun="agent" back="/agents" />;
 
-  const actions = agent && (
+  const actions = latest && (
     <>
-      <Button icon={History} onClick={() => setShowsVersions(true)}>
+      <Button icon={History} onClick={() => openDialog((close) => <VersionsDialog id={id} onClose={close} />)}>
         Versions
       </Button>
       <DeleteButton
@@ -43,8 +43,8 @@ export function AgentPage({ id }: { id: string }) {
   );
   return (
     <Page title={agent?.name ?? "New agent"} subtitle={agent && `@${agent.handle}`} back="/agents" actions={actions}>
-      {showsVersions && <VersionsDialog id={id} onRestored={refetch} onClose={() => setShowsVersions(false)} />}
-      <AgentForm key={agent?.version} reload={refetch} agent={agent} capabilities={offered.capabilities} />
+      {agent && !latest && <Notice tone="warning">This agent has been deleted.</Notice>}
+      <AgentForm agent={agent} capabilities={offered.capabilities} />
     </Page>
   );
 }

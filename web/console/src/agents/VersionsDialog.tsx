@@ -1,8 +1,9 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { useState } from "react";
 
 import { errorCode } from "@/api/errors";
 import { AgentVersionsDocument, RestoreAgentDocument, type VersionFragment } from "@/api/generated";
+import { readFresh, useLive } from "@/api/live";
 import { Dialog } from "@/ui/Dialog";
 import { Select } from "@/ui/fields";
 import { Form } from "@/ui/Form";
@@ -38,39 +39,33 @@ const settingsOf = (version: VersionFragment) => ({
   "Clean-up scripts": version.cleanupScripts.join("\n"),
 });
 
-interface VersionsDialogProps {
-  id: string;
-  onRestored: () => Promise<unknown>;
-  onClose: () => void;
-}
-
-export function VersionsDialog({ id, onRestored, onClose }: VersionsDialogProps) {
-  const { data, error, refetch } = useQuery(AgentVersionsDocument, {
-    variables: { id },
-    fetchPolicy: "no-cache",
-    notifyOnNetworkStatusChange: false,
-  });
+export function VersionsDialog({ id, onClose }: { id: string; onClose: () => void }) {
+  const { data, error } = useLive(AgentVersionsDocument, { id });
   const [restoreAgent] = useMutation(RestoreAgentDocument);
   const [picked, setPicked] = useState<string>();
+  /** The present version when the comparison was first shown, or when a restore last warned of a newer one. */
+  const [seen, setSeen] = useState<number>();
   const [current, ...earlier] = data?.agent?.versions ?? [];
   const chosen = earlier.find(({ version }) => String(version) === picked) ?? earlier[0];
+  if (current && chosen && seen === undefined) {
+    setSeen(current.version);
+    setPicked(String(chosen.version));
+  }
   const options = earlier.map(({ version, createdAt }) => ({
     value: String(version),
     label: `Version ${version} · ${new Date(createdAt).toLocaleString()}`,
   }));
 
-  async function restore(version: number, expectedVersion: number) {
+  async function restore(version: number, expectedVersion = 0) {
     try {
       await restoreAgent({ variables: { id, version, expectedVersion } });
     } catch (error) {
       if (errorCode(error) !== "CONFLICT") throw error;
-      setPicked(String(version));
-      await refetch();
+      setSeen((await readFresh(AgentVersionsDocument, { id })).agent?.versions[0]?.version);
       throw new Error("Someone saved this agent meanwhile, so nothing was restored. Check the new comparison.", {
         cause: error,
       });
     }
-    await onRestored();
     showSuccess(`Version ${version} is restored.`);
     onClose();
   }
@@ -82,7 +77,7 @@ export function VersionsDialog({ id, onRestored, onClose }: VersionsDialogProps)
       {current && chosen && (
         <Form
           submitLabel={`Restore version ${chosen.version}`}
-          onSubmit={() => restore(chosen.version, current.version)}
+          onSubmit={() => restore(chosen.version, seen)}
           onCancel={onClose}
         >
           <Select

@@ -3,16 +3,13 @@ import { jsonText, nonBlankLines, parseJson } from "@/ui/format";
 import { idsOf } from "@/ui/options";
 
 export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider: string) {
-  // Only the first colon divides: a model's own name may hold more.
-  const [provider = defaultProvider, ...modelName] = agent?.model.split(":") ?? [];
   return {
     name: agent?.name ?? "",
     handle: agent?.handle ?? "",
     description: agent?.description ?? "",
     avatar: agent?.avatar ?? "",
     instructions: agent?.instructions ?? "",
-    provider,
-    modelName: modelName.join(":"),
+    model: agent?.model ?? defaultProvider,
     configuration: agent?.configuration ? jsonText(agent.configuration) : "",
     visibility: agent?.visibility === "PRIVATE" ? "PRIVATE" : "PUBLIC",
     fallbackModels: agent?.fallbackModels.join("\n") ?? "",
@@ -38,7 +35,7 @@ const withTyped = (picked: string[], typed: string) => [...new Set([...picked, .
 
 export function toInput(values: ReturnType<typeof toDraft>): CreateAgentInput {
   const { typedTools, typedApprovalTools, typedStaffApprovalTools, ...untyped } = values;
-  const { provider, modelName, longHistory, reasoning, ...draft } = untyped;
+  const { longHistory, reasoning, ...draft } = untyped;
   return {
     ...draft,
     tools: withTyped(draft.tools, typedTools),
@@ -53,7 +50,6 @@ export function toInput(values: ReturnType<typeof toDraft>): CreateAgentInput {
     description: draft.description || null,
     avatar: draft.avatar || null,
     instructions: draft.instructions || null,
-    model: modelName.trim() ? `${provider}:${modelName.trim()}` : provider,
     configuration: draft.configuration.trim() ? parseJson(draft.configuration, "Model settings") : null,
   };
 }

@@ -1,10 +1,10 @@
-import { useQuery } from "@apollo/client/react";
-
 import { AgentsDocument } from "@/api/generated";
-import { useEveryPage } from "@/api/paging";
+import { readFresh, useLiveRead } from "@/api/live";
+import { firstPages } from "@/api/paging";
+
+const readAll = () => firstPages(Infinity, async (after) => (await readFresh(AgentsDocument, { after })).agents);
 
 export function useAgents() {
-  const { data, error, fetchMore } = useQuery(AgentsDocument, { fetchPolicy: "cache-and-network" });
-  useEveryPage(data?.agents.pageInfo, fetchMore);
-  return { agents: data?.agents.nodes, error };
+  const { data, error } = useLiveRead(readAll);
+  return { agents: data?.nodes, error };
 }

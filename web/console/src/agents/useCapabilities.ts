@@ -1,9 +1,8 @@
-import { useQuery } from "@apollo/client/react";
-
 import { CapabilitiesDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 
-/** Read at each use, because the server may have restarted with another configuration. */
+/** They change when the server restarts with another configuration. */
 export function useCapabilities() {
-  const { data, error } = useQuery(CapabilitiesDocument, { fetchPolicy: "no-cache" });
+  const { data, error } = useLive(CapabilitiesDocument, {});
   return { capabilities: data?.capabilities, error };
 }

@@ -4,6 +4,12 @@ export function errorCode(error: unknown): unknown {
   return CombinedGraphQLErrors.is(error) ? error.errors[0]?.extensions?.code : undefined;
 }
 
+/** Whether a write that failed like this may have been carried out all the same. */
+export function isOutcomeUnknown(error: unknown) {
+  if (ServerError.is(error) || ServerParseError.is(error)) return error.statusCode < 400 || error.statusCode >= 500;
+  return error instanceof TypeError || errorCode(error) === "UNAVAILABLE";
+}
+
 /** Why a request was refused whole. A proxy answers in HTML, which is not for reading. */
 export function refusalMessage(status: number, body: string): string {
   try {

@@ -1,29 +1,18 @@
-import type { FieldPolicy, Reference } from "@apollo/client";
-import { useEffect } from "react";
-
-import { showError } from "@/ui/toast";
-
-import type { NextPageFragment } from "./generated";
-
-/** Keeps a connection's pages as one list, in which no object stands twice. */
-export function pagedNodes(): FieldPolicy<{ nodes: Reference[] }> {
-  return {
-    keyArgs: false,
-    merge(existing, incoming, { args }) {
-      if (!existing || !args?.after) return incoming;
-      const held = new Set(existing.nodes.map((node) => node.__ref));
-      return { ...incoming, nodes: [...existing.nodes, ...incoming.nodes.filter((node) => !held.has(node.__ref))] };
-    },
-  };
+interface Paged {
+  nodes: unknown[];
+  pageInfo: { hasNextPage: boolean; endCursor: string | null };
 }
 
-/** Reads on to a connection's end, for lists that a picker needs whole. */
-export function useEveryPage(
-  pageInfo: NextPageFragment | undefined,
-  fetchMore: (options: { variables: { after: string } }) => Promise<unknown>,
-) {
-  const after = pageInfo?.hasNextPage ? pageInfo.endCursor : null;
-  useEffect(() => {
-    if (after) fetchMore({ variables: { after } }).catch(showError);
-  }, [after, fetchMore]);
+/** A list's first pages as one. Rows come and go, so each read starts from the top. */
+export async function firstPages<Page extends Paged>(
+  count: number,
+  readPage: (after: string | null) => Promise<Page>,
+): Promise<Page> {
+  let page = await readPage(null);
+  const nodes = [...page.nodes];
+  for (let read = 1; read < count && page.pageInfo.hasNextPage; read++) {
+    page = await readPage(page.pageInfo.endCursor);
+    nodes.push(...page.nodes);
+  }
+  return { ...page, nodes };
 }

@@ -1,15 +1,17 @@
 import type { Message } from "gql-server-client";
-import { type ReactNode, useCallback, useState } from "react";
+import { type ReactNode, useCallback } from "react";
 
 import { ExternalLink, webAddressOnly } from "@/markdown/Markdown";
 import { MarkerView } from "@/markdown/markers";
 import { Dialog } from "@/ui/Dialog";
+import { openDialog } from "@/ui/Dialogs";
 
 type Citation = Message["citations"][number];
 
+const openPassage = (citation: Citation) => openDialog((close) => <Passage citation={citation} onClose={close} />);
+
 /** Lets the markers in a reply open their passages, and lists those below it. A made-up marker stays text. */
 export function Citations({ citations, children }: { citations: Citation[]; children: ReactNode }) {
-  const [open, setOpen] = useState<Citation>();
   const view = useCallback(
     (marker: string) => {
       const citation = citations.find((each) => each.marker === Number(marker));
@@ -20,7 +22,7 @@ export function Citations({ citations, children }: { citations: Citation[]; chil
           className="marker"
           aria-label={`Source ${marker}`}
           title={citation.title}
-          onClick={() => setOpen(citation)}
+          onClick={() => openPassage(citation)}
         >
           {marker}
         </button>
@@ -34,13 +36,12 @@ export function Citations({ citations, children }: { citations: Citation[]; chil
       {citations.length > 0 && (
         <div className="tags" role="group" aria-label="Sources">
           {citations.map((citation) => (
-            <button key={citation.marker} type="button" className="tag truncate" onClick={() => setOpen(citation)}>
+            <button key={citation.marker} type="button" className="tag truncate" onClick={() => openPassage(citation)}>
               [{citation.marker}] {citation.title}
             </button>
           ))}
         </div>
       )}
-      {open && <Passage citation={open} onClose={() => setOpen(undefined)} />}
     </>
   );
 }

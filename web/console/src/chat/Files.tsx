@@ -7,6 +7,7 @@ import { chatClient } from "@/api/chatClient";
 import { FileUrlDocument } from "@/api/generated";
 import { IconButton } from "@/ui/Button";
 import { Dialog } from "@/ui/Dialog";
+import { openDialog } from "@/ui/Dialogs";
 import { bytes } from "@/ui/format";
 import { Pending } from "@/ui/states";
 
@@ -42,21 +43,19 @@ export function MessageFiles({ message }: { message: Message }) {
 }
 
 export function FileButton({ file }: { file: StoredFile }) {
-  const [isOpen, setIsOpen] = useState(false);
   const [hasExpired, setHasExpired] = useState(false);
   const { url = chatClient.fileUrl(file) } = useFreshUrl(file, { skip: !hasExpired });
   const picture = isImage(file.mediaType) && <img src={url} alt="" onError={() => setHasExpired(true)} />;
+  const open = () =>
+    openDialog((close) => (
+      <Dialog title={file.name} onClose={close}>
+        <Preview file={file} />
+      </Dialog>
+    ));
   return (
-    <>
-      <button type="button" className="file" onClick={() => setIsOpen(true)}>
-        <Label name={file.name} size={file.size} picture={picture} />
-      </button>
-      {isOpen && (
-        <Dialog title={file.name} onClose={() => setIsOpen(false)}>
-          <Preview file={file} />
-        </Dialog>
-      )}
-    </>
+    <button type="button" className="file" onClick={open}>
+      <Label name={file.name} size={file.size} picture={picture} />
+    </button>
   );
 }
 

@@ -1,12 +1,12 @@
-import type { Message } from "gql-server-client";
+import type { Message, SessionStore } from "gql-server-client";
 import { MessageSquareText, ThumbsDown, ThumbsUp } from "lucide-react";
-import { useState } from "react";
 
 import { IconButton } from "@/ui/Button";
 import { Dialog } from "@/ui/Dialog";
+import { openDialog } from "@/ui/Dialogs";
 import { TextArea } from "@/ui/fields";
 import { Form } from "@/ui/Form";
-import { useDraft } from "@/ui/useDraft";
+import { useEditor } from "@/ui/useEditor";
 
 import { useChat } from "./useChat";
 
@@ -20,7 +20,6 @@ export function Rating({ message }: { message: Message }) {
   const { store, isOwn } = useChat();
   const { id } = message;
   const feedback = isOwn ? message.feedback : message.staffFeedback;
-  const [commenting, setCommenting] = useState(false);
   const comment = feedback?.comment ?? undefined;
   return (
     <div className={feedback ? undefined : "on-hover"}>
@@ -29,8 +28,13 @@ export function Rating({ message }: { message: Message }) {
         const rate = () => (chosen ? store.rate(id, null) : store.rate(id, rating, comment));
         return <IconButton key={rating} {...look} aria-pressed={chosen} onClick={rate} />;
       })}
-      {feedback && <IconButton icon={MessageSquareText} label="Say why" onClick={() => setCommenting(true)} />}
-      {feedback && commenting && <CommentDialog id={id} feedback={feedback} onClose={() => setCommenting(false)} />}
+      {feedback && (
+        <IconButton
+          icon={MessageSquareText}
+          label="Say why"
+          onClick={() => openDialog((close) => <CommentDialog {...{ store, id, feedback }} onClose={close} />)}
+        />
+      )}
     </div>
   );
 }
@@ -53,22 +57,25 @@ export function RatingNotes({ message: { feedback, staffFeedback } }: { message:
 }
 
 interface CommentProps {
+  store: SessionStore;
   id: string;
   feedback: NonNullable<Message["feedback"]>;
   onClose: () => void;
 }
 
-function CommentDialog({ id, feedback, onClose }: CommentProps) {
-  const { store } = useChat();
-  const { draft, bind, discard, restored } = useDraft({ comment: feedback.comment ?? "" }, `rating:${id}`);
-  function close() {
-    discard();
-    onClose();
-  }
-  const save = () => store.rate(id, feedback.rating, draft.comment.trim() || undefined).then(close);
+function CommentDialog({ store, id, feedback, onClose }: CommentProps) {
+  const { bind, form } = useEditor({
+    noun: "comment",
+    stored: { id, comment: feedback.comment ?? "" },
+    toDraft: (stored) => ({ comment: stored?.comment ?? "" }),
+    write: async ({ comment }) => {
+      await store.rate(id, feedback.rating, comment.trim() || undefined);
+    },
+    onClose,
+  });
   return (
     <Dialog title="Why this rating?" onClose={onClose}>
-      <Form submitLabel="Save" notice={restored} onSubmit={save} onCancel={close}>
+      <Form submitLabel="Save" {...form}>
         <TextArea label="Comment" {...bind("comment")} />
       </Form>
     </Dialog>

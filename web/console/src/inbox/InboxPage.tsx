@@ -1,9 +1,8 @@
 import { Inbox } from "lucide-react";
 import { useCallback, useState } from "react";
 
-import { tenantChanges, useLiveRead } from "@/api/live";
+import { useLiveRead } from "@/api/live";
 import { Chat } from "@/chat/Chat";
-import { OutOfDate } from "@/ui/OutOfDate";
 import { PageHeader } from "@/ui/Page";
 import { EmptyState, Pending } from "@/ui/states";
 
@@ -14,7 +13,7 @@ export function InboxPage({ id }: { id: string | undefined }) {
   const [shown, setShown] = useState("staff");
   const [pages, setPages] = useState<PageCounts>({ waiting: 1, asked: 1, takenOver: 1 });
   const read = useCallback(() => readInbox(shown === "staff" || undefined, pages), [shown, pages]);
-  const { data, error } = useLiveRead(read, tenantChanges);
+  const { data, error } = useLiveRead(read);
   const showMore = (list: keyof PageCounts) => setPages({ ...pages, [list]: pages[list] + 1 });
   return (
     <div className="sessions-page" data-side={id ? "chat" : "list"}>
@@ -26,7 +25,6 @@ export function InboxPage({ id }: { id: string | undefined }) {
             <option value="all">For anyone</option>
           </select>
         </header>
-        {data && <OutOfDate error={error} />}
         {data ? <InboxList inbox={data} currentId={id} onMore={showMore} /> : <Pending error={error} />}
       </section>
       <div className="chat">

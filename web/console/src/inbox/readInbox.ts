@@ -1,22 +1,6 @@
-import { AskedForStaffDocument, type NextPageFragment, TakenOverDocument, WaitingDocument } from "@/api/generated";
+import { AskedForStaffDocument, TakenOverDocument, WaitingDocument } from "@/api/generated";
 import { readFresh } from "@/api/live";
-
-interface Page<Node> {
-  nodes: Node[];
-  totalCount: number;
-  pageInfo: NextPageFragment;
-}
-
-/** A list's first pages as one. Rows come and go, so each read starts from the top. */
-async function firstPages<Node>(count: number, readPage: (after: string | null) => Promise<Page<Node>>) {
-  let page = await readPage(null);
-  const nodes = [...page.nodes];
-  for (let read = 1; read < count && page.pageInfo.hasNextPage; read++) {
-    page = await readPage(page.pageInfo.endCursor);
-    nodes.push(...page.nodes);
-  }
-  return { ...page, nodes };
-}
+import { firstPages } from "@/api/paging";
 
 export type PageCounts = Record<"waiting" | "asked" | "takenOver", number>;
 export type InboxLists = Awaited<ReturnType<typeof readInbox>>;

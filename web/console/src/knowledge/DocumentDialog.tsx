@@ -1,17 +1,18 @@
-import { skipToken, useApolloClient, useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 
 import {
   CreateDocumentDocument,
   DocumentTextDocument,
   type DocumentTextQuery,
-  KnowledgeBaseDocument,
   UpdateDocumentDocument,
 } from "@/api/generated";
+import { readFresh, useLive } from "@/api/live";
 import { Dialog } from "@/ui/Dialog";
 import { TextArea, TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
 import { Pending } from "@/ui/states";
-import { useVersionedDraft } from "@/ui/useVersionedDraft";
+import { useEditor } from "@/ui/useEditor";
+import { useLastSeen } from "@/ui/useLastSeen";
 
 import { AudienceFields, toAudience } from "./AudienceFields";
 
@@ -21,25 +22,30 @@ interface Props {
 }
 
 export function DocumentDialog({ id, ...props }: Props & { id: string | undefined }) {
-  const { data, error } = useQuery(
-    DocumentTextDocument,
-    id ? { variables: { id }, fetchPolicy: "no-cache" } : skipToken,
-  );
+  const { data, error } = useLive(DocumentTextDocument, id ? { id } : undefined);
+  const stored = useLastSeen(data?.document);
   return (
     <Dialog title={id ? "Edit document" : "New document"} onClose={props.onClose}>
-      {id && !data ? <Pending error={error} /> : <DocumentForm stored={data?.document ?? null} {...props} />}
+      {id && !stored ? (
+        <Pending error={data ? "This document has been deleted." : error} />
+      ) : (
+        <DocumentForm stored={stored} {...props} />
+      )}
     </Dialog>
   );
 }
 
-function DocumentForm({ stored, baseId, onClose }: Props & { stored: DocumentTextQuery["document"] }) {
-  const client = useApolloClient();
-  const [create] = useMutation(CreateDocumentDocument, { refetchQueries: [KnowledgeBaseDocument] });
+function DocumentForm({
+  stored,
+  baseId,
+  onClose,
+}: Props & { stored: NonNullable<DocumentTextQuery["document"]> | undefined }) {
+  const [create] = useMutation(CreateDocumentDocument);
   const [update] = useMutation(UpdateDocumentDocument);
-  const { bind, notice, save, cancel } = useVersionedDraft({
+  const { bind, form } = useEditor({
     noun: "document",
     place: baseId,
-    stored: stored ?? undefined,
+    stored,
     toDraft: (held) => ({
       title: held?.title ?? "",
       source: held?.source ?? "",
@@ -47,20 +53,19 @@ function DocumentForm({ stored, baseId, onClose }: Props & { stored: DocumentTex
       groups: held?.groups.join("\n") ?? "",
       owner: held?.owner ?? "",
     }),
-    async readLatest({ id }) {
-      const { data } = await client.query({ query: DocumentTextDocument, variables: { id }, fetchPolicy: "no-cache" });
-      return data?.document;
-    },
+    readLatest: async (id) => (await readFresh(DocumentTextDocument, { id })).document,
     async write(draft, target) {
       const input = { ...draft, ...toAudience(draft), source: draft.source || null };
-      if (target) await update({ variables: { input: { ...input, ...target } } });
-      else await create({ variables: { input: { knowledgeBaseId: baseId, ...input } } });
+      if (!target)
+        return (await create({ variables: { input: { knowledgeBaseId: baseId, ...input } } })).data?.createDocument
+          .document.id;
+      await update({ variables: { input: { ...input, ...target } } });
     },
     onClose,
   });
 
   return (
-    <Form submitLabel="Save" notice={notice} onSubmit={save} onCancel={cancel}>
+    <Form submitLabel="Save" {...form}>
       <TextField label="Title" required {...bind("title")} />
       <TextField label="Source" hint="Where it comes from, for the agent to cite." {...bind("source")} />
       <AudienceFields prefix="Only for" groups={bind("groups")} owner={bind("owner")} />

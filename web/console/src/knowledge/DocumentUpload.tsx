@@ -2,12 +2,12 @@ import { useApolloClient } from "@apollo/client/react";
 import { useState, useTransition } from "react";
 
 import { errorMessage } from "@/api/errors";
-import { KnowledgeBaseDocument, PutDocumentDocument } from "@/api/generated";
+import { PutDocumentDocument } from "@/api/generated";
 import { upload } from "@/api/upload";
 import { FileDrop } from "@/ui/FileDrop";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
-import { showError, type Toast } from "@/ui/toast";
+import type { Toast } from "@/ui/toast";
 import { useBackgroundWork } from "@/ui/useBackgroundWork";
 
 export function DocumentUpload({ baseId }: { baseId: string }) {
@@ -27,7 +27,6 @@ export function DocumentUpload({ baseId }: { baseId: string }) {
       }
     }
     setRefusals(refused);
-    client.refetchQueries({ include: [KnowledgeBaseDocument] }).catch(showError);
     const added = `${count(files.length - refused.length, "document")} added.`;
     return { tone: refused.length > 0 ? "danger" : "success", text: [added, ...refused].join("\n") };
   }

@@ -3,42 +3,40 @@ import { useLocation } from "wouter";
 
 import {
   CreateKnowledgeBaseDocument,
+  KnowledgeBaseDocument,
   type KnowledgeBaseSummaryFragment,
   UpdateKnowledgeBaseDocument,
 } from "@/api/generated";
+import { readFresh } from "@/api/live";
 import { Dialog } from "@/ui/Dialog";
 import { TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
-import { useDraft } from "@/ui/useDraft";
+import { useEditor } from "@/ui/useEditor";
 
 export function KnowledgeBaseDialog({ base, onClose }: { base?: KnowledgeBaseSummaryFragment; onClose: () => void }) {
   const [, navigate] = useLocation();
   const [create] = useMutation(CreateKnowledgeBaseDocument);
   const [update] = useMutation(UpdateKnowledgeBaseDocument);
-  const stored = { name: base?.name ?? "", description: base?.description ?? "" };
-  const { draft, bind, changed, discard, restored } = useDraft(stored, `knowledge base:${base?.id ?? "new"}`);
-
-  function close() {
-    discard();
-    onClose();
-  }
-
-  async function save() {
-    // Only what was edited is sent, so that it can't undo what someone else changed meanwhile.
-    const description = changed("description") ? draft.description || null : undefined;
-    if (base) {
-      const name = changed("name") ? draft.name : undefined;
-      await update({ variables: { input: { id: base.id, name, description } } });
-    } else {
-      const { data } = await create({ variables: { input: { name: draft.name, description } } });
-      if (data) navigate(`/knowledge/${data.createKnowledgeBase.knowledgeBase.id}`);
-    }
-    close();
-  }
+  const { bind, form } = useEditor({
+    noun: "knowledge base",
+    stored: base,
+    toDraft: (stored) => ({ name: stored?.name ?? "", description: stored?.description ?? "" }),
+    readLatest: async (id) => (await readFresh(KnowledgeBaseDocument, { id })).knowledgeBase,
+    // A base has no version, so only what was edited is sent.
+    async write({ name, ...values }, target, { changed }) {
+      const description = changed("description") ? values.description || null : undefined;
+      if (!target)
+        return (await create({ variables: { input: { name, description } } })).data?.createKnowledgeBase.knowledgeBase
+          .id;
+      await update({ variables: { input: { id: target.id, name: changed("name") ? name : undefined, description } } });
+    },
+    onSaved: (id) => (base ? onClose() : navigate(`/knowledge/${id}`)),
+    onClose,
+  });
 
   return (
     <Dialog title={base ? "Edit knowledge base" : "New knowledge base"} onClose={onClose}>
-      <Form submitLabel="Save" notice={restored} onSubmit={save} onCancel={close}>
+      <Form submitLabel="Save" {...form}>
         <TextField label="Name" required {...bind("name")} />
         <TextField label="Description" {...bind("description")} />
       </Form>

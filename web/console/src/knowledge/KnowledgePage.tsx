@@ -1,9 +1,9 @@
 import { BookOpen, Plus } from "lucide-react";
-import { useState } from "react";
 
 import { Avatar } from "@/ui/Avatar";
 import { Button } from "@/ui/Button";
 import { Card } from "@/ui/Card";
+import { openDialog } from "@/ui/Dialogs";
 import { count } from "@/ui/format";
 import { Page } from "@/ui/Page";
 import { EmptyState, Pending } from "@/ui/states";
@@ -13,15 +13,17 @@ import { useKnowledgeBases } from "./useKnowledgeBases";
 
 export function KnowledgePage() {
   const { knowledgeBases, error } = useKnowledgeBases();
-  const [creating, setCreating] = useState(false);
   const create = (
-    <Button variant="primary" icon={Plus} onClick={() => setCreating(true)}>
+    <Button
+      variant="primary"
+      icon={Plus}
+      onClick={() => openDialog((close) => <KnowledgeBaseDialog onClose={close} />)}
+    >
       New base
     </Button>
   );
   return (
     <Page title="Knowledge" subtitle="Documents that agents can search." actions={create}>
-      {creating && <KnowledgeBaseDialog onClose={() => setCreating(false)} />}
       {!knowledgeBases && <Pending error={error} />}
       {knowledgeBases?.length === 0 && (
         <EmptyState icon={BookOpen} title="No knowledge bases yet">

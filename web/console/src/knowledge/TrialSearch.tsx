@@ -1,16 +1,15 @@
-import { useQuery } from "@apollo/client/react";
 import { useState } from "react";
 import { useDebounce } from "use-debounce";
 
 import { errorMessage } from "@/api/errors";
 import { SearchKnowledgeDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { TextField } from "@/ui/fields";
 import { Notice } from "@/ui/Notice";
 
 import { AudienceFields, toAudience } from "./AudienceFields";
 
-/** It searches again whenever `contents` changes. */
-export function TrialSearch({ baseId, contents }: { baseId: string; contents: string }) {
+export function TrialSearch({ baseId }: { baseId: string }) {
   const [typed, setTyped] = useState("");
   const [groups, setGroups] = useState("");
   const [owner, setOwner] = useState("");
@@ -34,7 +33,7 @@ export function TrialSearch({ baseId, contents }: { baseId: string; contents: st
             groups={{ value: groups, onChange: setGroups }}
             owner={{ value: owner, onChange: setOwner }}
           />
-          <Passages key={contents} id={baseId} query={query} {...audience} />
+          <Passages id={baseId} query={query} {...audience} />
         </>
       )}
     </search>
@@ -42,7 +41,7 @@ export function TrialSearch({ baseId, contents }: { baseId: string; contents: st
 }
 
 function Passages(variables: { id: string; query: string; groups: string[]; owner: string | null }) {
-  const { data, error } = useQuery(SearchKnowledgeDocument, { variables, fetchPolicy: "no-cache" });
+  const { data, error } = useLive(SearchKnowledgeDocument, variables);
   const passages = data?.searchKnowledge;
   return (
     <>

@@ -1,10 +1,11 @@
-import { useQuery } from "@apollo/client/react";
-
 import { KnowledgeBasesDocument } from "@/api/generated";
-import { useEveryPage } from "@/api/paging";
+import { readFresh, useLiveRead } from "@/api/live";
+import { firstPages } from "@/api/paging";
+
+const readAll = () =>
+  firstPages(Infinity, async (after) => (await readFresh(KnowledgeBasesDocument, { after })).knowledgeBases);
 
 export function useKnowledgeBases() {
-  const { data, error, fetchMore } = useQuery(KnowledgeBasesDocument, { fetchPolicy: "cache-and-network" });
-  useEveryPage(data?.knowledgeBases.pageInfo, fetchMore);
-  return { knowledgeBases: data?.knowledgeBases.nodes, error };
+  const { data, error } = useLiveRead(readAll);
+  return { knowledgeBases: data?.nodes, error };
 }

@@ -1,11 +1,11 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { isUnfinished } from "gql-server-client";
 import { CircleStop, CornerLeftUp } from "lucide-react";
-import { useCallback, useMemo } from "react";
+import { useCallback } from "react";
 import { Link } from "wouter";
 
-import { CancelRunDocument, RunSessionDocument, SessionChangesDocument } from "@/api/generated";
-import { eventsOf, useLiveRead } from "@/api/live";
+import { CancelRunDocument } from "@/api/generated";
+import { useLiveRead } from "@/api/live";
 import { JsonBlock } from "@/markdown/CodeBlock";
 import { titleOf } from "@/sessions/labels";
 import { useIsAdmin } from "@/shell/viewer";
@@ -13,7 +13,6 @@ import { Button } from "@/ui/Button";
 import { Facts } from "@/ui/Facts";
 import { duration, tokens } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
-import { OutOfDate } from "@/ui/OutOfDate";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -26,25 +25,10 @@ import { RetryButton } from "./RetryButton";
 import { RunTree } from "./RunTree";
 import { useNow } from "./useNow";
 
-/** The run is read again whenever its session changes. */
-function useLiveRun(id: string) {
-  const found = useQuery(RunSessionDocument, { variables: { id }, fetchPolicy: "no-cache" });
-  const sessionId = found.data?.run?.session.id;
-  const changes = useMemo(
-    () => (sessionId ? eventsOf(SessionChangesDocument, { id: sessionId }) : undefined),
-    [sessionId],
-  );
-  const { data, error } = useLiveRead(
-    useCallback(() => readRun(id), [id]),
-    changes,
-  );
-  return { data: found.data?.run === null ? null : data, error: found.error ?? error };
-}
-
 export function RunPage({ id }: { id: string }) {
   const now = useNow();
   const isAdmin = useIsAdmin();
-  const { data, error } = useLiveRun(id);
+  const { data, error } = useLiveRead(useCallback(() => readRun(id), [id]));
   const [cancel] = useMutation(CancelRunDocument, { variables: { id } });
   if (data === undefined) return <Pending error={error} />;
   if (data === null) return <NotFound noun="run" back="/runs" />;
@@ -88,7 +72,6 @@ export function RunPage({ id }: { id: string }) {
   };
   return (
     <Page title={`${agent?.name ?? run.name} · ${KIND_LABELS[run.kind]}`} back="/runs" {...{ subtitle, actions }}>
-      <OutOfDate error={error} />
       {run.error && (
         <Notice tone="danger" title="This run failed">
           {run.error.message} <code>{run.error.code}</code>

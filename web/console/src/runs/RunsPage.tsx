@@ -1,10 +1,8 @@
 import { Activity } from "lucide-react";
-import { useCallback } from "react";
 
 import { RunsDocument, type RunStatus } from "@/api/generated";
-import { readFresh, tenantChanges, useLiveRead } from "@/api/live";
+import { useLive } from "@/api/live";
 import { useKept } from "@/ui/kept";
-import { OutOfDate } from "@/ui/OutOfDate";
 import { Page } from "@/ui/Page";
 import { Pager } from "@/ui/Pager";
 import { EmptyState, Pending } from "@/ui/states";
@@ -19,8 +17,7 @@ export function RunsPage() {
   const [status, setStatus] = useKept<RunStatus>("runs shown");
   const [cursors = [], setCursors] = useKept<string[]>("runs page");
   const before = cursors.at(-1);
-  const read = useCallback(() => readFresh(RunsDocument, { status, before }), [status, before]);
-  const { data: shown, error } = useLiveRead(read, tenantChanges);
+  const { data: shown, error } = useLive(RunsDocument, { status, before });
   if (!shown) return <Pending error={error} />;
 
   const { nodes, pageInfo } = shown.runs;
@@ -33,7 +30,6 @@ export function RunsPage() {
       title="Runs"
       subtitle={`Every turn, hand-off and subagent call, newest first.${before ? ` Page ${cursors.length + 1}.` : ""}`}
     >
-      <OutOfDate error={error} />
       <div className="stats" role="group" aria-label="Filter by status">
         {STATUSES.map((each) => (
           <button key={each} type="button" className="stat" aria-pressed={each === status} onClick={() => filter(each)}>

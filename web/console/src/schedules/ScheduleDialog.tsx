@@ -1,12 +1,7 @@
 import { useMutation } from "@apollo/client/react";
 
 import { useAgents } from "@/agents/useAgents";
-import {
-  CreateScheduleDocument,
-  type ScheduleRowFragment,
-  SchedulesDocument,
-  UpdateScheduleDocument,
-} from "@/api/generated";
+import { CreateScheduleDocument, type ScheduleRowFragment, UpdateScheduleDocument } from "@/api/generated";
 import { Dialog } from "@/ui/Dialog";
 import { Select, TextArea, TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
@@ -20,8 +15,8 @@ const REPETITIONS = [
 
 export function ScheduleDialog({ schedule, onClose }: { schedule?: ScheduleRowFragment; onClose: () => void }) {
   const { agents = [] } = useAgents();
-  const [create] = useMutation(CreateScheduleDocument, { refetchQueries: [SchedulesDocument] });
-  const [update] = useMutation(UpdateScheduleDocument, { refetchQueries: [SchedulesDocument] });
+  const [create] = useMutation(CreateScheduleDocument);
+  const [update] = useMutation(UpdateScheduleDocument);
   const stored = {
     agentId: "",
     content: schedule?.content ?? "",
@@ -31,7 +26,7 @@ export function ScheduleDialog({ schedule, onClose }: { schedule?: ScheduleRowFr
     timeZone: schedule?.timeZone ?? Intl.DateTimeFormat().resolvedOptions().timeZone,
     owner: "",
   };
-  const { draft, bind, changed, discard, restored } = useDraft(stored, `schedule:${schedule?.id ?? "new"}`);
+  const { draft, bind, edits, discard, restored } = useDraft(stored, `schedule:${schedule?.id ?? "new"}`);
   const repeats = draft.repetition === "repeatedly";
 
   function close() {
@@ -42,7 +37,7 @@ export function ScheduleDialog({ schedule, onClose }: { schedule?: ScheduleRowFr
   async function save() {
     const { agentId, content, cron, runAt, timeZone, owner } = draft;
     if (schedule) {
-      const edited = (name: "content" | "cron" | "timeZone") => (changed(name) ? draft[name] : undefined);
+      const edited = (name: "content" | "cron" | "timeZone") => (name in edits ? draft[name] : undefined);
       const input = { id: schedule.id, content: edited("content"), cron: edited("cron"), timeZone: edited("timeZone") };
       await update({ variables: { input } });
     } else {

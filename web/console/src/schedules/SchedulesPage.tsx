@@ -1,4 +1,4 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { CalendarClock, Pause, Pencil, Play, Plus } from "lucide-react";
 import { useState } from "react";
 import { Link } from "wouter";
@@ -9,10 +9,11 @@ import {
   SchedulesDocument,
   UpdateScheduleDocument,
 } from "@/api/generated";
-import { POLLING } from "@/api/live";
+import { useLive } from "@/api/live";
 import { Avatar } from "@/ui/Avatar";
 import { Button, IconButton } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
+import { openDialog } from "@/ui/Dialogs";
 import { Page } from "@/ui/Page";
 import { Pager } from "@/ui/Pager";
 import { EmptyState, Pending } from "@/ui/states";
@@ -21,28 +22,23 @@ import { Time } from "@/ui/Time";
 
 import { ScheduleDialog } from "./ScheduleDialog";
 
-const refetching = { refetchQueries: [SchedulesDocument], awaitRefetchQueries: true };
+const edit = (schedule?: ScheduleRowFragment) =>
+  openDialog((close) => <ScheduleDialog schedule={schedule} onClose={close} />);
 
 /** A refused tick's reason begins with the API's error code. */
 const withoutCode = (reason: string) => reason.replace(/^[A-Z_]+: /, "");
 
 export function SchedulesPage() {
   const [cursors, setCursors] = useState<string[]>([]);
-  const [editing, setEditing] = useState<{ schedule?: ScheduleRowFragment }>();
-  const { data, error } = useQuery(SchedulesDocument, {
-    variables: { before: cursors.at(-1) },
-    fetchPolicy: "no-cache",
-    ...POLLING,
-  });
+  const { data, error } = useLive(SchedulesDocument, { before: cursors.at(-1) });
   const page = data?.schedules;
   const create = (
-    <Button variant="primary" icon={Plus} onClick={() => setEditing({})}>
+    <Button variant="primary" icon={Plus} onClick={() => edit()}>
       New schedule
     </Button>
   );
   return (
     <Page title="Schedules" subtitle="Messages that are sent to agents at set times." actions={create}>
-      {editing && <ScheduleDialog schedule={editing.schedule} onClose={() => setEditing(undefined)} />}
       {!page && <Pending error={error} />}
       {page?.nodes.length === 0 && cursors.length === 0 && (
         <EmptyState icon={CalendarClock} title="No schedules yet">
@@ -51,7 +47,7 @@ export function SchedulesPage() {
       )}
       <ul className="rows" aria-label="Schedules">
         {page?.nodes.toReversed().map((schedule) => (
-          <Row key={schedule.id} schedule={schedule} onEdit={() => setEditing({ schedule })} />
+          <Row key={schedule.id} schedule={schedule} />
         ))}
       </ul>
       <Pager
@@ -63,13 +59,10 @@ export function SchedulesPage() {
   );
 }
 
-function Row({ schedule, onEdit }: { schedule: ScheduleRowFragment; onEdit: () => void }) {
+function Row({ schedule }: { schedule: ScheduleRowFragment }) {
   const { id, agent, cron, paused, nextRunAt, lastRun } = schedule;
-  const [toggle] = useMutation(UpdateScheduleDocument, {
-    variables: { input: { id, paused: !paused } },
-    ...refetching,
-  });
-  const [remove] = useMutation(DeleteScheduleDocument, { variables: { id }, ...refetching });
+  const [toggle] = useMutation(UpdateScheduleDocument, { variables: { input: { id, paused: !paused } } });
+  const [remove] = useMutation(DeleteScheduleDocument, { variables: { id } });
   const [lastTick] = schedule.ticks.nodes;
   const once = schedule.isReminder ? "Reminder" : "Once";
   return (
@@ -101,7 +94,7 @@ function Row({ schedule, onEdit }: { schedule: ScheduleRowFragment; onEdit: () =
         {(paused || nextRunAt) && (
           <IconButton icon={paused ? Play : Pause} label={paused ? "Resume" : "Pause"} onClick={() => toggle()} />
         )}
-        <IconButton icon={Pencil} label="Edit schedule" onClick={onEdit} />
+        <IconButton icon={Pencil} label="Edit schedule" onClick={() => edit(schedule)} />
         <DeleteButton
           label="Delete schedule"
           consequence="It starts no more runs. The sessions that it made stay."

@@ -1,17 +1,19 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { KeyRound, Plus } from "lucide-react";
 import { useState } from "react";
 
-import { ApiKeysDocument, CreateApiKeyDocument, RevokeApiKeyDocument } from "@/api/generated";
+import { ApiKeysDocument, type CallerRole, CreateApiKeyDocument, RevokeApiKeyDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { Button, CopyButton } from "@/ui/Button";
 import { ConfirmButton } from "@/ui/ConfirmButton";
 import { Dialog } from "@/ui/Dialog";
+import { openDialog } from "@/ui/Dialogs";
 import { Select, TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
 import { Notice } from "@/ui/Notice";
 import { EmptyState, Pending } from "@/ui/states";
 import { Time } from "@/ui/Time";
-import { useDraft } from "@/ui/useDraft";
+import { useEditor } from "@/ui/useEditor";
 
 import { SetupPage } from "./SetupPage";
 
@@ -23,18 +25,20 @@ const ROLES = [
 const ROLE_NAMES = { ADMIN: "Admin", STAFF: "Staff", USER: "User" };
 
 export function KeysPage() {
-  const { data, error } = useQuery(ApiKeysDocument, { fetchPolicy: "no-cache" });
-  const [revoke] = useMutation(RevokeApiKeyDocument, { refetchQueries: [ApiKeysDocument] });
-  const [creating, setCreating] = useState(false);
+  const { data, error } = useLive(ApiKeysDocument, {});
+  const [revoke] = useMutation(RevokeApiKeyDocument);
   const [secret, setSecret] = useState<string>();
   const create = (
-    <Button variant="primary" icon={Plus} onClick={() => setCreating(true)}>
+    <Button
+      variant="primary"
+      icon={Plus}
+      onClick={() => openDialog((close) => <KeyDialog onCreated={setSecret} onClose={close} />)}
+    >
       New key
     </Button>
   );
   return (
     <SetupPage actions={create}>
-      {creating && <KeyDialog onCreated={setSecret} onClose={() => setCreating(false)} />}
       {secret && (
         <Notice
           tone="warning"
@@ -78,26 +82,22 @@ export function KeysPage() {
 }
 
 function KeyDialog({ onCreated, onClose }: { onCreated: (secret?: string) => void; onClose: () => void }) {
-  const [create] = useMutation(CreateApiKeyDocument, { refetchQueries: [ApiKeysDocument], fetchPolicy: "no-cache" });
-  const { draft, bind, discard, restored } = useDraft({ name: "", role: "USER", subject: "" }, "API key");
-  const role = draft.role === "ADMIN" || draft.role === "STAFF" ? draft.role : "USER";
-
-  function close() {
-    discard();
-    onClose();
-  }
-
-  async function save() {
-    const { data } = await create({
-      variables: { input: { role, name: draft.name || null, subject: draft.subject.trim() || null } },
-    });
-    onCreated(data?.createApiKey.secret);
-    close();
-  }
+  const [create] = useMutation(CreateApiKeyDocument, { fetchPolicy: "no-cache" });
+  const { draft, bind, form } = useEditor({
+    noun: "API key",
+    stored: undefined,
+    toDraft: () => ({ name: "", role: "USER", subject: "" }),
+    async write({ name, role, subject }) {
+      const input = { role: role as CallerRole, name: name || null, subject: subject.trim() || null };
+      onCreated((await create({ variables: { input } })).data?.createApiKey.secret);
+    },
+    onClose,
+  });
+  const { role } = draft;
 
   return (
     <Dialog title="New API key" onClose={onClose}>
-      <Form submitLabel="Create" notice={restored} onSubmit={save} onCancel={close}>
+      <Form submitLabel="Create" {...form}>
         <TextField label="Name" {...bind("name")} />
         <Select label="Role" options={ROLES} {...bind("role")} />
         <TextField

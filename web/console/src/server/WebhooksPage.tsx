@@ -1,9 +1,9 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { Webhook } from "lucide-react";
 import { useState } from "react";
 
 import { DeliveriesDocument, type DeliveryStatus, RedeliverDocument } from "@/api/generated";
-import { POLLING } from "@/api/live";
+import { useLive } from "@/api/live";
 import { Button } from "@/ui/Button";
 import { count, jsonText } from "@/ui/format";
 import { Pager } from "@/ui/Pager";
@@ -19,12 +19,8 @@ const STATUSES: DeliveryStatus[] = ["PENDING", "DELIVERED", "FAILED"];
 export function WebhooksPage() {
   const [status, setStatus] = useState<DeliveryStatus>();
   const [cursors, setCursors] = useState<string[]>([]);
-  const { data, error } = useQuery(DeliveriesDocument, {
-    variables: { status, after: cursors.at(-1) },
-    fetchPolicy: "no-cache",
-    ...POLLING,
-  });
-  const [redeliver] = useMutation(RedeliverDocument, { refetchQueries: [DeliveriesDocument] });
+  const { data, error } = useLive(DeliveriesDocument, { status, after: cursors.at(-1) });
+  const [redeliver] = useMutation(RedeliverDocument);
   const page = data?.webhookDeliveries;
 
   function filter(picked: string) {

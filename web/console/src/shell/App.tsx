@@ -5,6 +5,7 @@ import { useState } from "react";
 
 import { chatClient } from "@/api/chatClient";
 import { ViewerDocument, type ViewerQuery } from "@/api/generated";
+import { Dialogs } from "@/ui/Dialogs";
 import { keepFor } from "@/ui/kept";
 import { Pending } from "@/ui/states";
 import { Toaster } from "@/ui/Toaster";
@@ -28,6 +29,7 @@ export function App() {
       </div>
       {data && <Navigation viewer={data.viewer} />}
       <main>{data ? <PagesFor viewer={data.viewer} /> : <Pending error={error} />}</main>
+      <Dialogs />
       <Toaster />
     </div>
   );

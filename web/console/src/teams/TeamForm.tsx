@@ -3,11 +3,14 @@ import { useLocation } from "wouter";
 
 import { useAgents } from "@/agents/useAgents";
 import { CreateTeamDocument, type TeamDetailsFragment, TeamDocument, UpdateTeamDocument } from "@/api/generated";
+import { readFresh } from "@/api/live";
 import { Picker, Select, TextField } from "@/ui/fields";
 import { Form, FormSection } from "@/ui/Form";
-import { idsOf, nodesAsOptions } from "@/ui/options";
+import { idsOf, nodesAsOptions, stillThere } from "@/ui/options";
 import { showSuccess } from "@/ui/toast";
-import { useVersionedDraft } from "@/ui/useVersionedDraft";
+import { useEditor } from "@/ui/useEditor";
+
+const DEFAULT_HANDOFFS = 20;
 
 const toDraft = (team?: TeamDetailsFragment) => ({
   name: team?.name ?? "",
@@ -22,31 +25,40 @@ const toInput = (draft: ReturnType<typeof toDraft>) => ({
   ...draft,
   description: draft.description || null,
   memberIds: [...new Set([draft.leaderId, ...draft.memberIds])],
-  maxHandoffs: draft.maxHandoffs ? Number(draft.maxHandoffs) : undefined,
+  maxHandoffs: draft.maxHandoffs ? Number(draft.maxHandoffs) : DEFAULT_HANDOFFS,
 });
 
 export function TeamForm({ team }: { team: TeamDetailsFragment | undefined }) {
   const client = useApolloClient();
   const [, navigate] = useLocation();
-  const agents = nodesAsOptions(useAgents().agents ?? []);
-  const { draft, bind, notice, save, cancel } = useVersionedDraft({
+  const { agents } = useAgents();
+  const options = nodesAsOptions(agents ?? []);
+  const { draft, bind, form } = useEditor({
     noun: "team",
     stored: team,
     toDraft,
-    async readLatest({ id }) {
-      return (await client.query({ query: TeamDocument, variables: { id }, fetchPolicy: "no-cache" })).data?.team;
+    readLatest: async (id) => (await readFresh(TeamDocument, { id })).team,
+    async write(values, target, { changed }) {
+      const input = toInput(
+        changed("memberIds") ? { ...values, memberIds: stillThere(values.memberIds, agents) } : values,
+      );
+      if (!target) {
+        const { data } = await client.mutate({ mutation: CreateTeamDocument, variables: { input } });
+        return data?.createTeam.team.id;
+      }
+      await client.mutate({ mutation: UpdateTeamDocument, variables: { input: { ...input, ...target } } });
     },
-    async write(values, target) {
-      const input = toInput(values);
-      if (target) await client.mutate({ mutation: UpdateTeamDocument, variables: { input: { ...input, ...target } } });
-      else await client.mutate({ mutation: CreateTeamDocument, variables: { input } });
-      showSuccess(`${input.name} is saved.`);
+    onSaved(_, { name }) {
+      showSuccess(`${name} is saved.`);
+      navigate("/teams");
     },
     onClose: () => navigate("/teams"),
+    labels: { maxHandoffs: "hand-off limit" },
+    options,
   });
 
   return (
-    <Form submitLabel="Save team" notice={notice} onSubmit={save} onCancel={cancel}>
+    <Form submitLabel="Save team" {...form}>
       <FormSection title="Identity" hint="A message that starts with its @handle goes to the leader.">
         <div className="field-row">
           <TextField label="Name" required autoFocus={!team} {...bind("name")} />
@@ -58,12 +70,12 @@ export function TeamForm({ team }: { team: TeamDetailsFragment | undefined }) {
         <Select
           label="Leader"
           required
-          options={[{ value: "", label: "Pick an agent" }, ...agents]}
+          options={[{ value: "", label: "Pick an agent" }, ...options]}
           {...bind("leaderId")}
         />
         <Picker
           label="Teammates"
-          options={agents.filter(({ value }) => value !== draft.leaderId)}
+          options={options.filter(({ value }) => value !== draft.leaderId)}
           whenEmpty="Make more agents to pick them here."
           {...bind("memberIds")}
         />
@@ -72,7 +84,7 @@ export function TeamForm({ team }: { team: TeamDetailsFragment | undefined }) {
           hint="Ends a loop between agents."
           type="number"
           min={0}
-          placeholder="20"
+          placeholder={String(DEFAULT_HANDOFFS)}
           {...bind("maxHandoffs")}
         />
       </FormSection>

@@ -1,10 +1,13 @@
-import { skipToken, useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { useLocation } from "wouter";
 
 import { DeleteTeamDocument, TeamDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { DeleteButton } from "@/ui/DeleteButton";
+import { Notice } from "@/ui/Notice";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
+import { useLastSeen } from "@/ui/useLastSeen";
 
 import { TeamForm } from "./TeamForm";
 
@@ -12,12 +15,12 @@ export function TeamPage({ id }: { id: string }) {
   const [, navigate] = useLocation();
   const isNew = id === "new";
   const [deleteTeam] = useMutation(DeleteTeamDocument, { variables: { id } });
-  const { data, error } = useQuery(TeamDocument, isNew ? skipToken : { variables: { id }, fetchPolicy: "no-cache" });
+  const { data, error } = useLive(TeamDocument, isNew ? undefined : { id });
+  const team = useLastSeen(data?.team);
   if (!isNew && !data) return <Pending error={error} />;
-  if (data?.team === null) return <NotFound noun="team" back="/teams" />;
+  if (!isNew && !team) return <NotFound noun="team" back="/teams" />;
 
-  const team = data?.team;
-  const remove = team && (
+  const remove = data?.team && (
     <DeleteButton
       label="Delete team"
       consequence="Its agents and their sessions stay."
@@ -26,6 +29,7 @@ export function TeamPage({ id }: { id: string }) {
   );
   return (
     <Page title={team?.name ?? "New team"} subtitle={team && `@${team.handle}`} back="/teams" actions={remove}>
+      {data?.team === null && <Notice tone="warning">This team has been deleted.</Notice>}
       <TeamForm team={team} />
     </Page>
   );

@@ -1,10 +1,10 @@
-import { useQuery } from "@apollo/client/react";
-
 import { TeamsDocument } from "@/api/generated";
-import { useEveryPage } from "@/api/paging";
+import { readFresh, useLiveRead } from "@/api/live";
+import { firstPages } from "@/api/paging";
+
+const readAll = () => firstPages(Infinity, async (after) => (await readFresh(TeamsDocument, { after })).teams);
 
 export function useTeams() {
-  const { data, error, fetchMore } = useQuery(TeamsDocument, { fetchPolicy: "cache-and-network" });
-  useEveryPage(data?.teams.pageInfo, fetchMore);
-  return { teams: data?.teams.nodes, error };
+  const { data, error } = useLiveRead(readAll);
+  return { teams: data?.nodes, error };
 }

@@ -1,9 +1,8 @@
 import { Trash2 } from "lucide-react";
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 
 import { IconButton } from "./Button";
-import { Dialog } from "./Dialog";
-import { Form } from "./Form";
+import { askToConfirm } from "./ConfirmButton";
 
 interface DeleteButtonProps {
   label: string;
@@ -12,18 +11,6 @@ interface DeleteButtonProps {
 }
 
 export function DeleteButton({ label, consequence, onDelete }: DeleteButtonProps) {
-  const [asking, setAsking] = useState(false);
-  const close = () => setAsking(false);
-  return (
-    <>
-      <IconButton icon={Trash2} label={label} onClick={() => setAsking(true)} />
-      {asking && (
-        <Dialog title={`${label}?`} onClose={close}>
-          <Form submitLabel="Delete" variant="danger" onSubmit={() => onDelete().then(close)} onCancel={close}>
-            <p className="muted">{consequence}</p>
-          </Form>
-        </Dialog>
-      )}
-    </>
-  );
+  const ask = () => askToConfirm({ label: "Delete", question: `${label}?`, consequence, onConfirm: onDelete });
+  return <IconButton icon={Trash2} label={label} onClick={ask} />;
 }

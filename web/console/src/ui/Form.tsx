@@ -1,43 +1,67 @@
-import { type ReactNode, type SubmitEvent, useState, useTransition } from "react";
+import { type ReactNode, type SubmitEvent, useRef, useState } from "react";
 
-import { errorMessage } from "@/api/errors";
+import { errorMessage, isOutcomeUnknown } from "@/api/errors";
 
 import { Button } from "./Button";
 import { Notice } from "./Notice";
+import { show } from "./toast";
+import { useIsShown } from "./useIsShown";
 
 interface FormProps {
   submitLabel: string;
   variant?: "primary" | "danger";
-  onSubmit: () => unknown;
+  /** If `cancelled` fires before it has sent anything, it throws the signal's reason, as `throwIfAborted` does. */
+  onSubmit: (cancelled: AbortSignal) => unknown;
   onCancel?: () => unknown;
   /** Stands above the buttons, where an error would. */
   notice?: ReactNode;
   children: ReactNode;
 }
 
-/** Shows why a submission failed, and keeps what was typed. */
+/** Shows why a submission failed, even after the form has gone, and says so if Cancel came too late for one. */
 export function Form({ submitLabel, variant = "primary", onSubmit, onCancel, notice, children }: FormProps) {
-  const [pending, startTransition] = useTransition();
+  const isShown = useIsShown();
+  const underWay = useRef<AbortController>(undefined);
+  const [pending, setPending] = useState(false);
   const [problem, setProblem] = useState<string>();
-  function submit(event: SubmitEvent) {
-    event.preventDefault();
-    if (pending) return;
+
+  async function submit() {
+    if (underWay.current) return;
+    const { signal } = (underWay.current = new AbortController());
+    const tell = (text: string) => show({ tone: "danger", text, lasting: true });
     setProblem(undefined);
-    startTransition(async () => {
-      try {
-        await onSubmit();
-      } catch (error) {
-        setProblem(errorMessage(error));
-      }
-    });
+    setPending(true);
+    try {
+      await onSubmit(signal);
+      if (signal.aborted) tell(`Cancel came too late: “${submitLabel}” had already gone through.`);
+    } catch (error) {
+      if (signal.aborted) {
+        if (isOutcomeUnknown(error)) tell(`“${submitLabel}” was sent before Cancel, and may have gone through.`);
+      } else if (isShown.current) setProblem(errorMessage(error));
+      else tell(`“${submitLabel}” failed. ${errorMessage(error)}`);
+    }
+    underWay.current = undefined;
+    setPending(false);
   }
+
+  function onSubmitEvent(event: SubmitEvent) {
+    event.preventDefault();
+    void submit();
+  }
+
+  function cancel() {
+    underWay.current?.abort();
+    return onCancel?.();
+  }
+
   return (
-    <form className="form" onSubmit={submit}>
+    <form className="form" onSubmit={onSubmitEvent}>
       {children}
       <div className="form-footer">
-        {problem ? <Notice tone="danger">{problem}</Notice> : notice}
+        {notice}
+        {problem && <Notice tone="danger">{problem}</Notice>}
         <div className="buttons">
-          {onCancel && <Button onClick={onCancel}>Cancel</Button>}
+          {onCancel && <Button onClick={cancel}>Cancel</Button>}
           <Button type="submit" variant={variant} aria-disabled={pending}>
             {submitLabel}
           </Button>

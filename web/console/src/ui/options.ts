@@ -11,4 +11,8 @@ export function nodesAsOptions(nodes: { id: string; name: string; handle?: strin
   });
 }
 
+/** Leaves out the picks that were deleted since. A list that has not come yet rules none out. */
+export const stillThere = (ids: string[], nodes: { id: string }[] | undefined) =>
+  ids.filter((id) => nodes?.some((node) => node.id === id) ?? true);
+
 export const idsOf = (nodes: { id: string }[]) => nodes.map((node) => node.id);

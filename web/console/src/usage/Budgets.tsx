@@ -1,18 +1,19 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { Pencil, Plus } from "lucide-react";
-import { useState } from "react";
 import { Link } from "wouter";
 
 import { type BudgetRowFragment, BudgetsDocument, SetBudgetDocument } from "@/api/generated";
+import { readFresh, useLive } from "@/api/live";
 import { Button, IconButton } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
 import { Dialog } from "@/ui/Dialog";
+import { openDialog } from "@/ui/Dialogs";
 import { Select, TextField, Warnings } from "@/ui/fields";
 import { Form } from "@/ui/Form";
 import { count } from "@/ui/format";
 import { Pending } from "@/ui/states";
 import { Time } from "@/ui/Time";
-import { useDraft } from "@/ui/useDraft";
+import { useEditor } from "@/ui/useEditor";
 
 import { dollars } from "./measures";
 import { ownerHref } from "./ownerHref";
@@ -23,31 +24,32 @@ const PERIODS = { MONTH: "Each month", DAY: "Each day" };
 
 const asOptions = (labels: Record<string, string>) =>
   Object.entries(labels).map(([value, label]) => ({ value, label }));
-const keyOf = ({ scope, period, owner }: BudgetRowFragment) => `${scope}:${period}:${owner}`;
+const keyOf = ({ scope, period, owner }: { scope: string; period: string; owner: string | null }) =>
+  `${scope}:${period}:${scope === "OWNER" ? owner : ""}`;
 const targetOf = ({ scope, owner }: { scope: string; owner: string | null }) => ({
   wholeTenant: scope === "TENANT",
   owner: scope === "OWNER" ? owner : null,
 });
 
+const edit = (budget?: BudgetRowFragment) => openDialog((close) => <BudgetDialog budget={budget} onClose={close} />);
+
 export function Budgets() {
-  const { data, error } = useQuery(BudgetsDocument, { variables: { first: MOST_BUDGETS }, fetchPolicy: "no-cache" });
-  const [editing, setEditing] = useState<{ budget?: BudgetRowFragment }>();
+  const { data, error } = useLive(BudgetsDocument, { first: MOST_BUDGETS });
   return (
     <>
       <div className="section-head">
         <h2>Budgets</h2>
-        <Button icon={Plus} onClick={() => setEditing({})}>
+        <Button icon={Plus} onClick={() => edit()}>
           Set a budget
         </Button>
       </div>
-      {editing && <BudgetDialog budget={editing.budget} onClose={() => setEditing(undefined)} />}
       {!data && <Pending error={error} />}
       {data?.budgets.length === 0 && (
         <p className="hint">None is set. Past a budget, new messages are refused until the next period.</p>
       )}
       <ul className="rows" aria-label="Budgets">
         {data?.budgets.map((budget) => (
-          <Row key={keyOf(budget)} budget={budget} onEdit={() => setEditing({ budget })} />
+          <Row key={keyOf(budget)} budget={budget} />
         ))}
       </ul>
       {data && data.budgets.length >= MOST_BUDGETS && <p className="hint">Only the first {MOST_BUDGETS} are shown.</p>}
@@ -55,11 +57,10 @@ export function Budgets() {
   );
 }
 
-function Row({ budget, onEdit }: { budget: BudgetRowFragment; onEdit: () => void }) {
+function Row({ budget }: { budget: BudgetRowFragment }) {
   const { scope, owner, tokens, cost } = budget;
   const [remove] = useMutation(SetBudgetDocument, {
     variables: { input: { ...targetOf(budget), period: budget.period, keepDaily: true } },
-    refetchQueries: [BudgetsDocument],
   });
   // The default binds each user apart, so it has no use of its own.
   const used = (amount: string) => (scope === "EACH_USER" ? "" : `${amount} of `);
@@ -84,7 +85,7 @@ function Row({ budget, onEdit }: { budget: BudgetRowFragment; onEdit: () => void
         Starts anew: <Time value={budget.resetsAt} />
       </span>
       <div className="buttons">
-        <IconButton icon={Pencil} label="Edit budget" onClick={onEdit} />
+        <IconButton icon={Pencil} label="Edit budget" onClick={() => edit(budget)} />
         <DeleteButton
           label="Delete budget"
           consequence="This cap no longer holds. Other budgets still do."
@@ -95,34 +96,39 @@ function Row({ budget, onEdit }: { budget: BudgetRowFragment; onEdit: () => void
   );
 }
 
+const withId = (budget: BudgetRowFragment) => ({ ...budget, id: keyOf(budget) });
+
+const toDraft = (budget?: BudgetRowFragment): Record<"scope" | "owner" | "period" | "tokens" | "cost", string> => ({
+  scope: budget?.scope ?? "EACH_USER",
+  owner: budget?.owner ?? "",
+  period: budget?.period ?? "MONTH",
+  tokens: String(budget?.tokens ?? ""),
+  cost: String(budget?.cost ?? ""),
+});
+
 function BudgetDialog({ budget, onClose }: { budget?: BudgetRowFragment; onClose: () => void }) {
-  const [setBudget] = useMutation(SetBudgetDocument, { refetchQueries: [BudgetsDocument] });
-  const stored: Record<"scope" | "owner" | "period" | "tokens" | "cost", string> = {
-    scope: budget?.scope ?? "EACH_USER",
-    owner: budget?.owner ?? "",
-    period: budget?.period ?? "MONTH",
-    tokens: String(budget?.tokens ?? ""),
-    cost: String(budget?.cost ?? ""),
-  };
-  const { draft, bind, discard, restored } = useDraft(stored, `budget:${budget ? keyOf(budget) : "new"}`);
-
-  function close() {
-    discard();
-    onClose();
-  }
-
-  async function save() {
-    if (!draft.tokens && !draft.cost) throw new Error("Give a cap in tokens, in dollars, or both.");
-    const caps = { tokens: draft.tokens ? Number(draft.tokens) : null, cost: draft.cost ? Number(draft.cost) : null };
-    await setBudget({
-      variables: { input: { ...targetOf(draft), ...caps, period: draft.period === "DAY" ? "DAY" : "MONTH" } },
-    });
-    close();
-  }
+  const [setBudget] = useMutation(SetBudgetDocument);
+  const { draft, bind, form } = useEditor({
+    noun: "budget",
+    stored: budget && withId(budget),
+    toDraft,
+    async readLatest(id) {
+      const { budgets } = await readFresh(BudgetsDocument, { first: MOST_BUDGETS });
+      return budgets.map(withId).find((each) => each.id === id);
+    },
+    async write({ tokens, cost, ...values }) {
+      if (!tokens && !cost) throw new Error("Give a cap in tokens, in dollars, or both.");
+      const caps = { tokens: tokens ? Number(tokens) : null, cost: cost ? Number(cost) : null };
+      const period = values.period === "DAY" ? "DAY" : "MONTH";
+      await setBudget({ variables: { input: { ...targetOf(values), ...caps, period } } });
+      return keyOf(values);
+    },
+    onClose,
+  });
 
   return (
     <Dialog title={budget ? "Edit budget" : "Set a budget"} onClose={onClose}>
-      <Form submitLabel="Save" notice={restored} onSubmit={save} onCancel={close}>
+      <Form submitLabel="Save" {...form}>
         <div className="field-row">
           <Select label="For" options={asOptions(SCOPES)} disabled={!!budget} {...bind("scope")} />
           <Select label="Starts anew" options={asOptions(PERIODS)} disabled={!!budget} {...bind("period")} />

@@ -1,8 +1,9 @@
-import { useMutation, useQuery } from "@apollo/client/react";
+import { useMutation } from "@apollo/client/react";
 import { useState } from "react";
 import { Link, useLocation } from "wouter";
 
 import { DeleteMemoryDocument, EraseOwnerDocument, OwnerDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { titleOf } from "@/sessions/labels";
 import { ConfirmButton } from "@/ui/ConfirmButton";
 import { DeleteButton } from "@/ui/DeleteButton";
@@ -19,16 +20,12 @@ import { UsageCharts } from "./UsageCharts";
 export function OwnerPage({ owner }: { owner: string }) {
   const [, navigate] = useLocation();
   const [cursors, setCursors] = useState<string[]>([]);
-  const { data, previousData, error } = useQuery(OwnerDocument, {
-    variables: { owner, after: cursors.at(-1) },
-    fetchPolicy: "no-cache",
-  });
-  const [deleteMemory] = useMutation(DeleteMemoryDocument, { refetchQueries: [OwnerDocument] });
+  const { data, error } = useLive(OwnerDocument, { owner, after: cursors.at(-1) });
+  const [deleteMemory] = useMutation(DeleteMemoryDocument);
   const [eraseOwner] = useMutation(EraseOwnerDocument, { variables: { owner } });
-  const shown = data ?? previousData;
-  if (!shown || error) return <Pending error={error} />;
+  if (!data) return <Pending error={error} />;
 
-  const { sessions, memories } = shown;
+  const { sessions, memories } = data;
   async function erase() {
     const erased = (await eraseOwner()).data?.eraseOwner.sessions ?? 0;
     showSuccess(`${owner} is erased, with ${count(erased, "session")}.`);

@@ -1,8 +1,8 @@
-import { useQuery } from "@apollo/client/react";
 import { useState } from "react";
 import { Link } from "wouter";
 
-import { type Rating, RatedRepliesDocument } from "@/api/generated";
+import { RatedRepliesDocument, type Rating } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { excerpt, messageHref, titleOf } from "@/sessions/labels";
 import { Pager } from "@/ui/Pager";
 import { Pending } from "@/ui/states";
@@ -17,11 +17,9 @@ export function Ratings() {
   const rating: Rating = choice.endsWith("UP") ? "UP" : "DOWN";
   const byStaff = choice.startsWith("STAFF");
   const [cursors, setCursors] = useState<string[]>([]);
-  const { data, previousData, error } = useQuery(RatedRepliesDocument, {
-    variables: { ...(byStaff ? { staffRating: rating } : { rating }), before: cursors.at(-1) },
-    fetchPolicy: "no-cache",
-  });
-  const page = error ? undefined : (data ?? previousData)?.messages;
+  const variables = { ...(byStaff ? { staffRating: rating } : { rating }), before: cursors.at(-1) };
+  const { data, error } = useLive(RatedRepliesDocument, variables);
+  const page = data?.messages;
   function pick(picked: string) {
     setChoice(picked);
     setCursors([]);

@@ -1,7 +1,7 @@
-import { useQuery } from "@apollo/client/react";
 import { useState } from "react";
 
 import { UsageSumsDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { count } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
 import { nodesAsOptions } from "@/ui/options";
@@ -20,10 +20,9 @@ export function UsageCharts({ owner }: { owner?: string }) {
   const [days, setDays] = useState(30);
   const [shown, setShown] = useState<keyof typeof MEASURES>("Tokens");
   const from = (today - days + 1) * DAY_MS;
-  const { data, error } = useQuery(UsageSumsDocument, {
-    variables: { from: new Date(from).toISOString(), owner, byOwner: owner === undefined },
-    fetchPolicy: "no-cache",
-  });
+  const variables = { from: new Date(from).toISOString(), owner, byOwner: owner === undefined };
+  const { data: read, error, loading } = useLive(UsageSumsDocument, variables);
+  const data = loading ? undefined : read;
   const total = data?.total[0];
   const agents = nodesAsOptions(data?.agents.flatMap(({ agent }) => agent ?? []) ?? []);
   const measure = MEASURES[shown];
