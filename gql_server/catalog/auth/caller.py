@@ -16,8 +16,10 @@ class Caller:
     expires_at: float | None = None
     # Who made the API key that was sent, where that is known.
     key_created_by: str | None = None
-    # An admin's credential stands behind the user that the scope names.
+    # The credential of an admin or of staff stands behind the user that the scope names.
     is_on_behalf: bool = False
+    # The member of staff who looks through the eyes of the user that the scope names.
+    viewer: Scope | None = None
 
     def on_behalf_of(self, owner: str) -> "Caller":
         """That user, for as long as this admin's credential holds. The admin's claims are not lent."""
@@ -25,6 +27,13 @@ class Caller:
             raise Forbidden("Only an admin can send X-On-Behalf-Of.")
         scope = Scope(self.scope.tenant, owner, key_id=self.key_id, author=self.scope.author)
         return replace(self, scope=scope, is_on_behalf=True)
+
+    def viewing_as(self, owner: str) -> "Caller":
+        """That user, for reading only. It uses up the limits of this caller, and not the user's."""
+        if not self.scope.serves_customers:
+            raise Forbidden("Only staff or an admin can send X-View-As, and not together with X-On-Behalf-Of.")
+        scope = Scope(self.scope.tenant, owner, key_id=self.key_id, author=self.scope.author)
+        return replace(self, scope=scope, is_on_behalf=True, viewer=self.scope)
 
     @property
     def actor(self) -> Actor:
@@ -41,7 +50,7 @@ class Caller:
 
     @property
     def identity(self) -> Hashable:
-        return self.scope.identity
+        return (self.viewer or self.scope).identity
 
     @property
     def key_id(self) -> str | None:

@@ -55,13 +55,16 @@ def list_runs(
     return Listing(_RUNS_BY_AGE, where.also(_IN_STATUS[status]) if status else where)
 
 
-def list_interrupts(scope: Scope, status: InterruptStatus | None, for_staff: bool | None) -> Listing[Interrupt]:
+def list_interrupts(
+    scope: Scope, status: InterruptStatus | None, for_staff: bool | None, assignee: str | None = None
+) -> Listing[Interrupt]:
     """Lists the caller's interrupts, oldest first. The filters are spelled out for the partial indexes."""
     where = in_scope("interrupts", scope).also(TENANT_WIDE)
     where = where.also("status = 'PENDING'") if status == "PENDING" else where.given("status = {}", status)
     if for_staff is not None:
         where = where.also("for_staff" if for_staff else "NOT for_staff")
-    return Listing(_INTERRUPTS_BY_AGE, where)
+    assigned = "(SELECT coalesce(assignee, '') FROM sessions WHERE tenant_id = $1 AND id = interrupts.session_id) = {}"
+    return Listing(_INTERRUPTS_BY_AGE, where.given(assigned, assignee))
 
 
 def list_turns(scope: Scope, *, include_dropped: bool) -> Listing[Run]:

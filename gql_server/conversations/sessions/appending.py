@@ -126,10 +126,10 @@ def _with_content(message: Message, parts: list[Part], content: str) -> list[Par
 
 
 def _check(limits: Limits, scope: Scope, role: Role, given: NewMessage | MessageEdit) -> None:
-    if scope.is_staff:
-        require_plain_reply(role, given)
-    elif role != "USER" and not scope.is_admin:
+    if role != "USER" and not scope.serves_customers:
         raise Forbidden("Only an admin can write assistant or system messages.", field="role")
+    if scope.is_staff or (isinstance(given, NewMessage) and given.from_staff):
+        require_plain_reply(role, given)
     if given.state == "QUEUED":
         raise BadInput("Only enqueueMessage makes a QUEUED message.", field="state")
     check_size(limits, given.content, "content")
@@ -206,7 +206,7 @@ async def append_message(screen: Screen, backend: Backend, scope: Scope, new: Ne
         if new.agent_id:
             message.agent_id = (await addressee_of(tx, scope, change.session, new.agent_id)).agent_id
         if new.role == "ASSISTANT":
-            message.from_staff = change.session.taken_over or scope.is_staff
+            message.from_staff = new.from_staff or change.session.taken_over or scope.is_staff
             await _address_reply(change, message)
         message.channel, message.sender = new.channel or message.channel, new.sender or message.sender
         text = [NewPart(kind="TEXT", text=new.content)] if new.content else []
@@ -215,9 +215,7 @@ async def append_message(screen: Screen, backend: Backend, scope: Scope, new: Ne
         message.input_hash = sent.hash_after(screen.rewriters)
         await _disclose(tx, message, parts)
         if new.file_ids and not (new.role == "USER" or message.from_staff):
-            raise BadInput(
-                "Only a USER message, or a reply in a session that is taken over, can have files.", field="fileIds"
-            )
+            raise BadInput("Only a USER message, or a reply from staff, can have files.", field="fileIds")
         await attach_files(change, message, new.file_ids or [])
         _set_parts(limits, message, parts, new.state)
         note_reply(change.session, message)

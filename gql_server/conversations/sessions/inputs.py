@@ -72,6 +72,7 @@ class NewMessage:
     sender: str | None = None
     metadata: Json = None
     file_ids: list[str] | None = None
+    from_staff: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,16 +23,19 @@ WITH RECURSIVE way AS (
 SELECT id, sequence, selected FROM way ORDER BY sequence
 """
 
+# The child of the row `way` that was last selected.
+NEXT_ON_BRANCH = """
+SELECT id, sequence FROM messages
+WHERE tenant_id = $1 AND session_id = $2 AND parent_id = way.id AND NOT in_subrun AND selection_rank >= 0
+ORDER BY selection_rank DESC, sequence DESC LIMIT 1
+"""
+
 # The continuation that was last selected below a message, oldest first.
-_WAY_DOWN = """
+_WAY_DOWN = f"""
 WITH RECURSIVE way (id, sequence) AS (
     SELECT $3::uuid, 0
     UNION ALL
-    SELECT child.* FROM way, LATERAL (
-        SELECT id, sequence FROM messages
-        WHERE tenant_id = $1 AND session_id = $2 AND parent_id = way.id AND NOT in_subrun AND selection_rank >= 0
-        ORDER BY selection_rank DESC, sequence DESC LIMIT 1
-    ) child
+    SELECT child.* FROM way, LATERAL ({NEXT_ON_BRANCH}) child
 )
 SELECT id FROM way WHERE sequence > 0 ORDER BY sequence
 """
@@ -109,6 +112,8 @@ def place(change: SessionChange, message: Message) -> None:
         session.last_message_id = message.id
     if message.role == "USER" and session.title is None:
         session.title, session.title_message_id = title_from(message.content), message.id
+    if message.role == "USER" and session.taken_over and not session.needs_staff:
+        session.needs_staff_since = change.now
 
 
 def require_in_tree(message: Message, field: str = "id") -> None:

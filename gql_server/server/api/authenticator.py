@@ -13,7 +13,7 @@ from gql_server.catalog.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid
 from gql_server.catalog.auth.tokens import TokenVerifier
 from gql_server.catalog.manifest.tenants import provision_tenant
 from gql_server.conversations.backend import Backend
-from gql_server.server.api.auth_headers import AuthHeaders
+from gql_server.server.api.auth_headers import ON_BEHALF_OF, VIEW_AS, AuthHeaders, named_owner
 from gql_server.storage.db.shares import borrower
 
 log = logging.getLogger(__name__)
@@ -37,14 +37,16 @@ class Authenticator:
         backend.listener.on(REVOKED_CHANNEL, self._forget)
 
     async def authenticate(self, headers: AuthHeaders) -> Caller:
-        """Whom the request runs as. Raises Unauthenticated, Unavailable, or an error about X-On-Behalf-Of.
+        """Whom the request runs as. Raises Unauthenticated, Unavailable, or an error about the owner named.
 
         From here on, the running task borrows database connections within the caller's share.
         """
         caller = await self._caller_of(headers.authorization)
-        if owner := headers.named_owner():
-            caller = caller.on_behalf_of(owner)
-        borrower.set(caller.scope)
+        if headers.on_behalf_of:
+            caller = caller.on_behalf_of(named_owner(ON_BEHALF_OF, headers.on_behalf_of))
+        if headers.view_as:
+            caller = caller.viewing_as(named_owner(VIEW_AS, headers.view_as))
+        borrower.set(caller.viewer or caller.scope)
         return caller
 
     async def _caller_of(self, authorization: str | None) -> Caller:

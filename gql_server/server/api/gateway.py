@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gql_server.base.errors import ApiError
+from gql_server.base.errors import ApiError, Forbidden
 from gql_server.base.tracing import is_tracing, span
 from gql_server.base.upkeep import running_upkeep
 from gql_server.catalog.auth.caller import Caller
@@ -86,6 +86,8 @@ class Gateway:
     ) -> Caller:
         """Finds the caller of a route but /graphql. Its writes are audited as `action`, or by method and path."""
         caller = await self._service.authenticator.authenticate(AuthHeaders.of_request(request.scope["headers"]))
+        if caller.viewer:
+            raise Forbidden("X-View-As is only for /graphql.")
         if caller.scope.is_staff and not admits_staff:
             raise not_for_staff("this route")
         audit_route(request, caller, action)

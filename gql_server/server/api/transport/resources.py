@@ -12,6 +12,7 @@ from gql_server.server.api.execution import Engine, Operation, Results
 from gql_server.server.api.transport.connections import Connections
 from gql_server.server.api.transport.params import Params
 from gql_server.server.api.transport.persisted import PersistedQueries
+from gql_server.server.api.transport.viewing import require_only_viewing
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,10 @@ class ApiResources:
     transfers: TransferLimiter
 
     async def prepare(self, params: Params, caller: Caller) -> Operation:
-        return await self.persisted.prepare(self.engine, params, caller.scope)
+        operation = await self.persisted.prepare(self.engine, params, caller.viewer or caller.scope)
+        if caller.viewer:
+            require_only_viewing(operation)
+        return operation
 
     async def execute(self, operation: Operation, params: Params, caller: Caller) -> bytes:
         return await self.engine.execute(operation, params.variables, Context(self.backend, caller), params.extensions)

@@ -62,6 +62,10 @@ class AppendMessageInput:
     file_ids: list[strawberry.ID] | None = field(
         "Files of the session's owner, from `POST /files`. Only for a USER message or a reply from staff."
     )
+    from_staff: bool = field(
+        "Makes an admin's reply one from staff, even if the session is not taken over. It has their rules.",
+        default=False,
+    )
 
 
 @strawberry.input(description="A field that is left out or null stays as it is.")
@@ -120,6 +124,7 @@ async def append_message(info: Info, input: Annotated[AppendMessageInput, about(
         sender=input.sender,
         metadata=input.metadata,
         file_ids=[parse_id(id, "fileIds") for id in input.file_ids or ()] or None,
+        from_staff=input.from_staff,
     )
     return await appending.append_message(info.context.backend, info.context.scope, new)
 

@@ -12,6 +12,7 @@ from gql_server.base.values import parse_id
 from gql_server.conversations.runs.listing import runs_by_id
 from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions import listing, ratings, rows
+from gql_server.conversations.sessions.branch_reading import BRANCH_REACH, branch_ids
 from gql_server.conversations.sessions.visibility import shown_content
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
@@ -64,6 +65,13 @@ async def alternative_index(root: rows.Message, info: Info) -> int:
 
 async def alternative_count(root: rows.Message, info: Info) -> int:
     return len(await _alternative_ids(root, info))
+
+
+async def branch(root: rows.Message, info: Info) -> list[rows.Message]:
+    if root.sequence is None or root.in_subrun:
+        return []
+    ids = await info.context.loaders.get(branch_ids, (root.session_id, root.id))
+    return await info.context.loaders.each(listing.messages_by_id, ids)
 
 
 @strawberry.type(description="The rating of a reply.")
@@ -121,13 +129,19 @@ class Message(Node):
         "The message that this one answers.", listing.messages_by_id, "in_reply_to_id"
     )
     is_team_message: bool = field("True when it answers another agent, or a message addressed to a team.")
-    from_staff: bool = field("True for a reply that staff wrote, or an admin while the session was taken over.")
+    from_staff: bool = field("True for a reply that staff wrote, or an admin in their place.")
     run: RunRef | None = related(
         "The run that wrote it or, for a user message, the one that it started.", runs_by_id, "run_id"
     )
     alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives, _PLACE)
     alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index, _PLACE)
     alternative_count: int = field("The length of `alternatives`.", alternative_count, _PLACE)
+    branch: list["Message"] = field(
+        f"This message with up to {BRANCH_REACH} before it and {BRANCH_REACH} after, as the transcript would be after "
+        "`selectMessage`. Empty while it is queued, and in a subagent's run.",
+        branch,
+        {**_PLACE, "list_size": 2 * BRANCH_REACH + 1},
+    )
     feedback: Feedback | None = field(
         "The rating that the session's owner gave this reply.", feedback, reads("rating", "rating_comment", "rated_at")
     )

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import strawberry
 from strawberry.scalars import JSON
 
+from gql_server.base.errors import Forbidden
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.catalog.usage.totals import Subject, Totals, totals_of
@@ -57,9 +58,9 @@ class Interrupt(Node):
         "The answer, the client-side tool's result, or the reason for a denial. A user gets none from staff.", response
     )
     created_at: datetime = field("When it was asked.")
-    for_staff: bool = field("True if only an admin can answer or cancel it. The session's owner sees that it waits.")
+    for_staff: bool = field("True if only staff can answer or cancel it. The session's owner sees that it waits.")
     resolved_by: str | None = field(
-        "The subject, or the key's name, of whoever answered or cancelled it. Null unless the caller is an admin.",
+        "The subject, or the key's name, of whoever answered or cancelled it. Null for a user.",
         resolved_by,
     )
     resolved_at: datetime | None = field("When someone answered or cancelled it.")
@@ -218,8 +219,11 @@ def all_interrupts(
     info: Info,
     status: Annotated[enums.InterruptStatus | None, about("Only those in this status.")] = None,
     for_staff: Annotated[bool | None, about("Only those that are for staff, or only those that are not.")] = None,
+    assignee: Annotated[str | None, about('For staff. Only those in sessions of this assignee; "" for none.')] = None,
 ) -> Listing[rows.Interrupt]:
-    return listing.list_interrupts(info.context.scope, status.value if status else None, for_staff)
+    if assignee is not None and not info.context.scope.serves_customers:
+        raise Forbidden("Only staff or an admin can filter by assignee.", field="assignee")
+    return listing.list_interrupts(info.context.scope, status.value if status else None, for_staff, assignee)
 
 
 async def queue_counts(info: Info) -> list[QueueCount]:

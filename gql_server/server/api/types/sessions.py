@@ -193,9 +193,10 @@ class Session(Node):
     )
     taken_over: bool = field("Whether staff answer here, in place of the agents.")
     needs_staff: bool = field(
-        "Whether somebody asked for a person, and nobody has answered yet.", metadata=reads("needs_staff_since")
+        "Whether somebody asked for a person, or wrote while it is taken over, and nobody has answered yet.",
+        metadata=reads("needs_staff_since"),
     )
-    needs_staff_since: datetime | None = field("When that person was first asked for. Null unless `needsStaff`.")
+    needs_staff_since: datetime | None = field("When that wait began. Null unless `needsStaff`.")
     assignee: str | None = field("Who of the staff looks after it. Null for a user.", assignee)
     labels: list[SessionLabel] = field(
         "What a model has judged of it. Empty unless the caller is an admin.", labels, reads("id")
