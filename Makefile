@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Puts Node on PATH for the rest of the line.
 WITH_NODE := node_dir=$$($(BIN)/python -c 'from web.build import node_dir; print(node_dir())') && \
 	export PATH="$$node_dir:$$PATH" &&
-WEB_LINTS := lint-web-console lint-web-clients
+WEB_LINTS := lint-web-console lint-web-clients lint-web-widget
 
 .PHONY: run test test-slow test-firefox lint lint-python $(WEB_LINTS) web-tools programs schema bench pins
 

@@ -23,9 +23,10 @@ from gql_server.base.programs import find_or_install  # noqa: E402
 CLIENT = WEB / "clients/helper"
 SOURCES = {
     "graphiql": [WEB / "graphiql"],
-    # Before the console, which needs its generated types.
+    # Before the console and the widget, which need its generated types.
     "client": [CLIENT, ROOT / "schema.graphql"],
     "console": [WEB / "console", CLIENT / "src", ROOT / "schema.graphql"],
+    "widget": [WEB / "widget", CLIENT / "src"],
 }
 
 

@@ -21,7 +21,7 @@ from gql_server.server.api.routes.files import file_routes
 from gql_server.server.api.routes.transfer import transfer_routes
 from gql_server.server.api.transport.responses import error_response
 from gql_server.server.ops.health import health_routes
-from gql_server.server.ops.pages import CONSOLE, GRAPHIQL, client_package
+from gql_server.server.ops.pages import CONSOLE, GRAPHIQL, client_package, widget_script
 from gql_server.server.ops.service import Service
 
 
@@ -54,6 +54,7 @@ def create_app(
             *health_routes(service, partial(_refuse_all_but_operators, gateway)),
             Route("/", CONSOLE.index),
             Route("/client.tgz", client_package),
+            Route("/widget.js", widget_script),
             CONSOLE.asset_route(),
             GRAPHIQL.asset_route(),
         ],

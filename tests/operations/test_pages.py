@@ -39,6 +39,18 @@ async def test_the_client_package_is_served_without_a_key(start_server):
         assert {"package/dist/index.js", "package/dist/react.d.ts"} <= set(package.getnames())
 
 
+async def test_the_widget_is_small_and_any_page_may_load_it(server):
+    from_tag = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "no-cors"}
+    response = await server.http.get("/widget.js", headers=from_tag)
+    assert response.content == (STATIC / "widget/widget.js").read_bytes()
+    assert response.headers["content-type"] == "text/javascript; charset=utf-8"
+    assert response.headers["access-control-allow-origin"] == "*"
+    assert response.headers["cache-control"] == "public, max-age=300"
+    assert int(response.headers["content-length"]) < 60_000
+    for etag, status in [(response.headers["etag"], 304), ('W/"older"', 200)]:
+        assert (await server.http.get("/widget.js", headers={"If-None-Match": etag})).status_code == status
+
+
 @pytest.mark.parametrize("with_key", [False, True])
 async def test_graphiql_runs_its_examples_and_streams_a_reply(spawn, backend, model, page, with_key):
     model.reply("Streamed", gate := Gate(), "Reply")

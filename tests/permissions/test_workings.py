@@ -258,7 +258,8 @@ TRIED_ROUTES = {
     *("/chat/{handle}", "/chat/{handle}/{id:path}", "/chat/{handle}/{id:path}/stream"),
 }
 ROUTES_THAT_READ_NO_CONVERSATION = {
-    *("/", "/client.tgz", "/assets/{name}", "/graphiql-assets/{name}", "/healthz", "/readyz", "/metrics"),
+    *("/widget.js", "/client.tgz"),
+    *("/", "/assets/{name}", "/graphiql-assets/{name}", "/healthz", "/readyz", "/metrics"),
     *("/import", "/files", "/files/{id}", "/v1/models", "/v1/models/{handle}"),
     *("/agui/{handle}/cancel", "/chat/{handle}/{id:path}/stop", "/v1/chat/completions/{id}/cancel"),
 }

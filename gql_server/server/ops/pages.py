@@ -1,6 +1,7 @@
-"""Serves the built web pages: the console and GraphiQL, and the client package."""
+"""Serves the built web pages: the console and GraphiQL, the widget and the client package."""
 
 import gzip
+import hashlib
 import mimetypes
 from dataclasses import dataclass
 from functools import cache
@@ -40,9 +41,7 @@ class WebApp:
             raise HTTPException(404)
         headers = self._headers("public, max-age=31536000, immutable", vary="Accept-Encoding")
         media_type, _ = mimetypes.guess_type(path)
-        if "gzip" in request.headers.get("accept-encoding", ""):
-            return Response(_compressed(path), media_type=media_type, headers=headers | {"Content-Encoding": "gzip"})
-        return Response(path.read_bytes(), media_type=media_type, headers=headers)
+        return _encoded(request, path.read_bytes(), media_type, headers)
 
     def _headers(self, cache_control: str, vary: str) -> dict[str, str]:
         return {
@@ -62,9 +61,34 @@ def client_package(_: Request) -> Response:
     return Response(path.read_bytes(), media_type="application/gzip", headers={"Cache-Control": "no-cache"})
 
 
+def widget_script(request: Request) -> Response:
+    """The chat for any page. Its address never changes, so a browser asks after five minutes whether it has."""
+    path = STATIC / "widget/widget.js"
+    if not path.exists():
+        return PlainTextResponse("The widget is not built. Run `make run` in the checkout.\n", 404)
+    script = path.read_bytes()
+    headers = {
+        "Access-Control-Allow-Origin": "*",
+        "Cache-Control": "public, max-age=300",
+        "Cross-Origin-Resource-Policy": "cross-origin",
+        "ETag": f'W/"{hashlib.sha256(script).hexdigest()[:16]}"',
+        "Vary": "Accept-Encoding",
+        "X-Content-Type-Options": "nosniff",
+    }
+    if headers["ETag"] in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    return _encoded(request, script, "text/javascript", headers)
+
+
+def _encoded(request: Request, content: bytes, media_type: str | None, headers: dict[str, str]) -> Response:
+    if "gzip" in request.headers.get("accept-encoding", ""):
+        return Response(_compressed(content), media_type=media_type, headers=headers | {"Content-Encoding": "gzip"})
+    return Response(content, media_type=media_type, headers=headers)
+
+
 @cache
-def _compressed(path: Path) -> bytes:
-    return gzip.compress(path.read_bytes(), compresslevel=6)
+def _compressed(content: bytes) -> bytes:
+    return gzip.compress(content, compresslevel=6)
 
 
 CONSOLE = WebApp("console", "assets", f"{POLICY}; style-src 'self'; font-src 'self'; img-src 'self' blob:")

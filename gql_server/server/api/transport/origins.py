@@ -22,7 +22,8 @@ _PROXY_ADVICE = (
     " If the page is the server's own, a proxy must pass the browser's Host header: "
     "in nginx, proxy_set_header Host $http_host."
 )
-FILE_PATH = re.compile(r"/files/[0-9a-f-]{36}$")
+# What is meant for an image or a script tag. A file's URL is its own credential, and the widget is the same for all.
+EMBEDDED_PATH = re.compile(r"/(files/[0-9a-f-]{36}|widget\.js)$")
 
 
 @lru_cache(64)
@@ -103,8 +104,8 @@ class OriginCheck:
         # A foreign name that resolves to loopback makes a foreign page same-origin.
         if not _is_local_host(headers.get(b"host", b"")):
             return "this request's Host is not localhost"
-        # An image or a script tag sends no Origin. A file's URL is meant for one, and is its own credential.
+        # An image or a script tag sends no Origin.
         from_tag = headers.get(b"sec-fetch-site") == b"cross-site" and headers.get(b"sec-fetch-mode") == b"no-cors"
-        if from_tag and not FILE_PATH.search(scope["path"]):
+        if from_tag and not EMBEDDED_PATH.search(scope["path"]):
             return "this request came from a foreign web page"
         return None

@@ -18,9 +18,12 @@ const TOO_LARGE = { message: "This is larger than the server takes.", extensions
 
 export type Api = ReturnType<typeof createApi>;
 
+export const baseOf = (url: string) =>
+  new URL(url.replace(/\/?$/, "/"), (globalThis as { location?: Location }).location?.href);
+
 /** The socket sends unanswered operations again after a reconnect. That is right for reads, so only writes use HTTP. */
 export function createApi({ url, token, lazy = true }: ChatClientOptions) {
-  const base = new URL(url.replace(/\/?$/, "/"), (globalThis as { location?: Location }).location?.href);
+  const base = baseOf(url);
   const endpoint = new URL("graphql", base).href;
   const renewsToken = typeof token === "function";
   const { socket, connection } = createSocket({ url: endpoint, headers, renewsToken, lazy });
@@ -86,19 +89,22 @@ export function createApi({ url, token, lazy = true }: ChatClientOptions) {
   const fileUrl = ({ url }: { url: string }) => new URL(url.replace(/^\//, ""), base).href;
 
   async function post(to: string, body: BodyInit, own: Record<string, string> = {}): Promise<Result> {
-    const request = { method: "POST", body, headers: { ...own, ...(await headers()) } };
-    const response = await fetch(to, request).catch((cause: unknown) => {
-      throw new ChatError("The server can’t be reached. Check your connection and try again.", "NETWORK", { cause });
-    });
-    // What is not JSON comes from a proxy, or was cut short.
-    return (await response.json().catch((cause: unknown) => {
-      if (response.status === 413) return { errors: [TOO_LARGE] };
-      const code = response.status >= 400 && response.status < 500 ? "BAD_REQUEST" : "NETWORK";
-      throw new ChatError(`The server’s answer can’t be read (HTTP ${response.status}).`, code, { cause });
-    })) as Result;
+    return fetchJson(to, { method: "POST", body, headers: { ...own, ...(await headers()) } });
   }
 
   return { socket, connection, subscribe, query, mutate, upload, fileUrl };
+}
+
+export async function fetchJson<Body>(to: string | URL, request?: RequestInit) {
+  const response = await fetch(to, request).catch((cause: unknown) => {
+    throw new ChatError("The server can’t be reached. Check your connection and try again.", "NETWORK", { cause });
+  });
+  // What is not JSON comes from a proxy, or was cut short.
+  return (await response.json().catch((cause: unknown) => {
+    if (response.status === 413) return { errors: [TOO_LARGE] };
+    const code = response.status >= 400 && response.status < 500 ? "BAD_REQUEST" : "NETWORK";
+    throw new ChatError(`The server’s answer can’t be read (HTTP ${response.status}).`, code, { cause });
+  })) as Result & Partial<Body>;
 }
 
 function dataOf({ data, errors }: Result) {

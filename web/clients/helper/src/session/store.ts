@@ -42,6 +42,8 @@ export interface SessionActions {
   readonly resolve: (interruptId: string, answer: Answer) => Promise<void>;
   /** Declines to answer an interrupt. */
   readonly dismiss: (interruptId: string) => Promise<void>;
+  /** A new address for a message's file. The one that came with the message expires. */
+  readonly renewFileUrl: (fileId: string) => Promise<string>;
   readonly loadOlder: () => Promise<void>;
   readonly loadNewer: () => Promise<void>;
   /** Loads the transcript around this message, and not what lies between. False if it is not in the transcript. */
@@ -191,6 +193,11 @@ export function createSessionStore(api: Api, id: string | undefined, onMade: (id
     rate: action((id, rating, comment) => write(operations.RateMessage, { input: { id, rating, comment } })),
     resolve: action((id, answer) => write(operations.ResolveInterrupt, { input: { ...answer, id } })),
     dismiss: action((id) => write(operations.CancelInterrupt, { id })),
+    renewFileUrl: action(async (id) => {
+      const { node } = await api.query(operations.FileAddress, { id });
+      if (node?.__typename !== "File") throw new ChatError("This file has been deleted.", "NOT_FOUND");
+      return api.fileUrl(node);
+    }),
     loadOlder: () => reported(reader?.loadOlder() ?? Promise.resolve()),
     loadNewer: () => reported(reader?.loadNewer() ?? Promise.resolve()),
     showMessage: action(showMessage),

@@ -1,0 +1,18 @@
+// Bundles the widget into the one script that the server serves.
+import { mkdirSync, writeFileSync } from "node:fs";
+
+import { build } from "esbuild";
+import { minify } from "terser";
+
+const directory = "../../gql_server/static/widget";
+
+async function bundle(entry, options) {
+  const common = { bundle: true, minify: true, write: false, target: ["chrome123", "firefox128", "safari17.5"] };
+  return (await build({ entryPoints: [entry], ...common, ...options })).outputFiles[0].text;
+}
+
+const script = await bundle("src/main.ts", { define: { STYLES: JSON.stringify(await bundle("src/styles.css")) } });
+// After esbuild's own minifier the script is still past its limit of 60 kB gzipped.
+const { code } = await minify(script, { ecma: 2020 });
+mkdirSync(directory, { recursive: true });
+writeFileSync(`${directory}/widget.js`, code);
