@@ -10,16 +10,18 @@ import tomli_w
 from gql_server.base.config import Config, Settings
 from gql_server.conversations.backend import open_backend
 from gql_server.server.ops.collector import collect_seldom
+from gql_server.testing.model import ScriptedModel
+from gql_server.testing.postgres import temporary_postgres
+from gql_server.testing.server import SHORT_WAITS
 from tests.support.browser import running_browser
 from tests.support.conversation import Conversation
 from tests.support.installs import build_wheel, install, made_once
-from tests.support.model import ScriptedModel
-from tests.support.postgres import temporary_postgres
 from tests.support.processes import Process, run_command
 from tests.support.servers import running_server
-from tests.support.waiting import in_own_task
+from tests.support.tasks import in_own_task
 
 LAB_MODEL = "lab:scripted"
+USERS_TEST_TOOLS = ("pytest", "pytest-asyncio", "pytest-xdist")
 
 
 def pytest_addoption(parser):
@@ -65,9 +67,8 @@ def garbage_collected_last():
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    with temporary_postgres() as postgres:
-        yield postgres
+def postgres(gql_postgres):
+    return gql_postgres
 
 
 @pytest.fixture
@@ -95,7 +96,7 @@ def make_config(model):
     """The configuration file's content: the provider "lab", short waits, and the given sections over those."""
 
     def make_config(overrides=None):
-        config = {"providers": {"lab": model.provider}, "runs": {"backoff_seconds": 0.02, "drain_seconds": 0.05}}
+        config = {"providers": {"lab": model.provider}, "runs": dict(SHORT_WAITS)}
         return config | {name: config.get(name, {}) | section for name, section in (overrides or {}).items()}
 
     return make_config
@@ -177,7 +178,7 @@ def wheel(tmp_path_factory):
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory, wheel):
     """The `bin` directory of an environment outside the checkout that holds the wheel. Tests share it: add nothing."""
-    return made_once(tmp_path_factory, "installed", lambda venv: install(venv, wheel)) / "bin"
+    return made_once(tmp_path_factory, "installed", lambda venv: install(venv, wheel, *USERS_TEST_TOOLS)) / "bin"
 
 
 @pytest.fixture(scope="session")

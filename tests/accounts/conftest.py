@@ -1,7 +1,7 @@
 import pytest
 
 from tests.accounts.crm import running_crm
-from tests.support.waiting import in_own_task
+from tests.support.tasks import in_own_task
 
 
 @pytest.fixture(autouse=True)

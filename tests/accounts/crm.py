@@ -15,7 +15,7 @@ from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.shared.auth import OAuthToken
 
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 
 REDIRECT_URL = "http://127.0.0.1/signed-in/crm"
 

@@ -1,8 +1,8 @@
 """What an app does with credentials."""
 
+from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import ToolCall
 from tests.support.world import create
 
 FINISH = "mutation($url: String!) { finishSignIn(callbackUrl: $url) { credential { id owner toolServer } } }"

@@ -1,8 +1,8 @@
 """`tenants list`, `apply --all-tenants` and `secrets rotate`."""
 
 from gql_server.catalog.credentials.keyring import Keyring
+from gql_server.testing.postgres import sql
 from tests.accounts.steps import caller, store
-from tests.support.postgres import sql
 
 
 async def test_apply_reaches_every_tenant_that_the_file_fits(server, database_url, cli, tmp_path):

@@ -7,12 +7,13 @@ import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 
 from gql_server.engine import preambles
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.accounts.crm import REDIRECT_URL
 from tests.accounts.steps import DELETE, FINISH, LIST, SET, App, asked, caller, sign_in, store
 from tests.support.conversation import Conversation, attempt, mutate
-from tests.support.model import Gate, ToolCall
-from tests.support.postgres import places_with, sql
-from tests.support.waiting import eventually
+from tests.support.places import places_with
 
 
 @pytest.fixture

@@ -8,13 +8,14 @@ from gql_server.base.config import HOSTED_PROVIDERS, Config
 from gql_server.base.errors import StartupError
 from gql_server.catalog.credentials.keyring import Keyring, embedded_key
 from gql_server.catalog.credentials.store import reencrypt_all
+from gql_server.testing.model import HttpError, ScriptedModel
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.accounts.steps import DELETE, LIST, SET, caller, store
 from tests.providers.vendors import URL_VARIABLES
 from tests.support.conversation import Conversation, attempt, create_agent
 from tests.support.embeddings import MONEY_BACK, REFUNDS, SHIPPING, Embeddings, all_are, fill, found
-from tests.support.model import HttpError, ScriptedModel
-from tests.support.postgres import places_with, sql
-from tests.support.waiting import eventually
+from tests.support.places import places_with
 
 
 @pytest.fixture

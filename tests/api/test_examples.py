@@ -11,10 +11,10 @@ import pytest
 from graphql import NonNullTypeNode, OperationDefinitionNode, OperationType, build_schema, parse, validate
 
 from gql_server.server.api.schema import schema
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import run_when, send
 from tests.support.files import upload_file
-from tests.support.model import ToolCall
-from tests.support.waiting import eventually
 from tests.support.world import create
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import pytest
 from gql_server.base.config import Config
 from gql_server.base.errors import Unavailable
 from gql_server.storage.db.database import open_database
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 
 ONE = Config.model_validate({"database": {"size": 1, "wait_seconds": 30}})
 SLEEPERS = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"

@@ -1,6 +1,6 @@
+from gql_server.testing.model import Gate
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, mutate, run_when
-from tests.support.model import Gate
 from tests.support.transfer import download, jsonl, upload
 
 RATE = """mutation($input: RateMessageInput!) {

@@ -13,9 +13,9 @@ import httpx2
 import websockets
 
 from gql_server.conversations.sessions.rows import INDEXED_AT_ONCE
+from gql_server.testing.model import Drop, HttpError, ToolCall
 from tests.support.conversation import AGENT_MESSAGES, EVENTS, Mirror, attempt
 from tests.support.files import post_file
-from tests.support.model import Drop, HttpError, ToolCall
 
 # A plan's kind, its share of the messages, and the agent that it goes to.
 KINDS = {

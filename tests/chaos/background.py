@@ -6,8 +6,8 @@ from functools import partial
 
 from aiohttp import web
 
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.world import create, mutate
 
 EVENTS = ("message.completed", "run.completed", "run.failed", "interrupt.created", "interrupt.resolved")

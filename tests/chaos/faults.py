@@ -8,7 +8,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import asyncpg
 
-from tests.support.postgres import sql
+from gql_server.testing.postgres import sql
 
 
 class Faults:

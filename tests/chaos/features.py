@@ -3,8 +3,9 @@
 from functools import partial
 from types import SimpleNamespace
 
+from gql_server.testing.postgres import sql
 from tests.support.conversation import create_agent
-from tests.support.postgres import places_with, sql
+from tests.support.places import places_with
 from tests.support.rollouts import assert_each_run_was_counted_once
 from tests.support.world import create
 

@@ -9,12 +9,13 @@ from types import SimpleNamespace
 from aiohttp import web
 from aiohttp.test_utils import TestServer as HttpServer
 
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.chaos.actors import persist
 from tests.support import ledger
 from tests.support.bucket import Store, environment_for
 from tests.support.embeddings import Embeddings
-from tests.support.postgres import places_with, sql
-from tests.support.waiting import eventually
+from tests.support.places import places_with
 
 PUT_DOCUMENT = """mutation($base: ID!, $source: String!) {
   putDocument(input: {knowledgeBaseId: $base, source: $source, title: "Leaflet", text: $source}) { __typename }

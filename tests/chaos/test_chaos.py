@@ -8,13 +8,13 @@ from functools import partial
 import pytest
 
 from gql_server.base.tasks import background as running
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.chaos import actors, background, features, outages, steering, takeovers, usage
 from tests.chaos.faults import Faults
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror
-from tests.support.postgres import sql
 from tests.support.receiver import ENV, Receiver
-from tests.support.waiting import eventually
 
 LEASE_SECONDS = 2
 ATTEMPTS = 5

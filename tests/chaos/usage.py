@@ -3,9 +3,9 @@
 import asyncio
 import random
 
+from gql_server.testing.postgres import sql
 from tests.chaos.actors import new_id, persist
 from tests.support.conversation import attempt
-from tests.support.postgres import sql
 from tests.support.usage import set_budget
 
 THRIFTY, ALLOWANCE = "thrifty", 150

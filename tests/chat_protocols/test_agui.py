@@ -6,8 +6,8 @@ import pytest
 from ag_ui.core import Event
 from pydantic import TypeAdapter
 
+from gql_server.testing.model import Drop, Gate, HttpError, Reasoning, ToolCall
 from tests.chat_protocols.stored import only_session
-from tests.support.model import Drop, Gate, HttpError, Reasoning, ToolCall
 
 pytestmark = pytest.mark.timeout(300)
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from gql_server.testing.model import Drop, Gate, HttpError, Reasoning, ToolCall
 from tests.chat_protocols.stored import only_session
 from tests.support.conversation import Conversation
-from tests.support.model import Drop, Gate, HttpError, Reasoning, ToolCall
 
 pytestmark = pytest.mark.timeout(300)
 

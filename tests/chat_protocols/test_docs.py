@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.chat_protocols.conftest import PROJECT
 from tests.chat_protocols.stored import only_session
 from tests.clients import node
 from tests.support.conversation import mutate
-from tests.support.model import Gate, ToolCall
-from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 

@@ -4,10 +4,10 @@ import base64
 
 import pytest
 
+from gql_server.testing.model import ToolCall
 from tests.chat_protocols.stored import sessions
 from tests.chat_protocols.test_ai_sdk import say, shows
 from tests.support.conversation import create_agent
-from tests.support.model import ToolCall
 from tests.support.world import create
 
 pytestmark = pytest.mark.timeout(300)

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from gql_server.testing.model import Drop, Finish, Gate, ToolCall, call_piece
 from tests.chat_protocols.test_agui import outline, run, user
 from tests.chat_protocols.test_ai_sdk import shows
 from tests.providers.agents import office
 from tests.runs.test_state import add, patch, read
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import Drop, Finish, Gate, ToolCall, call_piece
 
 pytestmark = pytest.mark.timeout(300)
 

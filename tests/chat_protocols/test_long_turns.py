@@ -7,11 +7,11 @@ import pytest
 from gql_server.base.scope import Scope
 from gql_server.conversations.runs.turn_state import current_run, read_turn
 from gql_server.conversations.sessions.store import read_session
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.chat_protocols.stored import only_session
 from tests.clients.users import token
 from tests.support.conversation import mutate
-from tests.support.model import Gate, ToolCall
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("scope", [Scope.admin("default"), Scope("default", "ada")], ids=["admin", "user"])

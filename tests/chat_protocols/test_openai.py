@@ -3,10 +3,10 @@
 import openai
 import pytest
 
+from gql_server.testing.model import Drop, Finish, Gate, HttpError, ToolCall
 from tests.chat_protocols.stored import only_session, sessions
 from tests.clients.users import token
 from tests.support.conversation import create_agent, mutate
-from tests.support.model import Drop, Finish, Gate, HttpError, ToolCall
 
 pytestmark = pytest.mark.timeout(300)
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import pytest
 
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.chat_protocols.stored import only_session, sessions
 from tests.clients.users import token
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate
-from tests.support.model import Gate, ToolCall
-from tests.support.waiting import eventually
 
 
 def ai_sdk(handle, text, chat):

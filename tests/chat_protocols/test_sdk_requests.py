@@ -6,12 +6,12 @@ import openai
 import pytest
 from pydantic import BaseModel
 
+from gql_server.testing.model import ToolCall
 from tests.chat_protocols.stored import only_session
 from tests.chat_protocols.test_openai import LOCATE, assistant, reply, user
 from tests.chat_protocols.test_rights import AGUI, AI_SDK, OPENAI
 from tests.clients.users import token
 from tests.support.conversation import create_agent
-from tests.support.model import ToolCall
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 IMAGE = user([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PIXEL}"}}])

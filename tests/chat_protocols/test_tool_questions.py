@@ -9,11 +9,11 @@ import pytest
 from mcp import Client
 
 from gql_server.engine.tools import mcp_server
+from gql_server.testing.model import ToolCall
 from tests.chat_protocols.test_agui import resume, run, user
 from tests.chat_protocols.test_ai_sdk import say
 from tests.providers.agents import travel
 from tests.support.conversation import create_agent
-from tests.support.model import ToolCall
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 from web import build as web_build
 from web.build import digest, install_packages, node_dir
 

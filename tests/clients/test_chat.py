@@ -5,12 +5,12 @@ from signal import SIGKILL, SIGTERM
 
 import pytest
 
+from gql_server.testing.model import Finish, Gate, HttpError, Reasoning, ToolCall, call_piece
+from gql_server.testing.waiting import eventually
 from tests.clients import users
 from tests.clients.node import PROJECT
 from tests.clients.users import AUTH, ENV, token
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import Finish, Gate, HttpError, Reasoning, ToolCall, call_piece
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(300)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from gql_server.testing.model import Gate, Reasoning
 from tests.clients import users
-from tests.support.model import Gate, Reasoning
 
 THOUGHTS = [f"hm{number} " for number in range(10)]
 WORDS = [f"wörd{number}😀\n" for number in range(45)]

@@ -7,8 +7,8 @@ import pytest
 from aiohttp import test_utils, web
 from playwright.async_api import expect
 
+from gql_server.testing.model import Gate, ToolCall
 from tests.clients.node import ROOT, run
-from tests.support.model import Gate, ToolCall
 
 SECTION = (ROOT / "README.md").read_text().split("## A chat in React\n")[1].split("\n## ")[0]
 COMMANDS, CHAT = re.findall(r"```(?:sh|tsx)\n(.*?)```", SECTION, re.DOTALL)

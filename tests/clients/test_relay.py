@@ -1,8 +1,8 @@
 import pytest
 
+from gql_server.testing.model import Gate
 from tests.clients import users
 from tests.clients.users import token
-from tests.support.model import Gate
 
 
 @pytest.mark.timeout(300)

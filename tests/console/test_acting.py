@@ -7,10 +7,10 @@ import sys
 from aiohttp import test_utils, web
 from playwright.async_api import expect
 
+from gql_server.testing.model import Gate, HttpError, ToolCall, Usage
 from tests.providers.agents import travel
 from tests.support.console import create_agent, create_session
 from tests.support.conversation import run_when, send
-from tests.support.model import Gate, HttpError, ToolCall, Usage
 
 
 async def test_tools_commands_approvals_and_questions(console, start_server, model, tmp_path):

@@ -2,10 +2,10 @@ import json
 
 from playwright.async_api import expect
 
+from gql_server.testing.model import Gate, HttpError, Reasoning
+from gql_server.testing.waiting import eventually
 from tests.support.console import PHONE, create_session
 from tests.support.conversation import Conversation, send
-from tests.support.model import Gate, HttpError, Reasoning
-from tests.support.waiting import eventually
 
 CODE = "```python\ndef retry(times):\n    return 2 ** times\n```"
 

@@ -2,9 +2,9 @@
 
 from playwright.async_api import expect
 
+from gql_server.testing.model import Gate, ToolCall
 from tests.support.console import create_agent
 from tests.support.conversation import send
-from tests.support.model import Gate, ToolCall
 
 # Clicks in the very frame in which the card of the third file takes the place of another.
 CLICK_AS_IT_APPEARS = """() => void new MutationObserver((_, observer) => {

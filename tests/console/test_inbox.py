@@ -4,11 +4,11 @@ import asyncio
 
 from playwright.async_api import expect
 
+from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.console import DESKTOP, PHONE, create_agent, create_session
 from tests.support.conversation import Conversation, mutate, run_when, send
 from tests.support.desk import Desk, read
-from tests.support.model import ToolCall
 
 ASKS_BEFORE_UNLOAD = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
 

@@ -6,12 +6,12 @@ from playwright.async_api import expect
 
 from gql_server.base.clock import database_time
 from gql_server.catalog.auth.keys import create_key
+from gql_server.testing.model import Finish, Gate, HttpError, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.runs import test_pending_calls as pending
 from tests.support.console import create_agent, create_session
 from tests.support.conversation import Conversation, mutate, send
 from tests.support.files import picture
-from tests.support.model import Finish, Gate, HttpError, ToolCall
-from tests.support.waiting import eventually
 from tests.support.world import create
 
 HAND_OVER = """(element, [type, name]) => {

@@ -3,10 +3,10 @@ import json
 from playwright.async_api import expect
 from pytest import approx
 
+from gql_server.testing.model import Gate
+from gql_server.testing.waiting import eventually
 from tests.support.console import create_session
 from tests.support.conversation import run_when, send
-from tests.support.model import Gate
-from tests.support.waiting import eventually
 
 # Scrolls to the very top, waits until the rows there are measured and lie still, and notes where the first one is.
 SCROLL_TO_TOP = """async (scroller) => {

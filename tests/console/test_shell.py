@@ -12,10 +12,10 @@ from gql_server.server.app import create_app
 from gql_server.server.ops.http_server import bind
 from gql_server.server.ops.pages import STATIC
 from gql_server.server.ops.process import serving
+from gql_server.testing.model import Gate
 from tests.support.console import PHONE, create_session
 from tests.support.conversation import run_when, send
-from tests.support.model import Gate
-from tests.support.waiting import in_own_task
+from tests.support.tasks import in_own_task
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
 

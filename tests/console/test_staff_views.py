@@ -7,11 +7,11 @@ import re
 from aiohttp import web
 from playwright.async_api import expect
 
+from gql_server.testing.model import Gate, HttpError, ToolCall
 from tests.support.callers import new_key
 from tests.support.console import create_agent, create_session
 from tests.support.conversation import mutate, run_when, send
 from tests.support.files import pdf
-from tests.support.model import Gate, HttpError, ToolCall
 from tests.support.receiver import SECRET, Receiver
 from tests.support.usage import PRICES
 from tests.support.world import create

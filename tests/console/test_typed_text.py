@@ -3,9 +3,9 @@
 from playwright.async_api import expect
 
 from gql_server.catalog.auth.keys import create_key
+from gql_server.testing.model import Gate, ToolCall
 from tests.support.console import create_agent
 from tests.support.conversation import send
-from tests.support.model import Gate, ToolCall
 
 AGENT = '{ agent(handle: "helper") { name description instructions } }'
 UPDATE = "mutation($input: UpdateAgentInput!) { updateAgent(input: $input) { __typename } }"

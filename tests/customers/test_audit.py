@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from gql_server.server.cli import main
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, attempt, mutate, run_when
 from tests.support.desk import Desk, read, waiting_interrupt
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 ENTRIES = """query($action: String, $target: ID) { auditEntries(action: $action, targetId: $target, last: 500) {
   nodes { actor keyId keyCreatedBy action targetId sessionId owner tool approvedBy }

@@ -12,8 +12,8 @@ from gql_server.conversations.runs.rows import RUNS
 from gql_server.conversations.runs.turns import enqueue_message
 from gql_server.conversations.sessions.change import change_session
 from gql_server.conversations.sessions.inputs import Enqueue
+from gql_server.testing.waiting import eventually
 from tests.api.explaining import Explaining
-from tests.support.waiting import eventually
 
 LANE = Lane("default", "lab")
 

@@ -2,9 +2,9 @@
 
 import json
 
+from gql_server.testing.model import HttpError, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
-from tests.support.model import HttpError, ToolCall
-from tests.support.waiting import eventually
 
 VISIBLE = """query($agent: ID!, $team: ID!) {
   agents { totalCount nodes { handle subagents { handle } } }

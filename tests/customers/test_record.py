@@ -2,8 +2,8 @@
 
 import pytest
 
+from gql_server.testing.model import Gate, ToolCall
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
-from tests.support.model import Gate, ToolCall
 from tests.support.transfer import download, jsonl, upload
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from gql_server.testing.model import Gate, Reasoning, ToolCall
 from tests.permissions.test_workings import CONFIG
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, Mirror, create_agent, mutate, run_when
-from tests.support.model import Gate, Reasoning, ToolCall
 
 PART_EVENTS = """subscription($id: ID!) { sessionEvents(sessionId: $id, partEvents: true) {
   __typename

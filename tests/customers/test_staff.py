@@ -6,11 +6,11 @@ import re
 import pytest
 
 from gql_server.server.api.routes.chat import chat_routes
+from gql_server.testing.waiting import eventually
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.conversation import attempt, mutate
 from tests.support.desk import CALLS, Desk, read, waiting_interrupt
 from tests.support.receiver import ENV, Receiver
-from tests.support.waiting import eventually
 
 ASSIGN = """mutation($id: ID!, $to: String, $replacing: String) {
   assignSession(id: $id, assignee: $to, replacing: $replacing) { session { assignee } }

@@ -1,7 +1,7 @@
+from gql_server.testing.model import Gate
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, Mirror, attempt, create_agent, mutate, read_run
 from tests.support.files import upload_file
-from tests.support.model import Gate
-from tests.support.waiting import eventually
 
 STAFF_LABEL = '<label:staff note="A human member of staff wrote this reply, not you.">'
 

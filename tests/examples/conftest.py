@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from gql_server.testing.waiting import eventually
 from tests.support.processes import Process, environment, run_command
-from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/support-example.md").read_text()

@@ -14,12 +14,12 @@ import pytest
 from aiohttp import test_utils, web
 from playwright.async_api import expect
 
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.examples.conftest import ROOT, Example
 from tests.support.conversation import Conversation, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.processes import Process, environment
-from tests.support.waiting import eventually
 from web.build import node_dir
 
 MANUAL = (ROOT / "docs/copilot-example.md").read_text()

@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 from gql_server import ToolError
+from gql_server.testing.model import ToolCall, Usage
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, attempt, mutate, run_when
 from tests.support.files import pdf, picture, upload_file
-from tests.support.model import ToolCall, Usage
-from tests.support.postgres import places_with, sql
-from tests.support.waiting import eventually
+from tests.support.places import places_with
 from tests.support.world import mutate as mutate_with
 
 MARKER = "zanzibarquokka"

@@ -8,11 +8,11 @@ import tomllib
 
 import pytest
 
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.examples.conftest import ROOT
 from tests.support.conversation import Conversation
-from tests.support.model import ToolCall
 from tests.support.rollouts import rate
-from tests.support.waiting import eventually
 
 PAGE = (ROOT / "docs/experiments.md").read_text()
 STEPS = {re.match(r"\w+ (\w+)", block)[1]: block for block in re.findall(r"```graphql\n(.*?)```", PAGE, re.DOTALL)}

@@ -4,8 +4,8 @@ import pytest
 from aiohttp import test_utils, web
 from playwright.async_api import expect
 
+from gql_server.testing.model import ToolCall
 from tests.support.conversation import mutate
-from tests.support.model import ToolCall
 from web.build import node_dir
 
 WAIT = {"timeout": 30_000}

@@ -11,7 +11,7 @@ from gql_server.base.scope import Scope
 from gql_server.server.api.context import SubjectGone
 from gql_server.server.api.execution import RequestErrors
 from gql_server.storage.feed.entries import Entry
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 
 LOADED = "subscription { items { n loaded } }"
 

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from gql_server.testing.model import ToolCall
 from tests.experiments import tools
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import ToolCall
 
 
 def script(request):

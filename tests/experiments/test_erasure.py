@@ -2,12 +2,12 @@
 
 import pytest
 
+from gql_server.testing.model import Gate
+from gql_server.testing.waiting import eventually
 from tests.retention.test_erasure import MARKER, delete_each_message, delete_each_session, erase_owner
 from tests.support.experiments import create_case, ended, reply_of, run_experiment, start
-from tests.support.model import Gate
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.upkeep import purge
-from tests.support.waiting import eventually
 
 
 async def outlive_retention(admin, user, chats):

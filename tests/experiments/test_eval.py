@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pytest
 import tomli_w
 
+from gql_server.testing.postgres import sql
 from tests.experiments.conftest import calling, script
-from tests.support.postgres import sql
 
 AGENT = {"name": "Desk", "model": "lab:desk", "tools": ["refund"], "instructions": calling(("refund", {"order": "A1"}))}
 PAID = {"agent": "desk", "turns": ["Hi", "Hello.", "Refund A1"], "checks": [{"contains": "paid"}]}

@@ -8,16 +8,16 @@ import pytest
 from gql_server.base.values import new_id
 from gql_server.conversations.experiments.summary import difference_of
 from gql_server.engine.experiments import trials
+from gql_server.testing.model import Gate, HttpError, Usage
+from gql_server.testing.waiting import eventually
 from tests.experiments.conftest import calling, script
 from tests.support import world
 from tests.support.conversation import Conversation, create_agent, mutate
 from tests.support.experiments import create_case, ended, only_result, reply_of, run_experiment, start
 from tests.support.llama import llama_server
-from tests.support.model import Gate, HttpError, Usage
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.rollouts import error_of, rate, save_draft
 from tests.support.usage import count_now, set_budget, usage
-from tests.support.waiting import eventually
 
 CANCEL = "mutation($id: ID!) { cancelExperiment(id: $id) { experiment { status } } }"
 

@@ -9,6 +9,8 @@ from gql_server.conversations.runs.rows import RUNS
 from gql_server.conversations.sessions.store import read_session
 from gql_server.engine.experiments.replay import NOT_RECORDED
 from gql_server.engine.tools.toolbox import ConfiguredToolbox
+from gql_server.testing.model import Gate
+from gql_server.testing.waiting import eventually
 from tests.experiments.conftest import calling, script
 from tests.experiments.tools import CALLS
 from tests.support import world
@@ -16,12 +18,10 @@ from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.conversation import create_agent, mutate, run_when
 from tests.support.experiments import create_case, ended, only_result, reply_of, start
 from tests.support.files import upload_file
-from tests.support.model import Gate
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.receiver import ENV, Receiver
 from tests.support.rollouts import error_of, save_draft
 from tests.support.upkeep import purge
-from tests.support.waiting import eventually
 
 REFUND = ("refund", {"order": "A1"})
 EVERYTHING = """{

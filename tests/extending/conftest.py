@@ -8,7 +8,7 @@ from gql_server.server.ops.http_server import bind
 from gql_server.server.ops.process import serving
 from tests.support.callers import new_key
 from tests.support.servers import Server
-from tests.support.waiting import in_own_task
+from tests.support.tasks import in_own_task
 
 
 @pytest.fixture

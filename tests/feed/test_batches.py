@@ -11,9 +11,9 @@ from gql_server.server.api.execution import batches
 from gql_server.server.api.transport.websocket import Socket
 from gql_server.storage.db.database import Database
 from gql_server.storage.feed import topic
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import mutate
-from tests.support.waiting import eventually
 
 MESSAGES = """subscription($after: String) {
     agentMessage(roles: [USER], after: $after) { message { id content session { id } } }

@@ -7,8 +7,8 @@ import asyncpg
 from gql_server.base.scope import Scope
 from gql_server.base.tasks import cancel_all
 from gql_server.conversations.sessions.streams import session_events
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 
 
 async def test_a_reader_that_fell_behind_goes_back_to_the_table(server, chat):

@@ -4,9 +4,9 @@ import subprocess
 import asyncpg
 
 from gql_server.storage.feed.entries import Log, format_cursor, parse_cursor
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 PAGE = """query($after: String, $first: Int) {
   agentMessages(after: $after, first: $first, roles: [USER, ASSISTANT]) { cursor hasMore events { cursor } }

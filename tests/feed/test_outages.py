@@ -5,12 +5,12 @@ from signal import SIGCONT, SIGSTOP
 import asyncpg
 import pytest
 
+from gql_server.testing.model import Gate
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import AGENT_MESSAGES, Conversation, Mirror, attempt, run_when
-from tests.support.model import Gate
 from tests.support.pooler import transaction_pooler
-from tests.support.postgres import sql
 from tests.support.servers import running_server
-from tests.support.waiting import eventually
 
 QUICK = {"database": {"listener_ping_seconds": 0.5, "wait_seconds": 1}}
 LISTENER = """SELECT pid FROM pg_stat_activity

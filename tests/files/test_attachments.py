@@ -8,13 +8,13 @@ from pathlib import Path
 
 from PIL import Image
 
+from gql_server.testing.model import HttpError, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate
 from tests.support.files import pdf, picture, upload_file
-from tests.support.model import HttpError, ToolCall
-from tests.support.postgres import sql
 from tests.support.transfer import download, jsonl, upload
-from tests.support.waiting import eventually
 
 FILES = """query($id: ID!) { session(id: $id) { messages { nodes { id content
   parts { ... on FilePart { file { id name url } } } } } } }"""

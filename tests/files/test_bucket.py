@@ -6,13 +6,13 @@ from aiohttp import web
 from gql_server.base.errors import BucketFailed
 from gql_server.catalog.files import storage
 from gql_server.catalog.files.references import discard_files_of
+from gql_server.testing.model import ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.bucket import Store, environment_for
 from tests.support.conversation import Conversation
 from tests.support.files import picture, upload_file
-from tests.support.model import ToolCall
-from tests.support.postgres import sql
 from tests.support.upkeep import metrics
-from tests.support.waiting import eventually
 
 BUCKET = {"uploads": {"bucket": "s3://files"}}
 

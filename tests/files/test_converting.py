@@ -13,8 +13,8 @@ from gql_server.catalog.files.converting import Converter, UnreadableFile
 from gql_server.catalog.files.formats import extract_text
 from gql_server.catalog.files.readers.images import scale_image
 from gql_server.catalog.files.readers.reading import Reading
+from gql_server.testing.waiting import eventually
 from tests.support.files import pdf, picture, word
-from tests.support.waiting import eventually
 
 TABLE = "| Plan | Price |\n| --- | --- |\n| Größe M | 9 |"
 

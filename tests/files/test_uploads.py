@@ -16,9 +16,9 @@ from gql_server.base.errors import NotFound, StartupError
 from gql_server.base.scope import Scope
 from gql_server.catalog.files import urls
 from gql_server.catalog.files.references import discard_files_of, keep_files, release_files
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.files import picture, post_file, upload_file
-from tests.support.waiting import eventually
 from tests.support.world import create
 
 FILE = "query($id: ID!) { node(id: $id) { ... on File { name mediaType size url } } }"

@@ -1,10 +1,10 @@
 import asyncio
 
 from gql_server.server.api import authenticator
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.gateway.operations import REPLIES, VIEWER, code_of, new_session, say
 from tests.support.callers import Wire, new_key
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 CREATE = "mutation($input: CreateApiKeyInput!) { createApiKey(input: $input) { secret apiKey { id prefix } } }"
 REVOKE = "mutation($id: ID!) { revokeApiKey(id: $id) { apiKey { revokedAt } } }"

@@ -12,9 +12,9 @@ from gql_server.base.rates import RateLimit
 from gql_server.base.scope import Scope
 from gql_server.conversations.runs.turns import enqueue_message
 from gql_server.conversations.sessions.inputs import Enqueue
+from gql_server.testing.waiting import eventually
 from tests.gateway.operations import APPEND, REPLIES, VIEWER, code_of, new_session
 from tests.support.callers import Wire, new_key, token
-from tests.support.waiting import eventually
 
 ENQUEUE = 'mutation($id: ID) { enqueueMessage(input: {sessionId: $id, content: "hi"}) { run { id } message { id } } }'
 METADATA = "mutation($json: JSON) { createSession(input: {metadata: $json}) { session { id } } }"

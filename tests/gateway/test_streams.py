@@ -8,9 +8,9 @@ import pytest
 
 from gql_server.catalog.auth.keys import revoke_key
 from gql_server.server.api.transport import streams
+from gql_server.testing.waiting import eventually
 from tests.gateway.operations import DELETE_SESSION, EVENTS, REPLIES, code_of, new_session, say
 from tests.support.callers import new_key
-from tests.support.waiting import eventually
 
 SSE = "text/event-stream"
 MULTIPART = "multipart/mixed;boundary=graphql;subscriptionSpec=1.0,application/json"

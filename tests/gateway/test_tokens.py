@@ -13,9 +13,9 @@ from gql_server.base.errors import StartupError, Unauthenticated, Unavailable
 from gql_server.base.scope import Scope
 from gql_server.catalog.auth.jwks import FETCHES_PER_MINUTE, REFRESH_SECONDS, KeySet
 from gql_server.catalog.auth.tokens import TokenVerifier
+from gql_server.testing.waiting import eventually
 from tests.gateway.operations import REPLIES, VIEWER, new_session, say
 from tests.support.callers import JWT_CONFIG, SECRET, claims, token
-from tests.support.waiting import eventually
 
 SIGNERS = {
     "rsa": (rsa.generate_private_key(65537, 2048), "RS256"),

@@ -7,9 +7,9 @@ import uuid
 import pytest
 
 from gql_server.server.api.transport import websocket, ws_protocols
+from gql_server.testing.waiting import eventually
 from tests.gateway.operations import APPEND, DELETE_SESSION, EVENTS, REPLIES, VIEWER, code_of, new_session, say
 from tests.support.callers import Wire, new_key
-from tests.support.waiting import eventually
 
 BROKEN_FRAMES = ["", "{", "[]", "null", "{}", '{"type": []}', '{"type": "next"}', "[" * 50_000, b"{}"]
 

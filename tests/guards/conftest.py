@@ -1,9 +1,9 @@
 import pytest
 
+from gql_server.testing.model import Gate
 from tests.guards import house
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import Gate
 
 VERDICTS = "query($id: ID) { guardVerdicts(sessionId: $id) { nodes { guard stage action } } }"
 FROM_50 = {"properties": {"amount": {"type": "number", "minimum": 50}}}

@@ -2,12 +2,12 @@
 
 import pytest
 
+from gql_server.testing.model import ToolCall
 from tests.chat_protocols.stored import only_session, sessions
 from tests.chat_protocols.test_rights import each_protocol
 from tests.guards.house import CARD
 from tests.support.conversation import create_agent, mutate
-from tests.support.model import ToolCall
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 
 MARK = "[card number]"
 

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from gql_server.base.errors import StartupError
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.guards import house
 from tests.guards.house import CARD
 from tests.support.callers import JWT_CONFIG, token
 from tests.support.conversation import attempt, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.postgres import places_with
-from tests.support.waiting import eventually
+from tests.support.places import places_with
 
 MARK = "[card number]"
 RATE = """mutation ($id: ID!, $comment: String) {

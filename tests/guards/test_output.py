@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from gql_server.testing.model import Gate, Reasoning, ToolCall
+from gql_server.testing.postgres import sql
 from tests.guards import house
 from tests.guards.house import CARD
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 from tests.support.files import upload_file
-from tests.support.model import Gate, Reasoning, ToolCall
-from tests.support.postgres import places_with, sql
+from tests.support.places import places_with
 
 MARK = "[card number]"
 

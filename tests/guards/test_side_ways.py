@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from gql_server import Pending, Rewrite, ToolContext, ToolFile, ToolFinished, ToolStarted
+from gql_server.testing.model import Finish, Gate, ToolCall, call_piece
+from gql_server.testing.waiting import eventually
 from tests.guards import house
 from tests.guards.conftest import CONFIG
 from tests.guards.house import CARD
 from tests.runs.test_streamed_arguments import EVENTS, pieces_until
 from tests.support.conversation import mutate
-from tests.support.model import Finish, Gate, ToolCall, call_piece
-from tests.support.postgres import places_with
-from tests.support.waiting import eventually
+from tests.support.places import places_with
 
 MARK = "[card number]"
 STATE = "query ($id: ID!) { session(id: $id) { state } }"

@@ -7,7 +7,7 @@ from gql_server.base.errors import Unavailable
 from gql_server.storage.jobs.kinds import JobFailure, JobKind, JobLost
 from gql_server.storage.jobs.queue import cancel_jobs, enqueue_job
 from gql_server.storage.jobs.runner import JobRunner
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 
 
 def running(backend, *kinds, lease_seconds=10):

@@ -6,8 +6,8 @@ from aiohttp.test_utils import TestServer as HttpServer
 
 from gql_server.base import programs
 from gql_server.catalog.knowledge import embedders, indexing
+from gql_server.testing.postgres import Postgres
 from tests.support.embeddings import Embeddings
-from tests.support.postgres import Postgres
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 import pytest
 
 from gql_server.catalog.knowledge import indexing, search, vector_index
+from gql_server.testing.model import ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.conversation import Conversation, attempt, create_agent, mutate
 from tests.support.embeddings import MONEY_BACK, all_are
-from tests.support.model import ToolCall
-from tests.support.postgres import sql
 from tests.support.transfer import download, jsonl, upload
-from tests.support.waiting import eventually
 from tests.support.world import create
 
 SEARCH = """query($base: ID!, $query: String!, $groups: [String!], $owner: String) {

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from gql_server.conversations.sessions.citations import markers_in
+from gql_server.testing.model import ToolCall
 from tests.support.conversation import Conversation, create_agent, mutate
-from tests.support.model import ToolCall
 from tests.support.world import create
 
 CITATIONS = "query($id: ID!) { message(id: $id) { citations { marker title source text } } }"

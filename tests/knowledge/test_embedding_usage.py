@@ -3,12 +3,12 @@
 import pytest
 
 from gql_server.catalog.knowledge import indexing
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent
 from tests.support.embeddings import REFUNDS, SHIPPING, all_are, fill, found
-from tests.support.model import ToolCall
 from tests.support.usage import count_now, set_budget, usage
-from tests.support.waiting import eventually
 
 
 async def test_the_tenant_pays_for_indexing_and_an_owner_for_their_searches(start_server, embeddings, model):

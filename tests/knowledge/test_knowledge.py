@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from gql_server.base.scope import Scope
 from gql_server.catalog.knowledge import search, store
 from gql_server.catalog.knowledge.cutting import PASSAGE_CHARACTERS, cut_passages
+from gql_server.testing.model import ToolCall
 from tests.support.conversation import reply_to
-from tests.support.model import ToolCall
 from tests.support.world import create, mutate
 
 SEARCH = """query($ids: [ID!]!, $query: String!) {

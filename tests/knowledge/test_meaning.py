@@ -8,13 +8,13 @@ import pytest
 from gql_server.base.errors import StartupError
 from gql_server.catalog.knowledge import embedders, indexing, vector_index
 from gql_server.storage.db.migrate import migrate
+from gql_server.testing.model import ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import reply_to
 from tests.support.embeddings import MONEY_BACK, REFUNDS, SHIPPING, all_are, fill, found
-from tests.support.model import ToolCall
 from tests.support.pooler import transaction_pooler
-from tests.support.postgres import sql
 from tests.support.servers import running_server
-from tests.support.waiting import eventually
 from tests.support.world import create
 
 

@@ -3,11 +3,11 @@
 import asyncio
 import json
 
+from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent
 from tests.support.files import upload_file
-from tests.support.model import ToolCall
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.world import create
 
 PUT = "mutation($input: PutOwnDocumentInput!) { putOwnDocument(input: $input) { document { id } } }"

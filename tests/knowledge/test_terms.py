@@ -8,7 +8,7 @@ import pytest
 from gql_server.base.search_terms import indexed_terms, query_spellings, word_terms
 from gql_server.catalog.knowledge import passages
 from gql_server.conversations.sessions import reindexing
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 from tests.support.world import create
 
 FIND = """query($base: ID!, $query: String!) {

@@ -4,9 +4,9 @@ import asyncio
 import os
 from signal import SIGCONT, SIGSTOP
 
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 FILL_DISK = """CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device'; END $$"""

@@ -4,10 +4,10 @@ import json
 
 import asyncpg
 
+from gql_server.testing.model import Gate
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import AGENT_MESSAGES, Conversation
-from tests.support.model import Gate
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 PUBLISH = """INSERT INTO events (tenant_id, session_id, number, stamp, owner, kind, created_at, completes, published)
 SELECT 'default', gen_random_uuid(), 1, 1, '', 'SESSION_CHANGED', now(), false, true FROM generate_series(1, $1)"""

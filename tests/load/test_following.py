@@ -4,8 +4,8 @@ import json
 import random
 
 from gql_server.conversations.sessions.messages import narrow_messages
+from gql_server.testing.model import Reasoning, ToolCall
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import Reasoning, ToolCall
 
 PART = """{ id ... on TextPart { text } ... on ReasoningPart { text } ... on ToolCallPart { arguments status } }"""
 EVENTS = f"""subscription($id: ID!, $parts: Boolean!) {{ sessionEvents(sessionId: $id, partEvents: $parts) {{

@@ -13,10 +13,10 @@ from gql_server.conversations.runs.turns import enqueue_message
 from gql_server.conversations.sessions.change import change_session
 from gql_server.conversations.sessions.inputs import Enqueue
 from gql_server.storage.db.group_commit import commit_in_group
+from gql_server.testing.model import Gate
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import Gate
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 ADMIN = Scope.admin("default")
 REFUSE_POISON = """

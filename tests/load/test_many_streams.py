@@ -1,9 +1,9 @@
 import asyncio
 
 from gql_server.engine.providers.endpoint import _Turnstile
+from gql_server.testing.model import Gate
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import AGENT_MESSAGES, mutate
-from tests.support.model import Gate
-from tests.support.waiting import eventually
 
 STREAMS = 110
 

@@ -10,9 +10,9 @@ from gql_server.base import tasks
 from gql_server.base.errors import StatementTimeout, Unavailable
 from gql_server.base.scope import Scope
 from gql_server.server.api.execution import adapter
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, mutate
-from tests.support.waiting import eventually
 
 SEARCH = "query($text: String!) { messages(search: $text) { nodes { id } } }"
 RENAME = 'mutation($id: ID!) { updateSession(input: {id: $id, title: "new"}) { __typename } }'

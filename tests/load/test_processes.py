@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pytest
 
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation
-from tests.support.waiting import eventually
 
 
 def is_running(pid):

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import gql_server
 from gql_server.base import clock
+from gql_server.testing.model import ToolCall, Usage
+from gql_server.testing.postgres import sql
 from tests.support.conversation import Conversation, attempt, create_agent
-from tests.support.model import ToolCall, Usage
-from tests.support.postgres import sql
 from tests.support.usage import set_budget
 
 

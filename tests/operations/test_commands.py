@@ -11,11 +11,11 @@ from click.testing import CliRunner
 
 from gql_server.server.cli import main
 from gql_server.server.commands.database import database_options
+from gql_server.testing.model import Gate
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, run_when, send
-from tests.support.model import Gate
-from tests.support.postgres import sql
 from tests.support.processes import environment
-from tests.support.waiting import eventually
 
 
 def options_of(command):

@@ -23,14 +23,14 @@ from gql_server.base.errors import StartupError
 from gql_server.storage.db.database import connect_once
 from gql_server.storage.db.migrate import migrate
 from gql_server.storage.db.migration_files import MIGRATIONS
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.clients import Client
 from tests.support.conversation import reply_to
 from tests.support.pooler import transaction_pooler
-from tests.support.postgres import sql
 from tests.support.programs import nginx
 from tests.support.transfer import download, jsonl, upload
-from tests.support.waiting import eventually
 from tests.upgrades.release import RELEASES, Release
 
 ROOT = Path(__file__).parents[2]

@@ -13,9 +13,9 @@ import pytest
 from gql_server.storage.db import cluster
 from gql_server.storage.db.embedded import host_database, hosted_url
 from gql_server.storage.db.migrate import migrate
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, reply_to, run_when, send
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

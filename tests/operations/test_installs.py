@@ -48,7 +48,7 @@ async def test_the_lowest_versions_that_are_allowed_do_too(wheel, spawn, tmp_pat
     venv = tmp_path / "venv"
     run(UV, "venv", "--python", sys.executable, venv)
     # From the project's file, because to uv the dependencies of a wheel are not direct ones.
-    run(UV, "pip", "install", "--python", venv, LOWEST, "--requirement", "pyproject.toml", "--extra", "all")
+    run(UV, "pip", "install", "--python", venv, LOWEST, "-r", "pyproject.toml", "--extra=all", "--extra=testing")
     run(UV, "pip", "install", "--python", venv, "--no-deps", wheel)
     run(venv / "bin/python", "-c", IMPORT_EVERYTHING, cwd=tmp_path)
     await assert_serves(venv / "bin", spawn, tmp_path)

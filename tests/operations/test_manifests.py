@@ -14,9 +14,9 @@ from gql_server.catalog.manifest.applying import apply_manifest
 from gql_server.catalog.manifest.format import AgentEntry, KnowledgeBaseEntry, TeamEntry, as_toml
 from gql_server.catalog.manifest.reading import load_manifest
 from gql_server.catalog.manifest.stored import dump_manifest, lock_stored
+from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import ToolCall
 
 PAGE = (Path(__file__).parents[2] / "docs/agents-as-code.md").read_text()
 EXAMPLE = re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1]

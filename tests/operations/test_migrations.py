@@ -8,8 +8,8 @@ from gql_server.base.errors import StartupError
 from gql_server.storage.db import migrate as migrations
 from gql_server.storage.db.migrate import migrate
 from gql_server.storage.db.migration_files import MIGRATIONS, read_migrations
+from gql_server.testing.postgres import sql
 from tests.support.pooler import transaction_pooler
-from tests.support.postgres import sql
 
 FILES = sorted(path.name for path in MIGRATIONS.glob("*.sql"))
 INDEXES = "SELECT indexrelid::regclass::text, indisvalid FROM pg_index WHERE indrelid = $1::text::regclass"

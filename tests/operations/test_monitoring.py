@@ -6,11 +6,11 @@ import pytest
 
 from gql_server.catalog.auth.keys import create_key
 from gql_server.server.ops.logs import Formatter
+from gql_server.testing.model import HttpError
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import reply_to, run_when, send
-from tests.support.model import HttpError
-from tests.support.postgres import sql
 from tests.support.upkeep import metrics
-from tests.support.waiting import eventually
 
 
 async def test_metrics_follow_the_queue_the_runs_and_the_subscribers(start_server, model):

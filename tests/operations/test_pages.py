@@ -10,7 +10,7 @@ from playwright.async_api import expect
 from gql_server.catalog.auth.keys import create_key
 from gql_server.server.api.schema import schema
 from gql_server.server.ops.pages import STATIC
-from tests.support.model import Gate
+from gql_server.testing.model import Gate
 
 
 @pytest.mark.parametrize("path", ["/", "/graphql"])

@@ -2,9 +2,9 @@ import uuid
 
 import pytest
 
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, run_when, send
 from tests.support.llama import llama_server
-from tests.support.waiting import eventually
 
 EVENTS = """subscription($id: ID!) { sessionEvents(sessionId: $id) { cursor ... on MessageDelta { text } } }"""
 STATE = "query($run: ID!) { run(id: $run) { usage { inputTokens outputTokens } session { eventCursor } } }"

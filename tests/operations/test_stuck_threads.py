@@ -2,9 +2,9 @@
 
 import pytest
 
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import ToolCall
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -10,11 +10,11 @@ from gql_server.base.errors import Unavailable
 from gql_server.base.tasks import background, outlast_outage
 from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.catalog.files.references import discard_files_of
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation
 from tests.support.files import upload_file
-from tests.support.postgres import sql
 from tests.support.upkeep import metrics
-from tests.support.waiting import eventually
 
 
 async def test_a_failing_purge_stops_no_other_and_is_named(start_server, database_url, caplog):

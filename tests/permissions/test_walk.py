@@ -12,6 +12,7 @@ from gql_server.catalog.credentials.oauth import start_sign_in
 from gql_server.catalog.credentials.rows import Slot
 from gql_server.server.api.execution.adapter import definition_of
 from gql_server.server.api.permissions import STAFF_FIELDS, AnyCaller, IsAdmin, IsStaff
+from gql_server.testing.postgres import sql
 from tests.accounts.crm import running_crm
 from tests.accounts.steps import store
 from tests.permissions.cases import (
@@ -35,9 +36,8 @@ from tests.permissions.walk import (
     staff_witness,
     user_witness,
 )
-from tests.support.postgres import sql
 from tests.support.receiver import SECRET, Receiver
-from tests.support.waiting import in_own_task
+from tests.support.tasks import in_own_task
 from tests.support.world import Tenant, User, script
 
 pytestmark = pytest.mark.timeout(300)

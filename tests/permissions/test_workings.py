@@ -16,14 +16,15 @@ from gql_server.base.scope import Scope
 from gql_server.catalog.auth.caller import Caller
 from gql_server.server.api.context import Context
 from gql_server.server.app import create_app
+from gql_server.testing.model import HttpError, Reasoning, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.permissions.cases import ADMIN_ONLY_TYPES
 from tests.permissions.walk import EVENT_TYPES, LINKS, Witness, is_for_admins, schema
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, read_run, run_when
 from tests.support.files import upload_file
-from tests.support.model import HttpError, Reasoning, ToolCall, streamed_call
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
+from tests.support.streamed_calls import streamed_call
 from tests.support.world import create
 
 HIDDEN = re.compile(r"hidden_[a-z]+")

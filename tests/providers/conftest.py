@@ -13,8 +13,8 @@ from starlette.routing import Route
 
 from gql_server.base.config import HOSTED_PROVIDERS, Config
 from gql_server.engine.providers.registry import Providers
+from gql_server.testing.waiting import eventually
 from tests.providers.vendors import MODELS, URL_VARIABLES, Vendor
-from tests.support.waiting import eventually
 
 AGENTS = Path(__file__).parent / "agents"
 

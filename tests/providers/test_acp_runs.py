@@ -2,9 +2,9 @@
 
 import pytest
 
+from gql_server.testing.waiting import eventually
 from tests.providers.streams import is_alive
 from tests.support.conversation import Conversation, mutate, parts_of, read_run
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from gql_server.conversations.runs.replies import NOT_MADE, UNKNOWN_OUTCOME
+from gql_server.testing.waiting import eventually
 from tests.providers.agents.functions import cashier, payments
 from tests.support.conversation import Conversation, mutate, parts_of, read_run, reply_of
-from tests.support.waiting import eventually
 
 
 class Agent:

@@ -11,11 +11,11 @@ from starlette.routing import Route
 from gql_server import create_app
 from gql_server.base.errors import StartupError
 from gql_server.catalog.auth.keys import create_key
+from gql_server.testing.model import HttpError, ToolCall
 from tests.providers.agents import functions, shop
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.clients import Client
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
-from tests.support.model import HttpError, ToolCall
 from tests.support.transfer import download, jsonl, upload
 
 FUNCTIONS = {name: {"target": f"{shop.__name__}:{name}"} for name in ("whoami", "orders", "refund", "misbehave")}

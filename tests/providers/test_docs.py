@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from gql_server.testing.model import ToolCall
 from tests.support.clients import Client
 from tests.support.conversation import Conversation, create_agent, parts_of
-from tests.support.model import ToolCall
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ from mcp import Client
 
 from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
 from gql_server.engine.tools import mcp_questions, mcp_server
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.providers.agents import travel
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.upkeep import purge
-from tests.support.waiting import eventually
 
 STDIO = {"command": [sys.executable, travel.__file__]}
 PARTY = {"traveller": "Ada", "seats": 2}

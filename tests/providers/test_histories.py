@@ -11,11 +11,12 @@ from starlette.responses import JSONResponse
 
 from gql_server.base import programs
 from gql_server.conversations.sessions.parts import joined_text
+from gql_server.testing.model import HttpError
+from gql_server.testing.rules import check_chat_completions
 from tests.providers.histories import TOOLS, history
 from tests.providers.streams import call, collect, failure_of, request, said
 from tests.support import rules
 from tests.support.llama import llama_server
-from tests.support.model import HttpError
 
 # Whether a model is deprecated depends on the date.
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")
@@ -33,7 +34,7 @@ async def test_chat_completions(load, model):
     lab = await load(model.provider)
     for seed in SEEDS:
         await collect(lab.stream(request(*(messages := history(seed)), instructions="Be brief.", tools=TOOLS)))
-        rules.check_chat_completions(body := model.requests[-1].body)
+        check_chat_completions(body := model.requests[-1].body)
         assert_nothing_is_lost(messages, body)
         assert "reasoning_content" not in json.dumps(body)
 

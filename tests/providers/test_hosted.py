@@ -12,10 +12,10 @@ from gql_server.base.config import HOSTED_PROVIDERS
 from gql_server.base.errors import RunFailure
 from gql_server.engine.providers.hosted.limits import dropped_settings
 from gql_server.engine.providers.interface import EndPart, Reasoning, Text, ToolCall, ToolSpec, Truncated, Usage
+from gql_server.testing.model import Drop
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
 from tests.providers.vendors import MODELS
 from tests.support.conversation import Conversation
-from tests.support.model import Drop
 
 # Whether a model is deprecated depends on the date.
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")

@@ -5,9 +5,9 @@ import json
 import pytest
 from mcp.server import MCPServer
 
+from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
-from tests.support.model import ToolCall
 
 THINGS = ["invoice", "ticket", "customer", "order", "parcel", "product", "coupon", "meeting", "report", "contract"]
 VERBS = [

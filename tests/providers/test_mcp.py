@@ -14,10 +14,10 @@ from gql_server.catalog.agents.rows import Agent
 from gql_server.catalog.agents.tool_listings import listings_by_server
 from gql_server.engine.tools.interface import ToolContext
 from gql_server.engine.tools.toolbox import ConfiguredToolbox
+from gql_server.testing.waiting import eventually
 from tests.providers.agents import shop
 from tests.providers.agents.tickets import make_server
 from tests.providers.streams import is_alive
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from gql_server.conversations.runs.replies import UNKNOWN_OUTCOME
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.providers.test_tool_files import given_files
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.waiting import eventually
 from web.build import install_packages, node_dir
 
 PROJECT = Path(__file__).parent / "reference_server"

@@ -10,10 +10,10 @@ from gql_server.base.values import storable_text
 from gql_server.engine.providers import interface as ours
 from gql_server.engine.providers.endpoint import _EventDecoder
 from gql_server.engine.providers.openai.think_tags import ThinkTags
+from gql_server.testing.model import Drop, Finish, Gate, HttpError, Reasoning, ToolCall, Usage
+from gql_server.testing.waiting import eventually
 from tests.providers.streams import call, collect, failure_of, only, part, request, said, text_of
 from tests.support.conversation import Conversation, mutate, parts_of
-from tests.support.model import Drop, Finish, Gate, HttpError, Reasoning, ToolCall, Usage
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ import pytest
 from gql_server import RunFailure
 from gql_server.base.tasks import cancel_all
 from gql_server.conversations.runs.replies import NOT_MADE, UNKNOWN_OUTCOME
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.providers.agents import invoicing
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.slow,

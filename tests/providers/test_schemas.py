@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse
 
 from gql_server.engine.providers.interface import ToolSpec
 from gql_server.engine.providers.schemas import portable_schema
+from gql_server.testing.rules import check_chat_completions, check_tool_schema
 from tests.providers.streams import collect, failure_of, request
 from tests.support import rules
 
@@ -117,8 +118,8 @@ def as_json_schema(schema):
         ("groq", "meta-llama/llama-4-scout-17b-16e-instruct", rules.check_groq),
         ("groq", "openai/gpt-oss-120b", rules.check_groq),
         ("mistral", "mistral-large-latest", rules.check_mistral),
-        ("deepseek", "deepseek-chat", rules.check_chat_completions),
-        ("openrouter", "google/gemini-2.5-pro", rules.check_chat_completions),
+        ("deepseek", "deepseek-chat", check_chat_completions),
+        ("openrouter", "google/gemini-2.5-pro", check_chat_completions),
     ],
 )
 @pytest.mark.slow
@@ -162,7 +163,7 @@ async def test_a_compatible_server_takes_any_tool(load, model):
     ],
 )
 def test_a_malformed_schema_is_mended(schema):
-    rules.check_tool_schema(portable_schema(schema))
+    check_tool_schema(portable_schema(schema))
 
 
 def test_an_ordinary_schema_is_left_as_it_is():

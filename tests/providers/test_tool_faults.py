@@ -14,10 +14,10 @@ from starlette.routing import Route
 
 from gql_server.engine.tools.mcp_results import read_result
 from gql_server.engine.tools.threads import STUCK_THREADS
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.providers.agents import shop
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.waiting import eventually
 
 OBJECT = {"type": "object"}
 released = threading.Event()

@@ -5,11 +5,11 @@ import base64
 from starlette.applications import Starlette
 from starlette.routing import Route
 
+from gql_server.testing.model import ToolCall
 from tests.providers.agents import office
 from tests.providers.test_tool_faults import PlainServer
 from tests.support.conversation import Conversation, create_agent, mutate
 from tests.support.files import upload_file
-from tests.support.model import ToolCall
 
 FILES = """query($id: ID!) { session(id: $id) { lastMessage { parts { ... on FilePart { file { name url } } } } } }"""
 

@@ -8,14 +8,14 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from gql_server.engine.providers.openai.request import usual_fields
+from gql_server.testing.model import HttpError
+from gql_server.testing.waiting import eventually
 from tests.files.test_attachments import sizes_of_images
 from tests.providers.streams import failure_of, part, said
 from tests.providers.test_hosted import claude, claude_text
 from tests.support import rules
 from tests.support.conversation import Conversation, create_agent
 from tests.support.files import picture, upload_file
-from tests.support.model import HttpError
-from tests.support.waiting import eventually
 
 # Whether a model is deprecated depends on the date.
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")

@@ -12,7 +12,7 @@ import pytest
 
 from gql_server.client import ApiError, AsyncClient, Client, TextAdded, TextWithdrawn
 from gql_server.client.generated import FollowSession, Interrupt
-from tests.support.model import Gate
+from gql_server.testing.model import Gate
 
 pytestmark = pytest.mark.slow
 

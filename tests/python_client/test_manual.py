@@ -3,10 +3,10 @@
 import re
 import sys
 
+from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.conversation import create_agent
 from tests.support.installs import ROOT
-from tests.support.model import ToolCall
 
 
 async def test_the_examples_run_and_are_strictly_typed(installed, start_server, model, cli, tmp_path):

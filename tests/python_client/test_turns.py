@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 from gql_server.client import ApiError, AsyncClient, NoAnswer, TextAdded, TextWithdrawn, Turn, TurnTimeout
+from gql_server.testing.model import Drop, Gate, HttpError, Reasoning, ToolCall
 from tests.support.conversation import create_agent, mutate
-from tests.support.model import Drop, Gate, HttpError, Reasoning, ToolCall
 
 pytestmark = pytest.mark.slow
 

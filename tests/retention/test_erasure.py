@@ -8,16 +8,16 @@ import asyncio
 import pytest
 
 from gql_server.conversations.deletion import owners
+from gql_server.testing.model import Gate, HttpError, Reasoning, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.providers.agents import functions
 from tests.runs.test_state import add, patch
 from tests.support import world
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate
 from tests.support.files import upload_file
-from tests.support.model import Gate, HttpError, Reasoning, ToolCall
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.upkeep import purge
-from tests.support.waiting import eventually
 
 MARKER = "zanzibarquokka"
 CONFIG = {

@@ -3,10 +3,10 @@
 import pytest
 
 from gql_server.server.api.routes.chat import agui, ai_sdk
+from gql_server.testing.model import HttpError, ToolCall
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import HttpError, ToolCall
-from tests.support.postgres import places_with
+from tests.support.places import places_with
 from tests.support.upkeep import purge
 from tests.support.usage import count_now, set_budget, usage
 

@@ -8,12 +8,12 @@ from gql_server.base.scope import Scope
 from gql_server.conversations.deletion import retention
 from gql_server.conversations.sessions.change import change_session
 from gql_server.storage.feed import purging
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, reply_to, run_when, send
-from tests.support.model import Gate, ToolCall
 from tests.support.transfer import download, jsonl, upload
 from tests.support.upkeep import purge
-from tests.support.waiting import eventually
 from tests.support.world import create
 
 SESSION_EVENTS = """subscription($id: ID!, $after: String) { sessionEvents(sessionId: $id, after: $after) {

@@ -6,10 +6,10 @@ import pytest
 
 from gql_server.catalog.reports.counting import count_outcomes
 from gql_server.catalog.usage.sums import count_calls
+from gql_server.testing.model import HttpError, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, mutate
-from tests.support.model import HttpError, ToolCall
 from tests.support.rollouts import assert_each_run_was_counted_once, rate, save_draft
-from tests.support.waiting import eventually
 
 REPORT = """query($id: ID!, $version: Int, $from: DateTime, $to: DateTime) {
   agentReport(agentId: $id, version: $version, from: $from, to: $to) {

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from gql_server.catalog.reports.counting import count_outcomes
+from gql_server.testing.model import HttpError
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, attempt, mutate, run_when
-from tests.support.model import HttpError
 from tests.support.receiver import ENV, Receiver
 from tests.support.rollouts import answered_by, error_of, publish, rate, read_agent, save_draft
-from tests.support.waiting import eventually
 
 ROLL_BACK = "mutation($id: ID!) { rollBackAgent(id: $id) { agent { rollout { status reason } } } }"
 

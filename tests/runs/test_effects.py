@@ -10,11 +10,11 @@ import pytest
 
 from gql_server.engine.worker import tool_calls
 from gql_server.engine.worker.effects import answer_from_record
+from gql_server.testing.model import Gate, HttpError, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, run_when
-from tests.support.model import Gate, HttpError, ToolCall
 from tests.support.transfer import download, jsonl, upload
-from tests.support.waiting import eventually
 
 EFFECTS = "query($id: ID!) { session(id: $id) { effects { name arguments status result } } }"
 

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from gql_server.engine.worker.reply import batcher
+from gql_server.testing.model import Drop, Gate, HttpError
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
-from tests.support.model import Drop, Gate, HttpError
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("fault", [[HttpError(503)], [HttpError(429)], ["half a", Drop()], ["half a", Gate()]])

@@ -3,8 +3,8 @@ from datetime import datetime
 
 import pytest
 
+from gql_server.testing.model import HttpError, ToolCall
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
-from tests.support.model import HttpError, ToolCall
 
 RUN_EVENTS = """subscription($after: String) {
     sessionListEvents(after: $after, runEvents: true) { session { pendingInterrupts { id } } }

@@ -6,9 +6,9 @@ import re
 from gql_server.catalog.agents.tags import find_handoffs
 from gql_server.conversations.sessions.parts import joined_text
 from gql_server.engine.providers.labels import foreign_texts, joined, label, without_forged_labels
+from gql_server.testing.model import ToolCall
 from tests.providers.streams import call, part, said
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import ToolCall
 
 
 def tags_in(text):

@@ -3,11 +3,11 @@ from signal import SIGCONT, SIGSTOP, SIGTERM
 import pytest
 
 from gql_server.conversations.runs.leases import Lease, LeaseLost, StreamedText, write_deltas, write_fenced
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror, create_agent, read_run, run_when
-from tests.support.model import Gate, ToolCall
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 SHORT_LEASE = {"runs": {"lease_seconds": 1.5}}
 

@@ -5,9 +5,9 @@ import uuid
 
 import pytest
 
+from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import ToolCall
 
 TOOLS = ["remember", "forget", "search_sessions"]
 DELETE = "mutation($id: ID!) { deleteMemory(id: $id) { deletedId } }"

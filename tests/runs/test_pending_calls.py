@@ -8,14 +8,14 @@ import threading
 import pytest
 
 from gql_server import Pending, ToolContext
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, Mirror, attempt, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate, ToolCall
-from tests.support.postgres import sql
 from tests.support.servers import running_server
 from tests.support.transfer import download, jsonl, upload
 from tests.support.usage import set_budget
-from tests.support.waiting import eventually
 
 CALLS = """query($id: ID!) { session(id: $id) { messages(last: 100) { nodes { parts {
   ... on ToolCallPart { id name status result progress progressMessage }

@@ -10,11 +10,11 @@ import pytest
 
 from gql_server import ToolContext, ToolFile
 from gql_server.base.config_file import load_config
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.runs.test_pending_calls import assert_each_prompt_extends_the_last, assistant, call_when, last_says
 from tests.support.conversation import Conversation, create_agent
 from tests.support.files import upload_file
-from tests.support.model import ToolCall
-from tests.support.waiting import eventually
 
 MANUAL = (Path(__file__).parents[2] / "docs/pending-calls.md").read_text()
 SLOW_SERVER = """

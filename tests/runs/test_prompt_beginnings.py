@@ -4,8 +4,8 @@ import json
 import random
 
 from gql_server.base.values import as_stored, as_text
+from gql_server.testing.model import ToolCall
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import ToolCall
 
 UNORDERED = {"zebra": 1e16, "a": [{"long key": -0.0, "é": 1.0, "ab": 1e-7}], "mm": None}
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from gql_server.testing.model import Drop, Finish, Gate, HttpError, Reasoning, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, Mirror, attempt, create_agent, mutate, run_when
-from tests.support.model import Drop, Finish, Gate, HttpError, Reasoning, ToolCall
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 SCHEMA = {"type": "object", "properties": {"stars": {"type": "integer"}}, "required": ["stars"]}
 

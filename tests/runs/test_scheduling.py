@@ -4,9 +4,9 @@ from gql_server.base.scope import Scope
 from gql_server.catalog.agents.store import ensure_tenant
 from gql_server.conversations.runs.turns import enqueue_message
 from gql_server.conversations.sessions.inputs import Enqueue
+from gql_server.testing.model import Gate, HttpError
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, run_when
-from tests.support.model import Gate, HttpError
-from tests.support.waiting import eventually
 
 
 async def running(server):

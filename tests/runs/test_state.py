@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from gql_server.testing.model import ToolCall
 from tests.support.conversation import Conversation, create_agent, mutate
-from tests.support.model import ToolCall
 from tests.support.transfer import download, jsonl, upload
 
 PATCH = """mutation($id: ID!, $patch: JSON!, $version: Int) {

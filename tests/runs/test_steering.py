@@ -1,7 +1,7 @@
 """Messages sent with `ifBusy: STEER`."""
 
+from gql_server.testing.model import Gate, HttpError, ToolCall
 from tests.support.conversation import Conversation, Mirror, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate, HttpError, ToolCall
 
 
 async def joined_run(server, id):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from gql_server.testing.model import Finish, Gate, call_piece
 from tests.support.callers import JWT_CONFIG, SECRET, token
 from tests.support.conversation import Conversation, Mirror, create_agent, run_when
-from tests.support.model import Finish, Gate, call_piece
 
 EVENTS = """subscription($id: ID!, $after: String) {
   sessionEvents(sessionId: $id, after: $after, argumentEvents: true) {

@@ -1,9 +1,9 @@
 from signal import SIGKILL
 
+from gql_server.testing.model import Gate, HttpError, ToolCall, Usage
+from gql_server.testing.waiting import eventually
 from tests.support import ledger
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate, HttpError, ToolCall, Usage
-from tests.support.waiting import eventually
 
 
 def by_agent(**scripts):

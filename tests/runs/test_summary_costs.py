@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from gql_server.testing.model import Drop, Finish, HttpError
 from tests.runs.test_labels import tags_in
 from tests.runs.test_window import (
     TOO_LONG,
@@ -18,7 +19,6 @@ from tests.runs.test_window import (
     summary_of,
 )
 from tests.support.conversation import Conversation, mutate
-from tests.support.model import Drop, Finish, HttpError
 from tests.support.upkeep import purge
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from gql_server.catalog.agents.tags import before_handoff_text, find_handoffs, without_handoff_texts
+from gql_server.testing.model import Gate, HttpError, ToolCall
 from tests.support import world
 from tests.support.conversation import AGENT_MESSAGES, Conversation, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate, HttpError, ToolCall
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ from uuid import uuid4
 
 import pytest
 
+from gql_server.testing.model import Gate, HttpError, Reasoning, Usage
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import AGENT_MESSAGES, Conversation, attempt, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate, HttpError, Reasoning, Usage
-from tests.support.waiting import eventually
 
 
 async def test_model_gets_instructions_goal_and_transcript(server, model):

@@ -7,9 +7,9 @@ from itertools import pairwise
 import pytest
 
 from gql_server.storage.db.database import Database
+from gql_server.testing.model import Gate, HttpError, ToolCall, Usage
+from gql_server.testing.postgres import sql
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import Gate, HttpError, ToolCall, Usage
-from tests.support.postgres import sql
 
 TOO_LONG = HttpError(400, "This model's maximum context length is 100 tokens.", code="context_length_exceeded")
 LM_STUDIO = HttpError(400, "The number of tokens to keep from the initial prompt is greater than the context length")

@@ -7,10 +7,10 @@ import pytest
 from gql_server.conversations.schedules.firing import KEPT_TICKS, tick_jobs
 from gql_server.conversations.schedules.store import delete_schedules_of_owner, lock_schedule, put_schedule
 from gql_server.storage.jobs.runner import CLAIM, JobRunner
+from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support import world
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.waiting import eventually
 
 FIELDS = """id cron timeZone paused nextRunAt owner isReminder lastRun { id }
   ticks(first: 200) { nodes { dueAt outcome reason run { id session { id owner } } } }"""

@@ -1,7 +1,7 @@
 import asyncio
 
+from gql_server.testing.model import Gate, HttpError, Reasoning
 from tests.support.conversation import attempt, mutate, read_run, run_when
-from tests.support.model import Gate, HttpError, Reasoning
 
 
 async def test_the_original_stays_whole_whatever_becomes_of_its_alternative(server, chat, model):

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from gql_server.testing.model import Drop, HttpError, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, Mirror, attempt, create_agent
-from tests.support.model import Drop, HttpError, ToolCall
-from tests.support.waiting import eventually
 
 QUESTION = ToolCall("ask_user", {"question": "?"})
 ANSWERS = [

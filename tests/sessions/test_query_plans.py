@@ -1,8 +1,8 @@
 import pytest
 
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
 
 ROWS_PER_SCAN = """
 SELECT indexrelname, idx_tup_read / idx_scan AS rows FROM pg_stat_user_indexes

@@ -1,9 +1,9 @@
 import asyncio
 from uuid import uuid4
 
+from gql_server.testing.model import Gate
+from gql_server.testing.postgres import sql
 from tests.support.conversation import AGENT_MESSAGES, Conversation, attempt, mutate
-from tests.support.model import Gate
-from tests.support.postgres import sql
 from tests.support.transfer import download, jsonl, upload
 
 

@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support.clients", "tests.support.waiting")
+pytest.register_assert_rewrite("tests.support.clients")

@@ -1,7 +1,7 @@
 """A session as a client drives it, and a client's copy of it that is kept by events alone."""
 
 from gql_server.base.values import new_id
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 
 FRAGMENTS = """
 fragment Message on Message {

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gql_server.catalog.auth.keys import create_key
+from gql_server.testing.model import ToolCall
 from tests.support.conversation import Conversation, create_agent
-from tests.support.model import ToolCall
 
 TOOLS = {"tools": {"refund": {"target": "tests.support.desk:refund"}}}
 CALLS = {

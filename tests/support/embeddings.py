@@ -4,7 +4,7 @@ import random
 
 from aiohttp import web
 
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 from tests.support.world import create
 
 SEARCH = "query($base: ID!, $query: String!) { searchKnowledge(knowledgeBaseIds: [$base], query: $query) { text } }"

@@ -1,6 +1,6 @@
 """Cases and experiments as an admin drives them."""
 
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 from tests.support.world import create
 
 EXPERIMENT = """

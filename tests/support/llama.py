@@ -14,7 +14,7 @@ import numpy as np
 from huggingface_hub import snapshot_download
 
 from gql_server.base import programs
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HYPERPARAMETERS = {

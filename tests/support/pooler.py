@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+from gql_server.testing.waiting import eventually
 from tests.support.programs import pgbouncer
-from tests.support.waiting import eventually
 
 
 @asynccontextmanager

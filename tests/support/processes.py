@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
+from gql_server.testing.waiting import eventually
 from tests.support.clients import Client
-from tests.support.waiting import eventually
 
 COMMAND = Path(sys.executable).with_name("gql-server")
 

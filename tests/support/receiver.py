@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from tests.support.waiting import eventually
+from gql_server.testing.waiting import eventually
 
 SECRET = "whsec_" + base64.b64encode(b"a secret that only these tests know").decode()
 ENV = {"TEST_WEBHOOK_SECRET": SECRET}

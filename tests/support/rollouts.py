@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.postgres import sql
+from gql_server.testing.postgres import sql
 
 AGENT = """version instructions versions { version } draft { version instructions }
 rollout { version percent status reason }"""

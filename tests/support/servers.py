@@ -1,10 +1,9 @@
-"""The server in the test's own process, on a real socket."""
+"""The server on the test's own event loop, so that the test can reach into it."""
 
 from contextlib import asynccontextmanager
 
 from gql_server.server.app import create_app
-from gql_server.server.ops.http_server import bind
-from gql_server.server.ops.process import serving
+from gql_server.testing.server import serving_app
 from tests.support.clients import Client
 
 
@@ -21,12 +20,9 @@ class Server(Client):
 @asynccontextmanager
 async def running_server(settings):
     app = create_app(settings)
-    service = app.state.service
-    with bind("127.0.0.1", 0, "--port") as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        async with serving(service, {listener: app}):
-            server = Server(url, service)
-            try:
-                yield server
-            finally:
-                await server.close()
+    async with serving_app(app) as url:
+        server = Server(url, app.state.service)
+        try:
+            yield server
+        finally:
+            await server.close()

@@ -4,11 +4,12 @@ import json
 import re
 import uuid
 
+from gql_server.testing.model import HttpError, Reasoning, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.files import upload_file
-from tests.support.model import HttpError, Reasoning, ToolCall, streamed_call
-from tests.support.postgres import sql
-from tests.support.waiting import eventually
+from tests.support.streamed_calls import streamed_call
 
 MARK = re.compile(r"mark_[a-z]+_[a-z]+")
 LISTS = ("agents", "teams", "sessions", "messages", "runs")

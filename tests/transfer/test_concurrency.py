@@ -7,9 +7,9 @@ import pytest
 from gql_server.base.config import Config
 from gql_server.conversations.transfer.limiter import TransferLimiter
 from gql_server.conversations.transfer.writer import SessionWriter
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.transfer import NDJSON, download, jsonl, upload
-from tests.support.waiting import eventually
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"

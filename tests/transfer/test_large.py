@@ -1,8 +1,8 @@
 import asyncio
 
 from gql_server.base import pacing, search_terms
+from gql_server.testing.waiting import eventually
 from tests.support.transfer import download, jsonl, upload
-from tests.support.waiting import eventually
 
 SEARCH = "query($search: String) { messages(search: $search) { totalCount } }"
 

@@ -6,9 +6,9 @@ from openai.types.chat import ChatCompletionMessageParam
 from pydantic import TypeAdapter
 
 from gql_server.base.large_json import LARGE
+from gql_server.testing.model import Reasoning
 from tests.support.conversation import Conversation, mutate, reply_to
 from tests.support.files import upload_file
-from tests.support.model import Reasoning
 from tests.support.transfer import download, jsonl, upload
 from tests.support.world import create
 

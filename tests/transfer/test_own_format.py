@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
+from gql_server.testing.model import Gate
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, reply_to, run_when, send
-from tests.support.model import Gate
 from tests.support.transfer import download, jsonl, upload
 from tests.support.world import Tenant, User, create, mutate, script
 

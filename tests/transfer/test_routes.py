@@ -3,10 +3,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.pooler import transaction_pooler
 from tests.support.transfer import NDJSON, download, jsonl, upload
-from tests.support.waiting import eventually
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 OPEN_TRANSACTIONS = (

@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
+from gql_server.testing.model import HttpError, ToolCall, Usage
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent
 from tests.support.files import picture, upload_file
-from tests.support.model import HttpError, ToolCall, Usage
 from tests.support.usage import set_budget
-from tests.support.waiting import eventually
 from tests.support.world import create
 
 MENU = b"# Menu\n\nSardines cost 9 euros."

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import tomli_w
 
+from gql_server.testing.model import Reasoning, ScriptedModel, ToolCall
+from gql_server.testing.postgres import Postgres, sql
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import Reasoning, ScriptedModel, ToolCall
-from tests.support.postgres import Postgres, sql
 from tests.support.processes import Process
 from tests.support.receiver import ENV, Receiver
 from tests.support.world import create

@@ -2,7 +2,7 @@ import pytest
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.usage.totals import totals_of
-from tests.support.postgres import sql
+from gql_server.testing.postgres import sql
 from tests.support.servers import running_server
 from tests.support.usage import count_now, usage
 from tests.upgrades.release import KEEP_FOR_EVER

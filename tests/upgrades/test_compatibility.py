@@ -8,7 +8,7 @@ import pytest
 
 from gql_server.server.api.schema import schema
 from gql_server.storage.db.migration_files import MIGRATIONS, read_migrations
-from tests.support.postgres import sql
+from gql_server.testing.postgres import sql
 from tests.upgrades.release import VERSIONS
 
 COLUMNS = """SELECT table_name, column_name, udt_name, is_nullable = 'NO' AND column_default IS NULL AS required

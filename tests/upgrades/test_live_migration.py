@@ -11,12 +11,12 @@ import pytest
 from gql_server.base.errors import StartupError
 from gql_server.storage.db.migrate import migrate
 from gql_server.storage.db.migration_files import MIGRATIONS
+from gql_server.testing.model import Gate
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation
-from tests.support.model import Gate
-from tests.support.postgres import sql
 from tests.support.transfer import download, jsonl, upload
-from tests.support.waiting import eventually
 from tests.support.world import Tenant, User, script
 from tests.upgrades.release import TABLES
 

@@ -4,10 +4,10 @@ import pytest
 
 from gql_server.base.config import Config
 from gql_server.engine.providers.registry import available_providers
+from gql_server.testing.model import Gate
 from tests.support.conversation import Conversation, create_agent, read_run, run_when
-from tests.support.model import Gate
 from tests.support.servers import running_server
-from tests.support.waiting import in_own_task
+from tests.support.tasks import in_own_task
 
 
 @pytest.mark.slow

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from gql_server.testing.model import ToolCall
+from gql_server.testing.postgres import sql
 from tests.support.conversation import AGENT_MESSAGES, Conversation, mutate, run_when
-from tests.support.model import ToolCall
-from tests.support.postgres import sql
 from tests.support.servers import running_server
 from tests.support.transfer import upload
 from tests.support.usage import calls_of

@@ -5,12 +5,12 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from gql_server.engine.worker import metering
+from gql_server.testing.model import Gate, ToolCall, Usage
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
-from tests.support.model import Gate, ToolCall, Usage
-from tests.support.postgres import sql
 from tests.support.receiver import SECRET, Receiver
 from tests.support.usage import PRICES, SET_BUDGET, count_now, set_budget, usage
-from tests.support.waiting import eventually
 
 SEND = 'mutation { enqueueMessage(input: {content: "More"}) { run { id } } }'
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from gql_server.testing.model import Gate, HttpError, ToolCall, Usage
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import Gate, HttpError, ToolCall, Usage
-from tests.support.postgres import sql
 from tests.support.upkeep import purge
 from tests.support.usage import PRICES, calls_of, count_now, usage
-from tests.support.waiting import eventually
 
 FROM_A_RATING = """{ messages(rating: DOWN) { nodes {
   feedback { comment } run { agentSnapshot { version } modelCalls { request } }

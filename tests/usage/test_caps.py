@@ -7,11 +7,11 @@ import pytest
 
 from gql_server.base.config import Config
 from gql_server.catalog.usage.prices import TokenCounts, tariff_of
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import Gate, ToolCall
-from tests.support.postgres import sql
 from tests.support.usage import PRICES, SET_BUDGET, calls_of, set_budget, usage
-from tests.support.waiting import eventually
 
 TITLES = {"runs": {"title_model": "lab:titler", "lease_seconds": 2}}
 

@@ -3,10 +3,10 @@
 import json
 
 from gql_server.storage.db.migration_files import read_migrations
+from gql_server.testing.model import ToolCall
+from gql_server.testing.postgres import sql
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate
-from tests.support.model import ToolCall
-from tests.support.postgres import sql
 from tests.support.usage import PRICES, count_now
 
 

@@ -5,12 +5,13 @@ import hashlib
 
 import pytest
 
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.callers import new_key
 from tests.support.conversation import Conversation, create_agent, mutate
-from tests.support.postgres import places_with, sql
+from tests.support.places import places_with
 from tests.support.upkeep import purge
 from tests.support.usage import calls_of
-from tests.support.waiting import eventually
 
 MARKER = "zanzibarquokka"
 TOOLS = {f"lookup_{n}": {"target": f"{__name__}:lookup"} for n in range(50)}

@@ -4,11 +4,11 @@ import pytest
 
 from gql_server.base.config import Config
 from gql_server.catalog.usage.prices import TokenCounts, tariff_of
+from gql_server.testing.model import Gate, Usage
+from gql_server.testing.postgres import sql
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, run_when
-from tests.support.model import Gate, Usage
-from tests.support.postgres import sql
 from tests.support.usage import PRICES, calls_of, count_now, usage
-from tests.support.waiting import eventually
 
 
 async def test_groups_filters_and_who_sees_what(start_server, model, client_for):

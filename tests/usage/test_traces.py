@@ -9,10 +9,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from gql_server.base.errors import StartupError
 from gql_server.base.tracing import exporting_traces, is_tracing
+from gql_server.testing.model import ToolCall
 from tests.providers.test_hosted import claude, claude_text
 from tests.support import ledger
 from tests.support.conversation import Conversation, create_agent, run_when
-from tests.support.model import ToolCall
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 

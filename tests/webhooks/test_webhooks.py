@@ -14,11 +14,11 @@ from gql_server.base.config_file import load_config
 from gql_server.base.errors import StartupError
 from gql_server.storage.webhooks.deliveries import delete_deliveries_of
 from gql_server.storage.webhooks.sending import RETRY_SECONDS, webhook_jobs
+from gql_server.testing.model import HttpError, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
-from tests.support.model import HttpError, ToolCall
 from tests.support.receiver import SECRET, Receiver
 from tests.support.upkeep import purge
-from tests.support.waiting import eventually
 
 DELIVERIES = """query($status: DeliveryStatus) { webhookDeliveries(status: $status) {
   nodes { id webhook event status attempts error nextAttemptAt }

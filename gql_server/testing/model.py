@@ -9,14 +9,16 @@ import inspect
 import json
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Any, Self
 
-from tests.support.postgres import sql
-from tests.support.rules import check_chat_completions
-from tests.support.waiting import eventually
+from gql_server.testing.rules import check_chat_completions
+from gql_server.testing.waiting import eventually
+
+Json = dict[str, Any]
 
 
 @dataclass
@@ -28,30 +30,22 @@ class Reasoning:
 class ToolCall:
     name: str
     # A string is sent as it is, valid JSON or not.
-    arguments: dict | str = field(default_factory=dict)
+    arguments: Json | str = field(default_factory=dict)
     id: str | None = None
 
 
-def call_piece(text, name=None):
+def call_piece(text: str, name: str | None = None) -> Json:
     """A step that adds text to a call's arguments. With a name, it begins the call."""
     opening = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function"} if name else {}
     piece = {"index": 0, **opening, "function": {"arguments": text} | ({"name": name} if name else {})}
     return {"choices": [{"index": 0, "delta": {"tool_calls": [piece]}, "finish_reason": None}]}
 
 
-def streamed_call(database_url, name, argument, text):
-    """The steps of a call that ends only once the server has streamed its argument, which gets a random last word."""
-    word = uuid.uuid4().hex
-    is_streamed = partial(sql, database_url, "SELECT 1 FROM deltas WHERE strpos(text, $1) > 0", word)
-    beginning = json.dumps({argument: f"{text} {word}"})[:-1]
-    return [call_piece(beginning, name), Until(is_streamed), call_piece("}"), Finish("tool_calls")]
-
-
 @dataclass
 class Until:
     """Holds a stream until `check` gives something true."""
 
-    check: Callable
+    check: Callable[[], object]
 
 
 @dataclass
@@ -79,93 +73,126 @@ class Drop:
     """Cuts the connection."""
 
 
+class _Flag:
+    """Unlike an asyncio.Event, it can be set and awaited in any thread."""
+
+    def __init__(self) -> None:
+        self.future = Future[None]()
+        # So that a waiter who is cancelled does not cancel it.
+        self.future.set_running_or_notify_cancel()
+
+    def set(self) -> None:
+        with suppress(InvalidStateError):
+            self.future.set_result(None)
+
+    async def wait(self) -> None:
+        if not self.future.done():
+            await asyncio.wrap_future(self.future)
+
+
 class Gate:
     """Holds a stream until released. One that is never released is a stall."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         self.arrivals = 0
-        self._reached = asyncio.Event()
-        self._released = asyncio.Event()
+        self._reached = _Flag()
+        self._released = _Flag()
 
-    async def reached(self):
+    async def reached(self) -> None:
         await asyncio.wait_for(self._reached.wait(), 30)
 
-    def release(self):
+    def block_until_reached(self) -> None:
+        self._reached.future.result(30)
+
+    def release(self) -> None:
         self._released.set()
 
-    async def hold(self):
+    async def hold(self) -> None:
         self.arrivals += 1
         self._reached.set()
         await self._released.wait()
 
 
+Step = str | bytes | float | Json | Reasoning | ToolCall | Until | Usage | Finish | HttpError | Drop | Gate
+Reply = str | Iterable[Step]
+
+
 @dataclass
 class Request:
+    """What the model was asked."""
+
     path: str
-    headers: dict
-    body: dict
+    headers: dict[str, str]
+    body: Json
     # Set if the client went away before the reply's end.
     disconnected: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
-    def messages(self):
-        return self.body["messages"]
+    def messages(self) -> list[Json]:
+        return list(self.body["messages"])
 
     @property
-    def turns(self):
+    def turns(self) -> list[tuple[str, str]]:
         """The prompt as (role, text) pairs."""
         return [(message["role"], _text(message.get("content"))) for message in self.messages]
 
     @property
-    def last_user_text(self):
+    def last_user_text(self) -> str:
         """Messages that follow each other arrive as the paragraphs of one, and this is the last."""
         return next(text for role, text in reversed(self.turns) if role == "user").rpartition("\n\n")[2]
 
     @property
-    def tool_names(self):
+    def tool_names(self) -> list[str]:
         return [tool["function"]["name"] for tool in self.body.get("tools", [])]
 
 
-def _text(content):
+def _text(content: list[Json] | str | None) -> str:
     return "".join(part.get("text", "") for part in content) if isinstance(content, list) else content or ""
+
+
+def _repeat(request: Request) -> Reply:
+    return ["Reply to: ", request.last_user_text]
 
 
 class ScriptedModel:
     """Answers with the queued replies in turn, then with `script(request)`, which may be async."""
 
-    def __init__(self):
-        self.requests = []
+    def __init__(self) -> None:
+        self.requests: list[Request] = []
         # How many answers it has sent to their end, with their usage.
         self.finished = 0
-        self.script = lambda request: ["Reply to: ", request.last_user_text]
-        self._replies = deque()
-        self._handlers = set()
+        self.script: Callable[[Request], Reply | Awaitable[Reply]] = _repeat
+        self._replies = deque[Reply]()
+        self._handlers = set[asyncio.Task[Any]]()
 
-    def reply(self, *steps):
+    def reply(self, *steps: Step) -> None:
+        """Queues the answer to one request."""
         self._replies.append(steps)
 
-    async def __aenter__(self):
+    async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._handle, "127.0.0.1", 0, backlog=2048)
         self.base_url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
         self.provider = {"kind": "openai", "base_url": self.base_url}
         return self
 
-    async def __aexit__(self, *_):
+    async def __aexit__(self, *_: object) -> None:
         self._server.close()
         for handler in self._handlers:
             handler.cancel()
         await asyncio.gather(*self._handlers)
 
-    async def _handle(self, reader, writer):
-        self._handlers.add(asyncio.current_task())
+    async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        handler = asyncio.current_task()
+        assert handler
+        self._handlers.add(handler)
         with suppress(asyncio.CancelledError, asyncio.IncompleteReadError, ConnectionError):
             try:
                 await self._exchange(reader, writer)
             finally:
                 writer.close()
-        self._handlers.discard(asyncio.current_task())
+        self._handlers.discard(handler)
 
-    async def _exchange(self, reader, writer):
+    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
         headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
         if start.startswith("GET"):  # it states no window
@@ -188,7 +215,7 @@ class ScriptedModel:
             await asyncio.gather(answer, hang_up, return_exceptions=True)
         return None
 
-    async def _answer(self, request, writer):
+    async def _answer(self, request: Request, writer: asyncio.StreamWriter) -> None:
         try:
             check_chat_completions(request.body)
         except AssertionError as broken:
@@ -217,15 +244,15 @@ class ScriptedModel:
 
 
 class _Stream:
-    def __init__(self, writer, model):
+    def __init__(self, writer: asyncio.StreamWriter, model: str) -> None:
         self._writer = writer
         self._envelope = {"id": f"chat-{uuid.uuid4()}", "object": "chat.completion.chunk", "created": 1, "model": model}
         self._begun = False
         self._tool_calls = 0
         self._usage = Usage()
-        self._finish = None
+        self._finish: str | None = None
 
-    def send(self, step):
+    def send(self, step: Step) -> None:
         match step:
             case str():
                 self._delta({"content": step})
@@ -244,7 +271,7 @@ class _Stream:
             case _:
                 raise TypeError(f"not a step: {step!r}")
 
-    def end(self):
+    def end(self) -> None:
         self._delta({}, self._finish or ("tool_calls" if self._tool_calls else "stop"))
         read, written = self._usage.input_tokens, self._usage.output_tokens
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
@@ -252,7 +279,7 @@ class _Stream:
         self._write(b"data: [DONE]\n\n")
         self._write(b"")
 
-    def refuse(self, error):
+    def refuse(self, error: HttpError) -> None:
         body = json.dumps({"error": {"message": error.message, "type": "error", "code": error.code}}).encode()
         headers = {"Content-Type": "application/json", "Content-Length": len(body)}
         if error.retry_after is not None:
@@ -260,7 +287,7 @@ class _Stream:
         self._head(error.status, headers)
         self._writer.write(body)
 
-    def _tool_call(self, call):
+    def _tool_call(self, call: ToolCall) -> None:
         arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
         half = len(arguments) // 2
         opening = {"id": call.id or f"call_{uuid.uuid4().hex[:12]}", "type": "function"}
@@ -271,16 +298,16 @@ class _Stream:
             self._delta({"tool_calls": [{"index": self._tool_calls, **piece}]})
         self._tool_calls += 1
 
-    def _delta(self, delta, finish_reason=None):
+    def _delta(self, delta: Json, finish_reason: str | None = None) -> None:
         delta = delta if self._begun else {"role": "assistant", **delta}
         self.send({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
 
-    def _write(self, data):
+    def _write(self, data: bytes) -> None:
         if not self._begun:
             self._head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         self._writer.write(b"%x\r\n%s\r\n" % (len(data), data))
 
-    def _head(self, status, headers):
+    def _head(self, status: int, headers: Mapping[str, object]) -> None:
         self._begun = True
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         self._writer.write(f"HTTP/1.1 {status} Scripted\r\nConnection: close\r\n{lines}\r\n".encode())

@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import shutil
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 import asyncpg
 
@@ -17,7 +19,7 @@ SETTINGS = {"fsync": "off", "full_page_writes": "off", "max_connections": "200"}
 SHARED_MEMORY = Path("/dev/shm")
 
 
-async def sql(url, statement, *args):
+async def sql(url: str, statement: str, *args: object) -> list[asyncpg.Record]:
     """Runs one statement on a connection of its own, and returns its rows."""
     connection = await asyncpg.connect(url, statement_cache_size=0)
     try:
@@ -26,21 +28,8 @@ async def sql(url, statement, *args):
         await connection.close()
 
 
-async def places_with(db, text):
-    """Every `table.column` in the database that holds the text, as text, inside JSON or as bytes."""
-    columns = await db.fetch(
-        """SELECT table_name, column_name FROM information_schema.columns
-        JOIN information_schema.tables USING (table_schema, table_name)
-        WHERE table_schema = current_schema() AND table_type = 'BASE TABLE'"""
-    )
-    searches = (
-        f"""SELECT '{table}.{column}' FROM "{table}" WHERE "{column}"::text ~* $1""" for table, column in columns
-    )
-    return {place for (place,) in await db.fetch(" UNION ".join(searches), f"{text}|{text.encode().hex()}")}
-
-
 @contextmanager
-def temporary_postgres():
+def temporary_postgres() -> Iterator["Postgres"]:
     """Its files are in memory where there is room, since each test copies and deletes hundreds of them."""
     in_memory = SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free > 8 * 2**30
     with (
@@ -50,35 +39,35 @@ def temporary_postgres():
         yield postgres
 
 
-def _name_in(url):
+def _name_in(url: str) -> str:
     return url.partition("?")[0].rpartition("/")[2]
 
 
 class Postgres:
-    def __init__(self, directory, **settings):
+    def __init__(self, directory: Path, **settings: str) -> None:
         self.cluster = Cluster(directory / "postgres", SETTINGS | settings)
         self.socket_dir = self.cluster.socket_dir
         self.bin_dir = self.cluster.bin_dir
         self.url = self.cluster.url
         self._numbers = itertools.count()
-        self._discarded = []
+        self._discarded: list[str] = []
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         self.cluster.start()
         with ThreadPoolExecutor() as thread:
             thread.submit(asyncio.run, self._migrate()).result()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.cluster.stop()
 
-    async def _migrate(self):
+    async def _migrate(self) -> None:
         await migrate(self.url)
         await sql(socket_url(self.socket_dir, "template1"), "CREATE DATABASE migrated TEMPLATE postgres")
         # A first connection writes a cache of the catalog, which the copies then have too.
         await sql(socket_url(self.socket_dir, "migrated"), "SELECT")
 
-    async def create_database(self, template="migrated", options=""):
+    async def create_database(self, template: str = "migrated", options: str = "") -> str:
         name = f"test_{next(self._numbers)}"
         connection = await asyncpg.connect(self.url)
         try:
@@ -91,19 +80,19 @@ class Postgres:
             await connection.close()
         return socket_url(self.socket_dir, name)
 
-    async def drop_database(self, url):
+    async def drop_database(self, url: str) -> None:
         await sql(self.url, f"DROP DATABASE {_name_in(url)} WITH (FORCE)")
 
-    def discard_database(self, url):
+    def discard_database(self, url: str) -> None:
         """Has it dropped one test later. While its connections are still closing, a drop would sleep for 0.1 s."""
         self._discarded.append(_name_in(url))
 
-    async def start(self):
+    async def start(self) -> None:
         await asyncio.to_thread(self.cluster.start)
 
-    async def stop(self):
+    async def stop(self) -> None:
         await asyncio.to_thread(self.cluster.stop)
 
-    async def restart(self):
+    async def restart(self) -> None:
         await self.stop()
         await self.start()
