@@ -8,6 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Puts Node on PATH for the rest of the line.
 WITH_NODE := node_dir=$$($(BIN)/python -c 'from web.build import node_dir; print(node_dir())') && \
 	export PATH="$$node_dir:$$PATH" &&
+CLIENT_TYPES := gql_server/client/generated.py
 WEB_LINTS := lint-web-console lint-web-clients lint-web-widget
 
 .PHONY: run test test-slow test-firefox lint lint-python $(WEB_LINTS) web-tools programs schema bench pins
@@ -38,6 +39,7 @@ lint-python: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/gql-server schema | diff -u schema.graphql - || { echo 'schema.graphql is stale: run make schema'; exit 1; }
+	$(BIN)/python generate_client.py | diff -u $(CLIENT_TYPES) - || { echo '$(CLIENT_TYPES) is stale: run make schema'; exit 1; }
 
 $(WEB_LINTS): lint-web-%: web-tools
 	$(WITH_NODE) npm --prefix web/$* run lint
@@ -50,8 +52,9 @@ web-tools: .venv/.dev
 programs: .venv/.dev
 	$(BIN)/python -m tests.support.programs
 
-schema: .venv/.run
+schema: .venv/.dev
 	schema=$$($(BIN)/gql-server schema) && printf '%s\n' "$$schema" > schema.graphql
+	types=$$($(BIN)/python generate_client.py) && printf '%s\n' "$$types" > $(CLIENT_TYPES)
 
 bench: .venv/.dev
 	$(BIN)/python -m bench $(ARGS)

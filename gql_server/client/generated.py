@@ -133,7 +133,7 @@ class Message(Model):
     sender: str | None
     """Who wrote on that channel, such as a chat id or an address."""
     from_staff: bool
-    """True for a reply that staff wrote, or an admin while the session was taken over."""
+    """True for a reply that staff wrote, or an admin in their place."""
     is_team_message: bool
     """True when it answers another agent, or a message addressed to a team."""
     metadata: Any
@@ -212,7 +212,7 @@ class Interrupt(Model):
     request: Any
     """What is being asked. If it is for staff, a user gets only the tool's name."""
     for_staff: bool
-    """True if only an admin can answer or cancel it. The session's owner sees that it waits."""
+    """True if only staff can answer or cancel it. The session's owner sees that it waits."""
     expires_at: datetime | None
     """When the run goes on without an answer."""
     tool_call: ToolCallPart | None
