@@ -35,6 +35,8 @@ ROWS: dict[str, Callable[[Lab], AsyncIterator[Report] | Awaitable[Report]]] = {
     "fan-out": delivery.fan_out,
     "idle": delivery.idle_subscribers,
     "turns": turns.whole_turns,
+    "real-turns": turns.real_turns,
+    "stored": turns.stored_bytes,
     "guards": turns.guarded_turns,
     "first-delta": turns.first_delta,
     "streaming": streaming.streaming_replies,

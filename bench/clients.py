@@ -5,6 +5,7 @@ import os
 from base64 import b64encode
 from collections.abc import Callable
 from typing import Any, cast
+from urllib.parse import urlencode
 
 import httptools
 import orjson
@@ -18,7 +19,7 @@ class Http(asyncio.Protocol):
     """One kept-alive connection, one request at a time."""
 
     def __init__(self, port: int, key: str) -> None:
-        self._headers = f"Host: {HOST}:{port}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n"
+        self._headers = f"Host: {HOST}:{port}\r\nAuthorization: Bearer {key}\r\n"
         self._port = port
         self._transport: asyncio.Transport | None = None
         self._response: asyncio.Future[bytes] | None = None
@@ -26,8 +27,14 @@ class Http(asyncio.Protocol):
         self.on_chunk: Callable[[bytes], None] | None = None
 
     def request(self, path: str, body: Any) -> bytes:
-        content = orjson.dumps(body)
-        return f"POST {path} HTTP/1.1\r\n{self._headers}Content-Length: {len(content)}\r\n\r\n".encode() + content
+        return self._written(path, "application/json", orjson.dumps(body))
+
+    def form(self, path: str, fields: dict[str, str]) -> bytes:
+        return self._written(path, "application/x-www-form-urlencoded", urlencode(fields).encode())
+
+    def _written(self, path: str, media_type: str, content: bytes) -> bytes:
+        about_content = f"Content-Type: {media_type}\r\nContent-Length: {len(content)}\r\n"
+        return f"POST {path} HTTP/1.1\r\n{self._headers}{about_content}\r\n".encode() + content
 
     async def connect(self) -> None:
         await asyncio.get_running_loop().create_connection(lambda: self, HOST, self._port)
@@ -74,7 +81,7 @@ class Http(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._response and not self._response.done():
-            if (status := self._parser.get_status_code()) == 200:
+            if (status := self._parser.get_status_code()) in (200, 201):
                 self._response.set_result(b"".join(self._chunks))
             else:
                 self._response.set_exception(WrongAnswer(status, b"".join(self._chunks)[:600]))

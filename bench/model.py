@@ -2,10 +2,13 @@
 
 `instant` gets one chunk. `pause` gets the same at once, and the end a little later. `paced N` gets N tokens at 30 a
 second, each of which spells the time at which it was due. `repeat N TEXT` gets the text N times, in a chunk each, and
-`call NAME` a call of that tool. A message that is too long to be a script gets what `instant` does.
+`call NAME` a call of that tool. `say TEXT` gets the text. `work N` gets a call of a tool, and that tool's result gets
+what `instant` does, but only if the request holds all of the real agent and N earlier turns. A message that is too
+long to be a script gets what `instant` does.
 """
 
 import asyncio
+import itertools
 import sys
 import time
 from typing import Any, cast
@@ -13,6 +16,8 @@ from typing import Any, cast
 import httptools
 import orjson
 import uvloop
+
+from bench import shop
 
 REPLY = "Scripted reply."
 TOKENS_PER_SECOND = 30
@@ -40,6 +45,28 @@ _WHOLE = _chunk({"role": "assistant", "content": REPLY})
 # The format is as long as the four digits that replace it.
 _TOKEN = _chunk({"content": " %04x"})
 _END = _chunk({}, "stop") + _event(b"[DONE]") + b"0\r\n\r\n"
+_CALL_NUMBERS = itertools.count()
+_DESCRIPTIONS = {name: tool.__doc__ for name, tool in shop.TOOLS.items()}
+_SHORTEST_EARLIER_MESSAGE = 190
+
+
+def _call(name: str, arguments: str) -> bytes:
+    function = {"name": name, "arguments": arguments}
+    call = {"index": 0, "id": f"call_{next(_CALL_NUMBERS)}", "type": "function", "function": function}
+    return _HEAD + _chunk({"role": "assistant", "tool_calls": [call]}) + _END
+
+
+def _is_whole(request: dict[str, Any], earlier_turns: int) -> bool:
+    """Whether the server has sent the real agent's instructions and tools, and the earlier turns."""
+    instructions, *said = request["messages"]
+    functions = [tool["function"] for tool in request.get("tools", ())]
+    earlier = [one["role"] for one in said if len(one.get("content") or "") >= _SHORTEST_EARLIER_MESSAGE]
+    return (
+        shop.INSTRUCTIONS in instructions["content"]
+        and {function["name"]: function["description"] for function in functions} == _DESCRIPTIONS
+        and all(function["parameters"]["properties"].keys() == {"order", "reason", "limit"} for function in functions)
+        and earlier == ["user", "assistant"] * earlier_turns
+    )
 
 
 class Completions(asyncio.Protocol):
@@ -58,7 +85,10 @@ class Completions(asyncio.Protocol):
         if not self._body:  # a question about its window
             self._write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
             return
-        script, self._body = orjson.loads(self._body)["messages"][-1]["content"], bytearray()
+        request, self._body = orjson.loads(self._body), bytearray()
+        messages = request["messages"]
+        has_result = messages[-1]["content"] == shop.RESULT
+        script = messages[-3 if has_result else -1]["content"]
         match script.split(maxsplit=2) if len(script) <= LONGEST_SCRIPT else ["instant"]:
             case ["instant"]:
                 self._write(_HEAD + _WHOLE + _END)
@@ -71,10 +101,13 @@ class Completions(asyncio.Protocol):
             case ["repeat", count, text]:
                 self._write(_HEAD + _chunk({"content": text}) * int(count) + _END)
             case ["call", name]:
-                call = {"index": 0, "id": "call_1", "type": "function", "function": {"name": name, "arguments": "{}"}}
-                self._write(_HEAD + _chunk({"tool_calls": [call]}) + _END)
+                self._write(_call(name, "{}"))
+            case ["say", *words]:
+                self._write(_HEAD + _chunk({"role": "assistant", "content": " ".join(words)}) + _END)
+            case ["work", count] if _is_whole(request, int(count)):
+                self._write(_HEAD + _WHOLE + _END if has_result else _call("look_up_7", '{"order": "A1"}'))
             case _:
-                self._write(b"HTTP/1.1 400 Unknown script\r\nContent-Length: 0\r\n\r\n")
+                self._write(b"HTTP/1.1 400 Unknown script or incomplete prompt\r\nContent-Length: 0\r\n\r\n")
 
     def _pace(self, left: int, due: float) -> None:
         self._write(_TOKEN % (int(due * 1000) % _CLOCK_WRAP) if left else _END)

@@ -1,13 +1,18 @@
 """Starts the product and its peers, on loopback. Peers are installed into a cache on first use."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+import jwt
+
+from bench import shop
 from bench.clients import HOST
 from bench.data import Store
 from bench.lab import BASELINE, PRODUCT, Lab, Server
@@ -47,7 +52,11 @@ async def versions(lab: Lab, store: Store, model: Server | None = None) -> list[
 async def _serve(lab: Lab, name: str, command: list[object], store: Store, model: Server | None) -> Server:
     provider = f'[providers.lab]\nkind = "openai"\nbase_url = "http://{HOST}:{model.port}/v1"\n' if model else ""
     config = lab.directory / "gql-server.toml"
-    config.write_text(LIMITS + provider)
+    # A model is sent every tool, as by the peers. The baseline has no search for tools to turn off.
+    listed = f"[runs]\nlisted_tools = {len(shop.TOOLS)}\n" if name != BASELINE else ""
+    tools = "".join(f'[tools.{tool}]\ntarget = "shop:{tool}"\n' for tool in shop.TOOLS if model)
+    shutil.copy(shop.__file__, lab.directory)
+    config.write_text(LIMITS + provider + listed + tools)
     flags = ["--require-auth", "--database-url", store.url, "--config", config, *([] if model else ["--no-worker"])]
     server = await _guarded(lab, await lab.serve(name, [*command, *flags, "--port"]))
     for key in store.admin_keys.values() if model else []:
@@ -62,7 +71,7 @@ async def graphql_peers(lab: Lab, store: Store) -> list[Server]:
 
 
 async def scripted_model(lab: Lab) -> Server:
-    return await lab.serve("model", [sys.executable, HERE / "model.py"])
+    return await lab.serve("model", [sys.executable, "-m", "bench.model"], {"PYTHONPATH": str(HERE.parent)})
 
 
 async def mercurius(lab: Lab, store: Store) -> Server:
@@ -80,14 +89,7 @@ async def strawberry(lab: Lab, store: Store) -> Server:
 
 async def aegra(lab: Lab, store: Store, model: Server) -> Server:
     """In its durable mode: runs are queued in Redis and leased in Postgres. Redis counts as part of the server."""
-
-    def install(directory: Path) -> None:
-        python = programs.install("python=3.12") / "python3.12"
-        uv, venv = COMMAND.with_name("uv"), directory / "venv"
-        _run(uv, "venv", "--quiet", "--clear", "--python", python, venv)
-        _run(uv, "pip", "install", "--quiet", "--python", venv, "-r", directory / "requirements.txt")
-
-    directory = _installed("aegra", "requirements.txt", install)
+    directory = _python_peer("aegra")
     redis_server = programs.find_or_install("redis-server", "redis-server")
     redis = await lab.serve("Redis", [redis_server, "--bind", HOST, "--save", "", "--port"])
     env = {
@@ -105,9 +107,39 @@ async def aegra(lab: Lab, store: Store, model: Server) -> Server:
         "MODEL_URL": f"http://{HOST}:{model.port}/v1",
         "USER_KEYS": " ".join(user.key for user in store.users),
     }
-    server = await lab.serve("Aegra", [directory / "venv/bin/python", *UVICORN, "aegra_api.main:app", "--port"], env)
+    command = [directory / "venv/bin/python", *UVICORN, "--app-dir", directory, "aegra_api.main:app", "--port"]
+    server = await lab.serve("Aegra", command, env)
     server.processes += redis.processes
     return await _guarded(lab, server, "/threads")
+
+
+async def agentos(lab: Lab, store: Store, model: Server, url: str) -> tuple[Server, dict[str, str]]:
+    """Agno's server, on the database at `url`. Also gives a token for each user, by their key of ours."""
+    directory, secret = _python_peer("agentos"), secrets.token_hex(32)
+    env = {
+        "DATABASE_URL": url.replace("postgresql:", "postgresql+psycopg:"),
+        "JWT_SECRET": secret,
+        "AGNO_TELEMETRY": "false",
+        "MODEL_URL": f"http://{HOST}:{model.port}/v1",
+    }
+    server = await lab.serve(
+        "Agno", [directory / "venv/bin/python", *UVICORN, "--app-dir", directory, "app:app", "--port"], env
+    )
+    claims = {"scopes": ["agents:run", "sessions:write"], "exp": time.time() + 86_400}
+    tokens = {user.key: jwt.encode({"sub": user.owner, **claims}, secret) for user in store.users}
+    return await _guarded(lab, server, "/agents/plain/runs"), tokens
+
+
+def _python_peer(name: str) -> Path:
+    def install(directory: Path) -> None:
+        python = programs.install("python=3.12") / "python3.12"
+        uv, venv = COMMAND.with_name("uv"), directory / "venv"
+        _run(uv, "venv", "--quiet", "--clear", "--python", python, venv)
+        _run(uv, "pip", "install", "--quiet", "--python", venv, "-r", directory / "requirements.txt")
+
+    directory = _installed(name, "requirements.txt", install)
+    shutil.copy(shop.__file__, directory)
+    return directory
 
 
 async def _on_node(lab: Lab, store: Store, name: str, script: str) -> Server:

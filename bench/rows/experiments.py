@@ -10,7 +10,8 @@ from bench.lab import Lab
 from bench.meter import Sample, quiet
 from bench.model import REPLY
 from bench.report import Report, expect
-from bench.rows.turns import ENQUEUE, STREAM, Batch, new_batches
+from bench.rows.turn_peers import Batch
+from bench.rows.turns import ENQUEUE, STREAM, new_batches
 
 CREATE = """mutation ($agent: ID!) {
     createCase(input: {agentId: $agent, content: "pause", checks: [{lacks: "sorry"}]}) { __typename }

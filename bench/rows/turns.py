@@ -1,4 +1,4 @@
-"""From a user's message to the agent's answer, beside Aegra."""
+"""From a user's message to the agent's answer, beside Aegra and Agno's AgentOS."""
 
 import asyncio
 import time
@@ -6,16 +6,19 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
-from bench import servers
+from bench import servers, shop
 from bench.clients import Http, event_of
 from bench.data import USERS, Store, create_store
 from bench.lab import BASELINE, PRODUCT, Lab, Server
 from bench.meter import Sample, Stretch, in_turns, quiet
 from bench.model import REPLY
 from bench.report import Report, expect
+from bench.rows.turn_peers import Batch, Turn, Workload, aegra_run, on_aegra, on_agentos
 from gql_server.base.config import BUILT_IN_GUARDS
 
 SESSIONS_AT_ONCE, TURNS_EACH = 100, 5
+REAL_SESSIONS_AT_ONCE, EARLIER_TURNS = 20, 100
+PLAIN, REAL = Workload("plain", "instant"), Workload("real", f"work {EARLIER_TURNS}", EARLIER_TURNS)
 ENQUEUE = """mutation ($id: ID!, $content: String!) {
     enqueueMessage(input: {sessionId: $id, content: $content}) { message { id } }
 }"""
@@ -28,30 +31,14 @@ STREAM = """subscription ($id: ID!) {
     }
 }"""
 
-Turn = Callable[[Http, str], Awaitable[str]]
-# Sessions that have had no turn yet, each with its owner's key.
-Batch = dict[str, str]
 
-
-def _aegra_run(script: str) -> dict[str, object]:
-    return {"assistant_id": "agent", "input": {"messages": [{"role": "user", "content": script}]}}
-
-
-async def new_batches(lab: Lab, store: Store, size: int) -> list[Batch]:
+async def new_batches(lab: Lab, store: Store, size: int, earlier_turns: int = 0) -> list[Batch]:
     """One to warm up with, and one for each repeat. Each session of a batch has another owner."""
-    batches = [await store.add_sessions(size, users=USERS) for _ in range(1 + lab.repeats)]
+    batches = [await store.add_sessions(size, 2 * earlier_turns, users=USERS) for _ in range(1 + lab.repeats)]
     return [{session: store.owners[session].key for session in sessions} for sessions in batches]
 
 
-async def _aegra_batches(lab: Lab, server: Server, like: list[Batch]) -> list[Batch]:
-    async with lab.scope():
-        return [
-            {(await lab.http(server, key).post("/threads", {}))["thread_id"]: key for key in batch.values()}
-            for batch in like
-        ]
-
-
-async def _conversing(lab: Lab, server: Server, batches: list[Batch], turn: Turn) -> Stretch:
+async def _conversing(lab: Lab, server: Server, batches: list[Batch], turn: Turn, turns: int) -> Stretch:
     """Warms up with the first batch. Each stretch then has turns in all sessions of the next, at once."""
     unused = iter(batches)
 
@@ -71,10 +58,10 @@ async def _conversing(lab: Lab, server: Server, batches: list[Batch], turn: Turn
         return sample
 
     await stretch(1)
-    return partial(stretch, lab.size(TURNS_EACH, 3))
+    return partial(stretch, lab.size(turns, min(turns, 3)))
 
 
-async def our_turns(lab: Lab, server: Server, store: Store, batches: list[Batch]) -> Stretch:
+async def our_turns(lab: Lab, server: Server, store: Store, batches: list[Batch], work: Workload = PLAIN) -> Stretch:
     """A turn ends when its reply reaches the subscriber to its tenant's feed."""
     replies = defaultdict[str, asyncio.Queue[str]](asyncio.Queue)
 
@@ -83,37 +70,93 @@ async def our_turns(lab: Lab, server: Server, store: Store, batches: list[Batch]
         replies[message["session"]["id"]].put_nowait(message["content"])
 
     async def turn(client: Http, session: str) -> str:
-        await client.graphql(ENQUEUE, id=session, content="instant")
+        await client.graphql(ENQUEUE, id=session, content=work.script)
         return await replies[session].get()
 
     for key in store.admin_keys.values():
         await lab.subscribe(server, key, on_reply, REPLIES)
     await quiet(server.processes)
-    return await _conversing(lab, server, batches, turn)
+    return await _conversing(lab, server, batches, turn, TURNS_EACH)
 
 
-async def _aegra_turn(client: Http, thread: str) -> str:
-    state = await client.post(f"/threads/{thread}/runs/wait", _aegra_run("instant"))
-    return str(state["messages"][-1]["content"] if "messages" in state else state)
+async def _set_agents(store: Store, **columns: object) -> None:
+    for table in ("agents", "agent_versions"):
+        for column, value in columns.items():
+            await store.connection.execute(f"UPDATE {table} SET {column} = $1", value)
 
 
-async def whole_turns(lab: Lab) -> AsyncIterator[Report]:
-    store, model = await create_store(lab), await servers.scripted_model(lab)
-    batches = await new_batches(lab, store, lab.size(SESSIONS_AT_ONCE, 20))
+async def _beside_peers(
+    lab: Lab,
+    title: str,
+    store: Store,
+    batches: list[Batch],
+    work: Workload,
+    targets: dict[str, float | None],
+    peers_turns: int,
+) -> AsyncIterator[Report]:
+    """The peers take fewer turns in each session, because theirs take longer."""
+    model = await servers.scripted_model(lab)
     versions = await servers.versions(lab, store, model)
-    stretches = {server.name: await our_turns(lab, server, store, batches) for server in versions}
-    if lab.with_peers:
-        aegra = await servers.aegra(lab, store, model)
-        stretches["Aegra"] = await _conversing(lab, aegra, await _aegra_batches(lab, aegra, batches), _aegra_turn)
+    stretches = {server.name: await our_turns(lab, server, store, batches, work) for server in versions}
+    for start in (on_aegra, on_agentos) if lab.with_peers else ():
+        peer = await start(lab, store, model, batches, work)
+        stretches[peer.server.name] = await _conversing(lab, peer.server, peer.batches, peer.turn, peers_turns)
     for _ in range(lab.repeats):
-        report = Report(f"Whole turns with an instant model: {len(batches[0])} users at once")
+        report = Report(f"{title}: {len(batches[0])} users at once")
         samples = await in_turns(stretches, 1)
         for name, sample in samples.items():
             report.add(name, sample)
-        for peer, times in {"Aegra": 10, BASELINE: None}.items():
-            if peer in samples:
-                report.faster(samples[PRODUCT], peer, samples[peer], times)
+        for name, times in (targets | {BASELINE: None}).items():
+            if name in samples:
+                report.faster(samples[PRODUCT], name, samples[name], times)
         yield report
+
+
+async def whole_turns(lab: Lab) -> AsyncIterator[Report]:
+    store, title = await create_store(lab), "Whole turns with an instant model"
+    batches = await new_batches(lab, store, lab.size(SESSIONS_AT_ONCE, 20))
+    async for report in _beside_peers(lab, title, store, batches, PLAIN, {"Aegra": 12, "Agno": 1}, peers_turns=2):
+        yield report
+
+
+async def real_turns(lab: Lab) -> AsyncIterator[Report]:
+    store = await create_store(lab)
+    await _set_agents(store, instructions=shop.INSTRUCTIONS, tools=list(shop.TOOLS))
+    async with store.loading():
+        batches = await new_batches(lab, store, lab.size(REAL_SESSIONS_AT_ONCE, 4), EARLIER_TURNS)
+    title = f"Turns with 20 kB of instructions, {len(shop.TOOLS)} tools, {EARLIER_TURNS} earlier turns and one call"
+    async for report in _beside_peers(lab, title, store, batches, REAL, {"Aegra": 5, "Agno": 1}, peers_turns=1):
+        yield report
+
+
+async def stored_bytes(lab: Lab) -> Report:
+    """What a turn without a call adds to tables and indexes, after the space of dead rows is given back."""
+    half = len(shop.INSTRUCTIONS) // 2
+    personal = f"{shop.INSTRUCTIONS[:half]} You serve {{{{caller.owner}}}}. {shop.INSTRUCTIONS[half:]}"
+    agents: dict[str, dict[str, object]] = {
+        "a plain agent": {},
+        "20 kB of instructions and 50 tools": {"instructions": shop.INSTRUCTIONS, "tools": list(shop.TOOLS)},
+        "the same with a placeholder": {"instructions": personal, "tools": list(shop.TOOLS)},
+    }
+    model, report, sizes = await servers.scripted_model(lab), Report("Bytes stored for a turn"), []
+    for name, columns in agents.items():
+        async with lab.scope():
+            store = await create_store(lab)
+            await _set_agents(store, **columns)
+            batches = await new_batches(lab, store, lab.size(SESSIONS_AT_ONCE, 20))
+            stretch = await our_turns(lab, await servers.product(lab, store, model), store, batches)
+            before, sample = await _live_bytes(store), await stretch()
+            sizes.append((await _live_bytes(store) - before) / sample.count)
+        report.results.append({"": name, "bytes each": sizes[-1]})
+        if columns:
+            report.target(f"{name} ÷ a plain agent", sizes[-1] / sizes[0], "at most", 1.3)
+    return report
+
+
+async def _live_bytes(store: Store) -> int:
+    tables = [name for (name,) in await store.connection.fetch("SELECT relid::regclass::text FROM pg_stat_user_tables")]
+    await store.connection.execute(f"VACUUM FULL {', '.join(tables)}")
+    return int(await store.connection.fetchval("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"))
 
 
 async def guarded_turns(lab: Lab) -> AsyncIterator[Report]:
@@ -121,8 +164,7 @@ async def guarded_turns(lab: Lab) -> AsyncIterator[Report]:
     model, stretches = await servers.scripted_model(lab), {}
     for name, guards in {"without guards": [], "cards and secrets": list(BUILT_IN_GUARDS)}.items():
         store = await create_store(lab)
-        for table in ("agents", "agent_versions"):
-            await store.connection.execute(f"UPDATE {table} SET guards = $1", guards)
+        await _set_agents(store, guards=guards)
         batches = await new_batches(lab, store, lab.size(SESSIONS_AT_ONCE, 20))
         stretches[name] = await our_turns(lab, await servers.product(lab, store, model), store, batches)
     for _ in range(lab.repeats):
@@ -170,7 +212,7 @@ async def first_delta(lab: Lab) -> AsyncIterator[Report]:
 
     async def aegra_turn(client: Http, thread: str) -> None:
         client.on_chunk = on_bytes
-        run = _aegra_run("pause") | {"stream_mode": ["messages-tuple"]}
+        run = aegra_run(PLAIN.agent, "pause") | {"stream_mode": ["messages-tuple"]}
         await client.send(client.request(f"/threads/{thread}/runs/stream", run))
 
     stretches: dict[str, list[Stretch]] = {}
@@ -181,9 +223,8 @@ async def first_delta(lab: Lab) -> AsyncIterator[Report]:
         await quiet(server.processes)
         stretches[server.name] = [partial(measure, server, our_turn, batch) for batch in batches]
     if lab.with_peers:
-        aegra = await servers.aegra(lab, store, model)
-        threads = await _aegra_batches(lab, aegra, batches)
-        stretches["Aegra"] = [partial(measure, aegra, aegra_turn, batch) for batch in threads]
+        aegra = await on_aegra(lab, store, model, batches, PLAIN)
+        stretches["Aegra"] = [partial(measure, aegra.server, aegra_turn, batch) for batch in aegra.batches]
     for warm_up, *_ in stretches.values():
         await warm_up()
     for repeat in range(1, len(batches)):
@@ -192,7 +233,7 @@ async def first_delta(lab: Lab) -> AsyncIterator[Report]:
         for name, sample in samples.items():
             report.add(name, sample)
             del report.results[-1]["per second"]
-        for peer, share in {"Aegra": 0.25, BASELINE: None}.items():
+        for peer, share in {"Aegra": 0.37, BASELINE: None}.items():
             if peer in samples:
                 report.sooner(samples[PRODUCT], peer, samples[peer], share)
         yield report
