@@ -265,3 +265,5 @@ BEGIN
         'exceeded', coalesce(tokens_used >= budget.tokens OR cost_used >= budget.cost, false)
     );
 END $$;
+
+ALTER TABLE schedules ADD COLUMN version integer NOT NULL DEFAULT 1;

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from gql_server.base.clock import database_time
-from gql_server.base.errors import BadInput, NotFound
+from gql_server.base.errors import BadInput, Conflict, NotFound
 from gql_server.base.scope import Scope
 from gql_server.base.values import UNSTORABLE, new_id
 from gql_server.catalog.audit.changes import current_actor_name
@@ -63,7 +63,12 @@ def check_name(text: str, field: str) -> None:
 
 
 async def create_key(
-    db: Database, tenant: str, role: CallerRole, subject: str | None = None, name: str | None = None
+    db: Database,
+    tenant: str,
+    role: CallerRole,
+    subject: str | None = None,
+    name: str | None = None,
+    id: str | None = None,
 ) -> tuple[ApiKey, str]:
     """The key's row, and its secret, which cannot be had again."""
     if role == "USER" and subject is None:
@@ -75,10 +80,13 @@ async def create_key(
             check_name(text, field)
     secret = KEY_PREFIX + secrets.token_hex(32)
     key = ApiKey(
-        tenant, new_id(), name, role, subject or "", secret[:SHOWN_CHARACTERS], hash_of(secret), database_time()
+        tenant, id or new_id(), name, role, subject or "", secret[:SHOWN_CHARACTERS], hash_of(secret), database_time()
     )
     key.created_by = current_actor_name()
     async with db.transaction() as tx:
+        await tx.lock("id", tenant, key.id)
+        if await tx.fetch("SELECT FROM api_keys WHERE tenant_id = $1 AND id = $2", tenant, key.id):
+            raise Conflict("A key has this id. If you never got its secret, revoke it and make another.", field="id")
         tx.put(API_KEYS, key)
     return key, secret
 

@@ -14,8 +14,13 @@ def list_knowledge_bases(scope: Scope) -> Listing[KnowledgeBase]:
     return Listing(_BASES, for_admins("knowledge_bases", scope))
 
 
-def list_documents(scope: Scope) -> Listing[Document]:
-    return Listing(_DOCUMENTS, for_admins("documents", scope))
+def list_documents(scope: Scope, search: str | None = None, source: str | None = None) -> Listing[Document]:
+    where = for_admins("documents", scope).given(
+        "strpos(lower(concat_ws(E'\\n', title, source)), lower({})) > 0", search
+    )
+    if source is not None:
+        where = where.also("md5(source) = md5({}) AND source = {}", source, source)
+    return Listing(_DOCUMENTS, where)
 
 
 async def knowledge_bases_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, KnowledgeBase]:

@@ -8,7 +8,6 @@ from gql_server.base.clock import database_time
 from gql_server.base.config import Limits
 from gql_server.base.errors import BadInput, Conflict, LimitExceeded, NotFound
 from gql_server.base.scope import Scope
-from gql_server.base.values import new_id
 from gql_server.catalog.agents.handles import lock_roster
 from gql_server.catalog.agents.rows import AGENTS
 from gql_server.catalog.agents.store import put_agent
@@ -18,6 +17,7 @@ from gql_server.catalog.knowledge.passages import TERMS_VERSION, index_document,
 from gql_server.catalog.knowledge.rows import DOCUMENTS, KNOWLEDGE_BASES, Document, KnowledgeBase
 from gql_server.catalog.knowledge.vectors import keeping_vectors
 from gql_server.storage.db.database import Database, Transaction
+from gql_server.storage.db.ids import claim_id
 
 DOCUMENTS_CHANNEL = "gql_documents"
 LABEL_CHARACTERS = 500
@@ -27,12 +27,17 @@ _LOCK_BY_ID = "tenant_id = $1 AND id = $2 FOR NO KEY UPDATE"
 
 
 async def create_knowledge_base(
-    db: Database, scope: Scope, name: str, description: str | None = None, documents_per_user: int = 0
+    db: Database,
+    scope: Scope,
+    name: str,
+    description: str | None = None,
+    documents_per_user: int = 0,
+    id: str | None = None,
 ) -> KnowledgeBase:
     now = database_time()
-    base = KnowledgeBase(scope.tenant, new_id(), name, description, now, now)
-    base.documents_per_user = documents_per_user
     async with db.transaction() as tx:
+        base = KnowledgeBase(scope.tenant, await claim_id(tx, scope.tenant, id), name, description, now, now)
+        base.documents_per_user = documents_per_user
         save_knowledge_base(tx, base)
     return base
 
@@ -87,13 +92,13 @@ async def add_document(
     title: str,
     text: str,
     source: str | None,
+    id: str | None = None,
     **others: Any,
 ) -> Document:
     """Stores and indexes a new document. `others` are attributes of `Document`."""
+    id = await claim_id(tx, scope.tenant, id)
     base = await _edit_base(tx, scope, base_id, "knowledgeBaseId")
-    document = Document(
-        scope.tenant, new_id(), base.id, title, text, source, base.updated_at, base.updated_at, **others
-    )
+    document = Document(scope.tenant, id, base.id, title, text, source, base.updated_at, base.updated_at, **others)
     _check_document(document, limits)
     base.document_count += 1
     await _save_document(tx, base, document, indexed=False)

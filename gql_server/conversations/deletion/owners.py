@@ -22,7 +22,7 @@ from gql_server.conversations.sessions.change import SessionChange, change_from,
 from gql_server.conversations.sessions.inputs import check_label
 from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.conversations.sessions.store import erase_session
-from gql_server.storage.db.database import Record, Transaction
+from gql_server.storage.db.database import Reader, Record, Transaction
 from gql_server.storage.db.where import TENANT_WIDE
 from gql_server.storage.webhooks.deliveries import delete_deliveries_of
 
@@ -55,9 +55,30 @@ _RENAME_EVENTS = f"""UPDATE events SET owner = $3 WHERE tenant_id = $1 AND owner
     SELECT session_id FROM events WHERE owner = $2 AND tenant_id = $1 AND kind = 'SESSION_DELETED' LIMIT {SESSION_BATCH}
 )) RETURNING kind"""
 
+_IS_KNOWN = "SELECT " + " OR ".join(
+    f"EXISTS (SELECT FROM {table} WHERE tenant_id = $1 AND {condition})"
+    for table, condition in {
+        "sessions": f"owner = $2 AND {TENANT_WIDE}",
+        "messages": "sender = $2",
+        "api_keys": "subject = $2 AND role = 'USER'",
+        "events": "owner = $2 AND kind = 'SESSION_DELETED'",
+        **dict.fromkeys(
+            ("schedules", "memories", "credentials", "documents", "budgets", "owner_usage", "audit_entries"),
+            "owner = $2",
+        ),
+        "files": "owner = $2 AND readable",
+    }.items()
+)
+
 _DELETE_MESSAGES = """DELETE FROM messages WHERE tenant_id = $1 AND id = ANY (ARRAY(
     SELECT id FROM messages WHERE tenant_id = $1 AND session_id = $2 LIMIT $3
 )) RETURNING selected AND NOT deleted AND role <> 'SYSTEM'"""
+
+
+async def is_known_owner(db: Reader, tenant: str, owner: str) -> bool:
+    """Whether anything that an erasure deletes or renames is stored under this name."""
+    check_label(owner, "owner")
+    return bool(await db.fetchval(_IS_KNOWN, tenant, owner))
 
 
 async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:

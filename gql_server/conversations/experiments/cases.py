@@ -14,10 +14,10 @@ from gql_server.conversations.experiments.checks import require_valid
 from gql_server.conversations.experiments.listing import cases_by_id
 from gql_server.conversations.experiments.rows import CASES, Case, Check, ScriptedChat
 from gql_server.conversations.sessions.change import lock_message
-from gql_server.conversations.sessions.ids import id_conflict, reserve_id
 from gql_server.conversations.sessions.inputs import check_content, check_label
 from gql_server.conversations.sessions.tree import require_in_tree
 from gql_server.storage.db.database import Reader, Transaction
+from gql_server.storage.db.ids import id_conflict, reserve_id
 from gql_server.storage.db.where import TENANT_WIDE
 
 CaseSource = Literal["RATED_DOWN", "TAKEOVERS", "DENIED_APPROVALS"]

@@ -28,8 +28,8 @@ from gql_server.conversations.experiments.rows import (
     ExperimentStatus,
 )
 from gql_server.conversations.experiments.sandbox import empty_sandbox, fill_sandbox
-from gql_server.conversations.sessions.ids import id_conflict, reserve_id
 from gql_server.storage.db.database import Reader, Transaction
+from gql_server.storage.db.ids import id_conflict, reserve_id
 from gql_server.storage.jobs.queue import cancel_jobs, enqueue_job
 
 EXPERIMENT_JOB = "experiment"

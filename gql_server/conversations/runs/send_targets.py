@@ -26,13 +26,13 @@ from gql_server.conversations.sessions.change import (
     one_for_each_session,
     timed,
 )
-from gql_server.conversations.sessions.ids import reserve_free_ids
 from gql_server.conversations.sessions.inputs import Enqueue
 from gql_server.conversations.sessions.messages import parts_of
 from gql_server.conversations.sessions.rows import SESSIONS, Message
 from gql_server.conversations.sessions.store import open_session
 from gql_server.storage.db.database import Record, Transaction
 from gql_server.storage.db.group_commit import LARGEST_MEMBER
+from gql_server.storage.db.ids import reserve_free_ids
 
 _ADDRESSEE = first_in_reach_sql(
     tenant="asked.tenant",

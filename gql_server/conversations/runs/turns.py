@@ -30,7 +30,6 @@ from gql_server.conversations.sessions.addressing import (
 from gql_server.conversations.sessions.appending import repeated_message, set_text
 from gql_server.conversations.sessions.attachments import attach_files
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.ids import reporting_id_conflict
 from gql_server.conversations.sessions.inputs import Enqueue
 from gql_server.conversations.sessions.repeats import SentInput
 from gql_server.conversations.sessions.rows import Message, Session
@@ -40,6 +39,7 @@ from gql_server.conversations.sessions.store import read_session
 from gql_server.conversations.sessions.tree import new_message, switch_branch
 from gql_server.storage.db.database import Record, Transaction
 from gql_server.storage.db.group_commit import commit_in_group
+from gql_server.storage.db.ids import reporting_id_conflict
 
 
 @dataclass(frozen=True, slots=True)

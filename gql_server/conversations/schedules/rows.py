@@ -25,6 +25,7 @@ class Schedule:
     paused: bool = False
     is_reminder: bool = False
     last_run_id: str | None = None
+    version: int = 1
 
 
 @dataclass(slots=True)

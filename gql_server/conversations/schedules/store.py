@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gql_server.base.errors import BadInput, LimitExceeded, NotFound
+from gql_server.base.errors import BadInput, Conflict, LimitExceeded, NotFound
 from gql_server.base.scope import Scope
-from gql_server.base.values import new_id
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.schedules.rows import SCHEDULES, Schedule
 from gql_server.conversations.schedules.timing import checked_zone, first_tick
 from gql_server.conversations.sessions.inputs import check_content, check_label
 from gql_server.storage.db.database import Transaction
+from gql_server.storage.db.ids import claim_id
 from gql_server.storage.jobs.queue import cancel_jobs, enqueue_job
 
 TICK_JOB = "schedule"
@@ -27,6 +27,7 @@ _LAST_YEAR = 9000
 class NewSchedule:
     agent_id: str
     content: str
+    id: str | None = None
     cron: str | None = None
     # Without an offset, it is a time in `time_zone`.
     run_at: datetime | None = None
@@ -102,6 +103,7 @@ async def create_schedule(backend: Backend, scope: Scope, new: NewSchedule) -> S
     check_label(new.owner, "owner")
     time_zone = checked_zone(new.time_zone)
     async with backend.db.transaction() as tx:
+        id = await claim_id(tx, scope.tenant, new.id)
         now = await tx.fetchval("SELECT now()")
         if new.cron is not None and new.run_at is None:
             due_at = first_tick(new.cron, time_zone, now)
@@ -116,14 +118,18 @@ async def create_schedule(backend: Backend, scope: Scope, new: NewSchedule) -> S
         owner = await _owner_for(tx, scope, new)
         if new.is_reminder:
             await _require_reminder_room(tx, scope.tenant, owner, backend.config.limits.reminders_per_owner)
-        schedule = Schedule(scope.tenant, new_id(), new.agent_id, owner, new.session_id, new.content, now, due_at)
+        schedule = Schedule(scope.tenant, id, new.agent_id, owner, new.session_id, new.content, now, due_at)
         schedule.cron, schedule.time_zone, schedule.is_reminder = new.cron, time_zone, new.is_reminder
         put_schedule(tx, schedule)
     return schedule
 
 
-async def update_schedule(backend: Backend, scope: Scope, id: str, changes: dict[str, Any]) -> Schedule:
-    """Edits a schedule's content, cron, time_zone or paused. The scope must be an admin's."""
+async def update_schedule(
+    backend: Backend, scope: Scope, id: str, changes: dict[str, Any], expected_version: int | None = None
+) -> Schedule:
+    """Edits a schedule's content, cron, run_at, time_zone or paused. The scope must be an admin's."""
+    if "cron" in changes and "run_at" in changes:
+        raise BadInput("Give at most one of cron and runAt.", field="cron")
     if "content" in changes:
         check_content(backend.config.limits, changes["content"])
     if "time_zone" in changes:
@@ -131,20 +137,40 @@ async def update_schedule(backend: Backend, scope: Scope, id: str, changes: dict
     async with backend.db.transaction() as tx:
         if not (schedule := await lock_schedule(tx, scope.tenant, id)):
             raise NotFound("schedule", field="id")
+        if expected_version not in (None, schedule.version):
+            raise Conflict(
+                f"The schedule is at version {schedule.version}, not {expected_version}. "
+                "Read it again, and redo the edit.",
+                field="expectedVersion",
+            )
         # A tick that is under way loses its lease, so nothing fires as the schedule was before.
         if schedule.next_run_at:
             await cancel_jobs(tx, scope.tenant, TICK_JOB, [_tick_key(id, schedule.next_run_at)])
+        if "run_at" in changes:
+            changes = await _moved_to_run_at(tx, schedule, changes)
         changed = {name for name, value in changes.items() if getattr(schedule, name) != value}
         for name in changed:
             setattr(schedule, name, changes[name])
-        if "cron" in changed:
+        schedule.version += bool(changed)
+        if schedule.cron and "cron" in changed:
             schedule.is_reminder = False
-        if schedule.cron is None and "time_zone" in changed:
-            raise BadInput("timeZone cannot move a schedule that runs once. Make a new one.", field="timeZone")
+        if schedule.cron is None and "time_zone" in changed and "next_run_at" not in changes:
+            raise BadInput("timeZone cannot move a schedule that runs once. Give runAt too.", field="timeZone")
         if schedule.cron is not None and changed & {"cron", "time_zone", "paused"}:
             schedule.next_run_at = first_tick(schedule.cron, schedule.time_zone, await tx.fetchval("SELECT now()"))
         put_schedule(tx, schedule)
     return schedule
+
+
+async def _moved_to_run_at(tx: Transaction, schedule: Schedule, changes: dict[str, Any]) -> dict[str, Any]:
+    """The changes, with `run_at` turned into the attributes of a schedule that runs once."""
+    others = dict(changes)
+    now = await tx.fetchval("SELECT now()")
+    due_at = _single_tick(others.pop("run_at"), others.get("time_zone", schedule.time_zone), now)
+    sql = "SELECT FROM schedule_ticks WHERE tenant_id = $1 AND schedule_id = $2 AND due_at = $3"
+    if await tx.fetch(sql, schedule.tenant_id, schedule.id, due_at):
+        raise BadInput("It was already due at that time. Give a later one.", field="runAt")
+    return others | {"cron": None, "next_run_at": due_at}
 
 
 async def _delete(tx: Transaction, tenant: str, condition: str, *args: str) -> int:

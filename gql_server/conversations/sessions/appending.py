@@ -12,7 +12,6 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import addressee_of
 from gql_server.conversations.sessions.attachments import attach_files, check_file_count
 from gql_server.conversations.sessions.change import SessionChange, lock_message, lock_session
-from gql_server.conversations.sessions.ids import id_conflict, reporting_id_conflict, reserve_id
 from gql_server.conversations.sessions.inbox import note_reply
 from gql_server.conversations.sessions.inputs import (
     MessageEdit,
@@ -48,6 +47,7 @@ from gql_server.conversations.sessions.tree import (
 )
 from gql_server.conversations.sessions.visibility import Disclosure, is_shown
 from gql_server.storage.db.database import Transaction
+from gql_server.storage.db.ids import id_conflict, reporting_id_conflict, reserve_id
 
 
 def set_text(message: Message, content: str) -> list[Part]:

@@ -12,7 +12,6 @@ from gql_server.catalog.knowledge.audiences import checked_groups
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import default_agent
 from gql_server.conversations.sessions.change import SessionChange, change_session
-from gql_server.conversations.sessions.ids import id_conflict, reserve_id
 from gql_server.conversations.sessions.inputs import NewSession, check_label, check_size, checked_metadata
 from gql_server.conversations.sessions.paths import checked_paths
 from gql_server.conversations.sessions.quotations import forget_search_hits
@@ -20,6 +19,7 @@ from gql_server.conversations.sessions.repeats import SentInput
 from gql_server.conversations.sessions.rows import SESSIONS, Session
 from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.storage.db.database import Reader, Transaction
+from gql_server.storage.db.ids import id_conflict, reserve_id
 
 # Carries a session's id: its workers check their leases and their interrupts at once.
 CHECK_RUNS_CHANNEL = "gql_check_runs"

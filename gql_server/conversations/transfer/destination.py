@@ -8,13 +8,13 @@ from gql_server.catalog.agents.handles import HANDLE, holder_of
 from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
 from gql_server.catalog.agents.rows import AGENTS, Agent
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.sessions.ids import reserve_id
 from gql_server.conversations.sessions.inputs import check_label
 from gql_server.conversations.transfer.lines import BadLine, quoted
 from gql_server.conversations.transfer.records import AgentRecord, TeamRecord
 from gql_server.conversations.transfer.report import Warnings
 from gql_server.conversations.transfer.writer import id_taken, on_line
 from gql_server.storage.db.database import Transaction
+from gql_server.storage.db.ids import reserve_id
 
 MOST_AUTHORS = 200
 

@@ -16,7 +16,6 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.rows import INTERRUPTS, RUNS
 from gql_server.conversations.sessions.attachments import file_ids_in
 from gql_server.conversations.sessions.change import SessionChange
-from gql_server.conversations.sessions.ids import NODE_TABLES
 from gql_server.conversations.sessions.inputs import check_label, check_size, checked_metadata
 from gql_server.conversations.sessions.parts import (
     PARTS,
@@ -26,6 +25,7 @@ from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, 
 from gql_server.conversations.sessions.shared_state import checked_state
 from gql_server.conversations.transfer.lines import BadLine
 from gql_server.storage.db.database import Transaction
+from gql_server.storage.db.ids import NODE_TABLES
 from gql_server.storage.db.tables import Table
 
 TICK = timedelta(microseconds=1)

@@ -26,6 +26,7 @@ _HAS_STATUS: dict[DeliveryStatus | None, str] = {
     "DELIVERED": "status = 'DONE'",
     "FAILED": "status = 'FAILED'",
 }
+_IS_FAILING = "status <> 'DONE' AND error IS NOT NULL"
 _COLUMNS = f"""jobs.id, substr(kind, {len(KIND_PREFIX) + 1}) AS webhook, payload->>'type' AS event,
     payload->'data' AS data, replace(status, 'DONE', 'DELIVERED') AS delivery_status, attempts, error, jobs.created_at,
     CASE WHEN lease IS NULL THEN due_at END AS next_attempt_at"""
@@ -61,8 +62,9 @@ def _kinds(config: Config) -> list[str]:
     return [KIND_PREFIX + name for name in config.webhooks]
 
 
-def list_deliveries(scope: Scope, status: DeliveryStatus | None) -> Listing[WebhookDelivery]:
-    return Listing(_NEWEST_FIRST, _visible(scope).also(TENANT_WIDE).also(_HAS_STATUS[status]))
+def list_deliveries(scope: Scope, status: DeliveryStatus | None, failing: bool = False) -> Listing[WebhookDelivery]:
+    where = _visible(scope).also(TENANT_WIDE).also(_HAS_STATUS[status])
+    return Listing(_NEWEST_FIRST, where.also(_IS_FAILING) if failing else where)
 
 
 async def deliveries_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, WebhookDelivery]:

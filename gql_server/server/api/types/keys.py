@@ -11,7 +11,7 @@ from gql_server.base.values import parse_id
 from gql_server.catalog.auth import keys
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN, ANY_CALLER
-from gql_server.server.api.types.fields import Id, about, field
+from gql_server.server.api.types.fields import Id, about, field, optional_id
 from gql_server.server.api.types.usage import Budget, viewer_budget
 
 
@@ -55,6 +55,9 @@ class CreateApiKeyInput:
     role: CallerRole = field("What its holder may reach.")
     subject: str | None = field("Whom its holder acts as. Required for STAFF and for a USER.", default=None)
     name: str | None = field("A note of what it is for.", default=None)
+    id: strawberry.ID | None = field(
+        "A UUID made by the client. A repeat with it fails with CONFLICT, and so makes no double.", default=None
+    )
 
 
 @strawberry.type(description="A new API key.")
@@ -79,7 +82,9 @@ async def api_keys(info: Info) -> list[keys.ApiKey]:
 async def create_api_key(info: Info, input: Annotated[CreateApiKeyInput, about("The new key.")]) -> CreateApiKeyPayload:
     context = info.context
     role = cast(keys.CallerRole, input.role.name)
-    key, secret = await keys.create_key(context.db, context.scope.tenant, role, input.subject, input.name)
+    key, secret = await keys.create_key(
+        context.db, context.scope.tenant, role, input.subject, input.name, optional_id(input.id, "id")
+    )
     return CreateApiKeyPayload(api_key=key, secret=secret)
 
 

@@ -23,13 +23,20 @@ from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ADMIN
 from gql_server.server.api.types.common import DeletePayload, Node, deleted, itself
 from gql_server.server.api.types.connections import Connection, paged
-from gql_server.server.api.types.fields import Id, about, change, changes_in, distinct_ids, field, related
+from gql_server.server.api.types.fields import Id, about, change, changes_in, distinct_ids, field, optional_id, related
 from gql_server.storage.db.paging import Listing, page_size
+
+_NEW_ID = "A UUID made by the client. A repeat with it fails with CONFLICT, and so makes no double."
 
 
 @paged
-def documents(root: rows.KnowledgeBase, info: Info) -> Listing[rows.Document]:
-    return list_documents(info.context.scope)
+def documents(
+    root: rows.KnowledgeBase,
+    info: Info,
+    search: Annotated[str | None, about("Only those whose title or source holds this, in upper or lower case.")] = None,
+    source: Annotated[str | None, about("Only those with exactly this source.")] = None,
+) -> Listing[rows.Document]:
+    return list_documents(info.context.scope, search, source)
 
 
 @strawberry.enum(description="Whether a document can be found by its meaning. Its words can be found in every status.")
@@ -93,6 +100,7 @@ class CreateKnowledgeBaseInput:
     name: str = field("What it is called.")
     description: str | None = field("What it holds.", default=None)
     documents_per_user: int = field("How many documents each user may add for themselves.", default=0)
+    id: strawberry.ID | None = field(_NEW_ID, default=None)
 
 
 @strawberry.input(description="A field left out stays as it is; null clears it, where it can be cleared.")
@@ -111,6 +119,7 @@ class CreateDocumentInput:
     source: str | None = field("Where it comes from, such as a URL.", default=None)
     groups: list[str] | None = field("If any, only sessions in one of these groups find it.", default=None)
     owner: str | None = field("If set, only this owner's sessions find it.", default=None)
+    id: strawberry.ID | None = field(_NEW_ID, default=None)
 
 
 @strawberry.input(description="A field left out stays as it is; null clears it, where it can be cleared.")
@@ -196,7 +205,12 @@ async def create_knowledge_base(
     info: Info, input: Annotated[CreateKnowledgeBaseInput, about("The new base.")]
 ) -> rows.KnowledgeBase:
     return await store.create_knowledge_base(
-        info.context.db, info.context.scope, input.name, input.description, input.documents_per_user
+        info.context.db,
+        info.context.scope,
+        input.name,
+        input.description,
+        input.documents_per_user,
+        optional_id(input.id, "id"),
     )
 
 
@@ -227,6 +241,7 @@ async def create_document(
         input.title,
         input.text,
         input.source,
+        id=optional_id(input.id, "id"),
         groups=checked_groups(input.groups),
         owner=input.owner,
     )

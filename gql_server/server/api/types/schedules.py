@@ -51,6 +51,10 @@ def next_run_at(root: rows.Schedule) -> datetime | None:
     return None if root.paused else root.next_run_at
 
 
+def run_at(root: rows.Schedule) -> datetime | None:
+    return None if root.cron else root.next_run_at
+
+
 @paged
 def ticks(root: rows.Schedule, info: Info) -> Listing[rows.ScheduleTick]:
     return listing.list_ticks(info.context.scope)
@@ -65,12 +69,14 @@ class Schedule(Node):
     )
     owner: str | None = field("The user on whose behalf the turns run.", owner)
     cron: str | None = field(f"{_CRON} Null if it runs once.")
+    run_at: datetime | None = field("The one time to run, also while it is paused. Null once that has come.", run_at)
     time_zone: str = field(_TIME_ZONE)
     paused: bool = field("While it is paused, nothing fires.")
     is_reminder: bool = field("Whether an agent set it with `set_reminder`. A reminder is deleted once it has fired.")
     next_run_at: datetime | None = field("Null while it is paused, and once no tick is left.", next_run_at)
     last_run: Run | None = related("The run that it started most recently.", runs_by_id, "last_run_id")
     ticks: Connection[ScheduleTick] = field(f"Its last {KEPT_TICKS} ticks, newest first.", ticks)
+    version: int = field("Starts at 1, and grows with each edit.")
     created_at: datetime = field("When it was made.")
 
 
@@ -83,6 +89,9 @@ class CreateScheduleInput:
     time_zone: str = field(_TIME_ZONE, default="UTC")
     session_id: strawberry.ID | None = field("Without it, each run gets a new session.", default=None)
     owner: str | None = field("Owns the new sessions. By default, the caller does.", default=None)
+    id: strawberry.ID | None = field(
+        "A UUID made by the client. A repeat with it fails with CONFLICT, and so makes no double.", default=None
+    )
 
 
 @strawberry.input(description="An edit of a schedule. What is left out stays as it is.")
@@ -90,8 +99,10 @@ class UpdateScheduleInput:
     id: strawberry.ID = field("The schedule.")
     content: str | None = change(_CONTENT)
     cron: str | None = change(_CRON)
+    run_at: datetime | None = change("The one time to run, in place of `cron`. Without an offset, it is in `timeZone`.")
     time_zone: str | None = change(_TIME_ZONE)
     paused: bool | None = change("The ticks of `cron` that fall into a pause are not made up.")
+    expected_version: int | None = field("Fail with CONFLICT unless the schedule has this version.", default=None)
 
 
 @strawberry.type(description="A schedule that was made or changed.")
@@ -108,6 +119,7 @@ async def create_schedule(
     info: Info, input: Annotated[CreateScheduleInput, about("The new schedule.")]
 ) -> rows.Schedule:
     new = store.NewSchedule(
+        id=optional_id(input.id, "id"),
         agent_id=parse_id(input.agent_id, "agentId"),
         content=input.content,
         cron=input.cron,
@@ -120,8 +132,10 @@ async def create_schedule(
 
 
 async def update_schedule(info: Info, input: Annotated[UpdateScheduleInput, about("The edit.")]) -> rows.Schedule:
-    changes = changes_in(input, required=("content", "cron", "time_zone", "paused"))
-    return await store.update_schedule(info.context.backend, info.context.scope, parse_id(input.id), changes)
+    changes = changes_in(input, required=("content", "cron", "run_at", "time_zone", "paused"))
+    return await store.update_schedule(
+        info.context.backend, info.context.scope, parse_id(input.id), changes, input.expected_version
+    )
 
 
 async def delete_schedule(info: Info, id: Id) -> DeletePayload:

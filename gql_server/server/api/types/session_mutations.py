@@ -69,6 +69,7 @@ class SessionPayload:
 @strawberry.type(description="What `eraseOwner` deleted.")
 class ErasePayload:
     sessions: int = field("The number of sessions.")
+    found: bool = field("False if nothing was stored under this name: it is mistyped, or was erased before.")
 
 
 async def create_session(info: Info, input: Annotated[CreateSessionInput, about("The session.")]) -> rows.Session:
@@ -144,7 +145,9 @@ async def assign_session(
 
 
 async def erase_owner(info: Info, owner: Annotated[str, about("The user's subject.")]) -> ErasePayload:
-    return ErasePayload(sessions=await owners.erase_owner(info.context.backend, info.context.scope, owner))
+    backend, scope = info.context.backend, info.context.scope
+    found = await owners.is_known_owner(backend.db, scope.tenant, owner)
+    return ErasePayload(sessions=await owners.erase_owner(backend, scope, owner), found=found)
 
 
 @strawberry.type

@@ -43,10 +43,12 @@ class WebhookDeliveryPayload:
 
 @paged
 def webhook_deliveries(
-    info: Info, status: Annotated[DeliveryStatus | None, about("Only those with this status.")] = None
+    info: Info,
+    status: Annotated[DeliveryStatus | None, about("Only those with this status.")] = None,
+    failing: Annotated[bool, about("Only those whose last attempt failed, whether or not another follows.")] = False,
 ) -> Listing[deliveries.WebhookDelivery]:
     wanted = cast(deliveries.DeliveryStatus, status.name) if status else None
-    return deliveries.list_deliveries(info.context.scope, wanted)
+    return deliveries.list_deliveries(info.context.scope, wanted, failing)
 
 
 async def redeliver_webhook(info: Info, id: Id) -> deliveries.WebhookDelivery:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import asyncpg
 
 from gql_server.base.errors import Conflict
+from gql_server.base.values import new_id
 from gql_server.storage.db.database import Transaction
 
 NODE_TABLES = (
@@ -39,6 +40,13 @@ async def reserve_id(tx: Transaction, tenant: str, id: str) -> bool:
     """Keeps an id free until the commit, and is False if it is taken. Call it before locking any row."""
     await tx.lock("id", tenant, id)
     return not await tx.fetchval(f"SELECT {_is_taken('$1', '$2')}", tenant, id)
+
+
+async def claim_id(tx: Transaction, tenant: str, wanted: str | None) -> str:
+    """The id for a new object: the one that the client made, or else a new one. Call it before locking any row."""
+    if wanted and not await reserve_id(tx, tenant, wanted):
+        raise Conflict("This id is taken. If this request is a repeat, the first one was carried out.", field="id")
+    return wanted or new_id()
 
 
 async def reserve_free_ids(tx: Transaction, ids: list[tuple[str, str]]) -> set[tuple[str, str]]:
