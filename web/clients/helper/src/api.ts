@@ -12,6 +12,8 @@ export interface ChatClientOptions {
   token?: string | (() => string | undefined | Promise<string | undefined>) | undefined;
   /** By default the socket is open only while something uses it. With `false` it opens at once, and stays open. */
   lazy?: boolean | undefined;
+  /** Sent with every request, and when the socket connects. */
+  headers?: Record<string, string> | undefined;
 }
 
 const TOO_LARGE = { message: "This is larger than the server takes.", extensions: { code: "BAD_REQUEST" } };
@@ -22,7 +24,7 @@ export const baseOf = (url: string) =>
   new URL(url.replace(/\/?$/, "/"), (globalThis as { location?: Location }).location?.href);
 
 /** The socket sends unanswered operations again after a reconnect. That is right for reads, so only writes use HTTP. */
-export function createApi({ url, token, lazy = true }: ChatClientOptions) {
+export function createApi({ url, token, lazy = true, headers: given = {} }: ChatClientOptions) {
   const base = baseOf(url);
   const endpoint = new URL("graphql", base).href;
   const renewsToken = typeof token === "function";
@@ -30,7 +32,7 @@ export function createApi({ url, token, lazy = true }: ChatClientOptions) {
 
   async function headers(): Promise<Record<string, string>> {
     const current = renewsToken ? await token() : token;
-    return current ? { Authorization: `Bearer ${current}` } : {};
+    return current ? { ...given, Authorization: `Bearer ${current}` } : given;
   }
 
   async function* subscribe<Data, Variables extends Record<string, unknown>>(

@@ -174,7 +174,7 @@ export function useEditor<Stored extends Saved, Draft extends object>(options: O
 }
 
 /** `crypto.randomUUID` is missing on a page that is served over plain HTTP. */
-const randomId = () =>
+export const randomId = () =>
   "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".replace(/x/g, () =>
     ((crypto.getRandomValues(new Uint8Array(1))[0] ?? 0) % 16).toString(16),
   );

@@ -142,6 +142,8 @@ function optimistic({ id, content, options }: Outgoing): Message {
     parts: [{ __typename: "TextPart", id, text: content }],
     inTranscript: false,
     fromStaff: false,
+    author: null,
+    sender: options.sender ?? null,
     alternativeIndex: 0,
     alternativeCount: 1,
     metadata: options.metadata ?? {},

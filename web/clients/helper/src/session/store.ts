@@ -7,7 +7,7 @@ import { createStore, type Store } from "../store.js";
 import type { Operation } from "../transport.js";
 import { Outbox, type SendOptions } from "./outbox.js";
 import { SessionReader } from "./reader.js";
-import { emptyState, isSending, type SessionState } from "./state.js";
+import { emptyState, isSending, type Message, type SessionState } from "./state.js";
 
 /** An action that fails rejects with a `ChatError` and also sets the state's `error`, so you need not catch it. */
 export interface SessionActions {
@@ -48,6 +48,8 @@ export interface SessionActions {
   readonly loadNewer: () => Promise<void>;
   /** Loads the transcript around this message, and not what lies between. False if it is not in the transcript. */
   readonly showMessage: (messageId: string) => Promise<boolean>;
+  /** Reads up to 50 messages on each side of this one, on its branch, and leaves the transcript as it is. */
+  readonly readBranch: (messageId: string) => Promise<Message[]>;
   /** Goes back to the transcript's end after `showMessage`. Sending does that too. */
   readonly showLatest: () => Promise<void>;
   /** Fills `subagentMessages` for this run. */
@@ -202,6 +204,7 @@ export function createSessionStore(api: Api, id: string | undefined, onMade: (id
     loadNewer: () => reported(reader?.loadNewer() ?? Promise.resolve()),
     showMessage: action(showMessage),
     showLatest,
+    readBranch: async (id) => (await api.query(operations.Branch, { id })).message?.branch ?? [],
     loadSubagent: (runId) => reported(reader?.loadSubagent(runId) ?? Promise.resolve()),
   };
 }
