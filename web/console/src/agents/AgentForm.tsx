@@ -6,6 +6,7 @@ import {
   AgentDocument,
   type CapabilitiesQuery,
   CreateAgentDocument,
+  SaveAgentDraftDocument,
   UpdateAgentDocument,
 } from "@/api/generated";
 import { readFresh } from "@/api/live";
@@ -18,7 +19,7 @@ import { namesAsOptions, nodesAsOptions, stillThere } from "@/ui/options";
 import { showSuccess } from "@/ui/toast";
 import { useEditor } from "@/ui/useEditor";
 
-import { toDraft, toInput } from "./draft";
+import { toDraft, toInput, withDraft } from "./draft";
 import { ModelField } from "./ModelField";
 import { useAgents } from "./useAgents";
 
@@ -38,9 +39,12 @@ const REASONINGS = [
 interface AgentFormProps {
   agent: AgentDetailsFragment | undefined;
   capabilities: CapabilitiesQuery["capabilities"];
+  /** With this it edits the agent's draft, in place of its live version. */
+  asDraft?: { onSaved: (hasWarnings: boolean) => void; onClose: () => void };
 }
 
-export function AgentForm({ agent, capabilities }: AgentFormProps) {
+export function AgentForm({ agent: live, capabilities, asDraft }: AgentFormProps) {
+  const agent = live && asDraft ? withDraft(live) : live;
   const client = useApolloClient();
   const [, navigate] = useLocation();
   const { agents } = useAgents();
@@ -49,10 +53,11 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
 
   async function readLatest(id: string) {
     const latest = (await readFresh(AgentDocument, { id })).agent;
-    return latest?.deleted ? null : latest;
+    if (!latest || latest.deleted) return null;
+    return asDraft ? withDraft(latest) : latest;
   }
   const { draft, bind, form } = useEditor({
-    noun: "agent",
+    noun: asDraft ? "draft" : "agent",
     stored: agent,
     toDraft: (stored) => toDraft(stored, providers[0] ?? ""),
     readLatest,
@@ -64,13 +69,19 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
         const { data } = await client.mutate({ mutation: CreateAgentDocument, variables: { input } });
         return data?.createAgent.agent.id;
       }
-      await client.mutate({ mutation: UpdateAgentDocument, variables: { input: { ...input, ...target } } });
+      const edit = { ...input, ...target };
+      // A manifest may have given the draft another handle, which this form does not show.
+      if (asDraft)
+        await client.mutate({ mutation: SaveAgentDraftDocument, variables: { input: { ...edit, handle: undefined } } });
+      else await client.mutate({ mutation: UpdateAgentDocument, variables: { input: edit } });
     },
     async onSaved(id, { name }) {
-      showSuccess(`${name} is saved.`);
-      navigate((await readLatest(id))?.warnings.length ? `/agents/${id}` : "/agents");
+      if (!asDraft) showSuccess(`${name} is saved.`);
+      const hasWarnings = Boolean((await readLatest(id))?.warnings.length);
+      if (asDraft) asDraft.onSaved(hasWarnings);
+      else navigate(hasWarnings ? `/agents/${id}` : "/agents");
     },
-    onClose: () => navigate("/agents"),
+    onClose: asDraft?.onClose ?? (() => navigate("/agents")),
     labels: { configuration: "model settings" },
     options: nodesAsOptions([...(agents ?? []), ...(knowledgeBases ?? [])]),
   });
@@ -98,11 +109,11 @@ export function AgentForm({ agent, capabilities }: AgentFormProps) {
   }
 
   return (
-    <Form submitLabel="Save agent" {...form} notice={form.notice || warned}>
+    <Form submitLabel={asDraft ? "Save draft" : "Save agent"} {...form} notice={form.notice || warned}>
       <FormSection title="Identity" hint="How people and other agents know it.">
         <div className="field-row">
           <TextField label="Name" required autoFocus={!agent} {...bind("name")} />
-          <TextField label="Handle" required placeholder="researcher" {...bind("handle")} />
+          {!asDraft && <TextField label="Handle" required placeholder="researcher" {...bind("handle")} />}
           <TextField label="Avatar" placeholder="An emoji" {...bind("avatar")} />
         </div>
         <TextField label="Description" hint="Other agents read it to know when to ask." {...bind("description")} />

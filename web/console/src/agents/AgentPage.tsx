@@ -1,9 +1,10 @@
 import { useApolloClient } from "@apollo/client/react";
 import { History } from "lucide-react";
-import { useLocation } from "wouter";
+import { Link, useLocation } from "wouter";
 
 import { AgentDocument, DeleteAgentDocument } from "@/api/generated";
 import { useLive } from "@/api/live";
+import { stepHref } from "@/experiments/steps";
 import { Button } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
 import { openDialog } from "@/ui/Dialogs";
@@ -13,6 +14,7 @@ import { NotFound, Pending } from "@/ui/states";
 import { useLastSeen } from "@/ui/useLastSeen";
 
 import { AgentForm } from "./AgentForm";
+import { AgentTabs } from "./AgentTabs";
 import { useCapabilities } from "./useCapabilities";
 import { VersionsDialog } from "./VersionsDialog";
 
@@ -44,6 +46,32 @@ export function AgentPage({ id }: { id: string }) {
   return (
     <Page title={agent?.name ?? "New agent"} subtitle={agent && `@${agent.handle}`} back="/agents" actions={actions}>
       {agent && !latest && <Notice tone="warning">This agent has been deleted.</Notice>}
+      {latest && <AgentTabs id={id} />}
+      {latest?.rollout?.status === "RUNNING" ? (
+        <Notice
+          tone="warning"
+          actions={
+            <Link className="button" href={stepHref(id, "rollout")}>
+              See the rollout
+            </Link>
+          }
+        >
+          Saving here reaches every customer at once, and ends the rollout of version {latest.rollout.version}.
+        </Notice>
+      ) : (
+        latest?.draft && (
+          <Notice
+            tone="neutral"
+            actions={
+              <Link className="button" href={stepHref(id, "draft")}>
+                Edit the draft
+              </Link>
+            }
+          >
+            Saving here reaches every customer at once, and the agent’s draft can then no longer be published.
+          </Notice>
+        )
+      )}
       <AgentForm agent={agent} capabilities={offered.capabilities} />
     </Page>
   );

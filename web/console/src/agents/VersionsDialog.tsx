@@ -2,42 +2,15 @@ import { useMutation } from "@apollo/client/react";
 import { useState } from "react";
 
 import { errorCode } from "@/api/errors";
-import { AgentVersionsDocument, RestoreAgentDocument, type VersionFragment } from "@/api/generated";
+import { AgentVersionsDocument, RestoreAgentDocument } from "@/api/generated";
 import { readFresh, useLive } from "@/api/live";
 import { Dialog } from "@/ui/Dialog";
 import { Select } from "@/ui/fields";
 import { Form } from "@/ui/Form";
-import { jsonText } from "@/ui/format";
 import { Pending } from "@/ui/states";
 import { showSuccess } from "@/ui/toast";
 
-import { lineDiff } from "./lineDiff";
-
-const asText = (value: unknown) => (value == null ? "" : jsonText(value));
-
-/** All that a restore changes, as text, under the labels of the agent's form. */
-const settingsOf = (version: VersionFragment) => ({
-  Name: version.name,
-  Avatar: asText(version.avatar),
-  Description: asText(version.description),
-  Visibility: version.visibility === "PRIVATE" ? "Private" : "Public",
-  Model: version.model,
-  "Fallback models": version.fallbackModels.join("\n"),
-  Instructions: asText(version.instructions),
-  "Model settings": asText(version.configuration),
-  "Output schema": asText(version.outputSchema),
-  "The oldest turns of a long session": version.summarizeHistory ? "Summarised" : "Left out",
-  Tools: version.tools.join("\n"),
-  "Needs approval": version.approvalTools.join("\n"),
-  "Needs staff approval": version.staffApprovalTools.join("\n"),
-  Guards: version.guards.join("\n"),
-  "Tools shown to users": version.visibleTools.join("\n"),
-  Reasoning: version.showReasoning ? "Shown to users" : "For staff only",
-  Knowledge: version.knowledgeBases.map(({ name }) => name).join("\n"),
-  Subagents: version.subagents.map(({ name, handle }) => `${name} (@${handle})`).join("\n"),
-  "Set-up scripts": version.setupScripts.join("\n"),
-  "Clean-up scripts": version.cleanupScripts.join("\n"),
-});
+import { Changes } from "./Changes";
 
 export function VersionsDialog({ id, onClose }: { id: string; onClose: () => void }) {
   const { data, error } = useLive(AgentVersionsDocument, { id });
@@ -87,41 +60,11 @@ export function VersionsDialog({ id, onClose }: { id: string; onClose: () => voi
             value={String(chosen.version)}
             onChange={setPicked}
           />
-          <Changes from={current} to={chosen} />
+          <div className="wide-dialog">
+            <Changes from={current} to={chosen} />
+          </div>
         </Form>
       )}
     </Dialog>
-  );
-}
-
-function Changes({ from, to }: { from: VersionFragment; to: VersionFragment }) {
-  const [before, after] = [settingsOf(from), settingsOf(to)];
-  const changed = (Object.keys(before) as (keyof typeof before)[]).filter((name) => before[name] !== after[name]);
-  return (
-    <div className="fields wide-dialog">
-      {changed.map((name) => (
-        <fieldset key={name} className="field">
-          <legend>{name}</legend>
-          <div className="diff mono">
-            {lineDiff(before[name], after[name]).map(({ change, text }, index) => {
-              if (change === "removed")
-                return (
-                  <del key={index} data-tone="danger">
-                    − {text}
-                  </del>
-                );
-              if (change === "added")
-                return (
-                  <ins key={index} data-tone="success">
-                    + {text}
-                  </ins>
-                );
-              return <span key={index}>{`  ${text}`}</span>;
-            })}
-          </div>
-        </fieldset>
-      ))}
-      {changed.length === 0 && <p className="hint">Restoring it changes nothing.</p>}
-    </div>
   );
 }

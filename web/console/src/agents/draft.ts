@@ -2,7 +2,12 @@ import type { AgentDetailsFragment, CreateAgentInput } from "@/api/generated";
 import { jsonText, nonBlankLines, parseJson } from "@/ui/format";
 import { idsOf } from "@/ui/options";
 
-export function toDraft(agent: AgentDetailsFragment | undefined, defaultProvider: string) {
+/** An agent with the settings of its live version, or of another. */
+export type AgentSettings = Omit<AgentDetailsFragment, "__typename">;
+
+export const withDraft = (agent: AgentSettings): AgentSettings => ({ ...agent, ...agent.draft });
+
+export function toDraft(agent: AgentSettings | undefined, defaultProvider: string) {
   return {
     name: agent?.name ?? "",
     handle: agent?.handle ?? "",

@@ -1,22 +1,21 @@
 import type { ReactNode } from "react";
-import { Link, useLocation } from "wouter";
 
 import { Page } from "@/ui/Page";
+import { Tabs } from "@/ui/Tabs";
 
-const TABS = { "/setup": "Get started", "/setup/keys": "API keys", "/setup/webhooks": "Webhooks" };
+const TABS = {
+  "/setup": "Get started",
+  "/setup/keys": "API keys",
+  "/setup/credentials": "Credentials",
+  "/setup/webhooks": "Webhooks",
+  "/setup/audit": "Audit log",
+};
 
 /** The frame of the pages that connect a product to the server. */
 export function SetupPage({ actions, children }: { actions?: ReactNode; children: ReactNode }) {
-  const [path] = useLocation();
   return (
     <Page title="Setup" subtitle="Connect models and your product." actions={actions}>
-      <nav className="tabs" aria-label="Setup">
-        {Object.entries(TABS).map(([href, label]) => (
-          <Link key={href} href={href} aria-current={href === path && "page"}>
-            {label}
-          </Link>
-        ))}
-      </nav>
+      <Tabs label="Setup" tabs={TABS} />
       {children}
     </Page>
   );

@@ -2,8 +2,18 @@ export const PROVIDER_EXAMPLE = `[providers.local]
 kind = "openai"
 base_url = "http://127.0.0.1:11434/v1"`;
 
-/** Code that gets a reply from an agent, for each kind of client. It is the README's, with this server's `url`. */
-export const clientExamples = (url: string, handle: string) => [
+export function widgetExample(url: string, handle: string, key: string | undefined) {
+  const line = `<script src="${url}/widget.js" data-agent="${handle}"></script>`;
+  return key ? `${line}\n<script>document.querySelector("gql-chat").token = () => "${key}";</script>` : line;
+}
+
+const headersOf = (key: string | undefined) => (key ? `, headers: { Authorization: "Bearer ${key}" }` : "");
+
+/**
+ * Code that gets a reply from an agent, for each kind of client. It is the README's, with this server's `url`, and
+ * with `key` where the server asks for one.
+ */
+export const clientExamples = (url: string, handle: string, key: string | undefined) => [
   {
     name: "React",
     language: "typescript",
@@ -11,7 +21,7 @@ export const clientExamples = (url: string, handle: string) => [
     code: `import { createChatClient } from "gql-server-client";
 import { useSession } from "gql-server-client/react";
 
-const client = createChatClient({ url: "${url}" });
+const client = createChatClient({ url: "${url}"${key ? `, token: "${key}"` : ""} });
 
 export default function App() {
   const chat = useSession(client);
@@ -37,7 +47,7 @@ export default function App() {
     code: `import { useChat } from "@ai-sdk/react";
 import { DefaultChatTransport } from "ai";
 
-const transport = new DefaultChatTransport({ api: "${url}/chat/${handle}" });
+const transport = new DefaultChatTransport({ api: "${url}/chat/${handle}"${headersOf(key)} });
 
 export default function App() {
   const { messages, sendMessage } = useChat({ transport });
@@ -55,7 +65,7 @@ export default function App() {
     install: "npm install @ag-ui/client",
     code: `import { HttpAgent } from "@ag-ui/client";
 
-const agent = new HttpAgent({ url: "${url}/agui/${handle}" });
+const agent = new HttpAgent({ url: "${url}/agui/${handle}"${headersOf(key)} });
 agent.addMessage({ id: "first", role: "user", content: "Hello!" });
 console.log((await agent.runAgent()).newMessages.at(-1).content);`,
   },
@@ -65,14 +75,14 @@ console.log((await agent.runAgent()).newMessages.at(-1).content);`,
     install: "pip install openai",
     code: `from openai import OpenAI
 
-client = OpenAI(base_url="${url}/v1", api_key="none")
+client = OpenAI(base_url="${url}/v1", api_key="${key ?? "none"}")
 reply = client.chat.completions.create(model="${handle}", messages=[{"role": "user", "content": "Hello!"}])
 print(reply.choices[0].message.content)`,
   },
   {
     name: "GraphQL",
     language: "graphql",
-    code: `mutation {
+    code: `${key ? `# Send the header Authorization: Bearer ${key}\n` : ""}mutation {
   enqueueMessage(input: { content: "Hello!" }) {
     session { id }
   }

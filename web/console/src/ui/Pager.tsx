@@ -8,10 +8,12 @@ interface PagerProps {
   /** Leads to the next page, if there is one. */
   older: string | null | false | undefined;
   onChange: (cursors: string[]) => void;
+  /** For a list that is not in the order of time. */
+  labels?: [back: string, on: string];
 }
 
 /** For a list that is read again and again, and so shows one page at a time. */
-export function Pager({ cursors, older, onChange }: PagerProps) {
+export function Pager({ cursors, older, onChange, labels = ["Newer", "Older"] }: PagerProps) {
   const buttons = useRef<HTMLDivElement>(null);
   if (cursors.length === 0 && !older) return null;
   function turnTo(next: string[]) {
@@ -22,10 +24,10 @@ export function Pager({ cursors, older, onChange }: PagerProps) {
   return (
     <div ref={buttons} className="buttons">
       <Button disabled={cursors.length === 0} onClick={() => turnTo(cursors.slice(0, -1))}>
-        Newer
+        {labels[0]}
       </Button>
       <Button disabled={!older} onClick={() => older && older !== cursors.at(-1) && turnTo([...cursors, older])}>
-        Older
+        {labels[1]}
       </Button>
     </div>
   );

@@ -3,6 +3,7 @@ import { Link } from "wouter";
 
 import { RatedRepliesDocument, type Rating } from "@/api/generated";
 import { useLive } from "@/api/live";
+import { stepHref } from "@/experiments/steps";
 import { excerpt, messageHref, titleOf } from "@/sessions/labels";
 import { Pager } from "@/ui/Pager";
 import { Pending } from "@/ui/states";
@@ -12,12 +13,13 @@ function Comment({ text }: { text: string | null | undefined }) {
   return text && <p className="plain-text">“{text}”</p>;
 }
 
-export function Ratings() {
+/** One agent's rated replies, or the whole tenant's. */
+export function Ratings({ agentId }: { agentId?: string }) {
   const [choice, setChoice] = useState("DOWN");
   const rating: Rating = choice.endsWith("UP") ? "UP" : "DOWN";
   const byStaff = choice.startsWith("STAFF");
   const [cursors, setCursors] = useState<string[]>([]);
-  const variables = { ...(byStaff ? { staffRating: rating } : { rating }), before: cursors.at(-1) };
+  const variables = { agentId, ...(byStaff ? { staffRating: rating } : { rating }), before: cursors.at(-1) };
   const { data, error } = useLive(RatedRepliesDocument, variables);
   const page = data?.messages;
   function pick(picked: string) {
@@ -38,7 +40,7 @@ export function Ratings() {
       {!page && <Pending error={error} />}
       {page?.nodes.length === 0 && <p className="hint">No reply has this rating.</p>}
       <ul className="rows" aria-label="Rated replies">
-        {page?.nodes.toReversed().map(({ id, content, createdAt, feedback, staffFeedback, session }) => (
+        {page?.nodes.toReversed().map(({ id, content, createdAt, feedback, staffFeedback, session, agent }) => (
           <li key={id} className="record">
             <div className="record-text">
               <Link href={messageHref(session.id, id)} className="truncate">
@@ -48,6 +50,11 @@ export function Ratings() {
               <p className="hint truncate">{[session.owner, titleOf(session)].filter(Boolean).join(" · ")}</p>
             </div>
             <Time value={createdAt} />
+            {agent && !agent.deleted && (
+              <Link href={stepHref(agent.id, "cases", id)} className="button">
+                Make a case
+              </Link>
+            )}
           </li>
         ))}
       </ul>

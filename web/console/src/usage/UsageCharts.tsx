@@ -7,19 +7,18 @@ import { Notice } from "@/ui/Notice";
 import { nodesAsOptions } from "@/ui/options";
 import { Pending } from "@/ui/states";
 
-import { DAY_MS, DayChart, Ranking } from "./charts";
+import { DayChart, Ranking } from "./charts";
 import { MEASURES } from "./measures";
 import { ownerHref } from "./ownerHref";
+import { PERIODS, startOfPeriod } from "./periods";
 
-const PERIODS = [7, 30, 90];
 const NAMES = Object.keys(MEASURES) as (keyof typeof MEASURES)[];
 
 /** One owner's usage, or the whole tenant's. */
 export function UsageCharts({ owner }: { owner?: string }) {
-  const [today] = useState(() => Math.floor(Date.now() / DAY_MS));
   const [days, setDays] = useState(30);
   const [shown, setShown] = useState<keyof typeof MEASURES>("Tokens");
-  const from = (today - days + 1) * DAY_MS;
+  const from = startOfPeriod(days);
   const variables = { from: new Date(from).toISOString(), owner, byOwner: owner === undefined };
   const { data: read, error, loading } = useLive(UsageSumsDocument, variables);
   const data = loading ? undefined : read;
@@ -31,9 +30,9 @@ export function UsageCharts({ owner }: { owner?: string }) {
       <div className="section-head">
         <h2>Model calls</h2>
         <select aria-label="Period" value={days} onChange={(event) => setDays(Number(event.target.value))}>
-          {PERIODS.map((period) => (
-            <option key={period} value={period}>
-              Last {period} days
+          {PERIODS.map(({ value, label }) => (
+            <option key={value} value={value}>
+              {label}
             </option>
           ))}
         </select>

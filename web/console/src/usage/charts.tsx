@@ -3,8 +3,8 @@ import { Link } from "wouter";
 import type { SumsFragment, UsageSumsQuery } from "@/api/generated";
 
 import type { Measure } from "./measures";
+import { DAY_MS } from "./periods";
 
-export const DAY_MS = 86_400_000;
 const MOST_RANKED = 8;
 const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 
@@ -54,29 +54,38 @@ interface RankingProps {
 }
 
 export function Ranking({ title, rows, measure }: RankingProps) {
-  const ranked = rows.toSorted((a, b) => measure.of(b) - measure.of(a));
-  const most = ranked[0] ? measure.of(ranked[0]) : 0;
+  const bars = rows
+    .map((row) => ({ ...row, amount: measure.of(row), text: measure.format(measure.of(row)) }))
+    .toSorted((a, b) => b.amount - a.amount);
+  const note = rows.length > MOST_RANKED && `The highest ${MOST_RANKED} of ${rows.length.toLocaleString()}`;
+  return <Bars title={title} bars={bars.slice(0, MOST_RANKED)} note={note} />;
+}
+
+interface BarsProps {
+  title: string;
+  bars: { label: string; href?: string; amount: number; text: string }[];
+  note?: string | false;
+}
+
+export function Bars({ title, bars, note }: BarsProps) {
+  const most = Math.max(0, ...bars.map(({ amount }) => amount));
   return (
     <section className="chart">
       <h2>{title}</h2>
       <ul className="ranking" aria-label={title}>
-        {ranked.slice(0, MOST_RANKED).map((row, index) => (
+        {bars.map(({ label, href, amount, text }, index) => (
           <li key={index}>
             <div className="chart-line">
-              <span className="truncate">{row.href ? <Link href={row.href}>{row.label}</Link> : row.label}</span>
-              <span className="hint">{measure.format(measure.of(row))}</span>
+              <span className="truncate">{href ? <Link href={href}>{label}</Link> : label}</span>
+              <span className="hint">{text}</span>
             </div>
             <div className="track">
-              <span data-tone="accent" style={{ width: share(measure.of(row), most) }} />
+              <span data-tone="accent" style={{ width: share(amount, most) }} />
             </div>
           </li>
         ))}
       </ul>
-      {rows.length > MOST_RANKED && (
-        <p className="hint">
-          The highest {MOST_RANKED} of {rows.length.toLocaleString()}
-        </p>
-      )}
+      {note && <p className="hint">{note}</p>}
     </section>
   );
 }
