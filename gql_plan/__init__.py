@@ -9,23 +9,33 @@ A plan gives the data and errors of `graphql.execute`, with these differences:
 """
 
 from gql_plan.bindings import Attribute, Binding, Bindings, Call, Resolver, Supplied, has_custom_directive
-from gql_plan.execution import Absent, InvalidArguments, ResultTooLarge
+from gql_plan.execution import Deferred, Execution, Finished, InvalidArguments, Place, ResultTooLarge
 from gql_plan.info import ResolveInfo
 from gql_plan.plan import Convert, Plan, Result
+from gql_plan.shapes import AbstractShape, Field, LeafShape, ListShape, ObjectShape, Shape
 
 __all__ = [
-    "Absent",
+    "AbstractShape",
     "Attribute",
     "Binding",
     "Bindings",
     "Call",
     "Convert",
+    "Deferred",
+    "Execution",
+    "Field",
+    "Finished",
     "InvalidArguments",
+    "LeafShape",
+    "ListShape",
+    "ObjectShape",
+    "Place",
     "Plan",
     "ResolveInfo",
     "Resolver",
     "Result",
     "ResultTooLarge",
+    "Shape",
     "Supplied",
     "has_custom_directive",
 ]

@@ -1,9 +1,9 @@
 """The state of one execution: its errors, and the awaitables that still have to fill their places."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from types import CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from types import CoroutineType, GeneratorType, MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphql import GraphQLError, Undefined, located_error
 from graphql.execution.values import VariableValues
@@ -32,15 +32,34 @@ class InvalidArguments(GraphQLError):
     """The request is at fault, not a resolver: a variable gave an argument or a directive a value it cannot take."""
 
 
-class Absent(Exception):
-    """The object that a field belongs to turns out not to exist. That nulls as an error does, but reports none."""
-
-
 class ResultTooLarge(BaseException):
     """Ends an execution. Not an Exception, so that it passes the handlers that turn those into field errors."""
 
     def __init__(self, limit: str) -> None:
         self.limit = limit
+
+
+class Deferred:
+    """A resolver's value whose work depends on what is selected of it."""
+
+    __slots__ = ()
+
+    def start(self, execution: "Execution", place: Place) -> Awaitable[Any]:
+        """Gives the awaitable of an ordinary value, or of a `Finished`."""
+        raise NotImplementedError
+
+
+class Finished(NamedTuple):
+    """A value that is complete already, such as JSON that a database wrote. It may have gaps, in place of objects."""
+
+    data: Any
+    # What it counts towards the limits.
+    characters: int
+    items: int
+    # The fields that lead from the value to where its gaps may be.
+    paths: Sequence[Sequence["Field"]] = ()
+    # A gap is a string. This has the source of the object that each stands for.
+    sources: Mapping[str, Any] = MappingProxyType({})
 
 
 def path_of(place: Place) -> list[str | int]:
@@ -89,6 +108,10 @@ class Execution:
             elif value is None or value is Undefined:
                 if not shape.nullable:
                     raise TypeError(f"Cannot return null for non-nullable field {shape.field.coordinate}.")
+            elif type(value) is Finished:
+                self._put(value, place)
+            elif isinstance(value, Deferred):
+                self._pending.append((value.start(self, place), place))
             elif is_awaitable(value):
                 self._pending.append((value, place))
             elif isinstance(value, Exception):
@@ -100,12 +123,19 @@ class Execution:
         except Exception as error:
             self.fail(error, place)
 
+    def _put(self, finished: Finished, place: Place) -> None:
+        self.spend_characters(finished.characters)
+        self.spend_items(finished.items)
+        place[1][place[2]] = finished.data
+        for gap in [gap for path in finished.paths for gap in place[3].gaps(place, path)]:
+            source, gap[1][gap[2]] = finished.sources[gap[1][gap[2]]], None
+            self.complete(source, gap)
+
     def fail(self, error: Exception, place: Place) -> None:
         """Records a field error, and nulls the nearest place that may be null."""
         if self._is_nulled(place):
             return
-        if not isinstance(error, Absent):
-            self.errors.append(located_error(error, place[3].field.nodes, path_of(place)))
+        self.errors.append(located_error(error, place[3].field.nodes, path_of(place)))
         while place[0] is not None and not place[3].nullable:
             place = place[0]
         place[1][place[2]] = None
@@ -115,6 +145,11 @@ class Execution:
         self.characters_left -= count
         if self.characters_left < 0:
             raise ResultTooLarge("max_characters")
+
+    def spend_items(self, count: int) -> None:
+        self.items_left -= count
+        if self.items_left < 0:
+            raise ResultTooLarge("max_items")
 
     async def settle(self) -> None:
         """Awaits a whole level before it completes any of it, so that the next level's loads fall into one batch."""

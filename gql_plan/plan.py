@@ -164,21 +164,24 @@ class Variant:
         collect = partial(collect_fields, plan.schema, plan.fragments, variables, plan.root_type, plan.operation)
         self.root_fields = self._fields(plan.root_type, collect)
 
-    def compile(self, shape: ObjectShape, execution: Execution) -> Fill:
-        plan, details = self.plan, shape.field.details
-        key = (shape.type.name, *(id(detail.node) for detail in details))
+    def select(self, shape: ObjectShape, execution: Execution) -> tuple[list[Field], bool]:
+        """Gives the fields that are selected of an object, and whether they are kept."""
+        plan, details, key = self.plan, shape.field.details, _key_of(shape)
         if key not in self._selected:
             collect = partial(
                 collect_subfields, plan.schema, plan.fragments, execution.variables, plan.operation, shape.type, details
             )
             fields = self._fields(shape.type, collect)
             if plan.size >= plan.max_size:
-                return partial(_interpret, fields)
+                return fields, False
             plan.size += 1 + _size_of(fields)
             self._selected[key] = fields
-        if key not in self._compiled:
-            fields = self._selected[key]
-            if execution.fields_to_compile <= 0:
+        return self._selected[key], True
+
+    def compile(self, shape: ObjectShape, execution: Execution) -> Fill:
+        if (key := _key_of(shape)) not in self._compiled:
+            fields, is_kept = self.select(shape, execution)
+            if not is_kept or execution.fields_to_compile <= 0:
                 return partial(_interpret, fields)
             execution.fields_to_compile -= len(fields)
             self._compiled[key] = generate(fields)
@@ -191,6 +194,10 @@ class Variant:
         except GraphQLError as error:
             raise InvalidArguments(error.message, error.nodes) from None
         return [Field(self, parent, key, details) for key, details in grouped.items()]
+
+
+def _key_of(shape: ObjectShape) -> tuple[object, ...]:
+    return shape.type.name, *(id(detail.node) for detail in shape.field.details)
 
 
 def _failure_of_arguments(field: Field, execution: Execution) -> Exception | None:

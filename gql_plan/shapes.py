@@ -1,6 +1,6 @@
 """A selected field, and how a value of each kind of type is put in its place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property
 from types import NoneType
@@ -31,7 +31,7 @@ from graphql.execution.collect_fields import FieldDetails
 from graphql.pyutils import inspect, is_iterable
 
 from gql_plan.bindings import Attribute, Call, Resolver, has_custom_directive
-from gql_plan.execution import PLAIN_CLASSES, Execution, Fill, InvalidArguments, Place, ResultTooLarge
+from gql_plan.execution import PLAIN_CLASSES, Execution, Fill, InvalidArguments, Place
 
 if TYPE_CHECKING:
     from gql_plan.plan import Variant
@@ -61,6 +61,8 @@ class Field:
         self.info = cast("Callable[[Execution, Place], GraphQLResolveInfo[Any]]", bindings.info_class)
         self.shape = _shape_of(self, definition.type)
         self._fixed_arguments: dict[str, Any] | None = None if definition.args else {}
+        # For what a `Deferred` works out once. It adds to the plan's size itself.
+        self.kept: dict[object, Any] = {}
 
     def arguments(self, execution: Execution) -> dict[str, Any]:
         if self._fixed_arguments is not None:
@@ -117,6 +119,15 @@ class Shape:
     def fill(self, execution: Execution, value: Any, place: Place) -> None:
         raise NotImplementedError
 
+    def gaps(self, place: Place, path: Sequence[Field]) -> Iterator[Place]:
+        """Finds the gaps of a `Finished` that lie at the end of this path."""
+        value = place[1][place[2]]
+        if path:
+            shape = path[0].shape
+            yield from shape.gaps((place, value, path[0].key, shape), path[1:])
+        elif type(value) is str:
+            yield place
+
 
 class LeafShape(Shape):
     type: GraphQLLeafType
@@ -140,18 +151,23 @@ class ObjectShape(Shape):
     def fill(self, execution: Execution, value: Any, place: Place) -> None:
         (self.compiled or self.field.variant.compile(self, execution))(execution, value, place)
 
+    def kept_fields(self, execution: Execution) -> list[Field] | None:
+        """The fields that are selected of it. None if the plan is too large to keep them."""
+        fields, is_kept = self.field.variant.select(self, execution)
+        return fields if is_kept else None
+
 
 class AbstractShape(Shape):
     type: GraphQLAbstractType
 
     @cached_property
-    def _members(self) -> dict[str, ObjectShape]:
+    def members(self) -> dict[str, ObjectShape]:
         possible = self.field.variant.plan.schema.get_possible_types(self.type)
         return {member.name: ObjectShape(self.field, member, self.nullable) for member in possible}
 
     def fill(self, execution: Execution, value: Any, place: Place) -> None:
         name = (self.type.resolve_type or default_type_resolver)(value, self.field.info(execution, place), self.type)
-        member = self._members.get(name) if isinstance(name, str) else None
+        member = self.members.get(name) if isinstance(name, str) else None
         if member is None:
             raise TypeError(f"{self.field.coordinate} resolved to {inspect(name)}, which is no kind of {self.type}.")
         (member.compiled or member.fill)(execution, value, place)
@@ -160,24 +176,27 @@ class AbstractShape(Shape):
 class ListShape(Shape):
     def __init__(self, field: Field, type_: GraphQLList[Any], nullable: bool) -> None:
         super().__init__(field, type_, nullable)
-        self._item = _shape_of(field, type_.of_type)
+        self.item = _shape_of(field, type_.of_type)
 
     def fill(self, execution: Execution, value: Any, place: Place) -> None:
         if type(value) is not list:
             if not is_iterable(value):
                 raise GraphQLError(f"Expected Iterable, but did not find one for field '{self.field.coordinate}'.")
             value = list(value)
-        execution.items_left -= len(value)
-        if execution.items_left < 0:
-            raise ResultTooLarge("max_items")
+        execution.spend_items(len(value))
         place[1][place[2]] = items = [None] * len(value)
-        shape = self._item
+        shape = self.item
         compiled = shape.compiled if isinstance(shape, ObjectShape) else None
         for index, item in enumerate(value):
             if compiled is not None and type(item) in PLAIN_CLASSES:
                 compiled(execution, item, (place, items, index, shape))
             else:
                 execution.complete(item, (place, items, index, shape))
+
+    def gaps(self, place: Place, path: Sequence[Field]) -> Iterator[Place]:
+        items = place[1][place[2]]
+        for index in range(len(items)):
+            yield from self.item.gaps((place, items, index, self.item), path)
 
 
 def _shape_of(field: Field, type_: GraphQLOutputType) -> Shape:

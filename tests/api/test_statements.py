@@ -78,7 +78,7 @@ async def test_a_nested_page_costs_the_same_at_any_size(seed, count_statements):
     assert large == small
 
 
-async def test_counts_and_the_far_flag_cost_a_statement_only_when_selected(seed, count_statements):
+async def test_counts_and_the_far_flag_cost_no_statement_beside_stored_fields(seed, count_statements):
     session = seed.session()
     for _ in range(5):
         seed.message(session)
@@ -92,7 +92,10 @@ async def test_counts_and_the_far_flag_cost_a_statement_only_when_selected(seed,
     statements, data = await cost(usual)
     after = data["session"]["messages"]["pageInfo"]["endCursor"]
     assert statements == (await cost(usual, after))[0] == (await cost("pageInfo { hasPreviousPage }"))[0] == 1
-    assert (await cost("pageInfo { hasPreviousPage }", after))[0] == (await cost("totalCount"))[0] == 2
+    assert (await cost("pageInfo { hasPreviousPage }", after))[0] == (await cost("totalCount"))[0] == 1
+    # Beside whole rows they do, but only when they are selected.
+    whole = "nodes { alternatives { id } }"
+    assert (await cost(f"{whole} totalCount pageInfo {{ hasPreviousPage }}", after))[0] == (await cost(whole))[0] + 2
 
 
 async def test_a_session_is_null_unless_it_exists_whatever_is_selected_of_it(api, seed, count_statements):

@@ -20,6 +20,7 @@ from strawberry.extensions import (
 )
 from strawberry.field_extensions import InputMutationExtension
 from strawberry.permission import PermissionExtension
+from tests.support.waiting import eventually
 
 from gql_plan import Attribute, Call, Resolver
 from gql_server import Settings, create_app
@@ -46,7 +47,6 @@ from gql_server.server.api.schema import schema
 from gql_server.server.api.types.fields import field
 from tests.clients.users import append, create_session
 from tests.support.callers import new_key
-from tests.support.waiting import eventually
 
 OPEN = {"permission_classes": [AnyCaller]}
 
@@ -300,7 +300,7 @@ async def test_an_admins_nested_field_is_refused_on_the_compiled_path():
 
     engine = Engine(strawberry.Schema(Root), Limits())
     operation = await engine.prepare("{ row { secret } }")
-    assert operation.needs.is_plain
+    assert operation.is_plain
     for scope, expected in ((Scope.admin("t"), b'"secret":"s"'), (Scope("t", "ann"), b'"FORBIDDEN"')):
         assert expected in await engine.execute(operation, None, SimpleNamespace(scope=scope))
 

@@ -3,6 +3,7 @@
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, AGENTS, TEAMS, Agent, Team
 from gql_server.storage.db.database import Reader
+from gql_server.storage.db.lookups import Lookup
 from gql_server.storage.db.paging import Listing, by_age, group_by
 from gql_server.storage.db.where import Where, in_tenant
 
@@ -27,9 +28,8 @@ def list_teams(scope: Scope) -> Listing[Team]:
     return Listing(_TEAMS_BY_AGE, _visible_teams(scope))
 
 
-async def authors_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Agent]:
-    """Reads agents, deleted and private ones too: what they wrote keeps its author."""
-    return await AGENTS.by_id(db, in_tenant("agents", scope.tenant).among("id", ids))
+# Deleted and private ones too: what they wrote keeps its author.
+authors_by_id = Lookup(AGENTS, lambda scope: in_tenant("agents", scope.tenant))
 
 
 async def agents_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Agent]:

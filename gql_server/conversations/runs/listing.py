@@ -1,5 +1,6 @@
 """Reads of runs and interrupts, as a caller may see them."""
 
+from functools import partial
 from typing import get_args
 
 from gql_server.base.scope import Scope
@@ -10,15 +11,24 @@ from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import shown_content
 from gql_server.storage.db.cursors import by_number
 from gql_server.storage.db.database import Reader
+from gql_server.storage.db.lookups import Lookup
 from gql_server.storage.db.paging import Listing, Order, by_age, group_by
 from gql_server.storage.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key
 
 # The session, turn and id of the run that began a chain. Its hand-offs share the first two, which are indexed.
 Chain = tuple[str, int, str]
 
-_RUNS_BY_AGE = by_age("runs", RUNS)
+runs_by_id = Lookup(RUNS, partial(in_scope, "runs"), "session_id")
+
+_RUNS_BY_AGE = by_age("runs", RUNS, lookup=runs_by_id)
 _RUNS_BY_TURN = Order(
-    "turns", "runs", RUNS.columns, RUNS.load, (by_number("turn"), by_number("hop")), parent="session_id"
+    "turns",
+    "runs",
+    RUNS.columns,
+    RUNS.load,
+    (by_number("turn"), by_number("hop")),
+    parent="session_id",
+    lookup=runs_by_id,
 )
 _INTERRUPTS_BY_AGE = by_age("interrupts", INTERRUPTS)
 _OWN_MESSAGES = """ARRAY[CASE WHEN runs.kind <> 'HANDOFF' THEN runs.prompt_id END]
@@ -32,6 +42,7 @@ _RUN_TRANSCRIPT = Order(
     load_messages,
     (by_number("(own.place::integer - 1)"),),
     parent="runs.id",
+    lookup=messages_by_id,
 )
 # Spelled out, because a partial index serves only a condition that the planner can see.
 _IN_STATUS = {
@@ -76,10 +87,6 @@ def list_turns(scope: Scope, *, include_dropped: bool) -> Listing[Run]:
 def list_run_messages(scope: Scope) -> Listing[Message]:
     """The messages of one run, which the caller names when it asks for a page."""
     return Listing(_RUN_TRANSCRIPT, visible_messages(scope))
-
-
-async def runs_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Run]:
-    return await RUNS.by_id(db, in_scope("runs", scope).among("id", ids))
 
 
 async def child_runs(db: Reader, scope: Scope, parent_ids: list[str]) -> dict[str, list[Run]]:

@@ -22,6 +22,8 @@ _MARKERS = re.compile(
     r"(?:\\?\](?!\()|[\u3011\uff3d])",
     re.IGNORECASE,
 )
+# For Postgres. It matches wherever the pattern above does.
+MAY_HOLD_MARKER = "[[\u3010\uff3b][^]0-9]{0,10}[0-9]"
 _RANGE = re.compile(r"([0-9]+)(?:[-\u2013]([0-9]+))?")
 # One search gives no more passages, so a wider range is something else, such as years.
 _WIDEST_RANGE = 20

@@ -1,10 +1,9 @@
 """Reads of sessions and messages, as a caller may see them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache, partial
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import orjson
 
@@ -13,11 +12,12 @@ from gql_server.base.search_terms import query_spellings
 from gql_server.base.values import Json
 from gql_server.catalog.reports.labels import LabelCount
 from gql_server.catalog.reports.sums import Selection
-from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages, narrow_messages
-from gql_server.conversations.sessions.rows import SESSIONS, Message, Rating, Role, Session, SessionStatus
+from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages
+from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, Rating, Role, Session, SessionStatus
 from gql_server.conversations.sessions.visibility import message_condition
 from gql_server.storage.db.cursors import SortKey, by_id, by_number, by_time
 from gql_server.storage.db.database import Reader
+from gql_server.storage.db.lookups import Lookup
 from gql_server.storage.db.paging import Listing, Order, Search, group_by
 from gql_server.storage.db.where import TENANT_WIDE, Where, in_scope, in_scope_by_key, unweighed
 
@@ -25,19 +25,25 @@ from gql_server.storage.db.where import TENANT_WIDE, Where, in_scope, in_scope_b
 BranchPoint = tuple[str, str | None]
 
 
-@lru_cache(256)
-def _narrow_sessions(attributes: frozenset[str]) -> tuple[str, Callable[[list[Any]], list[Session]]]:
-    stored = SESSIONS.stored_among(attributes | {"id"})
-    return ", ".join(f"sessions.{column}" for column in stored), partial(SESSIONS.load_partly, stored)
+def _shown(scope: Scope) -> str:
+    return f"NOT messages.deleted AND {message_condition(scope)}"
+
+
+def visible_messages(scope: Scope) -> Where:
+    return in_scope_by_key("messages", scope).also(_shown(scope))
+
+
+sessions_by_id = Lookup(SESSIONS, partial(in_scope, "sessions"), "id")
+messages_by_id = Lookup(MESSAGES, visible_messages, "session_id", MESSAGE_COLUMNS, load_messages)
 
 
 def _session_order(name: str, column: str, *, descending: bool) -> Order[Session]:
     keys = by_time(column), by_id("id")
-    return Order(name, "sessions", SESSIONS.columns, SESSIONS.load, keys, descending, narrow=_narrow_sessions)
+    return Order(name, "sessions", SESSIONS.columns, SESSIONS.load, keys, descending, lookup=sessions_by_id)
 
 
 def _message_order(name: str, *keys: SortKey, parent: str | None = None) -> Order[Message]:
-    return Order(name, "messages", MESSAGE_COLUMNS, load_messages, keys, parent=parent, narrow=narrow_messages)
+    return Order(name, "messages", MESSAGE_COLUMNS, load_messages, keys, parent=parent, lookup=messages_by_id)
 
 
 _SESSION_ORDERS = {
@@ -85,14 +91,6 @@ class SessionFilter:
     active_after: datetime | None = None
     label: LabelCount | None = None
     counted_in: Selection | None = None
-
-
-def _shown(scope: Scope) -> str:
-    return f"NOT messages.deleted AND {message_condition(scope)}"
-
-
-def visible_messages(scope: Scope) -> Where:
-    return in_scope_by_key("messages", scope).also(_shown(scope))
 
 
 def list_sessions(
@@ -200,26 +198,6 @@ def list_messages(
     return Listing(order, where, Search(f"({' OR '.join(of_a_row)})", indexed, is_selective=not in_session))
 
 
-async def sessions_by_id(
-    db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
-) -> dict[str, Session]:
-    """Reads those that the caller may see. Given `attributes`, the sessions may lack all others."""
-    columns, load = _narrow_sessions(attributes) if attributes else (SESSIONS.columns, SESSIONS.load)
-    where = in_scope("sessions", scope).among("id", ids)
-    records = await db.fetch(f"SELECT {columns} FROM sessions WHERE {where.sql}", *where.args)
-    return {session.id: session for session in load(records)}
-
-
-async def messages_by_id(
-    db: Reader, scope: Scope, ids: list[str], attributes: frozenset[str] | None = None
-) -> dict[str, Message]:
-    """Reads those that the caller may see. Given `attributes`, the messages may lack all others."""
-    columns, load = narrow_messages(attributes | {"id"}) if attributes else (MESSAGE_COLUMNS, load_messages)
-    where = visible_messages(scope).among("messages.id", ids)
-    records = await db.fetch(f"SELECT {columns} FROM messages WHERE {where.sql}", *where.args)
-    return {message.id: message for message in load(records)}
-
-
 async def queued_messages(db: Reader, scope: Scope, session_ids: list[str]) -> dict[str, list[Message]]:
     where = visible_messages(scope).among("messages.session_id", session_ids)
     records = await db.fetch(
@@ -249,9 +227,22 @@ async def nearest_visible(db: Reader, scope: Scope, ids: list[str]) -> dict[str,
     return {record[0]: message for record, message in zip(records, messages, strict=True)}
 
 
+def _placed_in(scope: Scope, session: str) -> Where:
+    where = visible_messages(scope)
+    return Where(f"{where.sql} AND session_id = {session} AND sequence IS NOT NULL AND NOT in_subrun", where.args)
+
+
+def count_of_alternatives(scope: Scope, condition: str) -> str:
+    """In SQL, how many others among a message's `sibling_ids` meet the condition. `{id}` is a column of the message."""
+    siblings = f"SELECT count(*) FROM messages WHERE {_placed_in(scope, '{session_id}').written_out()} AND {condition}"
+    return f"""CASE WHEN {{sequence}} IS NULL OR {{in_subrun}} THEN 0
+        WHEN {{parent_id}} IS NULL THEN ({siblings} AND parent_id IS NULL)
+        ELSE ({siblings} AND parent_id = {{parent_id}}) END"""
+
+
 async def sibling_ids(db: Reader, scope: Scope, points: list[BranchPoint]) -> dict[BranchPoint, list[str]]:
     """The messages placed at each branch point, the original first."""
-    where = visible_messages(scope).also("session_id = point.session AND sequence IS NOT NULL AND NOT in_subrun")
+    where = _placed_in(scope, "point.session")
     count = len(where.args)
     # Two branches, because no index serves IS NOT DISTINCT FROM.
     records = await db.fetch(

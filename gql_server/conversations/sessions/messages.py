@@ -1,8 +1,7 @@
 """Reads messages with their parts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Iterable
 from typing import Any
 
 from gql_server.base.scope import Scope
@@ -40,20 +39,7 @@ def _apply_deltas(message: Message, live: Json) -> None:
 
 def load_messages(records: Iterable[Iterable[Any]]) -> list[Message]:
     """Messages from the records of `SELECT {MESSAGE_COLUMNS}`."""
-    return _up_to_date(MESSAGES.load(records))
-
-
-@lru_cache(256)
-def narrow_messages(attributes: frozenset[str]) -> tuple[str, Callable[[list[Any]], list[Message]]]:
-    """Stand-ins for `MESSAGE_COLUMNS` and `load_messages`, for messages of which only these attributes are read."""
-    is_live = not attributes.isdisjoint(("content", "parts", "revision"))
-    stored = MESSAGES.stored_among(attributes | {"revision"} if is_live else attributes)
-    live = _LIVE.format("parts" in attributes and not attributes.isdisjoint(("arguments", "result")))
-    columns = ", ".join([*(f"messages.{column}" for column in stored), live if is_live else "NULL"])
-    return columns, lambda records: _up_to_date(MESSAGES.load_partly([*stored, "parts"], records))
-
-
-def _up_to_date(messages: list[Message]) -> list[Message]:
+    messages = MESSAGES.load(records)
     for message in messages:
         if message.parts is not None:
             _apply_deltas(message, message.parts)

@@ -3,6 +3,8 @@
 Staff see everything. A user sees the answer, and of its workings only what the agent discloses. A run applies its
 agent's `Disclosure` as it writes, and stores the outcome with each part, delta and subagent. So a read needs nothing
 but the row, and a row that says nothing discloses nothing.
+
+Beside a rule stands its form in SQL, for the JSON that Postgres writes. There `{state}` is that column of the row.
 """
 
 from collections.abc import Iterable, Mapping
@@ -20,6 +22,7 @@ from gql_server.catalog.agents.tags import (
 )
 from gql_server.catalog.agents.tool_listings import SEARCH_KNOWLEDGE
 from gql_server.conversations.sessions.parts import (
+    SCRIPT_CALL,
     CommandPart,
     FilePart,
     Part,
@@ -134,6 +137,11 @@ def shown_content(scope: Scope, message: Message) -> str:
     return without_handoff_texts(message.content)
 
 
+def text_is_stored(scope: Scope) -> str:
+    """In SQL, whether the reader is shown a message's text as it is stored: with no deltas added and nothing cut."""
+    return "{state} <> 'STREAMING'" + ("" if scope.sees_workings else " AND NOT {hides_handoffs}")
+
+
 def shown_parts(scope: Scope, message: Message, parts: list[Part]) -> list[Part]:
     """Gives the parts as the reader sees them. Hidden reasoning streams as an empty part, to keep revisions whole."""
     if scope.sees_workings:
@@ -175,6 +183,29 @@ def shown_part(scope: Scope, part: Part, *, hides_handoffs: bool, may_grow: bool
         case _:
             assert_never(part)
     return part
+
+
+def shown_part_columns(scope: Scope) -> dict[str, str]:
+    """`shown_part` in SQL, where `text_is_stored`. A column that is not named here is never written."""
+    plain = ("id", "kind", "call_id", "status", "exit_code", "subrun_id", "started_at", "finished_at", "progress")
+    columns = {name: f"parts.{name}" for name in (*plain, "text", "name", "arguments", "result", "progress_message")}
+    if scope.sees_workings:
+        return columns
+    return columns | {
+        "text": "CASE WHEN parts.kind = 'TEXT' OR parts.shown = 'ALL' THEN parts.text ELSE '' END",
+        "result": "CASE WHEN parts.shown = 'ALL' THEN parts.result END",
+        "progress_message": "CASE WHEN parts.shown = 'ALL' THEN parts.progress_message END",
+        "arguments": "CASE WHEN parts.shown <> 'NAME' THEN parts.arguments END",
+        "name": f"""CASE WHEN parts.shown <> 'NAME' THEN parts.name
+            WHEN parts.kind = 'COMMAND'
+                THEN CASE WHEN starts_with(parts.call_id, '{SCRIPT_CALL}') THEN parts.name ELSE '{COMMAND}' END
+            WHEN parts.outside THEN split_part(parts.name, ' ', 1) ELSE parts.name END""",
+    }
+
+
+def part_is_shown_by_columns(scope: Scope) -> str:
+    """In SQL, whether `shown_part_columns` say all. They don't drop the restricted passages of a search."""
+    return "true" if scope.sees_workings else f"parts.shown <> 'ALL' OR parts.name <> '{SEARCH_KNOWLEDGE}'"
 
 
 def _without_restricted_passages(result: Json) -> Json:
@@ -219,6 +250,18 @@ def shown_run(scope: Scope, run: "Run") -> "Run":
         output=None if _is_hidden_subagent(run) else output,
         provider_state=None,
     )
+
+
+def output_is_stored(scope: Scope) -> str:
+    """In SQL, whether `shown_run` leaves a run's `output` as it is."""
+    if scope.sees_workings:
+        return "true"
+    return "{output} IS NULL OR (NOT {hides_handoffs} AND ({kind} <> 'SUBAGENT' OR {task_shown}))"
+
+
+def shown_handoff_text(scope: Scope) -> str:
+    """In SQL, the `handoff_text` of `shown_run`."""
+    return "{handoff_text}" if scope.sees_workings else "CASE WHEN {task_shown} THEN {handoff_text} END"
 
 
 def shown_interrupt(scope: Scope, interrupt: "Interrupt") -> "Interrupt":

@@ -25,8 +25,6 @@ from gql_server.storage.db.database import Database, commit_hook
 from gql_server.storage.db.paging import Page
 from gql_server.storage.feed.entries import Entry
 
-# What `SessionReads` needs of a row, whatever an operation selects.
-NAMING_ATTRIBUTES = frozenset({"session_id", "owner"})
 # A turn of the caller's own is no change by an admin, and its message names its author.
 _TURNS = ("enqueueMessage", "chat")
 _IN_A_SESSION = (Message, Run, Interrupt, ModelCall, Entry)
@@ -78,7 +76,10 @@ class SessionReads:
 
     async def of_rows(self, values: Iterable[Any]) -> None:
         """Records the reads of these values' sessions. Each may be a row, a list or a page of rows, or anything."""
-        if session_ids := set(self._sessions_in(values)):
+        await self.of_sessions(set(self._sessions_in(values)))
+
+    async def of_sessions(self, session_ids: set[str]) -> None:
+        if session_ids:
             await self._log.record(self.reader, session_ids)
 
     async def of_events(self, events: list[Any]) -> None:

@@ -26,7 +26,7 @@ async def read_sessions(context: Context, *, first: int = paging.DEFAULT_PAGE_SI
     """The caller's sessions, the most recently active first."""
     sessions = listing.list_sessions(context.scope, "ACTIVITY", listing.SessionFilter())
     window = paging.open_window(sessions.order, "", first, None, None, None)
-    return (await context.loaders.get(paging.read_pages, "", sessions, window, None)).rows
+    return (await context.loaders.get(paging.read_pages, "", sessions, window)).rows
 
 
 async def read_messages(context: Context, session_id: str, *, last: int = paging.DEFAULT_PAGE_SIZE) -> list[Message]:
@@ -34,7 +34,7 @@ async def read_messages(context: Context, session_id: str, *, last: int = paging
     session_id = parse_id(session_id, "sessionId")
     transcript = listing.list_transcript(context.scope, None)
     window = paging.open_window(transcript.order, session_id, None, None, last, None)
-    page = await context.loaders.get(paging.read_pages, session_id, transcript, window, None)
+    page = await context.loaders.get(paging.read_pages, session_id, transcript, window)
     return shown_messages(context.scope, page.rows)
 
 

@@ -17,6 +17,8 @@ class SortKey(NamedTuple):
     sql_type: str
     encode: Callable[[Any], str]
     decode: Callable[[str], Hashable]
+    # `encode` in SQL, with `{}` for the value.
+    encode_sql: str = "({})::text"
 
 
 def _integer(text: str) -> int:
@@ -40,6 +42,7 @@ def by_time(sql: str) -> SortKey:
         "timestamptz",
         lambda time: str((time - _EPOCH) // _MICROSECOND),
         lambda text: _EPOCH + int(text) * _MICROSECOND,
+        "(extract(epoch FROM {}) * 1000000)::bigint::text",
     )
 
 
@@ -54,6 +57,12 @@ def make_cursors(tag: str, keys: Sequence[SortKey], records: Sequence[Any]) -> l
         return [tag + encode(record[-1]) for record in records]
     columns = [[key.encode(record[index]) for record in records] for index, key in enumerate(keys, -len(keys))]
     return [tag + "_".join(texts) for texts in zip(*columns, strict=True)]
+
+
+def cursor_sql(tag: str, keys: Sequence[SortKey], values: Sequence[str]) -> str:
+    """What `make_cursors` gives, from the SQL of a tag and of the keys' values."""
+    texts = (key.encode_sql.format(value) for key, value in zip(keys, values, strict=True))
+    return f"{tag}::text || " + " || '_' || ".join(texts)
 
 
 def read_cursor(tag: str, keys: Sequence[SortKey], cursor: str, field: str) -> tuple[Hashable, ...]:

@@ -1,15 +1,17 @@
 """Keyset pages in both directions. One statement reads the same page of any number of parents."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.pacing import batches
 from gql_server.base.scope import Scope
-from gql_server.storage.db.cursors import SortKey, by_id, by_time, list_tag, make_cursors, read_cursor
+from gql_server.storage.db.cursors import SortKey, by_id, by_time, cursor_sql, list_tag, make_cursors, read_cursor
 from gql_server.storage.db.database import Reader, Record
+from gql_server.storage.db.json_text import Token
+from gql_server.storage.db.lookups import Lookup
 from gql_server.storage.db.tables import Table
 from gql_server.storage.db.where import Where
 
@@ -39,8 +41,8 @@ class Order(Generic[Row]):
     descending: bool = False
     # The column that holds the parent's id, for a list that belongs to a session or a run.
     parent: str | None = None
-    # For rows of which only the given attributes are read: fewer `columns`, and a `load` that ignores any after them.
-    narrow: Callable[[frozenset[str]], tuple[str, Callable[[list[Any]], list[Row]]]] | None = None
+    # Set if Postgres may write the JSON of its pages.
+    lookup: Lookup[Row] | None = None
 
     def load_without_keys(self, records: list[Any]) -> list[Row]:
         width = -len(self.keys)
@@ -74,6 +76,11 @@ class Window(NamedTuple):
     backward: bool = False
     after: Position | None = None
     before: Position | None = None
+
+    @property
+    def start(self) -> Position | None:
+        """Where it begins, in the direction of travel."""
+        return self.before if self.backward else self.after
 
 
 @dataclass(slots=True)
@@ -116,31 +123,25 @@ def open_window(
     )
 
 
+def in_statements(parents: list[Key], rows_each: int) -> Iterable[list[Key]]:
+    """Deals parents out to statements."""
+    return batches(parents, _ROWS_PER_STATEMENT // max(rows_each, 1))
+
+
 async def read_pages(
-    db: Reader,
-    _: Scope,
-    parents: list[str],
-    listing: Listing[Row],
-    window: Window,
-    attributes: frozenset[str] | None = None,
+    db: Reader, _: Scope, parents: list[str], listing: Listing[Row], window: Window
 ) -> dict[str, Page[Row]]:
-    """A list without a parent has the one parent "". Given `attributes`, rows may lack all others."""
-    order, where = listing.order, listing.where
-    columns, load = (
-        order.narrow(attributes) if order.narrow and attributes else (order.columns, order.load_without_keys)
-    )
-    if window.after:
-        where = _beyond(where, order, window.after, backward=False)
-    if window.before:
-        where = _beyond(where, order, window.before, backward=True)
-    statement = partial(_first_rows, listing, columns=columns, count=window.size + 1, backward=window.backward)
+    """A list without a parent has the one parent ""."""
+    order, where = listing.order, _within(listing, window)
+    statement = partial(_first_rows, listing, columns=order.columns, count=window.size + 1, backward=window.backward)
     pages = {}
-    for some in batches(parents, _ROWS_PER_STATEMENT // max(window.size, 1)):
+    for some in in_statements(parents, window.size):
         for parent, all_records in (await _per_parent(db, order, where, some, statement)).items():
             records = all_records[: window.size]
             if window.backward:
                 records.reverse()
-            pages[parent] = Page(listing, window, parent, load(records), records, len(all_records) > window.size)
+            rows = order.load_without_keys(records)
+            pages[parent] = Page(listing, window, parent, rows, records, len(all_records) > window.size)
     return pages
 
 
@@ -156,16 +157,78 @@ async def read_behind(
 
 
 async def read_counts(db: Reader, _: Scope, parents: list[str], listing: Listing[Any]) -> dict[str, int]:
-    order, search = listing.order, listing.search
-
-    def count(where: Where) -> Where:
-        if search and not order.parent:
-            return Where(f"SELECT count(*) FROM {_found(order, search)} WHERE {where.sql}", where.args)
-        matches = search.of_a_row if search else "true"
-        return Where(f"SELECT count(*) FROM {order.source} WHERE {where.sql} AND {matches}", where.args)
-
-    found = await _per_parent(db, order, listing.where, parents, count)
+    found = await _per_parent(db, listing.order, listing.where, parents, partial(_count, listing))
     return {parent: records[0][0] for parent, records in found.items()}
+
+
+class PageSql:
+    """A page as part of a larger statement, which aggregates over its `rows`."""
+
+    @staticmethod
+    def parameters(listing: Listing[Any], window: Window) -> tuple[Hashable, ...]:
+        return *listing.where.args, window.size, *(window.after or ()), *(window.before or ())
+
+    def __init__(self, listing: Listing[Any], window: Window, parent: str, names: Iterator[str]) -> None:
+        """Takes a name from `names` for each of the `parameters`, and keeps none of their values."""
+
+        def named(values: Sequence[Hashable] | None) -> tuple[str, ...]:
+            return tuple(next(names) for _ in values or ())
+
+        self.order = order = listing.order
+        where = Where(listing.where.sql, named(listing.where.args))
+        self._listing = replace(listing, where=where.also(f"{order.parent} = {{}}", parent) if order.parent else where)
+        self._size = f"{next(names)}::integer"
+        self._window = Window(0, window.backward, named(window.after), named(window.before))
+        self._keys = [f"key_{index}" for index in range(len(order.keys))]
+        # Leaves out the row that only shows that there are more.
+        self.is_within = f"nth <= {self._size}"
+
+    def rows(self, columns: list[str]) -> str:
+        """Selects the page's rows in the list's order, and one more if there is one."""
+        listing, backward = self._listing, self._window.backward
+        where, count = _within(listing, self._window), f"({self._size} + 1)"
+        found = _first_rows(listing, where, ", ".join(columns), count, backward=backward).written_out()
+        return f"SELECT *, row_number() OVER () AS nth FROM ({found}) found{' ORDER BY nth DESC' if backward else ''}"
+
+    def cursor(self, tag: str) -> Token:
+        return Token(cursor_sql(tag, self.order.keys, self._keys))
+
+    def summary(self, tag: str) -> dict[str, str]:
+        """Gives aggregates and subqueries for what a connection tells of its page."""
+        listing, backward, within = self._listing, self._window.backward, f"FILTER (WHERE {self.is_within})"
+        ahead, behind = f"count(*) > {self._size}", "false"
+        if start := self._window.start:
+            where = _beyond(listing.where, self.order, start, backward=not backward, inclusive=True)
+            behind = f"EXISTS ({_first_rows(listing, where, '1', '1', backward=not backward).written_out()})"
+
+        def cursor_at(place: str) -> Token:
+            values = [f"(array_agg({key}) {within})[{place}]" for key in self._keys]
+            return Token(cursor_sql(tag, self.order.keys, values))
+
+        return {
+            "has_next_page": behind if backward else ahead,
+            "has_previous_page": ahead if backward else behind,
+            "start_cursor": cursor_at("1"),
+            "end_cursor": cursor_at(f"count(*) {within}"),
+            "total_count": _count(listing, listing.where).written_out(),
+        }
+
+
+def _count(listing: Listing[Any], where: Where) -> Where:
+    order, search = listing.order, listing.search
+    if search and not order.parent:
+        return Where(f"SELECT count(*) FROM {_found(order, search)} WHERE {where.sql}", where.args)
+    matches = search.of_a_row if search else "true"
+    return Where(f"SELECT count(*) FROM {order.source} WHERE {where.sql} AND {matches}", where.args)
+
+
+def _within(listing: Listing[Any], window: Window) -> Where:
+    where = listing.where
+    if window.after:
+        where = _beyond(where, listing.order, window.after, backward=False)
+    if window.before:
+        where = _beyond(where, listing.order, window.before, backward=True)
+    return where
 
 
 async def _per_parent(
@@ -202,7 +265,7 @@ def _found(order: Order[Any], search: Search) -> str:
     return f"(SELECT ctid AS row_id, * FROM {order.source} WHERE {search.by_index} OFFSET 0) AS {order.source}"
 
 
-def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int, *, backward: bool) -> Where:
+def _first_rows(listing: Listing[Any], where: Where, columns: str, count: int | str, *, backward: bool) -> Where:
     """The statement for the first `count` rows, as the columns followed by the sort keys."""
     order = listing.order
     direction = " DESC" if backward != order.descending else ""

@@ -1,9 +1,7 @@
 """Dataclasses that stand for rows."""
 
-from collections import deque
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import fields
-from itertools import repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -43,24 +41,14 @@ class Table(Generic[Row]):
         self.key_of = attrgetter(*key)
         self._derived = derived or {}
         self._derived_sets = derived_sets or {}
-        self._stored = [field.name for field in fields(row_type) if field.metadata.get("stored", True)]  # type: ignore[arg-type]
-        self._values_of = attrgetter(*self._stored)
-        self.columns = ", ".join(f"{name}.{column}" for column in self._stored)
+        self.stored = [field.name for field in fields(row_type) if field.metadata.get("stored", True)]  # type: ignore[arg-type]
+        self._values_of = attrgetter(*self.stored)
+        self.columns = ", ".join(f"{name}.{column}" for column in self.stored)
 
-        written = list(dict.fromkeys([*self._stored, *self._derived, *self._derived_sets]))
+        written = list(dict.fromkeys([*self.stored, *self._derived, *self._derived_sets]))
         changes = ", ".join(f"{column} = EXCLUDED.{column}" for column in written if column not in key)
         self._written = ", ".join(written)
         self._on_conflict = "" if append_only else f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
-
-    def stored_among(self, attributes: Container[str]) -> list[str]:
-        return [column for column in self._stored if column in attributes]
-
-    def load_partly(self, attributes: Sequence[str], records: Sequence[Iterable[Any]]) -> list[Row]:
-        """Rows that have only these attributes, from records that begin with them. To read another is an error."""
-        rows: list[Row] = list(map(object.__new__, repeat(self.row_type, len(records))))
-        for attribute, values in zip(attributes, zip(*records, strict=True), strict=False):
-            deque(map(setattr, rows, repeat(attribute), values), maxlen=0)
-        return rows
 
     def load(self, records: Iterable[Iterable[Any]]) -> list[Row]:
         """Rows from the records of `SELECT {table.columns}`."""
@@ -79,7 +67,7 @@ class Table(Generic[Row]):
 
     def dump(self, row: Row) -> dict[str, Any]:
         """Gives a row's columns, without the derived sets."""
-        values = dict(zip(self._stored, self._values_of(row), strict=True))
+        values = dict(zip(self.stored, self._values_of(row), strict=True))
         for column, derive in self._derived.items():
             values[column] = derive(row)
         return values

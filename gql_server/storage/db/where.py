@@ -1,5 +1,6 @@
 """Conditions of a statement, put together from SQL that we wrote and values that stay parameters."""
 
+import re
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -33,6 +34,10 @@ class Where(NamedTuple):
         if len(ids) == 1:
             return self.also(f"{column} = {{}}", ids[0])
         return self.also(f"{column} = ANY({{}}::uuid[])", tuple(ids))
+
+    def written_out(self) -> str:
+        """For one whose arguments are not values but SQL, such as the parameters of a larger statement."""
+        return re.sub(r"\$(\d+)", lambda found: str(self.args[int(found[1]) - 1]), self.sql)
 
 
 @lru_cache(1024)

@@ -9,20 +9,16 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import strawberry
 from graphql import (
     DocumentNode,
     FieldNode,
-    FragmentDefinitionNode,
-    FragmentSpreadNode,
     GraphQLError,
     GraphQLField,
     GraphQLObjectType,
     GraphQLSchema,
-    InlineFragmentNode,
-    SelectionSetNode,
     TypeInfo,
     TypeInfoVisitor,
     Visitor,
@@ -41,7 +37,7 @@ from gql_server.base.config import Limits
 from gql_server.conversations.sessions.rows import Message
 from gql_server.conversations.sessions.visibility import shown_messages
 from gql_server.server.api.auditing import audit_mutation
-from gql_server.server.api.context import EXISTENCE, Context
+from gql_server.server.api.context import Context
 from gql_server.server.api.execution.errors import RequestErrors
 from gql_server.server.api.execution.info import BuiltInInfo, StrawberryResolveInfo
 from gql_server.server.api.execution.inputs import check_input
@@ -74,65 +70,22 @@ def is_plain(definition: StrawberryField) -> bool:
     )
 
 
-class Needs(NamedTuple):
-    """What the fields of a document ask of the server."""
-
-    # Of any row: the name of each selected field, and what its resolver states as `reads(...)`.
-    attributes: frozenset[str]
-    # False if an app's own code may run, which can read any attribute and anything about the caller.
-    is_plain: bool
-
-
-def needs_of(schema: GraphQLSchema, document: DocumentNode) -> Needs:
+def is_plain_document(schema: GraphQLSchema, document: DocumentNode) -> bool:
+    """False if an app's own code may run, which can read anything about the caller."""
     types = TypeInfo(schema)
-    attributes: set[str] = set()
     plain = True
-    fragments = {node.name.value: node for node in document.definitions if isinstance(node, FragmentDefinitionNode)}
 
-    class Collector(Visitor):
+    class Checker(Visitor):
         def enter_field(self, node: FieldNode, *_: Any) -> None:
             nonlocal plain
             if (field := types.get_field_def()) and (definition := definition_of(field)):
-                attributes.add(definition.python_name)
-                attributes.update(definition.metadata.get("reads", ()) if definition.metadata else ())
-                if (
-                    definition.metadata
-                    and EXISTENCE not in attributes
-                    and (proof := definition.metadata.get("proved_by"))
-                ):
-                    selected = _selected(node.selection_set, get_named_type(field.type).name, fragments)
-                    if selected - {"id", "__typename"} != {proof}:
-                        attributes.add(EXISTENCE)
                 plain = plain and is_plain(definition) and not has_custom_directive(node)
             elif has_custom_directive(node):
                 refusal = GraphQLError(f"{node.name.value} takes no directive but @skip and @include.", node)
                 raise RequestErrors.invalid([refusal])
 
-    visit(document, TypeInfoVisitor(types, Collector()))
-    return Needs(frozenset(attributes), plain)
-
-
-def _selected(
-    selections: SelectionSetNode | None, type_name: str, fragments: dict[str, FragmentDefinitionNode]
-) -> set[str | None]:
-    """The names of the fields that are selected on that type. None stands for any that may not apply."""
-    names: set[str | None] = set()
-    unvisited, spread = [selections] if selections else [], set()
-    while unvisited:
-        for node in unvisited.pop().selections:
-            if node.directives:
-                names.add(None)
-            elif isinstance(node, FieldNode):
-                names.add(node.name.value)
-            else:
-                fragment = fragments[node.name.value] if isinstance(node, FragmentSpreadNode) else node
-                assert isinstance(fragment, FragmentDefinitionNode | InlineFragmentNode)
-                if fragment.type_condition and fragment.type_condition.name.value != type_name:
-                    names.add(None)
-                elif id(fragment) not in spread:
-                    spread.add(id(fragment))
-                    unvisited.append(fragment.selection_set)
-    return names
+    visit(document, TypeInfoVisitor(types, Checker()))
+    return plain
 
 
 def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:

@@ -27,7 +27,6 @@ async def execute_batch(
 ) -> list[bytes]:
     """The results up to the first that is large or has an error. That one must be executed by itself."""
     context = make_context()
-    context.attributes = operation.needs.attributes
     if reads := context.loaders.session_reads:
         await reads.of_events(entries)
     info, limits = BuiltInInfo(context, Extras()), context.backend.config.limits

@@ -138,7 +138,7 @@ class Engine:
         try:
             context = make_context()
             if not self._schema.extensions:
-                extras = _NO_EXTRAS if operation.needs.is_plain else Extras(request_extensions)
+                extras = _NO_EXTRAS if operation.is_plain else Extras(request_extensions)
                 return await self._open(operation, context, make_context, extras, None, variables)
             hooks = Hooks(self._schema, operation, variables, context, request_extensions)
             subscribe = partial(self._open, operation, context, make_context, hooks.extras, hooks)
@@ -161,7 +161,7 @@ class Engine:
         self._check_room(context.scope, operation)
         events = await operation.plan.subscribe(values, BuiltInInfo(context, extras))
         audience = None
-        if operation.needs.is_plain and not hooks:
+        if operation.is_plain and not hooks:
             audience = operation.audience(values, context.scope, context.loaders.session_reads)
         else:
             make_context = partial(_with_state, make_context, context.state)

@@ -48,7 +48,8 @@ class Hooks:
         for extension in extensions:
             extension.execution_context = self._request
         self._runner = schema.create_extensions_runner(self._request, extensions)
-        self.extras = Extras(request_extensions, [each for each in extensions if each._implements_resolve()])
+        middleware = [each for each in extensions if each._implements_resolve()]
+        self.extras = Extras(request_extensions, middleware, takes_json=False)
 
     async def execute(self, run: Callable[[dict[str, Any] | None], Awaitable[graphql.ExecutionResult]]) -> bytes:
         request = self._request

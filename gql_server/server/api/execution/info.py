@@ -16,6 +16,8 @@ class Extras(NamedTuple):
     request_extensions: dict[str, Any] | None = None
     # The request's schema extensions that have a `resolve` hook, the innermost first.
     middleware: Sequence[SchemaExtension] = ()
+    # Whether the result may hold JSON that is encoded already. Schema extensions must be able to look into it.
+    takes_json: bool = True
 
 
 class BuiltInInfo:

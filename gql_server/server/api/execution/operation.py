@@ -30,7 +30,7 @@ from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.scope import Scope
 from gql_server.server.api.auditing import SessionReads
 from gql_server.server.api.context import Context
-from gql_server.server.api.execution.adapter import definition_of, is_built_in, needs_of
+from gql_server.server.api.execution.adapter import definition_of, is_built_in, is_plain_document
 from gql_server.server.api.execution.cost import Cost
 from gql_server.server.api.execution.documents import MAX_ERRORS, count_tokens, read_document
 from gql_server.server.api.execution.errors import RequestErrors, log_bugs
@@ -58,7 +58,7 @@ class Operation:
         self.kind: Literal["query", "mutation", "subscription"] = node.operation.value
         self.plan = Plan(schema, self.document, node, bindings)
         self._limits = limits
-        self.needs = needs_of(schema, self.document)
+        self.is_plain = is_plain_document(schema, self.document)
         self.cost = Cost(self.plan)
         self.has_costly_reads = self.cost.pages > _COSTLY_PAGES or self.cost.counts_matches
         # Whether it has given anybody a large result.
@@ -114,7 +114,6 @@ class Operation:
         convert: Convert | None = None,
     ) -> Result:
         objects, characters = self._limits.query_cost, self._limits.response_characters
-        context.attributes = self.needs.attributes if self.needs.is_plain and not extras.middleware else None
         if event is not None and (reads := context.loaders.session_reads):
             await reads.of_events([event])
         try:

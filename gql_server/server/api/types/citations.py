@@ -4,8 +4,9 @@ import strawberry
 
 from gql_server.conversations.sessions import citations as stored
 from gql_server.conversations.sessions.rows import Message
-from gql_server.conversations.sessions.visibility import shown_content
+from gql_server.conversations.sessions.visibility import shown_content, text_is_stored
 from gql_server.server.api.context import Info
+from gql_server.server.api.selections.traits import Nothing
 from gql_server.server.api.types.fields import field
 
 
@@ -24,3 +25,7 @@ async def citations(root: Message, info: Info) -> list[stored.Citation]:
         return []
     shown = await info.context.loaders.find(stored.passages_shown, root.id) or {}
     return [shown[marker] for marker in markers if marker in shown]
+
+
+_HAS_NO_MARKER = "{content} !~ '" + stored.MAY_HOLD_MARKER.replace("{", "{{").replace("}", "}}") + "'"
+NO_CITATIONS = Nothing(lambda scope: f"{{role}} <> 'ASSISTANT' OR ({text_is_stored(scope)} AND {_HAS_NO_MARKER})")

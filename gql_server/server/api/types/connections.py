@@ -8,6 +8,8 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import strawberry
 
 from gql_server.server.api.context import Info
+from gql_server.server.api.selections.reads import PageRead
+from gql_server.server.api.selections.traits import EdgeNode, Itself, PageItems, Value
 from gql_server.server.api.types.common import itself
 from gql_server.server.api.types.fields import about, field
 from gql_server.storage.db import paging
@@ -29,7 +31,7 @@ def connect(
 ) -> Awaitable[Page[Row]]:
     """Resolves a field of type `Connection[...]`."""
     window = paging.open_window(listing.order, parent, first, after, last, before)
-    return info.context.loaders.get(paging.read_pages, parent, listing, window, info.context.attributes)
+    return PageRead(info.context, listing, window, parent)
 
 
 def paged(listing_for: Callable[..., Listing[Row]]) -> Callable[..., Awaitable[Page[Row]]]:
@@ -51,10 +53,9 @@ def _has_more(page: Page[Any], info: Info, *, backward: bool) -> Awaitable[bool]
     window = page.window
     if backward == window.backward:
         return page.has_more
-    start = window.before if window.backward else window.after
-    if start is None:
+    if window.start is None:
         return False
-    return info.context.loaders.get(paging.read_behind, page.parent, page.listing, start, window.backward)
+    return info.context.loaders.get(paging.read_behind, page.parent, page.listing, window.start, window.backward)
 
 
 def has_next_page(root: Page[Any], info: Info) -> Awaitable[bool] | bool:
@@ -75,16 +76,20 @@ def end_cursor(root: Page[Any]) -> str | None:
 
 @strawberry.type(description="Where a page lies in its list.")
 class PageInfo:
-    has_next_page: bool = field("Whether more follows this page.", has_next_page)
-    has_previous_page: bool = field("Whether more precedes this page.", has_previous_page)
-    start_cursor: str | None = field("Pass it as `before` for the previous page. Null if empty.", start_cursor)
-    end_cursor: str | None = field("Pass it as `after` for the next page. Null if empty.", end_cursor)
+    has_next_page: bool = field("Whether more follows this page.", has_next_page, Value("{has_next_page}"))
+    has_previous_page: bool = field("Whether more precedes this page.", has_previous_page, Value("{has_previous_page}"))
+    start_cursor: str | None = field(
+        "Pass it as `before` for the previous page. Null if empty.", start_cursor, Value("{start_cursor}")
+    )
+    end_cursor: str | None = field(
+        "Pass it as `after` for the next page. Null if empty.", end_cursor, Value("{end_cursor}")
+    )
 
 
 @strawberry.type(description="An item with its place in a list.")
 class Edge(Generic[Item]):
     cursor: str = field("Its place, for `after` and `before` on the same list.")
-    node: Item = field("The item.")
+    node: Item = field("The item.", None, EdgeNode())
 
 
 class _EdgeRow(NamedTuple):
@@ -103,7 +108,9 @@ def total_count(root: Page[Any], info: Info) -> Awaitable[int]:
 
 @strawberry.type(description="One page of a list.")
 class Connection(Generic[Item]):
-    edges: list[Edge[Item]] = field("The page's items with their cursors.", edges)
-    rows: list[Item] = field("The page's items.", name="nodes")
-    page_info: PageInfo = field("Where the page lies in the list.", itself)
-    total_count: int = field("The length of the whole filtered list. It is counted only when selected.", total_count)
+    edges: list[Edge[Item]] = field("The page's items with their cursors.", edges, PageItems(are_edges=True))
+    rows: list[Item] = field("The page's items.", None, PageItems(are_edges=False), name="nodes")
+    page_info: PageInfo = field("Where the page lies in the list.", itself, Itself())
+    total_count: int = field(
+        "The length of the whole filtered list. It is counted only when selected.", total_count, Value("{total_count}")
+    )

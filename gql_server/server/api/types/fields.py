@@ -13,27 +13,29 @@ from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.scope import Scope
 from gql_server.base.values import parse_id
 from gql_server.server.api.context import Info
+from gql_server.server.api.selections.traits import InSql, Related
 from gql_server.storage.db.database import Reader
+from gql_server.storage.db.lookups import Lookup
 
-# Marks a resolver that uses nothing of `info` but its context, and of its row only what `reads` states.
+# Marks a resolver that uses nothing of `info` but its context.
 BUILT_IN = {"built_in": True}
 
 
 def field(
     description: str,
     resolver: Callable[..., Any] | None = None,
-    *traits: type[strawberry.BasePermission] | Mapping[str, Any],
+    *traits: type[strawberry.BasePermission] | InSql | Mapping[str, Any],
     **options: Any,
 ) -> Any:
     """Declares a field, whose type is its annotation. Without a resolver, it is the row's attribute of that name.
 
-    Each trait is a permission class, such as `ADMIN`, or metadata, such as `reads(...)`.
+    Each trait is a permission class, such as `ADMIN`, the field's SQL from `selections.traits`, or metadata.
     """
     if resolver:
         options["resolver"] = resolver
     for trait in (BUILT_IN, *traits):
-        if isinstance(trait, Mapping):
-            options["metadata"] = {**options.get("metadata", {}), **trait}
+        if isinstance(trait, InSql | Mapping):
+            options.setdefault("metadata", {}).update({"sql": trait} if isinstance(trait, InSql) else trait)
         else:
             options.setdefault("permission_classes", []).append(trait)
     return strawberry.field(description=description, **options)
@@ -52,17 +54,7 @@ def related(
         key, loaders = getattr(root, attribute), info.context.loaders
         return loaders.get(read, key) if required else loaders.find(read, key) if key else None
 
-    return field(description, resolve, reads(attribute))
-
-
-def reads(*attributes: str) -> Mapping[str, Any]:
-    """Metadata: what a field takes from its row. Needed on a type whose pages fetch no more than that."""
-    return {"reads": attributes}
-
-
-def proved_by(name: str) -> Mapping[str, Any]:
-    """Metadata for a look-up by id. It needs `EXISTENCE`, except where just that field of the row is selected."""
-    return {"proved_by": name}
+    return field(description, resolve, Related(read, attribute) if isinstance(read, Lookup) else {})
 
 
 def change(description: str) -> Any:

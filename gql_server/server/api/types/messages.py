@@ -9,28 +9,30 @@ from strawberry.scalars import JSON
 
 from gql_server.base.errors import Forbidden
 from gql_server.base.values import parse_id
+from gql_server.catalog.agents.listing import authors_by_id
 from gql_server.conversations.runs.listing import runs_by_id
-from gql_server.conversations.runs.rows import Run
 from gql_server.conversations.sessions import listing, ratings, rows
 from gql_server.conversations.sessions.branch_reading import BRANCH_REACH, branch_ids
-from gql_server.conversations.sessions.visibility import shown_content
+from gql_server.conversations.sessions.visibility import shown_content, text_is_stored
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
-from gql_server.server.api.types.agents import Agent, author
-from gql_server.server.api.types.citations import Citation, citations
+from gql_server.server.api.selections.reads import RowRead
+from gql_server.server.api.selections.traits import Embedded, Related, Value, for_staff
+from gql_server.server.api.types.agents import Agent
+from gql_server.server.api.types.citations import NO_CITATIONS, Citation, citations
 from gql_server.server.api.types.common import Node
 from gql_server.server.api.types.connections import After, Before, Connection, First, Last, connect
 from gql_server.server.api.types.enums import FinishReason, MessageState, Rating, Role, SessionStatus
-from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, reads, related
-from gql_server.server.api.types.parts import MessagePart, parts
+from gql_server.server.api.types.fields import Id, about, check_search, field, in_utc, optional_id, related
+from gql_server.server.api.types.parts import PARTS_IN_SQL, MessagePart, parts
 from gql_server.server.api.types.references import RunRef, SessionRef
 from gql_server.storage.db.paging import Page
 
 MaybeMessage = Awaitable[rows.Message | None] | None
 
 
-def session_of(root: rows.Message | Run, info: Info) -> Awaitable[rows.Session]:
-    return info.context.loaders.get(listing.sessions_by_id, root.session_id)
+def parent(root: rows.Message, info: Info) -> MaybeMessage:
+    return info.context.loaders.find(listing.nearest_visible, root.parent_id) if root.parent_id else None
 
 
 def content(root: rows.Message, info: Info) -> str:
@@ -39,9 +41,6 @@ def content(root: rows.Message, info: Info) -> str:
 
 def written_by(root: rows.Message, info: Info) -> str | None:
     return root.author if info.context.scope.serves_customers else None
-
-
-_PLACE = reads("id", "session_id", "parent_id", "sequence", "in_subrun")
 
 
 async def _alternative_ids(message: rows.Message, info: Info) -> list[str]:
@@ -93,35 +92,42 @@ def staff_feedback(root: rows.Message, info: Info) -> ratings.Feedback | None:
     description="What a user or an agent said. A session's messages form a tree, with one branch selected."
 )
 class Message(Node):
-    session: SessionRef = field("The session that it belongs to.", session_of, reads("session_id"))
+    session: SessionRef = related(
+        "The session that it belongs to.", listing.sessions_by_id, "session_id", required=True
+    )
     sequence: int | None = field("Grows along the transcript and is never reused. Null while QUEUED.")
     in_transcript: bool = field(
-        "False while queued, off the selected branch, or in a subagent's run.", metadata=reads("selected", "deleted")
+        "False while queued, off the selected branch, or in a subagent's run.",
+        None,
+        Value("{selected} AND NOT {deleted}"),
     )
-    parent: "Message | None" = related("The message before it on its branch.", listing.nearest_visible, "parent_id")
+    parent: "Message | None" = field(
+        "The message before it on its branch.", parent, Related(listing.messages_by_id, "parent_id")
+    )
     role: Role = field("Who speaks.")
     state: MessageState = field("How far it has come.")
     finish_reason: FinishReason | None = field(
         "Why a model's reply ended. Null while it streams, and for other messages."
     )
-    content: str = field("Its text parts, joined.", content, reads("state", "hides_handoffs"))
+    content: str = field("Its text parts, joined.", content, Value("{content}", when=text_is_stored))
     parts: list[MessagePart] = field(
         "Its text, reasoning, tool calls, commands and files, in order.",
         parts,
-        reads("tenant_id", "id", "state", "hides_handoffs"),
+        PARTS_IN_SQL,
     )
     citations: list[Citation] = field(
         "The passages that a reply cites, in the order of their first use. A made-up marker has none.",
         citations,
-        reads("id", "role", "content", "state", "hides_handoffs"),
+        NO_CITATIONS,
     )
-    revision: int = field("Grows by one with each change.")
-    agent: Agent | None = field(
-        "The agent that wrote it or, for a user message, the one addressed.", author, reads("agent_id")
+    revision: int = field("Grows by one with each change.", None, Value("{revision}", when="{state} <> 'STREAMING'"))
+    agent: Agent | None = related(
+        "The agent that wrote it or, for a user message, the one addressed.", authors_by_id, "agent_id"
     )
     author: str | None = field(
         "Who really wrote it, or last changed its text, by their credential. Null for an agent's, and for a user.",
         written_by,
+        for_staff("author"),
     )
     channel: str = field("A reply has the channel and sender of the user message that started its turn.")
     sender: str | None = field("Who wrote on that channel, such as a chat id or an address.")
@@ -133,22 +139,40 @@ class Message(Node):
     run: RunRef | None = related(
         "The run that wrote it or, for a user message, the one that it started.", runs_by_id, "run_id"
     )
-    alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives, _PLACE)
-    alternative_index: int = field("Its place in `alternatives`, from 0.", alternative_index, _PLACE)
-    alternative_count: int = field("The length of `alternatives`.", alternative_count, _PLACE)
+    alternatives: list["Message"] = field("This message and its siblings, the original first.", alternatives)
+    alternative_index: int = field(
+        "Its place in `alternatives`, from 0.",
+        alternative_index,
+        Value(lambda scope: listing.count_of_alternatives(scope, "sequence < {sequence}")),
+    )
+    alternative_count: int = field(
+        "The length of `alternatives`.",
+        alternative_count,
+        Value(lambda scope: "1 + " + listing.count_of_alternatives(scope, "sequence <> {sequence}")),
+    )
     branch: list["Message"] = field(
         f"This message with up to {BRANCH_REACH} before it and {BRANCH_REACH} after, as the transcript would be after "
         "`selectMessage`. Empty while it is queued, and in a subagent's run.",
         branch,
-        {**_PLACE, "list_size": 2 * BRANCH_REACH + 1},
+        {"list_size": 2 * BRANCH_REACH + 1},
     )
     feedback: Feedback | None = field(
-        "The rating that the session's owner gave this reply.", feedback, reads("rating", "rating_comment", "rated_at")
+        "The rating that the session's owner gave this reply.",
+        feedback,
+        Embedded(
+            "{rating} IS NOT NULL AND {rated_at} IS NOT NULL",
+            {"rating": "{rating}", "comment": "{rating_comment}", "created_at": "{rated_at}"},
+        ),
     )
     staff_feedback: Feedback | None = field(
         "The rating that staff gave it, or an admin other than the owner. Null for a user.",
         staff_feedback,
-        reads("staff_rating", "staff_rating_comment", "staff_rated_at"),
+        Embedded(
+            lambda scope: (
+                "{staff_rating} IS NOT NULL AND {staff_rated_at} IS NOT NULL" if scope.serves_customers else "false"
+            ),
+            {"rating": "{staff_rating}", "comment": "{staff_rating_comment}", "created_at": "{staff_rated_at}"},
+        ),
     )
     metadata: JSON = field("Your app's own data.")
     model_context: JSON | None = field("What the model is shown beside a user's message.")
@@ -156,7 +180,7 @@ class Message(Node):
 
 
 def message(info: Info, id: Id) -> MaybeMessage:
-    return info.context.loaders.find(listing.messages_by_id, parse_id(id))
+    return RowRead(info.context, listing.messages_by_id, parse_id(id))
 
 
 def messages(

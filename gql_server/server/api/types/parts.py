@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 from datetime import datetime
-from typing import Any, assert_never
+from typing import Any, assert_never, get_args
 
 import strawberry
 from strawberry.scalars import JSON
@@ -14,8 +14,15 @@ from gql_server.conversations.sessions import parts as stored
 from gql_server.conversations.sessions.listing import messages_by_id
 from gql_server.conversations.sessions.parts import Part
 from gql_server.conversations.sessions.rows import Message
-from gql_server.conversations.sessions.visibility import shown_parts
+from gql_server.conversations.sessions.visibility import (
+    part_is_shown_by_columns,
+    shown_part_columns,
+    shown_parts,
+    text_is_stored,
+    thought_condition,
+)
 from gql_server.server.api.context import Info, SubjectGone
+from gql_server.server.api.selections.traits import Children, Related
 from gql_server.server.api.types.enums import ToolCallStatus
 from gql_server.server.api.types.fields import field, related
 from gql_server.server.api.types.files import File
@@ -40,6 +47,16 @@ def _type_name(part: Part) -> str:
 def parts(root: Message, info: Info) -> Awaitable[list[Part]] | list[Part]:
     context = info.context
     return context.loaders.parts(root) if root.parts is None else shown_parts(context.scope, root, root.parts)
+
+
+PARTS_IN_SQL = Children(
+    "parts",
+    lambda scope: f"tenant_id = {{tenant_id}} AND message_id = {{id}} AND {thought_condition(scope)} ORDER BY position",
+    shown_part_columns,
+    {part.__name__: part.kind for part in get_args(Part)},
+    when=text_is_stored,
+    each=part_is_shown_by_columns,
+)
 
 
 async def parts_of_message(info: Info, message_id: str) -> list[Part]:
@@ -94,7 +111,7 @@ class CommandPart(MessagePart):
 
 @strawberry.type(description="A subagent that an outside agent routed to without a tool call.")
 class SubagentPart(MessagePart):
-    run: RunRef = field("The subagent's run.", subagent_run)
+    run: RunRef = field("The subagent's run.", subagent_run, Related(runs_by_id, "subrun_id"))
 
 
 @strawberry.type(description="A call of a tool, with its result once there is one.")

@@ -9,19 +9,27 @@ from strawberry.scalars import JSON
 
 from gql_server.base.errors import Forbidden
 from gql_server.base.values import Json, parse_id
-from gql_server.catalog.agents.listing import teams_by_id
+from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
 from gql_server.catalog.usage.totals import Subject, Totals, totals_of
 from gql_server.conversations.runs import listing, queue, rows
+from gql_server.conversations.sessions.listing import sessions_by_id
 from gql_server.conversations.sessions.parts import Part
-from gql_server.conversations.sessions.visibility import shown_interrupt, shown_run
+from gql_server.conversations.sessions.visibility import (
+    output_is_stored,
+    shown_handoff_text,
+    shown_interrupt,
+    shown_run,
+)
 from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
+from gql_server.server.api.selections.reads import RowRead
+from gql_server.server.api.selections.traits import Nothing, Paged, Value
 from gql_server.server.api.types import enums
-from gql_server.server.api.types.agents import Agent, AgentVersion, Team, agent_snapshot, author
+from gql_server.server.api.types.agents import Agent, AgentVersion, Team, agent_snapshot
 from gql_server.server.api.types.common import Node, RunError, Usage
 from gql_server.server.api.types.connections import Connection, paged
 from gql_server.server.api.types.fields import Id, about, field, optional_id, related
-from gql_server.server.api.types.messages import Message, session_of
+from gql_server.server.api.types.messages import Message
 from gql_server.server.api.types.model_calls import ModelCall, model_calls
 from gql_server.server.api.types.parts import ToolCallPart, parts_of_message
 from gql_server.server.api.types.references import RunRef, SessionRef
@@ -72,6 +80,9 @@ def error(root: rows.Run, info: Info) -> RunError | None:
     return RunError(code=root.error_code, message=shown_run(info.context.scope, root).error_message or "")
 
 
+_UNLESS_RETRIED = Nothing("{status} <> 'QUEUED' OR {last_error} IS NULL")
+
+
 def last_error(root: rows.Run, info: Info) -> RunError | None:
     if not (root.status == "QUEUED" and root.last_error):
         return None
@@ -102,7 +113,7 @@ def omissions(root: rows.Run) -> Omissions | None:
 
 
 def idle_seconds(root: rows.Run) -> float:
-    return root.idle_seconds or 0
+    return root.idle_seconds or 0.0
 
 
 def handoffs(root: rows.Run, info: Info) -> Awaitable[list[rows.Run]] | list[rows.Run]:
@@ -132,8 +143,10 @@ def messages(root: rows.Run, info: Info) -> Listing[Any]:
     description="One agent's work on one message. It ends once: completed, aborted, or failed with a cause."
 )
 class Run(Node):
-    session: SessionRef = field("The session that it belongs to.", session_of)
-    agent: Agent | None = field("Null for an outside agent's subagent, which has only a name.", author)
+    session: SessionRef = related("The session that it belongs to.", sessions_by_id, "session_id", required=True)
+    agent: Agent | None = related(
+        "Null for an outside agent's subagent, which has only a name.", authors_by_id, "agent_id"
+    )
     agent_version: int | None = field("The version of its agent that it works with.")
     agent_snapshot: AgentVersion | None = field(
         "Its agent as of `agentVersion`. Null unless the caller is an admin.", agent_snapshot
@@ -143,12 +156,22 @@ class Run(Node):
     kind: enums.RunKind = field("What started it.")
     status: enums.RunStatus = field("How far it has come.")
     attempt: int = field("How often it has been tried; 0 before it starts.")
-    error: RunError | None = field("Why it failed. A failure is never written as an assistant message.", error)
-    last_error: RunError | None = field("Why the last attempt failed, while the run waits for its next.", last_error)
-    next_attempt_at: datetime | None = field("When that next attempt may begin.", next_attempt_at)
-    output: JSON | None = field("The reply, parsed and checked against the agent's `outputSchema`.", output)
+    error: RunError | None = field(
+        "Why it failed. A failure is never written as an assistant message.", error, Nothing("{error_code} IS NULL")
+    )
+    last_error: RunError | None = field(
+        "Why the last attempt failed, while the run waits for its next.", last_error, _UNLESS_RETRIED
+    )
+    next_attempt_at: datetime | None = field("When that next attempt may begin.", next_attempt_at, _UNLESS_RETRIED)
+    output: JSON | None = field(
+        "The reply, parsed and checked against the agent's `outputSchema`.",
+        output,
+        Value("{output}", when=output_is_stored),
+    )
     fallback_model: str | None = field("The model that answered last, if that was one of the agent's fallbacks.")
-    omissions: Omissions | None = field("Null if its latest prompt held the whole conversation.", omissions)
+    omissions: Omissions | None = field(
+        "Null if its latest prompt held the whole conversation.", omissions, Nothing("{omissions} IS NULL")
+    )
     joined_run: "Run | None" = related(
         "For a message sent with `ifBusy: STEER`, the active run that took it in and answers it.",
         listing.runs_by_id,
@@ -161,14 +184,21 @@ class Run(Node):
     origin: "Run | None" = related("For a HANDOFF run, the TURN that began its chain.", listing.runs_by_id, "origin_id")
     handoffs: list["Run"] = field("For a TURN, the HANDOFF runs of its chain, in order.", handoffs)
     handoff_text: str | None = field(
-        "For a HANDOFF run, what it was asked to do. Null if hidden; see `Agent.visibleTools`.", handoff_text
+        "For a HANDOFF run, what it was asked to do. Null if hidden; see `Agent.visibleTools`.",
+        handoff_text,
+        Value(shown_handoff_text),
     )
-    chain_finished: bool = field("True once this run's turn and all its hand-offs have ended.", chain_finished)
+    chain_finished: bool = field(
+        "True once this run's turn and all its hand-offs have ended.",
+        chain_finished,
+        Value("CASE WHEN {parent_id} IS NULL THEN {chain_finished} ELSE {finished_at} IS NOT NULL END"),
+    )
     chain_text: str = field("Its chain's replies so far as one text, each labelled with its agent's name.", chain_text)
     messages: Connection[Message] = field(
         "Its own transcript: the message that it answers, unless it is a hand-off, then its reply. "
         "A message that steered it lies between two replies.",
         messages,
+        Paged(),
         {"list_size": 2},
     )
     interrupts: list[Interrupt] = related(
@@ -183,7 +213,9 @@ class Run(Node):
     started_at: datetime | None = field("When a worker first took it.")
     finished_at: datetime | None = field("When it ended.")
     idle_seconds: float = field(
-        "How long, since `startedAt`, it lay failed or aborted before `retryRun` queued it again.", idle_seconds
+        "How long, since `startedAt`, it lay failed or aborted before `retryRun` queued it again.",
+        idle_seconds,
+        Value("coalesce({idle_seconds}, 0)"),
     )
 
 
@@ -194,7 +226,7 @@ class QueueCount:
 
 
 def run(info: Info, id: Id) -> Awaitable[rows.Run | None]:
-    return info.context.loaders.find(listing.runs_by_id, parse_id(id))
+    return RowRead(info.context, listing.runs_by_id, parse_id(id))
 
 
 @paged

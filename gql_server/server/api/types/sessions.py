@@ -1,15 +1,13 @@
 """Sessions, as they are read."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from datetime import datetime
-from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import strawberry
 from strawberry.scalars import JSON
 
-from gql_plan import Absent
-from gql_server.base.errors import ApiError, BadInput, Forbidden
+from gql_server.base.errors import BadInput, Forbidden
 from gql_server.base.values import Json, parse_id
 from gql_server.catalog.agents import rows as agent_rows
 from gql_server.catalog.agents.listing import authors_by_id, teams_by_id
@@ -22,8 +20,10 @@ from gql_server.conversations.sessions.effects import LISTED_EFFECTS, effects_of
 from gql_server.conversations.sessions.streams import session_cursor
 from gql_server.conversations.sessions.summaries import summaries_by_session
 from gql_server.conversations.sessions.visibility import shown_summary
-from gql_server.server.api.context import EXISTENCE, Info
+from gql_server.server.api.context import Info
 from gql_server.server.api.permissions import ANY_CALLER
+from gql_server.server.api.selections.reads import RowRead
+from gql_server.server.api.selections.traits import Nothing, Paged, Related, Value, for_admins, for_staff
 from gql_server.server.api.types.activities import Activity
 from gql_server.server.api.types.agents import Agent, Team
 from gql_server.server.api.types.common import Node, Usage
@@ -36,8 +36,6 @@ from gql_server.server.api.types.fields import (
     field,
     in_utc,
     optional_id,
-    proved_by,
-    reads,
     related,
 )
 from gql_server.server.api.types.labels import SessionLabel, labels
@@ -45,12 +43,6 @@ from gql_server.server.api.types.messages import MaybeMessage, Message
 from gql_server.server.api.types.parts import ToolCallPart
 from gql_server.server.api.types.runs import Interrupt, Run
 from gql_server.storage.db.paging import Listing, Page
-
-
-class _UnreadSession(NamedTuple):
-    """Stands in for a session of which only messages are selected, and which may not exist."""
-
-    id: str
 
 
 async def agents(root: rows.Session, info: Info) -> list[agent_rows.Agent]:
@@ -85,7 +77,7 @@ def staff_involved(root: rows.Session, info: Info) -> bool:
 
 
 def messages(
-    root: rows.Session | _UnreadSession,
+    root: rows.Session,
     info: Info,
     after_sequence: Annotated[int | None, about("Only those with a higher `sequence`.")] = None,
     first: First = None,
@@ -94,27 +86,7 @@ def messages(
     before: Before = None,
 ) -> Awaitable[Page[rows.Message]]:
     found = listing.list_transcript(info.context.scope, after_sequence)
-    page = partial(connect, info, found, first, after, last, before, parent=root.id)
-    return _if_session_exists(root.id, info, page) if isinstance(root, _UnreadSession) else page()
-
-
-async def _if_session_exists(
-    id: str, info: Info, read: Callable[[], Awaitable[Page[rows.Message]]]
-) -> Page[rows.Message]:
-    """A message that the caller may see shows that they may see its session, so only a page without one asks."""
-
-    async def check() -> None:
-        if not await info.context.loaders.find(listing.sessions_by_id, id, info.context.attributes):
-            raise Absent
-
-    try:
-        reading = read()
-    except ApiError:  # A session that does not exist is null, whatever its fields' arguments.
-        await check()
-        raise
-    if not (page := await reading).rows:
-        await check()
-    return page
+    return connect(info, found, first, after, last, before, parent=root.id)
 
 
 @paged
@@ -169,42 +141,48 @@ class Session(Node):
     title: str | None = field("An untitled session takes one from its first message.")
     goal: str | None = field("What the session is for; every agent in it is told.")
     owner: str = field("The subject of the user whose session it is. Empty if an admin without a subject made it.")
-    agents: list[Agent] = field(
-        "The first one answers unless a message addresses another.", agents, reads("agent_ids", "granted_agent_ids")
-    )
+    agents: list[Agent] = field("The first one answers unless a message addresses another.", agents)
     team: Team | None = related("The team that its agents work in, if it was begun with one.", teams_by_id, "team_id")
     forked_from: "Session | None" = related(
         "The session that this one is a fork of. Null once that is deleted.", listing.sessions_by_id, "forked_from_id"
     )
     instructions: str | None = field(
-        "Added to its agents' instructions. Null unless the caller is an admin.", instructions, reads("instructions")
+        "Added to its agents' instructions. Null unless the caller is an admin.",
+        instructions,
+        for_admins("instructions"),
     )
     groups: list[str] = field(
-        "Its turns find these groups' documents too. Empty unless the caller is an admin.", groups, reads("groups")
+        "Its turns find these groups' documents too. Empty unless the caller is an admin.",
+        groups,
+        for_admins("groups", "ARRAY[]::text[]"),
     )
     private_metadata: JSON | None = field(
-        "Your staff's own data. Null for a user.", private_metadata, reads("private_metadata")
+        "Your staff's own data. Null for a user.", private_metadata, for_staff("private_metadata", "NULL::jsonb")
     )
     effects: list[ToolCallPart] = field(
         f"The latest {LISTED_EFFECTS} calls that acted here, on any branch, oldest first. One whose message was "
         "deleted has no arguments. Empty for a user.",
         effects,
-        reads("has_effects"),
+        Nothing("NOT {has_effects}"),
     )
     taken_over: bool = field("Whether staff answer here, in place of the agents.")
     needs_staff: bool = field(
         "Whether somebody asked for a person, or wrote while it is taken over, and nobody has answered yet.",
-        metadata=reads("needs_staff_since"),
+        None,
+        Value("{needs_staff_since} IS NOT NULL"),
     )
     needs_staff_since: datetime | None = field("When that wait began. Null unless `needsStaff`.")
-    assignee: str | None = field("Who of the staff looks after it. Null for a user.", assignee)
-    labels: list[SessionLabel] = field(
-        "What a model has judged of it. Empty unless the caller is an admin.", labels, reads("id")
+    assignee: str | None = field("Who of the staff looks after it. Null for a user.", assignee, for_staff("assignee"))
+    labels: list[SessionLabel] = field("What a model has judged of it. Empty unless the caller is an admin.", labels)
+    uses_drafts: bool = field(
+        "Whether it is an admin's chat with the agents' drafts.",
+        uses_drafts,
+        Value("{test_kind} IS NOT DISTINCT FROM 'DRAFT'"),
     )
-    uses_drafts: bool = field("Whether it is an admin's chat with the agents' drafts.", uses_drafts, reads("test_kind"))
     staff_involved: bool = field(
         "Whether a person was ever asked for, took over, replied or decided an approval. False for a user.",
         staff_involved,
+        for_staff("staff_involved", "false"),
     )
     archived: bool = field("A flag for lists to filter by. An archived session works like any other.")
     status: SessionStatus = field("The state of its current or latest top-level run.")
@@ -215,17 +193,21 @@ class Session(Node):
         name="state",
     )
     state_version: int = field("Grows by one with each change of `state`.")
-    messages: Connection[Message] = field("The transcript: the selected branch, in sequence order.", messages)
+    messages: Connection[Message] = field("The transcript: the selected branch, in sequence order.", messages, Paged())
     last_message: Message | None = field(
-        "The transcript's last message, system messages aside.", last_message, reads("last_message_id")
+        "The transcript's last message, system messages aside.",
+        last_message,
+        Related(listing.messages_by_id, "last_message_id"),
     )
     summary: str | None = field(
         "What stands in for the older part of the selected branch in prompts, if anything does. Null for a user.",
         summary,
-        reads("has_summaries"),
+        Nothing("NOT {has_summaries}"),
     )
     summarized_through_sequence: int | None = field(
-        "The `sequence` of the last message that `summary` covers.", summarized_through_sequence, reads("has_summaries")
+        "The `sequence` of the last message that `summary` covers.",
+        summarized_through_sequence,
+        Nothing("NOT {has_summaries}"),
     )
     message_count: int = field("The length of the transcript, system messages aside. It costs no query.")
     queued_messages: list[Message] = related(
@@ -234,7 +216,7 @@ class Session(Node):
         "id",
         required=True,
     )
-    runs: Connection[Run] = field("Top-level runs, oldest first.", runs)
+    runs: Connection[Run] = field("Top-level runs, oldest first.", runs, Paged())
     activities: Connection[Activity] = field(
         "The transcript's thoughts, actions and observations, in order.", activities
     )
@@ -244,23 +226,18 @@ class Session(Node):
     usage: Usage = field(
         "The tokens of all its runs, dropped ones and subagents included.",
         session_usage,
-        reads("id"),
     )
     event_cursor: str = field(
         "Pass it to `sessionEvents` to get all that this read did not show.",
         event_cursor,
-        reads("tenant_id", "event_number", "anchor_number", "anchor_stamp"),
     )
     created_at: datetime = field("When it was made.")
     updated_at: datetime = field("When it last changed.")
     active_at: datetime = field("When a message was last sent or finished.")
 
 
-def session(info: Info, id: Id) -> Awaitable[rows.Session | None] | _UnreadSession:
-    attributes = info.context.attributes
-    if attributes is not None and EXISTENCE not in attributes:
-        return _UnreadSession(parse_id(id))
-    return info.context.loaders.find(listing.sessions_by_id, parse_id(id), attributes)
+def session(info: Info, id: Id) -> Awaitable[rows.Session | None]:
+    return RowRead(info.context, listing.sessions_by_id, parse_id(id))
 
 
 @paged
@@ -301,7 +278,7 @@ def sessions(
 
 @strawberry.type
 class SessionQueries:
-    session: Session | None = field("One session.", session, ANY_CALLER, proved_by("messages"))
+    session: Session | None = field("One session.", session, ANY_CALLER)
     sessions: Connection[Session] = field(
         "The caller's sessions, newest first. All filters combine.", sessions, ANY_CALLER
     )
