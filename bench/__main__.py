@@ -24,6 +24,7 @@ from bench.rows import (
     search,
     stalls,
     streaming,
+    transcript,
     turns,
     usage,
 )
@@ -32,6 +33,7 @@ from bench.rows import (
 # A row that returns its report is run anew for each.
 ROWS: dict[str, Callable[[Lab], AsyncIterator[Report] | Awaitable[Report]]] = {
     "page": pages.message_page,
+    "transcript": transcript.console_transcript,
     "fan-out": delivery.fan_out,
     "idle": delivery.idle_subscribers,
     "turns": turns.whole_turns,

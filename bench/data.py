@@ -24,6 +24,7 @@ from gql_server.conversations.runs.rows import RUNS, Run
 from gql_server.conversations.sessions.parts import (
     PARTS,
     TextPart,
+    ToolCallPart,
 )
 from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, Session
 from gql_server.storage.db.database import open_database
@@ -37,7 +38,18 @@ MESSAGE_CHARACTERS = 192
 TEXTS = 1_000
 COMMON_WORD, RARE_WORD, RARE_MATCHES = "hello", "zugzwang", 20
 _SESSION, _MESSAGE, _RUN, _PART = 1, 2, 3, 4
-_FILLED = ["tenants", "api_keys", "handles", "agents", "agent_versions", "sessions", "messages", "parts", "events"]
+_FILLED = [
+    "tenants",
+    "api_keys",
+    "handles",
+    "agents",
+    "agent_versions",
+    "sessions",
+    "messages",
+    "parts",
+    "runs",
+    "events",
+]
 _COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped"
 
 
@@ -104,6 +116,24 @@ class Store:
         owners = {session_id(number): self.users[n % users] for n, number in enumerate(numbers)}
         self.owners |= owners
         return list(owners)
+
+    async def add_turns(self) -> None:
+        """A completed run for each question and its reply. Every fourth reply has called a tool, which users see."""
+        replies = "JOIN messages reply ON reply.role = 'ASSISTANT'"
+        run = Run(TENANT, "", "", OWNER, "TURN", "default", "", 1, self.started, status="COMPLETED", attempt=1)
+        run.started_at = run.finished_at = self.started
+        own = {name: f"reply.{name}" for name in ("tenant_id", "session_id", "owner", "agent_id", "created_at")}
+        own |= dict.fromkeys(("id", "root_id"), "md5(reply.id::text)::uuid")
+        own |= {"turn": "reply.sequence / 2", "prompt_id": "reply.parent_id", "reply_id": "reply.id"}
+        await self._insert(RUNS, run, 1, replies, **own)
+        call = ToolCallPart(TENANT, "", 1, "", shown="ALL", name="find_order", call_id="1", status="SUCCEEDED")
+        call.arguments, call.result = {"order": 1042}, {"status": "shipped", "note": text(0)}
+        of_reply = {"tenant_id": "reply.tenant_id", "message_id": "reply.id", "id": "gen_random_uuid()"}
+        await self._insert(PARTS, call, 1, f"{replies} AND reply.sequence % 8 = 0", **of_reply)
+        for column in ("prompt_id", "reply_id"):
+            await self.connection.execute(
+                f"UPDATE messages SET run_id = runs.id FROM runs WHERE messages.id = {column}"
+            )
 
     async def add_backlog(self, count: int) -> None:
         """Ready runs, each at the head of a session of its own."""

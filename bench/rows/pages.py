@@ -29,11 +29,11 @@ async def warm_up(
     lab: Lab, server: Server, key: str, query: str, variables: dict[str, Any], connections: int, seconds: float
 ) -> tuple[Stretch, Any]:
     """Gives a stretch of asking again and again, and the answer, which must be the same each time."""
-    stretch, (data,) = await _warm_up(lab, server, query, [(key, variables)], connections, seconds)
+    stretch, (data,) = await warm_up_callers(lab, server, query, [(key, variables)], connections, seconds)
     return stretch, data
 
 
-async def _warm_up(
+async def warm_up_callers(
     lab: Lab, server: Server, query: str, callers: list[tuple[str, dict[str, Any]]], connections: int, seconds: float
 ) -> tuple[Stretch, list[Any]]:
     """The callers, each a key and its variables, take turns on the connections."""
@@ -80,7 +80,7 @@ async def page_stretches(lab: Lab, store: Store, sessions: list[str], contenders
     callers = [(store.owners[session].key, {"id": session}) for session in sessions]
     stretches, pages = {}, {}
     for server in contenders:
-        stretches[server.name], answers = await _warm_up(lab, server, OLDEST, callers, 16, lab.size(1, 0.3))
+        stretches[server.name], answers = await warm_up_callers(lab, server, OLDEST, callers, 16, lab.size(1, 0.3))
         pages[server.name] = [_comparable(data["session"]["messages"]) for data in answers]
         expect(pages[server.name], pages[PRODUCT], f"the pages of {server.name}")
     return stretches
@@ -95,7 +95,7 @@ async def message_page(lab: Lab) -> AsyncIterator[Report]:
         samples = await in_turns(stretches, lab.size(4, 3))
         for name, sample in samples.items():
             report.add(name, sample)
-        for peer, times in {"PostGraphile": 2.5, "Mercurius": 0.75, "Strawberry": 6, BASELINE: None}.items():
+        for peer, times in {"PostGraphile": 2.5, "Mercurius": 1.1, "Strawberry": 6, BASELINE: None}.items():
             if peer in samples:
                 report.faster(samples[PRODUCT], peer, samples[peer], times)
         yield report
