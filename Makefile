@@ -48,7 +48,7 @@ $(WEB_LINTS): lint-web-%: web-tools
 web-tools: .venv/.dev
 	$(BIN)/python web/build.py --tools
 
-# Chromium, PgBouncer and nginx, where they are missing.
+# Chromium, PgBouncer, nginx and Patroni, where they are missing.
 programs: .venv/.dev
 	$(BIN)/python -m tests.support.programs
 

@@ -23,5 +23,9 @@ def real_tenant(tenant: str) -> str:
     return tenant.partition(_SEPARATOR)[0]
 
 
+def real_tenant_sql(tenant: str) -> str:
+    return f"split_part({tenant}, chr({ord(_SEPARATOR)}), 1)"
+
+
 def experiment_id_of(sandbox: str) -> str:
     return sandbox.partition(_SEPARATOR)[2]

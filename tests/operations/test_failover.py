@@ -16,13 +16,13 @@ import yaml
 from gql_server.base.errors import StartupError
 from gql_server.base.values import new_id
 from gql_server.storage.db.database import connect_once
+from gql_server.testing.model import Gate, ToolCall
+from gql_server.testing.postgres import sql, temporary_postgres
+from gql_server.testing.waiting import eventually
 from tests.chaos import actors
 from tests.support import ledger
 from tests.support.conversation import Conversation, Mirror, create_agent, run_when
-from tests.support.model import Gate, ToolCall
 from tests.support.patroni import PATIENCE, patroni_cluster
-from tests.support.postgres import sql, temporary_postgres
-from tests.support.waiting import eventually
 
 MANUAL = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
 # It also commits, which a new primary does only once it has a synchronous standby.
@@ -58,6 +58,7 @@ async def test_nothing_is_lost_or_done_twice_through_three_failovers(postgres, s
     url = re.search(r"--database-url (\S+,\S+)", MANUAL)[1]
     url = re.sub(r"gql@[^/]+/gql", f"postgres@{cluster.hosts}/postgres", url)
     config = {"tool_servers": {"ledger": ledger.tool_server(ledger_path := tmp_path / "ledger", 0.1)}}
+    config["runs"] = {"stall_seconds": 600}  # for the slow replies
     servers = await asyncio.gather(*(spawn("serve", "--database-url", url, config=config) for _ in range(2)))
     rng, agent = random.Random(1), await create_agent(servers[0], "clerk", tools=["ledger"])
 

@@ -15,8 +15,8 @@ from signal import SIGKILL
 import asyncpg
 import httpx2
 
+from gql_server.testing.waiting import eventually
 from tests.support import programs
-from tests.support.waiting import eventually
 
 PATIENCE = 120
 

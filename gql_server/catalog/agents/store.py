@@ -17,6 +17,7 @@ from gql_server.catalog.agents.rows import AGENT_VERSIONS, AGENTS, DEFAULT_AGENT
 from gql_server.catalog.agents.teams import leave_teams
 from gql_server.catalog.agents.versions import differences, next_version, settings_of
 from gql_server.catalog.audit.changes import current_actor_name
+from gql_server.storage.db.away import TenantAway, away_tenants
 from gql_server.storage.db.database import Database, Reader, Transaction
 
 
@@ -27,7 +28,9 @@ async def ensure_tenant(db: Database, tenant: str, model: str) -> None:
 
 
 async def create_tenant(tx: Transaction, tenant: str, model: str) -> bool:
-    """Makes a tenant with its default agent. False if it exists."""
+    """Makes a tenant with its default agent. False if it exists. One that has moved away is not made anew."""
+    if tenant in await away_tenants(tx):
+        raise TenantAway
     if not await tx.fetch("INSERT INTO tenants (id) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id", tenant):
         return False
     await lock_roster(tx, tenant)

@@ -18,6 +18,7 @@ from gql_server.catalog.files.converting import Converter, Form, Rendition, Unre
 from gql_server.catalog.files.media_types import media_type_of
 from gql_server.catalog.files.rows import FILES, File
 from gql_server.catalog.files.storage import BucketStorage, PostgresStorage, Storage
+from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Database, Transaction
 
 NAME_CHARACTERS = 255
@@ -25,7 +26,9 @@ _PURGE_BATCH = 100
 # An upload that is still being written must outlive even a very short uploads.unused_seconds.
 _WRITING_TIME = timedelta(hours=1)
 
-_DUE = f"SELECT id FROM files WHERE purge_at <= now() ORDER BY purge_at LIMIT {_PURGE_BATCH} FOR UPDATE SKIP LOCKED"
+# What a moved tenant has in the bucket belongs to its new database.
+_DUE = f"""SELECT id FROM files WHERE purge_at <= now() AND {is_here_sql("tenant_id")}
+ORDER BY purge_at LIMIT {_PURGE_BATCH} FOR UPDATE SKIP LOCKED"""
 # A statement of its own, so that it sees the references that were committed before the locks were taken.
 _HIDE_UNUSED = f"""
 UPDATE files SET (readable, purge_at) = (

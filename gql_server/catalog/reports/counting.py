@@ -8,6 +8,7 @@ from gql_server.base.upkeep import UpkeepService
 from gql_server.catalog.reports.labels import sample_sessions
 from gql_server.catalog.reports.rows import COUNTS, OUTCOMES, TROUBLE_CHANNEL
 from gql_server.catalog.reports.watching import watch_rollouts
+from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Database
 from gql_server.storage.db.listener import Listener
 
@@ -15,7 +16,9 @@ _BATCH = 1_000
 
 _COUNT = f"""
 WITH taken AS (
-    DELETE FROM agent_outcomes WHERE ctid = ANY (ARRAY(SELECT ctid FROM agent_outcomes LIMIT {_BATCH})) RETURNING *
+    DELETE FROM agent_outcomes WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM agent_outcomes WHERE {is_here_sql("tenant_id")} LIMIT {_BATCH}
+    )) RETURNING *
 ), added AS (
     INSERT INTO agent_days (tenant_id, agent_id, day, version, {", ".join(COUNTS)})
     SELECT tenant_id, agent_id, (happened_at AT TIME ZONE 'UTC')::date, version,

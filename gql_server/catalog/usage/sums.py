@@ -7,6 +7,7 @@ from typing import Literal
 
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.scope import Scope
+from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Database, Reader, Transaction
 from gql_server.storage.db.where import in_tenant
 
@@ -28,7 +29,7 @@ _COUNT = f"""
 WITH due AS MATERIALIZED (
     SELECT *, (SELECT true FROM runs, model_calls calls WHERE calls.tenant_id = due.tenant_id AND calls.id = due.id
         AND runs.tenant_id = due.tenant_id AND runs.id = calls.run_id) AS has_run
-    FROM uncounted_usage due WHERE finished_at <= now() - make_interval(secs => $1)
+    FROM uncounted_usage due WHERE finished_at <= now() - make_interval(secs => $1) AND {is_here_sql("tenant_id")}
     LIMIT {_BATCH} FOR UPDATE OF due SKIP LOCKED
 ), marked AS (
     UPDATE model_calls SET counted = true FROM due

@@ -18,6 +18,7 @@ from gql_server.conversations.sessions.rows import SESSIONS
 from gql_server.conversations.sessions.store import erase_session
 from gql_server.conversations.sessions.summaries import forget_summaries
 from gql_server.conversations.sessions.tree import refresh_last_message
+from gql_server.storage.db.away import is_move_under_way
 from gql_server.storage.db.database import Database
 from gql_server.storage.db.where import TENANT_WIDE
 from gql_server.storage.feed.purging import purge_deltas, purge_events
@@ -45,6 +46,8 @@ def retention_services(backend: Backend) -> list[UpkeepService]:
     db, config, retention = backend.db, backend.config, backend.config.retention
 
     async def older_than(seconds: float, purge: Callable[[datetime], Awaitable[None]]) -> None:
+        if await is_move_under_way(db):
+            return
         now = await db.fetchval("SELECT now()")
         await purge(now - timedelta(seconds=min(seconds, now.timestamp())))
 

@@ -22,6 +22,7 @@ from gql_server.conversations.sessions.parts import (
 )
 from gql_server.conversations.sessions.screening import Screen, screened
 from gql_server.conversations.sessions.store import CHECK_RUNS_CHANNEL
+from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Reader
 
 _NOT_SIGNED_IN = "The user sent another message and has not signed in, so this call was not made."
@@ -237,8 +238,8 @@ async def cancel_interrupt(backend: Backend, scope: Scope, id: str) -> Interrupt
 
 async def expire_interrupts(backend: Backend) -> None:
     for tenant, id in await backend.db.fetch(
-        """SELECT tenant_id, id FROM interrupts
-        WHERE status = 'PENDING' AND expires_at <= now() ORDER BY expires_at LIMIT 500"""
+        f"""SELECT tenant_id, id FROM interrupts WHERE status = 'PENDING' AND expires_at <= now()
+        AND {is_here_sql("tenant_id")} ORDER BY expires_at LIMIT 500"""
     ):
         with suppress(NotFound):
             await close_if_pending(backend, Scope.admin(tenant), id, "EXPIRED")

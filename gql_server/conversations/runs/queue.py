@@ -18,6 +18,7 @@ from gql_server.conversations.runs.state import put_run
 from gql_server.conversations.sessions.addressing import Addressee
 from gql_server.conversations.sessions.change import SESSION_WIDTH, SessionChange, change_from, timed
 from gql_server.conversations.sessions.rows import SESSIONS, Message, Session
+from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Reader
 from gql_server.storage.db.where import TENANT_WIDE, in_scope
 
@@ -50,7 +51,8 @@ _LANES = f"""
 WITH RECURSIVE {_lanes_after("later", "$1, $2")}, {_lanes_after("earlier", "'', ''")}
 SELECT tenant_id, provider, date_part('epoch', ready_at - clock_timestamp())
 FROM (SELECT * FROM later UNION ALL SELECT * FROM earlier) lanes
-WHERE provider <> ALL($3) AND ready_at < statement_timestamp() + interval '1 second' AND (
+WHERE provider <> ALL($3) AND ready_at < statement_timestamp() + interval '1 second'
+AND {is_here_sql("tenant_id")} AND (
     provider = ANY($4)
     OR (SELECT expires_at < now() AND NOT $5 FROM provider_offers WHERE provider = lanes.provider) IS NOT FALSE
 ) LIMIT 200

@@ -14,6 +14,7 @@ from gql_server.catalog.auth.tokens import TokenVerifier
 from gql_server.catalog.manifest.tenants import provision_tenant
 from gql_server.conversations.backend import Backend
 from gql_server.server.api.auth_headers import ON_BEHALF_OF, VIEW_AS, AuthHeaders, named_owner
+from gql_server.storage.db.away import TenantAway, is_key_of_moved_tenant
 from gql_server.storage.db.shares import borrower
 
 log = logging.getLogger(__name__)
@@ -80,6 +81,8 @@ class Authenticator:
             revocations = self._revocations
             key = await find_valid_key(self._backend.db, digest)
             if key is None:
+                if await is_key_of_moved_tenant(self._backend.db, digest):
+                    raise TenantAway
                 raise Unauthenticated("The API key is unknown, or was revoked.")
             await self._meet(key.tenant_id)
             # A revocation heard meanwhile may be newer than the row.

@@ -54,7 +54,7 @@ class Gateway:
             engine = Engine(self._schema, backend.config.limits)
             persisted, transfers = PersistedQueries(backend.config), TransferLimiter(backend.config)
             self._service = ApiResources(backend, engine, persisted, authenticator, connections, transfers)
-            async with running_upkeep(connections.key_checks()):
+            async with running_upkeep(connections.key_checks(), connections.move_checks()):
                 try:
                     yield
                 finally:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from gql_server.base.config import Settings
@@ -16,6 +16,7 @@ from gql_server.conversations.runs.pending_calls import CALL_JOB
 from gql_server.engine.worker.worker import Worker
 from gql_server.engine.wrappers import open_models, open_toolbox
 from gql_server.server.ops.jobs import running_jobs
+from gql_server.storage.db.away import TenantAway
 from gql_server.storage.db.database import connect_once
 from gql_server.storage.db.migrate import migrate
 from gql_server.storage.jobs.runner import JobRunner
@@ -51,7 +52,8 @@ class Service:
             self.backend = await stack.enter_async_context(open_backend(settings))
             if self.gateway:
                 await check_tenant_manifest(self.backend.db, settings.config, settings.model)
-                await provision_tenant(self.backend.db, settings.config, DEFAULT_TENANT, settings.model)
+                with suppress(TenantAway):
+                    await provision_tenant(self.backend.db, settings.config, DEFAULT_TENANT, settings.model)
                 await stack.enter_async_context(self.gateway.serving(self.backend))
             if settings.worker:
                 models = await stack.enter_async_context(open_models(self.backend))

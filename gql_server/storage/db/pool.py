@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import asyncpg
 
+from gql_server.storage.db.away import TenantAway
 from gql_server.storage.db.faults import Faults
 from gql_server.storage.db.shares import Shares, borrower, take_place
 
@@ -30,6 +31,8 @@ class ConnectionPool:
     def __init__(self, connect: Callable[[], Awaitable[Connection]], size: int, wait_seconds: float) -> None:
         self.size = size
         self.faults = Faults()
+        # Their callers get no connection, which also stops a request that began before the move did.
+        self.away_tenants: frozenset[str] = frozenset()
         self._connect = connect
         self._wait_seconds = wait_seconds
         self._places = asyncio.Semaphore(size)
@@ -114,6 +117,8 @@ class ConnectionPool:
         """An admin has all of the tenant's share, since an app's backend works for all of its users."""
         if (scope := borrower.get()) is None:
             return []
+        if scope.tenant in self.away_tenants:
+            raise TenantAway
         own: _Held = [] if scope.is_admin else [(self._user_shares, (scope.tenant, scope.subject))]
         return [*own, (self._tenant_shares, scope.tenant)]
 

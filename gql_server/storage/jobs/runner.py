@@ -11,6 +11,7 @@ from functools import partial
 from gql_server.base.errors import PASSING_FAULTS, Unavailable
 from gql_server.base.tasks import cancel_all, outlast_outage
 from gql_server.base.upkeep import UpkeepService, running_upkeep
+from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Database
 from gql_server.storage.db.listener import Listener
 from gql_server.storage.jobs.kinds import JobAttempt, JobFailure, JobKind, JobLost
@@ -29,7 +30,7 @@ UPDATE jobs SET lease = gen_random_uuid(), attempts = attempts + 1, due_at = now
 WHERE ctid = ANY (ARRAY(
     SELECT due.ctid FROM unnest($1::text[], $2::integer[]) wanted (kind, room), LATERAL (
         SELECT ctid FROM jobs WHERE kind = wanted.kind AND due_at <= now() AND (lease IS NULL OR $4)
-        ORDER BY due_at LIMIT wanted.room FOR NO KEY UPDATE SKIP LOCKED
+        AND {is_here_sql("tenant_id")} ORDER BY due_at LIMIT wanted.room FOR NO KEY UPDATE SKIP LOCKED
     ) due
 )) RETURNING {JOBS.columns}
 """

@@ -13,6 +13,7 @@ from gql_server.catalog.auth.caller import Caller
 from gql_server.catalog.auth.keys import REVOKED_CHANNEL, valid_among
 from gql_server.catalog.auth.tokens import EXPIRED
 from gql_server.conversations.backend import Backend
+from gql_server.storage.db.away import AWAY_POLL_SECONDS, away_tenants
 
 KEEP_ALIVE_SECONDS = 10
 # How long the last words wait for a peer that does not read.
@@ -30,6 +31,7 @@ PEER_GONE = CloseReason(1006, "")
 TOKEN_EXPIRED = CloseReason(4403, EXPIRED)
 KEY_REVOKED = CloseReason(4403, "The API key was revoked.")
 RESTARTING = CloseReason(1012, "The server is restarting. Connect again.")
+TENANT_MOVES = CloseReason(1013, "The tenant is moving to another database. Connect again.")
 
 
 class ClientConnection:
@@ -130,6 +132,17 @@ class Connections:
     def key_checks(self) -> UpkeepService:
         """Looks for revoked keys after each gap in listening: one query, however many sockets there are."""
         return UpkeepService("key_checks", self._recheck_keys, wake=self._gap)
+
+    def move_checks(self) -> UpkeepService:
+        """Stops serving the tenants that are being moved, and ends their sockets."""
+        return UpkeepService("move_checks", self._turn_away_moving_tenants, AWAY_POLL_SECONDS)
+
+    async def _turn_away_moving_tenants(self) -> None:
+        db = self._backend.db
+        db.pool.away_tenants = away = await away_tenants(db)
+        for connection in self._open if away else ():
+            if connection.caller and connection.caller.scope.tenant in away:
+                connection.end(TENANT_MOVES)
 
     async def _recheck_keys(self) -> None:
         callers = (connection.caller for connection in self._open)
