@@ -1,6 +1,7 @@
 """The staff's inbox, and what the console loads to show it."""
 
 import asyncio
+import re
 
 from playwright.async_api import expect
 
@@ -8,7 +9,7 @@ from gql_server.testing.model import ToolCall
 from tests.support.callers import new_key
 from tests.support.console import DESKTOP, PHONE, create_agent, create_session
 from tests.support.conversation import Conversation, mutate, run_when, send
-from tests.support.desk import Desk, read
+from tests.support.desk import Desk, read, waiting_interrupt
 
 ASKS_BEFORE_UNLOAD = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
 
@@ -55,7 +56,8 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await expect(waiting).to_have_count(0)
     await send(bob, "Is anyone there?", sessionId=bobs_session)
     taken = page.get_by_role("list", name="Taken over").get_by_role("link")
-    await expect(taken).to_contain_text("Is anyone there?Unanswered")
+    unanswered = page.get_by_role("list", name="Waiting for a person").get_by_role("link")
+    await expect(unanswered).to_contain_text("Is anyone there?")
     label = {"name": "label.txt", "mimeType": "text/plain", "buffer": b"To Oslo"}
     await page.locator(".composer input[type=file]").set_input_files(label)
     uploads = asyncio.Queue()
@@ -67,7 +69,7 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await (await uploads.get()).continue_()
     await expect(console.message("Here is its label.")).to_contain_text("label.txt")
     await expect(taken).to_contain_text("It comes today.")
-    await expect(taken).not_to_contain_text("Unanswered")
+    await expect(unanswered).to_have_count(0)
     await console.audit("taken-over")
     last = await bob.data("query($id: ID!) { session(id: $id) { lastMessage { fromStaff } } }", id=bobs_session)
     assert last["session"]["lastMessage"] == {"fromStaff": True}
@@ -78,7 +80,8 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await page.reload()
     await expect(console.composer).to_have_value("Anything else?")
     await console.composer.press("Enter")
-    await expect(page.get_by_text("your answer was not sent")).to_be_visible()
+    await expect(console.heading("Take over, and send?")).to_be_visible()
+    await page.keyboard.press("Escape")
     await expect(console.composer).to_have_value("Anything else?")
     await page.locator(".composer input[type=file]").set_input_files(label)
     await run_when(server, (await send(bob, "Thanks", sessionId=bobs_session))[1], "COMPLETED")
@@ -91,15 +94,15 @@ async def test_staff_approve_take_over_answer_and_hand_back_by_keyboard(console,
     await expect(console.composer).to_have_count(0)
     assert await page.evaluate(ASKS_BEFORE_UNLOAD), "The attached file is still unsent."
     await page.set_viewport_size(DESKTOP)
-    many = [await create_session(server) for _ in range(52)]
+    many = [await create_session(server) for _ in range(12)]
     for id in many:
         await mutate(server, "takeOverSession", id)
-    await expect(console.heading("Taken over · 52")).to_be_visible()
-    await expect(taken).to_have_count(50)
+    await expect(console.heading("Taken over · 12")).to_be_visible()
+    await expect(taken).to_have_count(10)
     await press(console.button("Show more"))
-    await expect(taken).to_have_count(52)
+    await expect(taken).to_have_count(12)
     await mutate(server, "handBackSession", many[0])
-    await expect(taken).to_have_count(51)
+    await expect(taken).to_have_count(11)
 
 
 async def test_a_section_is_loaded_when_opened_and_a_user_is_told_which_are_for_admins(console, server):
@@ -117,31 +120,89 @@ async def test_a_section_is_loaded_when_opened_and_a_user_is_told_which_are_for_
     await expect(console.heading("This page is for admins")).to_be_visible()
 
 
-async def test_a_staff_key_signs_in_and_works_the_inbox(console, start_server, model):
+async def test_staff_go_from_the_inbox_to_a_hand_back_by_keyboard_alone(console, start_server, model):
     desk, page = await Desk.open(start_server, model), console.page
+    keyboard, bar = page.keyboard, page.get_by_role("region", name="Staff")
+    chat = await desk.chat("refund", "INTERRUPTED")
+    await mutate(desk.sue, "resolveInterrupt", id=await waiting_interrupt(desk.sue, chat), approved=True)
+    await chat.finish()
+    model.reply(ToolCall("refund", {"order": "B-2"}), ToolCall("refund", {"order": "C-3"}))
+    await chat.ask("Refund the other two", "INTERRUPTED")
     asking = await desk.chat("human")
-    await desk.chat("refund", "INTERRUPTED")
-    await console.open(desk.server.url)
-    await console.field("API key").fill(desk.keys["sam"][1])
-    await page.keyboard.press("Enter")
-    await expect(console.heading("Pick a session")).to_be_visible()
-    await page.get_by_role("link", name="Inbox").click()
+    await console.open_signed_in(desk.server.url, desk.keys["sam"][1])
 
-    await page.get_by_role("list", name="Waiting for an answer").get_by_role("link").click()
-    await press(console.button("Approve"))
-    await expect(console.message("Done.")).to_be_visible()
-    asked = page.get_by_role("list", name="Asked for a person").get_by_role("link")
-    await expect(asked).to_contain_text("Unassigned")
-    await asked.click()
-    await expect(console.message("human").first).to_be_visible()
-    await press(console.button("Take over"))
-    await expect(page.get_by_role("list", name="Taken over")).to_contain_text("sam")
-    await expect(console.button("Hand back")).to_be_visible()
-    await console.send("Sam here.")
-    await expect(console.message("Sam here.")).to_be_visible()
-    assert await read(desk.sue, asking, "needsStaff lastMessage { author }") == {
-        "needsStaff": False,
-        "lastMessage": {"author": "sam"},
-    }
-    await press(console.button("Hand back"))
+    await expect(console.heading("Inbox").first).to_be_visible()
+    await expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Sessions", "Inbox", "Runs"])
+    approvals = page.get_by_role("list", name="Waiting for an answer").get_by_role("link")
+    await expect(approvals).to_contain_text([re.compile("^ada.*asks to run refundAlready done: refund$")] * 2)
+    await console.press(approvals.first)
+    card = page.get_by_role("region", name="Waiting for you")
+    await expect(card.get_by_role("heading").first).to_contain_text("asks to run refund for ada")
+    await expect(card.get_by_role("list", name="Already done in this session")).to_contain_text("A-17")
+    await expect(console.message("Approved by sue")).to_be_visible()
+    for refused in ("Stop", "Regenerate", "Edit", "Fork from here", "Retry", "Session settings", "Delete session"):
+        await expect(console.button(refused)).to_have_count(0)
+    await console.audit("staff-approval")
+
+    await console.press(console.button("Edit arguments"), backwards=True)
+    await keyboard.press("Control+A")
+    await keyboard.type("null")
+    await console.press(console.button("Approve"))
+    await expect(page.get_by_text("Arguments must be a JSON object")).to_be_visible()
+    await console.press(console.button("Cancel edit"), backwards=True)
+    await expect(card).to_contain_text("B-2")
+    await console.press(console.button("Approve"))
+    await expect(card.locator("pre")).to_contain_text("C-3")
+    await expect(card).to_be_focused()
+    await console.press(console.button("Deny"))
+    await expect(console.composer).to_be_focused()
+    await expect(console.message("Denied by sam")).to_contain_text("Approved by sam")
+
+    people = page.get_by_role("list", name="Waiting for a person").get_by_role("link")
+    await console.press(people, backwards=True)
+    await expect(bar).to_contain_text("ada\N{RIGHT SINGLE QUOTATION MARK}s sessionAsked for a person · Unassigned")
+    await console.press(console.button("Assign", bar), backwards=True)
+    await expect(console.dialog).to_contain_text("Nobody looks after it")
+    await console.audit("staff-assign")
+    await expect(console.field("Assignee")).to_be_focused()
+    await keyboard.press("Enter")
+    await expect(bar).to_contain_text("Assigned to you")
+    await expect(people).to_contain_text("sam")
+
+    await console.tab_to(console.composer)
+    await keyboard.type("Sam here.\n")
+    await expect(console.heading("Take over, and send?")).to_be_visible()
+    await console.audit("staff-take-over")
+    await console.press(console.button("Take over and send"))
+    await expect(console.message("Sam here.")).to_contain_text("sam")
+    await expect(console.composer).to_be_focused()
+    last = await read(desk.sue, asking, "needsStaff lastMessage { author fromStaff }")
+    assert last == {"needsStaff": False, "lastMessage": {"author": "sam", "fromStaff": True}}
+    await asking.ask("Where is my parcel?")
+    await expect(people).to_contain_text("Where is my parcel?")
+    await console.audit("staff-taken-over")
+    await console.press(console.button("Hand back"), backwards=True)
     await expect(console.heading("Nothing is waiting")).to_be_visible()
+    assert await read(desk.sue, asking, "takenOver assignee") == {"takenOver": False, "assignee": None}
+
+
+async def test_people_come_before_many_approvals_and_the_inbox_filters_by_assignee(console, start_server, model):
+    desk, page = await Desk.open(start_server, model), console.page
+    model.reply(*(ToolCall("refund", {"order": str(number)}) for number in range(14)))
+    await desk.chat("Refund all", "INTERRUPTED")
+    first, second = await desk.chat("Hello"), await desk.chat("human")
+    await mutate(desk.sam, "takeOverSession", first.id)
+    await first.ask("Still there?")
+    await console.open_signed_in(desk.server.url, desk.keys["sam"][1])
+    rows = page.get_by_role("region", name="Inbox").get_by_role("link")
+    await expect(rows).to_contain_text(["Asked for a person", "Still there?", *["refund"] * 10])
+    assert second.id in await rows.first.get_attribute("href")
+    await expect(console.heading("Waiting for an answer · 14")).to_be_visible()
+    await console.audit("staff-inbox")
+    await console.button("Show more").click()
+    await expect(rows).to_have_count(16)
+    await console.field("Whose requests").select_option("Assigned to me")
+    await expect(rows).to_have_count(1)
+    await expect(rows).to_contain_text("Still there?")
+    await console.field("Whose requests").select_option("Unassigned")
+    await expect(rows).to_have_count(15)

@@ -256,7 +256,7 @@ async def test_a_search_hit_opens_the_transcript_at_its_message(console, server)
 
     await page.reload()
     await expect(page.get_by_text("This message is on another branch")).to_be_visible()
-    await console.button("Switch to that branch").click()
+    await console.button("Switch to this branch").click()
     await expect(marked).to_be_in_viewport()
     await console.open(server.url, f"/sessions/{session_id}/messages/{session_id}")
     await expect(page.get_by_role("alert")).to_contain_text("no such message")

@@ -234,7 +234,12 @@ async def test_usage_budgets_and_an_owners_erasure(console, start_server, model)
     await run_when(server, (await send(server, "A bad one"))[1], "FAILED")
 
     await console.open(server.url, f"/runs/{run_id}")
-    steps = [r"Model call.*\$20.00", r"Approval rememberApproved[\d.]+ m?s", r"Tool remember[\d.]+ m?s", "Model call"]
+    steps = [
+        r"Model call.*\$20.00",
+        r"Approval rememberApproved by ada.*[\d.]+ m?s",
+        r"Tool remember[\d.]+ m?s",
+        "Model call",
+    ]
     await expect(page.locator(".tree-step")).to_have_text([re.compile(step) for step in steps])
     await console.audit("waterfall")
     await console.button("Tool remember").press("Enter")

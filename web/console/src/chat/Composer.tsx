@@ -3,6 +3,7 @@ import { ArrowUp, CircleStop, CornerDownRight, Paperclip } from "lucide-react";
 import { type ClipboardEvent, type ReactNode, type SubmitEvent, useEffect, useEffectEvent, useRef } from "react";
 
 import { chatClient } from "@/api/chatClient";
+import { useIsStaff } from "@/shell/viewer";
 import { Button, IconButton } from "@/ui/Button";
 import { askBeforeUnload, askBeforeUnloadDuring, keep, kept } from "@/ui/kept";
 import { Settling } from "@/ui/Settling";
@@ -27,6 +28,7 @@ export function Composer({ chat, placeholder, onSend, onSteer, children }: Compo
   const attach = (files: Iterable<File>) => chat.setDraftFiles([...draftFiles, ...files]);
   const isDropping = useDroppedFiles(attach);
   const isEmpty = !draft.trim() && draftFiles.length === 0;
+  const isStaff = useIsStaff();
   useKeptDraft(chat);
 
   function sendBy(send: () => Promise<unknown>) {
@@ -84,7 +86,7 @@ export function Composer({ chat, placeholder, onSend, onSteer, children }: Compo
             Steer
           </Button>
         )}
-        {activeRun && (
+        {activeRun && !isStaff && (
           <Settling subject={activeRun.id}>
             <Button icon={CircleStop} onClick={chat.stop}>
               Stop

@@ -1,5 +1,5 @@
-import { type Answer, type Interrupt, signInOf } from "gql-server-client";
-import { Check, KeyRound, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
+import type { Answer, Interrupt } from "gql-server-client";
+import { Check, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
 
 import { JsonBlock } from "@/markdown/CodeBlock";
 import { Markdown } from "@/markdown/Markdown";
@@ -9,7 +9,9 @@ import { Form } from "@/ui/Form";
 import { jsonText, parseJson } from "@/ui/format";
 import { useDraft } from "@/ui/useDraft";
 
+import { Effects } from "./Effects";
 import { ServerQuestion } from "./ServerQuestion";
+import { SignIn } from "./SignIn";
 import { useChat } from "./useChat";
 
 interface Props {
@@ -21,13 +23,14 @@ interface Props {
 const useTyped = ({ id }: Interrupt) => useDraft({ response: "", arguments: null as string | null }, `interrupt:${id}`);
 
 export function InterruptCard({ interrupt }: { interrupt: Interrupt }) {
-  const { store } = useChat();
+  const { store, isUser, customer } = useChat();
   const typed = useTyped(interrupt);
   const resolve = (answer: Answer) => store.resolve(interrupt.id, answer).then(typed.discard);
   const Asking = interrupt.kind === "QUESTION" && fieldsOf(interrupt.request).toolServer ? ServerQuestion : Question;
   const Body = interrupt.kind === "APPROVAL" ? Approval : interrupt.kind === "AUTHORIZATION" ? SignIn : Asking;
   return (
-    <section className="interrupt" aria-label="Waiting for you">
+    <section className="interrupt" aria-label="Waiting for you" tabIndex={-1}>
+      {!isUser && !interrupt.forStaff && <p className="hint">You answer in the place of {customer || "the user"}.</p>}
       <Body interrupt={interrupt} typed={typed} resolve={resolve} />
     </section>
   );
@@ -41,15 +44,23 @@ function wordsOf({ request }: Interrupt) {
   return [question, message, title].find((value) => typeof value === "string");
 }
 
+/** To the server, null means that nothing was edited, and it would run the original. */
+function parseArguments(text: string) {
+  const parsed = parseJson(text, "Arguments");
+  if (typeof parsed === "object" && parsed !== null && !Array.isArray(parsed)) return parsed;
+  throw new Error("Arguments must be a JSON object. To run the call as it was, choose Cancel edit.");
+}
+
 function Approval({ interrupt, typed, resolve }: Props) {
   const { value: reason, onChange: setReason } = typed.bind("response");
   const { value: edited, onChange: setEdited } = typed.bind("arguments");
+  const { store, role, isUser, customer } = useChat();
   const call = interrupt.toolCall;
   const words = wordsOf(interrupt);
   // An ACP agent offers options, and can't take edited arguments.
   const editable = call && !fieldsOf(interrupt.request).options;
   const approve = async () =>
-    resolve({ approved: true, arguments: edited === null ? undefined : parseJson(edited, "Arguments") });
+    resolve({ approved: true, arguments: edited === null ? undefined : parseArguments(edited) });
   return (
     <>
       <h2>
@@ -63,6 +74,7 @@ function Approval({ interrupt, typed, resolve }: Props) {
           ) : (
             "for approval"
           )}
+          {!isUser && customer && ` for ${customer}`}
         </span>
         {interrupt.forStaff && <span className="tag">Staff only</span>}
       </h2>
@@ -72,6 +84,7 @@ function Approval({ interrupt, typed, resolve }: Props) {
       ) : (
         <TextArea label="Arguments" className="mono" value={edited} onChange={setEdited} autoFocus />
       )}
+      {role !== "USER" && interrupt.forStaff && <Effects sessionId={store.getState().id ?? ""} />}
       <div className="buttons">
         <input
           aria-label="Reason for denying"
@@ -79,44 +92,15 @@ function Approval({ interrupt, typed, resolve }: Props) {
           value={reason}
           onChange={(event) => setReason(event.target.value)}
         />
-        {editable && edited === null && (
-          <Button variant="plain" onClick={() => setEdited(jsonText(call.arguments))}>
-            Edit arguments
+        {editable && (
+          <Button variant="plain" onClick={() => setEdited(edited === null ? jsonText(call.arguments) : null)}>
+            {edited === null ? "Edit arguments" : "Cancel edit"}
           </Button>
         )}
         <Button onClick={() => resolve({ approved: false, response: reason.trim() || undefined })}>Deny</Button>
         <Button variant="primary" icon={Check} onClick={approve}>
           Approve
         </Button>
-      </div>
-    </>
-  );
-}
-
-/** The app's own page finishes the sign-in, and only for the session's owner. */
-function SignIn({ interrupt }: Props) {
-  const { store } = useChat();
-  const { toolServer, url: link } = signInOf(interrupt) ?? {};
-  return (
-    <>
-      <h2>
-        <KeyRound />
-        <span>
-          {interrupt.run.name} needs the user’s account at <code>{toolServer}</code>
-        </span>
-      </h2>
-      {link ? (
-        <p>
-          <a href={link} target="_blank" rel="noreferrer">
-            Sign in
-          </a>{" "}
-          (the link works once, and only for the session’s owner)
-        </p>
-      ) : (
-        <p>It goes on when your app stores the user’s token.</p>
-      )}
-      <div className="buttons">
-        <Button onClick={() => store.dismiss(interrupt.id)}>Cancel</Button>
       </div>
     </>
   );

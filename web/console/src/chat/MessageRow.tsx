@@ -1,6 +1,7 @@
 import type { Message } from "gql-server-client";
-import { Pencil, RefreshCw, Settings2, X } from "lucide-react";
-import { memo } from "react";
+import { FlaskConical, Pencil, RefreshCw, Settings2 } from "lucide-react";
+import { memo, use } from "react";
+import { useLocation } from "wouter";
 
 import { Avatar } from "@/ui/Avatar";
 import { IconButton } from "@/ui/Button";
@@ -13,7 +14,9 @@ import { MessageEditor, useMessageEdit } from "./MessageEditor";
 import { Parts } from "./Parts";
 import { Rating, RatingNotes } from "./Rating";
 import { textOf } from "./text";
-import { useChat, useIsFixed } from "./useChat";
+import { useChat, useIsFixed, useRearranges } from "./useChat";
+import { ReviewContext } from "./useReview";
+import { Verdicts } from "./Verdicts";
 
 const STATE_NOTES: Partial<Record<Message["state"], string>> = {
   DRAFT: "Draft",
@@ -34,7 +37,10 @@ export const MessageRow = memo(function MessageRow({ message }: { message: Messa
 });
 
 function UserMessage({ message }: { message: Message }) {
-  const { store, activeRun, runs, takenOver } = useChat();
+  const { store, activeRun, runs, takenOver, isUser, customer } = useChat();
+  const rearranges = useRearranges();
+  const name = isUser ? "You" : customer || "User";
+  const relay = customer && !message.sender && message.author !== customer && message.author;
   const isFixed = useIsFixed(message);
   const edit = useMessageEdit(message);
   const text = textOf(message);
@@ -44,7 +50,13 @@ function UserMessage({ message }: { message: Message }) {
   const failure = message.run?.id !== latestTurn?.id && !message.run?.dropped && message.run?.error;
 
   return (
-    <article className="message" data-role="USER" aria-label="You">
+    <article className="message" data-role="USER" aria-label={name}>
+      {!isUser && (
+        <p className="hint sent-by">
+          {name}
+          {relay && `, sent by ${relay}`} · <Time value={message.createdAt} />
+        </p>
+      )}
       <MessageFiles message={message} />
       {edit.isOpen ? (
         <MessageEditor edit={edit} submitLabel="Resend" onSave={resend} />
@@ -54,23 +66,27 @@ function UserMessage({ message }: { message: Message }) {
       {edit.isSetAside && <span className="tag">Unsaved edit</span>}
       {failure && <p className="hint">Not answered: {failure.message}</p>}
       <MessageActions message={message}>
-        <IconButton
-          icon={Pencil}
-          label="Edit"
-          disabled={Boolean(activeRun) || takenOver || isFixed}
-          onClick={edit.open}
-        />
+        {rearranges && (
+          <IconButton
+            icon={Pencil}
+            label="Edit"
+            disabled={Boolean(activeRun) || takenOver || isFixed}
+            onClick={edit.open}
+          />
+        )}
       </MessageActions>
     </article>
   );
 }
 
 function Reply({ message }: { message: Message }) {
-  const { store, activeRun, takenOver } = useChat();
+  const [, navigate] = useLocation();
+  const { store, activeRun, takenOver, role } = useChat();
+  const rearranges = useRearranges();
   const isFixed = useIsFixed(message);
-  const name = message.fromStaff ? "Staff" : (message.agent?.name ?? "Assistant");
-  const { run } = message;
-  const hasPendingCalls = message.parts.some((part) => part.__typename === "ToolCallPart" && part.status === "PENDING");
+  const name = message.fromStaff ? (message.author ?? "Staff") : (message.agent?.name ?? "Assistant");
+  const { run, agent } = message;
+  const verdicts = use(ReviewContext)?.verdicts.filter(({ runId }) => runId === run?.id) ?? [];
   const note = message.finishReason === "LENGTH" ? "Cut short" : STATE_NOTES[message.state];
   return (
     <article className="message" data-role="ASSISTANT" aria-label={name} aria-busy={message.state === "STREAMING"}>
@@ -78,6 +94,7 @@ function Reply({ message }: { message: Message }) {
         <Avatar name={name} avatar={message.agent?.avatar} />
         <strong>{name}</strong>
         <Time value={message.createdAt} />
+        {message.fromStaff && message.author && <span className="tag">Staff</span>}
         {message.run?.kind === "HANDOFF" && <span className="tag">Hand-off</span>}
         {note && <span className="tag">{note}</span>}
         {message.run?.fallbackModel && (
@@ -85,17 +102,24 @@ function Reply({ message }: { message: Message }) {
         )}
       </header>
       <Parts message={message} />
+      <Verdicts verdicts={verdicts} />
       <RatingNotes message={message} />
       {message.state !== "STREAMING" && (
         <MessageActions message={message} lasting={<Rating message={message} />}>
-          <IconButton
-            icon={RefreshCw}
-            label="Regenerate"
-            disabled={Boolean(activeRun) || takenOver || isFixed || message.agent?.deleted}
-            onClick={() => store.regenerate(message.id)}
-          />
-          {run && hasPendingCalls && (
-            <IconButton icon={X} label="Cancel pending calls" onClick={() => store.cancel(run.id)} />
+          {rearranges && (
+            <IconButton
+              icon={RefreshCw}
+              label="Regenerate"
+              disabled={Boolean(activeRun) || takenOver || isFixed || message.agent?.deleted}
+              onClick={() => store.regenerate(message.id)}
+            />
+          )}
+          {role === "ADMIN" && agent && !agent.deleted && !message.fromStaff && (
+            <IconButton
+              icon={FlaskConical}
+              label="Make a case"
+              onClick={() => navigate(`/agents/${agent.id}/improve/cases/${message.id}`)}
+            />
           )}
         </MessageActions>
       )}

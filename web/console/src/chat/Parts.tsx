@@ -1,15 +1,17 @@
 import type { Message, Part } from "gql-server-client";
 import { Lightbulb, SquareTerminal, Wrench } from "lucide-react";
-import { memo } from "react";
+import { memo, use } from "react";
 
 import { CodeBlock, JsonBlock } from "@/markdown/CodeBlock";
 import { Markdown } from "@/markdown/Markdown";
+import { decisionText, progressText } from "@/ui/format";
 import { StatusBadge } from "@/ui/StatusBadge";
 
 import { Citations } from "./Citations";
 import { FileButton } from "./Files";
 import { Fold } from "./Fold";
 import { SubagentCard } from "./SubagentCard";
+import { ReviewContext } from "./useReview";
 
 type PartOf<Name> = Extract<Part, { __typename: Name }>;
 
@@ -70,12 +72,12 @@ function ToolCall({ call, paused }: { call: PartOf<"ToolCallPart">; paused: bool
     ) : (
       <StatusBadge status={call.status} />
     );
-  const progress = [call.progressMessage, call.progress === null ? null : `${Math.round(call.progress * 100)}%`]
-    .filter(Boolean)
-    .join(" · ");
+  const progress = progressText(call);
+  const approval = use(ReviewContext)?.approvals.findLast(({ toolCall }) => toolCall?.id === call.id);
   const aside = (
     <>
       {progress && <span className="hint truncate">{progress}</span>}
+      {approval && <span className="hint truncate">{decisionText(approval)}</span>}
       {status}
     </>
   );

@@ -9,7 +9,7 @@ import { textOf } from "./text";
 import { useChat } from "./useChat";
 
 export function QueuedMessage({ message }: { message: Message }) {
-  const { store } = useChat();
+  const { store, isUser } = useChat();
   const edit = useMessageEdit(message);
   const save = (content: string) => store.editMessage(message.id, content);
   return (
@@ -21,8 +21,12 @@ export function QueuedMessage({ message }: { message: Message }) {
           <StatusBadge status="QUEUED" />
           <span className="truncate">{textOf(message) || "Files"}</span>
           {edit.isSetAside && <span className="tag">Unsaved edit</span>}
-          <IconButton icon={Pencil} label="Edit" onClick={edit.open} />
-          <IconButton icon={X} label="Withdraw" onClick={() => store.deleteMessage(message.id)} />
+          {isUser && (
+            <>
+              <IconButton icon={Pencil} label="Edit" onClick={edit.open} />
+              <IconButton icon={X} label="Withdraw" onClick={() => store.deleteMessage(message.id)} />
+            </>
+          )}
         </>
       )}
     </li>

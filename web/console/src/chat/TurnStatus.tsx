@@ -1,7 +1,6 @@
-import type { Message, Run } from "gql-server-client";
+import { type Message, type Run, turnEndingOf } from "gql-server-client";
 
 import { RetryButton } from "@/runs/RetryButton";
-import { useServesCustomers } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
 import { Notice } from "@/ui/Notice";
 import { Time } from "@/ui/Time";
@@ -12,13 +11,14 @@ const nameOf = (run: Run) => run.agent?.name ?? run.name;
 
 /** What the latest turn is doing, or why it ended early. */
 export function TurnStatus({ last }: { last: Message | undefined }) {
-  const { store, runs, activeRun, takenOver, forStaff } = useChat();
-  const servesCustomers = useServesCustomers();
-  const kept = runs.filter((run) => !run.dropped);
-  const chain = kept.slice(kept.findLastIndex((run) => run.kind === "TURN"));
-  const stopped = chain.find((run) => run.status === "ABORTED");
-  const retry = (run: Run) => !takenOver && !run.agent?.deleted && <RetryButton runId={run.id} />;
-  const goOn = !takenOver && !last?.agent?.deleted && (
+  const { store, runs, activeRun, takenOver, forStaff, approves, isUser, customer, showing } = useChat();
+  if (showing === "branch") return <div className="message turn-status" />;
+  // Once staff have answered, how the agent's turn ended is past, and it can't be run again.
+  const { failed, stopped } = turnEndingOf({ runs: last?.fromStaff ? [] : runs, activeRun });
+  const canGoOn = !takenOver && showing === "transcript";
+  const awaited = forStaff ? (approves ? "you" : "staff") : isUser ? "you" : customer || "the user";
+  const retry = (run: Run) => canGoOn && !run.agent?.deleted && <RetryButton runId={run.id} />;
+  const goOn = canGoOn && isUser && !last?.agent?.deleted && (
     <Button onClick={() => store.send("Continue from where you stopped.", { agentId: last?.agent?.id })}>
       Continue
     </Button>
@@ -26,7 +26,7 @@ export function TurnStatus({ last }: { last: Message | undefined }) {
   return (
     <div className="message turn-status">
       <p role="status" className="activity" data-working={activeRun?.status === "RUNNING"}>
-        {activeRun && !activeRun.lastError && activityOf(activeRun, forStaff && !servesCustomers)}
+        {activeRun && !activeRun.lastError && activityOf(activeRun, awaited)}
         {takenOver && "Staff have taken over, so no agent answers."}
       </p>
       {activeRun?.lastError && (
@@ -39,16 +39,12 @@ export function TurnStatus({ last }: { last: Message | undefined }) {
           )}
         </Notice>
       )}
-      {!activeRun &&
-        chain.map(
-          (run) =>
-            run.status === "FAILED" && (
-              <Notice key={run.id} tone="danger" title={`${nameOf(run)} failed`} actions={retry(run)}>
-                {run.error?.message} <code>{run.error?.code}</code>
-              </Notice>
-            ),
-        )}
-      {!activeRun && stopped && (
+      {failed.map((run) => (
+        <Notice key={run.id} tone="danger" title={`${nameOf(run)} failed`} actions={retry(run)}>
+          {run.error?.message} <code>{run.error?.code}</code>
+        </Notice>
+      ))}
+      {stopped && !takenOver && (
         <Notice tone="neutral" actions={retry(stopped)}>
           This reply was stopped.
         </Notice>
@@ -62,9 +58,9 @@ export function TurnStatus({ last }: { last: Message | undefined }) {
   );
 }
 
-function activityOf(run: Run, waitsForStaff: boolean) {
+function activityOf(run: Run, awaited: string) {
   const name = nameOf(run);
-  if (run.status === "INTERRUPTED") return `${name} is waiting for ${waitsForStaff ? "staff" : "you"}`;
+  if (run.status === "INTERRUPTED") return `${name} is waiting for ${awaited}`;
   if (run.status === "QUEUED") return "Waiting for a worker…";
   return run.attempt > 1 ? `${name} is working (attempt ${run.attempt})…` : `${name} is working…`;
 }

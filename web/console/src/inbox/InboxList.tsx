@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { Link } from "wouter";
 
 import type { InboxSessionFragment, WaitingQuery } from "@/api/generated";
+import { useNow } from "@/runs/useNow";
 import { lastWords, titleOf } from "@/sessions/labels";
 import { Button } from "@/ui/Button";
 import { EmptyState } from "@/ui/states";
@@ -10,11 +11,19 @@ import { Time } from "@/ui/Time";
 
 import type { InboxLists, PageCounts } from "./readInbox";
 
-function requestOf({ kind, run, toolCall }: WaitingQuery["interrupts"]["nodes"][number]) {
+type Request = WaitingQuery["interrupts"]["nodes"][number];
+
+function requestOf({ kind, run, toolCall }: Request) {
   if (kind === "QUESTION") return `${run.name} has a question`;
   if (kind === "AUTHORIZATION") return `${run.name} waits for a sign-in`;
   if (kind === "CLIENT_TOOL") return `${run.name} waits for the app`;
   return toolCall ? `${run.name} asks to run ${toolCall.name}` : `${run.name} asks for approval`;
+}
+
+function effectsOf({ run }: Request) {
+  const names = run.session.effects.map(({ name }) => name);
+  const counted = [...new Set(names)].map((name) => [name, names.filter((other) => other === name).length] as const);
+  return counted.map(([name, times]) => (times > 1 ? `${name} × ${times}` : name)).join(", ");
 }
 
 interface InboxListProps {
@@ -23,46 +32,39 @@ interface InboxListProps {
   onMore: (list: keyof PageCounts) => void;
 }
 
-export function InboxList({ inbox: { waiting, asked, takenOver }, currentId, onMore }: InboxListProps) {
-  if (waiting.nodes.length + asked.nodes.length + takenOver.nodes.length === 0) {
+/** People who wait in a chat come first, then approvals. In each, whoever has waited longest leads. */
+export function InboxList({ inbox: { people, approvals, takenOver }, currentId, onMore }: InboxListProps) {
+  if (people.nodes.length + approvals.nodes.length + takenOver.nodes.length === 0) {
     return (
       <EmptyState icon={CheckCheck} title="Nothing is waiting">
-        Calls that need a staff approval, and sessions that ask for a person or are taken over, show here as they come.
+        Customers who wait for a person, and calls that need a staff approval, show here as they come.
       </EmptyState>
     );
   }
   return (
     <div className="session-list">
-      <Group title="Waiting for an answer" list={waiting} onMore={() => onMore("waiting")}>
-        {waiting.nodes.map((each) => (
-          <Row key={each.id} session={each.run.session} currentId={currentId} time={each.createdAt}>
-            <span className="truncate">{requestOf(each)}</span>
-            {!each.forStaff && <span className="tag">For its owner</span>}
+      <Group title="Waiting for a person" list={people} onMore={() => onMore("people")}>
+        {people.nodes.map((session) => (
+          <Row key={session.id} {...{ session, currentId }} time={<Waited since={session.needsStaffSince} />}>
+            <span className="truncate">{session.takenOver ? lastWords(session) : "Asked for a person"}</span>
           </Row>
         ))}
       </Group>
-      <Group title="Asked for a person" list={asked} onMore={() => onMore("asked")}>
-        {asked.nodes.map((session) => (
-          <Row
-            key={session.id}
-            session={session}
-            currentId={currentId}
-            time={session.needsStaffSince ?? session.activeAt}
-          >
-            <span className="tag">{session.assignee ?? "Unassigned"}</span>
+      <Group title="Waiting for an answer" list={approvals} onMore={() => onMore("approvals")}>
+        {approvals.nodes.map((each) => (
+          <Row key={each.id} session={each.run.session} currentId={currentId} time={<Waited since={each.createdAt} />}>
+            <span className="session-line">
+              <span className="truncate">{requestOf(each)}</span>
+              {!each.forStaff && <span className="tag">For its owner</span>}
+            </span>
+            {effectsOf(each) && <span className="truncate already-done">Already done: {effectsOf(each)}</span>}
           </Row>
         ))}
       </Group>
       <Group title="Taken over" list={takenOver} onMore={() => onMore("takenOver")}>
         {takenOver.nodes.map((session) => (
-          <Row key={session.id} session={session} currentId={currentId} time={session.activeAt}>
+          <Row key={session.id} {...{ session, currentId }} time={<Time value={session.activeAt} />}>
             <span className="truncate">{lastWords(session)}</span>
-            {session.assignee && <span className="tag">{session.assignee}</span>}
-            {session.lastMessage?.role === "USER" && (
-              <span className="badge" data-tone="warning">
-                Unanswered
-              </span>
-            )}
           </Row>
         ))}
       </Group>
@@ -97,7 +99,7 @@ function Group({ title, list, onMore, children }: GroupProps) {
 interface RowProps {
   session: InboxSessionFragment;
   currentId: string | undefined;
-  time: string;
+  time: ReactNode;
   children: ReactNode;
 }
 
@@ -107,11 +109,27 @@ function Row({ session, currentId, time, children }: RowProps) {
       <Link href={`/inbox/${session.id}`} className="session-row" aria-current={session.id === currentId && "page"}>
         <span className="session-line">
           <strong className="truncate">{session.owner || "No owner"}</strong>
-          <Time value={time} />
+          {time}
         </span>
-        <span className="truncate">{titleOf(session)}</span>
-        <span className="session-line">{children}</span>
+        <span className="session-line">
+          <span className="truncate">{titleOf(session)}</span>
+          {session.assignee && <span className="tag">{session.assignee}</span>}
+        </span>
+        {children}
       </Link>
     </li>
+  );
+}
+
+function Waited({ since }: { since: string | null }) {
+  const now = useNow();
+  if (!since) return null;
+  const minutes = Math.floor((now - Date.parse(since)) / 60_000);
+  const hours = Math.floor(minutes / 60);
+  const text = hours >= 48 ? `${Math.floor(hours / 24)} days` : hours > 0 ? `${hours} h` : `${minutes} min`;
+  return (
+    <time dateTime={since} title={new Date(since).toLocaleString()}>
+      {minutes < 1 ? "Just now" : `Waiting ${text}`}
+    </time>
   );
 }

@@ -3,6 +3,8 @@ import { useCallback, useState } from "react";
 
 import { useLiveRead } from "@/api/live";
 import { Chat } from "@/chat/Chat";
+import { useSubject } from "@/shell/viewer";
+import { useKept } from "@/ui/kept";
 import { PageHeader } from "@/ui/Page";
 import { EmptyState, Pending } from "@/ui/states";
 
@@ -10,9 +12,12 @@ import { InboxList } from "./InboxList";
 import { type PageCounts, readInbox } from "./readInbox";
 
 export function InboxPage({ id }: { id: string | undefined }) {
-  const [shown, setShown] = useState("staff");
-  const [pages, setPages] = useState<PageCounts>({ waiting: 1, asked: 1, takenOver: 1 });
-  const read = useCallback(() => readInbox(shown === "staff" || undefined, pages), [shown, pages]);
+  const me = useSubject();
+  const [shown = "staff", setShown] = useKept<string>("inbox shown");
+  const [pages, setPages] = useState<PageCounts>({ people: 1, approvals: 1, takenOver: 1 });
+  const assignee = { mine: me, unassigned: "" }[shown];
+  const forStaff = shown !== "all" || undefined;
+  const read = useCallback(() => readInbox({ assignee, forStaff }, pages), [assignee, forStaff, pages]);
   const { data, error } = useLiveRead(read);
   const showMore = (list: keyof PageCounts) => setPages({ ...pages, [list]: pages[list] + 1 });
   return (
@@ -22,6 +27,8 @@ export function InboxPage({ id }: { id: string | undefined }) {
           <h2>Inbox</h2>
           <select aria-label="Whose requests" value={shown} onChange={(event) => setShown(event.target.value)}>
             <option value="staff">For staff</option>
+            {me && <option value="mine">Assigned to me</option>}
+            <option value="unassigned">Unassigned</option>
             <option value="all">For anyone</option>
           </select>
         </header>

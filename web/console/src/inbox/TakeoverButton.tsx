@@ -6,7 +6,13 @@ import { useServesCustomers } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
 import { Settling } from "@/ui/Settling";
 
-export function TakeoverButton({ session: { id, takenOver } }: { session: { id: string; takenOver: boolean } }) {
+interface Props {
+  session: { id: string; takenOver: boolean };
+  /** A phone then shows only its icon. */
+  isCompact?: boolean;
+}
+
+export function TakeoverButton({ session: { id, takenOver }, isCompact = false }: Props) {
   const [takeOver] = useMutation(TakeOverDocument, { variables: { id } });
   const [handBack] = useMutation(HandBackDocument, { variables: { id } });
   if (!useServesCustomers()) return null;
@@ -19,7 +25,7 @@ export function TakeoverButton({ session: { id, takenOver } }: { session: { id: 
         title={takenOver ? "Let the agents answer again" : "Stop the agents, and answer yourself"}
         onClick={() => (takenOver ? handBack() : takeOver())}
       >
-        <span className="wide-only">{label}</span>
+        {isCompact ? <span className="wide-only">{label}</span> : label}
       </Button>
     </Settling>
   );

@@ -1,16 +1,14 @@
 import { makeVar } from "@apollo/client";
 
 import { client } from "@/api/client";
-import { errorMessage } from "@/api/errors";
-import { StaffReplyDocument, TakeoverStateDocument } from "@/api/generated";
-import { readFresh } from "@/api/live";
+import { errorMessage, isOutcomeUnknown } from "@/api/errors";
+import { StaffReplyDocument } from "@/api/generated";
 import { upload } from "@/api/upload";
-
-export const HANDED_BACK =
-  "This session was handed back, so your answer was not sent. Take over again to send it, or clear it.";
+import { randomId } from "@/ui/useEditor";
 
 interface StaffReply {
   sessionId: string;
+  owner: string;
   content: string;
   files: File[];
 }
@@ -38,10 +36,20 @@ export async function sendInTurn(reply: StaffReply, giveBack: (unsent: StaffRepl
   }
 }
 
-async function deliver({ sessionId, content, files }: StaffReply) {
-  const { owner } = await requireTakenOver(sessionId);
-  const fileIds = [];
-  for (const file of files) {
+/** The reply whose answer never came. Sent again, it keeps its id and its uploads, so it can't be stored twice. */
+let unconfirmed: { reply: StaffReply; id: string; fileIds: string[] } | undefined;
+
+const isRepeat = (earlier: StaffReply, { sessionId, content, files }: StaffReply) =>
+  earlier.sessionId === sessionId &&
+  earlier.content === content &&
+  earlier.files.length === files.length &&
+  earlier.files.every((file, index) => file === files[index]);
+
+async function deliver(reply: StaffReply) {
+  const { sessionId, owner, content, files } = reply;
+  const earlier = unconfirmed && isRepeat(unconfirmed.reply, reply) ? unconfirmed : undefined;
+  const { id, fileIds } = earlier ?? { id: randomId(), fileIds: [] as string[] };
+  for (const file of files.slice(fileIds.length)) {
     try {
       // A message's files must belong to its session's owner.
       fileIds.push(await upload(file, owner));
@@ -49,14 +57,11 @@ async function deliver({ sessionId, content, files }: StaffReply) {
       throw new Error(`${file.name}: ${errorMessage(error)}`, { cause: error });
     }
   }
-  if (files.length > 0) await requireTakenOver(sessionId);
-  await client.mutate({ mutation: StaffReplyDocument, variables: { sessionId, content, fileIds } });
-}
-
-/** After a hand-back, the server would store the reply as an agent's. */
-async function requireTakenOver(id: string) {
-  const { session } = await readFresh(TakeoverStateDocument, { id });
-  if (!session) throw new Error("This session has been deleted.");
-  if (!session.takenOver) throw new Error(HANDED_BACK);
-  return session;
+  try {
+    await client.mutate({ mutation: StaffReplyDocument, variables: { id, sessionId, content, fileIds } });
+    if (earlier) unconfirmed = undefined;
+  } catch (error) {
+    if (isOutcomeUnknown(error)) unconfirmed = { reply, id, fileIds };
+    throw error;
+  }
 }

@@ -6,12 +6,14 @@ import { Link } from "wouter";
 
 import { CancelRunDocument } from "@/api/generated";
 import { useLiveRead } from "@/api/live";
+import { useReview } from "@/chat/useReview";
+import { Verdicts } from "@/chat/Verdicts";
 import { JsonBlock } from "@/markdown/CodeBlock";
 import { titleOf } from "@/sessions/labels";
-import { useIsAdmin } from "@/shell/viewer";
+import { useRole } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
 import { Facts } from "@/ui/Facts";
-import { duration, tokens } from "@/ui/format";
+import { duration, tokens, unlessEmpty } from "@/ui/format";
 import { Notice } from "@/ui/Notice";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
@@ -27,9 +29,11 @@ import { useNow } from "./useNow";
 
 export function RunPage({ id }: { id: string }) {
   const now = useNow();
-  const isAdmin = useIsAdmin();
+  const role = useRole();
+  const isAdmin = role === "ADMIN";
   const { data, error } = useLiveRead(useCallback(() => readRun(id), [id]));
   const [cancel] = useMutation(CancelRunDocument, { variables: { id } });
+  const review = useReview(role === "USER" ? undefined : data?.run.session.id);
   if (data === undefined) return <Pending error={error} />;
   if (data === null) return <NotFound noun="run" back="/runs" />;
 
@@ -47,14 +51,17 @@ export function RunPage({ id }: { id: string }) {
   const actions = (
     <>
       {canRetry(run) && <RetryButton runId={id} />}
-      {isUnfinished(run) && (
+      {isUnfinished(run) && role !== "STAFF" && (
         <Button icon={CircleStop} onClick={() => cancel()}>
           Stop
         </Button>
       )}
     </>
   );
+  const customer = isAdmin ? <Link href={ownerHref(session.owner)}>{session.owner}</Link> : session.owner;
+  const verdicts = review?.verdicts.filter(({ runId }) => tree.some((node) => node.run.id === runId)) ?? [];
   const facts = {
+    Customer: role !== "USER" && session.owner !== "" && customer,
     Created: <Time value={run.createdAt} exact />,
     Waited: duration(started - created),
     Took: run.startedAt && duration(took),
@@ -68,7 +75,6 @@ export function RunPage({ id }: { id: string }) {
         {run.agentVersion && `, version ${run.agentVersion}`}
       </Link>
     ),
-    Owner: isAdmin && session.owner !== "" && <Link href={ownerHref(session.owner)}>{session.owner}</Link>,
   };
   return (
     <Page title={`${agent?.name ?? run.name} · ${KIND_LABELS[run.kind]}`} back="/runs" {...{ subtitle, actions }}>
@@ -97,7 +103,9 @@ export function RunPage({ id }: { id: string }) {
         )}
       </div>
       <RunTree nodes={tree} now={now} />
+      <Verdicts verdicts={verdicts} />
       <JsonBlock label="Output" value={run.output} />
+      <JsonBlock label="The session’s present state" value={unlessEmpty(session.state)} />
     </Page>
   );
 }

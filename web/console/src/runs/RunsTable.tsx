@@ -2,6 +2,7 @@ import { Link } from "wouter";
 
 import type { RunsQuery } from "@/api/generated";
 import { titleOf } from "@/sessions/labels";
+import { useSubject } from "@/shell/viewer";
 import { duration, tokens } from "@/ui/format";
 import { Settling } from "@/ui/Settling";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -14,6 +15,7 @@ import { useNow } from "./useNow";
 
 export function RunsTable({ runs }: { runs: RunsQuery["runs"]["nodes"] }) {
   const now = useNow();
+  const me = useSubject();
   return (
     <table className="runs-table">
       <thead>
@@ -36,6 +38,7 @@ export function RunsTable({ runs }: { runs: RunsQuery["runs"]["nodes"] }) {
               <Link href={transcriptHref(run)} className="truncate">
                 {titleOf(run.session)}
               </Link>
+              {run.session.owner !== me && <p className="hint truncate">{run.session.owner}</p>}
               {run.error && <p className="run-error">{run.error.message}</p>}
               {run.lastError && <p className="hint">To be tried again: {run.lastError.message}</p>}
             </td>

@@ -7,7 +7,8 @@ export const KIND_LABELS: Record<RunKind, string> = { TURN: "Turn", HANDOFF: "Ha
 export function canRetry({ id, status, kind, dropped, agent, origin, session }: RunInSessionFragment) {
   const [latest] = session.runs.nodes;
   const isLatest = kind === "TURN" ? latest?.id === id : kind === "HANDOFF" && latest?.origin?.id === origin?.id;
-  return (status === "FAILED" || status === "ABORTED") && isLatest && !dropped && !agent?.deleted && !session.takenOver;
+  const isWithStaff = session.takenOver || session.lastMessage?.fromStaff;
+  return (status === "FAILED" || status === "ABORTED") && isLatest && !dropped && !agent?.deleted && !isWithStaff;
 }
 
 /** When it was created, started and finished, in milliseconds, with `now` for what is yet to come. */

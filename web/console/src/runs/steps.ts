@@ -1,6 +1,7 @@
 import { isUnfinished } from "gql-server-client";
 
 import type { ModelCallRowFragment, RunStepsFragment } from "@/api/generated";
+import { decisionText, progressText } from "@/ui/format";
 import { lookOf, type Status } from "@/ui/status";
 
 /** One row under a run in the waterfall. */
@@ -40,8 +41,8 @@ function modelStep(call: ModelCallRowFragment): Step {
   };
 }
 
-function waitStep({ id, kind, status, approved, toolCall, createdAt, resolvedAt, expiresAt }: Interrupt): Step {
-  const answer = approved === null ? "Answered" : approved ? "Approved" : "Denied";
+function waitStep(interrupt: Interrupt): Step {
+  const { id, kind, status, toolCall, createdAt, resolvedAt, expiresAt } = interrupt;
   return {
     id,
     kind: WAITS[kind],
@@ -49,7 +50,7 @@ function waitStep({ id, kind, status, approved, toolCall, createdAt, resolvedAt,
     startedAt: createdAt,
     finishedAt: status === "PENDING" ? "open" : status === "EXPIRED" ? expiresAt : resolvedAt,
     tone: "warning",
-    outcome: status === "RESOLVED" ? answer : UNANSWERED[status],
+    outcome: status === "RESOLVED" ? decisionText(interrupt) : UNANSWERED[status],
   };
 }
 
@@ -62,6 +63,7 @@ function callSteps({ messages }: RunStepsFragment): Step[] {
       const subrun = part.__typename === "ToolCallPart" ? part.subrun : null;
       const startedAt = part.startedAt ?? subrun?.createdAt ?? null;
       const isOpen = subrun ? isUnfinished(subrun) : OPEN_CALLS.includes(part.status);
+      const progress = part.__typename === "ToolCallPart" && progressText(part);
       return {
         id: part.id,
         ...(part.__typename === "CommandPart"
@@ -70,7 +72,7 @@ function callSteps({ messages }: RunStepsFragment): Step[] {
         startedAt,
         finishedAt: isOpen ? "open" : (part.finishedAt ?? subrun?.finishedAt ?? null),
         tone: part.status === "RUNNING" ? "success" : lookOf(part.status).tone,
-        outcome: isOpen && !startedAt ? "Waiting" : outcomeOf(part.status),
+        outcome: progress || (isOpen && !startedAt ? "Waiting" : outcomeOf(part.status)),
         messageId: message.id,
       };
     }),

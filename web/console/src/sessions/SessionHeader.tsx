@@ -1,14 +1,16 @@
 import { useMutation } from "@apollo/client/react";
 import type { Session } from "gql-server-client";
-import { Download, Settings2 } from "lucide-react";
-import { useState } from "react";
+import { Download, Info, Settings2 } from "lucide-react";
+import { lazy } from "react";
 import { Link, useLocation } from "wouter";
 
 import { DeleteSessionDocument } from "@/api/generated";
+import { useChat } from "@/chat/useChat";
 import { TakeoverButton } from "@/inbox/TakeoverButton";
 import { useIsStaff } from "@/shell/viewer";
 import { IconButton } from "@/ui/Button";
 import { DeleteButton } from "@/ui/DeleteButton";
+import { openDialog } from "@/ui/Dialogs";
 import { count, tokens } from "@/ui/format";
 import { PageHeader } from "@/ui/Page";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -17,17 +19,22 @@ import { ExportDialog } from "./ExportDialog";
 import { titleOf } from "./labels";
 import { SettingsDialog } from "./SettingsDialog";
 
-export function SessionHeader({ session }: { session: Session }) {
+const DetailsDialog = lazy(async () => ({ default: (await import("./DetailsDialog")).DetailsDialog }));
+
+export function SessionHeader({ session, offersTakeover }: { session: Session; offersTakeover: boolean }) {
+  const { isUser, customer } = useChat();
   const { id } = session;
   const isStaff = useIsStaff();
   const [path, navigate] = useLocation();
   const list = path.startsWith("/inbox") ? "/inbox" : "/";
-  const [dialog, setDialog] = useState<"settings" | "export">();
   const [deleteSession] = useMutation(DeleteSessionDocument, { variables: { id } });
 
-  const close = () => setDialog(undefined);
+  const showDetails = () => openDialog((close) => <DetailsDialog id={id} onClose={close} />);
+  const showSettings = () => openDialog((close) => <SettingsDialog session={session} onClose={close} />);
+  const showExport = () => openDialog((close) => <ExportDialog session={session} onClose={close} />);
   const subtitle = (
     <>
+      {!isUser && customer && <strong className="truncate">{customer}</strong>}
       <StatusBadge status={session.status} />
       {session.forkedFrom && (
         <Link href={`/sessions/${session.forkedFrom.id}`} className="truncate">
@@ -41,9 +48,10 @@ export function SessionHeader({ session }: { session: Session }) {
   );
   const actions = (
     <>
-      <TakeoverButton session={session} />
-      {!isStaff && <IconButton icon={Settings2} label="Session settings" onClick={() => setDialog("settings")} />}
-      <IconButton icon={Download} label="Export session" onClick={() => setDialog("export")} />
+      {offersTakeover && <TakeoverButton session={session} isCompact />}
+      <IconButton icon={Info} label="Session details" onClick={showDetails} />
+      {!isStaff && <IconButton icon={Settings2} label="Session settings" onClick={showSettings} />}
+      <IconButton icon={Download} label="Export session" onClick={showExport} />
       {!isStaff && (
         <DeleteButton
           label="Delete session"
@@ -53,11 +61,5 @@ export function SessionHeader({ session }: { session: Session }) {
       )}
     </>
   );
-  return (
-    <>
-      <PageHeader title={titleOf(session)} back={list} subtitle={subtitle} actions={actions} />
-      {dialog === "settings" && <SettingsDialog session={session} onClose={close} />}
-      {dialog === "export" && <ExportDialog session={session} onClose={close} />}
-    </>
-  );
+  return <PageHeader title={titleOf(session)} back={list} subtitle={subtitle} actions={actions} />;
 }

@@ -5,7 +5,7 @@ import { memo } from "react";
 import { Link } from "wouter";
 
 import { chatClient } from "@/api/chatClient";
-import { useIsAdmin } from "@/shell/viewer";
+import { useIsAdmin, useIsStaff, useSubject } from "@/shell/viewer";
 import { Button } from "@/ui/Button";
 import { EmptyState, Pending } from "@/ui/states";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -21,6 +21,7 @@ export interface Current {
 
 export function SessionList({ search, status, currentId, currentMessageId }: SessionFilter & Current) {
   const isAdmin = useIsAdmin();
+  const isStaff = useIsStaff();
   const list = useSessions(chatClient, { search, status });
   const { sessions } = list;
   const found = useMessageSearch(search, status);
@@ -40,7 +41,9 @@ export function SessionList({ search, status, currentId, currentMessageId }: Ses
       </EmptyState>
     ) : (
       <EmptyState icon={MessagesSquare} title="No sessions yet" action={setup}>
-        Choose New to start one. Those that your app starts show up here too.
+        {isStaff
+          ? "Your customers’ sessions show up here."
+          : "Choose New to start one. Those that your app starts show up here too."}
       </EmptyState>
     );
   }
@@ -85,6 +88,7 @@ interface RowProps {
 }
 
 const Row = memo(function Row({ session, messageId, current, preview }: RowProps) {
+  const me = useSubject();
   return (
     <li>
       <Link
@@ -100,7 +104,8 @@ const Row = memo(function Row({ session, messageId, current, preview }: RowProps
           <Time value={session.activeAt} />
         </span>
         <span className="session-line">
-          <span className="truncate">{preview ?? lastWords(session)}</span>
+          {session.owner && session.owner !== me && <span className="tag truncate owner">{session.owner}</span>}
+          <span className="truncate last-words">{preview ?? lastWords(session)}</span>
           <StatusBadge status={session.status} />
         </span>
       </Link>

@@ -13,6 +13,7 @@ import { Toaster } from "@/ui/Toaster";
 import { KeyPrompt } from "./KeyPrompt";
 import { Navigation } from "./Navigation";
 import { Pages } from "./Pages";
+import { useArrival } from "./useArrival";
 
 export function App() {
   const state = useConnection(chatClient);
@@ -38,5 +39,6 @@ export function App() {
 function PagesFor({ viewer: { tenant, role, subject } }: { viewer: ViewerQuery["viewer"] }) {
   // Before any page reads what was kept.
   useState(() => keepFor(JSON.stringify([tenant, role, subject])));
+  useArrival(role);
   return <Pages />;
 }

@@ -60,9 +60,11 @@ export function Navigation({ viewer }: { viewer: ViewerQuery["viewer"] }) {
             {name}
           </p>
         )}
-        <a className="button icon-only" data-variant="plain" href="graphql" title="GraphiQL" aria-label="GraphiQL">
-          <Braces />
-        </a>
+        {viewer.role !== "STAFF" && (
+          <a className="button icon-only" data-variant="plain" href="graphql" title="GraphiQL" aria-label="GraphiQL">
+            <Braces />
+          </a>
+        )}
         <ThemeButton />
         {credential && <IconButton icon={LogOut} label="Sign out" onClick={signOut} />}
       </div>

@@ -2,13 +2,13 @@ import { useQuery } from "@apollo/client/react";
 
 import { ViewerDocument } from "@/api/generated";
 
-const useRole = () => useQuery(ViewerDocument).data?.viewer.role;
+export const useRole = () => useQuery(ViewerDocument).data?.viewer.role ?? "USER";
 
 export const useIsAdmin = () => useRole() === "ADMIN";
 
 export const useIsStaff = () => useRole() === "STAFF";
 
 /** True for staff and for admins. */
-export const useServesCustomers = () => (useRole() ?? "USER") !== "USER";
+export const useServesCustomers = () => useRole() !== "USER";
 
 export const useSubject = () => useQuery(ViewerDocument).data?.viewer.subject ?? "";

@@ -34,3 +34,21 @@ export const nonBlankLines = (text: string) =>
     .split("\n")
     .map((line) => line.trim())
     .filter(Boolean);
+
+export function progressText({
+  progress,
+  progressMessage,
+}: {
+  progress: number | null;
+  progressMessage: string | null;
+}) {
+  return [progressMessage, progress !== null && `${Math.round(progress * 100)}%`].filter(Boolean).join(" · ");
+}
+
+/** What became of an interrupt that was answered, and who did it. */
+export function decisionText({ approved, resolvedBy }: { approved: boolean | null; resolvedBy: string | null }) {
+  const decision = approved === null ? "Answered" : approved ? "Approved" : "Denied";
+  return resolvedBy ? `${decision} by ${resolvedBy}` : decision;
+}
+
+export const unlessEmpty = (value: unknown) => (Object.keys(value ?? {}).length > 0 ? value : undefined);
