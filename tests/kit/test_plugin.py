@@ -33,7 +33,8 @@ async def test_the_manuals_tests_pass_in_a_project_that_has_only_the_install(ins
     for name, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(content)
     (tmp_path / "test_asyncio.py").write_text(UNDER_ASYNCIO)
-    result = await cli("-n2", "-Werror", "--strict-markers", command=installed / "pytest", timeout=400)
+    strictly = ["-Werror", "--strict-markers", "-o", "asyncio_default_fixture_loop_scope=function"]
+    result = await cli("-n2", *strictly, command=installed / "pytest", timeout=400)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert " 3 passed in " in result.stdout
 
