@@ -53,7 +53,8 @@ class Generator:
                 )
             elif isinstance(node, OperationDefinitionNode) and node.name:
                 self.add_operation(node.name.value, node)
-        return "\n\n".join([HEADER, *self.definitions.values()])
+        documents = ", ".join(to_snake(name).upper() for name in graphql.separate_operations(self.document))
+        return "\n\n".join([HEADER, *self.definitions.values(), f"DOCUMENTS = [{documents}]"])
 
     def add_operation(self, name: str, node: OperationDefinitionNode) -> None:
         root = self.schema.get_root_type(node.operation)

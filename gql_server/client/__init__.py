@@ -17,6 +17,7 @@ from gql_server.client.generated import (
     TextPart,
     ToolCallPart,
 )
+from gql_server.client.manifest import operation_manifest
 from gql_server.client.turns import NoAnswer, Turn, TurnTimeout
 
 __all__ = [
@@ -39,4 +40,5 @@ __all__ = [
     "ToolCallPart",
     "Turn",
     "TurnTimeout",
+    "operation_manifest",
 ]

@@ -544,3 +544,5 @@ AgentMessageEvent{cursor message{...Message}}subscription
 FollowFeed($after:String!$roles:[Role!]!$channel:String$sessionId:ID$agentId:ID){agentMessage(after:$after
 roles:$roles channel:$channel sessionId:$sessionId agentId:$agentId){...AgentMessageEvent}}
 """
+
+DOCUMENTS = [READ_TURN, FIND_AGENT, FEED_CURSOR, SEND, ANSWER, CANCEL, FOLLOW_SESSION, FOLLOW_FEED]

@@ -1,10 +1,11 @@
 """The server in the test's own process, on a real socket."""
 
 import asyncio
+import tempfile
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from gql_server.base.scope import DEFAULT_TENANT
 from gql_server.catalog.auth.keys import CallerRole, create_key
 from gql_server.catalog.manifest.applying import apply_manifest
 from gql_server.catalog.manifest.reading import load_manifest
-from gql_server.client import AsyncClient, Client
+from gql_server.client import AsyncClient, Client, operation_manifest
 from gql_server.conversations.backend import Backend
 from gql_server.server.app import create_app
 from gql_server.server.ops.http_server import bind
@@ -90,6 +91,19 @@ def _with_scripted_models(config: Config, model: ScriptedModel) -> Config:
     return config.model_copy(update={"providers": providers, "runs": runs, "knowledge": knowledge})
 
 
+@contextmanager
+def _allowing_the_client(config: Config) -> Iterator[Config]:
+    """Adds the client's operations to a list of those that users may run."""
+    if not config.auth.allowed_operations:
+        yield config
+        return
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "client.json")
+        path.write_text(operation_manifest())
+        auth = config.auth.model_copy(update={"allowed_operations": [*config.auth.allowed_operations, path]})
+        yield config.model_copy(update={"auth": auth})
+
+
 async def _apply(backend: Backend, path: Path) -> None:
     loaded = await load_manifest(path, backend.config)
     async with backend.db.transaction() as tx:
@@ -114,22 +128,21 @@ async def _running(
         config = load_config(directory / config)
     elif not isinstance(config, Config):
         config = Config.model_validate(config or {}, context={"directory": directory})
-    database_url = await postgres.create_database()
-    try:
-        async with ScriptedModel() as model:
-            settings = Settings(
-                database_url=database_url,
-                config=_with_scripted_models(config, model),
-                model=f"{SCRIPTED_PROVIDER}:default",
-                require_auth=True,
-            )
-            app = create_app(settings, **app_options)
-            async with serving_app(app) as url:
-                if manifest is not None:
-                    await _apply(app.state.service.backend, directory / manifest)
-                yield Server(url, model, app.state.service.backend)
-    finally:
-        postgres.discard_database(database_url)
+    async with AsyncExitStack() as stack:
+        database_url = await postgres.create_database()
+        stack.callback(postgres.discard_database, database_url)
+        model = await stack.enter_async_context(ScriptedModel())
+        settings = Settings(
+            database_url=database_url,
+            config=stack.enter_context(_allowing_the_client(_with_scripted_models(config, model))),
+            model=f"{SCRIPTED_PROVIDER}:default",
+            require_auth=True,
+        )
+        app = create_app(settings, **app_options)
+        url = await stack.enter_async_context(serving_app(app))
+        if manifest is not None:
+            await _apply(app.state.service.backend, directory / manifest)
+        yield Server(url, model, app.state.service.backend)
 
 
 @contextmanager

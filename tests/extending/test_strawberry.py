@@ -20,7 +20,6 @@ from strawberry.extensions import (
 )
 from strawberry.field_extensions import InputMutationExtension
 from strawberry.permission import PermissionExtension
-from tests.support.waiting import eventually
 
 from gql_plan import Attribute, Call, Resolver
 from gql_server import Settings, create_app
@@ -45,6 +44,7 @@ from gql_server.server.api.execution.adapter import bind_schema
 from gql_server.server.api.extended_schema import extend_schema
 from gql_server.server.api.schema import schema
 from gql_server.server.api.types.fields import field
+from gql_server.testing.waiting import eventually
 from tests.clients.users import append, create_session
 from tests.support.callers import new_key
 

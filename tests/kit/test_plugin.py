@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from gql_server.client import ApiError
 from gql_server.testing import Gate, ToolCall
 from gql_server.testing.server import server_in_thread
 from tests.support.installs import ROOT
@@ -47,9 +48,11 @@ async def test_an_unrelated_suite_is_left_alone(installed, cli, tmp_path):
 
 def test_every_model_of_a_projects_files_is_the_scripted_one(gql_postgres, tmp_path, monkeypatch):
     monkeypatch.setenv("LOCAL_KEY", "secret")
+    (tmp_path / "app.json").write_text("{}")
     (tmp_path / "shop_tools.py").write_text('def hours() -> str:\n    """When we open."""\n    return "Nine"\n')
     (tmp_path / "gql-server.toml").write_text(
         """providers.local = { kind = "openai", base_url = "http://127.0.0.1:1/v1", api_key_env = "LOCAL_KEY" }
+        auth.allowed_operations = ["app.json"]
         runs.title_model = "local:small"
         knowledge.embedding_model = "local:embed"
         tools.hours.target = "shop_tools:hours"
@@ -64,6 +67,8 @@ def test_every_model_of_a_projects_files_is_the_scripted_one(gql_postgres, tmp_p
         gate.block_until_reached()
         gate.release()
         assert ada.wait(turn).text == "At nine."
+        with pytest.raises(ApiError, match="FORBIDDEN"):
+            ada.execute("{ sessions { totalCount } }")
     assert [request.body["model"] for request in server.model.requests] == ["large", "large"]
     assert server.model.requests[1].turns[-1] == ("tool", "Nine")
     assert "secret" not in str(server.model.requests[0].headers)
