@@ -166,11 +166,14 @@ async def test_results_are_paged_worse_first_and_only_the_draft_that_was_seen_is
     await console.button("Next").click()
     await expect(badges).to_have_text(["Still passes"] * 2)
 
-    await console.link("Go on to publish").click()
+    await console.link("Edit the draft").click()
+    await console.field("Description").fill("Not saved")
+    await console.page.get_by_role("link", name="5 Rollout").click()
+    await expect(console.page.get_by_text("Your last edits of the draft are not saved")).to_be_visible()
     await console.button("Publish the draft").click()
     await save_draft(shop.admin, shop.agent, instructions="Unseen.")
     await console.button("Publish to 10%").click()
-    await expect(console.dialog.get_by_role("alert")).to_be_visible()
+    await expect(console.dialog.get_by_role("alert")).to_contain_text("Someone changed the draft")
     assert (await read_agent(shop.admin, shop.agent))["rollout"] is None
     await console.button("Cancel").click()
     await expect(console.page.get_by_text("None of the latest experiments tried the draft")).to_be_visible()

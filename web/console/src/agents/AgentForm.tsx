@@ -108,8 +108,14 @@ export function AgentForm({ agent: live, capabilities, asDraft }: AgentFormProps
     }
   }
 
+  const instructions = <TextArea label="Instructions" className="tall" {...field("instructions")} />;
   return (
     <Form submitLabel={asDraft ? "Save draft" : "Save agent"} {...form} notice={form.notice || warned}>
+      {asDraft && (
+        <FormSection title="Behaviour" hint="Most fixes are made here. All other settings follow.">
+          {instructions}
+        </FormSection>
+      )}
       <FormSection title="Identity" hint="How people and other agents know it.">
         <div className="field-row">
           <TextField label="Name" required autoFocus={!agent} {...bind("name")} />
@@ -126,7 +132,7 @@ export function AgentForm({ agent: live, capabilities, asDraft }: AgentFormProps
           hint="One on each line, as provider:model. They are tried in order when the model is unavailable."
           {...field("fallbackModels")}
         />
-        <TextArea label="Instructions" className="tall" {...field("instructions")} />
+        {!asDraft && instructions}
         <TextArea
           label="Model settings"
           className="mono"
@@ -215,6 +221,13 @@ export function AgentForm({ agent: live, capabilities, asDraft }: AgentFormProps
         />
         <Select label="Reasoning" options={REASONINGS} {...bind("reasoning")} />
       </FormSection>
+      {agent && !asDraft && (
+        <FormSection title="Labels" hint="A model answers your questions about a sample of its sessions.">
+          <p>
+            Set the questions, and read the answers, in <Link href={`/agents/${agent.id}/report`}>its report</Link>.
+          </p>
+        </FormSection>
+      )}
       <FormSection title="Scripts" hint="They run around each of its runs, in the order picked.">
         <Picker label="Set-up" options={scripts} whenEmpty={noScripts} {...bind("setupScripts")} />
         <Picker label="Clean-up" options={scripts} whenEmpty={noScripts} {...bind("cleanupScripts")} />

@@ -31,8 +31,6 @@ const settingsOf = (version: Settings) => ({
   "Clean-up scripts": version.cleanupScripts.join("\n"),
 });
 
-const linesOf = (text: string) => (text ? text.split("\n") : []);
-
 /** The settings in which two versions of an agent differ, line by line. */
 export function Changes({ from, to }: { from: Settings; to: Settings }) {
   const [before, after] = [settingsOf(from), settingsOf(to)];
@@ -43,28 +41,44 @@ export function Changes({ from, to }: { from: Settings; to: Settings }) {
         <fieldset key={name} className="field">
           <legend>{name}</legend>
           <div className="diff mono">
-            {diffArrays(linesOf(before[name]), linesOf(after[name])).flatMap(({ value, added, removed }, run) =>
-              value.map((text, line) => {
-                const key = `${run}:${line}`;
-                if (removed)
-                  return (
-                    <del key={key} data-tone="danger">
-                      − {text}
-                    </del>
-                  );
-                if (added)
-                  return (
-                    <ins key={key} data-tone="success">
-                      + {text}
-                    </ins>
-                  );
-                return <span key={key}>{`  ${text}`}</span>;
-              }),
-            )}
+            <Lines before={before[name]} after={after[name]} />
           </div>
         </fieldset>
       ))}
       {changed.length === 0 && <p className="hint">It changes nothing.</p>}
     </div>
+  );
+}
+
+const CONTEXT_LINES = 2;
+
+const linesOf = (text: string) => (text ? text.split("\n") : []);
+
+/** Of a long stretch that is unchanged, only the lines next to a change. */
+function folded(lines: string[], isFirst: boolean, isLast: boolean) {
+  const [head, tail] = [isFirst ? [] : lines.slice(0, CONTEXT_LINES), isLast ? [] : lines.slice(-CONTEXT_LINES)];
+  const hidden = lines.length - head.length - tail.length;
+  return hidden > CONTEXT_LINES ? [...head, `⋯ ${hidden} unchanged lines`, ...tail] : lines;
+}
+
+function Lines({ before, after }: { before: string; after: string }) {
+  const runs = diffArrays(linesOf(before), linesOf(after));
+  return runs.flatMap(({ value, added, removed }, run) =>
+    (added || removed ? value : folded(value, run === 0, run === runs.length - 1)).map((text, line) => {
+      const key = `${run}:${line}`;
+      if (removed)
+        return (
+          <del key={key} data-tone="danger">
+            − {text}
+          </del>
+        );
+      if (added)
+        return (
+          <ins key={key} data-tone="success">
+            + {text}
+          </ins>
+        );
+      return <span key={key}>{`  ${text}`}</span>;
+    }),
   );
 }

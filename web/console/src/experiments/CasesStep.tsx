@@ -61,9 +61,9 @@ export function CasesStep({ agent: { id: agentId } }: Progress) {
           return (
             <li key={id} className="record">
               <div className="record-text">
-                <strong className="truncate">
+                <p className="truncate">
                   {message ? <Link href={messageHref(message.session.id, message.id)}>{title}</Link> : title}
-                </strong>
+                </p>
                 <p className="hint">{checks.map(describeCheck).join(" · ") || "No checks"}</p>
               </div>
               <Time value={createdAt} />

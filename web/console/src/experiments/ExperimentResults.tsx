@@ -15,7 +15,7 @@ import { NotFound, Pending } from "@/ui/states";
 import { dollars } from "@/usage/measures";
 
 import { Comparison } from "./Comparison";
-import { Outcome, subjectOf } from "./Outcome";
+import { Outcome, passes, subjectOf } from "./Outcome";
 import { NextLink, Step } from "./Step";
 import { type Progress, stepHref } from "./steps";
 
@@ -69,7 +69,7 @@ export function ExperimentResults({ id, agent }: Progress & { id: string }) {
           Better: summary.better,
           Unchanged: summary.unchanged,
           "Not compared": summary.notCompared > 0 && summary.notCompared,
-          Passed: `${summary.passed} of ${count(summary.finished, "trial")}`,
+          Checks: passes(experiment),
           Spent: experiment.cost === null ? count(experiment.tokens, "token") : dollars(experiment.cost),
         }}
       />

@@ -6,6 +6,8 @@ import { AgentTabs } from "@/agents/AgentTabs";
 import { ImprovementDocument } from "@/api/generated";
 import { useLive } from "@/api/live";
 import { count } from "@/ui/format";
+import { useKept } from "@/ui/kept";
+import { Notice } from "@/ui/Notice";
 import { Page } from "@/ui/Page";
 import { NotFound, Pending } from "@/ui/states";
 
@@ -22,10 +24,13 @@ import { type Progress, stepHref, type StepName } from "./steps";
 /** The path by which an agent is improved. `item` is the reply or the experiment that a step has open. */
 export function ImprovePage({ id, step = "cases", item }: { id: string; step?: string; item?: string }) {
   const { data, error } = useLive(ImprovementDocument, { id });
+  const [unsaved] = useKept(`draft:${id}`);
   if (!data) return <Pending error={error} />;
-  const { agent } = data;
-  if (!agent || agent.deleted) return <NotFound noun="agent" back="/agents" />;
+  if (!data.agent || data.agent.deleted) return <NotFound noun="agent" back="/agents" />;
 
+  // A rollout is of no more interest once a later version is live.
+  const { rollout, version } = data.agent;
+  const agent = { ...data.agent, rollout: rollout && rollout.version >= version ? rollout : null };
   const tested = data.experiments.nodes.find(({ agentVersion }) => agentVersion === agent.draft?.version);
   const progress: Progress = { agent, caseCount: data.cases.totalCount, tested };
   const steps = {
@@ -34,7 +39,11 @@ export function ImprovePage({ id, step = "cases", item }: { id: string; step?: s
       state: count(progress.caseCount, "case"),
       view: item ? <NewCase key={item} agentId={id} messageId={item} /> : <CasesStep {...progress} />,
     },
-    draft: { label: "Draft", state: agent.draft ? "Saved" : "None", view: <DraftStep {...progress} /> },
+    draft: {
+      label: "Draft",
+      state: unsaved ? "Not saved" : agent.draft ? "Saved" : "None",
+      view: <DraftStep {...progress} />,
+    },
     chat: { label: "Test chat", state: agent.draft ? "Ready" : "No draft", view: <ChatStep {...progress} /> },
     experiments: {
       label: "Experiment",
@@ -57,6 +66,12 @@ export function ImprovePage({ id, step = "cases", item }: { id: string; step?: s
           </Link>
         ))}
       </nav>
+      {Boolean(unsaved) && current !== "draft" && (
+        <Notice tone="warning">
+          Your last edits of the draft are not saved, so they are neither tried nor published.{" "}
+          <Link href={stepHref(id, "draft")}>Go back to them</Link>.
+        </Notice>
+      )}
       {current ? steps[current].view : <NotFound noun="page" back={stepHref(id, "cases")} />}
     </Page>
   );

@@ -24,9 +24,16 @@ export function Outcome({ experiment }: { experiment: ExperimentRowFragment }) {
   );
 }
 
-export function tally({ summary: { better, worse, unchanged, passed, finished } }: ExperimentRowFragment) {
-  if (better + worse + unchanged === 0) return `${passed} of ${count(finished, "trial")} passed`;
-  return `${worse} worse, ${better} better, ${unchanged} unchanged`;
+/** It counts only the trials that got a verdict. */
+export function passes({ summary: { passed, failed } }: ExperimentRowFragment) {
+  return passed + failed > 0 ? `${passed} of ${count(passed + failed, "trial")} passed` : "No verdicts";
+}
+
+export function tally(experiment: ExperimentRowFragment) {
+  const { better, worse, unchanged } = experiment.summary;
+  return better + worse + unchanged > 0
+    ? `${worse} worse, ${better} better, ${unchanged} unchanged`
+    : passes(experiment);
 }
 
 /** What an experiment tried. Each saved state of a draft has a negative version. */

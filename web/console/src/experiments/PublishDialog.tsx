@@ -2,7 +2,9 @@ import { useMutation } from "@apollo/client/react";
 import { type ReactNode, useState } from "react";
 
 import { Changes } from "@/agents/Changes";
-import { PublishAgentDocument, type VersionFragment } from "@/api/generated";
+import { errorCode } from "@/api/errors";
+import { AgentDocument, PublishAgentDocument, type VersionFragment } from "@/api/generated";
+import { readFresh } from "@/api/live";
 import { Dialog } from "@/ui/Dialog";
 import { TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
@@ -67,7 +69,15 @@ function ShareForm({ id, version, least, suggested, onClose, children }: ShareFo
   const [percent, setPercent] = useState(String(suggested));
   const audience = Number(percent) === 100 ? "everyone" : `${percent}%`;
   async function submit() {
-    await publish({ variables: { input: { id, version, percent: Number(percent) } } });
+    try {
+      await publish({ variables: { input: { id, version, percent: Number(percent) } } });
+    } catch (error) {
+      const isOfDraft = version < 0 && errorCode(error) === "CONFLICT";
+      if (!isOfDraft || (await readFresh(AgentDocument, { id })).agent?.draft?.version === version) throw error;
+      throw new Error("Someone changed the draft meanwhile, or it is published already. Close this, and look again.", {
+        cause: error,
+      });
+    }
     showSuccess(`Published to ${audience}.`);
     onClose();
   }
