@@ -55,7 +55,7 @@ export function Bubble({ visit }: { visit: VisitStore }) {
     element.close();
     if (isOpen && fillsScreen) element.showModal();
     else element.open = !!isOpen;
-    if (movesFocus.current) (isOpen ? element : launcher.current)?.focus();
+    if (movesFocus.current || element.matches(":modal")) (isOpen ? element : launcher.current)?.focus();
     if (movesFocus.current && isOpen) focusComposer(element);
     movesFocus.current = false;
     if (isOpen && fillsScreen) return stayAboveKeyboard(element);

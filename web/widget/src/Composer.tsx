@@ -1,4 +1,4 @@
-import type { SessionState } from "gql-server-client";
+import { type Interrupt, questionOf, type SessionState } from "gql-server-client";
 import { ArrowUp, FileText, Paperclip, Square, X } from "lucide";
 import { useLayoutEffect, useRef } from "preact/hooks";
 
@@ -6,6 +6,11 @@ import { Icon, IconButton } from "./controls";
 import { focusComposer } from "./hooks";
 import type { Ready } from "./Panel";
 import { fill, useWords } from "./words";
+
+function wantsText(interrupt: Interrupt) {
+  const { toolServer, schema } = questionOf(interrupt);
+  return interrupt.kind === "QUESTION" && !interrupt.forStaff && !toolServer && !schema;
+}
 
 export function Composer({ session, agent, chat }: Ready & { chat: SessionState }) {
   const words = useWords();
@@ -23,7 +28,13 @@ export function Composer({ session, agent, chat }: Ready & { chat: SessionState 
 
   function send(event: Event) {
     event.preventDefault();
-    void session.sendDraft({ agentId: agent?.id });
+    const { draft: text, draftFiles: files, interrupts } = session.getState();
+    // As a message, the answer would wait for ever behind the run that asks.
+    const asking = files.length === 0 && text.trim() && interrupts.find(wantsText);
+    if (asking) {
+      session.setDraft("");
+      session.resolve(asking.id, { response: text }).catch(() => session.setDraft(text + session.getState().draft));
+    } else void session.sendDraft({ agentId: agent?.id });
     if (!box.current) return;
     // At once, or the next key would bring the sent text back before the next frame is drawn.
     box.current.value = session.getState().draft;

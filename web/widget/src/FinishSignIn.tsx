@@ -5,7 +5,7 @@ import { useEffect, useState } from "preact/hooks";
 import { Icon } from "./controls";
 import { useStore } from "./hooks";
 import { Failure, Loading } from "./Panel";
-import { fill, readable, useWords } from "./words";
+import { fill, toolLabel, useWords } from "./words";
 
 /** For the page at a tool server's `redirect_url`. It ends the sign-in with the page's own address. */
 export function FinishSignIn({ visit }: { visit: VisitStore }) {
@@ -26,7 +26,7 @@ export function FinishSignIn({ visit }: { visit: VisitStore }) {
   return (
     <div class="blank" role="status">
       <Icon icon={CircleCheck} />
-      <p>{fill(words.signedIn, readable(toolServer))}</p>
+      <p>{fill(words.signedIn, toolLabel(words, toolServer))}</p>
     </div>
   );
 }

@@ -126,7 +126,7 @@ function SignIn(props: Props) {
     <Card
       {...props}
       icon={KeyRound}
-      title={fill(words.signInTo, readable(toolServer))}
+      title={fill(words.signInTo, toolLabel(words, toolServer))}
       refusal={[words.cancel]}
       primary={link}
     >
@@ -154,7 +154,7 @@ function Question(props: Props) {
     <Card
       {...props}
       icon={MessageCircleQuestion}
-      title={toolServer ? fill(words.serverQuestion, readable(toolServer)) : words.question}
+      title={toolServer ? fill(words.serverQuestion, toolLabel(words, toolServer)) : words.question}
       refusal={toolServer ? [words.decline, { approved: false }] : [words.skip]}
       primary={<button class="button primary">{toolServer && url ? words.continue : words.answer}</button>}
       answerOf={answerOf}
@@ -188,7 +188,7 @@ function jsonOrText(text: string): unknown {
   }
 }
 
-function Field({ name, label, hint, type, required, options, initial }: QuestionField) {
+function Field({ name, label, hint, type, required, options, initial, min, max }: QuestionField) {
   const words = useWords();
   // A control named as a property of forms, such as `closest`, would hide that property.
   const common = { name: `.${name}`, required };
@@ -211,7 +211,12 @@ function Field({ name, label, hint, type, required, options, initial }: Question
       </fieldset>
     );
   }
-  const number = (type === "number" || type === "integer") && { type: "number", step: type === "number" ? "any" : 1 };
+  const number = (type === "number" || type === "integer") && {
+    type: "number",
+    step: type === "number" ? "any" : 1,
+    min,
+    max,
+  };
   return (
     <label class="field">
       {label} {note}

@@ -1,5 +1,12 @@
-import type { ChatClient, Message, Part, Rating, SessionStore } from "gql-server-client";
-import { Ban, Check, Clock, FileText, ThumbsDown, ThumbsUp, UserRound, X } from "lucide";
+import {
+  type ChatClient,
+  type Message,
+  type Part,
+  questionOf,
+  type Rating,
+  type SessionStore,
+} from "gql-server-client";
+import { Ban, Check, FileText, ThumbsDown, ThumbsUp, UserRound, X } from "lucide";
 import { useMemo, useState } from "preact/hooks";
 
 import { Icon, IconButton, Link } from "./controls";
@@ -122,13 +129,33 @@ function Passage({ title, page, source, text }: Message["citations"][number]) {
   );
 }
 
-/** Their question, or a notice, says what they do. */
-const SPEAK_FOR_THEMSELVES = ["ask_user", "ask_for_human"];
+/** A question that the agent asked, and its answer, read as messages. */
+function Exchange({ arguments: asked, result, status }: PartOf<"ToolCallPart">) {
+  const { text } = questionOf({ request: asked });
+  return (
+    <>
+      {text && (
+        <div class="said">
+          <Markdown text={text} />
+        </div>
+      )}
+      {status === "SUCCEEDED" && typeof result === "string" && (
+        <div class="message own">
+          <p class="said" dir="auto">
+            {result}
+          </p>
+        </div>
+      )}
+    </>
+  );
+}
 
 function Call({ call, message: { run }, session }: Props & { call: PartOf<"ToolCallPart"> }) {
   const words = useWords();
   const { name, status, progress, progressMessage } = call;
-  if (SPEAK_FOR_THEMSELVES.includes(name)) return null;
+  // A card or a notice stands for these.
+  if (status === "AWAITING_INPUT" || name === "ask_for_human") return null;
+  if (name === "ask_user") return <Exchange {...call} />;
   const label = toolLabel(words, name);
   const isWorking = status === "RUNNING" || status === "PENDING";
   const endings: Partial<Record<string, string>> = {
@@ -139,11 +166,7 @@ function Call({ call, message: { run }, session }: Props & { call: PartOf<"ToolC
   const note = isWorking ? progressMessage : endings[status];
   return (
     <div class={status === "PENDING" || progress !== null ? "call long" : "call"}>
-      {isWorking ? (
-        <span class="spinner" />
-      ) : (
-        <Icon icon={endings[status] ? Ban : status === "SUCCEEDED" ? Check : Clock} />
-      )}
+      {isWorking ? <span class="spinner" /> : <Icon icon={endings[status] ? Ban : Check} />}
       <span class="call-name">
         {label} {note && <span class="hint">{note}</span>}
       </span>

@@ -51,7 +51,7 @@ export class ChatElement extends HTMLElement {
       throw new TypeError("gql-chat: `token` must be a function that returns a token.");
     if (!token !== !this.#token) this.#visit = undefined;
     this.#token = token ?? undefined;
-    if (this.#visit?.getState().status !== "loading") void this.#visit?.check();
+    void this.#visit?.check();
     this.#redraw();
   }
 

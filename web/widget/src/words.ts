@@ -30,7 +30,7 @@ const ENGLISH = {
   sending: "Sending…",
   queued: "Waiting for its turn",
   working: "Working…",
-  /** By a tool's name, what customers should read in its place. */
+  /** By the name of a tool or a tool server, what customers should read in its place. */
   tools: {} as Record<string, string>,
   toolFailed: "Failed",
   toolDenied: "Not allowed",

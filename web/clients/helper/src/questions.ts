@@ -12,6 +12,8 @@ export interface QuestionField {
   required: boolean;
   options: { value: string; label: string }[] | undefined;
   initial: Typed;
+  min: number | undefined;
+  max: number | undefined;
 }
 
 export interface Question {
@@ -39,6 +41,8 @@ interface FieldSchema extends Choices {
   description?: string;
   default?: string | number | boolean | string[];
   items?: Choices;
+  minimum?: number;
+  maximum?: number;
 }
 
 /** A request is free-form: an outside agent chooses its keys. */
@@ -72,9 +76,9 @@ export function responseOf(fields: QuestionField[], typed: Partial<Record<string
 }
 
 function fieldOf(name: string, schema: FieldSchema, required: boolean): QuestionField {
-  const { type = "string", title: label = name, description: hint } = schema;
+  const { type = "string", title: label = name, description: hint, minimum: min, maximum: max } = schema;
   const initial = Array.isArray(schema.default) ? schema.default : type === "array" ? [] : String(schema.default ?? "");
-  return { name, label, hint, type, required, options: optionsOf(schema.items ?? schema), initial };
+  return { name, label, hint, type, required, options: optionsOf(schema.items ?? schema), initial, min, max };
 }
 
 function optionsOf(choices: Choices) {

@@ -59,9 +59,13 @@ export function createVisit(options: VisitOptions): VisitStore {
     try {
       token = await getToken();
       const identity = await identify(token);
-      if (visitor?.identity.who === identity.who) visitor.token = token;
-      else visitor = { identity, client: clientFor(identity), token };
       const state = store.getState();
+      if (visitor?.identity.who === identity.who) visitor.token = token;
+      else {
+        // Not at once, because a message that waits for this check has yet to return to the draft.
+        if (visitor?.identity.guestToken && state.status === "ready") setTimeout(takeDraft, 0, state.session);
+        visitor = { identity, client: clientFor(identity), token };
+      }
       const goesOn = state.status === "ready" && state.client === visitor.client;
       if (!goesOn || state.session.getState().status === "failed") open(identity.sessionId.get());
     } catch (thrown) {
@@ -70,6 +74,14 @@ export function createVisit(options: VisitOptions): VisitStore {
       if (isPassing(error) && store.getState().status === "ready" && token === visitor?.token) return;
       show({ status: "failed", error });
     }
+  }
+
+  /** A guest who signs in, or whose token ends, is still the one who was typing. */
+  function takeDraft(from: SessionStore) {
+    const state = store.getState();
+    if (state.status !== "ready") return;
+    state.session.setDraft(from.getState().draft);
+    state.session.setDraftFiles(from.getState().draftFiles);
   }
 
   /** Its requests go out with this person's token or not at all, whoever has signed in meanwhile. */
@@ -108,5 +120,5 @@ export function createVisit(options: VisitOptions): VisitStore {
     open(undefined);
   }
 
-  return { ...store, check: () => check(), startOver };
+  return { ...store, check: () => (isWatched ? check() : Promise.resolve()), startOver };
 }
