@@ -1,79 +1,26 @@
-import type { Answer, Interrupt } from "gql-server-client";
+import { type Answer, type Interrupt, type QuestionField, questionOf, responseOf, type Typed } from "gql-server-client";
 import { MessageCircleQuestion } from "lucide-react";
 
 import { Button } from "@/ui/Button";
-import { type Option, Picker, Select, TextField } from "@/ui/fields";
+import { Picker, Select, TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
 import { useDraft } from "@/ui/useDraft";
 
 import { useChat } from "./useChat";
-
-interface Choices {
-  enum?: string[];
-  enumNames?: string[];
-  oneOf?: { const: string; title?: string }[];
-  anyOf?: { const: string; title?: string }[];
-}
-
-/** One of the flat fields that MCP allows in a form. */
-interface FieldSchema extends Choices {
-  type?: string;
-  title?: string;
-  description?: string;
-  default?: string | number | boolean | string[];
-  items?: Choices;
-}
-
-interface Request {
-  question: string;
-  toolServer: string;
-  url?: string;
-  fields?: string[];
-  schema?: { properties?: Record<string, FieldSchema>; required?: string[] };
-}
-
-type Typed = string | string[];
 
 const YES_OR_NO = [
   { value: "true", label: "Yes" },
   { value: "false", label: "No" },
 ];
 
-function optionsOf(choices: Choices = {}): Option[] | undefined {
-  const titled = (choices.oneOf ?? choices.anyOf)?.map((one) => ({ value: one.const, label: one.title ?? one.const }));
-  return titled ?? choices.enum?.map((value, place) => ({ value, label: choices.enumNames?.[place] ?? value }));
-}
-
-const isNumeric = ({ type }: FieldSchema) => type === "number" || type === "integer";
-
-function defaultOf(schema: FieldSchema): Typed {
-  if (Array.isArray(schema.default)) return schema.default;
-  return schema.type === "array" ? [] : String(schema.default ?? "");
-}
-
-function valueOf(schema: FieldSchema, typed: Typed) {
-  if (schema.type === "boolean") return typed === "true";
-  return isNumeric(schema) ? Number(typed) : typed;
-}
-
 /** A tool server's question: a form to fill in, or a link to open. */
 export function ServerQuestion({ interrupt }: { interrupt: Interrupt }) {
   const { store } = useChat();
-  const { question, toolServer, url, fields: names = [], schema } = interrupt.request as Request;
-  const fields = names.map((name) => ({
-    name,
-    schema: schema?.properties?.[name] ?? {},
-    required: schema?.required?.includes(name) ?? false,
-  }));
-  const defaults: Record<string, Typed> = Object.fromEntries(fields.map((one) => [one.name, defaultOf(one.schema)]));
+  const { text, toolServer, url, fields } = questionOf(interrupt);
+  const defaults: Record<string, Typed> = Object.fromEntries(fields.map(({ name, initial }) => [name, initial]));
   const { draft, bind, discard } = useDraft(defaults, `form:${interrupt.id}`);
   const resolve = (answer: Answer) => store.resolve(interrupt.id, answer).then(discard);
-
-  function accept() {
-    const filled = fields.filter(({ name, required }) => required || draft[name]?.length);
-    const values = Object.fromEntries(filled.map((one) => [one.name, valueOf(one.schema, draft[one.name] ?? "")]));
-    return resolve(url ? { approved: true } : { response: values });
-  }
+  const accept = () => resolve(url ? { approved: true } : { response: responseOf(fields, draft) });
 
   return (
     <Form
@@ -88,7 +35,7 @@ export function ServerQuestion({ interrupt }: { interrupt: Interrupt }) {
           The tool server <code>{toolServer}</code> has a question
         </span>
       </h2>
-      <p>{question}</p>
+      <p>{text}</p>
       {url && (
         <a href={url} target="_blank" rel="noreferrer">
           {url}
@@ -101,20 +48,17 @@ export function ServerQuestion({ interrupt }: { interrupt: Interrupt }) {
   );
 }
 
-interface FieldProps {
-  name: string;
-  schema: FieldSchema;
-  required: boolean;
+interface FieldProps extends QuestionField {
   value: Typed | undefined;
   onChange: (value: Typed) => void;
 }
 
-function Field({ name, schema, required, value = "", onChange }: FieldProps) {
-  const common = { label: schema.title ?? name, hint: schema.description, onChange };
+function Field({ label, hint, type, required, options: choices, value = "", onChange }: FieldProps) {
+  const common = { label, hint, onChange };
   if (Array.isArray(value)) {
-    return <Picker {...common} value={value} options={optionsOf(schema.items) ?? []} whenEmpty="There is no choice." />;
+    return <Picker {...common} value={value} options={choices ?? []} whenEmpty="There is no choice." />;
   }
-  const options = schema.type === "boolean" ? YES_OR_NO : optionsOf(schema);
+  const options = type === "boolean" ? YES_OR_NO : choices;
   if (options) {
     return <Select {...common} value={value} required={required} options={[{ value: "", label: "" }, ...options]} />;
   }
@@ -123,7 +67,7 @@ function Field({ name, schema, required, value = "", onChange }: FieldProps) {
       {...common}
       value={value}
       required={required}
-      {...(isNumeric(schema) && { type: "number", step: "any" })}
+      {...((type === "number" || type === "integer") && { type: "number", step: "any" })}
     />
   );
 }

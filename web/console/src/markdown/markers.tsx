@@ -1,9 +1,6 @@
+import { CITATION_MARKERS } from "gql-server-client";
 import { findAndReplace } from "mdast-util-find-and-replace";
 import { createContext, type ReactNode, use } from "react";
-
-const NUMBERS = String.raw`(?:\^|(?:sources?|markers?|passages?):? )?\d{1,9}(?:[-–]\d{1,9})?`;
-/** As the server's citations.py finds them, such as `[3]`, `[3, 4]`, `[3-5]` and `【3†source】`. */
-const MARKERS = new RegExp(`[[【［]${NUMBERS}(?: *[,;、，] *${NUMBERS})*(?:†[^\\]】\\n]{0,40})?[\\]】］]`, "gi");
 
 /** Draws the number of a citation's marker. */
 export const MarkerView = createContext<(marker: string) => ReactNode>((marker) => marker);
@@ -11,9 +8,13 @@ export const MarkerView = createContext<(marker: string) => ReactNode>((marker) 
 /** A remark plugin that makes a `cite` element of each marker in prose. */
 export function remarkMarkers() {
   return (tree: Parameters<typeof findAndReplace>[0]) =>
-    findAndReplace(tree, [MARKERS, (value: string) => ({ type: "inlineCode", value, data: { hName: "cite" } })], {
-      ignore: ["link", "linkReference"],
-    });
+    findAndReplace(
+      tree,
+      [CITATION_MARKERS, (value: string) => ({ type: "inlineCode", value, data: { hName: "cite" } })],
+      {
+        ignore: ["link", "linkReference"],
+      },
+    );
 }
 
 export function Markers({ children }: { children?: ReactNode }) {
