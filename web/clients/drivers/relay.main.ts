@@ -15,7 +15,7 @@ function Transcript({ id }: { id: string }) {
   const current = useTranscript(id, reportError);
   useEffect(() => {
     transcript = current;
-    report("view", { messages: current.messages, hasOlder: current.hasPrevious });
+    report("view", { ...current, hasOlder: current.hasPrevious });
   });
   return null;
 }

@@ -5,6 +5,7 @@ import type { Api } from "../helper/src/api";
 import { ChatError } from "../helper/src/errors";
 import type { SessionWorkFragment, TranscriptPageFragment } from "../helper/src/generated";
 import { Outbox } from "../helper/src/session/outbox";
+import { pendingCallsOf } from "../helper/src/session/progress";
 import {
   emptyState,
   type Message,
@@ -103,6 +104,14 @@ void test("a subagent's messages and run stay out of the session's own", () => {
   assert.deepEqual([contents(state), state.runs], [["a"], []]);
   assert.equal(state.subagentMessages.sub?.[0]?.content, "inner!");
   assert.deepEqual(state.messages[0]?.parts, [call("COMPLETED")]);
+});
+
+void test("a pending call is listed with its run until it ends", () => {
+  const call = (status: string) => ({ __typename: "ToolCallPart", id: "call", status, progress: 0.5 });
+  const state = showing(message("a", 1, { run: run("r", "COMPLETED"), parts: [call("PENDING")] }));
+  assert.deepEqual(pendingCallsOf(state), [{ ...call("PENDING"), runId: "r" }]);
+  const ended = event("PartChanged", { messageId: "a", revision: 2, part: call("SUCCEEDED") });
+  assert.deepEqual(pendingCallsOf(after(state, ended)), []);
 });
 
 void test("only pending interrupts are kept", () => {

@@ -2,6 +2,7 @@ import { useEffect, useMemo, useState, useSyncExternalStore } from "react";
 
 import type { ChatClient } from "./client.js";
 import { asChatError } from "./errors.js";
+import { type PendingCall, pendingCallsOf } from "./session/progress.js";
 import type { SessionState } from "./session/state.js";
 import type { SessionActions } from "./session/store.js";
 import type { SessionFilter, SessionListState } from "./session-list.js";
@@ -9,7 +10,7 @@ import type { SignInState } from "./sign-in.js";
 import type { Connection } from "./socket.js";
 import type { Store } from "./store.js";
 
-export type Chat = SessionState & SessionActions;
+export type Chat = SessionState & SessionActions & { pendingCalls: PendingCall[] };
 
 function useStore<State>({ subscribe, getState }: Store<State>) {
   return useSyncExternalStore(subscribe, getState, getState);
@@ -19,7 +20,7 @@ function useStore<State>({ subscribe, getState }: Store<State>) {
 export function useSession(client: ChatClient, id?: string): Chat {
   const store = useMemo(() => client.session(id), [client, id]);
   const state = useStore(store);
-  return useMemo(() => ({ ...store, ...state }), [store, state]);
+  return useMemo(() => ({ ...store, ...state, pendingCalls: pendingCallsOf(state) }), [store, state]);
 }
 
 /** A live list of the caller's sessions. */

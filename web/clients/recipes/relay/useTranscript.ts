@@ -24,9 +24,15 @@ const fragment = graphql`
   @argumentDefinitions(last: { type: "Int", defaultValue: 20 }, before: { type: "String" })
   @refetchable(queryName: "useTranscriptPageQuery") {
     eventCursor
+    state
+    needsStaff
+    pendingInterrupts { id kind request }
     messages(last: $last, before: $before) @connection(key: "useTranscript_messages") {
       edges {
-        node { id sequence role state revision parts { __typename id ... on TextPart { text } } }
+        node {
+          id sequence role state revision
+          parts { __typename id ... on TextPart { text } ... on ToolCallPart { name status progress progressMessage } }
+        }
       }
     }
   }
@@ -38,8 +44,13 @@ const subscription = graphql`
       __typename
       cursor
       ... on MessageChanged {
-        message { id sequence inTranscript role state revision parts { __typename id ... on TextPart { text } } }
+        message {
+          id sequence inTranscript role state revision
+          parts { __typename id ... on TextPart { text } ... on ToolCallPart { name status progress progressMessage } }
+        }
       }
+      ... on SessionChanged { session { id state needsStaff } }
+      ... on InterruptChanged { interrupt { run { session { id pendingInterrupts { id kind request } } } } }
       ... on MessageDelta { messageId revision partId text }
       ... on MessageDeleted { messageId }
     }
@@ -75,7 +86,9 @@ export function useTranscript(id: string, onError: (error: Error) => void) {
     return () => events.dispose();
   }, [environment, id, data.eventCursor, refetch, onError]);
 
-  return { messages: data.messages.edges.map(({ node }) => node), hasPrevious, loadPrevious, refetch };
+  const { state, needsStaff, pendingInterrupts: interrupts } = data;
+  const messages = data.messages.edges.map(({ node }) => node);
+  return { messages, state, needsStaff, interrupts, hasPrevious, loadPrevious, refetch };
 }
 
 function append(store: RecordSourceProxy, connection: RecordProxy, id: string) {
