@@ -21,6 +21,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from gql_server.base.scope import DEFAULT_TENANT, is_guest
+
 MIB = 1024 * 1024
 SECRET_KEY_VARIABLE = "GQL_SECRET_KEY"
 
@@ -347,11 +349,52 @@ def _as_browsers_send_it(origin: str) -> str:
     return f"{scheme}://{host.removesuffix({'http': ':80', 'https': ':443'}.get(scheme, ''))}"
 
 
+class GuestBudget(Section):
+    """What all guests together may spend."""
+
+    period: Literal["day", "month"] = "day"
+    tokens: PositiveInt | None = None
+    cost: Annotated[Dollars, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _caps_something(self) -> Self:
+        if self.tokens is None and self.cost is None:
+            raise ValueError("give tokens, cost or both")
+        return self
+
+
+def _named_origin(origin: str) -> str:
+    if origin == "*":
+        raise ValueError('guests come from named origins only, such as "https://shop.example.com"')
+    return _as_browsers_send_it(origin)
+
+
+class Guests(Section):
+    agents: Annotated[list[Annotated[Name, AfterValidator(str.lower)]], Field(min_length=1)]
+    origins: Annotated[list[Annotated[str, AfterValidator(_named_origin)]], Field(min_length=1)]
+    budget: GuestBudget
+    tenant: Annotated[str, _matching(r"[^\x00-\x1f]{1,255}", "must be a tenant's name")] = DEFAULT_TENANT
+    proxies: Annotated[int, Field(ge=0, strict=True)] = 0
+    tokens_per_hour: PositiveInt = 1_000
+    tokens_per_address_per_hour: PositiveInt = 20
+    token_days: Annotated[PositiveFloat, Field(le=3_650)] = 30
+
+
 class Auth(Section):
     jwt: Jwt | None = None
+    guests: Guests | None = None
     allowed_origins: list[Annotated[str, AfterValidator(_as_browsers_send_it)]] = []
     # Manifests of the only operations that users may run.
     allowed_operations: list[Annotated[Path, AfterValidator(_from_the_file)]] | None = Field(default=None, min_length=1)
+
+    @property
+    def origins(self) -> list[str]:
+        """Those of all web pages that may call the server."""
+        return [*self.allowed_origins, *(self.guests.origins if self.guests else ())]
+
+    def agents_open_to(self, owner: str) -> tuple[str, ...] | None:
+        """The handles to which a guest is confined, in lower case. None for any other owner."""
+        return tuple(self.guests.agents if self.guests else ()) if is_guest(owner) else None
 
 
 class Limits(Section):
@@ -376,6 +419,7 @@ class Limits(Section):
     user_costly_seconds_per_minute: ShortSeconds = 1
     user_enqueues_per_minute: PositiveInt = 1_200
     admin_enqueues_per_minute: PositiveInt = 120_000
+    sessions_per_guest: PositiveInt = 20
     queued_runs_per_session: PositiveInt = 100
     pending_calls_per_owner: PositiveInt = 20
     calls_per_budget: PositiveInt = 4
@@ -388,6 +432,8 @@ class Limits(Section):
     files_per_message: PositiveInt = 20
     files_per_owner: PositiveInt = 10_000
     file_bytes_per_owner: PositiveInt = 1024 * MIB
+    files_per_guest: PositiveInt = 20
+    file_bytes_per_guest: PositiveInt = 25 * MIB
     uploads_per_caller: PositiveInt = 32
     import_bytes: PositiveInt = 4096 * MIB
     import_line_bytes: PositiveInt = 64 * MIB
@@ -544,3 +590,8 @@ class Settings:
     require_auth: bool = False
     # The keys of stored secrets, separated by commas. The first encrypts.
     secret_key: str = field(default_factory=lambda: os.environ.get(SECRET_KEY_VARIABLE, ""), repr=False)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a local request without a credential is an admin's."""
+        return not (self.require_auth or self.config.auth.jwt or self.config.auth.guests)

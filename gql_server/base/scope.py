@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 DEFAULT_TENANT = "default"
+# A guest's name as an owner begins with this, and no other credential can name such a subject.
+GUEST_PREFIX = "gql-guest:"
+
+
+def is_guest(owner: str) -> bool:
+    return owner.startswith(GUEST_PREFIX)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +23,7 @@ class Scope:
     is_admin: bool = False
     # The claims of the caller's token that tools are told.
     claims: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    # The API key that the caller sent, if any.
+    # The API key or the guest's token that the caller sent, if any.
     key_id: str | None = field(default=None, compare=False, repr=False)
     # The groups that the caller's token names, which let them find documents.
     groups: tuple[str, ...] = field(default=(), compare=False)
@@ -25,6 +31,8 @@ class Scope:
     is_staff: bool = False
     # Who holds the request's credential, for the record. With X-On-Behalf-Of, that is not the subject.
     author: str | None = field(default=None, compare=False, repr=False)
+    # For a guest, the handles of the only agents that they can choose, in lower case.
+    only_agents: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def admin(cls, tenant: str) -> Self:

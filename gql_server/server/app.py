@@ -18,6 +18,7 @@ from gql_server.server.api.extended_schema import SchemaAdditions, extend_schema
 from gql_server.server.api.gateway import Gateway
 from gql_server.server.api.routes.chat import chat_routes
 from gql_server.server.api.routes.files import file_routes
+from gql_server.server.api.routes.guests import guest_routes
 from gql_server.server.api.routes.transfer import transfer_routes
 from gql_server.server.api.transport.responses import error_response
 from gql_server.server.ops.health import health_routes
@@ -50,6 +51,7 @@ def create_app(
             *gateway.routes,
             *transfer_routes(gateway),
             *file_routes(gateway),
+            *guest_routes(gateway),
             *chat_routes(gateway),
             *health_routes(service, partial(_refuse_all_but_operators, gateway)),
             Route("/", CONSOLE.index),

@@ -165,6 +165,7 @@ MUTATIONS = {
     "takeOverSession": ["id: $session"],
     "assignSession": ['id: $session, assignee: "sam"'],
     "handBackSession": ["id: $session"],
+    "claimGuest": ["token: $guestToken"],
     "deleteSession": ["id: $session"],
     "deleteTeam": ["id: $team"],
     "deleteAgent": ["id: $helper"],

@@ -8,6 +8,8 @@ from functools import partial
 import pytest
 from graphql import Visitor, get_named_type, is_input_object_type, parse, visit
 
+from gql_server.base.config import Guests
+from gql_server.catalog.auth.guests import issue_guest, mark_claimed
 from gql_server.catalog.credentials.oauth import start_sign_in
 from gql_server.catalog.credentials.rows import Slot
 from gql_server.server.api.execution.adapter import definition_of
@@ -45,7 +47,15 @@ pytestmark = pytest.mark.timeout(300)
 # The walk's selections give every field an alias.
 WIDE = {"limits": {"query_aliases": 10_000, "query_tokens": 100_000, "query_cost": 10**9}}
 # An admin uses these on a user's behalf.
-OF_A_USERS_OWN = {"putOwnDocument", "deleteOwnDocument", "setCredential", "deleteCredential", "finishSignIn"}
+OF_A_USERS_OWN = {
+    "putOwnDocument",
+    "deleteOwnDocument",
+    "setCredential",
+    "deleteCredential",
+    "finishSignIn",
+    "claimGuest",
+}
+GUESTS = {"agents": ["lead"], "origins": ["https://shop.example.com"], "budget": {"tokens": 1}}
 CASES = [(root, name, case) for root, fields in ROOT_FIELDS.items() for name in fields for case in fields[name]]
 
 
@@ -80,6 +90,10 @@ async def converse(users):
         slot = Slot(tenant.name, user.subject, "TOOL_SERVER", "crm")
         link = await start_sign_in(tenant.server.backend.credentials, slot, None)
         user.things["callbackUrl"] = await tenant.crm.open_link(link, user.subject)
+        # One that they have claimed, which they alone may claim again.
+        db, guests = tenant.server.backend.db, Guests(**GUESTS, tenant=tenant.name)
+        _, user.things["guestToken"] = await issue_guest(db, guests, user.mark)
+        await mark_claimed(db, tenant.name, user.things["guestToken"], user.subject)
 
 
 def test_every_root_field_states_its_permission_and_has_a_case():

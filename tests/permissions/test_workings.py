@@ -250,6 +250,7 @@ ROOT_CASES = {
         "deleteMemory": ["id: $draft"],
         "setCredential": ['input: {toolServer: "crm", secret: "mine"}'],
         "deleteCredential": ["id: $draft"],
+        "claimGuest": ['token: "none"'],
         "finishSignIn": ['callbackUrl: "http://127.0.0.1/?state=none"'],
         "deleteSession": ["id: $session"],
     },
@@ -261,7 +262,7 @@ TRIED_ROUTES = {
 ROUTES_THAT_READ_NO_CONVERSATION = {
     *("/widget.js", "/client.tgz"),
     *("/", "/assets/{name}", "/graphiql-assets/{name}", "/healthz", "/readyz", "/metrics"),
-    *("/import", "/files", "/files/{id}", "/v1/models", "/v1/models/{handle}"),
+    *("/guests", "/import", "/files", "/files/{id}", "/v1/models", "/v1/models/{handle}"),
     *("/agui/{handle}/cancel", "/chat/{handle}/{id:path}/stop", "/v1/chat/completions/{id}/cancel"),
 }
 EMPTY_LINKS = {

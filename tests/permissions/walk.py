@@ -70,7 +70,7 @@ def names_in(arguments):
 def request(root, name, arguments, things, follow_nodes=False):
     """The query and its variables. They are numbered, so that the server checks one long query for many cases."""
     names = names_in(arguments)
-    types = ("String!" if re.search("Cursor|Url|[mM]ark", name) else "ID!" for name in names)
+    types = ("String!" if re.search("Cursor|Url|Token|[mM]ark", name) else "ID!" for name in names)
     head = "".join(f"$v{number}: {type_} " for number, type_ in enumerate(types))
     arguments = re.sub(r"\$(\w+)", lambda match: f"$v{names.index(match[1])}", arguments)
     fields = selection(get_named_type(schema.type_map[root].fields[name].type), follow_nodes)

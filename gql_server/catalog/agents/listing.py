@@ -1,4 +1,4 @@
-"""Reads of agents and teams. A user sees neither a private agent, nor a team that one leads."""
+"""Reads of agents and teams. A user sees neither a private agent, nor a team that one leads; a guest sees fewer."""
 
 from gql_server.base.scope import Scope
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, AGENTS, TEAMS, Agent, Team
@@ -11,16 +11,19 @@ _AGENTS_BY_AGE = by_age("agents", AGENTS)
 _TEAMS_BY_AGE = by_age("teams", TEAMS)
 
 
-_LEADER_IS_PUBLIC = "(SELECT visibility FROM agents WHERE tenant_id = $1 AND id = teams.leader_id) = 'PUBLIC'"
+_OF_LEADER = "FROM agents WHERE tenant_id = $1 AND id = teams.leader_id"
+_LEADER_IS_PUBLIC = f"(SELECT visibility {_OF_LEADER}) = 'PUBLIC'"
 
 
 def _visible_teams(scope: Scope) -> Where:
     where = in_tenant("teams", scope.tenant)
+    where = where.given(f"(SELECT lower(handle) {_OF_LEADER}) = ANY ({{}}::text[])", scope.only_agents)
     return where if scope.is_admin else where.also(_LEADER_IS_PUBLIC)
 
 
 def list_agents(scope: Scope) -> Listing[Agent]:
     where = in_tenant("agents", scope.tenant).also("NOT deleted")
+    where = where.given("lower(handle) = ANY ({}::text[])", scope.only_agents)
     return Listing(_AGENTS_BY_AGE, where if scope.is_admin else where.also("visibility = 'PUBLIC'"))
 
 
@@ -34,7 +37,8 @@ authors_by_id = Lookup(AGENTS, lambda scope: in_tenant("agents", scope.tenant))
 
 async def agents_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Agent]:
     found = (await authors_by_id(db, scope, ids)).items()
-    return {id: agent for id, agent in found if not agent.deleted and (scope.is_admin or agent.visibility == "PUBLIC")}
+    only = scope.only_agents
+    return {id: agent for id, agent in found if not agent.deleted and (scope.is_admin or agent.is_open_to(only))}
 
 
 async def teams_by_id(db: Reader, scope: Scope, ids: list[str]) -> dict[str, Team]:

@@ -46,6 +46,10 @@ class Agent:
     # Who saved this version. None if the server did.
     saved_by: str | None = None
 
+    def is_open_to(self, only_agents: tuple[str, ...] | None) -> bool:
+        """Whether a user can choose it, whose scope has these `only_agents`."""
+        return self.visibility == "PUBLIC" and (only_agents is None or self.handle.lower() in only_agents)
+
     @property
     def provider(self) -> str:
         return self.model.partition(":")[0]

@@ -7,6 +7,7 @@ from gql_server.base.errors import Forbidden
 from gql_server.base.scope import Scope
 from gql_server.catalog.audit.entries import Actor
 from gql_server.catalog.audit.reads import AuditedReader
+from gql_server.catalog.auth.keys import refuse_guest_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,7 @@ class Caller:
         """That user, for as long as this admin's credential holds. The admin's claims are not lent."""
         if not self.scope.is_admin:
             raise Forbidden("Only an admin can send X-On-Behalf-Of.")
+        refuse_guest_name(owner, "X-On-Behalf-Of")
         scope = Scope(self.scope.tenant, owner, key_id=self.key_id, author=self.scope.author)
         return replace(self, scope=scope, is_on_behalf=True)
 

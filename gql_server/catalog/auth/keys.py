@@ -8,7 +8,7 @@ from typing import Literal
 
 from gql_server.base.clock import database_time
 from gql_server.base.errors import BadInput, Conflict, NotFound
-from gql_server.base.scope import Scope
+from gql_server.base.scope import GUEST_PREFIX, Scope, is_guest
 from gql_server.base.values import UNSTORABLE, new_id
 from gql_server.catalog.audit.changes import current_actor_name
 from gql_server.storage.db.database import Database, Reader, Transaction
@@ -62,6 +62,11 @@ def check_name(text: str, field: str) -> None:
         raise BadInput(f"{field} must be 1 to {NAME_CHARACTERS} characters of text, and not blank.", field=field)
 
 
+def refuse_guest_name(subject: str, field: str) -> None:
+    if is_guest(subject):
+        raise BadInput(f"{field} can't begin with {GUEST_PREFIX}, which marks the names of guests.", field=field)
+
+
 async def create_key(
     db: Database,
     tenant: str,
@@ -78,6 +83,7 @@ async def create_key(
     for field, text in {"tenant": tenant, "subject": subject, "name": name}.items():
         if text is not None:
             check_name(text, field)
+    refuse_guest_name(subject or "", "subject")
     secret = KEY_PREFIX + secrets.token_hex(32)
     key = ApiKey(
         tenant, id or new_id(), name, role, subject or "", secret[:SHOWN_CHARACTERS], hash_of(secret), database_time()
@@ -125,9 +131,12 @@ async def find_valid_key(db: Reader, secret_hash: str) -> ApiKey | None:
 
 
 async def valid_among(db: Reader, tenants_by_key_id: dict[str, str]) -> set[str]:
+    """Gives those of the ids whose API key, or guest's token, still holds."""
     records = await db.fetch(
-        "SELECT id FROM unnest($1::uuid[], $2::text[]) AS asked (id, tenant_id) "
-        "JOIN api_keys USING (tenant_id, id) WHERE revoked_at IS NULL",
+        """WITH asked (id, tenant_id) AS (SELECT * FROM unnest($1::uuid[], $2::text[]))
+        SELECT id FROM asked JOIN api_keys USING (tenant_id, id) WHERE revoked_at IS NULL
+        UNION ALL SELECT id FROM asked JOIN guests USING (tenant_id, id)
+        WHERE claimed_by IS NULL AND expires_at > now()""",
         list(tenants_by_key_id),
         list(tenants_by_key_id.values()),
     )

@@ -11,7 +11,7 @@ from gql_server.base.errors import BadInput, StartupError, Unauthenticated
 from gql_server.base.scope import DEFAULT_TENANT, Scope
 from gql_server.base.values import UNSTORABLE, storable_json
 from gql_server.catalog.auth.jwks import KeySet
-from gql_server.catalog.auth.keys import check_name
+from gql_server.catalog.auth.keys import check_name, refuse_guest_name
 
 SECRET_BYTES = 32
 # For `nbf` and `iat` only: a token is used the moment it is made, and the issuer's clock may be ahead.
@@ -46,6 +46,7 @@ def _name_in(claims: dict[str, Any], path: str) -> str:
         case (str() | int() as name) | [str() | int() as name] if not isinstance(name, bool):
             try:
                 check_name(str(name), f"The token's claim {path}")
+                refuse_guest_name(str(name), f"The token's claim {path}")
             except BadInput as error:
                 raise Unauthenticated(error.message) from None
             return str(name)

@@ -13,6 +13,7 @@ from gql_server.base.clock import database_time
 from gql_server.base.config import Config, Limits
 from gql_server.base.errors import PASSING_FAULTS, BadInput, BucketFailed, LimitExceeded, NotFound
 from gql_server.base.extras import require_extra
+from gql_server.base.scope import is_guest
 from gql_server.base.values import new_id, storable_text
 from gql_server.catalog.files.converting import Converter, Form, Rendition, UnreadableFile
 from gql_server.catalog.files.media_types import media_type_of
@@ -198,7 +199,8 @@ async def _check_room(tx: Transaction, file: File, limits: Limits) -> None:
         file.tenant_id,
         file.owner,
     )
-    for key, used in (("files_per_owner", count + 1), ("file_bytes_per_owner", size + file.size)):
+    whom = "guest" if is_guest(file.owner) else "owner"
+    for key, used in ((f"files_per_{whom}", count + 1), (f"file_bytes_per_{whom}", size + file.size)):
         if used > (limit := getattr(limits, key)):
             raise LimitExceeded(
                 f"This file would pass limits.{key} ({limit:,}). Delete messages that hold files.", field="file"

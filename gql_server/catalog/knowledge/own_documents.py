@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from gql_server.base.config import Limits
-from gql_server.base.errors import BadInput, LimitExceeded, NotFound
+from gql_server.base.errors import BadInput, Forbidden, LimitExceeded, NotFound
 from gql_server.base.rates import RateLimit
-from gql_server.base.scope import Scope
+from gql_server.base.scope import Scope, is_guest
 from gql_server.catalog.knowledge.rows import DOCUMENTS, Document
 from gql_server.catalog.knowledge.store import put_document, remove_document
 from gql_server.storage.db.database import Database, Reader
@@ -20,6 +20,8 @@ async def list_own_documents(db: Reader, scope: Scope) -> list[Document]:
 
 async def room_for_own_documents(db: Reader, scope: Scope, base_id: str) -> int:
     """How many documents each user may keep in the base. To a user, a base that takes none does not exist."""
+    if is_guest(scope.subject):
+        raise Forbidden("A guest can't add documents. Sign in first.")
     sql = "SELECT documents_per_user FROM knowledge_bases WHERE tenant_id = $1 AND id = $2"
     most: int | None = await db.fetchval(sql, scope.tenant, base_id)
     if not most:

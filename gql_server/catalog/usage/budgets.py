@@ -6,14 +6,14 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-from gql_server.base.config import Config
+from gql_server.base.config import Config, Guests
 from gql_server.base.errors import ApiError, BadInput
-from gql_server.base.scope import Scope
+from gql_server.base.scope import GUEST_PREFIX, Scope
 from gql_server.base.values import Json
 from gql_server.storage.db.database import Database, Reader
 from gql_server.storage.webhooks.events import notify_webhooks
 
-BudgetScope = Literal["OWNER", "EACH_USER", "TENANT"]
+BudgetScope = Literal["OWNER", "EACH_USER", "TENANT", "GUESTS"]
 Period = Literal["DAY", "MONTH"]
 
 # Why a budget refuses a call: nothing is left, less is left than its input takes, or its cost can't be known.
@@ -52,7 +52,7 @@ class BudgetExceeded(ApiError):
     code = "BUDGET_EXCEEDED"
 
     def __init__(self, tenant: str, budget: Budget, cause: Cause = "USED_UP") -> None:
-        whose = "The tenant's" if budget.scope == "TENANT" else "This user's"
+        whose = {"TENANT": "The tenant's", "GUESTS": "The guests'"}.get(budget.scope, "This user's")
         resets_at = budget.resets_at.isoformat()
         state = "is used up" if cause == "USED_UP" else "has too little left for this request"
         super().__init__(f"{whose} budget for the {budget.period.lower()} {state}. It resets at {resets_at}.")
@@ -127,17 +127,31 @@ async def set_budget(
         return Budget.from_state(state) if has_caps else None
 
 
+async def set_guest_budget(db: Database, guests: Guests) -> None:
+    """Stores the configured budget of all guests, where every process finds it. An unchanged one is left alone."""
+    budget = guests.budget
+    await db.fetch(
+        """WITH changed AS (
+            INSERT INTO budgets (tenant_id, scope, owner, period, tokens, cost)
+            VALUES ($1, 'GUESTS', $2, $3, $4::float8, $5::float8) ON CONFLICT (tenant_id, owner, scope) DO UPDATE
+            SET period = $3, tokens = EXCLUDED.tokens, cost = EXCLUDED.cost
+            WHERE budgets IS DISTINCT FROM EXCLUDED RETURNING true
+        ) DELETE FROM budget_notices WHERE tenant_id = $1 AND owner = $2 AND EXISTS (SELECT FROM changed)""",
+        *(guests.tenant, GUEST_PREFIX, budget.period.upper(), budget.tokens, budget.cost),
+    )
+
+
 async def list_budgets(db: Reader, tenant: str, after_owner: str | None, limit: int) -> list[Budget]:
     """Lists the tenant's, the defaults, and then owners' by name. Someone's two periods count once towards `limit`."""
     sql = """SELECT budget_state(budget, nullif(owner, '')) FROM (
         SELECT budgets AS stored FROM budgets WHERE tenant_id = $1 AND ($2::text IS NULL OR owner > $2)
-        ORDER BY owner, scope DESC LIMIT $3
+        AND scope <> 'GUESTS' ORDER BY owner, scope DESC LIMIT $3
     ) page, budgets_in(stored) budget ORDER BY owner, scope DESC, period"""
     return [Budget.from_state(state) for (state,) in await db.fetch(sql, tenant, after_owner, limit)]
 
 
 async def own_budget(db: Reader, scope: Scope) -> Budget | None:
     """Reads the caller's budget or the default, for the period that binds most. The tenant's is not theirs to see."""
-    sql = "SELECT budget_state(budget, $2) FROM budgets_of($1, $2) budget WHERE scope <> 'TENANT'"
+    sql = "SELECT budget_state(budget, $2) FROM budgets_of($1, $2) budget WHERE scope IN ('OWNER', 'EACH_USER')"
     found = [Budget.from_state(state) for (state,) in await db.fetch(sql, scope.tenant, scope.subject)]
     return max(found, key=lambda budget: (min(budget.share_used, 1), budget.resets_at), default=None)

@@ -6,7 +6,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
 from gql_server.base.errors import BadInput, LimitExceeded
-from gql_server.base.scope import Scope
+from gql_server.base.sandboxes import is_sandbox_sql
+from gql_server.base.scope import GUEST_PREFIX, Scope
 from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Database, Reader, Transaction
 from gql_server.storage.db.where import in_tenant
@@ -48,6 +49,11 @@ WITH due AS MATERIALIZED (
     GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
     ON CONFLICT (tenant_id, agent_id, day, version) DO UPDATE SET
         cost = days.cost + EXCLUDED.cost, unpriced_calls = days.unpriced_calls + EXCLUDED.unpriced_calls
+), by_guests AS (
+    INSERT INTO guest_days AS days (tenant_id, day, tokens, cost)
+    SELECT tenant_id, day, sum(input_tokens + output_tokens), coalesce(sum(cost), 0) FROM due
+    WHERE starts_with(owner, '{GUEST_PREFIX}') AND NOT {is_sandbox_sql("tenant_id")} GROUP BY 1, 2 ORDER BY 1, 2
+    ON CONFLICT (tenant_id, day) DO UPDATE SET tokens = days.tokens + EXCLUDED.tokens, cost = days.cost + EXCLUDED.cost
 ), added AS (
     INSERT INTO usage_days (tenant_id, whole_tenant, owner, day, agent_id, model, {", ".join(_COUNTS)}, cost)
     SELECT tenant_id, owner IS NULL, coalesce(owner, ''), day, agent_id, model,
@@ -109,8 +115,8 @@ async def rename_spender(db: Database, tenant: str, owner: str, alias: str) -> N
         for table, condition in (("model_calls", "NOT counted"), ("usage_days", "NOT whole_tenant")):
             sql = f"UPDATE {table} SET owner = $3 WHERE tenant_id = $1 AND owner = $2 AND {condition}"
             await tx.fetch(sql, tenant, owner, alias)
-        for table in ("budgets", "budget_notices"):
-            await tx.fetch(f"DELETE FROM {table} WHERE tenant_id = $1 AND owner = $2", tenant, owner)
+        for table, condition in (("budgets", "scope = 'OWNER'"), ("budget_notices", "true")):
+            await tx.fetch(f"DELETE FROM {table} WHERE tenant_id = $1 AND owner = $2 AND {condition}", tenant, owner)
 
 
 async def move_usage(tx: Transaction, source: str, tenant: str) -> None:

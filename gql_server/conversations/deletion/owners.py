@@ -7,6 +7,7 @@ from gql_server.base.errors import NotFound, SessionBusy
 from gql_server.base.scope import Scope
 from gql_server.catalog.audit.changes import current_change
 from gql_server.catalog.audit.entries import rename_owner
+from gql_server.catalog.auth.guests import end_guest, forget_guest, guests_claimed_by
 from gql_server.catalog.auth.keys import delete_keys_of_user
 from gql_server.catalog.credentials.store import delete_credentials_of
 from gql_server.catalog.files.references import discard_files_of
@@ -87,17 +88,19 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
     A session that is made after the start stays, so that a user who keeps writing can't make this go on for ever.
     """
     check_label(owner, "owner")
-    db, tenant = backend.db, scope.tenant
+    db, tenant, total = backend.db, scope.tenant, 0
+    for guest in await guests_claimed_by(db, tenant, owner):
+        total += await erase_owner(backend, scope, guest)
     alias = f"erased:{uuid.uuid4()}"
     if change := current_change():
         change.owner = alias
     # First whatever could start new sessions.
     async with db.transaction() as tx:
         await delete_keys_of_user(tx, tenant, owner)
+        await end_guest(tx, tenant, owner)
         await delete_schedules_of_owner(tx, tenant, owner)
         started = await tx.fetchval("SELECT clock_timestamp()")
     of_sender = await db.fetchval(_OF_SENDER, tenant, owner)
-    total = 0
     for lock, whose in ((_LOCK_OLDEST, owner), (_LOCK_OF_SENDER, of_sender)):
         while True:
             async with db.transaction() as tx:
@@ -113,6 +116,7 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
     await rename_spender(db, tenant, owner, alias)
     while await db.fetch(_RENAME_EVENTS, tenant, owner, alias):
         pass
+    await forget_guest(db, tenant, owner)
     await _erase_sent_messages(backend, scope, owner)  # last, because a busy session stops it
     return total
 

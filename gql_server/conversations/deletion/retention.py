@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gql_server.base.upkeep import UpkeepService
 from gql_server.catalog.audit.entries import purge_entries
+from gql_server.catalog.auth.guests import purge_guests
 from gql_server.catalog.credentials.store import purge_sign_ins
 from gql_server.catalog.guards.records import purge_verdicts_without_session
 from gql_server.catalog.usage.calls import close_abandoned_calls, purge_requests
@@ -60,6 +61,7 @@ def retention_services(backend: Backend) -> list[UpkeepService]:
         ),
         "close_abandoned_calls": partial(close_abandoned_calls, db),
         "purge_sign_ins": partial(purge_sign_ins, db),
+        "purge_guests": partial(purge_guests, db),
         "count_calls": partial(count_calls, db, config.runs.lease_seconds),
         "purge_deliveries": partial(older_than, retention.webhook_days * _DAY, partial(purge_deliveries, db, config)),
     }

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gql_server.base.config import Config
 from gql_server.catalog.agents.rows import DEFAULT_MAX_HANDOFFS, TEAMS, Agent
 from gql_server.catalog.agents.serving import served_agents
 from gql_server.conversations.runs.rows import Run
@@ -18,7 +19,7 @@ class Teammates:
     max_handoffs: int
 
 
-async def teammates_of(db: Reader, session: Session, run: Run) -> Teammates:
+async def teammates_of(db: Reader, config: Config, session: Session, run: Run) -> Teammates:
     """The session's other agents, and those of the team that was addressed, or else of all the agent's teams."""
     condition = "tenant_id = $1 AND (id = $2 OR $3 = ANY(member_ids))"
     teams = await TEAMS.read(db, condition, run.tenant_id, run.team_id, run.agent_id)
@@ -26,8 +27,11 @@ async def teammates_of(db: Reader, session: Session, run: Run) -> Teammates:
     member_ids = [id for team in teams for id in team.member_ids]
     others = [id for id in dict.fromkeys([*member_ids, *session.agent_ids]) if id != run.agent_id]
     agents = await served_agents(db, run.tenant_id, session.recipient, others)
+    if (only := config.auth.agents_open_to(session.owner)) is not None:
+        # A guest could talk an agent into a hand-off, so their teams end where their own reach does.
+        member_ids = [agent.id for agent in agents if agent.id in member_ids and agent.handle.lower() in only]
     return Teammates(
-        {agent.handle.lower(): agent for agent in agents if agent.id in member_ids or session.admits(agent)},
+        {agent.handle.lower(): agent for agent in agents if agent.id in member_ids or session.admits(agent, only)},
         min((team.max_handoffs for team in teams), default=DEFAULT_MAX_HANDOFFS),
     )
 

@@ -111,10 +111,11 @@ async def _session_for_sender(
     return change
 
 
-def fits_a_group(new: Enqueue) -> bool:
+def fits_a_group(send: Send) -> bool:
     """Whether it only adds a short text to a session that exists, so that `lock_targets` reads all that it needs."""
+    new = send.new
     does_more = new.replaces_id or new.file_ids or new.if_busy == "INTERRUPT" or leading_handle(new.content)
-    if does_more or not new.session_id:
+    if does_more or not new.session_id or send.scope.only_agents is not None:
         return False
     size = len(new.content) + len(orjson.dumps([new.metadata, new.context, new.model_context, new.client_tools]))
     return size <= LARGEST_MEMBER and new.client_state is None

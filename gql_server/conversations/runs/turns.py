@@ -102,7 +102,7 @@ async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enque
     with span("enqueueMessage", {"gql.tenant": scope.tenant}, "PRODUCER"):
         check_input(backend, send)
         async with announcing_refusal(backend.db, backend.config), reporting_id_conflict():
-            key = send if fits_a_group(new) else None
+            key = send if fits_a_group(send) else None
             screen = Screen(backend)
             start = partial(_start_turn, backend, screen, send)
             return await screen.run(partial(commit_in_group, backend.db, lock_targets, key, start))

@@ -32,43 +32,53 @@ EXISTS (SELECT FROM teams WHERE teams.tenant_id = agents.tenant_id AND agents.id
 EXISTS (SELECT {RUNNING_ROLLOUT})"""
 
 
-def _in_reach(granted: str) -> str:
-    """Gives SQL for whether the caller may address an agent. `granted` lists private ones, or is NULL for all."""
-    return f"(served.visibility = 'PUBLIC' OR {granted} IS NULL OR agents.id = ANY({granted}))"
+def _in_reach(granted: str, only: str | None) -> str:
+    """Gives SQL for whether the caller may address an agent.
+
+    `granted` lists private ones, or is NULL for all. `only` is the caller's `Scope.only_agents`.
+    """
+    is_named = f" AND ({only} IS NULL OR lower(agents.handle) = ANY({only}))" if only else ""
+    return f"(served.visibility = 'PUBLIC'{is_named} OR {granted} IS NULL OR agents.id = ANY({granted}))"
 
 
-def first_in_reach_sql(*, tenant: str, granted: str, recipient: tuple[str, str], agent_ids: str) -> str:
+def first_in_reach_sql(
+    *, tenant: str, granted: str, recipient: tuple[str, str], agent_ids: str, only: str | None = None
+) -> str:
     """A query for the columns of an `Addressee`, from the SQL of its arguments."""
     return f"""{_AGENT} FROM agents {join_served_sql(*recipient)}
     WHERE agents.tenant_id = {tenant} AND agents.id = ANY({agent_ids}) AND NOT agents.deleted
-    AND {_in_reach(granted)} ORDER BY array_position({agent_ids}, agents.id) LIMIT 1"""
+    AND {_in_reach(granted, only)} ORDER BY array_position({agent_ids}, agents.id) LIMIT 1"""
 
 
 _RECIPIENT = "$3::text", "$4::text"
 _SERVED = join_served_sql(*_RECIPIENT)
-_IN_REACH = _in_reach("$2::uuid[]")
+_IN_REACH = _in_reach("$2::uuid[]", "$5::text[]")
 _EXISTING = f"FROM agents {_SERVED} WHERE agents.tenant_id = $1 AND NOT agents.deleted"
-_FIRST_OF = first_in_reach_sql(tenant="$1", granted="$2::uuid[]", recipient=_RECIPIENT, agent_ids="$5")
+_FIRST_OF = first_in_reach_sql(
+    tenant="$1", granted="$2::uuid[]", recipient=_RECIPIENT, agent_ids="$6", only="$5::text[]"
+)
 
 _BY_HANDLE = f"""{_AGENT}, teams.id FROM handles
 LEFT JOIN teams ON teams.tenant_id = $1 AND teams.id = holder_id
 JOIN agents ON agents.tenant_id = $1 AND agents.id = coalesce(teams.leader_id, holder_id) AND NOT agents.deleted
-{_SERVED} WHERE handles.tenant_id = $1 AND handles.handle = $5 AND {_IN_REACH}"""
+{_SERVED} WHERE handles.tenant_id = $1 AND handles.handle = $6 AND {_IN_REACH}"""
 
 _OLDEST = f"{_AGENT} {_EXISTING} AND {_IN_REACH} ORDER BY agents.created_at, agents.id LIMIT 1"
 
 
-def _reach(scope: Scope, session: Session | None) -> tuple[str, list[str] | None, str, str | None]:
-    """The first four arguments of each statement here."""
+def _reach(
+    scope: Scope, session: Session | None
+) -> tuple[str, list[str] | None, str, str | None, tuple[str, ...] | None]:
+    """The first five arguments of each statement here."""
     recipient = session.recipient if session else Recipient(scope.subject)
     if scope.is_admin:
-        return scope.tenant, None, *recipient
-    return scope.tenant, session.granted_agent_ids if session else [], *recipient
+        return scope.tenant, None, *recipient, None
+    return scope.tenant, session.granted_agent_ids if session else [], *recipient, scope.only_agents
 
 
 async def is_out_of_reach(db: Reader, scope: Scope, session: Session, agent_id: str) -> bool:
     """Whether the agent is private, and the caller may not address it in this session."""
-    sql = f"SELECT {_EXISTING} AND agents.id = $5 AND NOT {_IN_REACH}"
+    sql = f"SELECT {_EXISTING} AND agents.id = $6 AND NOT {_IN_REACH}"
     return not scope.is_admin and bool(await db.fetch(sql, *_reach(scope, session), agent_id))
 
 

@@ -108,6 +108,7 @@ class SessionChange:
     def put_message(self, message: Message, changed_parts: Iterable[Part] = ()) -> None:
         """Stores a message and announces it. With `changed_parts`, its stored parts must hold all its text."""
         message.revision += 1
+        message.owner = self.session.owner  # a worker's copy may be from before a guest's chats were claimed
         event = self.emit("MESSAGE_CHANGED", message.id)
         event.role, event.part_id, event.superseded = message.role, None, None
         if message.state == "COMPLETE" and message.sequence and not message.in_subrun and not message.announced:

@@ -116,9 +116,9 @@ class Session:
         """An API key began its family and named nobody, so strangers with the same history may have forks in it."""
         return self.family_id is not None and self.memory_key == self.family_id
 
-    def admits(self, agent: Agent) -> bool:
-        """Whether its owner may have this agent among its agents."""
-        return agent.visibility == "PUBLIC" or agent.id in self.granted_agent_ids
+    def admits(self, agent: Agent, only_agents: tuple[str, ...] | None = None) -> bool:
+        """Whether its owner may have this agent among its agents. `only_agents` is that of the owner's scope."""
+        return agent.is_open_to(only_agents) or agent.id in self.granted_agent_ids
 
 
 @dataclass(slots=True)

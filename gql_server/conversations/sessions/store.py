@@ -3,11 +3,13 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from gql_server.base.errors import BadInput, Forbidden, NotFound
-from gql_server.base.scope import Scope
+from gql_server.base.errors import BadInput, Forbidden, LimitExceeded, NotFound
+from gql_server.base.sandboxes import is_sandbox
+from gql_server.base.scope import Scope, is_guest
 from gql_server.base.values import new_id
 from gql_server.catalog.agents.listing import teams_by_id
 from gql_server.catalog.agents.serving import served_agents
+from gql_server.catalog.auth.guests import lock_unclaimed
 from gql_server.catalog.knowledge.audiences import checked_groups
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.addressing import default_agent
@@ -20,6 +22,7 @@ from gql_server.conversations.sessions.rows import SESSIONS, Session
 from gql_server.conversations.sessions.screening import Screen, guards_in, screened
 from gql_server.storage.db.database import Reader, Transaction
 from gql_server.storage.db.ids import id_conflict, reserve_id
+from gql_server.storage.db.where import TENANT_WIDE
 
 # Carries a session's id: its workers check their leases and their interrupts at once.
 CHECK_RUNS_CHANNEL = "gql_check_runs"
@@ -34,8 +37,18 @@ async def open_session(
     backend: Backend, tx: Transaction, tenant: str, owner: str, id: str | None = None
 ) -> SessionChange:
     """Starts a new session. An id from a client must have been reserved."""
+    if is_guest(owner) and not is_sandbox(tenant):
+        await _require_room_for_guest(backend, tx, tenant, owner)
     now = await tx.fetchval("SELECT clock_timestamp()")
     return SessionChange.of_new(backend, tx, Session(tenant, id or new_id(), owner, now, now, now))
+
+
+async def _require_room_for_guest(backend: Backend, tx: Transaction, tenant: str, owner: str) -> None:
+    await lock_unclaimed(tx, tenant, owner)
+    limit = backend.config.limits.sessions_per_guest
+    sql = f"SELECT count(*) FROM sessions WHERE tenant_id = $1 AND owner = $2 AND {TENANT_WIDE}"
+    if await tx.fetchval(sql, tenant, owner) >= limit:
+        raise LimitExceeded(f"A guest can have {limit} sessions (limits.sessions_per_guest). Delete one, or sign in.")
 
 
 async def repeated_session(tx: Transaction, scope: Scope, id: str | None, sent: SentInput) -> Session | None:
@@ -95,7 +108,7 @@ async def _set_agents(change: SessionChange, scope: Scope, ids: list[str]) -> No
     session = change.session
     if ids:
         agents = await served_agents(change.tx, scope.tenant, session.recipient, ids)
-        if sum(scope.is_admin or session.admits(agent) for agent in agents) < len(ids):
+        if sum(scope.is_admin or session.admits(agent, scope.only_agents) for agent in agents) < len(ids):
             raise NotFound("agent", field="agentIds")
     elif default := await default_agent(change.tx, scope):
         ids = [default.agent_id]

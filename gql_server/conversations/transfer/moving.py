@@ -43,7 +43,10 @@ _WORK_UNDER_WAY = f"""SELECT
     + (SELECT count(*) FROM jobs WHERE lease IS NOT NULL AND due_at > now() AND {real_tenant_sql("tenant_id")} = $1)"""
 # Its keys' holders are told that it has moved, and not that their key is wrong.
 _KEEP_KEY_HASHES = """UPDATE tenant_moves
-SET key_hashes = ARRAY(SELECT hash FROM api_keys WHERE tenant_id = $1 AND revoked_at IS NULL) WHERE tenant = $1"""
+SET key_hashes = ARRAY(
+    SELECT hash FROM api_keys WHERE tenant_id = $1 AND revoked_at IS NULL
+    UNION ALL SELECT hash FROM guests WHERE tenant_id = $1 AND claimed_by IS NULL
+) WHERE tenant = $1"""
 
 
 class _Note(NamedTuple):

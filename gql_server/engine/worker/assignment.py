@@ -72,7 +72,7 @@ async def assignment_for(backend: Backend, toolbox: Toolbox, claim: Claim, agent
     agent, staff_tools = await as_bound(backend, agent, run)
     offers, tool_list = with_search(backend, await offers_for(backend, toolbox, agent, session, run, staff_tools))
     alone = run.parent_id or not (claim.in_a_team or set(session.agent_ids) - {run.agent_id})
-    teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, session, run)
+    teammates = Teammates({}, 0) if alone else await teammates_of(backend.db, backend.config, session, run)
     return Assignment(
         run, session, agent, offers, tool_list, teammates, await caller_of(backend.db, session, run), staff_tools
     )

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Awaitable, Callable
 
 from cachetools import FIFOCache
 
@@ -9,9 +10,11 @@ from gql_server.base.errors import StartupError, Unauthenticated, Unavailable
 from gql_server.base.sandboxes import is_sandbox
 from gql_server.base.scope import DEFAULT_TENANT, Scope
 from gql_server.catalog.auth.caller import Caller
+from gql_server.catalog.auth.guests import GUEST_IS_GONE, GUEST_TOKEN_PREFIX, agents_for_guests, find_valid_guest
 from gql_server.catalog.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
 from gql_server.catalog.auth.tokens import TokenVerifier
 from gql_server.catalog.manifest.tenants import provision_tenant
+from gql_server.catalog.usage.budgets import set_guest_budget
 from gql_server.conversations.backend import Backend
 from gql_server.server.api.auth_headers import ON_BEHALF_OF, VIEW_AS, AuthHeaders, named_owner
 from gql_server.storage.db.away import TenantAway, is_key_of_moved_tenant
@@ -29,13 +32,25 @@ class Authenticator:
         self._backend = backend
         auth = backend.config.auth
         self._tokens = TokenVerifier(auth.jwt) if auth.jwt else None
-        self.is_open = not backend.settings.require_auth and auth.jwt is None
+        self.is_open = backend.settings.is_open
         self._local_admin = Caller(Scope.admin(DEFAULT_TENANT))
         # By the credential's hash: the caller, and until when that holds.
         self._cache = FIFOCache[str, tuple[Caller, float]](CACHED_CALLERS)
         self._known_tenants: set[str] = set()
         self._revocations = 0
         backend.listener.on(REVOKED_CHANNEL, self._forget)
+
+    async def prepare_for_guests(self) -> None:
+        """Stores their budget, before any of them is let in."""
+        if guests := self._backend.config.auth.guests:
+            try:
+                await self._meet(guests.tenant)
+            except TenantAway:
+                return
+            await set_guest_budget(self._backend.db, guests)
+            handles = {agent.handle.lower() for agent in await agents_for_guests(self._backend.db, guests)}
+            for handle in sorted(set(guests.agents) - handles):
+                log.warning("auth.guests.agents: the tenant %r has no public agent %r yet.", guests.tenant, handle)
 
     async def authenticate(self, headers: AuthHeaders) -> Caller:
         """Whom the request runs as. Raises Unauthenticated, Unavailable, or an error about the owner named.
@@ -67,7 +82,12 @@ class Authenticator:
             if time.time() < until and (caller.key_id is None or self._backend.listener.healthy):
                 return caller
 
-        caller = await (self._key_holder(digest) if credential.startswith(KEY_PREFIX) else self._bearer(credential))
+        if credential.startswith(KEY_PREFIX):
+            caller = await self._unrevoked(self._key_holder, digest)
+        elif credential.startswith(GUEST_TOKEN_PREFIX):
+            caller = await self._unrevoked(self._guest, digest)
+        else:
+            caller = await self._bearer(credential)
         until = time.time() + CACHE_SECONDS
         self._cache[digest] = caller, min(until, caller.expires_at or until)
         return caller
@@ -76,18 +96,32 @@ class Authenticator:
         if self._tokens:
             self._tokens.close()
 
-    async def _key_holder(self, digest: str) -> Caller:
+    async def _unrevoked(self, read: Callable[[str], Awaitable[Caller]], digest: str) -> Caller:
         while True:
             revocations = self._revocations
-            key = await find_valid_key(self._backend.db, digest)
-            if key is None:
-                if await is_key_of_moved_tenant(self._backend.db, digest):
-                    raise TenantAway
-                raise Unauthenticated("The API key is unknown, or was revoked.")
-            await self._meet(key.tenant_id)
+            caller = await read(digest)
             # A revocation heard meanwhile may be newer than the row.
             if revocations == self._revocations:
-                return Caller(key.scope, key_created_by=key.created_by)
+                return caller
+
+    async def _key_holder(self, digest: str) -> Caller:
+        key = await find_valid_key(self._backend.db, digest)
+        if key is None:
+            if await is_key_of_moved_tenant(self._backend.db, digest):
+                raise TenantAway
+            raise Unauthenticated("The API key is unknown, or was revoked.")
+        await self._meet(key.tenant_id)
+        return Caller(key.scope, key_created_by=key.created_by)
+
+    async def _guest(self, digest: str) -> Caller:
+        auth = self._backend.config.auth
+        if not auth.guests or not (guest := await find_valid_guest(self._backend.db, auth.guests.tenant, digest)):
+            if await is_key_of_moved_tenant(self._backend.db, digest):
+                raise TenantAway
+            raise Unauthenticated(GUEST_IS_GONE)
+        name = guest.owner
+        scope = Scope(guest.tenant_id, name, key_id=guest.id, author=name, only_agents=auth.agents_open_to(name))
+        return Caller(scope, expires_at=guest.expires_at.timestamp())
 
     async def _bearer(self, token: str) -> Caller:
         if self._tokens is None:

@@ -50,6 +50,7 @@ class Gateway:
     @asynccontextmanager
     async def serving(self, backend: Backend) -> AsyncIterator[None]:
         with closing(Authenticator(backend)) as authenticator:
+            await authenticator.prepare_for_guests()
             connections = Connections(backend)
             engine = Engine(self._schema, backend.config.limits)
             persisted, transfers = PersistedQueries(backend.config), TransferLimiter(backend.config)
@@ -96,7 +97,7 @@ class Gateway:
     def guard(self, app: ASGIApp) -> ASGIApp:
         @cache
         def configured() -> OriginCheck:
-            return OriginCheck(app, self.backend.config.auth.allowed_origins, self._service.authenticator.is_open)
+            return OriginCheck(app, self.backend.config.auth.origins, self._service.authenticator.is_open)
 
         def guarded(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
             if is_tracing() and scope.get("method") == "POST":

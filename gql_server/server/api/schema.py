@@ -25,6 +25,7 @@ from gql_server.server.api.types.events import EVENT_TYPES
 from gql_server.server.api.types.experiments import ExperimentMutations, ExperimentQueries
 from gql_server.server.api.types.fields import Id, field
 from gql_server.server.api.types.guards import GuardQueries
+from gql_server.server.api.types.guests import GuestMutations
 from gql_server.server.api.types.keys import KeyMutations, KeyQueries
 from gql_server.server.api.types.memories import MemoryMutations, MemoryQueries
 from gql_server.server.api.types.message_mutations import MessageMutations
@@ -106,6 +107,7 @@ class Mutation(
     RunMutations,
     knowledge.Mutation,
     KeyMutations,
+    GuestMutations,
     CredentialMutations,
     ScheduleMutations,
     WebhookMutations,

@@ -32,7 +32,7 @@ async def banner(backend: Backend, target: DatabaseTarget, url: str) -> str:
         f"gql-server is ready at {url}",
         f"  Console   {url}/\n  GraphiQL  {url}/graphql\n  Data      {data}",
     ]
-    if backend.settings.require_auth or backend.config.auth.jwt:
+    if not backend.settings.is_open:
         command = f"gql-server keys create --tenant {DEFAULT_TENANT} --role admin{_database_flag(target)}"
         paragraphs.append(f"Callers need an API key or a JWT. To make a key:\n\n  {command}")
     else:
