@@ -397,6 +397,10 @@ class Auth(Section):
         return tuple(self.guests.agents if self.guests else ()) if is_guest(owner) else None
 
 
+class Federation(Section):
+    prefix: Annotated[str, _matching(r"[A-Z][A-Za-z0-9]*", 'must be a name that begins with a capital, such as "Chat"')]
+
+
 class Limits(Section):
     request_bytes: PositiveInt = 8 * MIB
     message_bytes: PositiveInt = MIB
@@ -498,6 +502,7 @@ class Config(Section):
     uploads: Uploads = Uploads()
     knowledge: Knowledge = Knowledge()
     auth: Auth = Auth()
+    federation: Federation | None = None
     limits: Limits = Limits()
     runs: Runs = Runs()
     experiments: Experiments = Experiments()

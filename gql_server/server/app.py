@@ -20,6 +20,7 @@ from gql_server.server.api.routes.chat import chat_routes
 from gql_server.server.api.routes.files import file_routes
 from gql_server.server.api.routes.guests import guest_routes
 from gql_server.server.api.routes.transfer import transfer_routes
+from gql_server.server.api.subgraph import Subgraph
 from gql_server.server.api.transport.responses import error_response
 from gql_server.server.ops.health import health_routes
 from gql_server.server.ops.pages import CONSOLE, GRAPHIQL, client_package, widget_script
@@ -44,7 +45,8 @@ def create_app(
     config = settings.config.with_functions(tools).with_functions(read_only_tools, read_only=True)
     settings = replace(settings, config=config)
     schema = extend_schema(**additions)
-    gateway = Gateway(schema, graphiql=request_response(GRAPHIQL.index))
+    subgraph = Subgraph(schema, config.federation.prefix) if config.federation else None
+    gateway = Gateway(schema, request_response(GRAPHIQL.index), subgraph)
     service = Service(settings, gateway)
     app = Starlette(
         routes=[

@@ -33,6 +33,7 @@ TABLES = {
     "runs": [config.Runs],
     "experiments": [config.Experiments],
     "retention": [config.Retention],
+    "federation": [config.Federation],
     "database": [config.Pool],
 }
 ELSEWHERE = {config.Auth: "security.md", config.Jwt: "security.md", config.Limits: "limits.md"}

@@ -49,9 +49,9 @@ def extend_schema(**additions: Unpack[SchemaAdditions]) -> strawberry.Schema:
     for name in additions.keys() - SchemaAdditions.__annotations__.keys():
         raise TypeError(f"There is no argument {name}. A schema takes {', '.join(SchemaAdditions.__annotations__)}.")
     given: Mapping[str, Any] = additions
-    schema = _ExtendedSchema(
+    schema = ExtendedSchema(
         {type_: _fields_to_add(type_, given[name], name) for name, type_ in _EXTENDED_TYPES.items() if given.get(name)},
-        types=(*_implementations(), *additions.get("types", ())),
+        types=additions.get("types", ()),
         directives=additions.get("directives", ()),
         extensions=additions.get("extensions", ()),
     )
@@ -79,14 +79,18 @@ def _fields_to_add(extended: type, addition: type, argument: str) -> list[Strawb
     return definition.fields
 
 
-class _ExtendedSchema(strawberry.Schema):
-    def __init__(self, added_fields: Mapping[type, list[StrawberryField]], **options: Any) -> None:
-        self._added_fields = added_fields
-        base = built_in.schema
-        super().__init__(base.query, base.mutation, base.subscription, config=base.config, **options)
+class ExtendedSchema(strawberry.Schema):
+    def __init__(
+        self, added_fields: Mapping[type, list[StrawberryField]], types: Iterable[type], **options: Any
+    ) -> None:
+        self.added_fields = added_fields
+        self.added_types = tuple(types)
+        base, all_types = built_in.schema, (*_implementations(), *self.added_types)
+        options.setdefault("config", base.config)
+        super().__init__(base.query, base.mutation, base.subscription, types=all_types, **options)
 
     def get_fields(self, type_definition: StrawberryObjectDefinition) -> list[StrawberryField]:
-        return [*type_definition.fields, *self._added_fields.get(type_definition.origin, ())]
+        return [*type_definition.fields, *self.added_fields.get(type_definition.origin, ())]
 
     def get_field_for_type(self, field_name: str, type_name: str) -> StrawberryField | None:
         field = getattr(self._schema.get_type(type_name), "fields", {}).get(field_name)

@@ -1,7 +1,8 @@
-"""The way in: /graphql over every transport, and the checks before it."""
+"""The way in: /graphql and /subgraph over every transport, and the checks before it."""
 
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from functools import cache
 
 import strawberry
@@ -37,15 +38,44 @@ async def _in_span(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> 
         await app(scope, receive, send)
 
 
+async def _serve(service: ApiResources, graphiql: ASGIApp | None, scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "websocket":
+        await serve_socket(service, scope, receive, send)
+        return
+    headers = dict(scope["headers"])
+    if graphiql and scope["method"] == "GET" and accepted(headers.get(b"accept", b"")).html:
+        await graphiql(scope, receive, send)
+        return
+    try:
+        await serve_request(service, headers, scope, receive, send)
+    except Refusal as refusal:
+        await error_response(refusal.error, refusal.status)(scope, receive, send)
+    except ApiError as error:
+        await error_response(error)(scope, receive, send)
+
+
+class _SubgraphEndpoint:
+    service: ApiResources
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return _serve(self.service, None, scope, receive, send)
+
+
 class Gateway:
     """The API's routes and its check of origins. They can be mounted at once, and work inside `serving`."""
 
     _service: ApiResources
 
-    def __init__(self, schema: strawberry.Schema, graphiql: ASGIApp | None = None) -> None:
+    def __init__(
+        self, schema: strawberry.Schema, graphiql: ASGIApp | None = None, subgraph: strawberry.Schema | None = None
+    ) -> None:
         self._schema = schema
+        self._subgraph = subgraph
         self._graphiql = graphiql
         self.routes: list[BaseRoute] = [Route("/graphql", self), WebSocketRoute("/graphql", self)]
+        self._subgraph_endpoint = endpoint = _SubgraphEndpoint()
+        if subgraph:
+            self.routes += [Route("/subgraph", endpoint), WebSocketRoute("/subgraph", endpoint)]
 
     @asynccontextmanager
     async def serving(self, backend: Backend) -> AsyncIterator[None]:
@@ -55,6 +85,8 @@ class Gateway:
             engine = Engine(self._schema, backend.config.limits)
             persisted, transfers = PersistedQueries(backend.config), TransferLimiter(backend.config)
             self._service = ApiResources(backend, engine, persisted, authenticator, connections, transfers)
+            if self._subgraph:
+                self._subgraph_endpoint.service = replace(self._service, engine=engine.for_schema(self._subgraph))
             async with running_upkeep(connections.key_checks(), connections.move_checks()):
                 try:
                     yield
@@ -106,17 +138,5 @@ class Gateway:
 
         return guarded
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            await serve_socket(self._service, scope, receive, send)
-            return
-        headers = dict(scope["headers"])
-        if self._graphiql and scope["method"] == "GET" and accepted(headers.get(b"accept", b"")).html:
-            await self._graphiql(scope, receive, send)
-            return
-        try:
-            await serve_request(self._service, headers, scope, receive, send)
-        except Refusal as refusal:
-            await error_response(refusal.error, refusal.status)(scope, receive, send)
-        except ApiError as error:
-            await error_response(error)(scope, receive, send)
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return _serve(self._service, self._graphiql, scope, receive, send)

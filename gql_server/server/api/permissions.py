@@ -53,7 +53,7 @@ STAFF_FIELDS = {
     "Query": {
         *("viewer", "node", "agent", "agents", "team", "teams", "session", "sessions", "message", "messages"),
         *("agentMessages", "agentMessageCursor", "run", "runs", "interrupts", "queueCounts"),
-        "guardVerdicts",
+        *("guardVerdicts", "_entities", "_service"),
     },
     "Mutation": {
         *("takeOverSession", "handBackSession", "assignSession", "resolveInterrupt", "cancelInterrupt"),

@@ -108,6 +108,19 @@ class DatabaseTarget:
                     yield backend
 
 
+config_option = option(
+    "--config",
+    type=click.Path(path_type=Path),
+    show_default=f"./{DEFAULT_CONFIG}, if it exists",
+    help="The configuration file.",
+)
+
+
+def config_at(path: Path | None) -> Config:
+    """Reads the file that `--config` names, or else the default one if there is any."""
+    return load_config(path or DEFAULT_CONFIG) if path or DEFAULT_CONFIG.exists() else Config()
+
+
 def database_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the flags that name a database, and passes them to the command as `target`."""
 
@@ -124,12 +137,7 @@ def database_options(command: Callable[..., None]) -> Callable[..., None]:
         help="A Postgres 14+ to use instead of the embedded one.",
     )
     @option("--listen-url", metavar="URL", help="A direct connection, where --database-url is a transaction pooler.")
-    @option(
-        "--config",
-        type=click.Path(path_type=Path),
-        show_default=f"./{DEFAULT_CONFIG}, if it exists",
-        help="The configuration file.",
-    )
+    @config_option
     @functools.wraps(command)
     def with_target(
         data_dir: Path | None, database_url: str | None, listen_url: str | None, config: Path | None, **others: Any
@@ -143,13 +151,11 @@ def database_options(command: Callable[..., None]) -> Callable[..., None]:
             # A flag beats a variable.
             if source("data_dir") == ParameterSource.COMMANDLINE:
                 database_url = listen_url = None
-        if config is None and DEFAULT_CONFIG.exists():
-            config = DEFAULT_CONFIG
         target = DatabaseTarget(
             database_url=database_url,
             listen_url=listen_url,
             data_dir=(data_dir or default_data_dir()).expanduser().absolute(),
-            config=load_config(config) if config else Config(),
+            config=config_at(config),
         )
         command(target=target, **others)
 

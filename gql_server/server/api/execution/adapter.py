@@ -28,6 +28,7 @@ from graphql import (
 )
 from strawberry.extensions import SchemaExtension
 from strawberry.extensions.directives import DirectivesExtension
+from strawberry.schema.name_converter import NameConverter
 from strawberry.schema.schema_converter import GraphQLCoreConverter
 from strawberry.types.arguments import convert_argument
 from strawberry.types.field import StrawberryField
@@ -108,7 +109,7 @@ def bind_schema(schema: strawberry.Schema, limits: Limits) -> Bindings:
                 directed[key] = _through_strawberry(field, limits, directives=True)
             if type_.name in STAFF_FIELDS:
                 for bindings in (fields, directed) if schema.directives else (fields,):
-                    bindings[key] = _at_root(bindings[key], type_.name, name, definition)
+                    bindings[key] = _at_root(bindings[key], type_.name, definition)
     # orjson writes a datetime as `isoformat` does, several times faster.
     return Bindings(fields, {"DateTime": datetime}, directed, StrawberryResolveInfo)
 
@@ -204,8 +205,9 @@ def _if_permitted(
     return resolve()
 
 
-def _at_root(binding: Binding, root: str, name: str, definition: StrawberryField) -> Binding:
+def _at_root(binding: Binding, root: str, definition: StrawberryField) -> Binding:
     """Adds what holds for all root fields, so that a new one can't forget it."""
+    name = NameConverter().from_field(definition)  # without a subgraph's prefix
 
     def refuse_staff(context: Context, _: dict[str, Any], resolve: Callable[[], Any]) -> Any:
         if context.scope.is_staff:

@@ -1,5 +1,6 @@
 """Estimates, before it runs, how many objects an operation can return. An aliased scalar counts as an object too."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from graphql import (
@@ -8,6 +9,7 @@ from graphql import (
     GraphQLField,
     InlineFragmentNode,
     IntValueNode,
+    ListValueNode,
     SelectionSetNode,
     VariableNode,
     get_named_type,
@@ -37,7 +39,7 @@ class Cost:
 
     def estimate(self, variables: dict[str, Any]) -> int:
         objects, sizes = self._last
-        if any(variables.get(name) != size for name, size in sizes.items()):
+        if any(_size_of(variables.get(name)) != size for name, size in sizes.items()):
             walk = self._walk(variables)
             objects, _ = self._last = walk.objects, walk.sizes
         return objects
@@ -105,12 +107,26 @@ class _Walk:
                     sizes.append(int(argument.value.value))
                 elif isinstance(argument.value, VariableNode):
                     name = argument.value.name.value
-                    sizes.append(self.sizes.setdefault(name, self._variables.get(name)))
+                    sizes.append(self.sizes.setdefault(name, _size_of(self._variables.get(name))))
         size = max((size for size in sizes if isinstance(size, int)), default=DEFAULT_PAGE_SIZE)
         return max(size, 0)
 
     def _stated_size(self, node: FieldNode, field: GraphQLField) -> int | None:
-        """Gives the size of a list that is always short, which its field states as `metadata={"list_size": 2}`."""
-        if definition := definition_of(field):
-            return definition.metadata.get("list_size") if definition.metadata else None
-        return {"types": len(self._plan.schema.type_map), "fields": 10}.get(node.name.value)
+        """Gives the size of a list whose field states it in its metadata.
+
+        That is `list_size` for one that is always short, and `list_size_from` for one that is as long as an argument.
+        """
+        if not (definition := definition_of(field)):
+            return {"types": len(self._plan.schema.type_map), "fields": 10}.get(node.name.value)
+        metadata: Mapping[str, Any] = definition.metadata or {}
+        for argument in node.arguments or ():
+            if argument.name.value == metadata.get("list_size_from"):
+                if isinstance(argument.value, VariableNode):
+                    name = argument.value.name.value
+                    return self.sizes.setdefault(name, _size_of(self._variables.get(name)))
+                return len(argument.value.values) if isinstance(argument.value, ListValueNode) else 1
+        return metadata.get("list_size")
+
+
+def _size_of(variable: Any) -> Any:
+    return len(variable) if isinstance(variable, list) else variable

@@ -1,5 +1,6 @@
 """What the transports call."""
 
+import copy
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
@@ -51,6 +52,12 @@ class Engine:
         # Subscriptions keep their operations alive, whatever the cache drops.
         self._subscribed: defaultdict[Scope, Counter[Operation]] = defaultdict(Counter)
         self._reading, self._converting, self._running = Limiter(limits), Limiter(limits), Limiter(limits)
+
+    def for_schema(self, schema: strawberry.Schema) -> "Engine":
+        """An engine for a subgraph of this one's schema. A caller's allowances cover both."""
+        engine = copy.copy(self)
+        engine._schema, engine._bindings, engine.cache = schema, bind_schema(schema, self._limits), OperationCache()
+        return engine
 
     def end_waits(self) -> None:
         for limiter in (self._reading, self._converting, self._running):
