@@ -118,7 +118,8 @@ CREATE INDEX effects_by_reply ON effects (reply_id);
 -- Records these calls of one message, or brings their rows up to date. Without `settled`, their outcome is in doubt.
 -- An outside agent may put text into a call's name, so that name is not copied.
 CREATE FUNCTION record_effects(tenant text, message uuid, part_ids uuid[], settled boolean) RETURNS void
-LANGUAGE sql AS $$
+LANGUAGE plpgsql AS $$ -- which keeps its plan, where a function in SQL would be planned for each call
+BEGIN
     INSERT INTO effects (
         tenant_id, session_id, id, origin_id, name, digest, by_client, outcome, message_id, part_id, reply_id, step,
         run_id, turn, made_at
@@ -145,8 +146,8 @@ LANGUAGE sql AS $$
         ORDER BY reply.sequence DESC, called.step DESC LIMIT 1
     ) caller ON true
     WHERE holder.tenant_id = tenant AND holder.id = message
-    ON CONFLICT (session_id, tenant_id, id) DO UPDATE SET outcome = EXCLUDED.outcome, digest = EXCLUDED.digest
-$$;
+    ON CONFLICT (session_id, tenant_id, id) DO UPDATE SET outcome = EXCLUDED.outcome, digest = EXCLUDED.digest;
+END $$;
 
 -- For a session that came without a record of its effects. Every call that was made counts, but for those of the
 -- built-in tools that only read. False if there is none.

@@ -69,7 +69,8 @@ def without_forged_labels(messages: list[HistoryMessage]) -> list[HistoryMessage
 
 
 def _message_without_forgeries(message: HistoryMessage) -> HistoryMessage:
-    if not _TAG_START.search("".join(map(_plain_text, message.parts))):
+    text = "".join(map(_plain_text, message.parts))
+    if (text.isascii() and "<" not in text) or not _TAG_START.search(text):  # the first test is many times quicker
         return message
     parts = [_with_escapes(part, _TAG_START) for part in message.parts]
     if _TAG_START.search("".join(map(_plain_text, parts))):  # a tag is spread over several parts

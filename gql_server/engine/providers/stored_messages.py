@@ -35,16 +35,17 @@ COLUMNS = f"""id, role, sequence, content, from_staff, model_context, state_in_p
     CASE WHEN role = 'ASSISTANT' AND agent_id <> $2 THEN
         (SELECT handle FROM agents WHERE tenant_id = $1 AND id = agent_id) END AS other_agent,
     CASE WHEN role = 'SYSTEM' THEN reported_parts($1, id, $2) END AS reported,
-    CASE WHEN role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2 OR from_staff)
-        OR role = 'USER'
-        AND ({is_sandbox_sql("$1")}
-            OR (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1))
+    CASE WHEN (
+        role = 'ASSISTANT' AND (agent_id IS NULL OR agent_id = $2 OR from_staff)
+        OR role = 'USER' AND ({is_sandbox_sql("$1")}
+            OR (SELECT true FROM file_references WHERE tenant_id = $1 AND message_id = messages.id LIMIT 1)) IS TRUE
+    ) AND (SELECT true FROM parts WHERE tenant_id = $1 AND message_id = messages.id
+        AND (kind <> 'TEXT' OR provider_data->>'agui_id' IS NOT NULL) LIMIT 1)
     THEN
         (SELECT jsonb_agg(
             CASE WHEN pending_id IS NULL OR status = 'PENDING' OR is_reported($1, message_id, pending_id)
             THEN to_jsonb(parts) ELSE to_jsonb(parts) || '{{"pending_id": null}}' END ORDER BY position
-         ) FROM parts WHERE tenant_id = $1 AND message_id = messages.id
-         HAVING bool_or(kind <> 'TEXT' OR provider_data->>'agui_id' IS NOT NULL)) END AS parts"""
+         ) FROM parts WHERE tenant_id = $1 AND message_id = messages.id) END AS parts"""
 
 
 def text_message(id: str, role: Role, text: str) -> HistoryMessage:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pydantic.alias_generators import to_snake
 from yarl import URL
@@ -11,7 +10,7 @@ from gql_server.base.values import Json, as_text
 from gql_server.conversations.sessions.parts import Part, ToolCallPart, joined_text
 from gql_server.engine.providers.conversation import Conversation, UserTurn, conversation_of, with_calls_as_text
 from gql_server.engine.providers.history import Step, arguments_of, result_text
-from gql_server.engine.providers.interface import NativeFile, Request
+from gql_server.engine.providers.interface import NativeFile, Request, ToolSpec
 from gql_server.engine.providers.model_settings import model_settings
 from gql_server.engine.providers.openai.stream import BLOCK_FIELDS, REASONING_FIELDS
 from gql_server.engine.providers.schemas import portable_schema
@@ -40,10 +39,7 @@ def request_body(request: Request, source: str, id_rule: re.Pattern[str], *, cal
         "stream_options": {"include_usage": True},
     }
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "function": replace(spec, parameters=portable_schema(spec.parameters))}
-            for spec in request.tools
-        ]
+        body["tools"] = list(map(_tool, request.tools))
     else:
         body.pop("parallel_tool_calls", None)
     # Only without tools: llama.cpp and Ollama enforce the schema on every answer, so that no tool could be called.
@@ -51,6 +47,11 @@ def request_body(request: Request, source: str, id_rule: re.Pattern[str], *, cal
         schema = {"name": "output", "schema": request.output_schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     return body | extra_body
+
+
+def _tool(spec: ToolSpec) -> Json:
+    function = {"name": spec.name, "description": spec.description, "parameters": portable_schema(spec.parameters)}
+    return {"type": "function", "function": function}
 
 
 def _messages(conversation: Conversation, source: str) -> Iterator[Json]:

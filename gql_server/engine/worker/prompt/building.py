@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import orjson
-from pydantic.alias_generators import to_camel
 
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import as_stored
@@ -51,6 +50,14 @@ class Omissions:
     summarized_messages: int = 0
     dropped_messages: int = 0
     shortened_results: int = 0
+
+    def as_shown(self) -> dict[str, int]:
+        """Gives the counts under the names that the API has for them."""
+        return {
+            "summarizedMessages": self.summarized_messages,
+            "droppedMessages": self.dropped_messages,
+            "shortenedResults": self.shortened_results,
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +153,7 @@ class PromptBuilder:
             reply_id=self._reply.message_id,
             summary=prompt.summary,
             result_limits=prompt.shortened,
-            left_out={to_camel(name): count for name, count in asdict(prompt.omissions).items()},
+            left_out=prompt.omissions.as_shown(),
         )
 
     async def keep_tentative(self) -> None:
