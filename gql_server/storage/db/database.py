@@ -138,6 +138,8 @@ class Transaction:
     async def prepare_commit(self) -> None:
         for callback in self.before_commit:
             callback()
+        # They refer back to this, and such a cycle would keep all its rows until the garbage collector ran.
+        self.before_commit.clear()
         if hook := commit_hook.get():
             await hook.before_commit(self)
 
