@@ -28,8 +28,7 @@ async def test_of_creations_with_one_id_only_the_first_is_carried_out(server):
         answers = await asyncio.gather(*(server.execute(query, input=input | {"id": id}) for _ in range(3)))
         assert [cause(each["errors"][0]) for each in answers if "errors" in each] == [("CONFLICT", "id")] * 2
         assert await server.backend.db.fetchval(f"SELECT count(*) FROM {table} WHERE id = $1", id) == 1
-        if kind != "ApiKey":
-            assert cause(await server.error(query, input=input | {"id": agent})) == ("CONFLICT", "id")
+        assert cause(await server.error(query, input=input | {"id": agent})) == ("CONFLICT", "id")
 
 
 async def test_a_single_tick_is_moved_but_not_over_an_unseen_edit(server):

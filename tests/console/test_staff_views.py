@@ -104,8 +104,14 @@ async def test_first_steps_files_schedules_keys_and_deliveries(console, stack, s
     await console.link("Webhooks").press("Enter")
     await expect(rows(console, "Deliveries")).to_contain_text(re.compile("run.completed.*HTTP 500.*Pending", re.S))
     await console.audit("webhooks")
+    await console.field("Status").select_option(label="Delivered")
+    await expect(console.heading("No deliveries")).to_be_visible()
+    await console.field("Status").select_option(label="Failed")
+    await expect(console.button("Send again")).to_be_enabled()
     del receiver.answers["crm"]
     await console.button("Send again").press("Enter")
+    await expect(console.heading("No deliveries")).to_be_visible()
+    await console.field("Status").select_option(label="Any status")
     await expect(rows(console, "Deliveries")).to_contain_text("Delivered")
 
     await console.link("API keys").press("Enter")
@@ -147,7 +153,7 @@ async def test_first_steps_files_schedules_keys_and_deliveries(console, stack, s
     await console.field("Agent").select_option(index=1)
     await console.field("Runs").select_option("once")
     await console.field("Time").fill("2099-03-04T05:06")
-    await console.field("Time zone").fill("Asia/Tokyo")
+    await console.field("Time zone").select_option("Asia/Tokyo")
     await console.field("Message").fill("Renew the lease")
     await console.button("Save").press("Enter")
     await console.button("Edit schedule").press("Enter")
@@ -174,6 +180,7 @@ async def test_first_steps_files_schedules_keys_and_deliveries(console, stack, s
     await console.field("Try a search").fill("refund")
     await expect(rows(console, "Passages")).to_contain_text("five days")
     await add_file("Refunds take two days.")
+    await console.button("Replace").click()
     await expect(rows(console, "Passages")).to_contain_text("two days")
     await console.audit("knowledge-files")
     # The browser logs the proxy's two answers.

@@ -83,9 +83,15 @@ async def test_what_is_typed_in_a_chat_outlasts_escape_a_reload_and_its_turn(con
     assert "Monday" in model.requests[-1].turns[-1][1]
 
     await console.button("Edit", queue).click()
+    await page.keyboard.type(" to")
     gate.release()
     await expect(console.message("Reply to: And a taxi")).to_be_visible()
-    await expect(console.transcript.get_by_label("Edited message")).to_have_value("And a bus")
+    await expect(queue).to_contain_text("Its turn has started")
+    await page.keyboard.type(" town")
+    await expect(console.field("Edited message")).to_have_value("And a bus to town")
+    await console.audit("late-edit")
+    await page.keyboard.press("Escape")
     await expect(console.button("Regenerate").last).to_be_enabled()
+    await console.button("Edit", console.message("Unsaved edit")).click()
     await console.button("Resend").click()
-    await expect(console.message("Reply to: And a bus")).to_be_visible()
+    await expect(console.message("Reply to: And a bus to town")).to_be_visible()

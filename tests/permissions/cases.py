@@ -185,6 +185,10 @@ CLIENT_MADE_IDS = {
 ADMIN_MADE_IDS = {
     "createCase": 'input: {id: $taken, agentId: $agent, content: "new"}',
     "startExperiment": "input: {id: $taken, agentId: $agent, usesLiveVersion: true}",
+    "createKnowledgeBase": 'input: {id: $taken, name: "new"}',
+    "createDocument": 'input: {id: $taken, knowledgeBaseId: $base, title: "new", text: "new"}',
+    "createSchedule": 'input: {id: $taken, agentId: $agent, content: "new", runAt: "2999-01-01T00:00:00Z"}',
+    "createApiKey": "input: {id: $taken, role: ADMIN}",
 }
 
 ROOT_FIELDS = {"Query": QUERIES, "Subscription": SUBSCRIPTIONS, "Mutation": MUTATIONS}

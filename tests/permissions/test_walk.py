@@ -187,13 +187,10 @@ async def test_someone_elses_things_look_like_things_that_do_not_exist(tenants):
         CLIENT_MADE_IDS.items(), ["session", "busySession", "message", "reply"], strict=True
     ):
         assert not code_of(await user_witness(other_ada).ask("Mutation", name, case, taken=everything[thing]))
-    for name, case in ADMIN_MADE_IDS.items():
+    things = ["case", "experiment", "base", "document", "schedule", "team"]
+    for (name, case), thing in zip(ADMIN_MADE_IDS.items(), things, strict=True):
         assert code_of(await admin_witness(ada).ask("Mutation", name, case, taken=everything["session"])) == "CONFLICT"
-        assert not code_of(
-            await admin_witness(other_ada).ask(
-                "Mutation", name, case, taken=everything["case" if name == "createCase" else "experiment"]
-            )
-        )
+        assert not code_of(await admin_witness(other_ada).ask("Mutation", name, case, taken=everything[thing]))
     assert await rows_of(ada) == before
 
 

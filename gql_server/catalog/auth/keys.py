@@ -12,6 +12,7 @@ from gql_server.base.scope import GUEST_PREFIX, Scope, is_guest
 from gql_server.base.values import UNSTORABLE, new_id
 from gql_server.catalog.audit.changes import current_actor_name
 from gql_server.storage.db.database import Database, Reader, Transaction
+from gql_server.storage.db.ids import claim_id
 from gql_server.storage.db.tables import Table
 
 CallerRole = Literal["ADMIN", "STAFF", "USER"]
@@ -90,7 +91,7 @@ async def create_key(
     )
     key.created_by = current_actor_name()
     async with db.transaction() as tx:
-        await tx.lock("id", tenant, key.id)
+        await claim_id(tx, tenant, id)
         if await tx.fetch("SELECT FROM api_keys WHERE tenant_id = $1 AND id = $2", tenant, key.id):
             raise Conflict("A key has this id. If you never got its secret, revoke it and make another.", field="id")
         tx.put(API_KEYS, key)

@@ -7,7 +7,7 @@ import { Settling } from "@/ui/Settling";
 
 import { InterruptCard } from "./InterruptCard";
 import { PendingCalls } from "./PendingCalls";
-import { QueuedMessage } from "./QueuedMessage";
+import { Queue } from "./Queue";
 import { useChat } from "./useChat";
 
 /** What waits for an answer, one at a time so that all of it is in sight, then pending calls and queued messages. */
@@ -47,13 +47,7 @@ export function Waiting({ interrupts, messages }: Pick<SessionState, "interrupts
           </p>
         )}
         <PendingCalls messages={messages} except={interrupts.map(({ toolCall }) => toolCall?.id)} />
-        {queued.length > 0 && (
-          <ul className="queue" aria-label="Queued messages">
-            {queued.map((message) => (
-              <QueuedMessage key={message.id} message={message} />
-            ))}
-          </ul>
-        )}
+        <Queue messages={messages} />
       </div>
     </Settling>
   );

@@ -54,12 +54,10 @@ function DocumentForm({
       owner: held?.owner ?? "",
     }),
     readLatest: async (id) => (await readFresh(DocumentTextDocument, { id })).document,
-    async write(draft, target) {
+    async write(draft, target, { newId: id }) {
       const input = { ...draft, ...toAudience(draft), source: draft.source || null };
-      if (!target)
-        return (await create({ variables: { input: { knowledgeBaseId: baseId, ...input } } })).data?.createDocument
-          .document.id;
-      await update({ variables: { input: { ...input, ...target } } });
+      if (target) await update({ variables: { input: { ...input, ...target } } });
+      else await create({ variables: { input: { id, knowledgeBaseId: baseId, ...input } } });
     },
     onClose,
   });

@@ -1,6 +1,7 @@
 import { useMutation } from "@apollo/client/react";
 import { Pencil, Plus } from "lucide-react";
 import { useState } from "react";
+import { useDebounce } from "use-debounce";
 
 import { DeleteDocumentDocument, DocumentsDocument } from "@/api/generated";
 import { useLive } from "@/api/live";
@@ -19,7 +20,13 @@ import { DocumentDialog } from "./DocumentDialog";
 /** A base's documents, the newest first. */
 export function Documents({ baseId, total }: { baseId: string; total: number }) {
   const [cursors, setCursors] = useState<string[]>([]);
-  const { data, error } = useLive(DocumentsDocument, { id: baseId, before: cursors.at(-1) });
+  const [typed, setTyped] = useState("");
+  const [search] = useDebounce(typed.trim(), 200);
+  const { data, error } = useLive(DocumentsDocument, {
+    id: baseId,
+    search: search || undefined,
+    before: cursors.at(-1),
+  });
   const [deleteDocument] = useMutation(DeleteDocumentDocument);
   const page = data?.knowledgeBase?.documents;
   const edit = (id?: string) => openDialog((close) => <DocumentDialog baseId={baseId} id={id} onClose={close} />);
@@ -31,7 +38,20 @@ export function Documents({ baseId, total }: { baseId: string; total: number }) 
           Write a document
         </Button>
       </div>
+      {(total > 1 || typed) && (
+        <input
+          type="search"
+          aria-label="Filter documents"
+          placeholder="Filter by title or source"
+          value={typed}
+          onChange={({ target }) => {
+            setTyped(target.value);
+            setCursors([]);
+          }}
+        />
+      )}
       {!page && <Pending error={error} />}
+      {search && page?.nodes.length === 0 && <p className="hint">No title or source has this text.</p>}
       <ul className="rows" aria-label="Documents">
         {page?.nodes.toReversed().map((document) => (
           <li key={document.id} className="record">

@@ -23,12 +23,13 @@ export function KnowledgeBaseDialog({ base, onClose }: { base?: KnowledgeBaseSum
     toDraft: (stored) => ({ name: stored?.name ?? "", description: stored?.description ?? "" }),
     readLatest: async (id) => (await readFresh(KnowledgeBaseDocument, { id })).knowledgeBase,
     // A base has no version, so only what was edited is sent.
-    async write({ name, ...values }, target, { changed }) {
+    async write({ name, ...values }, target, { newId: id, changed }) {
       const description = changed("description") ? values.description || null : undefined;
-      if (!target)
-        return (await create({ variables: { input: { name, description } } })).data?.createKnowledgeBase.knowledgeBase
-          .id;
-      await update({ variables: { input: { id: target.id, name: changed("name") ? name : undefined, description } } });
+      if (target)
+        await update({
+          variables: { input: { id: target.id, name: changed("name") ? name : undefined, description } },
+        });
+      else await create({ variables: { input: { id, name, description } } });
     },
     onSaved: (id) => (base ? onClose() : navigate(`/knowledge/${id}`)),
     onClose,

@@ -3,6 +3,7 @@ import { CalendarClock, Pause, Pencil, Play, Plus } from "lucide-react";
 import { useState } from "react";
 import { Link } from "wouter";
 
+import { inLocalTime } from "@/api/errors";
 import {
   DeleteScheduleDocument,
   type ScheduleRowFragment,
@@ -18,9 +19,9 @@ import { Page } from "@/ui/Page";
 import { Pager } from "@/ui/Pager";
 import { EmptyState, Pending } from "@/ui/states";
 import { lookOf } from "@/ui/status";
-import { Time } from "@/ui/Time";
 
 import { ScheduleDialog } from "./ScheduleDialog";
+import { timeIn, zoneLabel } from "./zones";
 
 const edit = (schedule?: ScheduleRowFragment) =>
   openDialog((close) => <ScheduleDialog schedule={schedule} onClose={close} />);
@@ -60,7 +61,7 @@ export function SchedulesPage() {
 }
 
 function Row({ schedule }: { schedule: ScheduleRowFragment }) {
-  const { id, agent, cron, paused, nextRunAt, lastRun } = schedule;
+  const { id, agent, cron, timeZone, paused, nextRunAt, lastRun } = schedule;
   const [toggle] = useMutation(UpdateScheduleDocument, { variables: { input: { id, paused: !paused } } });
   const [remove] = useMutation(DeleteScheduleDocument, { variables: { id } });
   const [lastTick] = schedule.ticks.nodes;
@@ -72,18 +73,18 @@ function Row({ schedule }: { schedule: ScheduleRowFragment }) {
         <strong className="truncate">{schedule.content}</strong>
         <p className="hint">
           {agent.name}
-          {schedule.owner && ` for ${schedule.owner}`} · {cron ? <code>{`${cron} ${schedule.timeZone}`}</code> : once}
+          {schedule.owner && ` for ${schedule.owner}`} · {cron ? <code>{cron}</code> : once} · {zoneLabel(timeZone)}
         </p>
         {lastTick?.reason && (
           <p className="run-error">
-            It did not run at <Time value={lastTick.dueAt} exact />. {withoutCode(lastTick.reason)}
+            It did not run at {timeIn(lastTick.dueAt, timeZone)}. {inLocalTime(withoutCode(lastTick.reason))}
           </p>
         )}
       </div>
       <div className="hint">
         {nextRunAt ? (
           <p>
-            Next: <Time value={nextRunAt} exact />
+            Next: <time dateTime={nextRunAt}>{timeIn(nextRunAt, timeZone)}</time>
           </p>
         ) : (
           <p>{paused ? "Paused" : "No run is left"}</p>

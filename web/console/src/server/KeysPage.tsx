@@ -2,6 +2,7 @@ import { useMutation } from "@apollo/client/react";
 import { KeyRound, Plus } from "lucide-react";
 import { useState } from "react";
 
+import { isIdTaken } from "@/api/errors";
 import { ApiKeysDocument, type CallerRole, CreateApiKeyDocument, RevokeApiKeyDocument } from "@/api/generated";
 import { useLive } from "@/api/live";
 import { Button, CopyButton } from "@/ui/Button";
@@ -83,13 +84,23 @@ export function KeysPage() {
 
 function KeyDialog({ onCreated, onClose }: { onCreated: (secret?: string) => void; onClose: () => void }) {
   const [create] = useMutation(CreateApiKeyDocument, { fetchPolicy: "no-cache" });
+  const [revoke] = useMutation(RevokeApiKeyDocument);
   const { draft, bind, form } = useEditor({
     noun: "API key",
     stored: undefined,
     toDraft: () => ({ name: "", role: "USER", subject: "" }),
-    async write({ name, role, subject }) {
-      const input = { role: role as CallerRole, name: name || null, subject: subject.trim() || null };
-      onCreated((await create({ variables: { input } })).data?.createApiKey.secret);
+    async write({ name, role, subject }, _, { newId: id }) {
+      const input = { id, role: role as CallerRole, name: name || null, subject: subject.trim() || null };
+      try {
+        onCreated((await create({ variables: { input } })).data?.createApiKey.secret);
+      } catch (error) {
+        if (!isIdTaken(error)) throw error;
+        await revoke({ variables: { id } });
+        throw new Error(
+          "The key was made, but its secret was lost on the way, so it is revoked. Choose Create for a new one.",
+          { cause: error },
+        );
+      }
     },
     onClose,
   });

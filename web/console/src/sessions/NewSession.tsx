@@ -1,6 +1,6 @@
 import { useSession } from "gql-server-client/react";
 import { Bot, FolderOpen } from "lucide-react";
-import { useEffect, useState } from "react";
+import { useEffect } from "react";
 import { Redirect } from "wouter";
 
 import { useAgents } from "@/agents/useAgents";
@@ -13,7 +13,7 @@ import { useTeams } from "@/teams/useTeams";
 import { Avatar } from "@/ui/Avatar";
 import { IconButton } from "@/ui/Button";
 import { nonBlankLines } from "@/ui/format";
-import { keep } from "@/ui/kept";
+import { keep, useKept } from "@/ui/kept";
 import { nodesAsOptions } from "@/ui/options";
 import { NewLink, PageHeader } from "@/ui/Page";
 import { EmptyState, Pending } from "@/ui/states";
@@ -24,15 +24,17 @@ export function NewSession() {
   const chat = useSession(chatClient);
   const isAdmin = useIsAdmin();
   const { agents, error } = useAgents();
-  const { teams = [] } = useTeams();
-  const [chosenId, setChosenId] = useState<string>();
-  const [paths, setPaths] = useState<string>();
+  const { teams, error: teamsError } = useTeams();
+  const [chosenId, setChosenId] = useKept<string>("new session with");
+  const [paths, setPaths] = useKept<string>("new session paths");
   // What was typed while the first message was on its way has moved to the session.
   useEffect(() => {
-    if (chat.id) keep("composer:new", undefined);
+    if (!chat.id) return;
+    keep("composer:new", undefined);
+    keep("new session paths", undefined);
   }, [chat.id]);
   if (chat.id) return <Redirect to={`/sessions/${chat.id}`} />;
-  if (!agents) return <Pending error={error} />;
+  if (!agents || !teams) return <Pending error={error ?? teamsError} />;
 
   const chosen = [...agents, ...teams].find(({ id }) => id === chosenId) ?? agents[0];
   if (!chosen) {
@@ -44,16 +46,18 @@ export function NewSession() {
   }
 
   const start = () => {
-    const isTeam = chosen.__typename === "Team";
-    const agentId = isTeam ? chosen.leader.id : chosen.id;
-    const isAddressed = chat.draft.startsWith("@");
+    const handle = /^@([\w-]+)/.exec(chat.draft)?.[1]?.toLowerCase();
+    // A team that the message addresses takes the session, as one that was picked does.
+    const holder = teams.find((team) => team.handle.toLowerCase() === handle) ?? chosen;
+    const isTeam = holder.__typename === "Team";
     const accessiblePaths = nonBlankLines(paths ?? "");
-    if (isTeam && !isAddressed) chat.setDraft(`@${chosen.handle} ${chat.draft}`);
+    if (isTeam && !handle) chat.setDraft(`@${holder.handle} ${chat.draft}`);
     // Left to itself, the server gives the session to whoever its first message is for.
-    const needsSettings = isAddressed || accessiblePaths.length > 0;
+    const needsSettings = handle !== undefined || accessiblePaths.length > 0;
+    const members = isTeam ? { teamId: holder.id } : { agentIds: [holder.id] };
     return chat.sendDraft({
-      agentId: isTeam || isAddressed ? undefined : agentId,
-      newSession: needsSettings ? { agentIds: [agentId], accessiblePaths } : undefined,
+      agentId: isTeam || handle ? undefined : holder.id,
+      newSession: needsSettings ? { ...members, accessiblePaths } : undefined,
     });
   };
 

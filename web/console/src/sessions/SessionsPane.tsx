@@ -1,16 +1,18 @@
 import { Download, Search, Upload } from "lucide-react";
-import { type KeyboardEvent as ReactKeyboardEvent, useEffect, useRef, useState } from "react";
+import { type KeyboardEvent as ReactKeyboardEvent, useEffect, useRef } from "react";
 import { useDebounce } from "use-debounce";
 
 import type { SessionStatus } from "@/api/generated";
 import { useIsAdmin, useIsStaff } from "@/shell/viewer";
 import { IconButton } from "@/ui/Button";
+import { openDialog } from "@/ui/Dialogs";
 import { useKept } from "@/ui/kept";
 import { NewLink } from "@/ui/Page";
 import { lookOf } from "@/ui/status";
 
 import { ExportDialog } from "./ExportDialog";
 import { ImportDialog } from "./ImportDialog";
+import { SEARCH_KEY } from "./labels";
 import { type Current, SessionList } from "./SessionList";
 
 const STATUSES: SessionStatus[] = ["RUNNING", "INTERRUPTED", "FAILED", "COMPLETED", "STOPPED", "IDLE"];
@@ -27,10 +29,9 @@ function moveByArrow({ key, target, currentTarget, nativeEvent }: ReactKeyboardE
 export function SessionsPane(current: Current) {
   const isAdmin = useIsAdmin();
   const isStaff = useIsStaff();
-  const [typed = "", setTyped] = useKept<string>("sessions search");
+  const [typed = "", setTyped] = useKept<string>(SEARCH_KEY);
   const [search] = useDebounce(typed.trim(), 200);
   const [status, setStatus] = useKept<SessionStatus>("sessions shown");
-  const [dialog, setDialog] = useState<"import" | "export">();
   const searchBox = useRef<HTMLInputElement>(null);
 
   useEffect(() => {
@@ -47,8 +48,20 @@ export function SessionsPane(current: Current) {
     <section className="sessions-pane" aria-label="Sessions" onKeyDown={moveByArrow}>
       <header>
         <h2>Sessions</h2>
-        {isAdmin && <IconButton icon={Upload} label="Import sessions" onClick={() => setDialog("import")} />}
-        {!isStaff && <IconButton icon={Download} label="Export all sessions" onClick={() => setDialog("export")} />}
+        {isAdmin && (
+          <IconButton
+            icon={Upload}
+            label="Import sessions"
+            onClick={() => openDialog((close) => <ImportDialog onClose={close} />)}
+          />
+        )}
+        {!isStaff && (
+          <IconButton
+            icon={Download}
+            label="Export all sessions"
+            onClick={() => openDialog((close) => <ExportDialog onClose={close} />)}
+          />
+        )}
         {!isStaff && <NewLink href="/sessions/new">New</NewLink>}
       </header>
       <search className="session-filters">
@@ -78,8 +91,6 @@ export function SessionsPane(current: Current) {
         </select>
       </search>
       <SessionList search={search || undefined} status={status} {...current} />
-      {dialog === "import" && <ImportDialog onClose={() => setDialog(undefined)} />}
-      {dialog === "export" && <ExportDialog onClose={() => setDialog(undefined)} />}
     </section>
   );
 }

@@ -1,3 +1,6 @@
+/** Under which the text of the search box is kept. */
+export const SEARCH_KEY = "sessions search";
+
 export const titleOf = (session: { title: string | null }) => session.title ?? "Untitled session";
 
 export function lastWords({ lastMessage }: { lastMessage: { content: string } | null }) {

@@ -1,6 +1,6 @@
 import { useState } from "react";
 
-import { errorCode, isOutcomeUnknown } from "@/api/errors";
+import { errorCode, isIdTaken, isOutcomeUnknown } from "@/api/errors";
 
 import { Conflict } from "./Conflict";
 import type { Option } from "./fields";
@@ -26,8 +26,8 @@ interface Options<Stored extends Saved, Draft> {
   /** Gives nothing for what was deleted. Without it, `stored` counts as the latest, and a new thing can't be edited. */
   readLatest?: (id: string) => Promise<Stored | null | undefined>;
   /**
-   * Without a target it creates, and gives the new thing's id. `newId` is the same when a creation is repeated, so it
-   * is the id to ask the server for.
+   * Without a target it creates. `newId` stays the same when a creation is repeated, so it is the id to ask the server
+   * for. If the server picks the id, `write` gives it.
    */
   write: (
     values: Draft,
@@ -86,13 +86,14 @@ export function useEditor<Stored extends Saved, Draft extends object>(options: O
     const unanswered = kept(`${key}:sent`) as { newId: string; values: Draft } | undefined;
     const { newId, values } = unanswered ?? { newId: randomId(), values: withEdits(toDraft(), keptEdits<Draft>(key)) };
     keep(`${key}:sent`, { newId, values });
-    let id;
+    let id = newId;
     try {
       const made = await write(values, undefined, { newId, changed: () => true });
-      id = typeof made === "string" ? made : newId;
+      if (typeof made === "string") id = made;
     } catch (error) {
-      if (!isOutcomeUnknown(error)) keep(`${key}:sent`, undefined);
-      throw error;
+      if (isOutcomeUnknown(error)) throw error;
+      keep(`${key}:sent`, undefined);
+      if (!isIdTaken(error)) throw error;
     }
     keep(`${key}:sent`, undefined);
     if (cancelled.aborted) return { id, values };
@@ -144,10 +145,11 @@ export function useEditor<Stored extends Saved, Draft extends object>(options: O
     const settled = Object.fromEntries(clashing.map((name) => [name, winner[name]]));
     keepEdits(key, editsBetween(theirs, { ...draft, ...settled }));
   };
-  const describe = (value: unknown): string =>
-    Array.isArray(value)
-      ? value.map(describe).join(", ")
-      : (options.options?.find((option) => option.value === value)?.label ?? String(value));
+  function describe(value: unknown): string {
+    if (Array.isArray(value)) return value.map(describe).join(", ");
+    if (value instanceof Object) return Object.values(value).map(describe).join(" · ");
+    return options.options?.find((option) => option.value === value)?.label ?? String(value);
+  }
   const conflict = clashing.length > 0 && (
     <Conflict
       noun={noun}
@@ -170,7 +172,7 @@ export function useEditor<Stored extends Saved, Draft extends object>(options: O
       {conflict}
     </>
   );
-  return { draft, bind, form: { onSubmit: save, onCancel: cancel, notice } };
+  return { draft, bind, isNew: !stored, form: { onSubmit: save, onCancel: cancel, notice } };
 }
 
 /** `crypto.randomUUID` is missing on a page that is served over plain HTTP. */

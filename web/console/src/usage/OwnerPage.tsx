@@ -27,8 +27,9 @@ export function OwnerPage({ owner }: { owner: string }) {
 
   const { sessions, memories } = data;
   async function erase() {
-    const erased = (await eraseOwner()).data?.eraseOwner.sessions ?? 0;
-    showSuccess(`${owner} is erased, with ${count(erased, "session")}.`);
+    const erased = (await eraseOwner()).data?.eraseOwner;
+    if (!erased?.found) throw new Error(`There is no owner “${owner}”, so nothing was erased. Check the spelling.`);
+    showSuccess(`${owner} is erased, with ${count(erased.sessions, "session")}.`);
     navigate("/usage");
   }
   const eraser = (
