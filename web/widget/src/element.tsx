@@ -96,7 +96,7 @@ export class ChatElement extends HTMLElement {
       url: this.getAttribute("url") ?? new URL(".", SCRIPT_URL || location.href).href,
       agent: this.getAttribute("agent") || undefined,
       token: this.#token && (() => this.#token?.()),
-      remembersGuest: this.hasAttribute("remember-guest"),
+      remembersGuest: (this.getAttribute("remember-guest") ?? "false") !== "false",
     });
     return (
       <WordsContext.Provider value={wordsWith(this.#words ?? this.getAttribute("words"))}>

@@ -1,4 +1,4 @@
-import type { Answer, Interrupt } from "gql-server-client";
+import { type Answer, type Interrupt, questionOf } from "gql-server-client";
 import { Check, MessageCircleQuestion, ShieldQuestion } from "lucide-react";
 
 import { JsonBlock } from "@/markdown/CodeBlock";
@@ -26,7 +26,7 @@ export function InterruptCard({ interrupt }: { interrupt: Interrupt }) {
   const { store, isUser, customer } = useChat();
   const typed = useTyped(interrupt);
   const resolve = (answer: Answer) => store.resolve(interrupt.id, answer).then(typed.discard);
-  const Asking = interrupt.kind === "QUESTION" && fieldsOf(interrupt.request).toolServer ? ServerQuestion : Question;
+  const Asking = interrupt.kind === "QUESTION" && questionOf(interrupt).toolServer ? ServerQuestion : Question;
   const Body = interrupt.kind === "APPROVAL" ? Approval : interrupt.kind === "AUTHORIZATION" ? SignIn : Asking;
   return (
     <section className="interrupt" aria-label="Waiting for you" tabIndex={-1}>
@@ -38,11 +38,6 @@ export function InterruptCard({ interrupt }: { interrupt: Interrupt }) {
 
 /** `request` is free-form: an outside agent chooses its keys. */
 const fieldsOf = (value: unknown) => Object(value) as Record<string, unknown>;
-
-function wordsOf({ request }: Interrupt) {
-  const { question, message, title } = fieldsOf(request);
-  return [question, message, title].find((value) => typeof value === "string");
-}
 
 /** To the server, null means that nothing was edited, and it would run the original. */
 function parseArguments(text: string) {
@@ -56,7 +51,7 @@ function Approval({ interrupt, typed, resolve }: Props) {
   const { value: edited, onChange: setEdited } = typed.bind("arguments");
   const { store, role, isUser, customer } = useChat();
   const call = interrupt.toolCall;
-  const words = wordsOf(interrupt);
+  const words = questionOf(interrupt).text;
   // An ACP agent offers options, and can't take edited arguments.
   const editable = call && !fieldsOf(interrupt.request).options;
   const approve = async () =>
@@ -111,9 +106,8 @@ function Question({ interrupt, typed, resolve }: Props) {
   const { value: response, onChange: setResponse } = typed.bind("response");
   const { store } = useChat();
   const isTool = interrupt.kind === "CLIENT_TOOL";
-  const words = wordsOf(interrupt);
-  const { schema } = fieldsOf(interrupt.request);
-  const wantsJson = schema != null && fieldsOf(schema).type !== "string";
+  const { text: words, schema } = questionOf(interrupt);
+  const wantsJson = schema !== undefined;
   const answer = () => resolve({ response: wantsJson ? parseJson(response, "Your answer") : response });
   return (
     <Form submitLabel="Answer" onSubmit={answer} onCancel={() => store.dismiss(interrupt.id).then(typed.discard)}>
