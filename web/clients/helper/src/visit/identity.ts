@@ -1,6 +1,6 @@
-import { baseOf, createApi } from "../api.js";
-import { ChatError } from "../errors.js";
-import { Visitor, type VisitorQuery } from "../generated.js";
+import { baseOf, createApi, fetchJson } from "../api.js";
+import { asChatError, ChatError, errorOf, isPassing } from "../errors.js";
+import { ClaimGuest, Visitor, type VisitorQuery } from "../generated.js";
 import { type Kept, kept } from "./kept.js";
 
 export interface VisitOptions {
@@ -27,8 +27,14 @@ export interface Identity {
 }
 
 /** Returns a function that finds out whose token it is given, or who a visitor without one is. */
-export function createIdentify({ url, agent: handle }: VisitOptions): (token: string | undefined) => Promise<Identity> {
+export function createIdentify({ url, agent: handle, token: tokenFunction, remembersGuest }: VisitOptions) {
   const guestsUrl = new URL("guests", baseOf(url));
+  const guestStorage = remembersGuest ? "localStorage" : "sessionStorage";
+  const guestToken = kept(guestStorage, guestsUrl, "token");
+  const guestSessionId = kept(guestStorage, guestsUrl, "session", handle);
+  let issuing: Promise<string> | undefined;
+  /** Each guest whose token has ended is followed by another person. */
+  let endedGuests = 0;
 
   async function read(token: string | undefined) {
     // Over HTTP, which tells why a request failed, and does not wait for the server to come back.
@@ -38,7 +44,61 @@ export function createIdentify({ url, agent: handle }: VisitOptions): (token: st
     return { who, agent, sessionId: kept("localStorage", guestsUrl, who, handle) };
   }
 
-  return read;
+  async function user(token: string): Promise<Identity> {
+    const identity = await read(token);
+    const guest = guestToken.get();
+    const refusal = guest && (await refusalOf(createApi({ url, token }).mutate(ClaimGuest, { token: guest })));
+    // Any other refusal is for good, as when the guest has expired, and must not keep the user from their chat.
+    if (refusal && isPassing(refusal)) throw refusal;
+    if (guest && !refusal) identity.sessionId.set(guestSessionId.get() ?? identity.sessionId.get());
+    if (guest) endGuest();
+    return identity;
+  }
+
+  async function anonymous(): Promise<Identity> {
+    const { agents = [] } = await fetchJson<{ agents: (VisitedAgent & { handle: string })[] }>(guestsUrl);
+    const agent = agents.find((each) => !handle || each.handle.toLowerCase() === handle.toLowerCase());
+    if (agent) return guest(agent);
+    try {
+      return await read(undefined);
+    } catch (thrown) {
+      // The server has just answered, so a network error is the browser's refusal of this origin.
+      if (!["UNAUTHENTICATED", "NETWORK"].includes(asChatError(thrown).code)) throw thrown;
+      const noGuests = `[auth.guests] does not name ${handle ? `the agent “${handle}” and ` : ""}${location.origin}`;
+      if (tokenFunction) throw new ChatError(`The token function returned nothing, and ${noGuests}.`, "SIGNED_OUT");
+      throw notSetUp(`The server needs a token. The chat has no token function, and ${noGuests}.`);
+    }
+  }
+
+  async function guest(agent: VisitedAgent): Promise<Identity> {
+    const held = guestToken.get();
+    const refusal = held && (await refusalOf(read(held)));
+    if (refusal && refusal.code !== "UNAUTHENTICATED") throw refusal;
+    if (refusal) endGuest();
+    return {
+      who: `guest ${endedGuests}`,
+      agent,
+      sessionId: guestSessionId,
+      guestToken: async () => guestToken.get() ?? (issuing ??= issue().finally(() => (issuing = undefined))),
+    };
+  }
+
+  async function issue() {
+    const { token, errors } = await fetchJson<{ token: string }>(guestsUrl, { method: "POST" });
+    if (!token) throw errorOf(errors);
+    guestToken.set(token);
+    return token;
+  }
+
+  function endGuest() {
+    guestToken.set(undefined);
+    guestSessionId.set(undefined);
+    endedGuests++;
+  }
+
+  return (token: string | undefined) => (token ? user(token) : anonymous());
 }
 
 const notSetUp = (message: string) => new ChatError(message, "NOT_SET_UP");
+
+const refusalOf = (request: Promise<unknown>) => request.then(() => undefined, asChatError);

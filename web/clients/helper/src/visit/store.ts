@@ -62,6 +62,7 @@ export function createVisit(options: VisitOptions): VisitStore {
       const state = store.getState();
       if (visitor?.identity.who === identity.who) visitor.token = token;
       else {
+        // A guest who signs in, or whose token ends, is still the one who was typing.
         // Not at once, because a message that waits for this check has yet to return to the draft.
         if (visitor?.identity.guestToken && state.status === "ready") setTimeout(takeDraft, 0, state.session);
         visitor = { identity, client: clientFor(identity), token };
@@ -76,10 +77,9 @@ export function createVisit(options: VisitOptions): VisitStore {
     }
   }
 
-  /** A guest who signs in, or whose token ends, is still the one who was typing. */
   function takeDraft(from: SessionStore) {
     const state = store.getState();
-    if (state.status !== "ready") return;
+    if (state.status !== "ready" || state.session === from) return;
     state.session.setDraft(from.getState().draft);
     state.session.setDraftFiles(from.getState().draftFiles);
   }
@@ -108,8 +108,12 @@ export function createVisit(options: VisitOptions): VisitStore {
         const earlier = before;
         const { id, status, error } = (before = session.getState());
         if (id !== earlier.id) identity.sessionId.set(id);
-        if (status === "gone") startOver();
-        else if (error !== earlier.error && error?.code === "UNAUTHENTICATED") void check();
+        if (status === "gone") {
+          startOver();
+          takeDraft(session);
+          // Its owner may have gone with it.
+          void check();
+        } else if (error !== earlier.error && error?.code === "UNAUTHENTICATED") void check();
       }),
       client.connection.subscribe(() => void (client.connection.getState() === "refused" && check())),
     ];
