@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import AsyncGenerator
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import strawberry
@@ -302,7 +303,7 @@ async def test_an_admins_nested_field_is_refused_on_the_compiled_path():
     operation = await engine.prepare("{ row { secret } }")
     assert operation.is_plain
     for scope, expected in ((Scope.admin("t"), b'"secret":"s"'), (Scope("t", "ann"), b'"FORBIDDEN"')):
-        assert expected in await engine.execute(operation, None, SimpleNamespace(scope=scope))
+        assert expected in await engine.execute(operation, None, SimpleNamespace(scope=scope, loaders=Mock()))
 
 
 def test_only_an_apps_own_resolvers_leave_the_compiled_path():

@@ -3,7 +3,7 @@
 import json
 import random
 
-from gql_server.conversations.sessions.messages import narrow_messages
+from gql_server.storage.db.database import Database
 from gql_server.testing.model import Reasoning, ToolCall
 from tests.support.conversation import Conversation, create_agent
 
@@ -55,27 +55,37 @@ async def test_part_events_rebuild_the_reply_from_a_fraction_of_the_bytes(server
     assert sum(map(len, seen_by_old)) > 2 * sum(map(len, seen))
 
 
-async def buffers_read(db, columns):
+async def buffers_read(server, monkeypatch, query):
     """By the second of two reads, since the first also reads the catalog."""
-    async with db.transaction() as tx:
-        for _ in range(2):
-            [plan] = json.loads(
-                await tx.fetchval(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT {columns} FROM messages")
-            )
-    return plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
+    statements, total = [], 0
+    with monkeypatch.context() as patch:
+        for name in ("fetch", "fetchval"):
+
+            def noting(db, sql, *args, read=getattr(Database, name)):  # noqa: B008
+                statements.append((sql, args))
+                return read(db, sql, *args)
+
+            patch.setattr(Database, name, noting)
+        await server.data(query)
+    async with server.backend.db.transaction() as tx:
+        for sql, args in [statement for statement in statements if "FROM messages" in statement[0]]:
+            for _ in range(2):
+                [plan] = json.loads(await tx.fetchval(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}", *args))
+            total += plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
+    return total
 
 
-async def test_postgres_reads_a_streaming_replys_tool_results_only_if_they_are_selected(server, chat):
+async def test_postgres_reads_a_streaming_replys_tool_results_only_if_they_are_selected(server, chat, monkeypatch):
     noise = random.Random(1)
     calls = [
         {"toolCall": {"toolCallId": f"{n}", "name": "read", "result": noise.randbytes(9_000).hex()}} for n in range(49)
     ]
     await chat.append("ASSISTANT", "So far", parts=calls, state="STREAMING")
-    reads = {}
-    for selection in ("id state", "content revision", "parts status text", "parts result"):
-        reads[selection] = await buffers_read(server.backend.db, narrow_messages(frozenset(selection.split()))[0])
-    assert (
-        reads["id state"] <= reads["content revision"] == reads["parts status text"] < 20 < 100 < reads["parts result"]
-    )
+    calls_with = "parts {{ ... on ToolCallPart {{ {} }} }}".format
+    plain, text, status, result = [
+        await buffers_read(server, monkeypatch, f"{{ messages {{ nodes {{ {selection} }} }} }}")
+        for selection in ("id state", "content revision", calls_with("status"), calls_with("result"))
+    ]
+    assert 0 < plain <= text == status < 20 < 100 < result
     read = await server.data("{ messages { nodes { content parts { ... on ToolCallPart { status } } } } }")
     assert read["messages"]["nodes"] == [{"content": "So far", "parts": [*[{"status": "SUCCEEDED"}] * 49, {}]}]

@@ -1,6 +1,6 @@
 """Reads of sessions and messages, as a caller may see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Literal
@@ -12,7 +12,7 @@ from gql_server.base.search_terms import query_spellings
 from gql_server.base.values import Json
 from gql_server.catalog.reports.labels import LabelCount
 from gql_server.catalog.reports.sums import Selection
-from gql_server.conversations.sessions.messages import MESSAGE_COLUMNS, load_messages
+from gql_server.conversations.sessions.messages import COLUMNS_WITHOUT_CALL_DATA, MESSAGE_COLUMNS, load_messages
 from gql_server.conversations.sessions.rows import MESSAGES, SESSIONS, Message, Rating, Role, Session, SessionStatus
 from gql_server.conversations.sessions.visibility import message_condition
 from gql_server.storage.db.cursors import SortKey, by_id, by_number, by_time
@@ -35,6 +35,8 @@ def visible_messages(scope: Scope) -> Where:
 
 sessions_by_id = Lookup(SESSIONS, partial(in_scope, "sessions"), "id")
 messages_by_id = Lookup(MESSAGES, visible_messages, "session_id", MESSAGE_COLUMNS, load_messages)
+# A follower reads a streaming reply again at each of its steps.
+messages_without_call_data = replace(messages_by_id, columns=COLUMNS_WITHOUT_CALL_DATA)
 
 
 def _session_order(name: str, column: str, *, descending: bool) -> Order[Session]:

@@ -21,6 +21,8 @@ from gql_server.storage.db.database import Reader
 _LIVE = """CASE WHEN messages.state = 'STREAMING'
     THEN live_message(messages.tenant_id, messages.session_id, messages.id, messages.folded_through, {}) END"""
 MESSAGE_COLUMNS = f"{MESSAGES.columns}, {_LIVE.format(True)}"
+CALL_DATA = ("arguments", "result")
+COLUMNS_WITHOUT_CALL_DATA = f"{MESSAGES.columns}, {_LIVE.format(False)}"
 
 
 def _apply_deltas(message: Message, live: Json) -> None:

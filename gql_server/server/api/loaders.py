@@ -38,11 +38,13 @@ class Loaders:
     A read is a function `(db, scope, distinct keys, *options) -> {key: value}`, and its options must be hashable.
     """
 
-    __slots__ = ("_batches", "_db", "_latest", "_reading", "_scope", "session_reads")
+    __slots__ = ("_batches", "_db", "_latest", "_reading", "_scope", "session_reads", "stand_ins")
 
     def __init__(self, db: Reader, scope: Scope, session_reads: SessionReads | None = None) -> None:
         # For a caller whose reads are on record.
         self.session_reads = session_reads
+        # For a read: a cheaper one that gives all that this request needs of it.
+        self.stand_ins: Mapping[object, Any] = {}
         self._db = db
         self._scope = scope
         # Those whose read has not begun.
@@ -71,7 +73,7 @@ class Loaders:
         self, read: Callable[[Reader, Scope, list[str]], Awaitable[Mapping[str, Value]]], ids: list[str]
     ) -> Awaitable[list[Value]]:
         """Loads those that exist, in the order of their ids."""
-        return self.get(_read_each, tuple(ids), read)
+        return self.get(_read_each, tuple(ids), self.stand_ins.get(read, read))
 
     def parts(self, message: Message) -> Awaitable[list[Part]]:
         """Loads a message's parts, as the caller is shown them."""
@@ -98,6 +100,7 @@ class Loaders:
             await asyncio.wait([earlier])
         (read, options), lookups = batch, self._batches.pop(batch)
         try:
+            read = self.stand_ins.get(read, read)
             found = await read(self._db, self._scope, list({lookup[0]: None for lookup in lookups}), *options)
             if self.session_reads:
                 await self.session_reads.of_rows(found.values())

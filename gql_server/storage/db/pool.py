@@ -10,7 +10,7 @@ import asyncpg
 
 from gql_server.storage.db.away import TenantAway
 from gql_server.storage.db.faults import Faults
-from gql_server.storage.db.shares import Shares, borrower, take_place
+from gql_server.storage.db.shares import Shares, borrower
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
@@ -18,6 +18,8 @@ _Held: TypeAlias = list[tuple[Shares, Hashable]]
 
 _IDLE_SECONDS = 300
 _ANSWER_SECONDS = 2
+# An export with files holds two connections at once.
+_SMALLEST_SHARE = 2
 
 
 def _give_back(held: _Held) -> None:
@@ -35,8 +37,9 @@ class ConnectionPool:
         self.away_tenants: frozenset[str] = frozenset()
         self._connect = connect
         self._wait_seconds = wait_seconds
-        self._places = asyncio.Semaphore(size)
-        self._user_shares, self._tenant_shares = Shares(size // 2), Shares(size - size // 4)
+        self._places = Shares(size)
+        self._user_shares = Shares(max(size // 2, _SMALLEST_SHARE))
+        self._tenant_shares = Shares(max(size - size // 4, _SMALLEST_SHARE))
         # Each with the shares in which its borrower holds a place.
         self._lent: dict[Connection, _Held] = {}
         # Each with the time of its return. The newest is lent first, so that a surplus grows old and is closed.
@@ -57,15 +60,11 @@ class ConnectionPool:
         deadline = asyncio.get_running_loop().time() + self._wait_seconds
         held: _Held = []
         try:
-            for shares, key in self._shares_of_borrower():
-                await shares.take(key, deadline)
+            for shares, key in (*self._shares_of_borrower(), (self._places, None)):
+                if not shares.take_if_free(key):
+                    await shares.wait_for_place(key, deadline)
                 held.append((shares, key))
-            await take_place(self._places, deadline)
-            try:
-                connection = self._take_idle() or await self._open(deadline)
-            except BaseException:
-                self._places.release()
-                raise
+            connection = self._take_idle() or await self._open(deadline)
         except BaseException:
             _give_back(held)
             raise
@@ -74,7 +73,6 @@ class ConnectionPool:
 
     def release(self, connection: Connection) -> None:
         _give_back(self._lent.pop(connection))
-        self._places.release()
         now = time.monotonic()
         if connection.is_closed() or connection.is_in_transaction():
             connection.terminate()

@@ -8,7 +8,7 @@ from graphql.execution.values import VariableValues
 from gql_plan import ResultTooLarge
 from gql_server.server.api.context import Context, SubjectGone
 from gql_server.server.api.execution.errors import encode_result
-from gql_server.server.api.execution.info import BuiltInInfo, Extras
+from gql_server.server.api.execution.info import Extras
 from gql_server.server.api.execution.operation import Operation
 from gql_server.storage.feed.entries import Entry
 
@@ -29,7 +29,7 @@ async def execute_batch(
     context = make_context()
     if reads := context.loaders.session_reads:
         await reads.of_events(entries)
-    info, limits = BuiltInInfo(context, Extras()), context.backend.config.limits
+    info, limits = operation.info(context, Extras()), context.backend.config.limits
     items = min(_OBJECTS // len(entries), limits.query_cost)
     characters = min(_CHARACTERS // len(entries), limits.response_characters)
 

@@ -23,7 +23,7 @@ def check_input(value: Any, type_: GraphQLInputType, name: str, limits: Limits) 
     elif isinstance(type_, GraphQLList):
         for item in value:
             check_input(item, type_.of_type, name, limits)
-    else:
+    elif not (type(value) is str and is_storable(value)):
         _check_json(value, name, limits)
 
 

@@ -28,6 +28,8 @@ from gql_plan import Bindings, Convert, Plan, Result, ResultTooLarge
 from gql_server.base.config import MIB, Limits
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.scope import Scope
+from gql_server.conversations.sessions.listing import messages_by_id, messages_without_call_data
+from gql_server.conversations.sessions.messages import CALL_DATA
 from gql_server.server.api.auditing import SessionReads
 from gql_server.server.api.context import Context
 from gql_server.server.api.execution.adapter import definition_of, is_built_in, is_plain_document
@@ -48,6 +50,7 @@ _SHORT_LISTS = 200
 # A query may be costly if it can return more objects. It is if it reads more pages apart, or counts a search's matches.
 _COSTLY_OBJECTS = 10_000
 _COSTLY_PAGES = 25
+_WITHOUT_CALL_DATA: dict[object, Any] = {messages_by_id: messages_without_call_data}
 
 
 class Operation:
@@ -59,6 +62,7 @@ class Operation:
         self.plan = Plan(schema, self.document, node, bindings)
         self._limits = limits
         self.is_plain = is_plain_document(schema, self.document)
+        self._may_read_calls = not self.is_plain or any(name in query for name in CALL_DATA)
         self.cost = Cost(self.plan)
         self.has_costly_reads = self.cost.pages > _COSTLY_PAGES or self.cost.counts_matches
         # Whether it has given anybody a large result.
@@ -105,6 +109,12 @@ class Operation:
             )
         return values
 
+    def info(self, context: Context, extras: Extras) -> BuiltInInfo:
+        """Prepares a context for an execution."""
+        if not (self._may_read_calls or extras.middleware):
+            context.loaders.stand_ins = _WITHOUT_CALL_DATA
+        return BuiltInInfo(context, extras)
+
     async def run(
         self,
         variables: VariableValues,
@@ -117,7 +127,7 @@ class Operation:
         if event is not None and (reads := context.loaders.session_reads):
             await reads.of_events([event])
         try:
-            info = BuiltInInfo(context, extras)
+            info = self.info(context, extras)
             result = await self.plan.execute(
                 variables, info, event, max_items=objects, max_characters=characters, convert=convert
             )

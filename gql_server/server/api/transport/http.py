@@ -1,5 +1,6 @@
 """GraphQL over HTTP."""
 
+import time
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -22,6 +23,8 @@ JSON_TYPES = {
     b"application/*": JSON,
     b"*/*": JSON,
 }
+
+_AT_ONCE_SECONDS = 0.001
 
 Headers = dict[bytes, bytes]
 
@@ -61,14 +64,14 @@ async def serve_request(service: ApiResources, headers: Headers, scope: Scope, r
 
     limit = service.backend.config.limits.request_bytes
     auth = AuthHeaders.of_request(scope["headers"])
-    # Once before the body, which a stranger should not get to send, and again after, for it may take any time.
-    if method == "POST":
-        await service.authenticator.authenticate(auth)
+    # Before the body, which a stranger should not get to send, and again if that was not there at once.
+    caller, checked_at = await service.authenticator.authenticate(auth), time.monotonic()
     try:
         request = await _query_string(scope) if method == "GET" else await read_json_body(headers, receive, limit)
     except LimitExceeded as error:
         raise Refusal(400, error) from None
-    caller = await service.authenticator.authenticate(auth)
+    if time.monotonic() - checked_at > _AT_ONCE_SECONDS:
+        caller = await service.authenticator.authenticate(auth)
     params = read_params(request)
 
     status = 200

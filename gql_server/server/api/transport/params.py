@@ -1,7 +1,6 @@
 """What a client asks for, in the shape that every transport shares."""
 
 import json
-from functools import partial
 from typing import Any, NamedTuple
 
 from gql_server.base.errors import BadInput, LimitExceeded
@@ -24,7 +23,12 @@ def _parse_int(digits: str) -> int:
 
 # Not orjson, which fails on NaN and lone surrogates: the engine names the argument that holds one, and a socket's other
 # operations go on.
-_loads = partial(json.loads, parse_int=_parse_int)
+_DECODER = json.JSONDecoder(parse_int=_parse_int)
+
+
+def _loads(text: str | bytes | bytearray) -> Any:
+    """As `json.loads`, which would make a new decoder each time."""
+    return _DECODER.decode(text if isinstance(text, str) else text.decode(json.detect_encoding(text), "surrogatepass"))
 
 
 async def parse_json(text: str | bytearray, what: str) -> Any:
