@@ -18,6 +18,7 @@ from tests.support.conversation import Conversation, create_agent, mutate
 from tests.support.desk import Desk, read, waiting_interrupt
 from tests.support.servers import Server
 from tests.support.tasks import in_own_task
+from tests.support.world import create
 
 SAID = "messages { nodes { role fromStaff content } }"
 
@@ -66,6 +67,14 @@ async def test_an_admin_never_writes_as_the_customer(console, start_server, mode
     await console.send("Hello")
     await expect(console.message("Noted.")).to_be_visible()
 
+    # Without authentication, a customer's session has the admin's owner. Asking for a person tells them apart.
+    asking = await Conversation.start(desk.admin, agentIds=[desk.agent_id])
+    await console.open(desk.server.url, f"/sessions/{asking.id}")
+    await expect(console.message("Noted.")).to_have_count(0)
+    await expect(page.get_by_text("You write as the user")).to_be_visible()
+    await asking.ask("human")
+    await expect(page.get_by_text("You write as staff (alex)")).to_be_visible()
+
 
 async def test_staff_read_branches_runs_and_the_customers_view_and_change_nothing(console, start_server, model):
     rule = {"tool": "refund", "when": {"required": ["order"]}, "then": "staff"}
@@ -80,7 +89,7 @@ async def test_staff_read_branches_runs_and_the_customers_view_and_change_nothin
     await chat.finish()
     model.reply("No idea.")
     rated = (await chat.ask("When will it come?"))["messages"]["nodes"][-1]["id"]
-    await mutate(desk.ada, "rateMessage", id=rated, rating="DOWN", comment="Rude")
+    await create(desk.ada, "rateMessage", "message", id=rated, rating="DOWN", comment="Rude")
     await chat.ask("That is no help.")
     for text in ("Soon.", "In three days."):
         model.reply(text)

@@ -106,7 +106,7 @@ export function Chat({ id, messageId, isEmbedded = false }: ChatProps) {
               onSend={() => send()}
               onSteer={activeRun?.status === "RUNNING" && !staffReply.isOn ? () => send("STEER") : undefined}
             >
-              {staffReply.isOn ? <span className="hint truncate">{staffReply.signature}</span> : undefined}
+              {role === "USER" ? undefined : <span className="hint truncate">{staffReply.signature}</span>}
             </Composer>
           )}
         </div>

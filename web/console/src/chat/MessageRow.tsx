@@ -3,6 +3,7 @@ import { FlaskConical, Pencil, RefreshCw, Settings2 } from "lucide-react";
 import { memo, use } from "react";
 import { useLocation } from "wouter";
 
+import { stepHref } from "@/experiments/steps";
 import { Avatar } from "@/ui/Avatar";
 import { IconButton } from "@/ui/Button";
 import { Time } from "@/ui/Time";
@@ -118,7 +119,7 @@ function Reply({ message }: { message: Message }) {
             <IconButton
               icon={FlaskConical}
               label="Make a case"
-              onClick={() => navigate(`/agents/${agent.id}/improve/cases/${message.id}`)}
+              onClick={() => navigate(stepHref(agent.id, "cases", message.id))}
             />
           )}
         </MessageActions>

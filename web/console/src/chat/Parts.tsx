@@ -77,7 +77,7 @@ function ToolCall({ call, paused }: { call: PartOf<"ToolCallPart">; paused: bool
   const aside = (
     <>
       {progress && <span className="hint truncate">{progress}</span>}
-      {approval && <span className="hint truncate">{decisionText(approval)}</span>}
+      {approval?.resolvedBy && <span className="hint truncate">{decisionText(approval)}</span>}
       {status}
     </>
   );

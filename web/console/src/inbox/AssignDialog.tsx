@@ -7,6 +7,7 @@ import { useSubject } from "@/shell/viewer";
 import { Dialog } from "@/ui/Dialog";
 import { TextField } from "@/ui/fields";
 import { Form } from "@/ui/Form";
+import { Settling } from "@/ui/Settling";
 
 /** It replaces only the assignee that it has named, so a colleague's claim is never undone unseen. */
 export function AssignDialog({ id, onClose }: { id: string; onClose: () => void }) {
@@ -17,17 +18,19 @@ export function AssignDialog({ id, onClose }: { id: string; onClose: () => void 
   const save = () => assign({ variables: { id, assignee: name.trim() || null, replacing } }).then(onClose);
   return (
     <Dialog title="Assign this session" onClose={onClose}>
-      <Form submitLabel={name.trim() ? "Assign" : "Unassign"} onSubmit={save} onCancel={onClose}>
-        <p className="muted" role="status">
-          {data ? `${replacing ?? "Nobody"} looks after it at present.` : "Looking up who has it…"}
-        </p>
-        <TextField
-          label="Assignee"
-          hint="Your name, or a colleague’s as they sign in. Leave it empty to free the session."
-          value={name}
-          onChange={setName}
-        />
-      </Form>
+      <Settling subject={replacing ?? ""}>
+        <Form submitLabel={name.trim() ? "Assign" : "Unassign"} onSubmit={save} onCancel={onClose}>
+          <p className="muted" role="status">
+            {data ? `${replacing ?? "Nobody"} looks after it at present.` : "Looking up who has it…"}
+          </p>
+          <TextField
+            label="Assignee"
+            hint="Your name, or a colleague’s as they sign in. Leave it empty to free the session."
+            value={name}
+            onChange={setName}
+          />
+        </Form>
+      </Settling>
     </Dialog>
   );
 }

@@ -50,7 +50,11 @@ export function InboxList({ inbox: { people, approvals, takenOver }, currentId, 
           </Row>
         ))}
       </Group>
-      <Group title="Waiting for an answer" list={approvals} onMore={() => onMore("approvals")}>
+      <Group
+        title={approvals.nodes.every(({ kind }) => kind === "APPROVAL") ? "Approvals" : "Approvals and questions"}
+        list={approvals}
+        onMore={() => onMore("approvals")}
+      >
         {approvals.nodes.map((each) => (
           <Row key={each.id} session={each.run.session} currentId={currentId} time={<Waited since={each.createdAt} />}>
             <span className="session-line">

@@ -33,20 +33,26 @@ export function StaffBar({ session, isPreviewing, onPreview, onWriteAsUser }: St
     <section className="staff-bar" aria-label="Staff" data-previewing={isPreviewing}>
       <p role="status">
         <strong className="truncate">{isPreviewing ? `As ${session.owner} sees it` : whose}</strong>
-        <span className="hint truncate">
+        <span className="hint">
           {isPreviewing ? "Only for reading" : assignee === undefined ? answers : `${answers} · ${assigned}`}
         </span>
       </p>
       <div className="buttons">
         {session.owner && (
-          <Button icon={Eye} role="switch" aria-checked={isPreviewing} onClick={() => onPreview(!isPreviewing)}>
+          <Button
+            icon={Eye}
+            title="See it as its customer does"
+            role="switch"
+            aria-checked={isPreviewing}
+            onClick={() => onPreview(!isPreviewing)}
+          >
             <span className="wide-label">Customer’s view</span>
           </Button>
         )}
         {!isPreviewing && (
           <>
             {onWriteAsUser && <Button onClick={onWriteAsUser}>Write as the user</Button>}
-            <Button icon={UserRound} onClick={assign}>
+            <Button icon={UserRound} title="Choose who looks after it" onClick={assign}>
               <span className="wide-label">Assign</span>
             </Button>
             <TakeoverButton session={session} />

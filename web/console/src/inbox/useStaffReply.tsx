@@ -1,6 +1,7 @@
 import { useReactiveVar } from "@apollo/client/react";
 import type { SessionState } from "gql-server-client";
 import { useEffect } from "react";
+import { useLocation } from "wouter";
 
 import type { ChatScope } from "@/chat/useChat";
 import { useSubject } from "@/shell/viewer";
@@ -12,16 +13,20 @@ import { outbox, sendInTurn } from "./staffOutbox";
 import { TakeOverDialog } from "./TakeOverDialog";
 
 /**
- * In someone else's session, all that is typed is a reply from staff. In an admin's own, that holds from a takeover
- * until they choose to write as the user again, so a hand-back never changes whose words a draft is.
+ * In someone else's session, all that is typed is a reply from staff. An admin's own may be a customer's too, as when
+ * authentication is off. So once it asks for staff or is taken over, the same holds until they choose otherwise, and
+ * a hand-back never changes whose words a draft is.
  */
 export function useStaffReply({ id = "", session }: SessionState, { store, role, isUser, customer }: ChatScope) {
   const subject = useSubject();
   const isTakenOver = role !== "USER" && Boolean(session?.takenOver);
-  const [wasTakenOver = false, setWasTakenOver] = useKept<true>(`staff reply:${id}`);
+  const [path] = useLocation();
+  const [writesAs, setWritesAs] = useKept<"staff" | "user">(`writes as:${id}`);
+  const isWanted = role !== "USER" && (Boolean(session?.needsStaff) || path.startsWith("/inbox"));
+  const isOn = !isUser || isTakenOver || (writesAs ? writesAs === "staff" : isWanted);
   useEffect(() => {
-    if (isTakenOver && isUser) setWasTakenOver(true);
-  }, [isTakenOver, isUser, setWasTakenOver]);
+    if (isOn && isUser) setWritesAs("staff");
+  }, [isOn, isUser, setWritesAs]);
 
   async function sendDraft() {
     const { draft: content, draftFiles: files } = store.getState();
@@ -41,9 +46,11 @@ export function useStaffReply({ id = "", session }: SessionState, { store, role,
   }
 
   return {
-    isOn: !isUser || isTakenOver || wasTakenOver,
-    turnOff: isUser && !isTakenOver ? () => setWasTakenOver(undefined) : undefined,
-    signature: `You write ${customer && `to ${customer} `}as staff${subject && ` (${subject})`}`,
+    isOn,
+    turnOff: isUser && !isTakenOver ? () => setWritesAs("user") : undefined,
+    signature: isOn
+      ? `You write ${customer && `to ${customer} `}as staff${subject && ` (${subject})`}`
+      : "You write as the user. Start with @handle to address an agent or a team",
     sendingCount: useReactiveVar(outbox).filter(({ sessionId }) => sessionId === id).length,
     send,
   };
