@@ -177,8 +177,9 @@ async def record_effects(change: SessionChange, calls: Sequence[CallPart], *, se
 
 
 async def _store_effects(change: SessionChange, calls: Sequence[CallPart], *, settled: bool) -> None:
-    change.session.has_effects = True
-    change.tx.put(SESSIONS, change.session)
+    if not change.session.has_effects:
+        change.session.has_effects = True
+        change.tx.put(SESSIONS, change.session)
     ids = [call.id for call in calls]
     sql = "SELECT record_effects($1, $2, $3, $4)"
     await change.tx.fetch(sql, change.session.tenant_id, calls[0].message_id, ids, settled)

@@ -148,7 +148,7 @@ StreamedPart = TextPart | ReasoningPart | CommandPart
 
 
 def joined_text(parts: Iterable[Part]) -> str:
-    return "".join(part.text for part in parts if isinstance(part, TextPart))
+    return "".join([part.text for part in parts if isinstance(part, TextPart)])
 
 
 def calls_among(parts: Iterable[Part]) -> list[ToolCallPart | CommandPart]:

@@ -36,7 +36,7 @@ class UserTurn:
 
     @property
     def text(self) -> str:
-        return "\n\n".join(part.text for part in self.parts)
+        return "\n\n".join([part.text for part in self.parts])
 
 
 @dataclass(slots=True)
@@ -70,7 +70,11 @@ def conversation_of(instructions: str, history: list[HistoryMessage], id_rule: r
     turns: list[UserTurn | AssistantTurn] = []
     used_ids: set[str] = set()
     for message in history:
-        if message.role == "ASSISTANT":
+        parts = message.parts
+        # Most of a long history is replies of one text, which need no sorting into steps.
+        if message.role == "ASSISTANT" and len(parts) == 1 and type(parts[0]) is TextPart and parts[0].text.strip():
+            _add_step(turns, Step([parts[0]]))
+        elif message.role == "ASSISTANT":
             for step in steps_of(message):
                 step.said = [part for part in step.said if not isinstance(part, TextPart) or part.text.strip()]
                 step.calls = [_sendable(call, id_rule, used_ids) for call in step.calls]
@@ -79,8 +83,8 @@ def conversation_of(instructions: str, history: list[HistoryMessage], id_rule: r
                 if step.files:
                     _add_user_text(turns, _TOOL_FILES, step.files)
         elif message.role == "SYSTEM":
-            system.append(joined_text(message.parts))
-        elif (text := joined_text(message.parts)).strip():
+            system.append(joined_text(parts))
+        elif (text := joined_text(parts)).strip():
             _add_user_text(turns, text, files_in(message))
         elif files := files_in(message):
             _add_user_text(turns, _ONLY_FILES, files)

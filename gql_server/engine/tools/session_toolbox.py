@@ -13,7 +13,7 @@ from gql_server.conversations.runs.run_guards import RunGuards
 from gql_server.conversations.sessions.rows import Session
 from gql_server.engine.tools.interface import Tool, ToolContext
 from gql_server.engine.tools.session_access import accessing
-from gql_server.engine.tools.tool_files import file_parameters, with_advice, with_files
+from gql_server.engine.tools.tool_files import Encoding, file_parameters, with_advice, with_files
 from gql_server.engine.tools.toolbox import Toolbox
 
 _T = TypeVar("_T")
@@ -35,18 +35,24 @@ class SessionToolbox:
         if not tool.other_names:  # a function takes a file only as a `ToolFile`
             parameters = {name: encoding for name, encoding in parameters.items() if encoding == "OBJECT"}
 
-        async def with_session(
-            step: Callable[[dict[str, Json], ToolContext], Awaitable[_T]],
-            arguments: dict[str, Json],
-            context: ToolContext,
-        ) -> _T:
-            with accessing(self._backend, run, context.call_id, guards, tool.spec.name) as access:
-                files = {
-                    name: await with_files(arguments[name], encoding, access.read_file)
-                    for name, encoding in parameters.items()
-                    if name in arguments
-                }
-                return await step(arguments | files, context)
-
+        with_session = partial(self._with_session, run, guards, tool.spec.name, parameters)
         spec = with_advice(tool.spec, parameters) if parameters else tool.spec
         return replace(tool, spec=spec, call=partial(with_session, tool.call), check=partial(with_session, tool.check))
+
+    async def _with_session(
+        self,
+        run: Run,
+        guards: RunGuards,
+        tool_name: str,
+        parameters: dict[str, Encoding],
+        step: Callable[[dict[str, Json], ToolContext], Awaitable[_T]],
+        arguments: dict[str, Json],
+        context: ToolContext,
+    ) -> _T:
+        with accessing(self._backend, run, context.call_id, guards, tool_name) as access:
+            files = {
+                name: await with_files(arguments[name], encoding, access.read_file)
+                for name, encoding in parameters.items()
+                if name in arguments
+            }
+            return await step(arguments | files, context)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
+import orjson
 from pydantic_core import CoreSchema, core_schema
 
 from gql_server.base.values import Json
@@ -55,7 +56,9 @@ def _with_variants(schema: Json) -> Iterator[dict[str, Json]]:
 
 def file_parameters(spec: ToolSpec) -> dict[str, Encoding]:
     """The parameters that can take a file or a list of files, and the form in which each does."""
-    properties = spec.parameters.get("properties")
+    properties, written = spec.parameters.get("properties"), orjson.dumps(spec.parameters)
+    if b'"format"' not in written and b'"contentEncoding"' not in written:  # as with most tools, in every run
+        return {}
     return {
         name: encoding
         for name, schema in (properties.items() if isinstance(properties, dict) else ())

@@ -62,11 +62,12 @@ def _messages(conversation: Conversation, source: str) -> Iterator[Json]:
             yield {"role": "user", "content": _user_content(turn)}
             continue
         # A model that reasons between calls needs the reasoning of that whole turn back, its last answer's too.
-        with_reasoning = any(step.calls for step in turn.steps)
+        with_reasoning = bool(turn.steps[0].calls)
         for step in turn.steps:
-            message = {"role": "assistant", "content": joined_text(step.said)}
-            calls = {"tool_calls": [_tool_call(call, source) for call in step.calls]} if step.calls else {}
-            yield message | calls | (_reasoning(step, source) if with_reasoning else {})
+            message: dict[str, Json] = {"role": "assistant", "content": joined_text(step.said)}
+            if step.calls:
+                message["tool_calls"] = [_tool_call(call, source) for call in step.calls]
+            yield message | _reasoning(step, source) if with_reasoning else message
             for call in step.calls:
                 yield {"role": "tool", "tool_call_id": call.call_id, "content": result_text(call)}
 

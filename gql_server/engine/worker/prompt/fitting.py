@@ -64,6 +64,8 @@ def size_of(messages: list[HistoryMessage]) -> int:
 
 def fit(messages: list[HistoryMessage], room: int) -> Fitted:
     """Replays the conversation's growth step by step, and shortens the oldest results each time that the room fills."""
+    if size_of(messages) <= room:
+        return Fitted(messages, {}, is_crowded=False)
     limits: dict[str, int] = {}
     # The long results that are still whole, oldest first: each part's id, and what shortening it would save.
     whole: deque[tuple[str, int]] = deque()
