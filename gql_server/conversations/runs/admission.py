@@ -75,9 +75,9 @@ async def admit_send(send: Send, target: SendTarget) -> None:
 
 
 def screen_send(screen: Screen, send: Send, target: SendTarget) -> Send:
-    """Gives the send as the guards of its agent let it pass. A schedule's message is the tenant's, and not judged."""
+    """Gives the send as the guards of its agent let it pass."""
     new, change, guards = send.new, target.change, target.addressee.guards
-    if not guards or send.trigger == "SCHEDULE":
+    if not guards:
         return send
     content = screen.passed(change, guards, new.content, "content")
     if not target.file_ids:

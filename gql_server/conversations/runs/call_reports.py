@@ -17,9 +17,9 @@ from gql_server.conversations.runs.pending_calls import (
     report_without_turn,
 )
 from gql_server.conversations.runs.rows import RUNS, Run
-from gql_server.conversations.runs.send_targets import Send
+from gql_server.conversations.runs.send_targets import Send, target_in
 from gql_server.conversations.runs.state import get_run, make_ready
-from gql_server.conversations.runs.turns import start_turn_in
+from gql_server.conversations.runs.turns import start_turn
 from gql_server.conversations.sessions.change import SessionChange, lock_session_of
 from gql_server.conversations.sessions.inputs import Enqueue, check_size
 from gql_server.conversations.sessions.messages import read_message
@@ -77,8 +77,9 @@ async def _start_report(change: SessionChange, pending: PendingCall, origin: Run
         sender=reply.sender,
         metadata={ENDED_CALLS: [pending.id]},
     )
+    send = Send(scope, report, "TOOL_RESULT")
     try:
-        started = await start_turn_in(change, Send(scope, report, "TOOL_RESULT"))
+        started = await start_turn(send, await target_in(change, send))
     except NotFound:
         return None
     run = tx.track(RUNS, started.run)

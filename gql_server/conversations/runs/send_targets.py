@@ -91,6 +91,12 @@ async def lock_target(backend: Backend, tx: Transaction, send: Send) -> SendTarg
     return SendTarget(change, addressee, over_budget, file_ids, replaced)
 
 
+async def target_in(change: SessionChange, send: Send) -> SendTarget:
+    """Makes a target of a session that is already locked, for a send without files that no budget refuses."""
+    addressee = await addressee_of(change.tx, send.authority, change.session, send.new.agent_id)
+    return SendTarget(change, addressee, None, [])
+
+
 async def _session_for_sender(
     backend: Backend, tx: Transaction, scope: Scope, new: Enqueue, addressee: Addressee
 ) -> SessionChange:

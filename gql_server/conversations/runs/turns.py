@@ -23,10 +23,7 @@ from gql_server.conversations.runs.send_targets import (
     target_from,
 )
 from gql_server.conversations.runs.state import join_queue, new_run
-from gql_server.conversations.sessions.addressing import (
-    Addressee,
-    addressee_of,
-)
+from gql_server.conversations.sessions.addressing import Addressee
 from gql_server.conversations.sessions.appending import repeated_message, set_text
 from gql_server.conversations.sessions.attachments import attach_files
 from gql_server.conversations.sessions.change import SessionChange
@@ -104,25 +101,11 @@ async def enqueue_message(backend: Backend, scope: Scope, new: Enqueue) -> Enque
         async with announcing_refusal(backend.db, backend.config), reporting_id_conflict():
             key = send if fits_a_group(send) else None
             screen = Screen(backend)
-            start = partial(_start_turn, backend, screen, send)
+            start = partial(_enqueue_unless_repeated, backend, screen, send)
             return await screen.run(partial(commit_in_group, backend.db, lock_targets, key, start))
 
 
-async def start_turn(backend: Backend, tx: Transaction, send: Send) -> Enqueued:
-    """Stores a message of the server's own making with its run, in the transaction of its cause."""
-    check_input(backend, send)
-    return await _start_turn(backend, Screen(backend), send, tx)
-
-
-async def start_turn_in(change: SessionChange, send: Send) -> Enqueued:
-    """Does what `start_turn` does, for a caller that already holds the session's lock."""
-    addressee = await addressee_of(change.tx, send.authority, change.session, send.new.agent_id)
-    target = SendTarget(change, addressee, None, [])
-    await admit_send(send, target)
-    return await _store_turn(send, target, None)
-
-
-async def _start_turn(
+async def _enqueue_unless_repeated(
     backend: Backend, screen: Screen, send: Send, tx: Transaction, locked: Record | None = None
 ) -> Enqueued:
     scope, new = send.scope, send.new
@@ -130,12 +113,19 @@ async def _start_turn(
     if sent and not locked and (repeated := await repeated_message(tx, scope, new.id, sent)):
         return await _first_result(tx, scope, repeated)
     target = target_from(backend, tx, locked) if locked else await lock_target(backend, tx, send)
+    return await start_turn(send, target, screen, sent)
+
+
+async def start_turn(
+    send: Send, target: SendTarget, screen: Screen | None = None, sent: SentInput | None = None
+) -> Enqueued:
+    """Admits a send to its locked session, and stores its message and its run.
+
+    A message of the server's own making meets no `screen` of guards, and has no `sent` input to recognise a repeat by.
+    """
     await admit_send(send, target)
-    screened = screen_send(screen, send, target)
-    return await _store_turn(screened, target, sent.hash_after(screen.rewriters) if sent else None)
-
-
-async def _store_turn(send: Send, target: SendTarget, input_hash: str | None) -> Enqueued:
+    if screen:
+        send = screen_send(screen, send, target)
     scope, new, change, addressee = send.scope, send.new, target.change, target.addressee
     if target.replaced:
         await switch_branch(change, target.replaced.parent_id, asked_by=scope)
@@ -156,7 +146,7 @@ async def _store_turn(send: Send, target: SendTarget, input_hash: str | None) ->
     message.model_context = new.model_context
     if target.replaced and new.model_context is None:
         message.model_context = target.replaced.model_context
-    message.input_hash = input_hash
+    message.input_hash = sent.hash_after(screen.rewriters) if screen and sent else None
     parts = message.parts = set_text(message, new.content) if new.content else []
     await attach_files(change, message, target.file_ids)
     change.put_message(message, parts)

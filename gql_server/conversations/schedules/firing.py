@@ -8,7 +8,8 @@ from gql_server.base.errors import PASSING_FAULTS, ApiError
 from gql_server.base.scope import Scope
 from gql_server.catalog.usage.budgets import announcing_refusal
 from gql_server.conversations.backend import Backend
-from gql_server.conversations.runs.send_targets import Send
+from gql_server.conversations.runs.admission import check_input
+from gql_server.conversations.runs.send_targets import Send, lock_target
 from gql_server.conversations.runs.turns import start_turn
 from gql_server.conversations.schedules.listing import schedules_by_id
 from gql_server.conversations.schedules.rows import TICKS, Schedule, ScheduleTick, TickOutcome
@@ -60,8 +61,9 @@ class _Ticker:
                     await self._record(tx, job, "SKIPPED", reason="The run of an earlier tick had not finished.")
                     return
                 scope = Scope(schedule.tenant_id, schedule.owner)
-                message = await _message_for(tx, schedule)
-                started = await start_turn(self._backend, tx, Send(scope, message, "SCHEDULE"))
+                send = Send(scope, await _message_for(tx, schedule), "SCHEDULE")
+                check_input(self._backend, send)
+                started = await start_turn(send, await lock_target(self._backend, tx, send))
                 await self._record(tx, job, "STARTED", run_id=started.run.id)
         except PASSING_FAULTS:
             raise
