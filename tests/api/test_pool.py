@@ -42,3 +42,10 @@ async def test_a_closed_pool_opens_nothing(database_url):
         await db.fetch("SELECT")
     with pytest.raises(Unavailable):
         await db.fetch("SELECT")
+
+
+async def test_a_connection_keeps_only_so_much_of_long_statements_prepared(backend):
+    async with backend.db.transaction() as tx:
+        for number in range(40):
+            assert await tx.fetchval(f"SELECT {number} -- {'x' * 50_000}") == number
+        assert await tx.fetchval("SELECT sum(length(statement)) FROM pg_prepared_statements") < 700_000

@@ -15,6 +15,7 @@ from gql_server.base.clock import set_clock
 from gql_server.base.config import Config
 from gql_server.base.errors import StartupError
 from gql_server.storage.db.batches import Batches
+from gql_server.storage.db.direct import DirectConnection
 from gql_server.storage.db.pool import Connection, ConnectionPool
 from gql_server.storage.db.pooled import PooledConnection
 from gql_server.storage.db.schemas import find_schema
@@ -306,7 +307,7 @@ async def open_database(url: str, config: Config) -> AsyncIterator[Database]:
         # A pooler would mix up named prepared statements.
         statement_cache_size=0 if behind_pooler else 500,
         max_cacheable_statement_size=0,
-        connection_class=PooledConnection if behind_pooler else asyncpg.Connection,
+        connection_class=PooledConnection if behind_pooler else DirectConnection,
         server_settings={} if behind_pooler else settings,
     )
     pool = ConnectionPool(open_connection, config.database.size, config.database.wait_seconds)
