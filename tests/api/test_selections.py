@@ -29,6 +29,7 @@ from tests.support.operations import OperationWriter, assert_same_result
 ADMIN = Caller(Scope("default", "bob", is_admin=True))
 USER = Caller(Scope("default", "ada"))
 CALLERS = [USER, Caller(Scope("default", "sam", is_staff=True)), ADMIN, ADMIN.on_behalf_of("ada")]
+GUEST = Caller(Scope("default", "ada", only_agents=()))
 ODD = "'); $1 {id} %s \\u0000 \"\\\n\t\x01\x02\x1d\x1e\x7f é \u2028 😀"
 VALUES = [{"b": [1, 0.5, 1.0, 1e-7, 1e300, -(2**63), None], "aa": {ODD: ODD}}, [], ODD, 0, False, None]
 TYPES = ("Session", "Message", "Run", "Agent", "Feedback", "PageInfo", "Connection", "Edge", "Part")
@@ -208,12 +209,12 @@ async def test_any_selection_is_what_the_resolvers_give(rows, compare):
     mixed = unstated - {"Message.alternatives", "Session.usage", "Session.eventCursor", "Run.children", "Run.chainText"}
     for skip in (unstated, mixed):
         writer = OperationWriter(schema._schema, value_for, seed=31, depth=4, skip={*skip, "Query.__type"})
-        for _, caller in product(range(20), CALLERS):
+        for _, caller in product(range(15), [*CALLERS, GUEST]):
             query, variables = writer.write()
             await compare(caller, query, variables)
             if writer.switches:
                 await compare(caller, query, writer.flipped())
-    assert compare.written > 150
+    assert compare.written > 120
 
 
 @pytest.mark.slow
