@@ -110,6 +110,7 @@ async def test_from_a_thumbs_down_to_a_rollout_and_back_by_keyboard_alone(consol
     await expect(better).to_contain_text(f"Better{BROKEN_BELL}")
     await expect(better.locator("del")).to_have_text(["1500", "15"])
     await expect(better.locator("ins")).to_have_text(["1900", "19", "The money arrives within five days."])
+    await better.scroll_into_view_if_needed()
     await console.audit("improve-results")
 
     await press(console.link("Go on to publish"))
@@ -179,6 +180,10 @@ async def test_results_are_paged_worse_first_and_only_the_draft_that_was_seen_is
     await expect(console.page.get_by_text("None of the latest experiments tried the draft")).to_be_visible()
 
     await publish(shop.admin, shop.agent, percent=50)
+    await console.link("Settings").click()
+    await expect(console.page.get_by_role("alert")).to_contain_text("ends the rollout of version 2")
+    await console.audit("improve-settings")
+    await console.link("See the rollout").click()
     await console.button("Widen").click()
     await console.button("Publish to everyone").click()
     await expect(console.page.get_by_text("Version 2 is live.")).to_be_visible()
@@ -217,4 +222,6 @@ async def test_a_reports_charts_lead_to_their_sessions(console, shop):
     await expect(console.rows("topic").first).to_have_text("refund1 · 50%")
     await console.link("shipping & returns / 100%").click()
     await console.rows("Sessions").get_by_role("link").click()
-    await expect(console.message("tracking link")).to_be_visible()
+    await console.message("tracking link").hover()
+    await console.button("Make a case").click()
+    await expect(console.heading("New case")).to_be_visible()

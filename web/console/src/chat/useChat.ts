@@ -38,7 +38,8 @@ export function useChatScope(
   { role, subject, showing }: Pick<ChatScope, "role" | "showing"> & { subject: string },
 ): ChatScope {
   const takenOver = session?.takenOver ?? false;
-  const isOwn = subject === session?.owner && role !== "STAFF";
+  // A test chat has no owner, and any admin plays the user in it.
+  const isOwn = session?.usesDrafts ? role === "ADMIN" : subject === session?.owner && role !== "STAFF";
   // A relay keeps its senders' sessions under its own name, which may also be an admin's.
   const sender = (role !== "USER" && messages.findLast((message) => message.sender)?.sender) || "";
   const isUser = isOwn && !sender;

@@ -34,7 +34,7 @@ export function ChatStep({ agent }: Progress) {
     >
       <div className="chat test-chat">
         {sessionId ? (
-          <Chat key={sessionId} id={sessionId} />
+          <Chat key={sessionId} id={sessionId} isEmbedded />
         ) : (
           <EmptyState
             icon={MessagesSquare}
