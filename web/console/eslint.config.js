@@ -12,6 +12,7 @@ export default defineConfig({ ignores: ["src/api/generated.ts", "src/api/documen
     "no-restricted-syntax": [
       "error",
       { selector: "JSXAttribute[name.name='dangerouslySetInnerHTML']", message: "Text stays text." },
+      { selector: "Identifier[name=/^(refetch|refetchQueries|pollInterval|fetchMore)$/]", message: "Use useLive." },
     ],
   },
 });

@@ -1,5 +1,6 @@
 import { type Message, type Run, turnEndingOf } from "gql-server-client";
 
+import { inLocalTime, toTheUser } from "@/api/errors";
 import { RetryButton } from "@/runs/RetryButton";
 import { Button } from "@/ui/Button";
 import { Notice } from "@/ui/Notice";
@@ -41,7 +42,7 @@ export function TurnStatus({ last }: { last: Message | undefined }) {
       )}
       {failed.map((run) => (
         <Notice key={run.id} tone="danger" title={`${nameOf(run)} failed`} actions={retry(run)}>
-          {run.error?.message} <code>{run.error?.code}</code>
+          {(isUser ? toTheUser : inLocalTime)(run.error?.message ?? "")} <code>{run.error?.code}</code>
         </Notice>
       ))}
       {stopped && !takenOver && (

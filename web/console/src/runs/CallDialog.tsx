@@ -1,13 +1,12 @@
-import { useQuery } from "@apollo/client/react";
-
 import { MessageCallsDocument } from "@/api/generated";
+import { useLive } from "@/api/live";
 import { CodeBlock, JsonBlock } from "@/markdown/CodeBlock";
 import { Dialog } from "@/ui/Dialog";
 import { Pending } from "@/ui/states";
 
 /** What a tool call or a command was given, and what it gave back. */
 export function CallDialog({ messageId, id, onClose }: { messageId: string; id: string; onClose: () => void }) {
-  const { data, error } = useQuery(MessageCallsDocument, { variables: { id: messageId }, fetchPolicy: "no-cache" });
+  const { data, error } = useLive(MessageCallsDocument, { id: messageId });
   const part = data?.message?.parts.find((each) => each.id === id);
   const call = part?.__typename === "ToolCallPart" ? part : undefined;
   return (

@@ -1,5 +1,4 @@
-import { useState } from "react";
-
+import { openDialog } from "@/ui/Dialogs";
 import { duration, tokens } from "@/ui/format";
 import { lookOf } from "@/ui/status";
 import { StatusBadge } from "@/ui/StatusBadge";
@@ -21,12 +20,13 @@ interface Axis {
 
 const indent = (depth: number) => ({ marginInlineStart: `${depth * 1.25}rem` });
 
+function openStep({ id, modelCall, messageId }: Step) {
+  if (modelCall) openDialog((close) => <ModelCallDialog call={modelCall} onClose={close} />);
+  else if (messageId) openDialog((close) => <CallDialog messageId={messageId} id={id} onClose={close} />);
+}
+
 /** The waterfall: each run of the tree, and under it its model calls, tool calls and waits. */
 export function RunTree({ nodes, now }: { nodes: TreeNode[]; now: number }) {
-  const [openedId, setOpenedId] = useState<string>();
-  const opened = nodes.flatMap(({ steps }) => steps).find(({ id }) => id === openedId);
-  const close = () => setOpenedId(undefined);
-
   const first = Math.min(...nodes.map(({ run }) => timesOf(run, now).started));
   const axis = { first, now, span: Math.max(1, ...nodes.map(({ run }) => timesOf(run, now).finished - first)) };
   const sum = (key: "inputTokens" | "outputTokens" | "cost") =>
@@ -36,10 +36,6 @@ export function RunTree({ nodes, now }: { nodes: TreeNode[]; now: number }) {
 
   return (
     <>
-      {opened?.modelCall && <ModelCallDialog call={opened.modelCall} onClose={close} />}
-      {opened?.messageId && (
-        <CallDialog key={opened.finishedAt} messageId={opened.messageId} id={opened.id} onClose={close} />
-      )}
       <ul className="rows" aria-label="Run tree">
         {nodes.map(({ run, steps, depth }) => {
           const { started, finished, took } = timesOf(run, now);
@@ -57,7 +53,7 @@ export function RunTree({ nodes, now }: { nodes: TreeNode[]; now: number }) {
                 <Spending usage={run.usage} />
               </div>
               {steps.map((step) => (
-                <StepRow key={step.id} {...{ step, depth, axis }} onOpen={() => setOpenedId(step.id)} />
+                <StepRow key={step.id} {...{ step, depth, axis }} onOpen={() => openStep(step)} />
               ))}
             </li>
           );
