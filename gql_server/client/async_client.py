@@ -2,24 +2,27 @@
 
 import asyncio
 import copy
+import math
 import re
 import uuid
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import IO, Any, Self, Unpack
 
 from pydantic.alias_generators import to_camel
 
 from gql_server.client import generated
 from gql_server.client.errors import api_error
 from gql_server.client.following import Follower, TextChange, read_turn
-from gql_server.client.generated import AgentMessageEvent, AnswerOptions, File, Interrupt, Role, SendOptions
+from gql_server.client.generated import AgentMessageEvent, AnswerOptions, File, Interrupt, Message, Role, SendOptions
 from gql_server.client.transport import Token, Transport
 from gql_server.client.turns import Turn
 
 WAIT_SECONDS = 300
+# How often a quiet feed's cursor is moved past the events that its filter leaves out.
+QUIET_SECONDS = 3600
 
 
 def _as_input(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,17 +108,26 @@ class AsyncClient:
         if run := next((run for run in runs if not run.finished_at), None):
             await self._transport.execute(generated.CANCEL, {"id": run.id})
 
-    async def upload(self, file: Path | str | bytes, *, name: str | None = None, media_type: str | None = None) -> str:
-        """Uploads the file at a path, or bytes under a `name`. Gives the id to put in a message's `file_ids`."""
-        if not isinstance(file, bytes):
+    async def upload(
+        self, file: Path | str | bytes | IO[bytes], *, name: str | None = None, media_type: str | None = None
+    ) -> str:
+        """Uploads the file at a path, or bytes or an open file under a `name`. Gives the id for `file_ids`."""
+        if isinstance(file, Path | str):
             name, file = name or Path(file).name, await asyncio.to_thread(Path(file).read_bytes)
+        elif not isinstance(file, bytes):
+            file = await asyncio.to_thread(file.read)
         if not name:
-            raise ValueError("Bytes need a `name`, such as invoice.pdf.")
+            raise ValueError("Bytes and open files need a `name`, such as invoice.pdf.")
         return str((await self._transport.upload(name, file, media_type))["id"])
 
     async def download(self, file: File) -> bytes:
         """Reads a file of a message. Its link is short-lived, so do that soon after reading the message."""
         return await self._transport.download(file.url)
+
+    async def message(self, id: str) -> Message | None:
+        """Reads a message as this caller is shown it. Gives None if there is none, or if it is someone else's."""
+        data = await self._transport.execute(generated.READ_MESSAGE, {"id": id})
+        return generated.ReadMessage.model_validate(data).message
 
     async def agent_message_cursor(self) -> str:
         """The present end of the feed of messages."""
@@ -131,21 +143,38 @@ class AsyncClient:
         agent: str | None = None,
         roles: Sequence[Role] = ("ASSISTANT",),
         timeout: float | None = None,
+        on_quiet: Callable[[str], object] | None = None,
     ) -> AsyncGenerator[AgentMessageEvent, None]:
         """Gives each finished message once and in order, after a cursor or else from now on.
 
-        Raises TimeoutError if there is a `timeout`, and no message comes for that many seconds.
+        Raises TimeoutError if there is a `timeout`, and no message comes for that many seconds. While none comes,
+        `on_quiet` is given a newer cursor to store, at the start and each hour, because an old one expires.
         """
-        variables = {
+        variables: dict[str, Any] = {
             "after": await self.agent_message_cursor() if after is None else after,
             "agentId": None if agent is None else await self._id_of(agent),
             "channel": channel,
             "sessionId": session_id,
             "roles": list(roles),
         }
-        async with aclosing(self.subscribe(generated.FOLLOW_FEED, variables, timeout=timeout)) as events:
-            async for data in events:
-                yield generated.FollowFeed.model_validate(data).agent_message
+        patience = left = math.inf if timeout is None else timeout
+        while True:
+            page = generated.PeekFeed.model_validate(await self.execute(generated.PEEK_FEED, variables)).agent_messages
+            if not page.events:
+                variables["after"] = page.cursor
+                if on_quiet:
+                    on_quiet(page.cursor)
+            seconds = min(left, QUIET_SECONDS)
+            try:
+                async with aclosing(self.subscribe(generated.FOLLOW_FEED, variables, timeout=seconds)) as events:
+                    async for data in events:
+                        event = generated.FollowFeed.model_validate(data).agent_message
+                        variables["after"], left = event.cursor, patience
+                        yield event
+                return
+            except TimeoutError:
+                if (left := left - seconds) <= 0:
+                    raise
 
     async def execute(
         self, document: str, variables: Mapping[str, Any] | None = None, *, idempotent: bool = False

@@ -109,6 +109,7 @@ class Client:
     cancel = _blocking(AsyncClient.cancel)
     upload = _blocking(AsyncClient.upload)
     download = _blocking(AsyncClient.download)
+    message = _blocking(AsyncClient.message)
     agent_message_cursor = _blocking(AsyncClient.agent_message_cursor)
     agent_messages = _iterating(AsyncClient.agent_messages)
     execute = _blocking(AsyncClient.execute)

@@ -346,6 +346,24 @@ query FindAgent($handle:String!){agent(handle:$handle){id}}
 """
 
 
+class ReadMessage(Model):
+    """Reads. What is not the caller's looks as if it did not exist."""
+
+    message: Message | None
+    """One message, in the transcript or not."""
+
+
+READ_MESSAGE = """
+fragment Agent on Agent{id handle name}fragment File on File{id name mediaType size url}fragment Citation on
+Citation{marker title source page text}fragment TextPart on TextPart{__typename id text}fragment FilePart on
+FilePart{__typename id file{...File}}fragment ToolCallPart on ToolCallPart{__typename id name arguments status
+result}fragment Message on Message{id role state revision content finishReason channel sender fromStaff
+isTeamMessage metadata createdAt session{id owner}inReplyTo{id metadata}agent{...Agent}parts{__typename
+...TextPart ...FilePart ...ToolCallPart}citations{...Citation}}query
+ReadMessage($id:ID!){message(id:$id){...Message}}
+"""
+
+
 class FeedCursor(Model):
     """Reads. What is not the caller's looks as if it did not exist."""
 
@@ -355,6 +373,35 @@ class FeedCursor(Model):
 
 FEED_CURSOR = """
 query FeedCursor{agentMessageCursor}
+"""
+
+
+class PeekFeedAgentMessagesEvents(Model):
+    """A message became complete."""
+
+    cursor: str
+    """Pass it as `after` to go on from here."""
+
+
+class PeekFeedAgentMessages(Model):
+    """A stretch of the `agentMessage` feed."""
+
+    cursor: str
+    """Where to go on from, also when `events` is empty."""
+    events: list[PeekFeedAgentMessagesEvents]
+    """In the feed's order. Deleted messages are left out."""
+
+
+class PeekFeed(Model):
+    """Reads. What is not the caller's looks as if it did not exist."""
+
+    agent_messages: PeekFeedAgentMessages
+    """The polling twin of `Subscription.agentMessage`: same filters, same cursors, nothing skipped."""
+
+
+PEEK_FEED = """
+query PeekFeed($after:String!$roles:[Role!]!$channel:String$sessionId:ID$agentId:ID){agentMessages(first:1
+after:$after roles:$roles channel:$channel sessionId:$sessionId agentId:$agentId){cursor events{cursor}}}
 """
 
 
@@ -545,4 +592,15 @@ FollowFeed($after:String!$roles:[Role!]!$channel:String$sessionId:ID$agentId:ID)
 roles:$roles channel:$channel sessionId:$sessionId agentId:$agentId){...AgentMessageEvent}}
 """
 
-DOCUMENTS = [READ_TURN, FIND_AGENT, FEED_CURSOR, SEND, ANSWER, CANCEL, FOLLOW_SESSION, FOLLOW_FEED]
+DOCUMENTS = [
+    READ_TURN,
+    FIND_AGENT,
+    READ_MESSAGE,
+    FEED_CURSOR,
+    PEEK_FEED,
+    SEND,
+    ANSWER,
+    CANCEL,
+    FOLLOW_SESSION,
+    FOLLOW_FEED,
+]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import httpx2
+from pydantic_core import to_jsonable_python
 
 from gql_server.client.errors import ApiError, api_error
 
@@ -70,7 +71,7 @@ class Transport:
 
     async def execute(self, document: str, variables: Mapping[str, Any], *, repeatable: bool = True) -> Any:
         """Gives the operation's data."""
-        body = {"query": document, "variables": variables}
+        body = {"query": document, "variables": to_jsonable_python(variables)}
 
         async def post() -> Any:
             response = await self._pool().post(f"{self.url}/graphql", json=body, headers=await self._headers())
@@ -102,7 +103,7 @@ class Transport:
         """Gives None whenever the subscription has started or started again, and then the data of each event."""
         outage = self.outage()
         while True:
-            body, started = {"query": document, "variables": variables()}, math.inf
+            body, started = {"query": document, "variables": to_jsonable_python(variables())}, math.inf
             try:
                 async with aclosing(self._events(body)) as events:
                     async for data in events:

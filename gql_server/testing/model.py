@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, get_args, get_origin
 
 from gql_server.testing.rules import check_chat_completions
 from gql_server.testing.waiting import eventually
@@ -114,6 +114,7 @@ class Gate:
 
 
 Step = str | bytes | float | Json | Reasoning | ToolCall | Until | Usage | Finish | HttpError | Drop | Gate
+_STEP_TYPES = (int, *(get_origin(kind) or kind for kind in get_args(Step)))
 Reply = str | Iterable[Step]
 
 
@@ -167,6 +168,9 @@ class ScriptedModel:
 
     def reply(self, *steps: Step) -> None:
         """Queues the answer to one request."""
+        for step in steps:
+            if not isinstance(step, _STEP_TYPES):
+                raise TypeError(f"{step!r} is no step. Pass each as an argument, as in reply('Hi', ToolCall('hours')).")
         self._replies.append(steps)
 
     async def __aenter__(self) -> Self:

@@ -6,6 +6,7 @@ import pytest
 
 from gql_server.client import ApiError
 from gql_server.testing import Gate, ToolCall
+from gql_server.testing.model import ScriptedModel
 from gql_server.testing.server import server_in_thread
 from tests.support.installs import ROOT
 
@@ -81,6 +82,11 @@ def test_every_model_of_a_projects_files_is_the_scripted_one(gql_postgres, tmp_p
 def test_a_mistake_in_the_set_up_is_raised_in_the_test(gql_postgres, tmp_path, options, cause):
     with pytest.raises(Exception, match=cause), server_in_thread(gql_postgres, tmp_path, **options):
         pass
+
+
+def test_what_is_no_step_is_refused_where_it_is_queued():
+    with pytest.raises(TypeError, match="is no step"):
+        ScriptedModel().reply(["Hi", " there"])
 
 
 def test_a_fault_of_a_script_fails_the_test(gql_postgres, tmp_path):

@@ -1,12 +1,15 @@
 """Each way in which a turn can end comes out plainly."""
 
 import asyncio
+import io
 import uuid
+from datetime import date
 
 import pytest
 
 from gql_server.client import ApiError, AsyncClient, NoAnswer, TextAdded, TextWithdrawn, Turn, TurnTimeout
 from gql_server.testing.model import Drop, Gate, HttpError, Reasoning, ToolCall
+from gql_server.testing.waiting import eventually
 from tests.support.conversation import create_agent, mutate
 
 pytestmark = pytest.mark.slow
@@ -43,6 +46,33 @@ async def test_a_chat_with_a_file_belongs_to_its_user(admin, ada, model, tmp_pat
     assert (await ada.ask("More", session_id=turn.session_id)).text == "Reply to: More"
     with pytest.raises(ApiError, match="NOT_FOUND"):
         await admin.on_behalf_of("bob").wait(turn)
+
+
+async def test_pythons_own_values_are_taken_and_a_message_is_read_by_its_owner_alone(admin, ada):
+    id, name = uuid.uuid4(), '27" at 5%20.txt'
+    file_id = await ada.upload(io.BytesIO(b"Wide"), name=name)
+    await ada.ask("Hi", id=id, file_ids=[file_id], metadata={"due": date(2030, 1, 2)})
+    message = await ada.message(id)
+    assert (message.id, message.metadata, message.parts[-1].file.name) == (str(id), {"due": "2030-01-02"}, name)
+    assert await admin.on_behalf_of("bob").message(id) is None
+
+
+async def test_a_quiet_feeds_cursor_moves_past_other_messages_and_skips_none_of_its_own(admin, ada, monkeypatch):
+    monkeypatch.setattr("gql_server.client.async_client.QUIET_SECONDS", 0.1)
+    start, stored = await admin.agent_message_cursor(), []
+    events = admin.agent_messages(start, channel="sms", timeout=60, on_quiet=stored.append)
+    first = asyncio.ensure_future(anext(events))
+    await ada.ask("Elsewhere")
+    count = len(stored)
+    await eventually(lambda: len(stored) > count + 1)
+    await ada.ask("Here", channel="sms")
+    assert (await first).message.content == "Reply to: Here"
+    await events.aclose()
+    for after, channel in [(stored[-1], None), (start, "sms")]:
+        events = admin.agent_messages(after, channel=channel, timeout=1)
+        assert (await anext(events)).message.content == "Reply to: Here"
+        with pytest.raises(TimeoutError):
+            await anext(events)
 
 
 async def test_a_failed_turn_has_no_text(ada, model):

@@ -1,10 +1,11 @@
 """`POST /files`, and the signed `GET /files/{id}` that `File.url` names."""
 
+import re
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Hashable
 from contextlib import AsyncExitStack
 from functools import partial
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
@@ -60,9 +61,9 @@ async def _upload(running: Counter[Hashable], gateway: Gateway, request: Request
     if (upload.size or 0) > limits.file_bytes:
         raise Refusal(413, too_large(limits))
     await gateway.authenticate(request, admits_staff=True)  # a slow upload may have outlasted its credential
-    file = await gateway.backend.files.save(
-        scope.tenant, owner, upload.filename or "", upload.content_type, upload.file
-    )
+    # Browsers and HTTP libraries escape these three characters of a name, and no others.
+    name = re.sub("%22|%0D|%0A", lambda escape: unquote(escape[0]), upload.filename or "")
+    file = await gateway.backend.files.save(scope.tenant, owner, name, upload.content_type, upload.file)
     return JSONResponse({"id": file.id, "name": file.name, "mediaType": file.media_type, "size": file.size}, 201)
 
 
