@@ -14,7 +14,7 @@ from tests.accounts.crm import running_crm
 from tests.accounts.steps import caller, use_the_crm
 from tests.support.callers import new_key
 from tests.support.console import create_session
-from tests.support.conversation import Conversation, create_agent, mutate
+from tests.support.conversation import Conversation, create_agent, mutate, run_when
 from tests.support.desk import Desk, read, waiting_interrupt
 from tests.support.servers import Server
 from tests.support.tasks import in_own_task
@@ -93,8 +93,7 @@ async def test_staff_read_branches_runs_and_the_customers_view_and_change_nothin
     await chat.ask("That is no help.")
     for text in ("Soon.", "In three days."):
         model.reply(text)
-        await mutate(desk.ada, "regenerateMessage", rated)
-        await chat.finish()
+        await run_when(desk.ada, (await mutate(desk.ada, "regenerateMessage", rated))["id"], "COMPLETED")
     before = await read(desk.sam, chat, f"eventCursor {SAID}")
 
     await console.open_signed_in(desk.server.url, desk.keys["sam"][1], f"/sessions/{chat.id}/messages/{rated}")
@@ -140,10 +139,15 @@ async def test_staff_read_branches_runs_and_the_customers_view_and_change_nothin
     await console.audit("staff-run")
     assert await read(desk.sam, chat, f"eventCursor {SAID}") == before
 
-    await console.button("Sign out").click()
-    await console.open_signed_in(desk.server.url, desk.keys["ada"][1], f"/sessions/{chat.id}")
+
+async def test_a_double_click_on_previous_alternative_goes_two_steps(console, server):
+    chat = await Conversation.start(server)
+    first = await chat.append("USER", "One")
+    for text in ("Two", "Three"):
+        await chat.append("USER", text, alternativeToId=first)
+    await console.open(server.url, f"/sessions/{chat.id}")
     await console.button("Previous alternative").dblclick()
-    await expect(console.message("That is no help.")).to_be_visible()
+    await expect(console.message("One")).to_contain_text("1 / 3")
 
 
 @asynccontextmanager
