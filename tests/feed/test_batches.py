@@ -40,9 +40,8 @@ async def test_a_replay_reads_in_batches_past_deleted_and_large_messages(server,
     monkeypatch.setattr(Database, "fetch", counting)
     monkeypatch.setattr(batches, "_CHARACTERS", 10_000)
     assert await contents(await server.subscribe(MESSAGES, after=start), 29) == texts
-    # Two batches, and then the large message and the two after it, each by itself. The large one's JSON
-    # passes its share of the batch, so it is also read whole, to be counted exactly.
-    assert len(reads) == 6
+    # Two batches, and then the large message and the two after it, each by itself.
+    assert len(reads) == 5
 
 
 async def test_a_follower_passes_over_only_what_was_sent_directly(server, chat):

@@ -9,7 +9,7 @@ import orjson
 
 from gql_plan import Deferred, Execution, Field, Finished, ObjectShape, Place
 from gql_server.base.scope import Scope
-from gql_server.server.api.context import Context, SubjectGone
+from gql_server.server.api.context import Context
 from gql_server.server.api.selections.compiler import GAP, READ, Compiler, NotStored, Statement, trait_of
 from gql_server.server.api.selections.traits import Paged
 from gql_server.storage.db import paging
@@ -71,6 +71,7 @@ class _Read(Deferred, Generic[Value]):
         """None if the row is not found."""
         context = self.context
         reads, scope = context.loaders.session_reads, context.scope
+        # In the order of the compiler's `TENANT` to `TAG`.
         parameters: tuple[Hashable, ...] = (scope.tenant, scope.subject, reads and reads.reader.own, *key)
         for page in pages:
             parameters += (*page.parameters(), None if page is self else page.tag())
@@ -157,16 +158,14 @@ class _Parent(NamedTuple):
 
 @dataclass(slots=True)
 class RowRead(_Read[Row | None]):
-    """The row with this id. If it is required and missing, that raises `SubjectGone`."""
+    """The row with this id, if the caller may see it."""
 
     context: Context
     lookup: Lookup[Row]
     id: str
-    required: bool = False
 
     def whole(self) -> Awaitable[Row | None]:
-        loaders = self.context.loaders
-        return (loaders.get if self.required else loaders.find)(self.lookup, self.id)
+        return self.context.loaders.find(self.lookup, self.id)
 
     def start(self, execution: Execution, place: Place) -> Awaitable[Any]:
         field = place[3].field
@@ -175,8 +174,7 @@ class RowRead(_Read[Row | None]):
         statement = self._statement(execution, field, pages, lambda compiler: compiler.lookup(field, self.lookup))
         if not statement:
             return self.whole()
-        found = self._json(execution, place, statement, (self.id, None), list(pages.values()))
-        return _required(found) if self.required else found
+        return self._json(execution, place, statement, (self.id, None), list(pages.values()))
 
     def _pages(self, execution: Execution, place: Place) -> dict[Field, PageRead[Any]] | None:
         """Has the row's connections check their arguments. None if one fails, which it must do in its own place."""
@@ -189,12 +187,6 @@ class RowRead(_Read[Row | None]):
             return {field: field.resolve(execution, _Parent(self.id), place) for field in fields}
         except Exception:
             return None
-
-
-async def _required(found: Awaitable[Value | None]) -> Value:
-    if (value := await found) is None:
-        raise SubjectGone
-    return value
 
 
 async def _read_json(

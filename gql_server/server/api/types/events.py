@@ -13,7 +13,6 @@ from gql_server.conversations.sessions.listing import messages_by_id, sessions_b
 from gql_server.conversations.sessions.messages import parts_by_id
 from gql_server.conversations.sessions.parts import Part, StreamedPart
 from gql_server.server.api.context import Info, SubjectGone
-from gql_server.server.api.selections.reads import RowRead
 from gql_server.server.api.types.fields import field, related
 from gql_server.server.api.types.messages import Message
 from gql_server.server.api.types.parts import MessagePart
@@ -37,14 +36,10 @@ def _subject(entry: Entry) -> str:
     return entry.subject_id
 
 
-def complete_message(root: Entry | PolledMessage, info: Info) -> Awaitable[rows.Message | None] | rows.Message:
+def message(root: Entry | PolledMessage, info: Info) -> Awaitable[rows.Message] | rows.Message:
+    """Reads the whole row. For a single message, that costs less than having Postgres write its JSON."""
     if isinstance(root, PolledMessage):
         return root.message
-    return RowRead(info.context, messages_by_id, _subject(root), required=True)
-
-
-def message(root: Entry, info: Info) -> Awaitable[rows.Message]:
-    """It often streams, and then a statement for its JSON would be wasted."""
     return info.context.loaders.get(messages_by_id, _subject(root))
 
 
@@ -69,7 +64,7 @@ def session_if_any(root: Entry, info: Info) -> Awaitable[rows.Session | None]:
 @strawberry.type(description="A message became complete.")
 class AgentMessageEvent:
     cursor: str = field("Pass it as `after` to go on from here.")
-    message: Message = field("The message, in its present state.", complete_message)
+    message: Message = field("The message, in its present state.", message)
 
 
 @strawberry.type(description="A stretch of the `agentMessage` feed.")
