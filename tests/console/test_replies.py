@@ -196,7 +196,7 @@ async def test_a_background_call_shows_its_progress_and_can_be_cancelled(console
     server = await start_server({"tools": pending.TOOLS})
     chat = await pending.start_chat(server)
     await console.open(server.url, f"/sessions/{chat.id}")
-    await console.send("report 1")
+    await chat.send("report 1")
     reply = console.page.get_by_role("article", name="Clerk")
     for shown in ("Pending", "Reading the ledger · 50%"):
         await expect(reply).to_contain_text(shown)
