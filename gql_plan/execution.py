@@ -105,6 +105,8 @@ class Execution:
         try:
             if type(value) in PLAIN_CLASSES:
                 shape.fill(self, value, place)
+            elif type(value) is asyncio.Future:
+                self._pending.append((value, place))
             elif value is None or value is Undefined:
                 if not shape.nullable:
                     raise TypeError(f"Cannot return null for non-nullable field {shape.field.coordinate}.")

@@ -175,6 +175,7 @@ def selection_of(field):
     return "{ " + " ".join(f"... on {member} {{ __typename {leaves(member)} }}" for member in members) + " }"
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.slow
 async def test_each_field_of_each_row_is_what_its_resolver_gives(rows, compare):
     for root, ids in rows.items():
@@ -190,6 +191,7 @@ async def test_each_field_of_each_row_is_what_its_resolver_gives(rows, compare):
 # graphql-core drops coroutines of its own when a sibling fails.
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.usefixtures("garbage_collected_last")
+@pytest.mark.timeout(300)
 @pytest.mark.slow
 async def test_any_selection_is_what_the_resolvers_give(rows, compare):
     sizes = []
@@ -233,6 +235,16 @@ async def test_each_window_is_what_the_resolvers_give(rows, compare, listed):
     for direction, size, after, before in product(["first", "last"], [0, 1, 2, 50], ends, ends):
         await compare(USER, query, {direction: size, "after": after, "before": before})
         assert len(compare.statements) == 1
+
+
+async def test_postgres_itself_hides_the_workings_of_each_kind_of_part(api, rows, compare):
+    reply = await api.backend.db.fetchval("SELECT id FROM messages WHERE rating = 'UP'")
+    parts = selection_of(schema._schema.type_map["Message"].fields["parts"])
+    results = []
+    for caller in (USER, ADMIN):
+        results.append(await compare(caller, f'{{ message(id: "{reply}") {{ parts {parts} }} }}'))
+        assert len(compare.statements) == 1
+    assert [len(result["data"]["message"]["parts"]) for result in results] == [52, 60]
 
 
 async def test_only_the_rows_that_need_it_are_left_to_the_resolvers(rows, compare):

@@ -42,8 +42,14 @@ async def execute_batch(
             return encode_result(result)
         return SKIPPED if any(isinstance(error.original_error, SubjectGone) for error in result.errors) else None
 
+    # Not `gather`, which adds a callback for each.
+    tasks = list(map(asyncio.get_running_loop().create_task, map(execute, entries)))
     try:
-        outcomes = await asyncio.gather(*map(execute, entries))
+        outcomes = [await task for task in tasks]
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        raise
     finally:
         context.loaders.cancel()
     bodies = []
