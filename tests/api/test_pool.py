@@ -4,9 +4,8 @@ import pytest
 
 from gql_server.base.config import Config
 from gql_server.base.errors import Unavailable
-from gql_server.base.scope import Scope
 from gql_server.storage.db.database import open_database
-from gql_server.storage.db.shares import Shares, borrower
+from gql_server.storage.db.shares import Shares
 from gql_server.testing.waiting import eventually
 
 ONE = Config.model_validate({"database": {"size": 1, "wait_seconds": 30}})
@@ -51,26 +50,6 @@ async def test_a_connection_keeps_only_so_much_of_long_statements_prepared(backe
         for number in range(40):
             assert await tx.fetchval(f"SELECT {number} -- {'x' * 50_000}") == number
         assert await tx.fetchval("SELECT sum(length(statement)) FROM pg_prepared_statements") < 700_000
-
-
-async def test_pipelined_reads_share_round_trips_and_keep_to_their_callers_shares(database_url):
-    config = Config.model_validate({"database": {"size": 4, "wait_seconds": 30}})
-
-    async def read(db, subject, number):
-        borrower.set(Scope("acme" if subject == "ann" else subject, subject))
-        return await db.fetchval_pipelined("SELECT ARRAY[$1::bigint, txid_current()]", number)
-
-    async with open_database(database_url, config) as db, db.transaction():
-        subjects = ["ann"] * 5 + ["bob", "cy", "di"]
-        gives_up, *reads = [
-            asyncio.create_task(read(db, *each)) for each in zip(["ed", *subjects], range(-1, 8), strict=True)
-        ]
-        await asyncio.sleep(0)
-        gives_up.cancel()
-        numbers, trips = zip(*await asyncio.gather(*reads), strict=True)
-        assert numbers == tuple(range(8))
-        # Ann's share is two places, so her other reads wait behind the other callers'.
-        assert [trip == trips[0] for trip in trips] == [True] * 2 + [False] * 3 + [True] * 3
 
 
 async def test_a_place_is_not_lost_to_a_waiter_who_gives_up():

@@ -1,6 +1,5 @@
 """The JSON that Postgres writes, against the resolvers under graphql-core's own executor, for every role."""
 
-import asyncio
 from datetime import timedelta
 from itertools import product
 from types import SimpleNamespace
@@ -255,17 +254,6 @@ async def test_only_the_rows_that_need_it_are_left_to_the_resolvers(rows, compar
     assert page["data"]["session"]["messages"]["nodes"][-1]["content"] == "Half more"
     assert len(compare.statements) == 2
     assert not any(ODD in sql or rows["session"][0] in sql or "ada'" in sql for sql in compare.statements)
-
-
-async def test_callers_who_share_a_round_trip_get_only_their_own(api, rows, compare):
-    query = "query($id: ID!) { session(id: $id) { owner messages(first: 1) { edges { cursor node { content } } } } }"
-    callers = [USER, Caller(Scope("default", "bob")), Caller(Scope("other", "ada"))]
-    asks = [(caller, query, {"id": id}) for caller in callers for id in rows["session"]]
-    alone = [await compare(*ask) for ask in asks]
-    assert sum(bool(result["data"]["session"]) for result in alone) == len(rows["session"])
-    async with api.backend.db.transaction():
-        assert await asyncio.gather(*(compare.run(*ask) for ask in asks)) == alone
-    assert not compare.statements  # none went by itself
 
 
 async def test_a_row_that_is_deleted_before_its_gap_is_filled_is_left_out(api, rows, compare, monkeypatch):

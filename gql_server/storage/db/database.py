@@ -16,7 +16,7 @@ from gql_server.base.config import Config
 from gql_server.base.errors import StartupError
 from gql_server.storage.db.batches import Batches
 from gql_server.storage.db.direct import DirectConnection
-from gql_server.storage.db.pool import Connection, ConnectionPool, give_back
+from gql_server.storage.db.pool import Connection, ConnectionPool
 from gql_server.storage.db.pooled import PooledConnection
 from gql_server.storage.db.schemas import find_schema
 from gql_server.storage.db.tables import Table
@@ -238,25 +238,6 @@ class Database:
     async def fetchval(self, sql: str, *args: Any) -> Any:
         async with self.transaction() if self._needs_transaction() else _Loan(self.pool) as reader:
             return await reader.fetchval(sql, *args)
-
-    async def fetchval_pipelined(self, sql: str, *args: Any) -> Any:
-        """For a quick read that gives one row. Under load, callers share round trips, each with their own `args`."""
-        if not self.pool.busy or self._needs_transaction():
-            return await self.fetchval(sql, *args)
-        try:
-            held = await self.pool.take_shares()
-        except TimeoutError as error:
-            raise self.pool.faults.report(error, "no_connection") from error
-        try:
-            return await self.batches.ask(sql, partial(self._fetch_each, sql), args)
-        finally:
-            give_back(held)
-
-    async def _fetch_each(self, sql: str, calls: list[tuple[Any, ...]]) -> list[Any]:
-        if len(calls) == 1:
-            return [await self.fetchval(sql, *calls[0])]
-        async with _Loan(self.pool) as connection:
-            return [record[0] for record in await connection.fetchmany(sql, calls)]
 
     def had_outage_within(self, seconds: float) -> bool:
         """Whether Postgres was out of reach that lately. Nobody could renew a lease then, so none is taken away."""

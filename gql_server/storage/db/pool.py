@@ -22,22 +22,9 @@ _ANSWER_SECONDS = 2
 _SMALLEST_SHARE = 2
 
 
-def give_back(held: _Held) -> None:
+def _give_back(held: _Held) -> None:
     for shares, key in held:
         shares.give_back(key)
-
-
-async def _take(wanted: _Held, deadline: float) -> _Held:
-    held: _Held = []
-    try:
-        for shares, key in wanted:
-            if not shares.take_if_free(key):
-                await shares.wait_for_place(key, deadline)
-            held.append((shares, key))
-    except BaseException:
-        give_back(held)
-        raise
-    return held
 
 
 class ConnectionPool:
@@ -71,21 +58,21 @@ class ConnectionPool:
     async def acquire(self) -> Connection:
         """Lends a connection. Raises TimeoutError after `wait_seconds`."""
         deadline = asyncio.get_running_loop().time() + self._wait_seconds
-        held = await _take([*self._shares_of_borrower(), (self._places, None)], deadline)
+        held: _Held = []
         try:
+            for shares, key in (*self._shares_of_borrower(), (self._places, None)):
+                if not shares.take_if_free(key):
+                    await shares.wait_for_place(key, deadline)
+                held.append((shares, key))
             connection = self._take_idle() or await self._open(deadline)
         except BaseException:
-            give_back(held)
+            _give_back(held)
             raise
         self._lent[connection] = held
         return connection
 
-    def take_shares(self) -> Awaitable[_Held]:
-        """Takes the borrower's places, for a statement that runs on another's connection. Raises as `acquire` does."""
-        return _take(self._shares_of_borrower(), asyncio.get_running_loop().time() + self._wait_seconds)
-
     def release(self, connection: Connection) -> None:
-        give_back(self._lent.pop(connection))
+        _give_back(self._lent.pop(connection))
         now = time.monotonic()
         if connection.is_closed() or connection.is_in_transaction():
             connection.terminate()

@@ -58,8 +58,6 @@ class Statement:
     # Which of the parameters it uses, from 0.
     used: tuple[int, ...]
     gaps: list[Gap]
-    # Whether it counts a whole list.
-    counts: bool
 
 
 @dataclass(frozen=True)
@@ -126,8 +124,7 @@ class Compiler:
             f"SELECT {renamed(names | {KEY: 'wanted.id', TAG: 'wanted.tag'})}"
             f" FROM unnest({key}::uuid[], {tag}::text[]) AS wanted (id, tag)"
         )
-        counts = any(coordinate.endswith(".totalCount") for coordinate in self._selected)
-        return Statement(for_one, for_many, tuple(number - 1 for number in used), self._gaps, counts)
+        return Statement(for_one, for_many, tuple(number - 1 for number in used), self._gaps)
 
     def _row_by_id(self, lookup: Lookup[Any], id: str, shape: Shape, path: tuple[Field, ...]) -> str:
         alias, table = next(self._aliases), lookup.table.name

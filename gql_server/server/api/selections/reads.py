@@ -27,8 +27,6 @@ _Key = tuple[str | None, str | None]
 _UUID_CHARACTERS = 36
 # As much of a statement counts as one field towards the size of its plan.
 _CHARACTERS_PER_FIELD = 500
-# Rows times the length of their statement. This much takes Postgres well under a millisecond.
-_LITTLE_WORK = 250_000
 
 
 class _Read(Deferred, Generic[Value]):
@@ -75,14 +73,11 @@ class _Read(Deferred, Generic[Value]):
         parameters: tuple[Hashable, ...] = (scope.tenant, scope.subject, reads and reads.reader.own, *key)
         for page in pages:
             parameters += (*page.parameters(), None if page is self else page.tag())
-        rows = sum([page.window.size for page in pages])
-        if place[0][0] is None and len(place[3].field.variant.root_fields) == 1:  # nothing could join its loader
-            # Other callers wait for it in a pipeline, so it must not filter or count a list.
-            is_quick = type(self) is RowRead and not statement.counts and rows * len(statement.for_one) < _LITTLE_WORK
-            fetch = context.db.fetchval_pipelined if is_quick else context.db.fetchval
-            text = await fetch(statement.for_one, *[parameters[index] for index in statement.used])
+        if place[0][0] is None and len(place[3].field.variant.root_fields) == 1:  # nothing could join its batch
+            text = await context.db.fetchval(statement.for_one, *[parameters[index] for index in statement.used])
         else:
             shared = (*parameters[:3], None, None, *parameters[5:])
+            rows = max((page.window.size for page in pages), default=1)
             text = await context.loaders.get(_read_json, key, statement, shared, rows)
         if text is None:
             return None
