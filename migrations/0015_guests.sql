@@ -35,11 +35,11 @@ WHEN (starts_with(NEW.owner, 'gql-guest:')) EXECUTE FUNCTION forward_to_claimant
 CREATE TRIGGER memories_follow_their_guest BEFORE INSERT ON memories FOR EACH ROW
 WHEN (starts_with(NEW.owner, 'gql-guest:')) EXECUTE FUNCTION forward_to_claimant();
 
--- The budget of all guests together has the scope GUESTS, and the owner 'gql-guest:'.
+-- The budget of all guests together has the scope GUESTS, and each one's share of it EACH_GUEST. Neither has an owner.
 DO $$ BEGIN
     ALTER TABLE budgets DROP CONSTRAINT budgets_scope_check;
     ALTER TABLE budgets ADD CONSTRAINT budgets_scope_check
-        CHECK (scope IN ('OWNER', 'EACH_USER', 'TENANT', 'GUESTS')) NOT VALID;
+        CHECK (scope IN ('OWNER', 'EACH_USER', 'TENANT', 'GUESTS', 'EACH_GUEST')) NOT VALID;
 END $$;
 ALTER TABLE budgets VALIDATE CONSTRAINT budgets_scope_check;
 
@@ -53,6 +53,7 @@ CREATE TABLE guest_days (
 );
 
 -- The budgets that bind an owner: their own or else the defaults for users, the tenant's, and for a guest the guests'.
+-- A guest's share of that also gives way to a budget of their own.
 CREATE OR REPLACE FUNCTION budgets_of(tenant text, spender text) RETURNS SETOF budgets
 LANGUAGE sql STABLE AS $$
     SELECT budget.* FROM (
@@ -61,7 +62,10 @@ LANGUAGE sql STABLE AS $$
             ORDER BY owner DESC LIMIT 1)
         UNION ALL SELECT budgets FROM budgets WHERE tenant_id = tenant AND owner = '' AND scope = 'TENANT'
         UNION ALL SELECT budgets FROM budgets
-            WHERE starts_with(spender, 'gql-guest:') AND tenant_id = tenant AND owner = 'gql-guest:' AND scope = 'GUESTS'
+            WHERE starts_with(spender, 'gql-guest:') AND tenant_id = tenant AND owner = '' AND (
+                scope = 'GUESTS' OR scope = 'EACH_GUEST'
+                AND NOT EXISTS (SELECT FROM budgets own WHERE own.tenant_id = tenant AND own.owner = spender)
+            )
     ) binding, budgets_in(stored) budget
 $$;
 
@@ -80,11 +84,11 @@ BEGIN
             UNION ALL SELECT -tokens, -cost FROM unbudgeted_days WHERE tenant_id = budget.tenant_id AND day >= since
         ) used;
     ELSIF budget.scope = 'GUESTS' THEN
-        spender := budget.owner;
+        spender := 'gql-guest:';
         SELECT coalesce(sum(tokens), 0), coalesce(sum(cost), 0) INTO tokens_used, cost_used FROM (
             SELECT tokens, cost FROM guest_days WHERE tenant_id = budget.tenant_id AND day >= since
             UNION ALL SELECT input_tokens + output_tokens, cost FROM uncounted_usage
-            WHERE tenant_id = budget.tenant_id AND starts_with(owner, budget.owner) AND day >= since
+            WHERE tenant_id = budget.tenant_id AND starts_with(owner, 'gql-guest:') AND day >= since
         ) used;
     ELSE
         SELECT coalesce(sum(input_tokens + output_tokens), 0), coalesce(sum(cost), 0) INTO tokens_used, cost_used
@@ -124,9 +128,9 @@ BEGIN
         SELECT coalesce(sum(input_tokens), 0) AS tokens, coalesce(sum(cost), 0) AS cost INTO pending FROM (
             SELECT id, input_tokens, cost FROM open_calls WHERE tenant_id = wanted.tenant_id AND budget.scope = 'TENANT'
             UNION ALL SELECT id, input_tokens, cost FROM open_calls
-            WHERE tenant_id = wanted.tenant_id AND starts_with(owner, budget.owner) AND budget.scope = 'GUESTS'
+            WHERE tenant_id = wanted.tenant_id AND starts_with(owner, 'gql-guest:') AND budget.scope = 'GUESTS'
             UNION ALL SELECT id, input_tokens, cost FROM open_calls
-            WHERE tenant_id = wanted.tenant_id AND owner = wanted.owner AND budget.scope IN ('OWNER', 'EACH_USER')
+            WHERE tenant_id = wanted.tenant_id AND owner = wanted.owner AND budget.scope NOT IN ('TENANT', 'GUESTS')
         ) others WHERE id <> wanted.id;
         state := budget_state(budget, wanted.owner);
         tokens_left := budget.tokens - (state ->> 'tokens_used')::numeric - wanted.input_tokens;

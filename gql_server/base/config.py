@@ -373,6 +373,7 @@ class Guests(Section):
     agents: Annotated[list[Annotated[Name, AfterValidator(str.lower)]], Field(min_length=1)]
     origins: Annotated[list[Annotated[str, AfterValidator(_named_origin)]], Field(min_length=1)]
     budget: GuestBudget
+    budget_share: Annotated[PositiveFloat, Field(le=1)] = 0.1
     tenant: Annotated[str, _matching(r"[^\x00-\x1f]{1,255}", "must be a tenant's name")] = DEFAULT_TENANT
     proxies: Annotated[int, Field(ge=0, strict=True)] = 0
     tokens_per_hour: PositiveInt = 1_000

@@ -23,6 +23,7 @@ PAGE = (Path(__file__).parents[2] / "docs/guests.md").read_text()
 SHOWN = tomllib.loads(re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1])["auth"]["guests"]
 CLAIM = re.search(r"```graphql no-run\n(.*?)```", PAGE, re.DOTALL)[1]
 [ORIGIN] = SHOWN["origins"]
+SET_BUDGET = "mutation($input: SetBudgetInput!) { setBudget(input: $input) { __typename } }"
 ERASE = "mutation($owner: String!) { eraseOwner(owner: $owner) { sessions } }"
 
 
@@ -96,7 +97,8 @@ async def test_only_named_origins_get_tokens_and_nobody_else_gets_a_guests_name(
 
     guest = await shop.guest()
     viewer = await guest.data("{ viewer { tenant subject role budget { scope } } }")
-    assert viewer["viewer"] == {"tenant": "default", "subject": guest.owner, "role": "USER", "budget": None}
+    share = {"scope": "EACH_GUEST"}
+    assert viewer["viewer"] == {"tenant": "default", "subject": guest.owner, "role": "USER", "budget": share}
     await guest.socket(origin=ORIGIN)
     assert await places_with(shop.server.backend.db, f"{guest.token}|127.0.0.1") == set()
 
@@ -214,7 +216,7 @@ async def test_what_a_guest_can_store_is_bounded(open_shop):
 
 @pytest.mark.slow
 async def test_all_guests_share_one_budget_which_no_claim_or_erasure_refills(open_shop, model, start_server):
-    shop = await open_shop({"budget": {"tokens": 2_000}})
+    shop = await open_shop({"budget": {"tokens": 2_000}, "budget_share": 1})
     model.script = lambda _: ["ok", Usage(900, 100)]
     first, second, third, ada = await shop.guest(), await shop.guest(), await shop.guest(), await shop.user()
     for guest in (first, second):
@@ -235,6 +237,29 @@ async def test_all_guests_share_one_budget_which_no_claim_or_erasure_refills(ope
 
     await start_server(guests_config({"budget": {"tokens": 4_000}}))
     await (await Conversation.start(third)).ask("hi")
+
+
+@pytest.mark.slow
+async def test_one_guest_gets_a_share_and_an_admin_sees_what_all_have_spent(open_shop, model, start_server):
+    shop = await open_shop({"budget": {"tokens": 10_000}})
+    model.script = lambda _: ["ok", Usage(900, 100)]
+    greedy, other = await shop.guest(), await shop.guest()
+    await shop.admin.data(SET_BUDGET, input={"tokens": 10**6})
+    await (await Conversation.start(greedy)).ask("hi")
+    assert await attempt(greedy, "enqueueMessage", content="more") == "BUDGET_EXCEEDED"
+    await (await Conversation.start(other)).ask("hi")
+
+    listing = "{ budgets { scope owner tokens tokensUsed } }"
+    assert [tuple(budget.values()) for budget in (await shop.admin.data(listing))["budgets"]] == [
+        ("GUESTS", None, 10_000, 2_000),
+        ("EACH_USER", None, 10**6, 0),
+        ("EACH_GUEST", None, 1_000, 0),
+    ]
+    without_guests = await start_server()
+    assert [budget["scope"] for budget in (await without_guests.data(listing))["budgets"]] == ["EACH_USER"]
+
+    await shop.admin.data(SET_BUDGET, input={"owner": greedy.owner, "tokens": 5_000})
+    await (await Conversation.start(greedy)).ask("their own budget takes the place of the share")
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from gql_server.base.values import Json
 from gql_server.storage.db.database import Database, Reader
 from gql_server.storage.webhooks.events import notify_webhooks
 
-BudgetScope = Literal["OWNER", "EACH_USER", "TENANT", "GUESTS"]
+BudgetScope = Literal["OWNER", "EACH_USER", "TENANT", "GUESTS", "EACH_GUEST"]
 Period = Literal["DAY", "MONTH"]
 
 # Why a budget refuses a call: nothing is left, less is left than its input takes, or its cost can't be known.
@@ -25,7 +25,7 @@ _LARGEST_LIMIT = 1e18
 @dataclass(frozen=True, slots=True)
 class Budget:
     scope: BudgetScope
-    # Whose use is shown. None for the tenant's budget, and for the default as such.
+    # Whose use is shown. None for the tenant's budget, and for any but an owner's in a list.
     owner: str | None
     period: Period
     tokens: float | None
@@ -128,30 +128,35 @@ async def set_budget(
 
 
 async def set_guest_budget(db: Database, guests: Guests) -> None:
-    """Stores the configured budget of all guests, where every process finds it. An unchanged one is left alone."""
+    """Stores the configured budget of all guests and each one's share, where every process finds them."""
     budget = guests.budget
     await db.fetch(
         """WITH changed AS (
             INSERT INTO budgets (tenant_id, scope, owner, period, tokens, cost)
-            VALUES ($1, 'GUESTS', $2, $3, $4::float8, $5::float8) ON CONFLICT (tenant_id, owner, scope) DO UPDATE
+            SELECT $1, scope, '', $3, ceil($4::float8::numeric * share), $5::float8::numeric * share
+            FROM (VALUES ('GUESTS', 1), ('EACH_GUEST', $6::float8::numeric)) shares (scope, share)
+            ON CONFLICT (tenant_id, owner, scope) DO UPDATE
             SET period = $3, tokens = EXCLUDED.tokens, cost = EXCLUDED.cost
             WHERE budgets IS DISTINCT FROM EXCLUDED RETURNING true
-        ) DELETE FROM budget_notices WHERE tenant_id = $1 AND owner = $2 AND EXISTS (SELECT FROM changed)""",
-        *(guests.tenant, GUEST_PREFIX, budget.period.upper(), budget.tokens, budget.cost),
+        ) DELETE FROM budget_notices
+        WHERE tenant_id = $1 AND starts_with(owner, $2) AND EXISTS (SELECT FROM changed)""",
+        *(guests.tenant, GUEST_PREFIX, budget.period.upper(), budget.tokens, budget.cost, guests.budget_share),
     )
 
 
-async def list_budgets(db: Reader, tenant: str, after_owner: str | None, limit: int) -> list[Budget]:
-    """Lists the tenant's, the defaults, and then owners' by name. Someone's two periods count once towards `limit`."""
-    sql = """SELECT budget_state(budget, nullif(owner, '')) FROM (
+async def list_budgets(db: Reader, config: Config, tenant: str, after_owner: str | None, limit: int) -> list[Budget]:
+    """Lists those without an owner, and then owners' by name. Someone's two periods count once towards `limit`."""
+    # The guests' budgets stay stored when guests are turned off.
+    has_guests = config.auth.guests is not None and config.auth.guests.tenant == tenant
+    sql = """SELECT budget_state(budget, nullif(owner, '')) || jsonb_build_object('owner', nullif(owner, '')) FROM (
         SELECT budgets AS stored FROM budgets WHERE tenant_id = $1 AND ($2::text IS NULL OR owner > $2)
-        AND scope <> 'GUESTS' ORDER BY owner, scope DESC LIMIT $3
+        AND ($4 OR scope NOT IN ('GUESTS', 'EACH_GUEST')) ORDER BY owner, scope DESC LIMIT $3
     ) page, budgets_in(stored) budget ORDER BY owner, scope DESC, period"""
-    return [Budget.from_state(state) for (state,) in await db.fetch(sql, tenant, after_owner, limit)]
+    return [Budget.from_state(state) for (state,) in await db.fetch(sql, tenant, after_owner, limit, has_guests)]
 
 
 async def own_budget(db: Reader, scope: Scope) -> Budget | None:
-    """Reads the caller's budget or the default, for the period that binds most. The tenant's is not theirs to see."""
-    sql = "SELECT budget_state(budget, $2) FROM budgets_of($1, $2) budget WHERE scope IN ('OWNER', 'EACH_USER')"
+    """Reads the caller's budget or the default, for the period that binds most. A shared one is not theirs to see."""
+    sql = "SELECT budget_state(budget, $2) FROM budgets_of($1, $2) budget WHERE scope NOT IN ('TENANT', 'GUESTS')"
     found = [Budget.from_state(state) for (state,) in await db.fetch(sql, scope.tenant, scope.subject)]
     return max(found, key=lambda budget: (min(budget.share_used, 1), budget.resets_at), default=None)

@@ -55,6 +55,10 @@ class BudgetScope(Enum):
     OWNER = strawberry.enum_value("OWNER", description="One owner, in place of the default.")
     EACH_USER = strawberry.enum_value("EACH_USER", description="Each owner who has none of their own: the default.")
     TENANT = strawberry.enum_value("TENANT", description="All of the tenant's calls together.")
+    GUESTS = strawberry.enum_value("GUESTS", description="All guests together. The server's configuration sets it.")
+    EACH_GUEST = strawberry.enum_value(
+        "EACH_GUEST", description="Each guest who has none of their own: their share of GUESTS, beside the default."
+    )
 
 
 async def warnings(root: budgets.Budget, info: Info) -> list[str]:
@@ -71,11 +75,11 @@ async def warnings(root: budgets.Budget, info: Info) -> list[str]:
 @strawberry.type(description="A cap on tokens or dollars for each day or month, and what has been used of it.")
 class Budget:
     scope: BudgetScope = field("Whom it binds.")
-    owner: str | None = field("Whose use is shown. Null for the tenant's budget, and for the default in `budgets`.")
+    owner: str | None = field("Whose use is shown. In `budgets`, it is null unless the scope is OWNER.")
     period: BudgetPeriod = field("How often it starts anew.")
     tokens: float | None = field("The cap on input and output tokens together.")
     cost: float | None = field("The cap in US dollars.")
-    tokens_used: float = field("In the present period. It is 0 for the default in `budgets`.")
+    tokens_used: float = field("In the present period. In `budgets`, it is 0 for EACH_USER and EACH_GUEST.")
     cost_used: float = field("In the present period, by calls that have a price.")
     exceeded: bool = field("Whether either cap has been reached, so that work is refused.")
     resets_at: datetime = field("When the next period begins.")
@@ -135,7 +139,8 @@ async def list_budgets(
 ) -> list[budgets.Budget]:
     if not 0 <= first <= _MOST_BUDGETS:
         raise BadInput(f"first must be from 0 to {_MOST_BUDGETS}.", field="first")
-    return await budgets.list_budgets(info.context.db, info.context.scope.tenant, after_owner, first)
+    context = info.context
+    return await budgets.list_budgets(context.db, context.backend.config, context.scope.tenant, after_owner, first)
 
 
 async def set_budget(info: Info, input: Annotated[SetBudgetInput, about("The budget.")]) -> BudgetPayload:
@@ -156,7 +161,7 @@ class UsageQueries:
         "What model calls have used, also in sessions that are deleted. A user gets their own.", usage, ANY_CALLER
     )
     budgets: list[Budget] = field(
-        "The tenant's budget, the default, and then owners' by name. Admins only.", list_budgets, ADMIN
+        "The tenant's budget, the guests', the defaults, and then owners' by name. Admins only.", list_budgets, ADMIN
     )
 
 

@@ -20,6 +20,9 @@ import { ownerHref } from "./ownerHref";
 
 const MOST_BUDGETS = 500;
 const SCOPES = { EACH_USER: "Each user", OWNER: "One owner", TENANT: "Everyone together" };
+/** The server's configuration sets these. */
+const GUEST_SCOPES = { GUESTS: "All guests together", EACH_GUEST: "Each guest" };
+const LABELS = { ...SCOPES, ...GUEST_SCOPES };
 const PERIODS = { MONTH: "Each month", DAY: "Each day" };
 
 const asOptions = (labels: Record<string, string>) =>
@@ -62,8 +65,8 @@ function Row({ budget }: { budget: BudgetRowFragment }) {
   const [remove] = useMutation(SetBudgetDocument, {
     variables: { input: { ...targetOf(budget), period: budget.period, keepDaily: true } },
   });
-  // The default binds each user apart, so it has no use of its own.
-  const used = (amount: string) => (scope === "EACH_USER" ? "" : `${amount} of `);
+  // A default binds each user or guest apart, so it has no use of its own.
+  const used = (amount: string) => (scope === "EACH_USER" || scope === "EACH_GUEST" ? "" : `${amount} of `);
   const caps = [
     tokens !== null && used(budget.tokensUsed.toLocaleString()) + count(tokens, "token"),
     cost !== null && used(dollars(budget.costUsed)) + dollars(cost),
@@ -72,7 +75,7 @@ function Row({ budget }: { budget: BudgetRowFragment }) {
   return (
     <li className="record">
       <div className="record-text">
-        <strong className="truncate">{owner ? <Link href={ownerHref(owner)}>{owner}</Link> : SCOPES[scope]}</strong>
+        <strong className="truncate">{owner ? <Link href={ownerHref(owner)}>{owner}</Link> : LABELS[scope]}</strong>
         <p className="hint">{caps.filter(Boolean).join(" · ")}</p>
         <Warnings texts={budget.warnings} />
       </div>
@@ -84,14 +87,18 @@ function Row({ budget }: { budget: BudgetRowFragment }) {
       <span className="hint">
         Starts anew: <Time value={budget.resetsAt} />
       </span>
-      <div className="buttons">
-        <IconButton icon={Pencil} label="Edit budget" onClick={() => edit(budget)} />
-        <DeleteButton
-          label="Delete budget"
-          consequence="This cap no longer holds. Other budgets still do."
-          onDelete={() => remove()}
-        />
-      </div>
+      {scope in GUEST_SCOPES ? (
+        <span className="hint">Set in [auth.guests]</span>
+      ) : (
+        <div className="buttons">
+          <IconButton icon={Pencil} label="Edit budget" onClick={() => edit(budget)} />
+          <DeleteButton
+            label="Delete budget"
+            consequence="This cap no longer holds. Other budgets still do."
+            onDelete={() => remove()}
+          />
+        </div>
+      )}
     </li>
   );
 }
