@@ -35,6 +35,9 @@ WHEN (starts_with(NEW.owner, 'gql-guest:')) EXECUTE FUNCTION forward_to_claimant
 CREATE TRIGGER memories_follow_their_guest BEFORE INSERT ON memories FOR EACH ROW
 WHEN (starts_with(NEW.owner, 'gql-guest:')) EXECUTE FUNCTION forward_to_claimant();
 
+CREATE TRIGGER schedules_follow_their_guest BEFORE INSERT ON schedules FOR EACH ROW
+WHEN (starts_with(NEW.owner, 'gql-guest:')) EXECUTE FUNCTION forward_to_claimant();
+
 -- The budget of all guests together has the scope GUESTS, and each one's share of it EACH_GUEST. Neither has an owner.
 DO $$ BEGIN
     ALTER TABLE budgets DROP CONSTRAINT budgets_scope_check;

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
+from gql_server import ToolFile
 from gql_server.base.config import Config, Guests
 from gql_server.catalog.usage.sums import count_calls
 from gql_server.testing.model import Gate, ToolCall, Usage
@@ -53,8 +54,8 @@ def guests_config(guests=None, **sections):
 
 @pytest.fixture
 def open_shop(start_server):
-    async def open_shop(guests=None, tools=(), **sections):
-        server = await start_server(guests_config(guests, **sections))
+    async def open_shop(guests=None, tools=(), functions=None, **sections):
+        server = await start_server(guests_config(guests, tools=functions or {}, **sections))
         admin = server.client((await new_key(server))[1])
         return Shop(server, admin, await create_agent(admin, "Support", tools=list(tools)))
 
@@ -325,3 +326,53 @@ async def test_chats_move_to_an_account_while_a_run_is_live(open_shop, model, st
     await shop.admin.data(ERASE, owner="ada")
     await purge(shop.server.backend)
     assert await places_with(db, guest.owner.partition(":")[2]) == set()
+
+
+def receipt() -> ToolFile:
+    """Prints a receipt."""
+    return ToolFile("receipt.txt", b"Paid")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ends", [True, False], ids=["ended", "live"])
+async def test_what_a_run_writes_after_a_claim_is_the_users_and_is_erased(open_shop, model, ends):
+    shop = await open_shop(
+        tools=["remember", "forget", "search_sessions", "set_reminder", "receipt"],
+        functions={"receipt": {"target": f"{__name__}:receipt"}},
+    )
+    guest, ada, db = await shop.guest(), await shop.user(), shop.server.backend.db
+    model.reply(ToolCall("remember", {"text": "wrong"}), ToolCall("remember", {"text": "outdated"}))
+    await (await Conversation.start(guest)).ask("zebra")
+    labels = {note["text"]: note["id"][-8:] for note in (await guest.data("{ memories { id text } }"))["memories"]}
+    model.reply(
+        claimed := Gate(),
+        ToolCall("forget", {"id": labels["wrong"]}),
+        ToolCall("remember", {"text": "zebra note", "replaces": labels["outdated"]}),
+        ToolCall("search_sessions", {"query": "zebra"}),
+        ToolCall("set_reminder", {"text": "zebra", "in_minutes": 9}),
+        ToolCall("receipt", {}),
+    )
+    model.reply("A zebra", last := Gate(), " again.")
+    chat = await Conversation.start(guest)
+    run = await chat.send("go")
+    await claimed.reached()
+    await ada.data(CLAIM, token=guest.token)
+    claimed.release()
+    await last.reached()
+
+    assert [text for role, text in model.requests[-1].turns if role == "tool"][2].count("zebra") == 2
+    assert (await ada.data("{ memories { text } }"))["memories"] == [{"text": "zebra note"}]
+    assert await db.fetchval("SELECT ARRAY(SELECT owner FROM schedules)") == ["ada"]
+    file = await db.fetchval("SELECT id FROM files")
+    found = await ada.data("query($id: ID!) { node(id: $id) { ... on File { url } } }", id=file)
+    assert (await ada.http.get(found["node"]["url"])).content == b"Paid"
+    if ends:
+        last.release()
+        await run_when(ada, run, "COMPLETED")
+        assert (await Conversation(ada, chat.id).contents())[-1].endswith("A zebra again.")
+
+    await shop.admin.data(ERASE, owner="ada")
+    await eventually(lambda: shop.server.worker.active == 0)
+    await count_calls(db, 0)
+    await purge(shop.server.backend)
+    assert await places_with(db, f"zebra|receipt.txt|{guest.owner.partition(':')[2]}") == set()

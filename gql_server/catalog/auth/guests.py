@@ -108,6 +108,14 @@ async def guests_claimed_by(db: Reader, tenant: str, owner: str) -> list[str]:
     return [name for (name,) in await db.fetch(sql, tenant, owner)]
 
 
+async def present_owner(db: Reader, tenant: str, owner: str) -> str:
+    """Gives the user who has claimed the guest of this name, for a run that began before. Any other name stays."""
+    if not is_guest(owner):
+        return owner
+    sql = "SELECT claimed_by FROM guests WHERE tenant_id = $1 AND id = $2"
+    return await db.fetchval(sql, tenant, _id_in(owner)) or owner
+
+
 async def end_guest(tx: Transaction, tenant: str, owner: str) -> None:
     """Ends the token of the guest with this name, if there is one. `forget_guest` deletes its row."""
     sql = """WITH ended AS (UPDATE guests SET expires_at = now() WHERE tenant_id = $1 AND id = $2 RETURNING id)

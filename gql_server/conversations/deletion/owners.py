@@ -89,8 +89,6 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
     """
     check_label(owner, "owner")
     db, tenant, total = backend.db, scope.tenant, 0
-    for guest in await guests_claimed_by(db, tenant, owner):
-        total += await erase_owner(backend, scope, guest)
     alias = f"erased:{uuid.uuid4()}"
     if change := current_change():
         change.owner = alias
@@ -107,6 +105,9 @@ async def erase_owner(backend: Backend, scope: Scope, owner: str) -> int:
                 if not (records := await tx.fetch(lock, tenant, whose, started, SESSION_BATCH)):
                     break
                 total += await _erase_batch(backend, tx, records)
+    # After the sessions, because until then a run from before the claim can still write under the guest's name.
+    for guest in await guests_claimed_by(db, tenant, owner):
+        total += await erase_owner(backend, scope, guest)
     await delete_credentials_of(db, tenant, owner)
     await delete_documents_of(db, tenant, owner)
     await discard_files_of(db, tenant, owner)

@@ -12,6 +12,7 @@ from mcp.client.oauth import AuthorizationRequiredError, Challenge, OAuthError
 from gql_server.base.errors import ToolError
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import Json
+from gql_server.catalog.auth.guests import present_owner
 from gql_server.catalog.credentials.oauth import LINK_SECONDS, auth_for, start_sign_in
 from gql_server.catalog.credentials.rows import Slot
 from gql_server.conversations.backend import Backend
@@ -76,6 +77,8 @@ class Accounts:
         """Asks for a sign-in. Without `oauth` there is no link, and the run waits for the app to store a token."""
         if not self._backend.config.tool_servers[slot.name].oauth:
             return SignInRequired(slot.name)
+        # A link works only for the owner for whom it was made.
+        slot = slot._replace(owner=await present_owner(self._backend.db, slot.tenant, slot.owner))
         try:
             return SignInRequired(
                 slot.name, await start_sign_in(self._backend.credentials, slot, challenge), LINK_SECONDS

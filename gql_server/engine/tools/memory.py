@@ -1,5 +1,6 @@
 """The tools with which an agent keeps notes on its owner, and searches their earlier sessions."""
 
+from dataclasses import replace
 from functools import partial
 
 from pydantic import BaseModel, Field
@@ -7,6 +8,7 @@ from pydantic import BaseModel, Field
 from gql_server.base.errors import LimitExceeded, NotFound, ToolError
 from gql_server.base.tasks import outlast_outage
 from gql_server.base.values import Json, storable_text
+from gql_server.catalog.auth.guests import present_owner
 from gql_server.conversations.memory.notes import LONGEST_NOTE, forget_note, keep_note
 from gql_server.conversations.memory.recall import search_other_sessions
 from gql_server.conversations.runs.rows import Run
@@ -34,10 +36,14 @@ class _Search(BaseModel):
 
 
 def memory_tools(db: Database, session: Session, run: Run) -> list[Tool]:
+    async def present_session() -> Session:
+        owner = await outlast_outage(partial(present_owner, db, session.tenant_id, session.owner))
+        return replace(session, owner=owner)
+
     async def remember(note: _Remember) -> Json:
         if not (text := " ".join(storable_text(note.text).split())):
             raise ToolError("The note is blank.")
-        keep = partial(keep_note, db, session, run, text, note.replaces or None)
+        keep = partial(keep_note, db, await present_session(), run, text, note.replaces or None)
         try:
             return {"id": (await outlast_outage(keep)).label}
         except NotFound:
@@ -47,13 +53,14 @@ def memory_tools(db: Database, session: Session, run: Run) -> list[Tool]:
 
     async def forget(note: _Forget) -> Json:
         try:
-            await outlast_outage(partial(forget_note, db, session, note.id))
+            await outlast_outage(partial(forget_note, db, await present_session(), note.id))
         except NotFound:
             raise ToolError(_NO_SUCH_NOTE) from None
         return "The note is deleted."
 
     async def search(asked: _Search) -> Json:
-        found = await outlast_outage(partial(search_other_sessions, db, session, asked.query, asked.limit))
+        read = partial(search_other_sessions, db, await present_session(), asked.query, asked.limit)
+        found = await outlast_outage(read)
         return [
             {
                 "date": message.created_at.date().isoformat(),
