@@ -381,12 +381,19 @@ class Guests(Section):
     token_days: Annotated[PositiveFloat, Field(le=3_650)] = 30
 
 
+def _manifest_path(path: Path, info: ValidationInfo) -> Path:
+    """The name "widget" stands for the manifest that is built with the server's own widget."""
+    if path == Path("widget"):
+        return Path(__file__).parents[1] / "static/widget/operations.json"
+    return _from_the_file(path, info)
+
+
 class Auth(Section):
     jwt: Jwt | None = None
     guests: Guests | None = None
     allowed_origins: list[Annotated[str, AfterValidator(_as_browsers_send_it)]] = []
     # Manifests of the only operations that users may run.
-    allowed_operations: list[Annotated[Path, AfterValidator(_from_the_file)]] | None = Field(default=None, min_length=1)
+    allowed_operations: list[Annotated[Path, AfterValidator(_manifest_path)]] | None = Field(default=None, min_length=1)
 
     @property
     def origins(self) -> list[str]:

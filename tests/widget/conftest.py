@@ -21,7 +21,8 @@ def open_shop(installed, spawn, shop):
     """Starts the server that the shop's pages name, and returns an admin's client."""
 
     async def start(**config):
-        config["auth"] = AUTH["auth"] | {"allowed_origins": [shop.url]} | config.get("auth", {})
+        auth = {"allowed_origins": [shop.url], "allowed_operations": ["widget"]}
+        config["auth"] = AUTH["auth"] | auth | config.get("auth", {})
         env = ENV | {"PYTHONPATH": Path(__file__).parent, "GQL_SECRET_KEY": "k" * 32}
         shop.server = await spawn("serve", config=config, env=env, command=installed / "gql-server")
         shop.body, shop.user = WITH_TOKEN, "ada"

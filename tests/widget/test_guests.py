@@ -5,6 +5,7 @@ import json
 from playwright.async_api import expect
 
 from gql_server.testing.waiting import eventually
+from tests.clients.users import token
 from tests.support.conversation import create_agent
 from tests.widget.shop import ONE_LINE, SET_TOKEN_AGAIN, WITH_TOKEN, Widget
 
@@ -58,6 +59,7 @@ async def test_a_guest_chats_and_then_signs_in(open_shop, shop, widget):
     await widget.box.press("Enter")
     await widget.shows("Reply to: It is me")
     assert await sessions() == [{"owner": "ada", "messageCount": 4}]
+    assert await shop.server.client(token("ada")).error_code(OWNERS) == "FORBIDDEN", "only the widget's operations"
 
     shop.user = None
     await page.locator("gql-chat").evaluate(SET_TOKEN_AGAIN)

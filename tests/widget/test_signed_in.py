@@ -5,6 +5,7 @@ import sys
 from playwright.async_api import expect
 
 from gql_server.testing.model import ToolCall
+from gql_server.testing.waiting import eventually
 from tests.accounts.crm import running_crm
 from tests.accounts.steps import use_the_crm
 from tests.providers.agents import travel
@@ -19,6 +20,10 @@ SESSIONS = "{ sessions { nodes { id owner messageCount pendingInterrupts { id } 
 
 async def sessions_of(admin):
     return (await admin.data(SESSIONS))["sessions"]["nodes"]
+
+
+async def waits_for_staff(admin):
+    return (await admin.data("{ sessions { nodes { needsStaff } } }"))["sessions"]["nodes"][0]["needsStaff"]
 
 
 async def test_a_customer_is_served_and_the_next_one_sees_none_of_it(open_shop, shop, widget, model, tmp_path):
@@ -80,7 +85,10 @@ async def test_a_customer_is_served_and_the_next_one_sees_none_of_it(open_shop, 
     await mutate(admin, "appendMessage", sessionId=session["id"], role="ASSISTANT", content="Hi Ada, this is Sam.")
     await widget.shows("Support teamHi Ada, this is Sam.")
     await widget.shows("You are talking with a person.")
+    await widget.send("Hello Sam")
+    await eventually(lambda: waits_for_staff(admin))
     await widget.audit("staff")
+    await widget.shows("You are talking with a person.")
     await widget.button("Cancel Trace parcel").click()
     await widget.shows("Trace parcel Stopped")
     (tmp_path / "traced").touch()

@@ -5,10 +5,9 @@ import type { ComponentChildren } from "preact";
 import { useMemo } from "preact/hooks";
 
 import { Icon, Link } from "./controls";
+import { decode } from "./entities";
 import { useWords } from "./words";
 
-/** The parser decodes numbered references. Of the named ones, these stand for what can't simply be written. */
-const ENTITIES = new Map(Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" }));
 const MARKERS = new RegExp(`(${CITATION_MARKERS.source})`, "i");
 /** Quotes or lists nested a hundred deep, as from a model caught in a loop. */
 const TOO_DEEP = /^(?:[ \t]*(?:>|[-+*][ \t]|\d{1,9}[.)][ \t])){100}/m;
@@ -115,8 +114,6 @@ function parse(text: string) {
     return undefined;
   }
 }
-
-const decode = (text: string) => text.replace(/&(\w+);/g, (whole, name: string) => ENTITIES.get(name) ?? whole);
 
 /** A marker becomes a button for each of its numbers, unless one of them names no citation. */
 function withMarkers(text: string, markerView: MarkerView) {

@@ -97,7 +97,7 @@ function TurnStatus({ chat, session }: { chat: SessionState; session: SessionSto
       )}
       {(takenOver || needsStaff) && (
         <p class="aside">
-          <Icon icon={UserRound} /> {needsStaff ? words.needsStaff : words.takenOver}
+          <Icon icon={UserRound} /> {takenOver ? words.takenOver : words.needsStaff}
         </p>
       )}
     </>
