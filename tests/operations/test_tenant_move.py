@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+import signal
 import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -208,3 +209,54 @@ async def test_a_tenant_can_move_back_but_not_onto_one_of_its_name(server, start
     await moving.move_tenant(new.backend.db, new_url, database_url, "acme", print)
     await eventually(lambda: not server.backend.db.pool.away_tenants)
     assert await reply_to(client, "Back", sessionId=sent["session"]["id"]) == "Reply to: Back"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+async def test_a_stop_or_a_lost_terminal_calls_it_off(number, server, database_url, new_url, cli, tmp_path):
+    await reply_to(server.client((await new_key(server, tenant="acme"))[1]), "Hello")
+    async with locked(new_url, "parts", "SHARE") as is_waiting:
+        command = subprocess.Popen(
+            ["env", "--default-signal", COMMAND, *arguments(database_url, new_url)], cwd=tmp_path, env=environment()
+        )
+        await eventually(is_waiting, 90)
+        listed = await cli("tenants", "list", "--database-url", database_url)
+        command.send_signal(number)
+        assert await asyncio.to_thread(command.wait, 60) == 1
+    assert re.findall(r"(\w+)\t.*\t(\w+)", listed.stdout)[1:] == [("acme", "moving"), ("default", "served")]
+    assert await sql(database_url, "SELECT FROM tenant_moves") == []
+
+
+@pytest.mark.slow
+async def test_a_move_back_that_is_called_off_leaves_the_old_database_refusing(
+    server, start_server, database_url, new_url, move
+):
+    key = (await new_key(server, tenant="acme"))[1]
+    await reply_to(server.client(key), "Hello")
+    await move()
+    new = await start_server(database_url=new_url)
+    await sql(database_url, "ALTER TABLE api_keys ADD CHECK (tenant_id <> 'acme')")
+    with pytest.raises(StartupError, match="The move failed"):
+        await moving.move_tenant(new.backend.db, new_url, database_url, "acme", print)
+    assert await (await start_server()).client(key).error_code("{ agents { nodes { id } } }") == "UNAVAILABLE"
+
+
+@pytest.mark.slow
+async def test_the_guests_tenant_can_move_to_a_deployment_that_is_ready_for_them(start_server, new_url, move):
+    origin = "https://shop.example.com"
+    guests = {"tenant": "acme", "agents": ["default"], "origins": [origin], "budget": {"tokens": 10**6}}
+    old = await start_server({"auth": {"guests": guests}})
+    new = await start_server({"auth": {"guests": guests | {"budget": {"tokens": 10**7}}}}, database_url=new_url)
+    token = (await old.http.post("/guests", headers={"Origin": origin})).json()["token"]
+    assert await reply_to(old.client(token), "Hello") == "Reply to: Hello"
+
+    await move()
+    await eventually(lambda: old.backend.db.pool.away_tenants and not new.backend.db.pool.away_tenants)
+    assert (await old.http.get("/guests")).status_code == 503
+    assert await reply_to(new.client(token), "Again") == "Reply to: Again"
+    assert await sql(new_url, "SELECT FROM budgets WHERE scope = 'GUESTS' AND tokens = 1e7")
+
+
+async def test_a_destination_out_of_reach_is_named_as_the_cause(move, tmp_path):
+    with pytest.raises(StartupError, match=r"--to can't be used\. Cannot connect"):
+        await move(to=f"postgresql:///x?host={tmp_path}")

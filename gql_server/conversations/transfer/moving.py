@@ -67,7 +67,10 @@ async def _read_note(database: LongConnection, tenant: str) -> _Note:
 
 async def move_tenant(db: Database, url: str, to_url: str, tenant: str, say: Callable[[str], None]) -> None:
     """Makes the move, or finishes one that was cut off. `db` is the source, at `url`, and `say` is told of progress."""
-    await migrate(to_url)
+    try:
+        await migrate(to_url)
+    except StartupError as error:
+        raise StartupError(f"The database of --to can't be used. {error}") from None
     try:
         async with (
             long_connection(url) as locker,
@@ -128,7 +131,10 @@ class _Move:
                 raise StartupError("The two databases have different tables or columns.")
             if taken := await tables_with_rows(connection, self.tables, self.tenant):
                 names = ", ".join(table.name for table in taken)
-                raise StartupError(f"The destination has a tenant of that name already, with rows in: {names}.")
+                raise StartupError(
+                    f"The destination has a tenant of that name already, with rows in: {names}. A server makes "
+                    "`default` as it starts, and any other tenant at its first request. Use a database without it."
+                )
             await connection.execute(_NOTE, self.tenant, *note)
         await self.db.fetch(_NOTE, self.tenant, note.id, "LEAVING")
         return note
@@ -181,5 +187,9 @@ class _Move:
         self.say("The move is called off, and the tenant is served here again.")
         with suppress(*_FAULTS):  # a later move replaces the row
             async with asyncio.timeout(5), self.destination.transaction() as connection:
-                sql = "DELETE FROM tenant_moves WHERE tenant = $1 AND state = 'ARRIVING'"
-                await connection.execute(sql, self.tenant)
+                arriving = "tenant = $1 AND state = 'ARRIVING'"
+                await connection.execute(
+                    f"DELETE FROM tenant_moves WHERE {arriving} AND key_hashes IS NULL", self.tenant
+                )
+                # A database that the tenant once left must go on refusing it.
+                await connection.execute(f"UPDATE tenant_moves SET state = 'LEFT' WHERE {arriving}", self.tenant)

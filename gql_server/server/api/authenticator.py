@@ -9,6 +9,7 @@ from cachetools import FIFOCache
 from gql_server.base.errors import StartupError, Unauthenticated, Unavailable
 from gql_server.base.sandboxes import is_sandbox
 from gql_server.base.scope import DEFAULT_TENANT, Scope
+from gql_server.catalog.audit.changes import unaudited
 from gql_server.catalog.auth.caller import Caller
 from gql_server.catalog.auth.guests import GUEST_IS_GONE, GUEST_TOKEN_PREFIX, agents_for_guests, find_valid_guest
 from gql_server.catalog.auth.keys import KEY_PREFIX, REVOKED_CHANNEL, find_valid_key, hash_of
@@ -17,7 +18,7 @@ from gql_server.catalog.manifest.tenants import provision_tenant
 from gql_server.catalog.usage.budgets import set_guest_budget
 from gql_server.conversations.backend import Backend
 from gql_server.server.api.auth_headers import ON_BEHALF_OF, VIEW_AS, AuthHeaders, named_owner
-from gql_server.storage.db.away import TenantAway, is_key_of_moved_tenant
+from gql_server.storage.db.away import TenantAway, away_tenants, is_key_of_moved_tenant
 from gql_server.storage.db.shares import borrower
 
 log = logging.getLogger(__name__)
@@ -37,20 +38,28 @@ class Authenticator:
         # By the credential's hash: the caller, and until when that holds.
         self._cache = FIFOCache[str, tuple[Caller, float]](CACHED_CALLERS)
         self._known_tenants: set[str] = set()
+        self._is_ready_for_guests = False
         self._revocations = 0
         backend.listener.on(REVOKED_CHANNEL, self._forget)
 
-    async def prepare_for_guests(self) -> None:
-        """Stores their budget, before any of them is let in."""
+    async def start(self) -> None:
+        """Makes no tenant for the guests before one of them comes, because `tenants move` may be about to bring it."""
         if guests := self._backend.config.auth.guests:
-            try:
-                await self._meet(guests.tenant)
-            except TenantAway:
+            if guests.tenant in await away_tenants(self._backend.db):
                 return
-            await set_guest_budget(self._backend.db, guests)
+            if await self._backend.db.fetch("SELECT FROM tenants WHERE id = $1", guests.tenant):
+                await self.prepare_for_guests()
             handles = {agent.handle.lower() for agent in await agents_for_guests(self._backend.db, guests)}
             for handle in sorted(set(guests.agents) - handles):
                 log.warning("auth.guests.agents: the tenant %r has no public agent %r yet.", guests.tenant, handle)
+
+    async def prepare_for_guests(self) -> None:
+        """Makes their tenant and stores their budget, before any of them is let in."""
+        if (guests := self._backend.config.auth.guests) and not self._is_ready_for_guests:
+            await self._meet(guests.tenant)
+            with unaudited():
+                await set_guest_budget(self._backend.db, guests)
+            self._is_ready_for_guests = True
 
     async def authenticate(self, headers: AuthHeaders) -> Caller:
         """Whom the request runs as. Raises Unauthenticated, Unavailable, or an error about the owner named.
@@ -119,6 +128,7 @@ class Authenticator:
             if await is_key_of_moved_tenant(self._backend.db, digest):
                 raise TenantAway
             raise Unauthenticated(GUEST_IS_GONE)
+        await self.prepare_for_guests()
         name = guest.owner
         scope = Scope(guest.tenant_id, name, key_id=guest.id, author=name, only_agents=auth.agents_open_to(name))
         return Caller(scope, expires_at=guest.expires_at.timestamp())

@@ -80,7 +80,7 @@ class Gateway:
     @asynccontextmanager
     async def serving(self, backend: Backend) -> AsyncIterator[None]:
         with closing(Authenticator(backend)) as authenticator:
-            await authenticator.prepare_for_guests()
+            await authenticator.start()
             connections = Connections(backend)
             engine = Engine(self._schema, backend.config.limits)
             persisted, transfers = PersistedQueries(backend.config), TransferLimiter(backend.config)
@@ -113,6 +113,9 @@ class Gateway:
         """Ends every socket and stream, and any that come later, so that their clients connect elsewhere."""
         self._service.engine.end_waits()
         await self._service.connections.drain()
+
+    async def prepare_for_guests(self) -> None:
+        await self._service.authenticator.prepare_for_guests()
 
     async def authenticate(
         self, request: HTTPConnection, *, action: str | None = None, admits_staff: bool = False

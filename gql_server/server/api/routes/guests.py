@@ -1,7 +1,8 @@
 """`/guests`, which tells a visitor whom a guest can talk to, and gives them a token."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from ipaddress import IPv6Address, IPv6Network, ip_address
 
@@ -9,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from gql_server.base.config import Guests
 from gql_server.base.errors import Forbidden
 from gql_server.base.scope import GUEST_PREFIX, Scope
 from gql_server.catalog.auth.guests import TooManyGuests, agents_for_guests, issue_guest
@@ -30,12 +32,20 @@ def guest_routes(gateway: Gateway) -> list[Route]:
     ]
 
 
+@asynccontextmanager
+async def _turn(one_at_a_time: asyncio.Lock, gateway: Gateway, config: Guests) -> AsyncIterator[None]:
+    borrower.set(Scope(config.tenant, GUEST_PREFIX))  # a tenant that is moving is lent no connection
+    async with one_at_a_time:
+        await gateway.prepare_for_guests()
+        yield
+
+
 async def _describe(one_at_a_time: asyncio.Lock, gateway: Gateway, request: Request, _: AsyncExitStack) -> Response:
     """Any page may read this, so that one which is not set up for guests can say so."""
     config, origin, agents = gateway.backend.config.auth.guests, request.headers.get("origin"), []
     # A page of the server's own origin sends none with a GET.
     if config and origin in (None, *config.origins):
-        async with one_at_a_time:
+        async with _turn(one_at_a_time, gateway, config):
             agents = await agents_for_guests(gateway.backend.db, config)
     listed = [{"id": each.id, "handle": each.handle, "name": each.name, "avatar": each.avatar} for each in agents]
     return JSONResponse({"agents": listed}, headers={"access-control-allow-origin": "*", "cache-control": "no-store"})
@@ -49,9 +59,8 @@ async def _issue(one_at_a_time: asyncio.Lock, gateway: Gateway, request: Request
         raise Forbidden("This web page's origin is not in auth.guests.origins.")
     check_parameters(request)
     network = _network_of(_address_of(request, config.proxies))
-    borrower.set(Scope(config.tenant, GUEST_PREFIX))  # a tenant that is moving is lent no connection
     try:
-        async with one_at_a_time:
+        async with _turn(one_at_a_time, gateway, config):
             guest, token = await issue_guest(gateway.backend.db, config, network)
     except TooManyGuests as refusal:
         response = error_response(refusal)
