@@ -14,6 +14,7 @@ import websockets
 
 from gql_server.conversations.sessions.rows import INDEXED_AT_ONCE
 from gql_server.testing.model import Drop, HttpError, ToolCall
+from tests.support.clients import Client
 from tests.support.conversation import AGENT_MESSAGES, EVENTS, Mirror, attempt
 from tests.support.files import post_file
 
@@ -40,6 +41,7 @@ CALLS = {
     **dict.fromkeys(["clerk", "courier", "careful", "guarded"], ("record", "entry")),
     "boss": ("careful", "task"),
     "keeper": ("remember", "text"),
+    "counter": ("tally", "entry"),
     "librarian": ("search_knowledge", "query"),
 }
 PART_EVENTS = EVENTS.replace("after: $after)", "after: $after, partEvents: true)").replace(
@@ -137,6 +139,14 @@ class Script:
         return [*steps[:6], Drop()] if kind == "dropped" and len(answers) == 1 else steps
 
 
+class KeyHolder(Client):
+    """A client of one server, with an API key."""
+
+    def __init__(self, url, key):
+        super().__init__(url, key)
+        self.twin = partial(Client, url, key)
+
+
 async def persist(rng, servers, request):
     """Repeats a request, on any server, until it is answered."""
     while True:
@@ -150,6 +160,20 @@ async def must(rng, servers, name, id=None, /, **input):
     result = await persist(rng, servers, lambda server: attempt(server, name, id, **input))
     assert isinstance(result, dict), f"{name}: {result}"
     return result
+
+
+async def ask(rng, servers, query, /, *expected_codes, **variables):
+    """Returns the data, or the code of an error that is expected."""
+
+    async def request(server):
+        response = await server.execute(query, **variables)
+        if "errors" not in response:
+            return response["data"]
+        code = response["errors"][0]["extensions"]["code"]
+        assert code in ("UNAVAILABLE", *expected_codes), response
+        return code
+
+    return await persist(rng, servers, request)
 
 
 async def send(rng, servers, id, kind, **input):
@@ -200,7 +224,7 @@ async def follow(seed, servers, query, variables, handle):
     """Subscribes anew, with `variables()`, whenever the socket breaks and now and then without cause."""
     rng = random.Random(seed)
     while True:
-        client = rng.choice(servers).client()
+        client = rng.choice(servers).twin()
         try:
             with suppress(*NETWORK_FAULTS):
                 subscription = await client.subscribe(query, **variables())

@@ -7,13 +7,17 @@ from functools import partial
 
 import pytest
 
+from gql_server.base.config import Config
 from gql_server.base.tasks import background as running
+from gql_server.catalog.auth.keys import create_key
+from gql_server.storage.db.database import open_database
+from gql_server.testing.model import ScriptedModel
 from gql_server.testing.postgres import sql
 from gql_server.testing.waiting import eventually
-from tests.chaos import actors, background, features, outages, steering, takeovers, usage
+from tests.chaos import actors, background, drafts, features, guests, outages, shared_state, steering, takeovers, usage
 from tests.chaos.faults import Faults
 from tests.support import ledger
-from tests.support.conversation import Conversation, Mirror
+from tests.support.conversation import Conversation, Mirror, create_agent
 from tests.support.receiver import ENV, Receiver
 
 LEASE_SECONDS = 2
@@ -67,6 +71,15 @@ def assert_session(state, plans, script, recorded, newest_answers, reports):
     return completed
 
 
+async def clients_with_key(stack, url, servers, role, subject=None):
+    async with open_database(url, Config()) as db:
+        _, key = await create_key(db, "default", role, subject)
+    clients = [actors.KeyHolder(server.url, key) for server in servers]
+    for client in clients:
+        stack.push_async_callback(client.close)
+    return clients
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(0)  # its limit depends on its length
 async def test_chaos(request, private_postgres, spawn, stack, model, tmp_path):
@@ -79,10 +92,14 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     rng, url, script = random.Random(seed), private_postgres.url, actors.Script()
     model.script = script
     receiver = await stack.enter_async_context(Receiver())
+    studio = await stack.enter_async_context(ScriptedModel())
+    studio.script = actors.Script()
     config = {
+        "auth": {"guests": guests.CONFIG},
+        "tools": {"tally": shared_state.tool(tmp_path)},
         "webhooks": {"chaos": background.flaky_webhook(random.Random(seed), receiver)},
-        "providers": {"lab": model.provider | {"context_tokens": 8_000}},
-        "prices": {f"lab:{name}": usage.PRICE for name in ("talker", "scribe", *actors.CALLS)},
+        "providers": {"lab": model.provider | {"context_tokens": 8_000}, "studio": studio.provider},
+        "prices": {f"lab:{name}": usage.PRICE for name in ("talker", "scribe", "newcomer", *actors.CALLS)},
         "runs": {
             "lease_seconds": LEASE_SECONDS,
             "attempts": ATTEMPTS,
@@ -97,10 +114,14 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     processes = await asyncio.gather(
         *(spawn(*command, "--database-url", url, config=config, env=env) for command in commands)
     )
-    servers, server = processes[:2], processes[0]
+    servers = await clients_with_key(stack, url, processes[:2], "ADMIN")
+    shoppers = await clients_with_key(stack, url, processes[:2], "USER", guests.USER)
+    server = servers[0]
 
     library = await features.create_library(server)
     agents = await features.create_agents(server, library)
+    counter = await create_agent(server, "counter", tools=["tally"])
+    newcomer, apprentice = await drafts.start_rollout(server), await drafts.prepare_experiments(f"{seed} cases", server)
     await usage.set_budgets(server)
     ids, seconds_apart = (
         [actors.new_id(rng) for _ in range(sessions)],
@@ -115,7 +136,7 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     staffed, steered = [[await Conversation.start(server) for _ in specials] for _ in range(2)]
     thrifty = await Conversation.start(server, owner=usage.THRIFTY)
     records, newest_answers, unwritten = [[], [], []], Counter(), set(ids)
-    faults = Faults(random.Random(seed), private_postgres, servers, processes[2:], LEASE_SECONDS)
+    faults = Faults(random.Random(seed), private_postgres, processes[:2], processes[2:], LEASE_SECONDS)
     places = asyncio.Semaphore(SESSIONS_AT_ONCE)
 
     def follow(id):
@@ -136,6 +157,9 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
             for n, chat in enumerate(chats)
         ]
 
+    def meanwhile(act, clients, agent_id):
+        return group.create_task(act(f"{seed} {act.__name__}", clients, agent_id, seconds_apart, lambda: not unwritten))
+
     async with asyncio.TaskGroup() as group:
         clients = [
             actors.approve_all(rng.random(), servers),
@@ -148,8 +172,12 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         spender = group.create_task(usage.spend_until_refused(rng.random(), servers, thrifty.id, agents["talker"]))
         breaker = group.create_task(services.inject(seed, until=lambda: not unwritten))
         librarian = group.create_task(outages.add_documents(seed, servers, library, until=breaker.done))
+        patcher = meanwhile(shared_state.patch_repeatedly, servers, counter)
+        visitor = meanwhile(guests.visit_repeatedly, shoppers, agents["talker"])
+        customers = meanwhile(drafts.chat_during_rollout, servers, newcomer)
+        experimenter = meanwhile(drafts.experiment_repeatedly, servers, apprentice)
         await faults.inject(until=lambda: not unwritten and staff.done() and steerer.done())
-        await asyncio.wait([*conversations, spender, breaker, librarian])
+        await asyncio.wait([*conversations, spender, breaker, librarian, patcher, visitor, customers, experimenter])
         await eventually(lambda: background.assert_schedules_kept_going(url), 60)
         await background.stop_schedules(server, repeating)
 
@@ -190,6 +218,11 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         takeovers.assert_staff_alone_answered(await chat.state(), rounds, script)
     joined = await steering.assert_each_was_heard_once(steered, steerer.result(), script)
     print(await features.assert_features_held(url, server, plans), f"{joined} messages joined a run")
+    patches = await shared_state.assert_each_patch_was_applied_once(url, server, patcher.result())
+    await guests.assert_each_chat_became_the_users(url, shoppers[0], visitor.result(), ATTEMPTS)
+    await drafts.assert_each_owner_kept_one_version(url)
+    await drafts.assert_experiments_acted_on_nothing(url, server, experimenter.result(), recorded)
+    print(f"{patches} patches, {len(visitor.result())} guests, experiments:", Counter(experimenter.result().values()))
     await features.assert_the_key_went_nowhere(url, model)
     ticks = await background.assert_every_tick_fired_once(url)
     events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)

@@ -56,9 +56,9 @@ async def assert_usage_matches_the_model(url, model):
         """SELECT count(*) FILTER (WHERE NOT counted), count(*) FILTER (WHERE NOT usage_estimated),
             count(*) FILTER (WHERE usage_estimated), sum(input_tokens), sum(output_tokens),
             sum(input_tokens) FILTER (WHERE usage_estimated), sum(output_tokens) FILTER (WHERE usage_estimated)
-        FROM model_calls WHERE purpose <> 'EMBEDDING'""",
+        FROM model_calls WHERE model LIKE 'lab:%'""",
     )
-    [(lost,)] = await sql(url, "SELECT count(*) FROM model_calls WHERE usage_estimated AND error_code IS NOT NULL")
+    [(lost,)] = await sql(url, "SELECT count(error_code) FROM model_calls WHERE usage_estimated AND model LIKE 'lab:%'")
     assert open_calls == 0
     assert lost == estimated
     assert reported <= model.finished <= len(model.requests) <= reported + estimated
