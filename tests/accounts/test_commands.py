@@ -19,6 +19,10 @@ async def test_apply_reaches_every_tenant_that_the_file_fits(server, database_ur
     assert (applied.returncode, applied.stderr.splitlines()[-1]) == (1, "Error: It was not applied to default.")
     have_it = await sql(database_url, "SELECT tenant_id FROM agents WHERE handle = 'sales' ORDER BY 1")
     assert [tenant for (tenant,) in have_it] == ["acme", "zeta"]
+    on_record = """SELECT audit_entries.tenant_id, handle FROM audit_entries
+    LEFT JOIN agents ON (agents.tenant_id, agents.id) = (audit_entries.tenant_id, target_id)
+    WHERE action = 'apply' ORDER BY 1"""
+    assert [tuple(row) for row in await sql(database_url, on_record)] == [("acme", "sales"), ("zeta", "sales")]
 
 
 async def test_rotate_moves_every_secret_to_the_first_key(server, database_url, cli, secret_key):

@@ -247,7 +247,10 @@ async def test_reading_a_result_is_on_record_as_a_read_of_its_session(open_shop)
     await shop.chat.ask("Hi")
     await only_result(shop.admin, shop.agent, recentTurns=1, usesLiveVersion=True)
     entries = (await shop.admin.data("{ auditEntries { nodes { action targetId } } }"))["auditEntries"]["nodes"]
-    assert "startExperiment" in [entry["action"] for entry in entries]
+    [target] = [entry["targetId"] for entry in entries if entry["action"] == "startExperiment"]
+    assert await shop.admin.data("query($id: ID!) { experiment(id: $id) { id } }", id=target) == {
+        "experiment": {"id": target}
+    }
     assert shop.chat.id in [entry["targetId"] for entry in entries]
 
 

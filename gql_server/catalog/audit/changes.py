@@ -45,7 +45,10 @@ class AuditedChange:
     def record(self, tx: Transaction) -> None:
         rows = tx.rows()
         session_id, owner = _session_among(rows)
-        targets: list[str | None] = [row.id for table, row in rows if table in _ALWAYS_NAMED]
+        # An experiment's copies of agents and teams lie in another tenant, and change nothing of the originals.
+        targets: list[str | None] = [
+            row.id for table, row in rows if table in _ALWAYS_NAMED and row.tenant_id == self.actor.tenant
+        ]
         if self.target_id or not targets:
             targets.insert(0, self.target_id or self._target_among(rows))
         for target_id in dict.fromkeys(targets):

@@ -13,6 +13,7 @@ from gql_server.base.errors import ApiError, StartupError
 from gql_server.base.scope import DEFAULT_TENANT, Scope
 from gql_server.catalog.agents.checks import check_model
 from gql_server.catalog.agents.store import create_tenant
+from gql_server.catalog.audit.changes import AuditedChange, auditing
 from gql_server.catalog.auth.keys import check_name
 from gql_server.catalog.manifest.applying import apply_manifest, draft_manifest, rehearsal
 from gql_server.catalog.manifest.changes import Change
@@ -24,7 +25,7 @@ from gql_server.conversations.backend import Backend
 from gql_server.conversations.deletion import pruning
 from gql_server.conversations.deletion.agents import abort_runs_of
 from gql_server.engine.providers.openai.listed_models import unlisted_models
-from gql_server.server.commands.database import DatabaseTarget, database_options, option
+from gql_server.server.commands.database import DatabaseTarget, database_options, operator, option
 from gql_server.server.commands.keys import printable
 
 _tenant_option = option("--tenant", default=DEFAULT_TENANT, help="The tenant that the agents belong to.")
@@ -82,7 +83,8 @@ async def _apply_to_each(
     for tenant in tenants:
         click.echo(f"tenant {printable(tenant)}:")
         try:
-            _print(await apply(backend, Scope.admin(tenant)), dry_run)
+            with auditing(AuditedChange(operator()._replace(tenant=tenant), "apply")):
+                _print(await apply(backend, Scope.admin(tenant)), dry_run)
         except (ApiError, StartupError) as error:
             click.echo(f"error in tenant {printable(tenant)}: {error}", err=True)
             failed.append(printable(tenant))
