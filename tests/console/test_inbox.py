@@ -207,3 +207,8 @@ async def test_people_come_before_many_approvals_and_the_inbox_filters_by_assign
     await expect(rows).to_contain_text("Still there?")
     await console.field("Whose requests").select_option("Unassigned")
     await expect(rows).to_have_count(15)
+
+    await mutate(desk.sue, "takeOverSession", second.id)
+    await console.open(desk.server.url, f"/inbox/{second.id}")
+    await console.button("Hand back").click()
+    await expect(page.get_by_text("sue looks after this session. To take it, choose Assign.")).to_be_visible()

@@ -7,6 +7,7 @@ from playwright.async_api import expect
 
 from tests.support.console import create_agent
 from tests.support.conversation import mutate
+from tests.support.rollouts import read_agent
 from tests.support.world import create
 from tests.support.world import mutate as mutate_and_select
 
@@ -38,7 +39,9 @@ async def lose_the_answer(console, button):
 
     await console.page.route("**/graphql", lose, times=1)
     await console.button(button).click()
-    await expect(console.dialog.get_by_role("alert")).to_contain_text("The server answered")
+    await expect(
+        console.page.locator("form").get_by_role("alert").filter(has_text="The server answered")
+    ).to_be_visible()
 
 
 async def test_a_save_keeps_what_is_typed_meanwhile_and_cancel_is_true(console, server):
@@ -150,3 +153,40 @@ async def test_a_repeat_makes_no_double_and_a_conflict_shows_both_values(console
     assert await server.data("query($id: ID!) { agent(id: $id) { model } }", id=agent) == {
         "agent": {"model": "lab:large"}
     }
+
+
+async def test_what_is_corrected_after_a_lost_answer_is_saved(console, server):
+    page, agent = console.page, await create_agent(server, "Desk")
+
+    async def checked_texts():
+        query = "query($id: ID!) { cases(agentId: $id) { nodes { checks { value } } } }"
+        return [case["checks"][0]["value"] for case in (await server.data(query, id=agent))["cases"]["nodes"]]
+
+    async def write_a_case(text):
+        await console.open(server.url, f"/agents/{agent}/improve/cases/new")
+        await page.get_by_label("first message").fill("When?")
+        await console.field("Text").fill(text)
+
+    await write_a_case("five dais")
+    await lose_the_answer(console, "Save case")
+    await lose_the_answer(console, "Save case")
+    await console.field("Text").fill("five days")
+    await console.button("Save case").click()
+    await expect(page.get_by_text("may have made another case")).to_be_visible()
+    assert await checked_texts() == ["five dais", "five days"]
+    await write_a_case("soon")
+    async with held_write(console, "Save case"):
+        await console.field("Name").fill("Late")
+    await expect(page.get_by_text("made without what you typed meanwhile")).to_be_visible()
+
+    for first, second in ("Be brief.", "Be brief."), ("Be knid.", "Be kind."):
+        await console.open(server.url, f"/agents/{agent}/improve/draft")
+        await console.field("Instructions").fill(first)
+        await lose_the_answer(console, "Save draft")
+        await expect(page.get_by_role("insertion")).to_contain_text(first)
+        if second != first:
+            await console.field("Instructions").fill(second)
+        await console.button("Save draft").click()
+        await expect(console.heading("Test chat")).to_be_visible()
+        await expect(page.get_by_text("Not saved")).to_be_hidden()
+        assert (await read_agent(server, agent))["draft"]["instructions"] == second

@@ -179,7 +179,7 @@ export function AgentForm({ agent: live, capabilities, asDraft }: AgentFormProps
         )}
         <Picker
           label="Needs staff approval"
-          hint="Each call waits in the inbox for an admin."
+          hint="Each call waits in the inbox for staff or an admin."
           options={namesAsOptions([...draft.tools, ...draft.staffApprovalTools])}
           whenEmpty="Pick a tool first."
           {...field("staffApprovalTools")}

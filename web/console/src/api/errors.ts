@@ -30,7 +30,10 @@ export const inLocalTime = (message: string) =>
   );
 
 /** The API words a refusal for any client. This words it for the user whom it concerns. */
-export const toTheUser = (message: string) => inLocalTime(message).replace(/^This user's budget/, "Your budget");
+export const toTheUser = (message: string) =>
+  inLocalTime(message)
+    .replace(/^This user's budget/, "Your budget")
+    .replace(/name them as assignSession's `replacing`/, "choose Assign");
 
 export function errorMessage(error: unknown): string {
   // That is how `fetch` reports a network failure.

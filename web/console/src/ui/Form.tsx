@@ -4,7 +4,7 @@ import { errorMessage, isOutcomeUnknown } from "@/api/errors";
 
 import { Button } from "./Button";
 import { Notice } from "./Notice";
-import { show } from "./toast";
+import { showWarning } from "./toast";
 import { useIsShown } from "./useIsShown";
 
 interface FormProps {
@@ -28,17 +28,16 @@ export function Form({ submitLabel, variant = "primary", onSubmit, onCancel, not
   async function submit() {
     if (underWay.current) return;
     const { signal } = (underWay.current = new AbortController());
-    const tell = (text: string) => show({ tone: "danger", text, lasting: true });
     setProblem(undefined);
     setPending(true);
     try {
       await onSubmit(signal);
-      if (signal.aborted) tell(`Cancel came too late: “${submitLabel}” had already gone through.`);
+      if (signal.aborted) showWarning(`Cancel came too late: “${submitLabel}” had already gone through.`);
     } catch (error) {
       if (signal.aborted) {
-        if (isOutcomeUnknown(error)) tell(`“${submitLabel}” was sent before Cancel, and may have gone through.`);
+        if (isOutcomeUnknown(error)) showWarning(`“${submitLabel}” was sent before Cancel, and may have gone through.`);
       } else if (isShown.current) setProblem(errorMessage(error));
-      else tell(`“${submitLabel}” failed. ${errorMessage(error)}`);
+      else showWarning(`“${submitLabel}” failed. ${errorMessage(error)}`);
     }
     underWay.current = undefined;
     setPending(false);

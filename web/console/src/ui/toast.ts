@@ -22,3 +22,4 @@ export function show(toast: Toast) {
 
 export const showSuccess = (text: string) => show({ tone: "success", text });
 export const showError = (error: unknown) => show({ tone: "danger", text: errorMessage(error) });
+export const showWarning = (text: string) => show({ tone: "danger", text, lasting: true });

@@ -5,8 +5,10 @@ import { isSame } from "./isSame";
 import { keep, kept, useKept } from "./kept";
 import { Notice } from "./Notice";
 
-/** For each edited field, its value before the edit and now. */
-export type Edits<Draft> = { [Name in keyof Draft]?: { from: Draft[Name]; to: Draft[Name] } };
+/** For each edited field, its value before the edit and now, and those that saves without an answer may have stored. */
+export type Edits<Draft> = {
+  [Name in keyof Draft]?: { from: Draft[Name]; to: Draft[Name]; unanswered?: Draft[Name][] };
+};
 
 export const namesIn = <Draft,>(edits: Edits<Draft>) => Object.keys(edits) as (keyof Draft)[];
 
@@ -14,6 +16,15 @@ export const keptEdits = <Draft,>(key: string) => (kept(key) ?? {}) as Edits<Dra
 
 export function keepEdits<Draft>(key: string, edits: Edits<Draft>) {
   keep(key, namesIn(edits).length > 0 ? edits : undefined);
+}
+
+export function noteUnanswered(key: string, sent: object) {
+  const edits = { ...keptEdits<Record<string, unknown>>(key) };
+  for (const [name, value] of Object.entries(sent)) {
+    const edit = edits[name];
+    if (edit) edits[name] = { ...edit, unanswered: [...(edit.unanswered ?? []), value as unknown] };
+  }
+  keepEdits(key, edits);
 }
 
 export function withEdits<Draft extends object>(values: Draft, edits: Edits<Draft>): Draft {

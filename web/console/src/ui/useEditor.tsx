@@ -7,8 +7,17 @@ import type { Option } from "./fields";
 import { isSame } from "./isSame";
 import { keep, kept } from "./kept";
 import { Notice } from "./Notice";
-import { showSuccess } from "./toast";
-import { type Edits, editsBetween, keepEdits, keptEdits, namesIn, useDraft, withEdits } from "./useDraft";
+import { showSuccess, showWarning } from "./toast";
+import {
+  type Edits,
+  editsBetween,
+  keepEdits,
+  keptEdits,
+  namesIn,
+  noteUnanswered,
+  useDraft,
+  withEdits,
+} from "./useDraft";
 import { useIsShown } from "./useIsShown";
 
 interface Saved {
@@ -69,11 +78,12 @@ export function useEditor<Stored extends Saved, Draft extends object>(options: O
     const [theirs, mine] = [toDraft(latest), keptEdits<Draft>(keyOf(id))];
     if (clashes(mine, theirs).length > 0) return undefined;
     const values = withEdits(theirs, mine);
-    if (isSame(values, theirs)) return values;
+    if (isSame(values, theirs)) return rebase(id, keyOf(id), theirs, values);
     try {
       const changed = (name: keyof Draft) => !isSame(values[name], theirs[name]);
       await write(values, { id, expectedVersion: latest.version }, { newId: id, changed });
     } catch (error) {
+      if (isOutcomeUnknown(error)) noteUnanswered(keyOf(id), values);
       // A taken handle is a CONFLICT too, so only the version tells.
       if (errorCode(error) !== "CONFLICT" || (await read(id)).version === latest.version) throw error;
       return update(id, cancelled);
@@ -81,10 +91,15 @@ export function useEditor<Stored extends Saved, Draft extends object>(options: O
     return cancelled.aborted ? values : rebase(id, keyOf(id), theirs, values);
   }
 
-  /** A creation that got no answer is repeated as it was, so that there is one thing whether or not it had arrived. */
+  /**
+   * A creation that got no answer is repeated as it was and then edited, so that there is one thing whether or not it had
+   * arrived. What can't be edited is made anew if its values have changed.
+   */
   async function create(cancelled: AbortSignal) {
     const unanswered = kept(`${key}:sent`) as { newId: string; values: Draft } | undefined;
-    const { newId, values } = unanswered ?? { newId: randomId(), values: withEdits(toDraft(), keptEdits<Draft>(key)) };
+    const typed = withEdits(toDraft(), keptEdits<Draft>(key));
+    const isRepeat = unanswered && (readLatest !== undefined || isSame(unanswered.values, typed));
+    const { newId, values } = isRepeat ? unanswered : { newId: randomId(), values: typed };
     keep(`${key}:sent`, { newId, values });
     let id = newId;
     try {
@@ -96,8 +111,11 @@ export function useEditor<Stored extends Saved, Draft extends object>(options: O
       if (!isIdTaken(error)) throw error;
     }
     keep(`${key}:sent`, undefined);
+    if (unanswered && !isRepeat)
+      showWarning(`The try that got no answer may have made another ${noun}, as it was then.`);
     if (cancelled.aborted) return { id, values };
     await rebase(readLatest && id, key, toDraft(), values);
+    if (!readLatest && kept(key)) showWarning(`The ${noun} was made without what you typed meanwhile.`);
     const isEdited = unanswered && readLatest && kept(keyOf(id));
     return { id, values: isEdited ? await update(id, cancelled) : values };
   }
@@ -191,7 +209,10 @@ function useNewest<Value>(given: Value | undefined) {
 
 /** The edited fields that someone else has changed to something else. */
 const clashes = <Draft,>(edits: Edits<Draft>, theirs: Draft) =>
-  namesIn(edits).filter((name) => !isSame(theirs[name], edits[name]?.from) && !isSame(theirs[name], edits[name]?.to));
+  namesIn(edits).filter((name) => {
+    const { from, to, unanswered = [] } = edits[name] ?? {};
+    return ![from, to, ...unanswered].some((value) => isSame(theirs[name], value));
+  });
 
 /** `knowledgeBaseIds` becomes "knowledge bases". */
 const inWords = (name: PropertyKey) =>
