@@ -123,6 +123,7 @@ async def test_arguments_stream_only_without_guards(shop, model, guards):
     model.reply(call_piece(f'{{"text": "{CARD}', "note"), "Wait.", gate, call_piece('"}'), Finish("tool_calls"))
     await chat.send("Go")
     await chat.shows("Go", "Wait.")
+    await eventually(lambda: guards or places_with(shop.db, CARD))  # pieces are stored in batches
     gate.release()
     pieces = await pieces_until((await chat.when("COMPLETED"))["eventCursor"], events)
     assert (CARD in str(pieces), await state_of(chat)) == (not guards, {"note": MARK if guards else CARD})

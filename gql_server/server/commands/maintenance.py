@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from gql_server.base.errors import StartupError
-from gql_server.server.commands.database import DatabaseTarget, config_at, config_option, database_options
+from gql_server.server.commands.database import DatabaseTarget, config_at, config_option, database_options, option
 from gql_server.storage.db.migrate import migrate
 
 
@@ -24,7 +24,7 @@ def migrate_command(target: DatabaseTarget) -> None:
 
 @click.command("schema")
 @click.argument("app", required=False, metavar="[MODULE:APP]")
-@click.option("--subgraph", is_flag=True, help="Print it as the subgraph that [federation] sets up.")
+@option("--subgraph", is_flag=True, help="Print it as the subgraph that [federation] sets up.")
 @config_option
 def schema_command(app: str | None, subgraph: bool, config: Path | None) -> None:
     """Print the GraphQL schema: the built-in one, or that of an app of yours from `create_app`."""
