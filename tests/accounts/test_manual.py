@@ -4,6 +4,8 @@ import re
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from gql_server.base.config import Config, OAuth
 from tests.accounts.steps import App, asked
 
@@ -20,6 +22,7 @@ def test_the_configurations_load_and_every_key_of_oauth_is_listed():
     assert all(f"`{key}`" in PAGE for key in OAuth.model_fields)
 
 
+@pytest.mark.slow
 async def test_the_operations_work(start_server, model, crm):
     store_key, store_token, finish = blocks("graphql")
     app = await App().start(start_server, model, crm.section)

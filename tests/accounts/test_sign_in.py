@@ -15,6 +15,8 @@ from tests.accounts.steps import DELETE, FINISH, LIST, SET, App, asked, caller, 
 from tests.support.conversation import Conversation, attempt, mutate
 from tests.support.places import places_with
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def app(start_server, model, crm):
@@ -66,7 +68,6 @@ async def test_a_user_who_declines_or_writes_on_is_not_kept_waiting(app, crm):
     assert crm.notes == []
 
 
-@pytest.mark.slow
 async def test_fifty_calls_on_two_replicas_refresh_an_expired_token_once(app, crm, model, start_server):
     await sign_in(crm, await app.chat("ada"), "ada@crm")
     replicas = [app.server, await start_server(app.config)]

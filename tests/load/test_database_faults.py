@@ -4,6 +4,10 @@ import asyncio
 import os
 from signal import SIGCONT, SIGSTOP
 
+import pytest
+
+from gql_server.base.errors import Unavailable
+from gql_server.storage.db.direct import DirectConnection
 from gql_server.testing.postgres import sql
 from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation
@@ -43,3 +47,17 @@ async def test_silent_connections_are_replaced_while_all_are_in_use(start_server
     finally:
         for pid in silent:
             os.kill(pid, SIGCONT)
+
+
+async def test_a_connection_that_ends_just_before_its_statement_runs_is_an_outage(backend, monkeypatch):
+    prepare = DirectConnection._get_statement
+
+    async def prepare_and_end(connection, query, *args, **options):
+        statement = await prepare(connection, query, *args, **options)
+        if query == "SELECT 'last'":
+            connection.terminate()
+        return statement
+
+    monkeypatch.setattr(DirectConnection, "_get_statement", prepare_and_end)
+    with pytest.raises(Unavailable):
+        await backend.db.fetch("SELECT 'last'")

@@ -6,6 +6,7 @@ import pytest
 
 from gql_server.engine.worker.reply import batcher
 from gql_server.testing.model import Drop, Gate, HttpError
+from gql_server.testing.postgres import sql
 from gql_server.testing.waiting import eventually
 from tests.support.conversation import Conversation, attempt, create_agent, mutate, read_run, run_when
 
@@ -212,3 +213,9 @@ async def test_an_interrupted_run_cleans_up_before_the_next_sets_up(start_server
     await gate.reached()
     await chat.ask("two", ifBusy="INTERRUPT")
     assert (tmp_path / "log").read_text() == "up down up down "
+
+
+async def test_a_run_whose_agent_version_is_gone_fails_with_that_cause(server, chat, database_url, caplog):
+    await sql(database_url, "DELETE FROM agent_versions")
+    assert (await chat.ask("hi", "FAILED"))["error"]["code"] == "MISCONFIGURED"
+    assert "unexpected error" not in caplog.text

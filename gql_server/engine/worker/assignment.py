@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
+from gql_server.base.errors import misconfigured
 from gql_server.catalog.agents.rows import AGENT_VERSIONS, Agent
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.runs.approvals import bindings_of
@@ -48,7 +49,9 @@ class AgentVersions:
         """The version that the run started with."""
         key = run.tenant_id, run.agent_id, run.agent_version
         if (agent := self._kept.get(key)) is None:
-            (agent,) = await AGENT_VERSIONS.read(self._db, "tenant_id = $1 AND id = $2 AND version = $3", *key)
+            agent = await AGENT_VERSIONS.read_one(self._db, "tenant_id = $1 AND id = $2 AND version = $3", *key)
+            if agent is None:  # as when an experiment ended, and took its sandbox along, just after the claim
+                raise misconfigured("The run's version of its agent no longer exists.")
             self._kept[key] = agent
         return agent
 

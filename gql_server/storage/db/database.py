@@ -205,6 +205,9 @@ class _Loan:
             self._pool.release(self._connection)
         if isinstance(error, asyncpg.QueryCanceledError | TimeoutError):
             raise self._pool.faults.report(error, "timeout") from error
+        # What asyncpg raises if its connection is terminated between preparing a statement and running it.
+        if isinstance(error, AttributeError) and self._connection.is_closed():
+            raise self._pool.faults.report(error, "connection_lost") from error
         # A ValueError is asyncpg's DataError: our own bad argument.
         if isinstance(error, CONNECTION_FAULTS) and not (is_ours or isinstance(error, ValueError)):
             raise self._pool.faults.report(error, "connection_lost") from error
