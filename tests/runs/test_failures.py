@@ -215,7 +215,10 @@ async def test_an_interrupted_run_cleans_up_before_the_next_sets_up(start_server
     assert (tmp_path / "log").read_text() == "up down up down "
 
 
-async def test_a_run_whose_agent_version_is_gone_fails_with_that_cause(server, chat, database_url, caplog):
-    await sql(database_url, "DELETE FROM agent_versions")
-    assert (await chat.ask("hi", "FAILED"))["error"]["code"] == "MISCONFIGURED"
+async def test_a_run_whose_agent_version_is_gone_fails_with_that_cause(start_server, database_url, caplog):
+    chat = await Conversation.start(await start_server(worker=False))
+    await chat.send("hi")
+    await sql(database_url, "UPDATE runs SET agent_version = 99")
+    await start_server()
+    assert (await chat.finish("FAILED"))["error"]["code"] == "MISCONFIGURED"
     assert "unexpected error" not in caplog.text
