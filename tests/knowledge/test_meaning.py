@@ -210,7 +210,9 @@ async def test_the_index_is_built_once_and_leaves_a_shared_database_usable(
         for app in apps:  # together they hold every connection of the pooler
             await app.execute("BEGIN; SELECT '[1]'::vector FROM orders")
             assert await app.fetchval("SHOW statement_timeout") == ("1s" if timeout else "0")
-            assert await app.fetchval("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == 0
+            holders = "SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)"
+            held = await app.fetch(f"{holders} WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'")
+            assert [name for (name,) in held] == ["gql-server worker"]
         await asyncio.gather(*(app.close() for app in apps))
     built = """SELECT indisvalid, last_value FROM pg_index, builds
     WHERE indexrelid = 'gql_server.passage_vectors_nearest_64'::regclass"""
