@@ -59,7 +59,10 @@ async def test_nothing_is_lost_or_done_twice_through_three_failovers(postgres, s
     url = re.sub(r"gql@[^/]+/gql", f"postgres@{cluster.hosts}/postgres", url)
     config = {"tool_servers": {"ledger": ledger.tool_server(ledger_path := tmp_path / "ledger", 0.1)}}
     config["runs"] = {"stall_seconds": 600}  # for the slow replies
-    servers = await asyncio.gather(*(spawn("serve", "--database-url", url, config=config) for _ in range(2)))
+    processes = await asyncio.gather(*(spawn("serve", "--database-url", url, config=config) for _ in range(2)))
+    servers = [actors.KeyHolder(process.url, None) for process in processes]
+    for server in servers:
+        stack.push_async_callback(server.close)
     rng, agent = random.Random(1), await create_agent(servers[0], "clerk", tools=["ledger"])
 
     # One reply is under way on each replica from the first failover to the last.
@@ -119,7 +122,7 @@ async def test_nothing_is_lost_or_done_twice_through_three_failovers(postgres, s
     for chat in slow:
         assert (await run_when(chat.client, chat.run_id, "COMPLETED"))["attempt"] == 1
         assert (await chat.contents())[1] == "Before, and after."
-    assert not [server for server in servers if "ERROR" in server.logs]
+    assert not [process for process in processes if "ERROR" in process.logs]
 
 
 @pytest.mark.slow
