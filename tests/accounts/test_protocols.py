@@ -6,6 +6,8 @@ import pytest
 from playwright.async_api import expect
 
 from tests.accounts.steps import FINISH, App, asked, caller
+from tests.support.callers import new_key
+from tests.support.console import Console
 from tests.support.conversation import Conversation
 
 
@@ -69,13 +71,17 @@ async def test_an_openai_client_gets_the_link_as_a_call_and_the_reply_for_its_re
     assert (answer["choices"][0]["message"]["content"], crm.notes) == ("Noted as ada@crm.", ["ada@crm"])
 
 
-async def test_the_console_shows_the_link(app, ada, page):
+async def test_the_console_shows_the_link_to_the_owner_alone(app, ada, page, start_server, crm):
     chat = await Conversation.start(ada, agentIds=[app.agent])
     await chat.send("add_note")
-    url = (await asked(chat))["request"]["url"]
+    url, link = (await asked(chat))["request"]["url"], page.get_by_role("link", name="Sign in")
 
     await page.goto(f"{app.server.url}/#/sessions/{chat.id}")
+    await expect(page.get_by_text("Sales needs them to sign in.")).to_be_visible(timeout=30_000)
+    await expect(link).to_have_count(0)
 
-    await expect(page.get_by_role("link", name="Sign in")).to_have_attribute("href", url, timeout=30_000)
+    closed = await start_server({"tool_servers": {"crm": crm.section}}, require_auth=True, worker=False)
+    await Console(page).open_signed_in(closed.url, (await new_key(closed, "USER", "ada"))[1], f"/sessions/{chat.id}")
+    await expect(link).to_have_attribute("href", url, timeout=30_000)
     await page.get_by_label("Waiting for you").get_by_role("button", name="Cancel").click()
     await chat.when("COMPLETED")
