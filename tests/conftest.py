@@ -32,10 +32,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that starts a browser, Node or a command of ours takes seconds, so it belongs to the slow tier."""
+    """A test that starts a browser, Node, a tool server or a command of ours, or loads a vendor's SDK, is slow."""
     for item in items:
-        runs_node = item.path.parent.name in ("clients", "chat_protocols")
-        if runs_node or not {"browser", "spawn", "cli", "wheel"}.isdisjoint(item.fixturenames):
+        runs_others_code = item.path.parent.name in ("clients", "chat_protocols", "providers")
+        if runs_others_code or not {"browser", "spawn", "cli", "wheel"}.isdisjoint(item.fixturenames):
             item.add_marker("slow")
         if "wheel" in item.fixturenames and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(600))

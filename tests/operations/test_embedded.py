@@ -80,6 +80,7 @@ async def test_commands_that_start_together_take_turns(cli, tmp_path):
     assert sorted(result.stdout.split()[0] for result in results) == ["Applied", "The"]
 
 
+@pytest.mark.slow
 async def test_postgres_is_private_and_comes_back_after_a_kill(tmp_path):
     with host_database(tmp_path) as url:
         assert (await sql(url, "SHOW listen_addresses"))[0][0] == ""
@@ -124,6 +125,7 @@ with host_database(pathlib.Path(sys.argv[1])):
 """
 
 
+@pytest.mark.slow
 async def test_without_root(open_dir, postgres):
     user = os.geteuid() or pwd.getpwnam("nobody").pw_uid
     command = [sys.executable, "-c", AS_A_USER, open_dir / "data", str(user)]

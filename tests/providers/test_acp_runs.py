@@ -25,7 +25,6 @@ async def spread(chat, directory):
     return pids
 
 
-@pytest.mark.slow
 async def test_timeline_permissions_and_cancel(start_server, config, tmp_path):
     server = await start_server(config)
     chat = await Conversation.with_model(server, "coder", [tmp_path], setupScripts=["before"], cleanupScripts=["after"])

@@ -131,7 +131,6 @@ async def test_a_link_must_be_a_web_address_and_be_accepted(start):
     assert "no web address" in await result(odd)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("section", [None, STDIO], ids=["the tool server stays", "it loses its state's key"])
 async def test_questions_survive_a_restart_and_none_is_asked_twice(start, section):
     chat = await call(server := await start(section), "cater", city="Oslo")
@@ -159,7 +158,6 @@ async def test_a_question_in_an_open_call_ends_with_the_call_or_the_worker(start
     assert await result(chat) == f"Error: {UNKNOWN_OUTCOME}"
 
 
-@pytest.mark.slow
 @older_protocol
 @pytest.mark.parametrize("section", [None, STDIO], ids=["http", "stdio"])
 async def test_no_user_gets_anothers_question(start, section, monkeypatch):
@@ -188,7 +186,6 @@ async def test_no_user_gets_anothers_question(start, section, monkeypatch):
     assert await result(first) == "Oslo: Ada"
 
 
-@pytest.mark.slow
 @older_protocol
 async def test_a_second_question_does_not_reach_the_only_call_that_has_none(start):
     server = await start(STDIO)

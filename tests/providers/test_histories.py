@@ -47,7 +47,6 @@ async def test_chat_completions(load, model):
         ("google", "gemini-3-pro-preview", rules.check_gemini),
     ],
 )
-@pytest.mark.slow
 async def test_hosted(vendor, name, model, check):
     fake = await vendor(name, model)
     fake.reply = JSONResponse({"error": {"code": 429, "message": "Seen."}}, 429)
@@ -82,7 +81,6 @@ def chat_template(name):
     return folder / "trl/chat_templates" / f"{name}.jinja"
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("template", ["gemma3", "gemma4", "mistral_v3", "mistral_medium_3_5", "qwen3_6"])
 async def test_llama_cpp_with_a_strict_template(load, tmp_path, template):

@@ -58,7 +58,6 @@ async def command():
     return [str(node_dir() / "node"), str(program), "stdio"]
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_every_tool_works(start_server, model, command):
     server = await start_server({"tool_servers": {"all": {"command": command}}})
@@ -82,7 +81,6 @@ async def test_every_tool_works(start_server, model, command):
     assert gzip.decompress(files["a.gz"]) == b"hello"
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_the_model_is_shown_what_a_plain_client_gets_also_after_a_restart_in_a_call(start_server, model, command):
     async def decline(context, question):  # the server lists some tools only to a client that can ask

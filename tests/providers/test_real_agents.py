@@ -21,7 +21,6 @@ from tests.providers.agents import invoicing
 from tests.support.conversation import Conversation, create_agent, mutate, run_when
 
 pytestmark = [
-    pytest.mark.slow,
     # ag-ui-langgraph calls methods that LangGraph has deprecated.
     pytest.mark.filterwarnings("ignore::DeprecationWarning"),
 ]

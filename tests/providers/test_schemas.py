@@ -122,7 +122,6 @@ def as_json_schema(schema):
         ("openrouter", "google/gemini-2.5-pro", check_chat_completions),
     ],
 )
-@pytest.mark.slow
 async def test_a_vendor_takes_any_schema_and_allows_what_it_allowed(vendor, name, model, check):
     fake = await vendor(name, model)
     fake.reply = JSONResponse({"error": {"code": 429, "message": "Seen."}}, 429)

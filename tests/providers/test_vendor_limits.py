@@ -164,7 +164,6 @@ async def test_a_model_that_its_server_does_not_list_is_named(start_server, serv
     assert warnings == [expected] * warned
 
 
-@pytest.mark.slow
 async def test_apply_names_a_model_that_its_server_does_not_list(cli, database_url, serve, tmp_path):
     url = await serve(Starlette(routes=[Route("/v1/models", lambda _: JSONResponse({"data": [{"id": "gemma"}]}))]))
     (tmp_path / "gql-server.toml").write_text(f'[providers.own]\nkind = "openai"\nbase_url = "{url}/v1"\n')

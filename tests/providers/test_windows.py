@@ -40,7 +40,6 @@ async def test_a_server_that_is_away_states_nothing(load, refusing_port):
     assert await lab.context_window("m") is None
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 async def test_ollama_states_its_window_and_is_sent_nothing_that_it_would_cut(load, tmp_path):
     async with ollama_server(tmp_path) as base_url:
