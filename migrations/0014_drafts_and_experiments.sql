@@ -124,16 +124,6 @@ CREATE TABLE label_days (
     PRIMARY KEY (tenant_id, agent_id, day, version, name, value)
 );
 
--- As before, and a judge's call is held by the job that labels its session.
-CREATE OR REPLACE VIEW open_calls AS
-SELECT tenant_id, id, owner, input_tokens, cost, CASE
-    WHEN lease_number IS NULL THEN (SELECT true FROM jobs WHERE tenant_id = calls.tenant_id
-        AND session_id = calls.session_id AND kind = lower(calls.purpose) AND lease IS NOT NULL AND due_at > now() LIMIT 1)
-    ELSE (SELECT lease_number = calls.lease_number AND lease_expires_at IS NOT NULL FROM runs
-        WHERE tenant_id = calls.tenant_id AND id = calls.run_id)
-END IS TRUE AS is_held
-FROM model_calls calls WHERE NOT counted AND finished_at IS NULL;
-
 -- A case refers to a past reply and copies nothing of it. One without a message has its conversation in `script`.
 CREATE TABLE cases (
     tenant_id text NOT NULL,
@@ -219,18 +209,6 @@ WHEN (OLD.fork_id IS NOT NULL) EXECUTE FUNCTION delete_fork_of_result();
 CREATE TRIGGER results_let_go_of_their_forks AFTER UPDATE ON experiment_results FOR EACH ROW
 WHEN (OLD.fork_id IS NOT NULL AND NEW.fork_id IS NULL) EXECUTE FUNCTION delete_fork_of_result();
 
--- As before, and the call of an experiment's judge is held by that experiment's job.
-CREATE OR REPLACE VIEW open_calls AS
-SELECT tenant_id, id, owner, input_tokens, cost, CASE
-    WHEN purpose = 'JUDGE' THEN (SELECT true FROM jobs WHERE kind = 'experiment' AND lease IS NOT NULL AND due_at > now()
-        AND tenant_id || chr(31) || (payload ->> 'id') = calls.tenant_id LIMIT 1)
-    WHEN lease_number IS NULL THEN (SELECT true FROM jobs WHERE tenant_id = calls.tenant_id
-        AND session_id = calls.session_id AND kind = lower(calls.purpose) AND lease IS NOT NULL AND due_at > now() LIMIT 1)
-    ELSE (SELECT lease_number = calls.lease_number AND lease_expires_at IS NOT NULL FROM runs
-        WHERE tenant_id = calls.tenant_id AND id = calls.run_id)
-END IS TRUE AS is_held
-FROM model_calls calls WHERE NOT counted AND finished_at IS NULL;
-
 -- The part of a tenant's usage that experiments spent. Its budget leaves that out, so that they lock no customer out.
 CREATE TABLE unbudgeted_days (
     tenant_id text NOT NULL,
@@ -239,31 +217,5 @@ CREATE TABLE unbudgeted_days (
     cost numeric NOT NULL,
     PRIMARY KEY (tenant_id, day)
 );
-
--- As before, less unbudgeted_days.
-CREATE OR REPLACE FUNCTION budget_state(budget budgets, spender text) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    since date := date_trunc(budget.period, now() AT TIME ZONE 'UTC');
-    tokens_used numeric;
-    cost_used numeric;
-BEGIN
-    IF budget.scope = 'TENANT' THEN
-        SELECT greatest(sum(tokens), 0), greatest(sum(cost), 0) INTO tokens_used, cost_used FROM (
-            SELECT input_tokens + output_tokens AS tokens, cost FROM tenant_usage
-            WHERE tenant_id = budget.tenant_id AND day >= since
-            UNION ALL SELECT -tokens, -cost FROM unbudgeted_days WHERE tenant_id = budget.tenant_id AND day >= since
-        ) used;
-    ELSE
-        SELECT coalesce(sum(input_tokens + output_tokens), 0), coalesce(sum(cost), 0) INTO tokens_used, cost_used
-        FROM owner_usage WHERE tenant_id = budget.tenant_id AND owner = spender AND day >= since;
-    END IF;
-    RETURN jsonb_build_object(
-        'scope', budget.scope, 'owner', CASE WHEN budget.scope <> 'TENANT' THEN spender END, 'period', budget.period,
-        'tokens', budget.tokens, 'cost', budget.cost, 'tokens_used', tokens_used, 'cost_used', cost_used,
-        'resets_at', (since + ('1 ' || budget.period)::interval) AT TIME ZONE 'UTC',
-        'exceeded', coalesce(tokens_used >= budget.tokens OR cost_used >= budget.cost, false)
-    );
-END $$;
 
 ALTER TABLE schedules ADD COLUMN version integer NOT NULL DEFAULT 1;

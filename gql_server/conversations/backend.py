@@ -15,6 +15,7 @@ from gql_server.catalog.credentials.store import Credentials
 from gql_server.catalog.files.store import FileStore
 from gql_server.catalog.guards.judging import Guards
 from gql_server.catalog.knowledge.embedders import Embedder, open_embedder
+from gql_server.catalog.usage.sums import CallCounter
 from gql_server.storage.db.database import Database, Transaction, open_database
 from gql_server.storage.db.listener import Listener
 from gql_server.storage.feed.hub import Hub
@@ -48,10 +49,12 @@ class Backend:
     enqueue_rates: EnqueueRates
     own_document_rate: RateLimit
     read_log: ReadLog = field(init=False)
+    call_counter: CallCounter = field(init=False)
     local_worker: LocalWorker | None = None
 
     def __post_init__(self) -> None:
         self.read_log = ReadLog(self.db)
+        self.call_counter = CallCounter(self.db, self.config)
 
 
 @asynccontextmanager

@@ -136,6 +136,6 @@ async def test_a_session_that_is_deleted_during_its_title_logs_no_error(start_se
     await gate.reached()
     await mutate(server, "deleteSession", chat.id)
     gate.release()
-    await eventually(lambda: sql(server.settings.database_url, "SELECT FROM uncounted_usage OFFSET 1"))
+    await eventually(lambda: sql(server.settings.database_url, "SELECT FROM tenant_usage HAVING sum(calls) = 2"))
     await eventually(lambda: not any("_work_on" in repr(task) for task in asyncio.all_tasks()))
     assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []

@@ -3,6 +3,7 @@
 import pytest
 
 from gql_server.base.config import Config
+from gql_server.catalog.usage import sums
 from gql_server.catalog.usage.prices import TokenCounts, tariff_of
 from gql_server.testing.model import Gate, Usage
 from gql_server.testing.postgres import sql
@@ -73,3 +74,16 @@ async def test_the_call_of_a_killed_worker_is_estimated(start_server, spawn, mod
     assert (lost["error"]["code"], lost["usageEstimated"], answered["usageEstimated"]) == ("WORKER_LOST", True, False)
     assert lost["usage"]["inputTokens"] >= 100
     assert await usage(server) == [{"calls": 2, "inputTokens": lost["usage"]["inputTokens"] + 7, "outputTokens": 3}]
+
+
+async def test_many_calls_are_summed_before_the_interval_but_for_one_that_may_be_corrected(start_server, monkeypatch):
+    monkeypatch.setattr(sums, "_CALLS_PER_ROUND", 1)
+    server = await start_server({"retention": {"interval_seconds": 3600}})
+    url, chat = server.settings.database_url, await Conversation.start(server)
+    await chat.ask("One")
+    await sql(url, "UPDATE model_calls SET error_code = 'WORKER_LOST', counted = false")
+    await chat.ask("Two")
+    await chat.ask("Three")
+
+    await eventually(lambda: sql(url, "SELECT FROM model_calls WHERE counted"))
+    assert await sql(url, "SELECT counted FROM model_calls WHERE error_code = 'WORKER_LOST'") == [(False,)]

@@ -3,11 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
 from typing import Literal
 
+from gql_server.base.config import Config
 from gql_server.base.errors import BadInput, LimitExceeded
 from gql_server.base.sandboxes import is_sandbox_sql
 from gql_server.base.scope import GUEST_PREFIX, Scope
+from gql_server.base.upkeep import UpkeepService
 from gql_server.storage.db.away import is_here_sql
 from gql_server.storage.db.database import Database, Reader, Transaction
 from gql_server.storage.db.where import in_tenant
@@ -15,6 +18,7 @@ from gql_server.storage.db.where import in_tenant
 Group = Literal["OWNER", "AGENT", "MODEL", "DAY"]
 
 _BATCH = 2_000
+_CALLS_PER_ROUND = 100
 _GROUP_COLUMNS: dict[Group, str] = {"DAY": "day", "OWNER": "owner", "AGENT": "agent_id", "MODEL": "model"}
 _COUNTS = (
     *("calls", "failed_calls", "estimated_calls", "unpriced_calls"),
@@ -30,7 +34,8 @@ _COUNT = f"""
 WITH due AS MATERIALIZED (
     SELECT *, (SELECT true FROM runs, model_calls calls WHERE calls.tenant_id = due.tenant_id AND calls.id = due.id
         AND runs.tenant_id = due.tenant_id AND runs.id = calls.run_id) AS has_run
-    FROM uncounted_usage due WHERE finished_at <= now() - make_interval(secs => $1) AND {is_here_sql("tenant_id")}
+    FROM uncounted_usage due WHERE {is_here_sql("tenant_id")}
+    AND (failed_calls = 0 OR finished_at <= now() - make_interval(secs => $1))
     LIMIT {_BATCH} FOR UPDATE OF due SKIP LOCKED
 ), marked AS (
     UPDATE model_calls SET counted = true FROM due
@@ -103,9 +108,23 @@ class UsageRow:
 
 
 async def count_calls(db: Database, settled_seconds: float) -> None:
-    """Adds the calls that ended that long ago. Until then a worker that was late can still correct an estimate."""
+    """Adds the calls that have ended. A failed one waits that long, since a worker taken for lost may correct it."""
     while await db.fetchval(_COUNT, settled_seconds) == _BATCH:
         pass
+
+
+class CallCounter:
+    """Counts calls at an interval, and sooner when many are made, since a check of a budget reads the uncounted."""
+
+    def __init__(self, db: Database, config: Config) -> None:
+        count = partial(count_calls, db, config.runs.lease_seconds)
+        self.service = UpkeepService("count_calls", count, config.retention.interval_seconds, longest_pause=60)
+        self._calls = 0
+
+    def note_call(self) -> None:
+        self._calls += 1
+        if self._calls % _CALLS_PER_ROUND == 0:
+            self.service.wake.set()
 
 
 async def rename_spender(db: Database, tenant: str, owner: str, alias: str) -> None:

@@ -12,7 +12,6 @@ from gql_server.catalog.auth.guests import purge_guests
 from gql_server.catalog.credentials.store import purge_sign_ins
 from gql_server.catalog.guards.records import purge_verdicts_without_session
 from gql_server.catalog.usage.calls import close_abandoned_calls, purge_requests
-from gql_server.catalog.usage.sums import count_calls
 from gql_server.conversations.backend import Backend
 from gql_server.conversations.sessions.change import SessionChange, change_from, timed
 from gql_server.conversations.sessions.rows import SESSIONS
@@ -43,7 +42,7 @@ SELECT min(least(
 
 
 def retention_services(backend: Backend) -> list[UpkeepService]:
-    """A service for each kind of thing that is deleted or summed up. What is locked waits for the next round."""
+    """A service for each kind of thing that is deleted or closed. What is locked waits for the next round."""
     db, config, retention = backend.db, backend.config, backend.config.retention
 
     async def older_than(seconds: float, purge: Callable[[datetime], Awaitable[None]]) -> None:
@@ -62,7 +61,6 @@ def retention_services(backend: Backend) -> list[UpkeepService]:
         "close_abandoned_calls": partial(close_abandoned_calls, db),
         "purge_sign_ins": partial(purge_sign_ins, db),
         "purge_guests": partial(purge_guests, db),
-        "count_calls": partial(count_calls, db, config.runs.lease_seconds),
         "purge_deliveries": partial(older_than, retention.webhook_days * _DAY, partial(purge_deliveries, db, config)),
     }
     if (days := retention.message_days) is not None:

@@ -113,6 +113,7 @@ class Meter:
                 )
             await outlast_outage(partial(announce_refusal, backend.db, backend.config, admission))
             raise RunFailure(admission.code, admission.message)
+        backend.call_counter.note_call()
 
     def see(self, event: ProviderEvent) -> None:
         match event:

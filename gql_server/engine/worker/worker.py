@@ -81,6 +81,7 @@ class Worker:
             UpkeepService("run_leases", self._heartbeat, lease / 4, self._check_runs),
             UpkeepService("expire_interrupts", partial(expire_interrupts, backend), 1),
             self._resources.batcher.service(),
+            backend.call_counter.service,
             *retention_services(backend),
         )
         async with recovering_runs(backend) as self.key, running_upkeep(*services):

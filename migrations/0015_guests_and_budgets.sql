@@ -55,6 +55,22 @@ CREATE TABLE guest_days (
     PRIMARY KEY (tenant_id, day)
 );
 
+-- The caps for the period that `period` does not name. They share its row, because 0.2.0 writes by this table's key.
+ALTER TABLE budgets ADD COLUMN second_tokens numeric, ADD COLUMN second_cost numeric;
+
+-- A row of `budgets` as one budget for each period that it caps.
+CREATE FUNCTION budgets_in(stored budgets) RETURNS SETOF budgets
+LANGUAGE plpgsql IMMUTABLE ROWS 2 AS $$
+BEGIN
+    RETURN NEXT stored;
+    IF coalesce(stored.second_tokens, stored.second_cost) IS NOT NULL THEN
+        stored.period := CASE stored.period WHEN 'DAY' THEN 'MONTH' ELSE 'DAY' END;
+        stored.tokens := stored.second_tokens;
+        stored.cost := stored.second_cost;
+        RETURN NEXT stored;
+    END IF;
+END $$;
+
 -- The budgets that bind an owner: their own or else the defaults for users, the tenant's, and for a guest the guests'.
 -- A guest's share of that also gives way to a budget of their own.
 CREATE OR REPLACE FUNCTION budgets_of(tenant text, spender text) RETURNS SETOF budgets
@@ -105,9 +121,21 @@ BEGIN
     );
 END $$;
 
+-- The calls that have not ended. One is held while its worker has the lease of its run, or of the job that made it.
+CREATE VIEW open_calls AS
+SELECT tenant_id, id, owner, input_tokens, cost, CASE
+    WHEN purpose = 'JUDGE' THEN (SELECT true FROM jobs WHERE kind = 'experiment' AND lease IS NOT NULL AND due_at > now()
+        AND tenant_id || chr(31) || (payload ->> 'id') = calls.tenant_id LIMIT 1)
+    WHEN lease_number IS NULL THEN (SELECT true FROM jobs WHERE tenant_id = calls.tenant_id
+        AND session_id = calls.session_id AND kind = lower(calls.purpose) AND lease IS NOT NULL AND due_at > now() LIMIT 1)
+    ELSE (SELECT lease_number = calls.lease_number AND lease_expires_at IS NOT NULL FROM runs
+        WHERE tenant_id = calls.tenant_id AND id = calls.run_id)
+END IS TRUE AS is_held
+FROM model_calls calls WHERE NOT counted AND finished_at IS NULL;
+
 -- NULL if the owner's budgets allow this call, and "WAIT" if that depends on calls in flight. Otherwise it is the state
 -- of the budget that refuses it, with the `cause`. All guests' calls are admitted under one lock.
-CREATE OR REPLACE FUNCTION budget_verdict(wanted model_calls, most_in_flight integer) RETURNS jsonb
+CREATE FUNCTION budget_verdict(wanted model_calls, most_in_flight integer) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     budget budgets;
