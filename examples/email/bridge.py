@@ -5,6 +5,7 @@ import email.policy
 import logging
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
@@ -27,8 +28,19 @@ MAILS_PER_HOUR = 20
 LATEST_MAILS = """query($id: ID!) {
   messages(sessionId: $id, channel: "email", role: USER, last: 20) { nodes { metadata } }
 }"""
+WAITING = """query($after: String) {
+  interrupts(status: PENDING, forStaff: false, first: 100, after: $after) {
+    nodes { id run { session { owner } } }
+    pageInfo { endCursor }
+  }
+}"""
+DECLINE = "mutation($id: ID!) { cancelInterrupt(id: $id) { interrupt { id } } }"
 
 log = logging.getLogger("bridge")
+
+
+class NoBudget(Exception):
+    """Anybody can make any number of addresses, so only a budget for the whole tenant bounds what mail costs."""
 
 
 @dataclass
@@ -47,19 +59,26 @@ class Bridge:
     @asynccontextmanager
     async def running(self, host: str, port: int) -> AsyncIterator[int]:
         """Takes mail and sends replies. Gives the port."""
+        await self.require_budget()
         self.state.mkdir(parents=True, exist_ok=True)
         if not (self.state / "cursor").exists():
             self.store_cursor(await self.admin.agent_message_cursor())
         domain = self.address.partition("@")[2]
         listener = await asyncio.get_running_loop().create_server(lambda: SMTP(self, hostname=domain), host, port)
         async with asyncio.TaskGroup() as tasks:
-            following = tasks.create_task(self.follow())
+            following, declining = tasks.create_task(self.follow()), tasks.create_task(self.decline_interrupts())
             try:
                 yield listener.sockets[0].getsockname()[1]
             finally:
                 listener.close()
+                declining.cancel()
                 async with self._sending:
                     following.cancel()
+
+    async def require_budget(self) -> None:
+        budgets = (await self.admin.execute("{ budgets(first: 1) { scope } }"))["budgets"]
+        if not any(budget["scope"] == "TENANT" for budget in budgets):
+            raise NoBudget("The tenant has no budget, and anybody can send mail. Use setBudget with wholeTenant: true.")
 
     async def handle_RCPT(self, _server: SMTP, _session: object, envelope: Envelope, to: str, _options: object) -> str:
         if to.lower() != self.address:
@@ -91,6 +110,7 @@ class Bridge:
         recent = self._counts.setdefault(sender, set())
         if len(recent) >= MAILS_PER_HOUR:
             raise trust.Refused(f"We take {MAILS_PER_HOUR} mails an hour from one address. Please write again later.")
+        await self.require_budget()
 
         text, attachments = await asyncio.to_thread(mails.read, mail)
         thread = mails.thread_of(mail, signed.get("Subject", ""))
@@ -125,6 +145,21 @@ class Bridge:
                 if isinstance(error, ApiError) and error.code.startswith("CURSOR_"):
                     raise
                 log.warning("Replies are waiting: %s", error)
+            await asyncio.sleep(self.pause_seconds)
+
+    async def decline_interrupts(self) -> None:
+        """A mail can't answer a question or give an approval, so the agent is told to go on without it."""
+        after = None
+        while True:
+            try:
+                page = (await self.admin.execute(WAITING, {"after": after}))["interrupts"]
+                for interrupt in page["nodes"]:
+                    if (interrupt["run"]["session"]["owner"] or "").startswith(OWNER_PREFIX):
+                        await self.admin.execute(DECLINE, {"id": interrupt["id"]})
+                if after := page["pageInfo"]["endCursor"]:
+                    continue
+            except ApiError as error:
+                log.warning("Runs may be waiting: %s", error)
             await asyncio.sleep(self.pause_seconds)
 
     async def deliver(self, message: Message) -> None:
@@ -188,4 +223,7 @@ async def main() -> None:
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(message)s")
     log.setLevel(logging.INFO)
-    asyncio.run(main())
+    try:
+        asyncio.run(main())
+    except NoBudget as error:
+        sys.exit(str(error))

@@ -9,7 +9,7 @@ from email.message import EmailMessage
 import dkim
 import pytest
 from aiosmtpd.smtp import SMTP
-from bridge import MAILS_PER_HOUR, Bridge
+from bridge import MAILS_PER_HOUR, Bridge, NoBudget
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
@@ -82,9 +82,15 @@ def relay():
     return Relay()
 
 
+async def set_budget(admin, tokens):
+    query = "mutation($tokens: Float) { setBudget(input: {wholeTenant: true, tokens: $tokens}) { __typename } }"
+    await admin.execute(query, {"tokens": tokens})
+
+
 @pytest.fixture
 async def bridge(gql_server, relay, tmp_path):
     admin = gql_server.async_client("bridge", role="ADMIN")
+    await set_budget(admin, 1_000_000)
     loop = asyncio.get_running_loop()
     async with await loop.create_server(lambda: SMTP(relay, hostname="relay"), "127.0.0.1", 0) as listener:
         to_relay = {"hostname": "127.0.0.1", "port": listener.sockets[0].getsockname()[1]}
@@ -196,3 +202,30 @@ async def test_a_robot_that_answers_each_reply_is_stopped(bridge):
     async with bridge.running("127.0.0.1", 0) as port:
         codes = [await post(port, mail(f"Ticket {number}")) for number in range(MAILS_PER_HOUR + 1)]
     assert codes == [250] * MAILS_PER_HOUR + [550]
+
+
+async def test_no_mail_is_taken_without_a_budget(bridge):
+    async with bridge.running("127.0.0.1", 0) as port:
+        await set_budget(bridge.admin, None)
+        await bridge.admin.execute("mutation { setBudget(input: {tokens: 1000}) { __typename } }")
+        assert await post(port, mail()) == 451
+    assert await sessions(bridge) == []
+    with pytest.raises(NoBudget):
+        async with bridge.running("127.0.0.1", 0):
+            pass
+
+
+@pytest.mark.gql_server(tools=[label])
+async def test_a_run_goes_on_without_what_a_mail_cannot_give(gql_server, gql_model, bridge, relay):
+    gql_server.create_agent("shop", tools=["ask_user", "label"], approvalTools=["label"])
+    bridge.agent = "shop"
+    for _ in ("in a chat", "by mail"):
+        gql_model.reply(ToolCall("ask_user", {"question": "Which bell?"}), ToolCall("label"))
+    gql_model.reply("Which bell is it?")
+    await gql_server.async_client("eve").ask("Hello", agent="shop")
+    async with bridge.running("127.0.0.1", 0) as port:
+        await post(port, mail())
+        reply = await relay.next()
+    assert (reply.get_content().strip(), list(reply.iter_attachments())) == ("Which bell is it?", [])
+    waiting = await bridge.admin.execute("{ interrupts(status: PENDING) { nodes { run { session { owner } } } } }")
+    assert [node["run"]["session"]["owner"] for node in waiting["interrupts"]["nodes"]] == ["eve", "eve"]

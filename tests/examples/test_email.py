@@ -47,7 +47,7 @@ async def test_the_page_runs_from_an_install_and_through_restarts(stack, install
     folder = shutil.copytree(SOURCE, tmp_path / "email", ignore=shutil.ignore_patterns(*left_by_a_try))
     ports = {usual: free_port() for usual in ("8000", "1025", "2525")}
     page = re.sub("|".join(ports), lambda usual: ports[usual[0]], (ROOT / "docs/email-example.md").read_text())
-    packages, settings, programs, write, tests = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    packages, settings, programs, third, write, tests = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     assert packages == "pip install -r requirements.txt\n"
     # Beside the install, which other tests share.
     added = tmp_path / "packages"
@@ -93,9 +93,13 @@ async def test_the_page_runs_from_an_install_and_through_restarts(stack, install
         return re.findall(r"^Subject: Re: (.*)", (tmp_path / "relay.log").read_text(), re.MULTILINE)
 
     await succeeds(settings)
-    serve, relay, run_bridge = programs.splitlines()
+    serve, relay = programs.splitlines()
+    set_budget, run_bridge = third.strip().rsplit("\n", 1)
     await start(relay, "relay")
     server = await start(serve, "server", "ready at")
+    refused = await shell(f". ./settings.sh; {run_bridge}")
+    assert (refused.returncode, refused.stderr.partition(",")[0]) == (1, "The tenant has no budget")
+    await succeeds(f". ./settings.sh; {set_budget}")
     bridge = await start(run_bridge, "bridge", "Taking mail")
     await succeeds(f". ./settings.sh; {write}")
     assert await replies_up_to("It does not ring.") == ["My bell"]
@@ -111,7 +115,7 @@ async def test_the_page_runs_from_an_install_and_through_restarts(stack, install
     await succeeds('. ./settings.sh; python write_as_ada.py Third "After the bridge."')
     assert await replies_up_to("After the bridge.") == ["My bell", "Second", "Third"]
 
-    assert " 5 passed" in await succeeds(tests)
+    assert " 7 passed" in await succeeds(tests)
 
 
 @pytest.mark.parametrize(
