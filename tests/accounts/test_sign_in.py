@@ -6,6 +6,8 @@ import logging
 import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 
+from gql_server.base.errors import Unavailable
+from gql_server.conversations.runs import sign_ins
 from gql_server.engine import preambles
 from gql_server.testing.model import Gate, ToolCall
 from gql_server.testing.postgres import sql
@@ -54,6 +56,22 @@ async def test_a_forwarded_link_gives_nobody_an_account_and_a_link_works_once(ap
     assert await ada.client.error_code(FINISH, url=forwarded) == "CONFLICT"
     await ada.ask("add_note")
     assert crm.notes == ["ada@crm", "ada@crm"]
+
+
+async def test_a_sign_in_that_an_outage_cut_off_after_its_grant_is_finished_by_a_repeat(app, crm, monkeypatch):
+    async def fail(*_):
+        raise Unavailable("The database is away.")
+
+    chat = await app.chat("ada")
+    await chat.send("add_note")
+    callback = await crm.open_link((await asked(chat))["request"]["url"], "ada@crm")
+    with monkeypatch.context() as outage:
+        outage.setattr(sign_ins, "close_if_pending", fail)
+        assert await chat.client.error_code(FINISH, url=callback) == "UNAVAILABLE"
+
+    await chat.client.data(FINISH, url=callback)
+    await chat.when("COMPLETED")
+    assert (crm.notes, await chat.client.error_code(FINISH, url=callback)) == (["ada@crm"], "CONFLICT")
 
 
 async def test_a_user_who_declines_or_writes_on_is_not_kept_waiting(app, crm):

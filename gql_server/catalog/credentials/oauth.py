@@ -6,6 +6,7 @@ across processes.
 
 import hashlib
 import os
+from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qs
 
 import httpx2
@@ -31,6 +32,8 @@ from gql_server.catalog.credentials.store import Credentials
 LINK_SECONDS = 1_800
 # The SDK ties a flow to a browser's session. Here it is tied to its owner, who finishes it with their credential.
 _SESSION = "owner"
+# What a link's record holds once nothing is left to do for it.
+_FINISHED = "finished"
 
 
 class _Store:
@@ -93,8 +96,13 @@ async def start_sign_in(credentials: Credentials, slot: Slot, challenge: Challen
     return request.url
 
 
-async def finish_sign_in(credentials: Credentials, scope: Scope, callback_url: str) -> Credential:
-    """Exchanges the code in the URL for a grant, if the caller is the one whom the link was made for."""
+async def finish_sign_in(
+    credentials: Credentials, scope: Scope, callback_url: str, end_waits: Callable[[Slot, bool], Awaitable[None]]
+) -> Credential:
+    """Exchanges the code in the URL for a grant, if the caller is the one whom the link was made for.
+
+    `end_waits` is told whether the spent link gave a grant. If a fault comes before that, a repeat does the rest.
+    """
     state = parse_qs(callback_url.partition("?")[2].partition("#")[0]).get("state", [""])[0]
     slot = await credentials.slot_of_step(scope.tenant, scope.subject, _link_step(state))
     if not (slot and destination_of(credentials.config, slot)):
@@ -104,23 +112,20 @@ async def finish_sign_in(credentials: Credentials, scope: Scope, callback_url: s
             field="callbackUrl",
         )
     try:
-        result = await _user_auth(credentials, slot).finish_authorization(callback_url, session_id=_SESSION)
+        await _user_auth(credentials, slot).finish_authorization(callback_url, session_id=_SESSION)
     except OAuthUnavailableError as error:
         raise Unavailable(f"The sign-in could not be finished. {error}.") from None
     except OAuthError as error:
         is_denied = isinstance(error, AuthorizationFailedError) and error.reason == "access_denied"
-        raise SignInFailed(slot, "Access was denied" if is_denied else str(error)) from None
-    if result.repeated or not (credential := await credentials.renew_id(slot)):
+        await end_waits(slot, False)
+        cause = "Access was denied" if is_denied else error
+        raise Conflict(f"The sign-in failed. {cause}.", field="callbackUrl") from None
+    link = await credentials.find(slot._replace(step=_link_step(state)))
+    if not link or credentials.secret_of(link) == _FINISHED or not (credential := await credentials.renew_id(slot)):
         raise Conflict("This link has been used.", field="callbackUrl")
+    await end_waits(slot, True)
+    await credentials.swap_grant(link.slot, link, _FINISHED, LINK_SECONDS)
     return credential
-
-
-class SignInFailed(Conflict):
-    """The link is spent, and gave no grant."""
-
-    def __init__(self, slot: Slot, cause: str) -> None:
-        super().__init__(f"The sign-in failed. {cause}.", field="callbackUrl")
-        self.slot = slot
 
 
 def _link_step(state: str) -> str:

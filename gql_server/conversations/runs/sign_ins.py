@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 from contextlib import suppress
+from functools import partial
 
 from gql_server.base.errors import BadInput, Forbidden, NotFound
 from gql_server.base.scope import Scope
@@ -21,7 +22,7 @@ async def store_token(backend: Backend, scope: Scope, owner: str | None, server:
         raise Forbidden("Only an admin can store another owner's token.", field="owner")
     check_label(owner, "owner")
     credential = await backend.credentials.set(Slot(scope.tenant, owner, "TOOL_SERVER", server), token)
-    await _end_waits(backend, credential.slot, "RESOLVED")
+    await _end_waits(backend, credential.slot, has_account=True)
     return credential
 
 
@@ -30,16 +31,11 @@ async def finish_sign_in(backend: Backend, scope: Scope, callback_url: str) -> C
     await asyncio.to_thread(importlib.import_module, "gql_server.catalog.credentials.oauth")
     from gql_server.catalog.credentials import oauth
 
-    try:
-        credential = await oauth.finish_sign_in(backend.credentials, scope, callback_url)
-    except oauth.SignInFailed as failure:
-        await _end_waits(backend, failure.slot, "CANCELLED")
-        raise
-    await _end_waits(backend, credential.slot, "RESOLVED")
-    return credential
+    return await oauth.finish_sign_in(backend.credentials, scope, callback_url, partial(_end_waits, backend))
 
 
-async def _end_waits(backend: Backend, slot: Slot, status: InterruptStatus) -> None:
+async def _end_waits(backend: Backend, slot: Slot, has_account: bool) -> None:
+    status: InterruptStatus = "RESOLVED" if has_account else "CANCELLED"
     sql = """SELECT id FROM interrupts WHERE tenant_id = $1 AND owner = $2 AND created_at > '-infinity'
     AND status = 'PENDING' AND kind = 'AUTHORIZATION' AND request ->> 'toolServer' = $3"""
     for (id,) in await backend.db.fetch(sql, slot.tenant, slot.owner, slot.name):
