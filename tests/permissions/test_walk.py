@@ -218,6 +218,26 @@ async def test_staff_read_their_tenants_sessions_and_are_refused_the_rest(tenant
 
 
 @pytest.mark.slow
+async def test_staff_who_view_as_a_user_are_shown_what_the_user_is_and_change_nothing(tenants):
+    ada, _, _ = users = await join(tenants)
+    await converse(users)
+    viewer = user_witness(ada)
+    viewer.client = (await staff_witness(ada)).client
+    viewer.client.http.headers["X-View-As"] = ada.subject
+    before = await rows_of(ada)
+
+    for root, name, case in CASES:
+        if name in ("session", "message", "run"):
+            shown = await viewer.ask(root, name, case, follow_nodes=True)
+            assert shown == await user_witness(ada).ask(root, name, case, follow_nodes=True), (name, case)
+        elif root != "Subscription":
+            assert code_of(await viewer.ask(root, name, case)) == "FORBIDDEN", (name, case)
+
+    assert await rows_of(ada) == before
+    assert ada.mark in viewer.marks_seen
+
+
+@pytest.mark.slow
 async def test_no_mutation_of_an_admins_changes_anything_without_its_audit_entry(tenants):
     ada = await User().join(tenants[0], "ada")
     await converse([ada])
