@@ -1,30 +1,27 @@
 """The JSON Schema that an agent's replies must satisfy."""
 
 import re
-from typing import TYPE_CHECKING
 
 import orjson
+from jsonschema import FormatChecker, SchemaError
+from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
+from jsonschema.validators import Draft202012Validator, validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from gql_server.base.errors import BadInput
 from gql_server.base.values import Json
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
 
 _FENCED = re.compile(r"```[a-z]*\s(.*)```", re.DOTALL | re.IGNORECASE)
 _LONGEST_CAUSE = 500
 
 
-def _validator_class(schema: Json) -> "type[Validator]":
-    # Imported at the first use, which most servers never make.
-    from jsonschema.validators import Draft202012Validator, validator_for
-
+def _validator_class(schema: Json) -> type[Validator]:
     return validator_for(schema, default=Draft202012Validator)
 
 
 def check_output_schema(schema: Json) -> None:
-    from jsonschema import SchemaError
-
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
         raise BadInput('outputSchema must be a JSON Schema object, such as {"type": "object"}.', field="outputSchema")
     try:
@@ -47,11 +44,6 @@ def parse_output(schema: Json, text: str) -> Json:
 
 def check_fit(schema: Json, value: Json, *, formats: bool = False) -> None:
     """Checks a value against a JSON Schema. Raises ValueError, which says where it does not fit."""
-    from jsonschema import FormatChecker
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
     checker = FormatChecker() if formats else None
     try:
         # With an empty registry, a $ref to another document is never fetched.

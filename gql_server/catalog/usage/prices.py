@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from gql_server.base.config import HOSTED_PROVIDERS, Config, OpenAIProvider, Price
+from gql_server.base.late_imports import IMPORT_LOCK
 from gql_server.storage.db.database import Reader
 
 # What vendors that count cache writes charge for them, as multiples of the price of input.
@@ -59,7 +60,8 @@ def _by_configuration(price: Price, tokens: TokenCounts) -> float:
 
 @lru_cache(1024)
 def _from_table(name: str, provider_id: str | None, url: str | None) -> Tariff | None:
-    from genai_prices import Usage, calc_price
+    with IMPORT_LOCK:
+        from genai_prices import Usage, calc_price
 
     def tariff(tokens: TokenCounts) -> float:
         usage = Usage(

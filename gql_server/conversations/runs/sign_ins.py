@@ -1,11 +1,11 @@
 """Gives an owner their account at a tool server, and lets the runs that wait for it go on."""
 
-import asyncio
 import importlib
 from contextlib import suppress
 from functools import partial
 
 from gql_server.base.errors import BadInput, Forbidden, NotFound
+from gql_server.base.late_imports import run_importing
 from gql_server.base.scope import Scope
 from gql_server.catalog.credentials.rows import Credential, Slot
 from gql_server.conversations.backend import Backend
@@ -28,7 +28,7 @@ async def store_token(backend: Backend, scope: Scope, owner: str | None, server:
 
 async def finish_sign_in(backend: Backend, scope: Scope, callback_url: str) -> Credential:
     # In a thread, because the SDK takes a second to import.
-    await asyncio.to_thread(importlib.import_module, "gql_server.catalog.credentials.oauth")
+    await run_importing(importlib.import_module, "gql_server.catalog.credentials.oauth")
     from gql_server.catalog.credentials import oauth
 
     return await oauth.finish_sign_in(backend.credentials, scope, callback_url, partial(_end_waits, backend))

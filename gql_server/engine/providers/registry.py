@@ -13,6 +13,7 @@ from gql_server.base.config import (
     PythonProvider,
 )
 from gql_server.base.errors import misconfigured
+from gql_server.base.late_imports import run_importing
 from gql_server.engine.providers.echo import Echo
 from gql_server.engine.providers.interface import Provider
 
@@ -27,7 +28,7 @@ class Providers:
         if name not in self._loaded:
             async with self._loading:
                 if name not in self._loaded:
-                    self._loaded[name] = await asyncio.to_thread(_load, self._config, name)
+                    self._loaded[name] = await run_importing(_load, self._config, name)
         return self._loaded[name]
 
     async def close(self) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from gql_server.base.errors import ToolError, misconfigured
+from gql_server.base.late_imports import run_importing
 from gql_server.base.values import Json, storable_text
 from gql_server.base.workspace import Workspace
 from gql_server.catalog.agents.rows import Agent
@@ -110,7 +111,7 @@ class ConfiguredToolbox:
     async def _own_listing(self, server: str, session: Session) -> list[Tool]:
         """Lists an owner's tools, and records nothing: what one owner is offered is no other's business."""
         if not self._accounts:
-            module = await asyncio.to_thread(importlib.import_module, "gql_server.engine.tools.accounts")
+            module = await run_importing(importlib.import_module, "gql_server.engine.tools.accounts")
             self._accounts = self._accounts or module.Accounts(self._backend)
         try:
             return await self._accounts.tools(server, session)
@@ -145,7 +146,7 @@ class ConfiguredToolbox:
                     f"This worker has no tool '{name}'. Add it to the configuration, or edit the agent."
                 )
             # The SDK takes a second to import.
-            module = await asyncio.to_thread(importlib.import_module, "gql_server.engine.tools.mcp_server")
+            module = await run_importing(importlib.import_module, "gql_server.engine.tools.mcp_server")
             self._servers.setdefault(name, module.McpServer(name, section, self._backend.config.directory))
         return self._servers[name]
 

@@ -1,5 +1,6 @@
 """What the hosted vendors do not take."""
 
+from gql_server.base.late_imports import IMPORT_LOCK
 from gql_server.base.values import Json
 
 MOST_IMAGES = {"groq": 5, "mistral": 8}
@@ -27,7 +28,8 @@ def dropped_settings(provider: str, model: str, settings: dict[str, Json]) -> se
 
 
 def _dropped_by_gpt(model: str, settings: dict[str, Json]) -> set[str]:
-    from pydantic_ai.profiles.openai import openai_model_profile
+    with IMPORT_LOCK:
+        from pydantic_ai.profiles.openai import openai_model_profile
 
     profile = openai_model_profile(model)
     if not profile.get("openai_supports_reasoning"):

@@ -1,6 +1,5 @@
 """Hosted models, through pydantic-ai: one request for each stream."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -19,6 +18,7 @@ from pydantic_ai.providers import infer_provider_class
 
 from gql_server.base.config import HOSTED_PROVIDERS
 from gql_server.base.errors import misconfigured
+from gql_server.base.late_imports import run_importing
 from gql_server.base.tracing import trace_headers
 from gql_server.base.values import Json
 from gql_server.engine.providers.conversation import SHORT_ID, conversation_of, id_rule_for
@@ -156,7 +156,7 @@ class Hosted(Provider):
             raise misconfigured(f"The agent's model must name one of the provider's, as in '{self._name}:<model>'.")
         if not (model := self._models.get((name, key))):
             # The first one imports more of the SDK.
-            model = await asyncio.to_thread(self._new_model, name, key)
+            model = await run_importing(self._new_model, name, key)
             self._models[name, key] = model
         return model
 
