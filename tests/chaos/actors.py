@@ -126,6 +126,10 @@ class Script:
         if agent in CALLS and turns[-1][0] != "tool":
             tool, argument = CALLS[agent]
             return [0.2 * (kind == "steer"), ToolCall(tool, {argument: label})]
+        if agent == "seller" and "sign_in_to_crm" in request.tool_names:
+            return [ToolCall("sign_in_to_crm", {})]
+        if agent == "seller" and (turns[-1][0] != "tool" or "has signed in" in turns[-1][1]):
+            return [ToolCall("add_note", {})]
         words = [f"{len(answers)}.{number} " for number in range(5)]
         words += [KEY[:12], KEY[12:]] if kind == "secret" else []
         answers.append("".join(words).replace(KEY, KEY_MARK))
@@ -137,14 +141,6 @@ class Script:
         pause = 0.4 if kind == "plain" and len(answers) == 2 else 0.04
         steps = [step for word in words for step in (word, pause)]
         return [*steps[:6], Drop()] if kind == "dropped" and len(answers) == 1 else steps
-
-
-class KeyHolder(Client):
-    """A client of one server, with an API key."""
-
-    def __init__(self, url, key):
-        super().__init__(url, key)
-        self.twin = partial(Client, url, key)
 
 
 async def persist(rng, servers, request):
@@ -212,11 +208,12 @@ async def _rate(id, server):
 
 async def approve_all(seed, servers):
     rng = random.Random(seed)
-    query = "{ interrupts(status: PENDING, first: 100) { nodes { id } } }"
+    query = "{ interrupts(status: PENDING, first: 100) { nodes { id kind } } }"
     while True:
         data = (await persist(rng, servers, lambda server: server.execute(query))).get("data")
         for interrupt in data["interrupts"]["nodes"] if data else ():
-            await must(rng, servers, "resolveInterrupt", id=interrupt["id"], approved=True)
+            if interrupt["kind"] == "APPROVAL":
+                await must(rng, servers, "resolveInterrupt", id=interrupt["id"], approved=True)
         await asyncio.sleep(0.2)
 
 
@@ -224,7 +221,8 @@ async def follow(seed, servers, query, variables, handle):
     """Subscribes anew, with `variables()`, whenever the socket breaks and now and then without cause."""
     rng = random.Random(seed)
     while True:
-        client = rng.choice(servers).twin()
+        server = rng.choice(servers)
+        client = Client(server.url, server.token)
         try:
             with suppress(*NETWORK_FAULTS):
                 subscription = await client.subscribe(query, **variables())

@@ -14,11 +14,26 @@ from gql_server.storage.db.database import open_database
 from gql_server.testing.model import ScriptedModel
 from gql_server.testing.postgres import sql
 from gql_server.testing.waiting import eventually
-from tests.chaos import actors, background, drafts, features, guests, outages, shared_state, steering, takeovers, usage
+from tests.accounts.crm import running_crm
+from tests.chaos import (
+    accounts,
+    actors,
+    background,
+    drafts,
+    features,
+    guests,
+    outages,
+    shared_state,
+    steering,
+    takeovers,
+    usage,
+)
 from tests.chaos.faults import Faults
 from tests.support import ledger
+from tests.support.clients import Client
 from tests.support.conversation import Conversation, Mirror, create_agent
 from tests.support.receiver import ENV, Receiver
+from tests.support.tasks import in_own_task
 
 LEASE_SECONDS = 2
 ATTEMPTS = 5
@@ -74,7 +89,7 @@ def assert_session(state, plans, script, recorded, newest_answers, reports):
 async def clients_with_key(stack, url, servers, role, subject=None):
     async with open_database(url, Config()) as db:
         _, key = await create_key(db, "default", role, subject)
-    clients = [actors.KeyHolder(server.url, key) for server in servers]
+    clients = [Client(server.url, key) for server in servers]
     for client in clients:
         stack.push_async_callback(client.close)
     return clients
@@ -99,7 +114,7 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         "tools": {"tally": shared_state.tool(tmp_path)},
         "webhooks": {"chaos": background.flaky_webhook(random.Random(seed), receiver)},
         "providers": {"lab": model.provider | {"context_tokens": 8_000}, "studio": studio.provider},
-        "prices": {f"lab:{name}": usage.PRICE for name in ("talker", "scribe", "newcomer", *actors.CALLS)},
+        "prices": {f"lab:{name}": usage.PRICE for name in ("talker", "scribe", "newcomer", "seller", *actors.CALLS)},
         "runs": {
             "lease_seconds": LEASE_SECONDS,
             "attempts": ATTEMPTS,
@@ -109,7 +124,9 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         "retention": {"delta_seconds": 1, "interval_seconds": 1},
     }
     services = outages.Outages(ledger_path := tmp_path / "ledger")
-    env = ENV | await services.start(stack, config)
+    env = ENV | {"GQL_SECRET_KEY": "k" * 32} | await services.start(stack, config)
+    crm = await stack.enter_async_context(in_own_task(running_crm()))
+    config["tool_servers"]["crm"] = crm.section
     commands = [("serve", "--no-worker"), ("serve",), ("worker",), ("worker",)]
     processes = await asyncio.gather(
         *(spawn(*command, "--database-url", url, config=config, env=env) for command in commands)
@@ -121,6 +138,7 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     library = await features.create_library(server)
     agents = await features.create_agents(server, library)
     counter = await create_agent(server, "counter", tools=["tally"])
+    seller = await create_agent(server, "seller", tools=["crm"])
     newcomer, apprentice = await drafts.start_rollout(server), await drafts.prepare_experiments(f"{seed} cases", server)
     await usage.set_budgets(server)
     ids, seconds_apart = (
@@ -157,8 +175,9 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
             for n, chat in enumerate(chats)
         ]
 
-    def meanwhile(act, clients, agent_id):
-        return group.create_task(act(f"{seed} {act.__name__}", clients, agent_id, seconds_apart, lambda: not unwritten))
+    def meanwhile(act, clients, agent_id, *more):
+        own_seed = f"{seed} {act.__name__}"
+        return group.create_task(act(own_seed, clients, agent_id, seconds_apart, lambda: not unwritten, *more))
 
     async with asyncio.TaskGroup() as group:
         clients = [
@@ -176,8 +195,10 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
         visitor = meanwhile(guests.visit_repeatedly, shoppers, agents["talker"])
         customers = meanwhile(drafts.chat_during_rollout, servers, newcomer)
         experimenter = meanwhile(drafts.experiment_repeatedly, servers, apprentice)
+        signer = meanwhile(accounts.sign_in_repeatedly, servers, seller, crm)
         await faults.inject(until=lambda: not unwritten and staff.done() and steerer.done())
-        await asyncio.wait([*conversations, spender, breaker, librarian, patcher, visitor, customers, experimenter])
+        others = spender, breaker, librarian, patcher, visitor, customers, experimenter, signer
+        await asyncio.wait([*conversations, *others])
         await eventually(lambda: background.assert_schedules_kept_going(url), 60)
         await background.stop_schedules(server, repeating)
 
@@ -223,6 +244,7 @@ async def run_chaos(seed, sessions, private_postgres, spawn, stack, model, tmp_p
     await drafts.assert_each_owner_kept_one_version(url)
     await drafts.assert_experiments_acted_on_nothing(url, server, experimenter.result(), recorded)
     print(f"{patches} patches, {len(visitor.result())} guests, experiments:", Counter(experimenter.result().values()))
+    print(await accounts.assert_each_acted_as_themselves(url, crm, processes))
     await features.assert_the_key_went_nowhere(url, model)
     ticks = await background.assert_every_tick_fired_once(url)
     events = await eventually(lambda: background.assert_every_event_was_delivered(url, receiver), 120)

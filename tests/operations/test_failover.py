@@ -21,6 +21,7 @@ from gql_server.testing.postgres import sql, temporary_postgres
 from gql_server.testing.waiting import eventually
 from tests.chaos import actors
 from tests.support import ledger
+from tests.support.clients import Client
 from tests.support.conversation import Conversation, Mirror, create_agent, run_when
 from tests.support.patroni import PATIENCE, patroni_cluster
 
@@ -60,7 +61,7 @@ async def test_nothing_is_lost_or_done_twice_through_three_failovers(postgres, s
     config = {"tool_servers": {"ledger": ledger.tool_server(ledger_path := tmp_path / "ledger", 0.1)}}
     config["runs"] = {"stall_seconds": 600}  # for the slow replies
     processes = await asyncio.gather(*(spawn("serve", "--database-url", url, config=config) for _ in range(2)))
-    servers = [actors.KeyHolder(process.url, None) for process in processes]
+    servers = [Client(process.url) for process in processes]
     for server in servers:
         stack.push_async_callback(server.close)
     rng, agent = random.Random(1), await create_agent(servers[0], "clerk", tools=["ledger"])

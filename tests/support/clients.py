@@ -24,6 +24,7 @@ class Client:
         self.url = url
         self.graphql_url = f"{url}/graphql"
         self.ws_url = "ws" + self.graphql_url.removeprefix("http")
+        self.token = token
         self._credential = {"Authorization": f"Bearer {token}"} if token else {}
         # No TLS here, and loading the trust store would slow every test.
         self.http = httpx2.AsyncClient(
