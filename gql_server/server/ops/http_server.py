@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from gql_server.base.errors import StartupError
 from gql_server.base.tasks import background
-from gql_server.server.ops.protocols import HttpProtocol, WebSocketProtocol
+from gql_server.server.ops.protocols import WebSocketProtocol
 
 BACKLOG = 4096
 PING_SECONDS = 20
@@ -45,7 +45,7 @@ def bind(host: str, port: int, flag: str) -> socket.socket:
 async def listening(app: ASGIApp, listener: socket.socket, frame_bytes: int) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http=HttpProtocol,
+        http="httptools",
         ws=WebSocketProtocol,
         ws_max_size=frame_bytes,
         ws_per_message_deflate=False,

@@ -1,44 +1,7 @@
-"""uvicorn's protocols, with shorter ways to send a result, and an abrupt end for a silent WebSocket."""
+"""uvicorn's WebSocket protocol, with a shorter way to send a result, and an abrupt end for a silent socket."""
 
-import asyncio
-from typing import Any, cast
-
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.protocol import OPEN
-
-
-class HttpProtocol(HttpToolsProtocol):
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        if cycle.scope["method"] == "POST":
-            cycle.transport = cast(asyncio.Transport, _HeadWithBody(cycle.transport))
-        super()._start_asgi_task(cycle, app)
-
-
-class _HeadWithBody:
-    """The transport of one response. If that states its length, its head waits to share a write with its body."""
-
-    __slots__ = ("_head", "_transport")
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        # None until the first write.
-        self._head: bytes | None = None
-
-    def write(self, data: bytes) -> None:
-        head, self._head = self._head, b""
-        if head:
-            self._transport.writelines((head, data))
-        elif head is None and b"\r\ncontent-length: " in data:
-            self._head = data
-        else:
-            self._transport.write(data)
-
-    def is_closing(self) -> bool:
-        return self._transport.is_closing()
-
-    def close(self) -> None:
-        self._transport.close()
 
 
 class WebSocketProtocol(WebSocketsSansIOProtocol):
