@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,29 +18,34 @@ import trust
 from aiosmtpd.smtp import SMTP, Envelope
 from cachetools import TTLCache
 
-from gql_server.client import ApiError, AsyncClient, FilePart, Message
+from gql_server.client import ApiError, AsyncClient, FilePart, Message, Turn, TurnTimeout
 
 # Keeps the owners of mail apart from those of your other sign-ins.
 OWNER_PREFIX = "email:"
 # Ends a loop with a robot that does not say that it is one.
 MAILS_PER_HOUR = 20
+# How long the sender's mail server waits to hear whether the agent can answer. SMTP allows ten minutes.
+ANSWER_SECONDS = 120
+CANNOT_ASK = "Nobody was asked, because the customer writes by mail. Put any question in your reply."
 
 LATEST_MAILS = """query($id: ID!) {
   messages(sessionId: $id, channel: "email", role: USER, last: 20) { nodes { metadata } }
 }"""
 WAITING = """query($after: String) {
   interrupts(status: PENDING, forStaff: false, first: 100, after: $after) {
-    nodes { id run { session { owner } } }
+    nodes { id kind request run { session { owner } } }
     pageInfo { endCursor }
   }
 }"""
-DECLINE = "mutation($id: ID!) { cancelInterrupt(id: $id) { interrupt { id } } }"
+STORED = "query($id: ID!) { message(id: $id) { session { id } run { id status } } }"
+RETRY = "mutation($id: ID!) { retryRun(id: $id) { run { id } } }"
+CANCEL = "mutation($id: ID!) { cancelInterrupt(id: $id) { interrupt { id } } }"
 
 log = logging.getLogger("bridge")
 
 
-class NoBudget(Exception):
-    """Anybody can make any number of addresses, so only a budget for the whole tenant bounds what mail costs."""
+class PutOff(Exception):
+    """The mail can't be answered at present, so its sender's mail server should try again."""
 
 
 @dataclass
@@ -76,9 +81,10 @@ class Bridge:
                     following.cancel()
 
     async def require_budget(self) -> None:
+        """Anybody can make any number of addresses, so only a budget for the whole tenant bounds what mail costs."""
         budgets = (await self.admin.execute("{ budgets(first: 1) { scope } }"))["budgets"]
         if not any(budget["scope"] == "TENANT" for budget in budgets):
-            raise NoBudget("The tenant has no budget, and anybody can send mail. Use setBudget with wholeTenant: true.")
+            raise PutOff("The tenant has no budget, and anybody can send mail. Use setBudget with wholeTenant: true.")
 
     async def handle_RCPT(self, _server: SMTP, _session: object, envelope: Envelope, to: str, _options: object) -> str:
         if to.lower() != self.address:
@@ -93,9 +99,10 @@ class Bridge:
         except trust.Refused as refusal:
             log.warning("Refused a mail from %r: %s", envelope.mail_from, refusal)
             return f"550 {mails.one_line(str(refusal)).encode('ascii', 'replace').decode()}"
-        except Exception:
-            log.exception("Put off a mail from %r.", envelope.mail_from)
-            return "451 The mail is not stored. Try again later."
+        except Exception as error:
+            is_expected = isinstance(error, PutOff | ApiError)
+            log.warning("Put off a mail from %r: %s", envelope.mail_from, error, exc_info=not is_expected)
+            return "451 The mail can't be answered yet. Try again later."
         return "250 OK"
 
     async def receive(self, raw: bytes, envelope_sender: str) -> None:
@@ -105,7 +112,8 @@ class Bridge:
             return
         sender, id, signed = await asyncio.to_thread(trust.verify, raw, self.address, self.find_key)
         user = self.admin.on_behalf_of(OWNER_PREFIX + sender)
-        if await user.message(id):
+        if stored := (await user.execute(STORED, {"id": id}))["message"]:
+            await self.receive_again(user, id, stored)
             return
         recent = self._counts.setdefault(sender, set())
         if len(recent) >= MAILS_PER_HOUR:
@@ -121,7 +129,7 @@ class Bridge:
             text = f"Subject: {thread['subject']}\n\n{text}".strip()
         try:
             files = [await user.upload(content, name=name, media_type=kind) for name, kind, content in attachments]
-            await user.send(
+            turn = await user.send(
                 text, id=id, agent=self.agent, channel="email", sender=sender, file_ids=files, metadata=thread
             )
         except ApiError as error:
@@ -129,6 +137,22 @@ class Bridge:
                 raise trust.Refused(error.message) from error
             raise
         recent.add(id)
+        await require_answer(user, turn)
+
+    async def receive_again(self, user: AsyncClient, id: str, stored: dict[str, Any]) -> None:
+        """Takes another copy of a stored mail. If its run failed, that is tried again."""
+        run = stored["run"]
+        if not run:  # staff have taken the session over
+            return
+        if run["status"] == "FAILED":
+            await self.require_budget()
+            try:
+                await user.execute(RETRY, {"id": run["id"]})
+            except ApiError as error:
+                if error.code == "CONFLICT":  # a later mail's turn is shown this one too
+                    return
+                raise
+        await require_answer(user, Turn(stored["session"]["id"], id, run["id"]))
 
     async def follow(self) -> None:
         """Sends each reply, and then moves the cursor past it. After a failure it starts again from the cursor."""
@@ -155,12 +179,20 @@ class Bridge:
                 page = (await self.admin.execute(WAITING, {"after": after}))["interrupts"]
                 for interrupt in page["nodes"]:
                     if (interrupt["run"]["session"]["owner"] or "").startswith(OWNER_PREFIX):
-                        await self.admin.execute(DECLINE, {"id": interrupt["id"]})
+                        await self.decline(interrupt)
                 if after := page["pageInfo"]["endCursor"]:
                     continue
             except ApiError as error:
                 log.warning("Runs may be waiting: %s", error)
             await asyncio.sleep(self.pause_seconds)
+
+    async def decline(self, interrupt: dict[str, Any]) -> None:
+        if interrupt["kind"] == "APPROVAL":
+            await self.admin.answer(interrupt["id"], approved=False, response=CANNOT_ASK)
+        elif interrupt["kind"] == "QUESTION" and "toolServer" not in interrupt["request"]:
+            await self.admin.answer(interrupt["id"], response=CANNOT_ASK)
+        else:
+            await self.admin.execute(CANCEL, {"id": interrupt["id"]})
 
     async def deliver(self, message: Message) -> None:
         # Any user of the API can name a `channel` and a `sender`, so only the owner says where a reply may go.
@@ -195,6 +227,14 @@ class Bridge:
         (self.state / "cursor.new").replace(self.state / "cursor")
 
 
+async def require_answer(user: AsyncClient, turn: Turn) -> None:
+    """Puts the mail off if its run fails. The sender's mail server then keeps it, and in the end tells the sender."""
+    with suppress(TurnTimeout):
+        run, *_ = (await user.wait(turn, timeout=ANSWER_SECONDS)).runs
+        if run.status == "FAILED":
+            raise PutOff(f"Its run failed with {run.error and run.error.code}.")
+
+
 async def find_thread(user: AsyncClient, reply: Message) -> dict[str, Any]:
     """That of the mail that is answered. A follow-up from staff, a teammate's reply or a reminder joins the latest."""
     if reply.in_reply_to and "references" in reply.in_reply_to.metadata:
@@ -225,5 +265,5 @@ if __name__ == "__main__":
     log.setLevel(logging.INFO)
     try:
         asyncio.run(main())
-    except NoBudget as error:
+    except PutOff as error:
         sys.exit(str(error))

@@ -9,7 +9,7 @@ from typing import Any
 import webencodings
 from markdownify import markdownify
 
-from gql_server.client import Message
+from gql_server.client import Message, TextPart
 
 # A name, a media type and the content.
 Attachment = tuple[str, str, bytes]
@@ -88,7 +88,9 @@ def write(reply: Message, files: list[Attachment], thread: dict[str, Any], our_a
     mail["Auto-Submitted"] = "auto-replied"
     mail["X-Auto-Response-Suppress"] = "All"
     sources = "".join(f"\n[{citation.marker}] {citation.title}" for citation in reply.citations)
-    mail.set_content(f"{reply.content}\n{sources}".strip())
+    # A tool call stands between two parts.
+    text = "\n\n".join(part.text.strip("\n") for part in reply.parts if isinstance(part, TextPart))
+    mail.set_content(f"{text}\n{sources}".strip())
     for name, kind, content in files:
         maintype, subtype = kind.split("/")
         if maintype in ("message", "multipart"):  # which may not be encoded

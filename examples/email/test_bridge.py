@@ -9,7 +9,7 @@ from email.message import EmailMessage
 import dkim
 import pytest
 from aiosmtpd.smtp import SMTP
-from bridge import MAILS_PER_HOUR, Bridge, NoBudget
+from bridge import CANNOT_ASK, MAILS_PER_HOUR, Bridge, PutOff
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
@@ -210,9 +210,21 @@ async def test_no_mail_is_taken_without_a_budget(bridge):
         await bridge.admin.execute("mutation { setBudget(input: {tokens: 1000}) { __typename } }")
         assert await post(port, mail()) == 451
     assert await sessions(bridge) == []
-    with pytest.raises(NoBudget):
+    with pytest.raises(PutOff):
         async with bridge.running("127.0.0.1", 0):
             pass
+
+
+async def test_mail_whose_run_fails_is_put_off_and_answered_when_it_comes_again(gql_model, bridge, relay):
+    first, second = mail("One"), mail("Two")
+    await set_budget(bridge.admin, 1)
+    async with bridge.running("127.0.0.1", 0) as port:
+        assert [await post(port, raw) for raw in (first, first, second)] == [451] * 3
+        await set_budget(bridge.admin, 1_000_000)
+        assert [await post(port, raw) for raw in (first, second, second)] == [250] * 3
+        assert (await relay.next_text()).endswith("Two")
+    [request] = gql_model.requests
+    assert "One" in str(request.turns)
 
 
 @pytest.mark.gql_server(tools=[label])
@@ -220,12 +232,13 @@ async def test_a_run_goes_on_without_what_a_mail_cannot_give(gql_server, gql_mod
     gql_server.create_agent("shop", tools=["ask_user", "label"], approvalTools=["label"])
     bridge.agent = "shop"
     for _ in ("in a chat", "by mail"):
-        gql_model.reply(ToolCall("ask_user", {"question": "Which bell?"}), ToolCall("label"))
+        gql_model.reply("Let me see.", ToolCall("ask_user", {"question": "Which bell?"}), ToolCall("label"))
     gql_model.reply("Which bell is it?")
     await gql_server.async_client("eve").ask("Hello", agent="shop")
     async with bridge.running("127.0.0.1", 0) as port:
         await post(port, mail())
         reply = await relay.next()
-    assert (reply.get_content().strip(), list(reply.iter_attachments())) == ("Which bell is it?", [])
+    assert reply.get_content().split("\r\n") == ["Let me see.", "", "Which bell is it?", ""]
+    assert [CANNOT_ASK in text for role, text in gql_model.requests[-1].turns if role == "tool"] == [True, True]
     waiting = await bridge.admin.execute("{ interrupts(status: PENDING) { nodes { run { session { owner } } } } }")
     assert [node["run"]["session"]["owner"] for node in waiting["interrupts"]["nodes"]] == ["eve", "eve"]

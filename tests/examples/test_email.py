@@ -115,7 +115,7 @@ async def test_the_page_runs_from_an_install_and_through_restarts(stack, install
     await succeeds('. ./settings.sh; python write_as_ada.py Third "After the bridge."')
     assert await replies_up_to("After the bridge.") == ["My bell", "Second", "Third"]
 
-    assert " 7 passed" in await succeeds(tests)
+    assert " 8 passed" in await succeeds(tests)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_what_only_looks_like_history_stays(mails):
 def test_no_text_becomes_a_header(mails, text):
     long_id = f"<{'x' * 100}@customer.example>"
     thread = {"subject": text, "references": f"{text} {long_id}"}
-    reply = SimpleNamespace(id="1", content=text, created_at=datetime.now(UTC), citations=[])
+    reply = SimpleNamespace(id="1", parts=[], created_at=datetime.now(UTC), citations=[])
     raw = mails.write(reply, [(text, "text/plain", b"x")], thread, SHOP, "ada@customer.example").as_bytes()
     assert [part.defects for part in parse(raw).walk() if "Bcc" in part or part.defects] == []
     assert f"\nIn-Reply-To: {long_id}\r\n".encode() in raw
