@@ -141,8 +141,7 @@ class Bridge:
 
     async def receive_again(self, user: AsyncClient, id: str, stored: dict[str, Any]) -> None:
         """Takes another copy of a stored mail. If its run failed, that is tried again."""
-        run = stored["run"]
-        if not run:  # staff have taken the session over
+        if not (run := stored["run"]):
             return
         if run["status"] == "FAILED":
             await self.require_budget()
