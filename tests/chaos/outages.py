@@ -102,8 +102,7 @@ class Outages:
         async def is_purged():
             await sql(url, "UPDATE files SET purge_at = now()")  # saves the minute's pause after a failure
             assert (await sql(url, "SELECT id FROM files"), self.store.objects) == ([], {})
-            for text in texts:
-                assert await places_with(SimpleNamespace(fetch=partial(sql, url)), text) == set()
+            assert await places_with(SimpleNamespace(fetch=partial(sql, url)), *texts) == set()
             return True
 
         await eventually(is_purged, 120)

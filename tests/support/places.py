@@ -1,8 +1,8 @@
 """Searches a whole database."""
 
 
-async def places_with(db, text):
-    """Every `table.column` in the database that holds the text, as text, inside JSON or as bytes."""
+async def places_with(db, *texts):
+    """Every `table.column` in the database that holds one of the texts, as text, inside JSON or as bytes."""
     columns = await db.fetch(
         """SELECT table_name, column_name FROM information_schema.columns
         JOIN information_schema.tables USING (table_schema, table_name)
@@ -11,4 +11,5 @@ async def places_with(db, text):
     searches = (
         f"""SELECT '{table}.{column}' FROM "{table}" WHERE "{column}"::text ~* $1""" for table, column in columns
     )
-    return {place for (place,) in await db.fetch(" UNION ".join(searches), f"{text}|{text.encode().hex()}")}
+    pattern = "|".join(f"{text}|{text.encode().hex()}" for text in texts)
+    return {place for (place,) in await db.fetch(" UNION ".join(searches), pattern)}
