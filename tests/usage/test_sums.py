@@ -1,5 +1,7 @@
 """Usage by owner, agent, model and day; prices; and what is counted when a worker dies."""
 
+import json
+
 import pytest
 
 from gql_server.base.config import Config
@@ -87,3 +89,18 @@ async def test_many_calls_are_summed_before_the_interval_but_for_one_that_may_be
 
     await eventually(lambda: sql(url, "SELECT FROM model_calls WHERE counted"))
     assert await sql(url, "SELECT counted FROM model_calls WHERE error_code = 'WORKER_LOST'") == [(False,)]
+
+
+async def test_without_statistics_summing_up_reads_a_few_pages_for_each_call(start_server):
+    server, calls = await start_server({"retention": {"interval_seconds": 3600}}), 150
+    await (await Conversation.start(server)).ask("One")
+    async with server.backend.db.transaction() as tx:
+        for table in ("runs", "model_calls"):
+            await tx.fetch(f"""INSERT INTO {table} SELECT copy.* FROM {table}, generate_series(1, {calls}) n,
+                jsonb_populate_record({table}, jsonb_build_object(
+                    'id', md5(n::text), 'run_id', md5(n::text), 'number', n + 1, 'counted', false
+                )) copy""")
+        await tx.fetch(f"PREPARE summing AS {sums._COUNT}")
+        [explained] = json.loads(await tx.fetchval("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) EXECUTE summing(0)"))
+        assert await tx.fetch("SELECT FROM uncounted_usage") == []
+    assert sum(plan["Shared Hit Blocks"] for plan in explained["Plan"]["Plans"]) < 100 * calls

@@ -29,28 +29,29 @@ _ADD_TO_DAY = f"""ON CONFLICT (tenant_id, whole_tenant, owner, day, agent_id, mo
     {", ".join(f"{count} = usage_days.{count} + EXCLUDED.{count}" for count in _COUNTS)},
     cost = coalesce(usage_days.cost + EXCLUDED.cost, usage_days.cost, EXCLUDED.cost)"""
 
+
+def _is_due(condition: str = "true") -> str:
+    """Picks calls of the batch without a join, for which a plan made on small tables may read all pairs of rows."""
+    due = f"FROM due WHERE {condition}"
+    return f"id = ANY (ARRAY(SELECT id {due})) AND ((id, tenant_id) IN (SELECT id, tenant_id {due})) IS TRUE"
+
+
 # A call whose run has been deleted goes as soon as it is counted.
 _COUNT = f"""
 WITH due AS MATERIALIZED (
-    SELECT *, (SELECT true FROM runs, model_calls calls WHERE calls.tenant_id = due.tenant_id AND calls.id = due.id
-        AND runs.tenant_id = due.tenant_id AND runs.id = calls.run_id) AS has_run
+    SELECT *, (SELECT true FROM runs WHERE tenant_id = due.tenant_id
+        AND id = (SELECT run_id FROM model_calls WHERE tenant_id = due.tenant_id AND id = due.id)) AS has_run
     FROM uncounted_usage due WHERE {is_here_sql("tenant_id")}
     AND (failed_calls = 0 OR finished_at <= now() - make_interval(secs => $1))
     LIMIT {_BATCH} FOR UPDATE OF due SKIP LOCKED
 ), marked AS (
-    UPDATE model_calls SET counted = true FROM due
-    WHERE model_calls.id = ANY (ARRAY(SELECT id FROM due)) AND (model_calls.id, model_calls.tenant_id)
-        = (due.id, due.tenant_id) AND has_run
+    UPDATE model_calls SET counted = true WHERE {_is_due("has_run")}
 ), deleted AS (
-    DELETE FROM model_calls USING due
-    WHERE model_calls.id = ANY (ARRAY(SELECT id FROM due WHERE has_run IS NULL))
-        AND (model_calls.id, model_calls.tenant_id) = (due.id, due.tenant_id) AND has_run IS NULL
+    DELETE FROM model_calls WHERE {_is_due("has_run IS NULL")}
 ), by_version AS (
     INSERT INTO agent_cost_days AS days (tenant_id, agent_id, day, version, cost, unpriced_calls)
-    SELECT costs.tenant_id, costs.agent_id, costs.day, version, sum(costs.cost), sum(costs.unpriced_calls)
-    FROM due, LATERAL (
-        SELECT * FROM uncounted_agent_costs WHERE tenant_id = due.tenant_id AND id = due.id LIMIT 1
-    ) costs
+    SELECT tenant_id, agent_id, day, version, sum(cost), sum(unpriced_calls)
+    FROM uncounted_agent_costs WHERE {_is_due()}
     GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
     ON CONFLICT (tenant_id, agent_id, day, version) DO UPDATE SET
         cost = days.cost + EXCLUDED.cost, unpriced_calls = days.unpriced_calls + EXCLUDED.unpriced_calls
