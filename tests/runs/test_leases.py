@@ -1,8 +1,18 @@
+import math
+from dataclasses import replace
 from signal import SIGCONT, SIGSTOP, SIGTERM
 
 import pytest
 
-from gql_server.conversations.runs.leases import Lease, LeaseLost, StreamedText, write_deltas, write_fenced
+from gql_server.conversations.runs.leases import (
+    Lease,
+    LeaseLost,
+    StreamedText,
+    recover_abandoned_runs,
+    write_deltas,
+    write_fenced,
+)
+from gql_server.storage.db.database import open_database
 from gql_server.testing.model import Gate, ToolCall
 from gql_server.testing.postgres import sql
 from gql_server.testing.waiting import eventually
@@ -107,6 +117,23 @@ async def test_a_worker_that_loses_only_the_connection_of_its_lock_keeps_its_run
     assert await sql(database_url, locks)
     gate.release()
     assert (await chat.finish())["attempt"] == 1
+
+
+async def test_a_process_that_slept_through_an_outage_takes_no_lease_away(start_server, model, database_url):
+    server = await start_server({"runs": {"lease_seconds": 60}})
+    server.backend.db.pool.faults.last_outage = math.inf  # it has seen the outage
+    chat = await Conversation.start(server)
+    model.reply("a", Gate())
+    await chat.send("hi")
+    await chat.shows("hi", "a")
+    async with open_database(database_url, server.backend.config) as db:
+        connection = await db.pool.acquire()
+        db.pool.release(connection)
+        await sql(database_url, "SELECT pg_terminate_backend($1)", connection.get_server_pid())
+        await eventually(connection.is_closed)
+        await sql(database_url, "UPDATE runs SET lease_expires_at = now() - interval '1 hour'")
+        await recover_abandoned_runs(replace(server.backend, db=db))
+    assert await sql(database_url, "SELECT attempt, status::text FROM runs") == [(1, "RUNNING")]
 
 
 async def test_no_lease_is_lost_to_an_outage_that_is_longer_than_it(private_postgres, start_server, spawn, model):

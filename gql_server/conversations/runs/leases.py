@@ -116,8 +116,11 @@ async def expire_leases(db: Reader, worker_keys: list[int]) -> None:
 
 
 async def recover_abandoned_runs(backend: Backend) -> None:
-    """Queues the runs again whose leases have run out."""
+    """Queues the runs again whose leases have run out, unless an outage may be the cause."""
     for record in await backend.db.fetch(_ABANDONED):
+        # After the read, which may be the first that a process which was frozen sees of the outage.
+        if backend.db.had_outage_within(backend.config.runs.lease_seconds):
+            return
         with suppress(LeaseLost):
             await write_fenced(backend, Lease(*record), _requeue_if_expired)
 

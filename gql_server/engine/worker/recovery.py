@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from functools import partial
 
 from gql_server.base.upkeep import UpkeepService, running_upkeep
 from gql_server.conversations.backend import Backend
@@ -27,10 +28,7 @@ async def recovering_runs(backend: Backend) -> AsyncIterator[int]:
             await presence.forget(dead)
             leases_expired.set()
 
-    async def recover_runs() -> None:
-        if not db.had_outage_within(lease):
-            await recover_abandoned_runs(backend)
-
+    recover_runs = partial(recover_abandoned_runs, backend)
     with closing(presence):
         await presence.announce()
         async with running_upkeep(

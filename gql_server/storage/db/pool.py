@@ -125,6 +125,7 @@ class ConnectionPool:
             connection, _ = self._idle.pop()
             if not connection.is_closed():
                 return connection
+            self.faults.last_outage = time.monotonic()
             connection.terminate()
         return None
 
